@@ -1,0 +1,67 @@
+"""Picks the command, and turns its outcome into an exit status."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from driver import commands
+from exarl_lite import __version__
+from exarl_lite.errors import UsageError, account
+from exarl_lite.workflows.world import launcher_rank
+
+_SECONDS_FOR_THREADS = 2.0
+
+
+def main(arguments: Sequence[str]) -> int:
+    """0: done. 2: the user's input is wrong. 1: the run failed."""
+    speaks = launcher_rank() == 0
+    try:
+        if {"-h", "--help"} & set(arguments):
+            from driver.help import help_text
+
+            print(help_text() if speaks else "", end="")
+        elif "--version" in arguments:
+            print(f"exarl-lite {__version__}\n" if speaks else "", end="")
+        elif not arguments or arguments[0].startswith("-"):
+            commands.train(arguments)
+        elif speaks:
+            commands.named(arguments[0])(arguments[1:])
+    except UsageError as error:
+        if speaks:
+            print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 1
+    except (Exception, SystemExit) as error:  # an env that calls sys.exit(0) has not succeeded
+        print(account(error, launcher_rank()), file=sys.stderr)
+        return 1
+    return 0
+
+
+def run() -> NoReturn:
+    status = main(sys.argv[1:])
+    if _threads_linger():
+        # Python would wait for them forever. End without it, but as it would have otherwise.
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if (mpi := sys.modules.get("mpi4py.MPI")) and not mpi.Is_finalized():
+            mpi.Finalize()
+        os._exit(status)
+    sys.exit(status)
+
+
+def _threads_linger() -> bool:
+    """Whether an env has left a thread running."""
+    deadline = time.monotonic() + _SECONDS_FOR_THREADS
+    others = [t for t in threading.enumerate() if not t.daemon and t is not threading.main_thread()]
+    for thread in others:
+        thread.join(max(0, deadline - time.monotonic()))
+    return any(thread.is_alive() for thread in others)

@@ -1,0 +1,53 @@
+"""`--key value` and `--key=value`. The settings themselves give the values their types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from exarl_lite.errors import UsageError
+
+_DEFAULT_CONFIG = Path("learner_cfg.json")
+
+
+def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str | bool]]:
+    """The words before the first flag, and the flags. A flag with no value means true."""
+    words: list[str] = []
+    flags: dict[str, str | bool] = {}
+    key = None
+    for argument in arguments:
+        if argument.startswith("--"):
+            name, equals, value = argument[2:].partition("=")
+            key = name.lower().replace("-", "_")
+            if key in flags:
+                raise UsageError(f"--{key} is given twice. Keep one.")
+            flags[key] = value if equals else True
+        elif key is None:
+            words.append(argument)
+        elif flags[key] is True:
+            flags[key] = argument
+        else:
+            raise UsageError(
+                f"Unexpected {argument!r} after --{key} {flags[key]}. A flag takes one value; "
+                "write a list as 64,64 and put JSON in quotes."
+            )
+    return words, flags
+
+
+def settings_request(arguments: Sequence[str]) -> tuple[Path | None, dict[str, str | bool]]:
+    """The config to read, if any, and the flags that override it."""
+    words, flags = parse(arguments)
+    if words:
+        hint = " For ranks, use scripts/train -n N or mpiexec -n N." if words[0] == "-n" else ""
+        raise UsageError(f"Unexpected {words[0]!r}. Settings are given as --key value.{hint}")
+    if "config" in flags:
+        return Path(text_of(flags, "config")), flags
+    return _DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None, flags
+
+
+def text_of(flags: dict[str, str | bool], key: str) -> str:
+    """Take out a flag that needs a value."""
+    value = flags.pop(key, None)
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"--{key} and a value for it are needed. See --help.")
+    return value

@@ -1,0 +1,16 @@
+"""CartPole-v1 with its two velocities hidden, so that balancing needs memory.
+
+python -m driver --agent R2D2 --env examples/no_velocity.py:make
+"""
+
+import gymnasium
+from gymnasium.wrappers import TransformObservation
+
+POSITIONS = [0, 2]  # of the cart, and the pole's angle
+
+
+def make(render_mode: str | None = None) -> gymnasium.Env:
+    env = gymnasium.make("CartPole-v1", render_mode=render_mode, disable_env_checker=True)
+    low, high = env.observation_space.low, env.observation_space.high
+    space = gymnasium.spaces.Box(low[POSITIONS], high[POSITIONS])
+    return TransformObservation(env, lambda observation: observation[POSITIONS], space)

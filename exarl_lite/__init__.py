@@ -1,0 +1,40 @@
+"""Reinforcement learning with memory, from a laptop to a cluster.
+
+The names below are the whole public interface. They load on first use, so that importing the
+package starts nothing and thread settings can still be made before NumPy and TensorFlow load.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from exarl_lite.agents.catalog import Agent
+    from exarl_lite.errors import RunError, UsageError
+    from exarl_lite.policy import Decision, Policy
+    from exarl_lite.run.launch import train
+    from exarl_lite.run.result import TrainResult
+
+__all__ = ["Agent", "Decision", "Policy", "RunError", "TrainResult", "UsageError", "train"]
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Agent": "agents.catalog",
+    "Decision": "policy",
+    "Policy": "policy",
+    "RunError": "errors",
+    "TrainResult": "run.result",
+    "UsageError": "errors",
+    "train": "run.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""How to act (NumPy) and how to learn (Keras), in separate modules."""

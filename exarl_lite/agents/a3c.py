@@ -1,0 +1,50 @@
+"""A3C: one update per arriving rollout, corrected for its staleness by V-trace.
+
+In lockstep nothing is stale, every ratio is 1, and this is A2C.
+"""
+
+from __future__ import annotations
+
+import keras
+from keras import ops
+
+from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
+from exarl_lite.agents.gradient_learner import StepLoss
+from exarl_lite.agents.policy_losses import vtrace
+from exarl_lite.config.settings import Settings
+from exarl_lite.models.keras_network import KerasNetwork
+from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.trajectory import Tensor
+
+
+class A3CLearner(ActorCriticLearner):
+    def __init__(
+        self, settings: Settings, network: KerasNetwork, actors: int, step_loss: StepLoss | None
+    ) -> None:
+        super().__init__(settings, network, self.loss, step_loss, blocks_per_round=1)
+
+    def learn_from(self, rollouts: Rollouts) -> None:
+        self.update(keras.tree.map_structure(lambda array: array[None], rollouts))
+
+    def loss(self, passes: Passes, batch: Rollouts) -> Loss:
+        learned, acting = self.judge_twice(passes, batch.steps, batch.state[:, 0], batch.action)
+        log_ratio = acting.log_prob - batch.log_prob
+        value_target, advantage = vtrace(
+            batch.scaled_reward(passes),
+            batch.discount,
+            acting.values,
+            ops.exp(log_ratio),
+            self.settings.gae_lambda,
+        )
+        terms = PolicyTerms(
+            learned.log_prob,
+            ops.exp(learned.log_prob - ops.stop_gradient(learned.log_prob)),
+            advantage,
+            learned.entropy,
+            learned.values[:, :-1],
+            value_target,
+        )
+        return self.mean_loss(terms, behaviour_log_ratio=ops.abs(log_ratio))
+
+    def policy_objective(self, terms: PolicyTerms) -> Tensor:
+        return terms.log_prob * terms.advantage

@@ -1,0 +1,143 @@
+"""What A3C and PPO share: rollouts as one batch, and the terms of their losses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
+from exarl_lite.agents.policy_losses import log_prob_and_entropy
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.actions import Actions
+from exarl_lite.models.keras_network import KerasNetwork, Named
+from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
+
+
+class Rollouts(NamedTuple):
+    """Blocks side by side. Arrays are (envs, time) unless noted."""
+
+    steps: Timesteps  # (envs, time + 1, ...)
+    state: Array  # (envs, sequences, state size): on entering each sequence
+    action: Array
+    log_prob: Array
+    reward: Array  # raw
+    discount: Array  # 0 at every episode's end
+    final_value: Array  # discounted; stands in for the future that a truncation cut off
+
+    def scaled_reward(self, passes: Passes) -> Tensor:
+        return self.reward * passes.statistics["reward/scale"] + self.final_value
+
+
+class PolicyTerms(NamedTuple):
+    """What a loss per step is made from. All are (batch, time)."""
+
+    log_prob: Tensor  # of the action taken
+    ratio: Tensor  # of its probability now to that before this round of updates
+    advantage: Tensor  # no gradient
+    entropy: Tensor
+    value: Tensor
+    value_target: Tensor  # no gradient
+
+
+class Judgement(NamedTuple):
+    """What the network makes of some steps. All are (batch, time)."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    values: Tensor  # of every step given, even one without an action
+
+
+class ActorCriticLearner(GradientLearner):
+    """Learns from `blocks_per_round` blocks at a time, and then forgets them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        network: KerasNetwork,
+        loss: Callable[[Passes, Any], Loss],
+        step_loss: StepLoss | None,
+        blocks_per_round: int,
+    ) -> None:
+        super().__init__(settings, network, loss)
+        self.settings = settings
+        self._step_loss = step_loss or self._standard_loss
+        self._actions = Actions(network.spec.env.actions)
+        self._blocks_per_round = blocks_per_round
+        self._pending: list[Trajectory] = []
+
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        self.env_steps += trajectory.reward.size
+        self.normalizer.see_rewards(trajectory)
+        self._pending.append(trajectory)
+
+    def learn(self) -> None:
+        if len(self._pending) < self._blocks_per_round:
+            return
+        self.learn_from(side_by_side(self._pending, self.settings.gamma))
+        # Only now: the updates must see observations as the actors did, or the ratio leaves 1.
+        for trajectory in self._pending:
+            self.normalizer.see_observations(trajectory)
+        self._pending.clear()
+
+    def learn_from(self, rollouts: Rollouts) -> None:
+        raise NotImplementedError
+
+    def policy_objective(self, terms: PolicyTerms) -> Tensor:
+        """Per step, to be maximised."""
+        raise NotImplementedError
+
+    def judge(self, outputs: Named, steps: Timesteps, action: Tensor) -> Judgement:
+        time = action.shape[1]
+        acted = {name: output[:, :time] for name, output in outputs.items()}
+        mask = steps.action_mask[:, :time]
+        log_prob, entropy = log_prob_and_entropy(self._actions, acted, mask, action)
+        return Judgement(log_prob, entropy, outputs["value"][:, :, 0])
+
+    def judge_twice(
+        self, passes: Passes, steps: Timesteps, state: Tensor, action: Tensor
+    ) -> tuple[Judgement, Judgement]:
+        """In training mode, for gradients; and as an actor would, for ratios and targets.
+
+        Dropout and batch norm make the two differ. Were ratios taken from the first, they would
+        stray from 1 although the policy had not moved.
+        """
+        learned = self.judge(passes.train(steps, passes.state(state))[0], steps, action)
+        if not passes.training_matters:
+            return learned, Judgement(*map(ops.stop_gradient, learned))
+        return learned, self.judge(passes.online(steps, passes.state(state))[0], steps, action)
+
+    def mean_loss(self, terms: PolicyTerms, **metrics: Tensor) -> Loss:
+        metrics |= {"entropy": terms.entropy, "value_loss": _value_loss(terms)}
+        means = {name: ops.mean(metric) for name, metric in metrics.items()}
+        return Loss(ops.mean(per_step(self._step_loss, terms)), means)
+
+    def _standard_loss(self, terms: PolicyTerms) -> Tensor:
+        return (
+            self.settings.value_coefficient * _value_loss(terms)
+            - self.settings.entropy_coefficient * terms.entropy
+            - self.policy_objective(terms)
+        )
+
+
+def _value_loss(terms: PolicyTerms) -> Tensor:
+    return ops.square(terms.value_target - terms.value)
+
+
+def side_by_side(blocks: Sequence[Trajectory], gamma: float) -> Rollouts:
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(block, field) for block in blocks])
+
+    envs, state = len(joined("reward")), joined("state")
+    return Rollouts(
+        concatenate([block.steps for block in blocks]),
+        state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
+        joined("action"),
+        joined("log_prob"),
+        joined("reward"),
+        np.where(joined("ended"), 0, np.float32(gamma)),
+        joined("final_value") * np.float32(gamma),
+    )

@@ -1,0 +1,123 @@
+"""PPO: several epochs of clipped updates over each round of rollouts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from exarl_lite import seeding
+from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
+from exarl_lite.agents.gradient_learner import StepLoss
+from exarl_lite.agents.policy_losses import clipped_surrogate, gae
+from exarl_lite.config.settings import Settings
+from exarl_lite.models.keras_network import KerasNetwork
+from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.trajectory import Array, Tensor, Timesteps
+
+_LARGEST_STALENESS_WEIGHT = 2.0
+_MOST_BYTES_PER_CALL = 64 << 20
+
+
+class Sequences(NamedTuple):
+    """Arrays are (sequences, length) unless noted. Without memory, the length is 1."""
+
+    steps: Timesteps
+    state: Array  # (sequences, state size)
+    action: Array
+    start_log_prob: Array  # under the weights with which this round began
+    advantage: Array
+    value_target: Array
+
+
+class PPOLearner(ActorCriticLearner):
+    """Under `async` the actors' weights are a little old. So the clip is centred on the weights
+    with which the round began, and an importance weight bridges the gap (Hilton et al., 2022).
+    In lockstep the two are the same, and this is plain PPO.
+    """
+
+    def __init__(
+        self, settings: Settings, network: KerasNetwork, actors: int, step_loss: StepLoss | None
+    ) -> None:
+        super().__init__(settings, network, self.loss, step_loss, blocks_per_round=actors)
+        self._length = settings.trajectory_length if settings.has_memory else 1
+        self._rng = seeding.generator(settings.seed, seeding.Stream.SAMPLING)
+        self._assess = self.trainer.compile_inference(self.assess)
+
+    def learn_from(self, rollouts: Rollouts) -> None:
+        log_prob, advantage, value_target = self._assess(rollouts, self.normalizer.flat())
+        log_ratio = log_prob - rollouts.log_prob
+        self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
+        if advantage.size > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        advantage = advantage * np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
+
+        count = advantage.size // self._length
+
+        def cut(array: Array) -> Array:  # (envs, time, ...) -> (sequences, length, ...)
+            return array.reshape(count, self._length, *array.shape[2:])
+
+        sequences = Sequences(
+            rollouts.steps.select(np.s_[:, :-1]).map(cut),
+            rollouts.state.reshape(count, rollouts.state.shape[2]),
+            *map(cut, (rollouts.action, log_prob, advantage.astype(np.float32), value_target)),
+        )
+        order = self.minibatches(count)
+        fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
+        for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
+            self.update(_take(sequences, indices))
+
+    def minibatches(self, count: int) -> Array:
+        """Indices of sequences, (epochs, minibatches, sequences in each).
+
+        Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
+        """
+        per_epoch = min(count, max(1, round(count * self._length / self.settings.batch_size)))
+        shape = per_epoch, -(-count // per_epoch)
+        epochs = range(self.settings.epochs)
+        return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
+
+    def assess(self, passes: Passes, rollouts: Rollouts) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities, advantages and value targets under the current weights."""
+        envs, time = rollouts.reward.shape
+        length = time // rollouts.state.shape[1]
+        count = envs * time // length
+        # Each sequence runs from its stored state, as in the updates, and one step further.
+        columns = np.arange(0, time, length)[:, None] + np.arange(length + 1)
+        steps = rollouts.steps.map(
+            lambda x: ops.reshape(ops.take(x, columns, axis=1), (count, length + 1, *x.shape[2:]))
+        )
+        state = passes.state(ops.reshape(rollouts.state, (count, rollouts.state.shape[2])))
+        action = ops.reshape(rollouts.action, (count, length, -1))
+        judged = self.judge(passes.online(steps, state)[0], steps, action)
+
+        values = ops.reshape(judged.values[:, :-1], (envs, time))
+        bootstrap_value = ops.reshape(judged.values, (envs, -1))[:, -1:]
+        advantage = gae(
+            rollouts.scaled_reward(passes),
+            rollouts.discount,
+            ops.concatenate([values, bootstrap_value], axis=1),
+            self.settings.gae_lambda,
+        )
+        return ops.reshape(judged.log_prob, (envs, time)), advantage, values + advantage
+
+    def loss(self, passes: Passes, batch: Sequences) -> Loss:
+        learned, acting = self.judge_twice(passes, batch.steps, batch.state, batch.action)
+        # The value of the acting policy's log-probability, with the training pass's gradient.
+        log_prob = acting.log_prob + (learned.log_prob - ops.stop_gradient(learned.log_prob))
+        ratio = ops.exp(log_prob - batch.start_log_prob)
+        terms = PolicyTerms(
+            log_prob, ratio, batch.advantage, learned.entropy, learned.values, batch.value_target
+        )
+        clipped = ops.cast(ops.abs(ratio - 1) > self.settings.clip_range, "float32")
+        return self.mean_loss(terms, clip_fraction=clipped)
+
+    def policy_objective(self, terms: PolicyTerms) -> Tensor:
+        return clipped_surrogate(terms.ratio, terms.advantage, self.settings.clip_range)
+
+
+def _take(sequences: Sequences, indices: Array) -> Sequences:
+    taken: Sequences = keras.tree.map_structure(lambda x: x.take(indices, axis=0), sequences)
+    return taken

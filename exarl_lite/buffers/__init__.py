@@ -1,0 +1,1 @@
+"""Replay: stored steps, their priorities, and the batches drawn from them."""

@@ -1,0 +1,132 @@
+"""Replay of single steps, drawn uniformly or by priority."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from exarl_lite.buffers.returns import n_step_sums
+from exarl_lite.buffers.steps import StepStore
+from exarl_lite.buffers.sum_tree import SumTree
+from exarl_lite.errors import RunError
+from exarl_lite.trajectory import Array, Timesteps, Trajectory
+
+_LEAST_PRIORITY = 1e-6  # so that nothing drops out of replay for good
+_PEAK_DECAY = 0.95
+
+
+class Prioritization(NamedTuple):
+    """Schaul et al. (2016): draw in proportion to priority ** exponent, and weight to correct."""
+
+    exponent: float
+    importance_exponent: float
+
+
+UNIFORM = Prioritization(0.0, 0.0)
+
+
+class Batch(NamedTuple):
+    """Sequences to learn from. Arrays are (batch, length) unless noted."""
+
+    steps: Timesteps  # (batch, burn-in + length + lookahead, ...)
+    state: Array  # (batch, state size), on entering the first step
+    action: Array  # (batch, length, action dimensions)
+    reward: Array  # the discounted sum of up to n raw rewards
+    discount: Array  # on the bootstrap value; 0 after a termination
+    bootstrap: Array  # the step to bootstrap from, counted from the second one after burn-in
+    valid: Array  # false for padding
+    weight: Array  # (batch,) importance weights
+
+
+class ReplayBuffer:
+    """Each sample is a sequence of length 1, whose one step of lookahead lies n steps on."""
+
+    def __init__(
+        self,
+        store: StepStore,
+        rng: np.random.Generator,
+        gamma: float,
+        return_steps: int,
+        prioritization: Prioritization,
+    ) -> None:
+        self.store = store
+        self._rng, self._gamma, self._return_steps = rng, gamma, return_steps
+        self._prioritization = prioritization
+        self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
+        self._peak = 1.0  # the tree weight that new samples get: the largest of late
+
+    @property
+    def nbytes(self) -> int:
+        return self.store.nbytes + self._tree.nbytes
+
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        first = self.store.written
+        starts = self._starts(trajectory, self.store.add(actor, trajectory))
+        overwritten = np.arange(first, self.store.written)
+        weights = np.repeat([0.0, self._peak], [len(overwritten), len(starts)])
+        # Where an index repeats, NumPy keeps the last value.
+        self._tree.set(np.concatenate([overwritten, starts]) % self.store.capacity, weights)
+
+    def sample(self, batches: int, batch_size: int) -> tuple[Batch, Array]:
+        """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
+        strata = np.arange(batch_size) + self._rng.random((batches, batch_size))
+        slots = self._draw(strata.ravel() / batch_size)
+        weight = self._tree.get(slots).reshape(batches, batch_size)
+        weight = weight.min(axis=1, keepdims=True) / weight
+        weight **= self._prioritization.importance_exponent
+        steps, *rest = self._gather(slots)
+
+        def stacked(array: Array) -> Array:
+            return array.reshape(batches, batch_size, *array.shape[1:])
+
+        batch = Batch(steps.map(stacked), *map(stacked, rest), weight.astype(np.float32))
+        return batch, stacked(self.store.serials(slots))
+
+    def prioritize(self, keys: Array, priorities: Array) -> None:
+        """Keys whose steps have been overwritten since they were sampled are ignored."""
+        if self._prioritization.exponent == 0:
+            return
+        weights = (priorities.astype(np.float64) + _LEAST_PRIORITY) ** self._prioritization.exponent
+        self._peak = max(float(weights.max()), self._peak * _PEAK_DECAY)
+        alive = keys >= self.store.oldest
+        self._tree.set(keys[alive] % self.store.capacity, weights[alive])
+
+    def _draw(self, fractions: Array) -> Array:
+        slots = np.empty(len(fractions), np.int64)
+        wanted = np.arange(len(fractions))
+        while True:
+            if not self._tree.total:
+                raise RunError("Replay holds no whole sequence. Raise buffer_capacity.")
+            found = np.minimum(self._tree.find(fractions), self.store.capacity - 1)
+            slots[wanted] = found
+            good = (self._tree.get(found) > 0) & self._whole(found)
+            if good.all():
+                return slots
+            self._tree.set(found[~good], 0.0)
+            wanted = wanted[~good]
+            fractions = self._rng.random(len(wanted))
+
+    def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
+        """The serials, among a new block's, at which a sample starts."""
+        return serials.ravel()
+
+    def _whole(self, slots: Array) -> Array:
+        """Whether all that these samples need is still stored."""
+        return np.ones(len(slots), bool)
+
+    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
+        """The fields of `Batch`, but for the weights."""
+        path = self.store.walk_forward(slots, self._return_steps)
+        action, reward, discount, count, valid = self._transitions(path)
+        steps, state = self.store.gather(path[:, [0, -1]]), np.zeros((len(slots), 0), np.float32)
+        return steps, state, action, reward, discount, np.zeros_like(count), valid
+
+    def _transitions(self, path: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """(n, length + return_steps) slots -> actions, n-step sums and validity of (n, length)."""
+        arrivals, length = path[:, 1:], path.shape[1] - self._return_steps
+        valid = arrivals != path[:, :-1]
+        discount = np.where(self.store.terminal.take(arrivals), 0, np.float32(self._gamma))
+        reward = self.store.steps.previous_reward.take(arrivals)
+        action = self.store.steps.previous_action.take(arrivals[:, :length], axis=0)
+        return action, *n_step_sums(reward, discount, valid, self._return_steps), valid[:, :length]

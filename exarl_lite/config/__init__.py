@@ -1,0 +1,1 @@
+"""Settings: their definition, their defaults, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""Loading envs, turning their spaces into arrays, and stepping them safely."""

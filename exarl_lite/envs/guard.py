@@ -1,0 +1,138 @@
+"""One env, with its answers copied and checked, and every fault traced to an env and a step."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
+from exarl_lite.envs.observations import (
+    BadObservationError,
+    Part,
+    batch_observations,
+    read_observation,
+)
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.trajectory import Array, Timesteps
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class Outcome(NamedTuple):
+    """What an env gave for a reset or a step."""
+
+    observation: list[Array]
+    action_mask: Array
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    episode_start: bool = False
+
+
+class GuardedEnv:
+    def __init__(
+        self, env: Any, label: str, parts: Sequence[Part], actions: Actions, max_steps: int | None
+    ) -> None:
+        self.env = env
+        self.parts = parts
+        self.actions = actions
+        self.episode_steps = 0
+        self.episode_return = 0.0
+        self.gave_mask = False
+        self._label = label
+        self._max_steps = max_steps or math.inf
+        self._episode = 0
+
+    def reset(self, seed: int | None = None) -> Outcome:
+        self._episode += 1
+        self.episode_steps, self.episode_return = 0, 0.0
+        if seed is not None and not _takes_seed(self.env.reset):
+            raise _old_interface("reset takes no seed")
+        answer = self._call(self.env.reset, **({} if seed is None else {"seed": seed}))
+        if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
+            raise _old_interface("reset returns no (observation, info) pair")
+        return Outcome(*self._read(*answer, ended=False), episode_start=True)
+
+    def step(self, action: Any) -> Outcome:
+        self.episode_steps += 1
+        answer = self._call(self.env.step, action)
+        if not isinstance(answer, tuple | list) or len(answer) != 5:
+            raise _old_interface("step does not return five values")
+        observation, reward, terminated, truncated, info = answer
+        try:
+            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            raise self.fault(f"the reward should be one number, but is {reward!r}") from None
+        if not abs(reward) <= _LARGEST_REWARD:
+            raise self.fault(f"the reward is {reward}, not a finite float32")
+        self.episode_return += reward
+        terminated = bool(terminated)
+        truncated = not terminated and (bool(truncated) or self.episode_steps >= self._max_steps)
+        arrays, mask = self._read(observation, info, ended=terminated or truncated)
+        return Outcome(arrays, mask, reward, terminated, truncated)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def fault(self, problem: str) -> RunError:
+        return RunError(f"{self._where()}: {problem}.")
+
+    def _where(self) -> str:
+        return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
+
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            error.add_note(f"Raised by {self._where()}.")
+            raise
+
+    def _read(self, observation: Any, info: Any, *, ended: bool) -> tuple[list[Array], Array]:
+        mask = find_mask(info, observation)
+        self.gave_mask |= mask is not None
+        try:
+            arrays = read_observation(self.parts, observation)
+            return arrays, self.actions.read_mask(mask, must_allow=not ended)
+        except (BadObservationError, BadMaskError) as error:
+            raise self.fault(str(error)) from None
+
+
+def as_timesteps(
+    envs: Sequence[GuardedEnv], outcomes: Sequence[Outcome], previous_action: Array
+) -> Timesteps:
+    """The latest outcomes of `envs` as one batch, (envs, ...)."""
+    observations, masks, rewards, _, _, starts = zip(*outcomes, strict=True)
+    try:
+        observation = batch_observations(envs[0].parts, observations)
+    except BadObservationError as error:
+        raise envs[error.row].fault(str(error)) from None
+    return Timesteps(
+        observation,
+        previous_action,
+        np.array(rewards, np.float32),
+        np.array(starts),
+        np.array(masks),
+    )
+
+
+def _takes_seed(reset: Any) -> bool:
+    try:
+        inspect.signature(reset).bind(seed=0)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code need not have a signature
+        pass
+    return True
+
+
+def _old_interface(sign: str) -> UsageError:
+    return UsageError(
+        f"The env's {sign}, as in the old Gym interface. Follow Gymnasium's: "
+        "reset(seed=None, options=None) returns (observation, info), and step returns "
+        "(observation, reward, terminated, truncated, info). Or wrap it with shimmy."
+    )

@@ -1,0 +1,24 @@
+"""The two ways in which something goes wrong: bad input, or a run that fails."""
+
+import traceback
+
+
+class UsageError(ValueError):
+    """The user's input is wrong. The message alone says what to change."""
+
+
+class RunError(RuntimeError):
+    """A run that had started cannot go on."""
+
+
+class ActorError(RunError):
+    """Another rank has failed. The message is its whole account."""
+
+
+def account(error: BaseException, rank: int) -> str:
+    """What to tell the user of a failed run: the cause alone where it is known, else a traceback."""
+    if isinstance(error, ActorError):
+        return str(error)
+    if isinstance(error, RunError):
+        return f"The run failed on rank {rank}: {error}"
+    return f"The run failed on rank {rank}:\n" + "".join(traceback.format_exception(error)).rstrip()

@@ -1,0 +1,69 @@
+"""Each kind of block without memory, as a Keras layer over rows of single steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from exarl_lite.models.spec import NORM_EPSILON, Block
+from exarl_lite.trajectory import Tensor
+
+_BATCH_NORM_MOMENTUM = 0.9  # Keras's 0.99 trails too far behind weights that keep moving
+
+
+class Constant(layers.Layer):
+    """A learned vector that is the same for every row."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+
+    def build(self, _: Any) -> None:
+        self.vector = self.add_weight(shape=(self.units,), initializer="zeros", name="value")
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.zeros_like(x[:, :1]) + self.vector
+
+
+def keras_layer(block: Block) -> keras.Layer:
+    name, options = block.name, block.options
+    match block.kind:
+        case "dense":
+            start = keras.initializers.VarianceScaling(
+                options.get("gain", 1.0) ** 2, "fan_avg", "uniform"
+            )
+            return layers.Dense(
+                options["units"], options["activation"], kernel_initializer=start, name=name
+            )
+        case "activation":
+            return layers.Activation(options["activation"], name=name)
+        case "layer_norm":
+            return layers.LayerNormalization(epsilon=NORM_EPSILON, name=name)
+        case "batch_norm":
+            return layers.BatchNormalization(
+                momentum=_BATCH_NORM_MOMENTUM, epsilon=NORM_EPSILON, name=name
+            )
+        case "dropout":
+            return layers.Dropout(options["rate"], name=name)
+        case "reshape":
+            return layers.Reshape(options["shape"], name=name)
+        case "permute":
+            return layers.Permute(options["order"], name=name)
+        case "conv":
+            return layers.Conv2D(
+                options["filters"],
+                options["kernel"],
+                options["stride"],
+                activation="relu",
+                data_format="channels_last",
+                name=name,
+            )
+        case "window_lstm":
+            return layers.LSTM(
+                options["units"], return_sequences=options["sequences"], use_cudnn=False, name=name
+            )
+        case "constant":
+            return Constant(options["units"], name=name)
+    raise ValueError(f"No Keras layer for a block of kind {block.kind!r}")

@@ -1,0 +1,198 @@
+"""The model factory: a spec -> Keras layers, called on (batch, time, ...) with explicit state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.models import custom_blocks
+from exarl_lite.models.keras_cores import CellCore, Core, built_in_core
+from exarl_lite.models.keras_layers import keras_layer
+from exarl_lite.models.keras_summary import summary_rows
+from exarl_lite.models.preprocessing import Preprocessing
+from exarl_lite.models.spec import CORE_KINDS, CUSTOM_KINDS, Block, Blueprint, ModelSpec
+from exarl_lite.references import Reference
+from exarl_lite.trajectory import Tensor, Timesteps
+
+Named = dict[str, Tensor]
+
+
+class KerasNetwork:
+    """Layers work on rows, one per step; only the cores see batch and time apart.
+
+    A custom block is taken from `ready` if it is there. Otherwise the user's code builds it:
+    `custom_model` with `custom_model_config`, and `custom_core`.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        *,
+        custom_model: Reference | None = None,
+        custom_model_config: Mapping[str, Any] | None = None,
+        custom_core: Reference | None = None,
+        ready: Mapping[str, keras.Model] | None = None,
+    ) -> None:
+        self.spec = spec
+        self.preprocessing = Preprocessing(spec, ops, lambda x: ops.cast(x, "float32"))
+        self.custom: dict[str, keras.Model] = dict(ready or {})
+        if spec.custom_model is not None and "custom_model" not in self.custom:
+            assert custom_model is not None
+            config = custom_model_config or {}
+            self.custom["custom_model"] = custom_blocks.build_encoder(
+                custom_model, config, spec.env
+            )
+        self._custom_core = custom_core
+        self._cores: dict[str, Core] = {}
+        self._layers = {
+            block.name: keras_layer(block)
+            for block in spec.blocks()
+            if block.kind not in CORE_KINDS + CUSTOM_KINDS
+        }
+        self._trace_one_step()
+
+        layers = self._named_layers()
+        weights = {
+            f"{prefix}/{index if prefix in self.custom else weight.name}": weight
+            for prefix, layer in layers.items()
+            for index, weight in enumerate(custom_blocks.float_weights(layer))
+        }
+        self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
+        self.moving = {name: weight for name, weight in weights.items() if not weight.trainable}
+        # What a pass in training mode may change: moving statistics, and dropout's seeds.
+        self.changing = [v for layer in layers.values() for v in layer.non_trainable_variables]
+        self.blueprint = Blueprint(
+            spec,
+            {name: tuple(weight.shape) for name, weight in (self.trainable | self.moving).items()},
+            {name: shape for core in self._cores.values() for name, shape in core.state.items()},
+            tuple(summary_rows(layers)),
+        )
+
+    @property
+    def training_matters(self) -> bool:
+        """Whether `training` can change the outputs."""
+        kinds = ("batch_norm", "dropout", *CUSTOM_KINDS)
+        return any(block.kind in kinds for block in self.spec.blocks())
+
+    def __call__(
+        self,
+        steps: Timesteps,
+        state: Named,
+        statistics: Named,
+        *,
+        training: bool,
+        valid: Tensor | None = None,
+    ) -> tuple[Named, Named]:
+        """Each head's output, (batch, time, width), and the next state.
+
+        `valid` is (batch, time), false for padding, which batch norm then ignores.
+        """
+        time = steps.episode_start.shape[1]
+        rows = steps.map(lambda x: ops.reshape(x, (x.shape[0] * time, *x.shape[2:])))
+        outputs, state = self.on_rows(
+            self.preprocessing.observation(rows.observation, statistics),
+            self.preprocessing.previous(rows, statistics),
+            1 - ops.cast(steps.episode_start, "float32"),
+            state,
+            training=training,
+            valid=None if valid is None else ops.reshape(valid, (-1,)),
+        )
+        return {name: ops.reshape(x, (-1, time, x.shape[1])) for name, x in outputs.items()}, state
+
+    def on_rows(
+        self,
+        observation: Sequence[Tensor],
+        previous: Sequence[Tensor],
+        running: Tensor,
+        state: Named,
+        *,
+        training: bool,
+        valid: Tensor | None = None,
+    ) -> tuple[Named, Named]:
+        """The pipeline, on preprocessed inputs of (batch * time, ...). `running` is (batch, time)."""
+        next_state: Named = {}
+
+        def chain(blocks: Sequence[Block], x: Tensor) -> Tensor:
+            for block in blocks:
+                if block.kind in CORE_KINDS:
+                    x, pieces = self._remember(block, x, running, state, training)
+                    next_state.update(pieces)
+                elif block.kind == "batch_norm":
+                    x = self._layers[block.name](x, training=training, mask=valid)
+                else:
+                    x = self._layers[block.name](x, training=training)
+            return x
+
+        if self.spec.custom_model is not None:
+            features = keras.tree.flatten(
+                self.custom["custom_model"](list(observation), training=training)
+            )
+        else:
+            encoders = zip(self.spec.encoders, observation, strict=True)
+            features = [chain(encoder.blocks, part) for encoder, part in encoders]
+        x = chain(self.spec.dense, _join(features))
+        x = chain(self.spec.trunk, _join([x, *previous]))
+        outputs = {name: chain(blocks, x) for name, blocks in self.spec.heads.items()}
+        if "advantage" in outputs:
+            advantage = outputs.pop("advantage")
+            mean = ops.mean(advantage, axis=1, keepdims=True)
+            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+        return outputs, next_state
+
+    def penalty(self) -> Tensor:
+        """What the regularisers and `add_loss` calls of the user's blocks ask to be minimised."""
+        return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
+
+    def _remember(
+        self, block: Block, x: Tensor, running: Tensor, state: Named, training: bool
+    ) -> tuple[Tensor, Named]:
+        if block.name not in self._cores:  # the first trace: only now is the input's width known
+            self._cores[block.name] = core = self._make_core(block, x.shape[1])
+            state = {name: keras.Input(shape) for name, shape in core.state.items()}
+        core = self._cores[block.name]
+        sequences = ops.reshape(x, (-1, running.shape[1], x.shape[1]))
+        x, pieces = core(
+            sequences, running, [state[name] for name in core.state], training=training
+        )
+        return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
+
+    def _make_core(self, block: Block, width: int) -> Core:
+        if block.kind != "custom_core":
+            return built_in_core(block)
+        if block.name not in self.custom:
+            assert self._custom_core is not None
+            self.custom[block.name] = custom_blocks.build_cell(
+                self._custom_core, block.options["units"], width, block.name
+            )
+        cell = self.custom[block.name]
+        sizes = {f"state_{i}": piece.shape[1] for i, piece in enumerate(cell.inputs[1:])}
+        return CellCore(block.name, cell, sizes)
+
+    def _trace_one_step(self) -> None:
+        """Build every layer, by a call on symbols."""
+        statistics = {
+            name: ops.zeros(shape) for name, shape in self.spec.statistics_layout().items()
+        }
+        parts = [keras.Input(part.shape, dtype=part.dtype) for part in self.spec.env.parts]
+        widths = [Actions(self.spec.env.actions).width] * self.spec.use_prev_action
+        widths += [1] * self.spec.use_prev_reward
+        previous = [keras.Input((width,)) for width in widths]
+        observation = self.preprocessing.observation(parts, statistics)
+        self.on_rows(observation, previous, keras.Input((1,)), {}, training=False)
+
+    def _named_layers(self) -> dict[str, keras.Layer]:
+        named: dict[str, keras.Layer] = {}
+        for block in self.spec.blocks():
+            if block.name in self._cores:
+                named |= self._cores[block.name].layers
+            else:
+                named[block.name] = (self._layers | self.custom)[block.name]
+        return named
+
+
+def _join(features: Sequence[Tensor]) -> Tensor:
+    return features[0] if len(features) == 1 else ops.concatenate(list(features), axis=1)

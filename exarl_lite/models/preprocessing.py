@@ -1,0 +1,79 @@
+"""Raw values -> model inputs. Written once, for NumPy (acting) and `keras.ops` (learning)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.trajectory import Array, Tensor, Timesteps
+
+_PREVIOUS_CLIP = 10.0
+
+
+class Preprocessing:
+    """Every array has one leading axis, of rows. `xp` is `numpy` or `keras.ops`."""
+
+    def __init__(self, spec: ModelSpec, xp: Any, to_float: Callable[[Tensor], Tensor]) -> None:
+        self._spec, self._xp, self._to_float = spec, xp, to_float
+        self._names = [(f"{part.name}/mean", f"{part.name}/scale") for part in spec.env.parts]
+        self._one_hot_plans = [
+            _one_hot_plan(part.sizes, part.starts) if part.sizes else None
+            for part in spec.env.parts
+        ]
+        sizes = spec.env.actions.sizes
+        self._action_plan = _one_hot_plan(sizes, (0,) * len(sizes)) if sizes else None
+
+    def observation(
+        self, parts: Sequence[Tensor], statistics: Mapping[str, Tensor]
+    ) -> list[Tensor]:
+        inputs = []
+        for index, x in enumerate(parts):
+            (mean, scale), plan = self._names[index], self._one_hot_plans[index]
+            if mean in statistics:
+                x = (self._to_float(x) - statistics[mean]) * statistics[scale]
+                x = x if self._spec.clip is None else self._clip(x, self._spec.clip)
+            elif plan is None:
+                x = self._to_float(x)
+            elif self._spec.custom_model is None:
+                x = self._one_hot(self._xp.reshape(x, (-1, self._spec.env.parts[index].size)), plan)
+            inputs.append(x)
+        return inputs
+
+    def previous(self, steps: Timesteps, statistics: Mapping[str, Tensor]) -> list[Tensor]:
+        """The previous action and reward, where the model uses them; zero at an episode's start."""
+        inputs = []
+        if self._spec.use_prev_action:
+            inputs.append(self.action(steps.previous_action))
+        if self._spec.use_prev_reward:
+            inputs.append(self.reward(steps.previous_reward, statistics))
+        if inputs:
+            running = 1 - self._to_float(steps.episode_start)[:, None]
+            inputs = [x * running for x in inputs]
+        return inputs
+
+    def action(self, action: Tensor) -> Tensor:
+        if self._action_plan is None:
+            return self._clip(action, _PREVIOUS_CLIP)
+        return self._one_hot(action, self._action_plan)
+
+    def reward(self, reward: Tensor, statistics: Mapping[str, Tensor]) -> Tensor:
+        scaled = self._xp.reshape(reward, (-1, 1)) * statistics["previous_reward/scale"]
+        return self._clip(scaled, _PREVIOUS_CLIP)
+
+    def _clip(self, x: Tensor, bound: float) -> Tensor:
+        return self._xp.minimum(self._xp.maximum(x, -bound), bound)  # faster than numpy.clip
+
+    def _one_hot(self, x: Tensor, plan: tuple[Array | None, Array]) -> Tensor:
+        entries, values = plan
+        x = x if entries is None else self._xp.take(x, entries, axis=1)
+        return self._to_float(self._xp.equal(x, values))
+
+
+def _one_hot_plan(sizes: Sequence[int], starts: Sequence[int]) -> tuple[Array | None, Array]:
+    """For each one-hot column: the entry that it looks at, and the value that turns it on."""
+    entries = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    values = [start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]
+    return entries if len(sizes) > 1 else None, np.concatenate(values).astype(np.int32)

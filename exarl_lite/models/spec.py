@@ -1,0 +1,85 @@
+"""A model as plain data. Keras and NumPy both run it, and a saved policy stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.observations import Part
+
+CORE_KINDS = ("lstm", "gru", "attention", "custom_core")
+CUSTOM_KINDS = ("custom_model", "custom_core")
+NORM_EPSILON = 1e-3  # of batch norm and layer norm
+
+
+class Block(NamedTuple):
+    kind: str
+    name: str  # unique in the model; its weights and state are named after it
+    options: dict[str, Any]
+
+
+class Encoder(NamedTuple):
+    """How one part of the observation becomes features."""
+
+    # The trailing axes that get a mean and scale of their own; None leaves the values alone.
+    statistics_shape: tuple[int, ...] | None
+    blocks: tuple[Block, ...]
+
+    def takes_pixels(self, part: Part) -> bool:
+        return part.dtype == "uint8" and any(block.kind == "conv" for block in self.blocks)
+
+
+class ModelSpec(NamedTuple):
+    """encoders (or custom_model) -> dense -> previous action and reward -> trunk -> heads."""
+
+    agent: str
+    env: EnvDescription
+    encoders: tuple[Encoder, ...]  # one per part
+    custom_model: Block | None
+    dense: tuple[Block, ...]
+    use_prev_action: bool
+    use_prev_reward: bool
+    trunk: tuple[Block, ...]  # the core's layers, then head_dense
+    heads: dict[str, tuple[Block, ...]]
+    clip: float | None  # bound on standardised observations
+    value_rescaling: bool  # the Q head gives h(Q)
+
+    def blocks(self) -> Iterator[Block]:
+        for encoder in self.encoders:
+            yield from encoder.blocks
+        if self.custom_model is not None:
+            yield self.custom_model
+        yield from self.dense
+        yield from self.trunk
+        for head in self.heads.values():
+            yield from head
+
+    def custom_blocks(self) -> list[Block]:
+        return [block for block in self.blocks() if block.kind in CUSTOM_KINDS]
+
+    def statistics_layout(self) -> dict[str, tuple[int, ...]]:
+        layout: dict[str, tuple[int, ...]] = {"reward/scale": (), "previous_reward/scale": ()}
+        for part, encoder in zip(self.env.parts, self.encoders, strict=True):
+            if (shape := encoder.statistics_shape) is not None:
+                layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}
+        return layout
+
+
+class LayerRow(NamedTuple):
+    """A line of the summary. Shapes are those of one step."""
+
+    name: str
+    type: str
+    input_shape: str
+    output_shape: str
+    parameters: int
+
+
+class Blueprint(NamedTuple):
+    """A spec together with what only building it can tell."""
+
+    spec: ModelSpec
+    weights: dict[str, tuple[int, ...]]  # trainable ones first
+    state: dict[str, tuple[int, ...]]
+    rows: tuple[LayerRow, ...]

@@ -1,0 +1,81 @@
+"""The whole model as text: inputs, state, every layer in order, and the heads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.observations import Part
+from exarl_lite.models import layout
+from exarl_lite.models.spec import Blueprint, Encoder, ModelSpec
+
+_HEADS = {
+    "q_values": "the value of each action",
+    "advantage": "with state_value: q_values = state_value + advantage - mean(advantage)",
+    "state_value": "the dueling network's value of the state",
+    "logits": "the policy: a softmax over the legal choices of each action dimension",
+    "mean": "the policy: the centre of a Gaussian, with the action's bounds at -1 and 1",
+    "log_std": "the Gaussian's log standard deviation, the same in every state",
+    "value": "the critic",
+}
+
+
+def summarize(blueprint: Blueprint) -> str:
+    spec = blueprint.spec
+    rows = [(*row[:4], f"{row.parameters:,}") for row in blueprint.rows]
+    state = [(name, str(shape)) for name, shape in blueprint.state.items()]
+    heads = [
+        (name, str((blocks[-1].options["units"],)), _HEADS[name])
+        for name, blocks in spec.heads.items()
+    ]
+    return "\n".join(
+        [
+            f"Model of {spec.agent}. Shapes are those of one step; batch and time come first.",
+            "",
+            "Inputs",
+            *_table(list(_inputs(spec))),
+            "",
+            "State, carried from step to step and zero at an episode's start",
+            *(_table(state) if state else ["  none: this model has no memory core"]),
+            "",
+            "Layers",
+            *_table([("name", "type", "input", "output", "parameters"), *rows], right=True),
+            "",
+            "Heads",
+            *_table(heads),
+            "",
+            f"Parameters: {layout.size(blueprint.weights):,}",
+        ]
+    )
+
+
+def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:
+    for part, encoder in zip(spec.env.parts, spec.encoders, strict=True):
+        yield part.name, str(part.shape), part.dtype, _treatment(spec, part, encoder)
+    actions = Actions(spec.env.actions)
+    joins = "joins the features" + (f" before {spec.trunk[0].name}" if spec.trunk else "")
+    if spec.use_prev_action:
+        form = "as is" if actions.continuous else "one-hot"
+        yield "previous_action", str((actions.width,)), "float32", f"{form}; {joins}"
+    if spec.use_prev_reward:
+        yield "previous_reward", "(1,)", "float32", f"scaled; {joins}"
+    if spec.env.masks_actions:
+        yield "action_mask", str((actions.choices,)), "bool", "rules out illegal actions"
+
+
+def _treatment(spec: ModelSpec, part: Part, encoder: Encoder) -> str:
+    if encoder.statistics_shape is not None and spec.clip is not None:
+        return f"standardised, then clipped to +-{spec.clip:g}"
+    if part.kind == "categorical" and spec.custom_model is None:
+        return f"one-hot, {sum(part.sizes)} wide"
+    return "divided by 255" if encoder.takes_pixels(part) else "as is"
+
+
+def _table(rows: Sequence[Sequence[str]], *, right: bool = False) -> list[str]:
+    """Aligned columns; `right` is for a last column of numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for *cells, last in rows:
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
+        lines.append("  " + "  ".join([*padded, last.rjust(widths[-1]) if right else last]))
+    return lines

@@ -1,0 +1,1 @@
+"""Puts a run together: its roles, its folder and its progress."""

@@ -1,0 +1,30 @@
+"""Every random stream of a run, derived from its one seed."""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+
+
+class Stream(enum.IntEnum):
+    ENV = 0
+    EVALUATION = 1
+    EXPLORATION = 2
+    GLOBAL_GENERATORS = 3
+    WEIGHTS = 4
+    SAMPLING = 5
+
+
+def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """A seed of 31 bits, which any simulator accepts.
+
+    Seeds of one stream are distinct by construction: the index moves a hashed origin by an odd
+    stride, which visits every value once.
+    """
+    origin = int(np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1)[0])
+    return (origin + index * 0x3C6EF35F) % 2**31
+
+
+def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(seed, stream, index))

@@ -1,0 +1,72 @@
+"""The one record that flows from actor to buffer to loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensor = Any  # a backend tensor in the learner, or anything that converts to one
+
+
+class Timesteps(NamedTuple):
+    """All that a model sees at a step, in raw values. The fields share their leading axes."""
+
+    observation: tuple[Array, ...]  # one array per part of the observation space
+    previous_action: Array  # (..., action dimensions); meaningless at an episode's start
+    previous_reward: Array  # zero at an episode's start
+    episode_start: Array
+    action_mask: Array  # (..., choices), true where legal
+
+    def map(self, function: Callable[..., Any], *others: Timesteps) -> Timesteps:
+        """Apply `function` to each array, together with its counterparts in `others`."""
+        records = (self, *others)
+        parts = zip(*(record.observation for record in records), strict=True)
+        rest = zip(*(record[1:] for record in records), strict=True)
+        return Timesteps(
+            tuple(function(*arrays) for arrays in parts), *(function(*arrays) for arrays in rest)
+        )
+
+    def arrays(self) -> tuple[Array, ...]:
+        return (*self.observation, *self[1:])
+
+    def select(self, index: Any) -> Timesteps:
+        """Index every array alike, as in `steps.select(np.s_[:, 1:])`."""
+        return self.map(lambda array: array[index])
+
+
+def concatenate(records: Sequence[Timesteps]) -> Timesteps:
+    return records[0].map(lambda *arrays: np.concatenate(arrays), *records[1:])
+
+
+def stack_in_time(records: Sequence[Timesteps]) -> Timesteps:
+    """Records of (envs, ...) become one of (envs, time, ...)."""
+    return records[0].map(lambda *arrays: np.array(arrays).swapaxes(0, 1), *records[1:])
+
+
+class Trajectory(NamedTuple):
+    """A fixed block of experience from one actor. Arrays are (envs, time) unless noted.
+
+    Index t is the transition out of `steps[:, t]`. Where that ends an episode, `steps[:, t + 1]`
+    is the next episode's first step, and the true last one is in `final_steps`.
+    """
+
+    steps: Timesteps  # (envs, time + 1, ...); the last column starts the next block
+    action: Array  # (envs, time, action dimensions)
+    reward: Array
+    terminated: Array
+    truncated: Array  # never true where terminated is
+    episode_step: Array  # how many steps the episode had taken before this one
+    log_prob: Array  # of the action, under the policy that chose it; zero for Q-learning
+    final_steps: Timesteps  # (ended episodes, ...), in row-major order of `ended`
+    final_value: Array  # the critic's value of the last step where truncated, else zero
+    has_state: Array  # where the model's incoming state was kept
+    state: Array  # (kept states, state size), in row-major order of `has_state`
+    policy_version: int  # the learner's count of updates when these weights were sent
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated

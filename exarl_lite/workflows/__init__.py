@@ -1,0 +1,1 @@
+"""Who runs where, and what they send each other."""

@@ -1,0 +1,46 @@
+"""Greedy episodes, which count towards nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from exarl_lite.envs.guard import GuardedEnv, as_timesteps
+from exarl_lite.models import choosing
+from exarl_lite.models.numpy_network import NumpyNetwork
+
+
+def play_greedily(
+    network: NumpyNetwork,
+    envs: Sequence[GuardedEnv],
+    seeds: Sequence[int],
+    watch: Callable[[GuardedEnv], None] = lambda _: None,
+) -> list[float]:
+    """The return of one episode per seed, `len(envs)` at a time.
+
+    Every episode is played to its end: taking the first to finish would favour short ones.
+    `watch` is shown each env after its reset and after each step.
+    """
+    returns = []
+    actions = envs[0].actions
+    for first in range(0, len(seeds), len(envs)):
+        wave = playing = envs[: len(seeds) - first]
+        outcomes = [env.reset(seed) for env, seed in zip(wave, seeds[first:], strict=False)]
+        state = network.initial_state(len(wave))
+        action = np.zeros((len(wave), actions.dimensions), actions.dtype)
+        while True:
+            for env in playing:
+                watch(env)
+            going = [i for i, o in enumerate(outcomes) if not (o.terminated or o.truncated)]
+            if not going:
+                break
+            if len(going) < len(playing):
+                playing, outcomes = [playing[i] for i in going], [outcomes[i] for i in going]
+                state, action = state[going], action[going]
+            steps = as_timesteps(playing, outcomes, action)
+            outputs, state = network(steps, state)
+            action = choosing.greedy(actions, outputs, steps.action_mask)
+            outcomes = [env.step(a) for env, a in zip(playing, actions.to_env(action), strict=True)]
+        returns += [env.episode_return for env in wave]
+    return returns
