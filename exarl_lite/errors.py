@@ -7,6 +7,10 @@ class UsageError(ValueError):
     """The user's input is wrong. The message alone says what to change."""
 
 
+class CodeNeededError(UsageError):
+    """A policy holds layers that only the user's code defines, and that code was not named."""
+
+
 class RunError(RuntimeError):
     """A run that had started cannot go on."""
 
@@ -16,7 +20,7 @@ class ActorError(RunError):
 
 
 def account(error: BaseException, rank: int) -> str:
-    """What to tell the user of a failed run: the cause alone where it is known, else a traceback."""
+    """What to say of a failed run: the cause alone where it is known, else a traceback."""
     if isinstance(error, ActorError):
         return str(error)
     if isinstance(error, RunError):

@@ -84,7 +84,7 @@ class Policy:
         """Use in place of `act`, to get the Q-values or probabilities as well."""
         batch = self.act_batch([obs], self._state, [reward], [action_mask], sample=sample)
         self._state = batch.state.copy()
-        return Decision(**{key: x if x is None else x[0] for key, x in vars(batch).items()})
+        return Decision(**{key: rows[0] for key, rows in vars(batch).items() if rows is not None})
 
     def initial_state(self, batch_size: int) -> Array:
         """A row of zeros per episode. To start one over, zero its row."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import random
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class Stream(enum.IntEnum):
     GLOBAL_GENERATORS = 3
     WEIGHTS = 4
     SAMPLING = 5
+    SCORING = 6
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -28,3 +30,9 @@ def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, stream, index))
+
+
+def seed_global_generators(seed: int) -> None:
+    """Many simulators draw from these instead of the generator that `reset` seeds."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,9 +21,21 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".draft-{path.name}")
     try:
         yield draft
-        os.replace(draft, path)
+        draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+def prepare_new(path: Path) -> None:
+    """Make ready to write where the user asked, which must not cost them a file."""
+    try:
+        if path.exists():
+            raise UsageError(f"{path} exists already. Remove it, or choose another name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    if not os.access(path.parent, os.W_OK):
+        raise UsageError(f"Cannot write {path}: its folder is not writable.")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -9,7 +9,6 @@ from keras import ops
 
 from exarl_lite import seeding
 from exarl_lite.agents import q_acting, q_losses
-from exarl_lite.agents.choices import by_dimension, legal_scores
 from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
 from exarl_lite.buffers import memory
 from exarl_lite.buffers.replay import UNIFORM, Batch, Prioritization, ReplayBuffer
@@ -19,6 +18,7 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
+from exarl_lite.models.keras_choices import by_dimension, legal_scores
 from exarl_lite.models.keras_network import KerasNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.models.train_step import Loss, Passes, TargetRule

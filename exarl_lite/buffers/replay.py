@@ -80,7 +80,7 @@ class ReplayBuffer:
         def stacked(array: Array) -> Array:
             return array.reshape(batches, batch_size, *array.shape[1:])
 
-        batch = Batch(steps.map(stacked), *map(stacked, rest), weight.astype(np.float32))
+        batch = Batch._make([steps.map(stacked), *map(stacked, rest), weight.astype(np.float32)])
         return batch, stacked(self.store.serials(slots))
 
     def prioritize(self, keys: Array, priorities: Array) -> None:

@@ -10,11 +10,11 @@ from exarl_lite.trajectory import Array
 
 
 class NStep(NamedTuple):
-    """The return from step t is `reward + discount * V(step t + count)`."""
+    """The return from step t is `reward + discount * V(step t + steps)`."""
 
     reward: Array
     discount: Array
-    count: Array  # n, or fewer near the end of what is known
+    steps: Array  # n, or fewer near the end of what is known
 
 
 def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:

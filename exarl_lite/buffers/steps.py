@@ -49,7 +49,7 @@ class StepStore:
         return self.written - 1 - (self.written - 1 - slots) % self.capacity
 
     def add(self, actor: int, trajectory: Trajectory) -> Array:
-        """Store a block. Returns the serial of the step that each transition leaves, (envs, time)."""
+        """Store a block. Returns the serial of the step that each transition leaves."""
         envs, time = trajectory.reward.shape
         ended = trajectory.ended
         tails = self._tails.get(actor)

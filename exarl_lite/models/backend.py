@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -87,3 +88,16 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), traces[shapes](*tensors))
 
     return call
+
+
+def export(model: keras.Model, path: Path, *, onnx: bool) -> None:
+    """A model with named inputs and outputs, as a SavedModel or as ONNX, keeping those names."""
+    specs = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in model.input.items()}
+    if not onnx:
+        model.export(str(path), "tf_saved_model", verbose=False, input_signature=[specs])
+        return
+    import tf2onnx
+
+    # Keras's own exporter names ONNX outputs after the last op, not after the model's outputs.
+    function = tf.function(lambda *xs: model(dict(zip(specs, xs, strict=True)), training=False))
+    tf2onnx.convert.from_function(function, list(specs.values()), opset=17, output_path=str(path))

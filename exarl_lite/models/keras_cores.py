@@ -17,8 +17,8 @@ _NEVER = -1e9
 
 
 class Core(Protocol):
-    layers: Mapping[str, keras.Layer]  # by the name that their weights are stored under
-    state: Mapping[str, tuple[int, ...]]
+    layers: dict[str, keras.Layer]  # by the name that their weights are stored under
+    state: dict[str, tuple[int, ...]]
 
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
@@ -26,7 +26,7 @@ class Core(Protocol):
         """`x` is (batch, time, features). `running` is (batch, time): 0 at an episode's start."""
 
 
-class CellCore:
+class CellCore(Core):
     """A recurrent cell in a scan. `layers.LSTM` could not reset the state mid-sequence."""
 
     def __init__(self, name: str, cell: keras.Layer, state: Mapping[str, int]) -> None:
@@ -54,7 +54,7 @@ class CellCore:
         return ops.transpose(outputs, (1, 0, 2)), list(state)
 
 
-class AttentionCore:
+class AttentionCore(Core):
     """A pre-norm transformer block over the current step and the `memory` steps before it.
 
     Position enters as a learned key per head and distance (Shaw et al., 2018), so a step is seen

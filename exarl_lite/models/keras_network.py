@@ -113,7 +113,7 @@ class KerasNetwork:
         training: bool,
         valid: Tensor | None = None,
     ) -> tuple[Named, Named]:
-        """The pipeline, on preprocessed inputs of (batch * time, ...). `running` is (batch, time)."""
+        """The pipeline, on preprocessed (batch * time, ...). `running` is (batch, time)."""
         next_state: Named = {}
 
         def chain(blocks: Sequence[Block], x: Tensor) -> Tensor:

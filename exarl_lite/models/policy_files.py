@@ -82,7 +82,8 @@ def _flat(shapes: Layout, arrays: dict[str, Array], path: Path) -> Array:
         if name not in arrays or arrays[name].shape != shape:
             given = arrays[name].shape if name in arrays else "none"
             raise UsageError(
-                f"{path} does not fit {_DESCRIPTION}: expected {name} of {shape}, but found {given}."
+                f"{path} does not fit {_DESCRIPTION}: expected {name} of {shape}, "
+                f"but found {given}."
             )
     return layout.flatten(shapes, arrays)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models import custom_blocks, policy_files
 from exarl_lite.models.keras_network import KerasNetwork
 from exarl_lite.models.spec import Blueprint
@@ -24,10 +24,11 @@ def restore_network(
             continue
         path = policy_files.block_file(folder, block.name)
         if (model := custom_blocks.load_block(path)) is None:
-            raise UsageError(
+            source = block.options["source"]
+            raise CodeNeededError(
                 f"{path} is missing, is damaged, or holds layers that only your own code defines, "
                 "and loading a policy never runs code unasked. Name the code: "
-                f"Policy.load(path, {block.kind}={block.options['source']!r})."
+                f"Policy.load(path, {block.kind}={source!r}), or the flag --{block.kind}."
             )
         ready[block.name] = model
 

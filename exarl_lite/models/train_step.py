@@ -107,7 +107,7 @@ class Trainer:
         return dict(zip(self._metric_names, means, strict=True)), rows[:, count:]
 
     def compile_inference(self, function: Callable[[Passes, Any], Any]) -> Callable[..., Any]:
-        """`function(passes, batch)` as a compiled call of (batch, statistics) that changes nothing."""
+        """`function(passes, batch)` as a compiled call of (batch, statistics)."""
 
         def run(batch: Any, statistics: Tensor) -> Any:
             return function(Passes(self, self.parameters, statistics), batch)
@@ -152,7 +152,7 @@ class Trainer:
 
 
 def _split(shapes: layout.Layout, flat: Tensor) -> Named:
-    """(..., size) -> named tensors of (..., *shape). One split has one concatenation as gradient."""
+    """(..., size) -> tensors of (..., *shape). One split, as its gradient is cheap."""
     ends = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
     pieces = ops.split(flat, ends, axis=-1) if ends else [flat] * len(shapes)
     return {

@@ -15,7 +15,7 @@ def rescale(x: Tensor, xp: Any) -> Tensor:
 
 
 def unscale(y: Tensor, xp: Any) -> Tensor:
-    """The inverse of h. The usual form divides by eps and loses digits in float32; this does not."""
+    """The inverse of h. The usual form divides by eps, and loses digits in float32."""
     k = xp.abs(y) + 1 + _EPSILON
     root = 2 * k / (xp.sqrt(1 + 4 * _EPSILON * k) + 1)
     return xp.sign(y) * (root * root - 1)

@@ -114,7 +114,8 @@ class Display:
         if summary["eval_return"] is not None:
             self._say(
                 f"The saved policy scores {_number(summary['eval_return'])} +- "
-                f"{_number(summary['eval_return_std'])} on {self._settings.eval_episodes} fresh episodes."
+                f"{_number(summary['eval_return_std'])} on {self._settings.eval_episodes} "
+                "fresh episodes."
             )
         self._say(f"Try it:  python -m driver evaluate {shlex.quote(str(self._run_dir))}")
         self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")

@@ -24,4 +24,4 @@ class TrainResult:
 
 def result_from(summary: dict[str, Any]) -> TrainResult:
     values = {field.name: summary[field.name] for field in fields(TrainResult)}
-    return TrainResult(**values | {"run_dir": Path(summary["run_dir"])})
+    return TrainResult(run_dir=Path(values.pop("run_dir")), **values)

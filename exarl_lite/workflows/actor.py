@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable
 from statistics import fmean
-
-import numpy as np
 
 from exarl_lite.agents.protocols import Behaviour
 from exarl_lite.config.settings import Settings
@@ -15,7 +12,7 @@ from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy_network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.seeding import Stream, derive_seed
+from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.collector import Collector
 from exarl_lite.workflows.evaluation import play_greedily
 from exarl_lite.workflows.messages import Collect, Evaluate, Evaluation, Hello, Order, Report, Setup
@@ -35,7 +32,7 @@ class Actor:
 
     def hello(self) -> Hello:
         settings, count = self._settings, self._settings.envs_per_actor
-        self._seed_global_generators()
+        seed_global_generators(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS, self._index))
         envs = [self._open(f"env {i}", settings.n_steps) for i in range(count)]
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
@@ -63,12 +60,6 @@ class Actor:
     def close(self) -> None:
         while self._opened:
             self._opened.pop().close()
-
-    def _seed_global_generators(self) -> None:
-        """Many simulators draw from these instead of the generator that `reset` seeds."""
-        seed = derive_seed(self._settings.seed, Stream.GLOBAL_GENERATORS, self._index)
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
 
     def _open(self, label: str, max_steps: int | None) -> GuardedEnv:
         guarded = open_env(self._settings, label, max_steps)

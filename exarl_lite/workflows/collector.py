@@ -33,7 +33,7 @@ class Collector:
             episode_step[:, t] = [env.episode_steps for env in group.envs]
             if network.state_size:
                 has_state[:, t] = behaviour.keeps_state(t, episode_step[:, t])
-                for env in has_state[:, t].nonzero()[0]:
+                for env in has_state[:, t].nonzero()[0].tolist():
                     states[env, t] = self._state[env].copy()
             outputs, self._state = network(group.current, self._state)
             action, log_prob[:, t] = behaviour.act(outputs, group.current.action_mask)

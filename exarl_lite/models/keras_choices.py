@@ -8,20 +8,20 @@ from keras import ops
 from exarl_lite.envs.actions import Actions
 from exarl_lite.trajectory import Tensor
 
-_ILLEGAL = -1e30  # finite, so that 0 * it is 0
+ILLEGAL = -1e30  # finite, so that 0 * it is 0
 
 
 def by_dimension(actions: Actions, flat: Tensor) -> Tensor:
     """(..., width) -> (..., dimensions, most choices). Where there is no choice, any value."""
     if actions.even:
-        return ops.reshape(flat, (*flat.shape[:-1], *actions.exists.shape))
+        return ops.reshape(flat, (-1, *flat.shape[1:-1], *actions.exists.shape))
     return ops.take(flat, actions.columns.astype(np.int32), axis=len(flat.shape) - 1)
 
 
-def legal_scores(actions: Actions, scores: Tensor, mask: Tensor) -> Tensor:
+def legal_scores(actions: Actions, scores: Tensor, mask: Tensor | None) -> Tensor:
     """As `by_dimension`, with a score that never wins for what is illegal or does not exist."""
-    scores = by_dimension(actions, ops.where(mask, scores, _ILLEGAL))
-    return scores if actions.even else ops.where(actions.exists, scores, _ILLEGAL)
+    scores = by_dimension(actions, scores if mask is None else ops.where(mask, scores, ILLEGAL))
+    return scores if actions.even else ops.where(actions.exists, scores, ILLEGAL)
 
 
 def pick(scores: Tensor, action: Tensor) -> Tensor:
