@@ -126,11 +126,14 @@ class Policy:
         self, observations: Sequence[Any], state: Array, rewards: Any, masks: Sequence[Any]
     ) -> Timesteps:
         parts, count = self._spec.env.parts, len(observations)
-        reward = np.asarray(rewards, np.float32).ravel()
+        try:
+            reward = np.asarray(rewards, np.float32).ravel()
+        except (TypeError, ValueError):
+            reward = np.empty(0)
         if len(reward) != count or len(masks) != count or not np.isfinite(reward).all():
             raise UsageError(
                 f"Expected a finite reward and one mask for each of {count} observations, but was "
-                f"given the rewards {reward} and {len(masks)} masks."
+                f"given the rewards {rewards!r} and {len(masks)} masks."
             )
         masks = [
             find_mask(observation) if mask is None else mask

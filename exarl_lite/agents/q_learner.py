@@ -69,18 +69,21 @@ class QLearner(GradientLearner):
         q_values, online, target = self._q_values(passes, batch)
         start, length = self._burn_in, q_values.shape[1]
 
-        mask = batch.steps.action_mask
-        selector = legal_scores(actions, online if s.double_q else target, mask[:, start + 1 :])
-        later_values = q_losses.double_q_value(selector, by_dimension(actions, target))
+        mask = batch.steps.action_mask[:, start:]
+        target = legal_scores(actions, target, mask)
+        selector = legal_scores(actions, online, mask[:, 1:]) if s.double_q else target[:, 1:]
+        later_values = q_losses.double_q_value(selector, target[:, 1:])
         goal = q_losses.n_step_target(
             batch.reward * passes.statistics["reward/scale"],
             batch.discount,
             ops.take_along_axis(later_values, batch.bootstrap, axis=1),
             rescaled=s.value_rescaling,
         )
+        if s.advantage_learning:
+            goal -= s.advantage_learning * q_losses.action_gap(target[:, :length], batch.action)
         q_taken = q_losses.action_value(by_dimension(actions, q_values), batch.action)
 
-        terms = QTerms(q_taken, ops.stop_gradient(goal), q_values, mask[:, start : start + length])
+        terms = QTerms(q_taken, ops.stop_gradient(goal), q_values, mask[:, :length])
         return Loss(
             q_losses.weighted_mean(per_step(self._step_loss, terms), batch.valid, batch.weight),
             {"q_value": q_losses.weighted_mean(q_taken, batch.valid, ops.ones_like(batch.weight))},
@@ -88,7 +91,9 @@ class QLearner(GradientLearner):
         )
 
     def _q_values(self, passes: Passes, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Q of the learned steps, with a gradient; then both networks' Q of all the later steps."""
+        """Q of the learned steps, with a gradient; then without one, the online network's Q from
+        the second step after burn-in, and the target network's from the first.
+        """
         steps, start = batch.steps, self._burn_in
         stop = start + batch.reward.shape[1]
         stored = state = passes.state(batch.state)
@@ -101,10 +106,7 @@ class QLearner(GradientLearner):
         else:  # the differentiated pass has done most of the work already
             ahead, _ = passes.online(steps.select(np.s_[:, stop:]), end_state)
             online = ops.concatenate([learned["q_values"][:, 1:], ahead["q_values"]], axis=1)
-        if stored:
-            target = passes.target(steps, stored)[0]["q_values"][:, start + 1 :]
-        else:
-            target = passes.target(steps.select(np.s_[:, 1:]), stored)[0]["q_values"]
+        target = passes.target(steps, stored)[0]["q_values"][:, start:]
         return learned["q_values"], ops.stop_gradient(online), target
 
     def _huber(self, terms: QTerms) -> Tensor:

@@ -34,6 +34,15 @@ def n_step_target(reward: Tensor, discount: Tensor, bootstrap: Tensor, *, rescal
     return reward + discount * bootstrap
 
 
+def action_gap(q_values: Tensor, action: Tensor) -> Tensor:
+    """How far the action falls short of the best one.
+
+    Advantage learning (Bellemare et al., 2016) takes a share of this off the target. The best
+    action and its value stay as they are, but noise in the values is less able to hide it.
+    """
+    return ops.mean(ops.max(q_values, axis=-1), axis=-1) - action_value(q_values, action)
+
+
 def huber(error: Tensor, delta: float) -> Tensor:
     """Half the square of the error up to `delta`, and linear beyond."""
     size = ops.abs(error)

@@ -142,6 +142,9 @@ class Settings(BaseModel):
     dueling: bool = _key(Q_LEARNING, True, "Separate heads for state value and advantages.")
     huber_delta: Positive = _key(Q_LEARNING, 1.0, "TD error beyond which the loss is linear.")
     value_rescaling: bool = _key(Q_LEARNING, False, "Learn h(Q), a signed square root of Q.")
+    advantage_learning: FractionBelowOne = _key(
+        Q_LEARNING, 0.0, "Widens the gap from the best action to the others by 1 / (1 - this)."
+    )
     target_update_interval: Count = _key(Q_LEARNING, 100, "Updates between target updates.")
     tau: FractionAboveZero = _key(Q_LEARNING, 1.0, "Online share in a target update; 1 copies.")
     burn_in: CountOrZero = _key(Q_LEARNING, 4, "Steps before a sequence that only warm the state.")

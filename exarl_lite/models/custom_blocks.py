@@ -36,7 +36,7 @@ def build_encoder(
     try:
         features = layer(observation)
     except Exception as error:
-        shapes = keras.tree.map_structure(lambda x: str(x and x.shape), observation)
+        shapes = keras.tree.map_structure(lambda x: str(getattr(x, "shape", x)), observation)
         raise UsageError(f"{name} cannot take observations of {shapes}: {_gist(error)}") from None
     shape = getattr(features, "shape", None)
     if shape is None or len(shape) != 2 or shape[0] is not None or shape[1] is None:

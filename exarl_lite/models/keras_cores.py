@@ -111,7 +111,8 @@ class AttentionCore(Core):
             for name in ("key", "value")
         )
         logits = ops.einsum("bthd,bshd->bhts", query, key) * depth**-0.5
-        logits = logits + self._slide(ops.transpose(part["position"](query), (0, 2, 1, 3)))
+        by_distance = ops.transpose(part["position"](query), (0, 2, 1, 3))
+        logits = logits + self._slide(by_distance, time)
         weights = ops.softmax(logits + ops.expand_dims((1 - visible) * _NEVER, 1))
         read = ops.einsum("bhts,bshd->bthd", weights, value)
         x = x + part["output"](ops.reshape(read, (-1, time, self._units)))
@@ -120,9 +121,8 @@ class AttentionCore(Core):
         filled = ops.cast(ops.equal(seen_episode[:, time:], episode[:, time - 1 :]), "float32")
         return x, [seen[:, time:] * ops.expand_dims(filled, -1), filled]
 
-    def _slide(self, by_distance: Tensor) -> Tensor:
+    def _slide(self, by_distance: Tensor, time: int) -> Tensor:
         """(batch, heads, time, memory + 1) -> (batch, heads, time, span): row t moves t right."""
-        time = by_distance.shape[2]
         if time == 1:
             return by_distance
         span = self._memory + time

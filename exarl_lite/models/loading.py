@@ -20,14 +20,20 @@ def load_network(
     for kind, code in (("custom_model", custom_model), ("custom_core", custom_core)):
         if code is not None and kind not in kinds:
             raise UsageError(f"{kind} was given, but the policy in {folder} has none.")
+    custom = {}
     if kinds:
         start_keras()
         from exarl_lite.models.custom_blocks import compile_blocks
         from exarl_lite.models.restoring import restore_network
 
-        restored = restore_network(folder, blueprint, custom_model, custom_core)
-        network = NumpyNetwork(blueprint, compile_blocks(restored.custom))
-    else:
-        network = NumpyNetwork(blueprint, {})
+        custom = compile_blocks(
+            restore_network(folder, blueprint, custom_model, custom_core).custom
+        )
+    try:
+        network = NumpyNetwork(blueprint, custom)
+    except KeyError as error:
+        raise UsageError(
+            f"The policy in {folder} is damaged: {error} is unknown or missing."
+        ) from None
     network.load(snapshot)
     return network

@@ -59,7 +59,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         action = heads["mean"]
     else:
         scores = legal_scores(actions, heads.get("q_values", heads.get("logits")), mask)
-        action = ops.argmax(scores, axis=-1)
+        action = _argmax(scores)
     if "q_values" in heads:
         q_values = unscale(heads["q_values"], ops) if spec.value_rescaling else heads["q_values"]
         q_values = q_values / reward_scale
@@ -73,6 +73,14 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         outputs["next_previous_action"] = network.preprocessing.action(action)
     outputs = {"action": _for_env(actions, action), **outputs}
     return keras.Model(inputs, outputs, name="policy")
+
+
+def _argmax(scores: Tensor) -> Tensor:
+    """The first best index. `ops.argmax` uses a bit cast, which ONNX lacks."""
+    count = scores.shape[-1]
+    is_best = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True))
+    indices = ops.where(is_best, np.arange(count, dtype=np.float32), count - 1.0)
+    return ops.cast(ops.min(indices, axis=-1), "int32")
 
 
 def _width(rows: Tensor) -> int:

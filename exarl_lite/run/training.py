@@ -54,7 +54,7 @@ def lead(
     link.send(range(link.actors), Setup(network.blueprint))
 
     run_dir = folder.create(settings, network.blueprint)
-    save = functools.partial(_save_policy, run_dir / policy_files.FOLDER, network)
+    save = functools.partial(save_policy, run_dir / policy_files.FOLDER, network)
     reason = "error"
     returns: tuple[float, ...] = ()
     with Display(settings, world, run_dir) as display:
@@ -108,7 +108,7 @@ def _greet(link: Link) -> EnvDescription:
     return envs[0]
 
 
-def _save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot) -> None:
+def save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot) -> None:
     from exarl_lite.models.custom_blocks import save_block
 
     path.mkdir(exist_ok=True)

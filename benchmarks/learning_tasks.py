@@ -1,0 +1,71 @@
+"""The rows of the learning table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+NO_VELOCITY = "examples/no_velocity.py:make"
+
+
+class Task(NamedTuple):
+    title: str
+    env: str
+    mark: float
+    # A run stops at this target_return, a little above the mark, so that a lucky evaluation does
+    # not end it with a policy that then falls short on the fresh episodes which decide.
+    stop_at: float
+    eval_episodes: int
+
+
+class Row(NamedTuple):
+    number: int
+    task: Task
+    agent: str
+    budget: int  # env steps
+    model_type: str | None = None  # None: the agent's default
+    config: str | None = None  # in examples/
+    ranks: int = 1
+    workflow: str = "sync"
+    must_fail: bool = False
+
+    @property
+    def label(self) -> str:
+        layout = f"{self.ranks} ranks {self.workflow}" if self.ranks > 1 else None
+        return ", ".join(filter(None, (self.agent, self.model_type, layout)))
+
+
+def _popgym(name: str, mark: float, stop_at: float, episodes: int = 20) -> Task:
+    return Task(f"POPGym {name}", f"popgym:popgym-{name}-v0", mark, stop_at, episodes)
+
+
+CARTPOLE = Task("CartPole-v1", "CartPole-v1", 475, 495, 20)
+HIDDEN = Task("CartPole-v1 without velocities", NO_VELOCITY, 475, 495, 20)
+ACROBOT = Task("Acrobot-v1", "Acrobot-v1", -90, -84, 20)
+PREVIOUS = _popgym("RepeatPreviousEasy", 0.98, 0.99)
+
+ROWS = (
+    *(Row(1, CARTPOLE, agent, 50_000) for agent in ("DQN", "R2D2", "PPO")),
+    *(Row(2, CARTPOLE, "A3C", 150_000, model) for model in ("MLP", "LSTM")),
+    *(Row(2, CARTPOLE, "A3C", 150_000, m, ranks=3, workflow="async") for m in ("MLP", "LSTM")),
+    Row(3, HIDDEN, "R2D2", 50_000),
+    Row(3, HIDDEN, "PPO", 50_000, "LSTM"),
+    Row(4, HIDDEN, "A3C", 400_000, "LSTM"),
+    Row(4, HIDDEN, "A3C", 400_000, "MLP", must_fail=True),
+    Row(5, ACROBOT, "DQN", 100_000),
+    Row(5, ACROBOT, "A3C", 300_000),
+    Row(6, PREVIOUS, "R2D2", 150_000),
+    Row(7, _popgym("RepeatFirstEasy", 0.98, 0.995, 40), "R2D2", 200_000),
+    Row(
+        8,
+        Task("LunarLander-v3", "LunarLander-v3", 200, 225, 10),
+        "DQN",
+        200_000,
+        config="lunar_lander.json",
+    ),
+    Row(9, Task("MountainCar-v0", "MountainCar-v0", -110, -106, 20), "DQN", 150_000),
+    Row(10, Task("Pendulum-v1", "Pendulum-v1", -200, -170, 20), "PPO", 150_000),
+    Row(11, _popgym("CountRecallEasy", 0.8, 0.84), "R2D2", 500_000, config="count_recall.json"),
+    Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=2),
+    Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=9),
+    Row(13, _popgym("RepeatPreviousMedium", 0.8, 0.85, 10), "R2D2", 1_000_000, "Attention"),
+)

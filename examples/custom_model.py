@@ -1,0 +1,15 @@
+"""An encoder of your own. Whichever core you choose follows it.
+
+python -m driver --config examples/rllib_style.json
+"""
+
+import gymnasium
+import keras
+
+
+def residual(observation_space: gymnasium.Space, width: int = 32) -> keras.Model:
+    """From a batch of single observations to a batch of features."""
+    observation = keras.Input(observation_space.shape)
+    x = keras.layers.Dense(width, name="embed")(observation)
+    hidden = keras.layers.Dense(width, activation="tanh", name="hidden")(x)
+    return keras.Model(observation, keras.layers.Add(name="skip")([x, hidden]), name="residual")

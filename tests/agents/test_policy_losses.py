@@ -1,0 +1,95 @@
+import math
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from exarl_lite.agents import policy_losses
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.spaces import action_spec
+from exarl_lite.models import choosing
+from tests.support import tensors
+
+
+def floats(*nested):
+    return [tensors(np.float32(values)) for values in nested]
+
+
+def log_prob_and_entropy(space, outputs, mask, action):
+    outputs = {name: np.float32(values) for name, values in outputs.items()}
+    given = tensors((outputs, np.array(mask, bool), action))
+    return policy_losses.log_prob_and_entropy(Actions(action_spec(space)), *given)
+
+
+def test_gae_by_hand():
+    # TD errors: 1 + 2/2 - 1 = 1;  0 + 0 - 2 = -2 (the episode ends);  3 + 8/2 - 4 = 3
+    reward, discount, values = floats([[1, 0, 3]], [[0.5, 0, 0.5]], [[1, 2, 4, 8]])
+    assert policy_losses.gae(reward, discount, values, 0.5).numpy().tolist() == [[0.5, -2, 3]]
+
+
+def test_gae_matches_the_reference(reference):
+    v = reference["truncated_gae"]
+    for case in v["cases"]:
+        advantage = policy_losses.gae(
+            *floats(v["r_t"], v["discount_t"], v["values"]), case["lambda"]
+        )
+        np.testing.assert_allclose(advantage, case["expected"], atol=v["atol"])
+
+
+def test_vtrace_by_hand_with_two_outputs_that_differ():
+    # TD errors: 1 + 4/2 - 2 = 1 and 6 + 8/2 - 4 = 6. The ratios clip to 0.5 and 1.
+    # Corrections: 6, and before it 0.5 * 1 + 0.5 * 0.5 * 6 = 2.
+    inputs = floats([[1, 6]], [[0.5, 0.5]], [[2, 4, 8]], [[0.5, 3]])
+    target, advantage = policy_losses.vtrace(*inputs, 1.0)
+    assert target.numpy().tolist() == [[4, 10]]
+    assert advantage.numpy().tolist() == [[0.5 * (1 + 10 / 2 - 2), 6]]
+
+    target, advantage = policy_losses.vtrace(*inputs, 0.5)
+    assert target.numpy().tolist() == [[3.25, 10]]
+    assert advantage.numpy().tolist() == [[0.5 * (1 + (4 + 3) / 2 - 2), 6]]
+
+
+def test_vtrace_matches_the_reference(reference):
+    v = reference["vtrace"]
+    action, legal = np.int32(v["actions"])[..., None], np.ones((2, 4, 2))
+    learned, acted = (
+        log_prob_and_entropy(spaces.Discrete(2), {"logits": v[key]}, legal, action)[0]
+        for key in ("target_policy_logits", "behavior_policy_logits")
+    )
+    values = np.column_stack([v["values"], v["bootstrap_value"]])
+    inputs = floats(v["rewards"], v["discounts"], values, np.exp(learned - acted))
+    target, advantage = policy_losses.vtrace(*inputs, v["lambda"])
+    error = target.numpy().astype(float) - np.float32(v["values"])
+    np.testing.assert_allclose(error, v["expected_td"], rtol=v["rtol"])
+    np.testing.assert_allclose(advantage, v["expected_pg"], rtol=v["rtol"])
+
+
+def test_the_clip_stops_gains_but_not_losses():
+    ratio, advantage = floats([1.5, 1.5, 0.5, 0.5, 1.125], [2, -2, 2, -2, 8])
+    objective = policy_losses.clipped_surrogate(ratio, advantage, 0.25)
+    assert objective.numpy().tolist() == [2.5, -3, 1, -1.5, 9]
+
+
+def test_illegal_actions_have_no_probability_and_add_no_entropy():
+    outputs, mask = {"logits": [[0, 0, 9, 1, 1]]}, [[1, 1, 0, 1, 1]]
+    log_prob, entropy = log_prob_and_entropy(
+        spaces.MultiDiscrete([2, 3]), outputs, mask, np.int32([[0, 2]])
+    )
+    assert log_prob.numpy() == pytest.approx([math.log(1 / 4)])
+    assert entropy.numpy() == pytest.approx([math.log(4)])
+
+
+def test_a_gaussian_by_hand():
+    outputs = {"mean": [[1]], "log_std": [[math.log(2)]]}
+    log_prob, entropy = log_prob_and_entropy(spaces.Box(-1, 1), outputs, [[]], np.float32([[3]]))
+    assert log_prob.numpy() == pytest.approx([math.log(0.120985)], rel=1e-5)  # N(3; 1, 2)
+    assert entropy.numpy() == pytest.approx([0.5 * math.log(2 * math.pi * math.e * 4)])
+
+
+def test_actors_draw_legal_actions_as_often_as_the_policy_says():
+    actions, count = Actions(action_spec(spaces.Discrete(3))), 20_000
+    outputs = {"logits": np.tile(np.log(np.float32([1, 50, 3])), (count, 1))}
+    mask = np.tile([True, False, True], (count, 1))
+    action, log_prob = choosing.sample(actions, outputs, mask, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(action[:, 0]) / count, [0.25, 0, 0.75], atol=0.01)
+    np.testing.assert_allclose(np.exp(log_prob), np.where(action[:, 0], 0.75, 0.25), rtol=1e-5)

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from exarl_lite import UsageError
+from exarl_lite.buffers.trajectories import TrajectoryBuffer
+from tests import toy_envs
+from tests.support import SMALL, Rig
+
+# Blocks of 2 envs x 4 steps. A Counter's observation is (episode, step); its reward is step + 1.
+COUNTING = {
+    **SMALL,
+    "env": toy_envs.Counter,
+    "envs_per_actor": 2,
+    "updates_per_step": 1,
+    "update_block": 8,
+    "min_replay_size": 0,
+    "gamma": 0.5,
+}
+
+
+def sample(rig, count):
+    batches, keys = rig.learner.buffer.sample(1, count)
+    steps = batches.steps.select(0)
+    batch = type(batches)(steps, *(field[0] for field in batches[1:]))
+    return batch, keys[0], steps.observation[0][..., 0], steps.observation[0][..., 1].astype(int)
+
+
+@pytest.mark.parametrize("n_steps", [None, 4])
+def test_a_transition_holds_the_n_step_sum_and_the_real_last_observation(n_steps):
+    length = n_steps or 6
+    rig = Rig(**COUNTING, env_kwargs={"shortest": 6, "longest": 6}, n_steps=n_steps, return_steps=2)
+    rig.feed(3)  # 12 steps per env: whole episodes
+    batch, _, episode, step = sample(rig, 200)
+
+    assert set(step[:, 0]) == set(range(length))
+    assert (episode[:, 0] == episode[:, 1]).all()
+    t, one_left = step[:, 0], step[:, 0] == length - 1
+    assert (step[:, 1] == np.minimum(t + 2, length)).all()
+    assert (batch.reward[:, 0] == np.where(one_left, t + 1, t + 1 + 0.5 * (t + 2))).all()
+    discount = np.where(one_left, 0.5, 0.25)
+    assert (batch.discount[:, 0] == (discount if n_steps else discount * (t + 2 < length))).all()
+
+
+def test_sampling_follows_priorities_and_weights_undo_it():
+    rig = Rig(**COUNTING, priority_exponent=0.5, importance_exponent=1)
+    rig.feed(1)
+    keys = np.unique(sample(rig, 64)[1])
+    rig.learner.buffer.prioritize(keys, np.arange(1.0, 9) ** 2)
+
+    batch, drawn, _, _ = sample(rig, 3600)
+    counts = (drawn[:, None] == keys).sum(axis=0)
+    np.testing.assert_allclose(counts, 100 * np.arange(1, 9), atol=1)
+    np.testing.assert_allclose(batch.weight, 1 / (np.searchsorted(keys, drawn) + 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("model_type", ["MLP", "LSTM"])
+def test_the_plain_buffer_ignores_priorities(model_type):
+    rig = Rig(**COUNTING, buffer="ReplayBuffer", model_type=model_type)
+    rig.feed(8)
+    keys = np.unique(sample(rig, 500)[1])
+    rig.learner.buffer.prioritize(keys, np.arange(len(keys)) ** 4.0)
+    batch, drawn, _, _ = sample(rig, 10 * len(keys))
+    assert set(np.unique(drawn, return_counts=True)[1]) == {10}
+    assert (batch.weight == 1).all()
+
+
+def test_a_late_priority_does_not_land_on_the_step_that_took_the_slot():
+    rig = Rig(**COUNTING, buffer_capacity=40)
+    rig.feed(2)
+    old_keys = sample(rig, 16)[1]
+    rig.feed(6)
+    rig.learner.buffer.prioritize(old_keys, np.linspace(1, 1e6, 16))
+    assert (sample(rig, 200)[0].weight == 1).all()
+
+
+@pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer"])
+def test_a_model_with_memory_gets_trajectories_whatever_was_named(buffer):
+    rig = Rig(**COUNTING, model_type="LSTM", buffer=buffer)
+    assert isinstance(rig.learner.buffer, TrajectoryBuffer)
+
+
+@settings(max_examples=12)
+@given(
+    length=st.integers(1, 6),
+    burn_in=st.integers(0, 7),
+    overlap=st.sampled_from([0, 0.5]),
+    n=st.integers(1, 4),
+    order=st.lists(st.sampled_from([0, 0, 0, 0, 0, 0, 1, 2]), min_size=30, max_size=60),
+)
+def test_no_sequence_joins_two_episodes_or_actors_as_the_ring_wraps(
+    length, burn_in, overlap, n, order
+):
+    shape = {"trajectory_length": length, "burn_in": burn_in, "trajectory_overlap": overlap}
+    rig = Rig(3, **COUNTING, **shape, model_type="LSTM", return_steps=n, buffer_capacity=180)
+    states = {}
+    for actor in order:
+        block = rig.collect(actor)
+        seen = block.steps.observation[0][:, :-1][block.has_state]
+        states |= dict(zip(map(tuple, seen), block.state, strict=True))
+        rig.learner.add(actor, block)
+        batch, _, episode, step = sample(rig, 32)
+
+        assert (episode == episode[:, :1]).all()
+        first, last = step[:, burn_in : burn_in + 1], step[:, -1:]
+        assert (step == np.clip(first + np.arange(-burn_in, length + n), 0, last)).all()
+        assert (batch.valid == (first + np.arange(length) < last)).all()
+        assert batch.valid[:, 0].all()
+        bootstrapped = np.take_along_axis(step[:, burn_in + 1 :], batch.bootstrap, axis=1)
+        assert (bootstrapped == np.minimum(first + np.arange(length) + n, last))[batch.valid].all()
+        for state, key in zip(
+            batch.state, zip(episode[:, 0], step[:, 0], strict=True), strict=True
+        ):
+            assert (state == (states[key] if key[1] else 0)).all()
+
+
+@pytest.mark.parametrize(("shortest", "longest"), [(1, 1), (1, 3), (10, 30)])
+def test_every_step_is_learned_from_even_in_episodes_shorter_than_burn_in(shortest, longest):
+    lengths = {"shortest": shortest, "longest": longest}
+    rig = Rig(**COUNTING, env_kwargs=lengths, model_type="LSTM", burn_in=8, trajectory_length=4)
+    taken = set()
+    for _ in range(20):
+        block = rig.collect()
+        taken |= set(map(tuple, block.steps.observation[0][:, :-1].reshape(-1, 2)))
+        rig.learner.add(0, block)
+    batch, *_ = sample(rig, 1000)
+    assert set(map(tuple, batch.steps.observation[0][:, 8:12][batch.valid])) == taken
+
+
+def test_images_stay_bytes_from_actor_to_batch():
+    rig = Rig(env=toy_envs.Quadrant, **SMALL)
+    block = rig.collect()
+    rig.learner.add(0, block)
+    stored = rig.learner.buffer.store.steps
+    for steps in (block.steps, stored, rig.learner.buffer.sample(1, 2)[0].steps):
+        assert steps.observation[0].dtype == np.uint8
+
+
+@pytest.mark.parametrize(
+    ("capacity", "message"), [(10**12, r"needs [\d,.]+ GiB.*has [\d,.]+ GiB"), (10, "at least 20")]
+)
+def test_a_capacity_that_cannot_work_is_refused_at_the_start(capacity, message):
+    with pytest.raises(UsageError, match=message):
+        Rig(**COUNTING, buffer_capacity=capacity)

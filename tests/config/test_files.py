@@ -1,0 +1,53 @@
+import pytest
+
+from exarl_lite import UsageError
+from exarl_lite.config.files import read_config
+
+CLEAN = '{\n"agent": "PPO",\n"dense": [8, 8]\n}'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        b'// mine\n{"agent": "PPO", /* small */ "dense": [8, 8,],}',
+    ],
+)
+def test_a_file_opens_as_editors_save_it(tmp_path, content):
+    (tmp_path / "c.json").write_bytes(content)
+    assert read_config(tmp_path / "c.json") == {"agent": "PPO", "dense": [8, 8]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{\n"agent": "PPO"\n"gamma": 1}', r"c\.json is not valid JSON: line 3.*column 1"),
+        (b'{"gamma": 1, "gamma": 0}', "sets 'gamma' 2 times"),
+        (b"[1]", "must hold a JSON object"),
+        (b"", "not valid JSON"),
+        (b'{"env": "caf\xe9"}', "not UTF-8"),
+        (b"[" * 5000, "nested too deeply"),
+        (b" " * (2**20 + 1), "over 1 MB"),
+        (b'{"format_version": 99}', "format_version 99.*reads 1"),
+    ],
+    ids=range(8),
+)
+def test_a_broken_file_is_refused_with_the_cause(tmp_path, content, message):
+    (tmp_path / "c.json").write_bytes(content)
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / "c.json")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(UsageError, match=r"nowhere\.json"):
+        read_config(tmp_path / "nowhere.json")
+
+
+def test_a_folder_is_not_half_read(tmp_path):
+    (tmp_path / "learner_cfg.json").write_text("{}")
+    assert read_config(tmp_path) == {}
+    (tmp_path / "agent_cfg").mkdir()
+    with pytest.raises(UsageError, match="agent_cfg"):
+        read_config(tmp_path)

@@ -1,0 +1,30 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import exarl_lite
+from exarl_lite.models.startup import start_keras
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+start_keras(threads=1)  # one thread, as two test workers share two cores
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "rlax_vectors.json"
+
+
+@pytest.fixture
+def reference():
+    """Test vectors from DeepMind's rlax (Apache-2.0), kept outside the project."""
+    if not REFERENCE.is_file():
+        pytest.skip("the reference vectors are not beside this checkout, in ../shared/reference")
+    return json.loads(REFERENCE.read_text())
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(**given):
+        return exarl_lite.train(**{"output_dir": tmp_path, "quiet": True, **given})
+
+    return run

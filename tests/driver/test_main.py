@@ -1,0 +1,107 @@
+import json
+import re
+import shutil
+
+import imageio.v3 as imageio
+import pytest
+
+from driver.main import main
+from exarl_lite.config.settings import Settings
+from tests import toy_envs
+from tests.support import BRIEF, ROOT, TOYS, Rig, flags, python, summary_of
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--agent R2D2 --model_type MLP", "LSTM, GRU or Attention"),
+        ("--dense 64 64", "64,64"),
+        ("--seed 1 --seed=2", "twice"),
+        ("--total_steps", "total_steps"),
+        ("--config", "--config"),
+        ("--config nowhere.json", "nowhere.json"),
+        ("-n 3", "scripts/train -n"),
+        ("trian", "Unknown command"),
+        ("summary nowhere", "nowhere is not a folder"),
+        ("evaluate", "one run's folder"),
+        ("evaluate . --episodes 0", "--episodes"),
+        ("evaluate . --gamma 1", "does not take --gamma"),
+        ("export . --format onnx", "--output"),
+    ],
+)
+def test_wrong_input_exits_2_with_one_line(capsys, tmp_path, line, message):
+    assert main(line.split()) == 2
+    (said,) = capsys.readouterr().err.splitlines()
+    assert message in said
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_wrong_settings_are_refused_before_tensorflow_or_mpi_load():
+    script = """
+import sys
+from driver.main import main
+assert main(["--env", "Pendulum-v1"]) == 2
+print([name for name in ("tensorflow", "keras", "mpi4py") if name in sys.modules])
+"""
+    assert python("-c", script).stdout == "[]\n"
+
+
+def test_help_lists_every_setting(capsys):
+    assert main(["--help"]) == 0
+    assert re.findall(r"^  --(\w+)", capsys.readouterr().out, re.M) == list(Settings.model_fields)
+
+
+def test_train_summary_evaluate_and_export_follow_one_another(capsys, tmp_path):
+    (tmp_path / "learner_cfg.json").write_text(json.dumps(BRIEF | {"agent": "PPO"}))
+    options = ["--model-type=gru", "--use_prev_action", "--n_steps", "7"]
+    assert main(options) == 0
+    run = re.search(r"driver evaluate (\S+)", capsys.readouterr().out)[1]
+    assert run == "results/EXP000/RUN000"
+
+    for arguments in ([run], [f"{run}/policy"], options):
+        assert main(["summary", *arguments]) == 0
+        assert capsys.readouterr().out == (tmp_path / run / "model.txt").read_text()
+
+    assert main(["evaluate", run, "--episodes", "3", "--video", "v.mp4"]) == 0
+    assert "Mean return 7 +- 0 (standard deviation) over 3 episodes" in capsys.readouterr().out
+    assert imageio.imread(tmp_path / "v.mp4").shape == (8, 400, 600, 3)
+
+    assert main(["export", run, "--format", "onnx", "--output", "p.onnx"]) == 0
+    assert "next_gru_0_h" in capsys.readouterr().out
+    played = python(ROOT / "examples/run_onnx.py", "p.onnx", "CartPole-v1", cwd=tmp_path)
+    assert float(played.stdout.split()[1]) >= 8, played.stderr
+
+
+def test_a_copied_policy_is_evaluated_on_an_env_that_fits(capsys, tmp_path):
+    shutil.move(Rig(**BRIEF, env=toy_envs.Toy).save(tmp_path), "copy")
+    assert main(["evaluate", "copy"]) == 2
+    assert "Give --env" in capsys.readouterr().err
+    assert main(["evaluate", "copy", "--env", "CartPole-v1"]) == 2
+    assert re.search(r"expected observations.*\(1,\).*has.*\(4,\)", capsys.readouterr().err)
+    assert main(["evaluate", "copy", "--env", f"{TOYS}:Toy"]) == 0
+    assert "Mean return 5 +- 0" in capsys.readouterr().out
+
+
+def test_the_command_that_crashes_exarl_runs_as_a_folder_in_plain_quiet_lines(tmp_path):
+    line = (
+        "--env CartPole-v1 --n_episodes 100 --n_steps 100 --learner_procs 1 --workflow async "
+        "--agent DQN-v2 --model_type LSTM --buffer=TrajectoryBuffer"
+    )
+    done = python(f"{ROOT}/driver/", *line.split(), cwd=tmp_path, env={"PYTHONPATH": ""})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "episodes 100" in done.stdout and "\x1b" not in done.stdout
+    summary = summary_of(tmp_path / "results/EXP000/RUN000")
+    assert summary["episodes"] == 100 and summary["updates"] > 0
+
+
+def test_a_failure_ends_the_process_though_a_thread_of_the_env_lives_on(tmp_path):
+    kwargs = {"fault": "constructor", "thread": True}
+    options = flags(env=f"{TOYS}:Faulty", env_kwargs=kwargs)
+    done = python("-m", "driver", *options, cwd=tmp_path, timeout=60)
+    assert done.returncode == 1
+    assert done.stderr.count("Traceback") == 1 and "rank 0" in done.stderr

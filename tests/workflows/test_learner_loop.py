@@ -1,0 +1,102 @@
+"""The loop's rules, against a scripted link and a learner that only counts."""
+
+from collections import deque
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.workflows.learner_loop import LearnerLoop
+from exarl_lite.workflows.messages import Collect, Episode, Evaluation, Experience
+from tests.support import settings_of
+
+
+class CountingLearner:
+    """One update per block."""
+
+    def __init__(self):
+        self.updates, self.senders = 0, []
+
+    def add(self, actor, trajectory):
+        self.senders.append(actor)
+
+    def learn(self):
+        self.updates = len(self.senders)
+
+    def snapshot(self):
+        return Snapshot(self.updates, np.zeros(0), np.zeros(0))
+
+
+class ScriptedLink:
+    """Blocks have 10 steps and 3 episodes. The last actor to be asked answers first."""
+
+    concurrent = True
+
+    def __init__(self, actors, scores):
+        self.actors, self.scores = actors, scores
+        self.pending, self.evaluated = deque(), []
+
+    def send(self, actors, order):
+        for actor in actors:
+            assert actor not in dict(self.pending), "an actor has one order at a time"
+        self.pending.extend((actor, order) for actor in reversed(actors))
+
+    def receive(self):
+        actor, order = self.pending.popleft()
+        version = order.snapshot.version
+        if isinstance(order, Collect):
+            block = SimpleNamespace(reward=np.zeros(10), policy_version=version)
+            return actor, Experience(block, (Episode(1, 0.0, 1),) * 3)
+        self.evaluated.append(version)
+        score = self.scores.get(version, 0.0)
+        return actor, Evaluation((score,), order.target is not None and score >= order.target)
+
+
+def run(actors=1, scores=None, **given):
+    link, learner, observer = ScriptedLink(actors, scores or {}), CountingLearner(), Mock()
+    loop = LearnerLoop(settings_of(**given), link, learner, observer, lambda: False)
+    reason = loop.train()
+    loop.choose_policy(evaluate=True)
+    assert not link.pending
+    return SimpleNamespace(**locals())
+
+
+def test_sync_takes_blocks_in_rank_order_with_no_lag():
+    done = run(3, workflow="sync", total_steps=60)
+    assert done.learner.senders == [0, 1, 2] * 2
+    assert {call.args[0] for call in done.observer.on_block.call_args_list} == {0}
+
+
+def test_async_takes_blocks_as_they_arrive_and_records_their_lag():
+    done = run(3, workflow="async", total_steps=60)
+    assert done.learner.senders == [2, 1, 0] * 2
+    assert [call.args[0] for call in done.observer.on_block.call_args_list] == [0, 1, 2, 3, 3, 3]
+
+
+@pytest.mark.parametrize("workflow", ["sync", "async"])
+@pytest.mark.parametrize("n_episodes", [1, 20])
+def test_exactly_n_episodes_are_counted(workflow, n_episodes):
+    done = run(4, workflow=workflow, n_episodes=n_episodes)
+    assert done.reason == "n_episodes"
+    assert done.observer.on_episode.call_count == done.loop.counters.episodes == n_episodes
+
+
+def test_the_best_evaluated_version_is_kept_and_scored_afresh():
+    done = run(scores={2: 1.0, 4: 5.0, 6: 3.0}, total_steps=70, eval_interval=20)
+    assert done.link.evaluated == [2, 4, 6, 7, 4]
+    assert done.loop.best.snapshot.version == 4
+
+
+@pytest.mark.parametrize("workflow", ["sync", "async"])
+def test_the_version_that_reached_the_target_is_kept_though_learning_went_on(workflow):
+    scores = dict.fromkeys(range(5, 99), 9.0)
+    done = run(2, scores, workflow=workflow, target_return=9, eval_interval=20)
+    assert done.reason == "target_return"
+    assert done.loop.best.snapshot.version == min(v for v in done.link.evaluated if v >= 5)
+
+
+def test_with_evaluation_off_the_last_version_is_kept():
+    done = run(total_steps=50, eval_episodes=0)
+    assert (done.link.evaluated, done.loop.best.snapshot.version) == ([], 5)

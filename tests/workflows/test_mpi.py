@@ -1,0 +1,173 @@
+"""Real ranks under a real mpiexec. Several runs share a launch, and so one import of TensorFlow."""
+
+import json
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from exarl_lite import Policy
+from tests import support
+from tests.support import BRIEF, ROOT, TOYS, flags, python, rows, summary_of
+
+
+def launch(folder, ranks, plan):
+    (folder / "plan.json").write_text(json.dumps(plan))
+    done = python(ROOT / "tests/workflows/many_runs.py", folder / "plan.json", ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    return {name: folder / name / "EXP000" / "RUN000" for name in plan}
+
+
+def witnesses(folder):
+    return [json.loads(path.read_text()) for path in folder.glob("witness-*.json")]
+
+
+def test_every_agent_trains_in_both_workflows(tmp_path):
+    env = {"env": f"{TOYS}:AnySpaces", "env_kwargs": {"observations": "everything"}}
+    models = {
+        "sync": {"DQN": "MLP", "R2D2": "GRU", "A3C": "Attention", "PPO": "LSTM"},
+        "async": {"DQN": "LSTM", "R2D2": "Attention", "A3C": "MLP", "PPO": "GRU"},
+    }
+    plan = {
+        f"{agent} {workflow}": BRIEF
+        | env
+        | {"agent": agent, "model_type": model, "workflow": workflow}
+        for workflow in models
+        for agent, model in models[workflow].items()
+    }
+    plan["PPO async"] |= {
+        "custom_model": "tests.models.user_models:for_dict",
+        "env_kwargs": {"observations": "dict", "actions": "box"},
+    }
+    for settings in plan.values():
+        settings |= {"total_steps": 400, "eval_interval": 100}
+    for name, run_dir in launch(tmp_path, 3, plan).items():
+        summary = summary_of(run_dir)
+        assert (summary["world_size"], summary["stop_reason"]) == (3, "total_steps"), name
+        assert summary["updates"] > 0 and 400 <= summary["env_steps"] < 400 + 2 * 16, name
+        assert {row["actor"] for row in rows(run_dir / "episodes.csv")} == {"0", "1"}, name
+        lag = float(rows(run_dir / "metrics.csv")[-1]["policy_lag"])
+        assert (lag > 0) == ("async" in name), name
+
+
+def test_sync_repeats_exactly_and_async_learns_to_remember(tmp_path):
+    noisy = BRIEF | {"env": f"{TOYS}:GlobalNoise", "total_steps": 400, "eval_interval": 100}
+    memory = {"agent": "A3C", "model_type": "LSTM", "workflow": "async", "env": f"{TOYS}:Recall"}
+    stop = {"target_return": 1, "total_steps": 100_000, "eval_interval": 1000, "eval_episodes": 30}
+    runs = launch(tmp_path, 3, {"a": noisy, "b": noisy, "memory": memory | stop})
+
+    assert support.episodes_without_times(runs["a"]) == support.episodes_without_times(runs["b"])
+    assert np.array_equal(support.weights_of(runs["a"]), support.weights_of(runs["b"]))
+    returns = [row["return"] for row in rows(runs["a"] / "episodes.csv")]
+    assert len(set(returns)) == len(returns)  # the ranks' global generators differ too
+    assert summary_of(runs["memory"])["stop_reason"] == "target_return"
+
+
+@pytest.mark.parametrize("actors", [1, 2, 8])
+def test_q_learning_keeps_its_pace_at_any_number_of_light_sleeping_actors(tmp_path, actors):
+    env = {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": str(tmp_path)}}
+    pace = {"total_steps": 2048, "min_replay_size": 256, "epsilon_decay_steps": 4096}
+    plan = {
+        mode: BRIEF | env | pace | {"workflow": mode, "seed": i}
+        for i, mode in enumerate(["sync", "async"])
+    }
+    plan["few"] = BRIEF | {"workflow": "async", "n_episodes": 1, "total_steps": None, "n_steps": 3}
+    runs = launch(tmp_path, actors + 1, plan)
+
+    for workflow in ("sync", "async"):
+        summary, last = summary_of(runs[workflow]), rows(runs[workflow] / "metrics.csv")[-1]
+        assert (summary["env_steps"], summary["updates"]) == (2048, (2048 - 256) // 8)
+        assert float(last["epsilon"]) == pytest.approx(0.51)  # halfway from 1 to 0.02
+    assert len(rows(runs["few"] / "episodes.csv")) == 1
+
+    reports = witnesses(tmp_path)
+    seeds = [seed for report in reports for seed in report["seeds"]]
+    assert len(set(seeds)) == len(seeds) > 2 * 2 * actors
+    assert {report["rank"] for report in reports} == set(range(1, actors + 1))
+    share = max(1, len(os.sched_getaffinity(0)) // (actors + 1))
+    for report in reports:
+        assert report["heavy"] == []  # so it cannot have claimed a GPU
+        assert max(report["threads"]) <= share
+    # The longest-lived envs sat through the learner's import of TensorFlow.
+    waiter = max(reports, key=lambda report: report["seconds"])
+    assert waiter["cpu_seconds"] < 0.15 * waiter["seconds"]
+
+
+def test_async_keeps_fast_actors_busy_beside_one_20_times_slower(tmp_path):
+    pauses = {"folder": str(tmp_path), "pause": 0.002, "slow_rank": 2, "slow_pause": 0.04}
+    settings = BRIEF | {"env": f"{TOYS}:Witness", "env_kwargs": pauses, "workflow": "async"}
+    settings |= {"total_steps": 1600, "eval_episodes": 0}
+    run_dir = launch(tmp_path, 3, {"run": settings})["run"]
+    actors = [row["actor"] for row in rows(run_dir / "episodes.csv")]
+    assert actors.count("0") > 4 * actors.count("1") > 0
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "words", "tracebacks"),
+    [
+        ({"fault": "constructor"}, ["failed on rank", "licence has run out"], 1),
+        ({"fault": "constructor", "on_rank": 2, "thread": True}, ["rank 2", "licence"], 1),
+        (
+            {"fault": "raise", "on_rank": 2, "thread": True},
+            ["rank 2", "diverged", "env 0, step 3"],
+            1,
+        ),
+        ({"fault": "exit", "on_rank": 1}, ["rank 1", "SystemExit"], 1),
+        ({"fault": "nan observation", "on_rank": 2}, ["rank 2: env 0, step 3", "NaN"], 0),
+    ],
+    ids=["every constructor", "one constructor", "step", "sys.exit", "nan"],
+)
+def test_a_failing_actor_ends_every_rank_with_one_account(tmp_path, kwargs, words, tracebacks):
+    options = flags(**BRIEF, env=f"{TOYS}:Faulty", env_kwargs=kwargs, output_dir=tmp_path)
+    done = python("-m", "driver", *options, ranks=3, timeout=90)
+    assert done.returncode == 1
+    assert done.stderr.count("Traceback") == tracebacks, done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+    if kwargs["fault"] != "constructor":
+        assert summary_of(tmp_path / "EXP000" / "RUN000")["stop_reason"] == "error"
+
+
+def test_a_failing_learner_ends_every_rank(tmp_path):
+    (tmp_path / "agent.py").write_text(
+        "import exarl_lite\nbroken = exarl_lite.Agent(based_on='DQN', loss=lambda terms: 1 / 0)"
+    )
+    options = flags(**BRIEF, agent="agent.py:broken", workflow="async")
+    done = python("-m", "driver", *options, ranks=3, cwd=tmp_path, timeout=90)
+    assert done.returncode == 1
+    assert done.stderr.count("Traceback") == 1
+    assert "rank 0" in done.stderr and "ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--gama", "1"], ["--env", "Nope-v0"], ["--env", "Pendulum-v1"], ["--dense", "1", "2"]],
+)
+def test_wrong_input_is_told_once_not_once_per_rank(tmp_path, options):
+    done = python("-m", "driver", *options, ranks=3, cwd=tmp_path, timeout=60)
+    assert done.returncode == 2
+    assert len(done.stderr.splitlines()) == 1 and done.stderr.startswith("Error: ")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_launcher_that_mpi_does_not_see_never_makes_lone_runs(tmp_path):
+    done = python("-m", "driver", cwd=tmp_path, env={"OMPI_COMM_WORLD_SIZE": "4"}, timeout=60)
+    assert done.returncode == 2
+    assert "started 4 ranks" in done.stderr and "MPI4PY_LIBMPI" in done.stderr
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_signal_stops_the_run_and_keeps_its_policy(tmp_path, ranks):
+    run_dir = tmp_path / "EXP000" / "RUN000"
+    options = flags(**BRIEF | {"total_steps": 10**9}, workflow="async", output_dir=tmp_path)
+    with support.started("-m", "driver", *options, ranks=ranks) as process:
+        deadline = time.monotonic() + 120
+        while not ((run_dir / "episodes.csv").exists() and len(rows(run_dir / "episodes.csv")) > 9):
+            assert time.monotonic() < deadline and process.poll() is None
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    assert process.returncode == 0
+    assert summary_of(run_dir)["stop_reason"] == "signal"
+    assert Policy.load(run_dir).act(np.zeros(4)) in (0, 1)
