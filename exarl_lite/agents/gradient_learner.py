@@ -38,6 +38,8 @@ class GradientLearner:
         )
         self.env_steps = 0
         self.metrics = Averages()
+        self._horizon = settings.weight_averaging
+        self._averaged = self.trainer.weights()
 
     @property
     def updates(self) -> int:
@@ -45,6 +47,10 @@ class GradientLearner:
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.trainer.weights(), self.normalizer.flat())
+
+    def policy(self) -> Snapshot:
+        """Each update jolts the greedy actions. A running mean of the weights evens that out."""
+        return Snapshot(self.updates, self._averaged, self.normalizer.flat())
 
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take()
@@ -59,6 +65,9 @@ class GradientLearner:
                     f"{self.env_steps}. Try a lower learning_rate, and leave normalisation on."
                 )
         self.metrics.add(metrics)
+        horizon = min(self._horizon, self.updates / 4)  # early on, old weights are no use
+        keep = math.exp(-len(priorities) / horizon) if horizon else 0.0
+        self._averaged = keep * self._averaged + (1 - keep) * self.trainer.weights()
         return priorities
 
 

@@ -34,7 +34,11 @@ class Learner(Protocol):
     def learn(self) -> None:
         """Make whatever updates are due for the blocks added so far."""
 
-    def snapshot(self) -> Snapshot: ...
+    def snapshot(self) -> Snapshot:
+        """The latest weights, for actors to collect with."""
+
+    def policy(self) -> Snapshot:
+        """The weights to evaluate and to save."""
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call."""

@@ -7,6 +7,14 @@ from typing import Any
 
 from exarl_lite.config.settings import Settings
 
+_ACTOR_CRITIC = {
+    "envs_per_actor": 8,
+    "activation": "tanh",
+    "layer_norm": False,
+    "max_grad_norm": 0.5,
+    "reward_size": 0.1,
+    "weight_averaging": 0,
+}
 _AGENT: dict[str, dict[str, Any]] = {
     "DQN": {},
     "R2D2": {
@@ -14,35 +22,32 @@ _AGENT: dict[str, dict[str, Any]] = {
         "envs_per_actor": 8,
         "use_prev_action": True,
         "use_prev_reward": True,
+        "gamma": 0.98,
+        "return_steps": 2,
+        "advantage_learning": 0.7,
         "value_rescaling": True,
-        "reward_size": 1.0,
+        "huber_delta": 0.3,  # rescaled errors are smaller
         "epsilon_schedule": "ladder",
-        "epsilon": 0.4,
+        # The paper's 0.4 leaves most of a few envs nearly greedy, and other actions untried.
+        "epsilon": 0.7,
         "priority_exponent": 0.9,
         "importance_exponent": 0.6,
     },
-    "A3C": {
-        "envs_per_actor": 8,
-        "activation": "tanh",
-        "max_grad_norm": 0.5,
-        "eval_interval": 5000,
-    },
-    "PPO": {
-        "envs_per_actor": 8,
-        "activation": "tanh",
-        "max_grad_norm": 0.5,
-        "rollout_length": 64,
-        "batch_size": 128,
-    },
+    "A3C": {**_ACTOR_CRITIC, "eval_interval": 5000},
+    "PPO": {**_ACTOR_CRITIC, "rollout_length": 64, "batch_size": 128},
 }
 
+# An update here covers batch_size sequences, so there are fewer and larger ones.
 _Q_WITH_MEMORY = {
     "dense": (64,),
+    "head_dense": (64,),
     "buffer": "TrajectoryBuffer",
+    "learning_rate": 2e-3,
     "batch_size": 16,
-    "updates_per_step": 0.125,
+    "updates_per_step": 0.0625,
     "update_block": 8,
-    "target_update_interval": 25,
+    "target_update_interval": 15,
+    "weight_averaging": 100,
 }
 _WITH_MEMORY: dict[str, dict[str, Any]] = {
     "DQN": _Q_WITH_MEMORY,
@@ -51,7 +56,7 @@ _WITH_MEMORY: dict[str, dict[str, Any]] = {
     "PPO": {"dense": (64,)},
 }
 
-_Q_WITH_ATTENTION = {"trajectory_length": 32, "updates_per_step": 0.0625}
+_Q_WITH_ATTENTION = {"trajectory_length": 32, "learning_rate": 1e-3}
 _WITH_ATTENTION: dict[str, dict[str, Any]] = {"DQN": _Q_WITH_ATTENTION, "R2D2": _Q_WITH_ATTENTION}
 
 

@@ -106,7 +106,7 @@ class Settings(BaseModel):
     custom_model_config: Keywords = _key(MODEL, {}, "Keyword arguments for custom_model.")
     use_prev_action: bool = _key(MODEL, False, "Give the core the previous action.")
     use_prev_reward: bool = _key(MODEL, False, "Give the core the previous reward.")
-    layer_norm: bool = _key(MODEL, False, "Layer norm in each dense layer, before the activation.")
+    layer_norm: bool = _key(MODEL, True, "Layer norm in each dense layer, before the activation.")
     batch_norm: bool = _key(MODEL, False, "Batch norm after each dense layer and core layer.")
     dropout: FractionBelowOne = _key(MODEL, 0.0, "Dropout after each dense layer and core layer.")
 
@@ -118,13 +118,16 @@ class Settings(BaseModel):
         LEARNING, 64, "Per update: steps, or for Q-learning with memory, sequences."
     )
     trajectory_length: Count = _key(LEARNING, 16, "Steps of a sequence that are learned from.")
+    weight_averaging: CountOrZero = _key(
+        LEARNING, 500, "Evaluate and save the mean weights of about this many updates; 0: the last."
+    )
     normalize_observations: bool = _key(
         LEARNING, True, "Standardise Box observations by running statistics."
     )
     normalize_rewards: bool = _key(
         LEARNING, True, "Scale rewards so that the non-zero ones have the size reward_size."
     )
-    reward_size: Positive = _key(LEARNING, 0.1, "Root mean square of the scaled non-zero rewards.")
+    reward_size: Positive = _key(LEARNING, 0.3, "Root mean square of the scaled non-zero rewards.")
 
     buffer: Annotated[
         str, one_of("ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer")
@@ -143,11 +146,11 @@ class Settings(BaseModel):
     huber_delta: Positive = _key(Q_LEARNING, 1.0, "TD error beyond which the loss is linear.")
     value_rescaling: bool = _key(Q_LEARNING, False, "Learn h(Q), a signed square root of Q.")
     advantage_learning: FractionBelowOne = _key(
-        Q_LEARNING, 0.0, "Widens the gap from the best action to the others by 1 / (1 - this)."
+        Q_LEARNING, 0.5, "Widens the gap from the best action to the others by 1 / (1 - this)."
     )
     target_update_interval: Count = _key(Q_LEARNING, 100, "Updates between target updates.")
     tau: FractionAboveZero = _key(Q_LEARNING, 1.0, "Online share in a target update; 1 copies.")
-    burn_in: CountOrZero = _key(Q_LEARNING, 4, "Steps before a sequence that only warm the state.")
+    burn_in: CountOrZero = _key(Q_LEARNING, 8, "Steps before a sequence that only warm the state.")
     trajectory_overlap: FractionBelowOne = _key(
         Q_LEARNING, 0.5, "Share of a sequence's steps that the next one repeats."
     )
@@ -162,7 +165,7 @@ class Settings(BaseModel):
     epsilon: Fraction = _key(
         Q_LEARNING, 1.0, "Chance of a random action at first, or at the ladder's top."
     )
-    epsilon_min: Fraction = _key(Q_LEARNING, 0.02, "Where the decay ends.")
+    epsilon_min: Fraction = _key(Q_LEARNING, 0.05, "Where the decay ends.")
     epsilon_decay_steps: Count = _key(Q_LEARNING, 10_000, "Env steps that the decay takes.")
 
     rollout_length: Count = _key(ACTOR_CRITIC, 16, "Steps per env between sends.")

@@ -34,8 +34,15 @@ def keras_layer(block: Block) -> keras.Layer:
             start = keras.initializers.VarianceScaling(
                 options.get("gain", 1.0) ** 2, "fan_avg", "uniform"
             )
+            bias = (
+                keras.initializers.RandomUniform(-0.5, 0.5) if "random_bias" in options else "zeros"
+            )
             return layers.Dense(
-                options["units"], options["activation"], kernel_initializer=start, name=name
+                options["units"],
+                options["activation"],
+                kernel_initializer=start,
+                bias_initializer=bias,
+                name=name,
             )
         case "activation":
             return layers.Activation(options["activation"], name=name)

@@ -126,7 +126,10 @@ def _dense(settings: Settings, prefix: str, widths: tuple[int, ...]) -> Iterator
         name = f"{prefix}_{i}"
         activation = {"activation": settings.activation}
         if settings.layer_norm:
-            yield Block("dense", name, {"units": units, "activation": "linear"})
+            # With no bias, layer norm would pass on the direction of its input but not the size.
+            yield Block(
+                "dense", name, {"units": units, "activation": "linear", "random_bias": True}
+            )
             yield Block("layer_norm", f"{name}_layer_norm", {})
             yield Block("activation", f"{name}_activation", activation)
         else:

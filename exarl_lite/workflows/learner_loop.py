@@ -62,7 +62,7 @@ class LearnerLoop:
         self._observer, self._interrupted = observer, interrupted
         self._lockstep = settings.workflow == "sync" or not link.concurrent
         self.counters = Counters()
-        self.latest = Candidate(learner.snapshot(), 0, 0.0)  # the last that actors were given
+        self.latest = Candidate(learner.policy(), 0, 0.0)
         self.best: Candidate | None = None
         self._best_score = -math.inf
         self._evaluated = self.latest  # the last that was sent for evaluation
@@ -81,7 +81,8 @@ class LearnerLoop:
                     self._take(*self._receive())
                     continue
             if self._idle:
-                self._link.send(self._idle, Collect(self.latest.snapshot, self.counters.env_steps))
+                snapshot = self._learner.snapshot()
+                self._link.send(self._idle, Collect(snapshot, self.counters.env_steps))
                 self._idle = []
             if self._lockstep:
                 reports = dict(self._receive() for _ in range(self._link.actors))
@@ -135,7 +136,7 @@ class LearnerLoop:
 
     def _pin(self) -> None:
         self.latest = Candidate(
-            self._learner.snapshot(), self.counters.env_steps, self.counters.seconds
+            self._learner.policy(), self.counters.env_steps, self.counters.seconds
         )
 
     def _has_learned_since_evaluation(self) -> bool:

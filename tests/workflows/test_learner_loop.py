@@ -28,6 +28,8 @@ class CountingLearner:
     def snapshot(self):
         return Snapshot(self.updates, np.zeros(0), np.zeros(0))
 
+    policy = snapshot
+
 
 class ScriptedLink:
     """Blocks have 10 steps and 3 episodes. The last actor to be asked answers first."""

@@ -68,7 +68,12 @@ def test_sync_repeats_exactly_and_async_learns_to_remember(tmp_path):
 @pytest.mark.parametrize("actors", [1, 2, 8])
 def test_q_learning_keeps_its_pace_at_any_number_of_light_sleeping_actors(tmp_path, actors):
     env = {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": str(tmp_path)}}
-    pace = {"total_steps": 2048, "min_replay_size": 256, "epsilon_decay_steps": 4096}
+    pace = {
+        "total_steps": 2048,
+        "min_replay_size": 256,
+        "epsilon_decay_steps": 4096,
+        "epsilon_min": 0.02,
+    }
     plan = {
         mode: BRIEF | env | pace | {"workflow": mode, "seed": i}
         for i, mode in enumerate(["sync", "async"])
