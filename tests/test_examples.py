@@ -44,7 +44,12 @@ def test_a_core_from_the_users_file_learns_and_is_evaluated_from_its_run(train):
 
 def test_an_agent_from_the_users_file_brings_its_defaults_and_its_loss():
     agent = f"{EXAMPLES}/custom_agent.py:cautious_dqn"
-    ones = {"env": toy_envs.Ones, "env_kwargs": {"length": 1}, "reward_size": 2}
+    ones = {
+        "env": toy_envs.Ones,
+        "env_kwargs": {"length": 1},
+        "reward_size": 2,
+        "layer_norm": False,
+    }
     rig = Rig(**BRIEF, **ones, agent=agent)
     assert rig.settings.return_steps == 3
     rig.feed(2)

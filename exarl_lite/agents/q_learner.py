@@ -81,6 +81,7 @@ class QLearner(GradientLearner):
         )
         if s.advantage_learning:
             goal -= s.advantage_learning * q_losses.action_gap(target[:, :length], batch.action)
+        goal = ops.where(batch.valid, goal, 0.0)  # padding may pair an action with another's mask
         q_taken = q_losses.action_value(by_dimension(actions, q_values), batch.action)
 
         terms = QTerms(q_taken, ops.stop_gradient(goal), q_values, mask[:, :length])

@@ -22,7 +22,7 @@ _AGENT: dict[str, dict[str, Any]] = {
         "envs_per_actor": 8,
         "use_prev_action": True,
         "use_prev_reward": True,
-        "gamma": 0.98,
+        "gamma": 0.975,
         "return_steps": 2,
         "advantage_learning": 0.7,
         "value_rescaling": True,
@@ -51,12 +51,12 @@ _Q_WITH_MEMORY = {
 }
 _WITH_MEMORY: dict[str, dict[str, Any]] = {
     "DQN": _Q_WITH_MEMORY,
-    "R2D2": _Q_WITH_MEMORY,
+    "R2D2": {**_Q_WITH_MEMORY, "updates_per_step": 0.1},
     "A3C": {"dense": (64,)},
     "PPO": {"dense": (64,)},
 }
 
-_Q_WITH_ATTENTION = {"trajectory_length": 32, "learning_rate": 1e-3}
+_Q_WITH_ATTENTION = {"trajectory_length": 32, "learning_rate": 1e-3, "updates_per_step": 0.0625}
 _WITH_ATTENTION: dict[str, dict[str, Any]] = {"DQN": _Q_WITH_ATTENTION, "R2D2": _Q_WITH_ATTENTION}
 
 

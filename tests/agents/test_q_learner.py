@@ -75,10 +75,11 @@ def test_padding_changes_no_loss_gradient_priority_or_moving_statistic(batch_nor
         np.testing.assert_allclose(dirty, clean, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("double_q", [False, True])
-def test_the_target_comes_from_the_best_legal_action(double_q):
+@pytest.mark.parametrize(("double_q", "gap_share"), [(False, 0), (True, 0), (True, 0.25)])
+def test_the_target_comes_from_the_best_legal_action(double_q, gap_share):
     plain = {"dueling": False, "normalize_rewards": False, "return_steps": 1, "gamma": 0.5}
-    rig = Rig(**BASE | plain | {"env": toy_envs.Masked, "dense": []}, double_q=double_q)
+    plain |= {"env": toy_envs.Masked, "dense": [], "advantage_learning": gap_share}
+    rig = Rig(**BASE | plain, double_q=double_q)
     online, target = np.float32([5, 4, 3, 2, 1]), np.float32([10, 20, 30, 40, 50])
     rig.learner.trainer.parameters.assign(np.concatenate([np.zeros(5), online]))  # kernel, bias
     rig.learner.trainer.target.assign(np.concatenate([np.zeros(5), target]))
@@ -88,7 +89,9 @@ def test_the_target_comes_from_the_best_legal_action(double_q):
     legal = batch.steps.action_mask[:, 1]
     chosen = np.where(legal, online if double_q else target, -np.inf).argmax(axis=1)
     goal = batch.reward[:, 0] + batch.discount[:, 0] * target[chosen]
-    expected = np.abs(goal - online[batch.action[:, 0, 0]])
+    action = batch.action[:, 0, 0]
+    gap = np.where(batch.steps.action_mask[:, 0], target, -np.inf).max(axis=1) - target[action]
+    expected = np.abs(goal - gap_share * gap - online[action])
     np.testing.assert_allclose(gradient_of(rig, batch)[2], expected, rtol=1e-6)
 
 
@@ -103,6 +106,21 @@ def test_gradients_are_clipped_and_the_target_moves_by_tau():
     # With a huge epsilon, Keras's first Adam step is learning_rate * sqrt(1 - beta_2) * gradient.
     assert np.linalg.norm(step) == pytest.approx(1000 * 0.001**0.5 * 1e-4, rel=1e-2)
     np.testing.assert_allclose(trainer.target.numpy() - before, 0.25 * step, atol=1e-6)
+
+
+@pytest.mark.parametrize(("horizon", "kept"), [(0, 0), (1, np.exp(-2)), (500, np.exp(-1))])
+def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(horizon, kept):
+    rig = Rig(**BASE, weight_averaging=horizon)
+    rig.feed(4)
+    rig.learner.learn()
+    before = rig.learner.policy().weights
+    rig.feed(1)
+    rig.learner.learn()  # updates 7 and 8; this early, the horizon is at most a quarter of 8
+    latest = rig.learner.trainer.weights()
+    assert np.array_equal(rig.learner.snapshot().weights, latest)
+    np.testing.assert_allclose(
+        rig.learner.policy().weights, kept * before + (1 - kept) * latest, atol=1e-6
+    )
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():
@@ -150,5 +168,5 @@ def test_epsilon_follows_the_env_steps_of_the_whole_run(schedule, expected):
 
 
 def test_r2d2_explores_along_the_papers_ladder():
-    rates = exploration_rates(settings_of(agent="R2D2"), 10**6, 8)
+    rates = exploration_rates(settings_of(agent="R2D2", epsilon=0.4), 10**6, 8)
     assert rates == pytest.approx([0.4**power for power in range(1, 9)])
