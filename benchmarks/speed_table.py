@@ -56,7 +56,8 @@ def main() -> None:
         "peers",
         f"{table(('work', 'exarl_lite', 'peer', 'ratio'), rows)}\n\n"
         f"Seconds for a new process to start, load that policy, act once and exit: "
-        f"{spread(loads, '.2f')}.\n\nMedians of {len(rounds)} rounds, with their range. Peers: {peers}.",
+        f"{spread(loads, '.2f')}.\n\nMedians of {len(rounds)} rounds, with their range. "
+        f"Peers: {peers}.",
     )
 
 

@@ -43,6 +43,7 @@ class Policy:
         self._network = network
         self._spec = network.blueprint.spec
         self._actions = Actions(self._spec.env.actions)
+        self._uses_masks = self._spec.uses_masks(network.statistics)
         self._rng = np.random.default_rng()
         self._state = self.initial_state(1)
 
@@ -129,7 +130,7 @@ class Policy:
         try:
             reward = np.asarray(rewards, np.float32).ravel()
         except (TypeError, ValueError):
-            reward = np.empty(0)
+            reward = np.empty(0, np.float32)
         if len(reward) != count or len(masks) != count or not np.isfinite(reward).all():
             raise UsageError(
                 f"Expected a finite reward and one mask for each of {count} observations, but was "
@@ -139,7 +140,7 @@ class Policy:
             find_mask(observation) if mask is None else mask
             for observation, mask in zip(observations, masks, strict=True)
         ]
-        if self._spec.env.masks_actions and any(mask is None for mask in masks):
+        if self._uses_masks and any(mask is None for mask in masks):
             warnings.warn(
                 "This policy was trained with action masks. Without action_mask it may choose an "
                 "illegal action.",

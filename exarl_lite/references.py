@@ -8,6 +8,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from exarl_lite.errors import UsageError
 
 Reference = str | Callable[..., Any]
 _FILE_MODULE = "_exarl_lite_file_"
+_file_being_read: ContextVar[Path | None] = ContextVar("file_being_read", default=None)
 
 
 def load(reference: Reference, setting: str) -> Any:
@@ -62,6 +64,7 @@ def _import_file(path: Path, setting: str) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that the file can import its neighbours
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    token = _file_being_read.set(path)
     try:
         spec.loader.exec_module(module)
     except BaseException as error:
@@ -69,7 +72,18 @@ def _import_file(path: Path, setting: str) -> ModuleType:
         if isinstance(error, ModuleNotFoundError):
             raise _missing_module(error, setting) from None
         raise
+    finally:
+        _file_being_read.reset(token)
     return module
+
+
+def refuse_training_on_import() -> None:
+    """A script that defines an env and trains on it would train again whenever it is named."""
+    if (path := _file_being_read.get()) is not None:
+        raise UsageError(
+            f"{path} calls train() when it is imported for its env or model. "
+            'Put that call under `if __name__ == "__main__":`.'
+        )
 
 
 def _missing_module(error: ModuleNotFoundError, setting: str) -> UsageError:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -36,3 +38,15 @@ def seed_global_generators(seed: int) -> None:
     """Many simulators draw from these instead of the generator that `reset` seeds."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
+
+
+@contextmanager
+def global_generators_seeded(seed: int) -> Iterator[None]:
+    """Seed them for the block, and then let them go on from where they were."""
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    seed_global_generators(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002

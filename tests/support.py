@@ -49,7 +49,7 @@ class Rig:
     def __init__(self, actors=1, **given):
         self.settings = settings = settings_of(**given)
         world = World(0, actors + 1, 1)
-        self.actors = [make_actor(settings, world, index) for index in range(actors)]
+        self.actors = [make_actor(settings, world, index, lambda: False) for index in range(actors)]
         env, *_ = [actor.hello().env for actor in self.actors]
         self.network = make_network(settings, family_of(settings.agent).plan_model(settings, env))
         self.blueprint = self.network.blueprint
@@ -73,8 +73,8 @@ class Rig:
         for variable in self.network.moving.values():
             variable.assign(rng.uniform(0.5, 1.5, variable.shape))
         trajectory = self.collect()
-        self.learner.normalizer.see_observations(trajectory)
         self.learner.normalizer.see_rewards(trajectory)
+        self.learner.normalizer.see_inputs(trajectory)
         return self
 
     def passes(self):

@@ -143,3 +143,11 @@ def test_a_damaged_or_newer_policy_is_refused_with_the_cause(folder, name, damag
     damage(folder / name)
     with pytest.raises(UsageError, match=message):
         Policy.load(folder)
+
+
+@pytest.mark.parametrize("value", [0.5, 256, -1, np.nan])
+def test_pixels_that_are_not_bytes_are_refused_not_cast(tmp_path, value):
+    policy = Policy.load(Rig(**BRIEF, env=toy_envs.Quadrant).save(tmp_path))
+    assert policy.act(np.full((12, 12, 3), 255.0)) in range(4)
+    with pytest.raises(UsageError, match="should be uint8"):
+        policy.act(np.full((12, 12, 3), value))

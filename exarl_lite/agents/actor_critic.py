@@ -78,9 +78,9 @@ class ActorCriticLearner(GradientLearner):
         if len(self._pending) < self._blocks_per_round:
             return
         self.learn_from(side_by_side(self._pending, self.settings.gamma))
-        # Only now: the updates must see observations as the actors did, or the ratio leaves 1.
+        # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
         for trajectory in self._pending:
-            self.normalizer.see_observations(trajectory)
+            self.normalizer.see_inputs(trajectory)
         self._pending.clear()
 
     def learn_from(self, rollouts: Rollouts) -> None:

@@ -49,8 +49,8 @@ class QLearner(GradientLearner):
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         self.env_steps += trajectory.reward.size
-        self.normalizer.see_observations(trajectory)
         self.normalizer.see_rewards(trajectory)
+        self.normalizer.see_inputs(trajectory)
         self.buffer.add(actor, trajectory)
 
     def learn(self) -> None:
@@ -70,9 +70,10 @@ class QLearner(GradientLearner):
         start, length = self._burn_in, q_values.shape[1]
 
         mask = batch.steps.action_mask[:, start:]
-        target = legal_scores(actions, target, mask)
-        selector = legal_scores(actions, online, mask[:, 1:]) if s.double_q else target[:, 1:]
-        later_values = q_losses.double_q_value(selector, target[:, 1:])
+        later = online.shape[1]
+        target = legal_scores(actions, target, mask[:, -target.shape[1] :])
+        selector = legal_scores(actions, online, mask[:, 1:]) if s.double_q else target[:, -later:]
+        later_values = q_losses.double_q_value(selector, target[:, -later:])
         goal = q_losses.n_step_target(
             batch.reward * passes.statistics["reward/scale"],
             batch.discount,
@@ -93,7 +94,7 @@ class QLearner(GradientLearner):
 
     def _q_values(self, passes: Passes, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Q of the learned steps, with a gradient; then without one, the online network's Q from
-        the second step after burn-in, and the target network's from the first.
+        the second step after burn-in, and the target network's from the first if needed.
         """
         steps, start = batch.steps, self._burn_in
         stop = start + batch.reward.shape[1]
@@ -107,6 +108,8 @@ class QLearner(GradientLearner):
         else:  # the differentiated pass has done most of the work already
             ahead, _ = passes.online(steps.select(np.s_[:, stop:]), end_state)
             online = ops.concatenate([learned["q_values"][:, 1:], ahead["q_values"]], axis=1)
+        if not (stored or self._settings.advantage_learning):  # nothing needs the first step
+            steps = steps.select(np.s_[:, 1:])
         target = passes.target(steps, stored)[0]["q_values"][:, start:]
         return learned["q_values"], ops.stop_gradient(online), target
 

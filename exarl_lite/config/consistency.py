@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 
+from exarl_lite.config.defaults import defaults_for
 from exarl_lite.config.settings import ACTOR_CRITIC, Q_LEARNERS, Q_LEARNING, Settings, group_of
 from exarl_lite.errors import UsageError
 
@@ -15,6 +16,8 @@ def fit_defaults(settings: Settings, family: str, given: Set[str]) -> Settings:
     if family in Q_LEARNERS:
         if "min_replay_size" not in given:
             fitted["min_replay_size"] = min(settings.min_replay_size, settings.buffer_capacity)
+        if "epsilon" not in given and settings.epsilon_schedule == "ladder":
+            fitted["epsilon"] = min(settings.epsilon, defaults_for("R2D2", None)["epsilon"])
         if "epsilon_min" not in given:
             fitted["epsilon_min"] = min(settings.epsilon_min, settings.epsilon)
     elif settings.has_memory and "trajectory_length" not in given:
@@ -58,6 +61,8 @@ def _conflicts(s: Settings, family: str) -> Iterator[str]:
             )
         if s.epsilon_schedule != "ladder" and s.epsilon_min > s.epsilon:
             yield f"epsilon_min ({s.epsilon_min}) is above epsilon ({s.epsilon}). Lower it."
+        if s.epsilon_schedule == "ladder" and s.epsilon == 1:
+            yield "On a ladder from an epsilon of 1, every env acts at random for good. Lower it."
         if s.epsilon_schedule == "exponential" and s.epsilon_min == 0:
             yield "An exponential epsilon_schedule never reaches an epsilon_min of 0. Raise it."
     elif s.has_memory and family == "A3C" and s.trajectory_length != s.rollout_length:

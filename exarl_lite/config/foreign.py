@@ -27,8 +27,8 @@ _CORE_SWITCHES = {"use_lstm": "LSTM", "use_attention": "Attention"}
 FOREIGN_KEYS = (*_RENAMED, *_CORE_SWITCHES)
 
 
-def translate(given: Mapping[str, Any]) -> dict[str, Any]:
-    """One source's keys (a file's, or the flags) in this project's spelling."""
+def translate(given: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """One source's keys (a file's, or the flags) in our spelling. They will override `earlier`."""
     values = dict(given)
     if "framework" in values:
         raise UsageError(
@@ -59,10 +59,10 @@ def translate(given: Mapping[str, Any]) -> dict[str, Any]:
     for key, on in switches.items():
         if on:
             put("model_type", _CORE_SWITCHES[key], key)
-    if switches.get("use_lstm") is False and str(values.get("model_type", "")).upper() == "LSTM":
-        raise UsageError("use_lstm is false, but model_type is LSTM. Keep one.")
-    if switches and not any(switches.values()) and "use_lstm" in switches:
-        values.setdefault("model_type", "MLP")
+    core = str(values.get("model_type", earlier.get("model_type", "LSTM")))  # LSTM: R2D2's default
+    for key, on in switches.items():
+        if not on and core.lower() == _CORE_SWITCHES[key].lower():
+            put("model_type", "MLP", f"{key} false")
 
     agent = str(values.get("agent")).lower()
     if agent in _AGENT_NAMES:

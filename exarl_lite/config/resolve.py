@@ -29,15 +29,16 @@ class Resolved(NamedTuple):
 
 
 def resolve(config: Path | None, overrides: Mapping[str, Any], lineage: Lineage) -> Resolved:
-    given = _tidy(overrides, Path.cwd())
+    given: dict[str, Any] = {}
     if config is not None:
         folder = config if config.is_dir() else config.parent
-        given = _tidy(read_config(config), folder, Path.cwd()) | given
+        given = _tidy(read_config(config), {}, folder, Path.cwd())
+    given |= _tidy(overrides, given, Path.cwd())
     checked = _validate(given)
     given = {key: getattr(checked, key) for key in given}
 
     family, own_defaults = lineage(checked.agent)
-    own_defaults = _tidy(own_defaults)
+    own_defaults = _tidy(own_defaults, {})
     model_type = _validate(own_defaults | given).model_type
     chosen = "model_type" in own_defaults | given
     defaults = _validate(defaults_for(family, model_type if chosen else None) | own_defaults)
@@ -49,14 +50,14 @@ def resolve(config: Path | None, overrides: Mapping[str, Any], lineage: Lineage)
     return Resolved(settings, consistency.notices(settings, family, changed))
 
 
-def _tidy(source: Mapping[str, Any], *folders: Path) -> dict[str, Any]:
+def _tidy(source: Mapping[str, Any], earlier: Mapping[str, Any], *folders: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for spelling, value in source.items():
         key = spelling.strip().lower().replace("-", "_")
         if key in values:
             raise UsageError(f"{key} is set twice, once as {spelling!r}. Keep one.")
         values[key] = value
-    values = foreign.translate(values)
+    values = foreign.translate(values, earlier)
     for key, value in values.items():
         if key not in Settings.model_fields:
             raise _unknown(key)

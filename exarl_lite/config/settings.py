@@ -100,6 +100,9 @@ class Settings(BaseModel):
     conv_layers: ConvLayers | None = _key(
         MODEL, None, "[[filters, kernel, stride], ...] for images. Unset: by size. []: flatten."
     )
+    image_channels: Annotated[str, one_of("auto", "first", "last")] = _key(
+        MODEL, "auto", "first or last. auto: beside two equal sides, else at the shorter end."
+    )
     custom_model: Code | None = _key(
         MODEL, None, "Your own encoder: file.py:function or module:function."
     )

@@ -60,7 +60,7 @@ class GuardedEnv:
     def step(self, action: Any) -> Outcome:
         self.episode_steps += 1
         answer = self._call(self.env.step, action)
-        if not isinstance(answer, tuple | list) or len(answer) != 5:
+        if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise _old_interface("step does not return five values")
         observation, reward, terminated, truncated, info = answer
         try:

@@ -51,7 +51,7 @@ def read_observation(parts: Sequence[Part], observation: Any, row: int = 0) -> l
         try:
             if value is None:  # which NumPy would turn into NaN
                 raise TypeError
-            array = np.array(value, part.dtype)
+            array = np.array(value, part.dtype) if part.dtype == "float32" else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
             raise BadObservationError(row, f"{problem}, but is {reprlib.repr(value)}") from None
@@ -64,10 +64,23 @@ def read_observation(parts: Sequence[Part], observation: Any, row: int = 0) -> l
     return arrays
 
 
+def _whole(value: Any, part: Part) -> Array:
+    """A plain cast to integers would turn NaN, fractions and overflows into plausible values."""
+    given = np.asarray(value)
+    if given.dtype == part.dtype:
+        return given.copy()
+    with np.errstate(invalid="ignore"):
+        array = given.astype(part.dtype)
+    if not np.array_equal(array, given):
+        raise ValueError
+    return array
+
+
 def batch_observations(parts: Sequence[Part], rows: Sequence[list[Array]]) -> tuple[Array, ...]:
     """Stack what `read_observation` gave, and refuse values that would poison a model."""
-    batch = tuple(np.array(column) for column in zip(*rows, strict=True))
-    for part, values in zip(parts, batch, strict=True):
+    batch = []
+    for position, part in enumerate(parts):
+        batch.append(values := np.array([row[position] for row in rows]))
         if part.kind == "categorical":
             index = values.reshape(len(rows), -1) - part.starts
             good, problem = (index >= 0) & (index < part.sizes), "is outside its space"
@@ -75,8 +88,8 @@ def batch_observations(parts: Sequence[Part], rows: Sequence[list[Array]]) -> tu
             good, problem = np.isfinite(values), "holds NaN or inf"
         else:
             continue
-        if not good.all():
+        if np.count_nonzero(good) < good.size:  # faster than all()
             row = int(np.argmin(good.reshape(len(rows), -1).all(axis=1)))
             shown = np.array2string(values[row], threshold=12)
             raise BadObservationError(row, f"{part.name} {problem}: {shown}")
-    return batch
+    return tuple(batch)

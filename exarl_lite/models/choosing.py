@@ -16,7 +16,9 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
     """(batch, width) -> (batch, dimensions, choices), minus infinity where illegal."""
-    return actions.by_dimension(np.where(mask, scores, -np.inf), -np.inf)
+    if np.count_nonzero(mask) < mask.size:
+        scores = np.where(mask, scores, -np.inf)
+    return actions.by_dimension(scores, -np.inf)
 
 
 def _best(scores: Array) -> Array:
@@ -36,7 +38,7 @@ def epsilon_greedy(
     """Each dimension explores on its own. `epsilon` is one number, or (batch, 1)."""
     action = _best(legal_scores(actions, q_values, mask))
     explores = rng.random(action.shape) < epsilon
-    if explores.any():
+    if np.count_nonzero(explores):  # faster than any()
         at_random = _best(legal_scores(actions, rng.random(mask.shape), mask))
         action = np.where(explores, at_random, action)
     return action

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from exarl_lite import references, storage
 from exarl_lite.envs import spaces
-from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models import backend
+from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array, Tensor
 
 
 def build_encoder(
-    source: references.Reference, config: Mapping[str, Any], env: EnvDescription
+    source: references.Reference, config: Mapping[str, Any], spec: ModelSpec
 ) -> keras.Model:
     """One input per part of the observation -> [features]."""
     function = references.load(source, "custom_model")
+    env = spec.env
     space = spaces.rebuild(env.observation_space)
+    space.seed(spec.seed)
     references.check_call(function, "custom_model", space, **config)
     layer = function(space, **config)
     name = f"custom_model {references.name_of(source)}"
@@ -64,6 +69,11 @@ def build_cell(source: references.Reference, units: int, width: int, name: str) 
     sizes = keras.tree.flatten(getattr(cell, "state_size", None))
     if not isinstance(cell, keras.Layer) or not all(isinstance(size, int) for size in sizes):
         raise UsageError(f"{label} must return a Keras RNN cell, with a state_size of integers.")
+    if any(_trains_differently(layer) for layer in cell._flatten_layers()):
+        raise UsageError(
+            f"{label} holds dropout or batch norm, which cannot run inside the loop over time. "
+            "Use the dropout and batch_norm settings instead."
+        )
     x, *state = (keras.Input((size,)) for size in (width, *sizes))
     try:
         output, next_state = cell(x, state)
@@ -78,6 +88,12 @@ def build_cell(source: references.Reference, units: int, width: int, name: str) 
     return keras.Model([x, *state], outputs, name=name)
 
 
+def _trains_differently(layer: keras.Layer) -> bool:
+    rates = (getattr(layer, name, 0) for name in ("dropout", "recurrent_dropout"))
+    is_noisy = isinstance(layer, keras.layers.Dropout | keras.layers.BatchNormalization)
+    return is_noisy or any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
 def _gist(error: Exception) -> str:
     """Keras wraps a cause in colour codes and a dump of the arguments."""
     text = str(error).split("Arguments received")[0].replace("\x1b[1m", "").replace("\x1b[0m", "")
@@ -88,19 +104,31 @@ def float_weights(layer: keras.Layer) -> Iterator[keras.Variable]:
     return (weight for weight in layer.weights if "float" in weight.dtype)
 
 
+def _infer(model: keras.Model, weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    with keras.StatelessScope(list(zip(float_weights(model), weights, strict=True))):
+        return keras.tree.flatten(model(list(inputs), training=False))
+
+
+def probe(model: keras.Model) -> tuple[float, ...]:
+    """A few outputs for fixed weights and inputs. Two builds of one model must agree on them."""
+
+    def ramp(shape: Sequence[int], dtype: str) -> Array:  # integers come out as 0
+        return np.linspace(0.1, 0.9, math.prod(shape)).reshape(shape).astype(dtype)
+
+    weights = [ramp(w.shape, w.dtype) / math.prod(w.shape[:-1]) for w in float_weights(model)]
+    inputs = [ramp((1, *x.shape[1:]), x.dtype) for x in model.inputs]
+    output = ops.convert_to_numpy(ops.cast(_infer(model, weights, inputs)[0], "float32"))
+    return tuple(np.nan_to_num(output[0, :: -(-output.size // 16)]).tolist())
+
+
 class CompiledBlock:
     """Runs a custom block for the NumPy network, as one compiled call in inference mode."""
 
     def __init__(self, model: keras.Model) -> None:
-        def call(weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-            with keras.StatelessScope(list(zip(float_weights(model), weights, strict=True))):
-                return tuple(keras.tree.flatten(model(list(inputs), training=False)))
-
-        self._call = backend.compiled(call, xla=False)
+        self._call = backend.compiled(functools.partial(_infer, model), xla=False)
 
     def __call__(self, weights: Sequence[Array], *inputs: Array) -> tuple[Array, ...]:
-        outputs: tuple[Array, ...] = self._call(list(weights), inputs)
-        return outputs
+        return tuple(self._call(list(weights), inputs))
 
 
 def compile_blocks(models: Mapping[str, keras.Model]) -> dict[str, CompiledBlock]:

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.errors import UsageError
 from exarl_lite.models import custom_blocks
 from exarl_lite.models.keras_cores import CellCore, Core, built_in_core
 from exarl_lite.models.keras_layers import keras_layer
@@ -16,6 +18,7 @@ from exarl_lite.models.keras_summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.spec import CORE_KINDS, CUSTOM_KINDS, Block, Blueprint, ModelSpec
 from exarl_lite.references import Reference
+from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
@@ -40,20 +43,21 @@ class KerasNetwork:
         self.spec = spec
         self.preprocessing = Preprocessing(spec, ops, lambda x: ops.cast(x, "float32"))
         self.custom: dict[str, keras.Model] = dict(ready or {})
-        if spec.custom_model is not None and "custom_model" not in self.custom:
-            assert custom_model is not None
-            config = custom_model_config or {}
-            self.custom["custom_model"] = custom_blocks.build_encoder(
-                custom_model, config, spec.env
-            )
         self._custom_core = custom_core
         self._cores: dict[str, Core] = {}
-        self._layers = {
-            block.name: keras_layer(block)
-            for block in spec.blocks()
-            if block.kind not in CORE_KINDS + CUSTOM_KINDS
-        }
-        self._trace_one_step()
+        with global_generators_seeded(spec.seed):
+            keras.utils.set_random_seed(spec.seed)
+            if spec.custom_model is not None and "custom_model" not in self.custom:
+                assert custom_model is not None
+                self.custom["custom_model"] = custom_blocks.build_encoder(
+                    custom_model, custom_model_config or {}, spec
+                )
+            self._layers = {
+                block.name: keras_layer(block)
+                for block in spec.blocks()
+                if block.kind not in CORE_KINDS + CUSTOM_KINDS
+            }
+            self._trace_one_step()
 
         layers = self._named_layers()
         weights = {
@@ -70,7 +74,25 @@ class KerasNetwork:
             {name: tuple(weight.shape) for name, weight in (self.trainable | self.moving).items()},
             {name: shape for core in self._cores.values() for name, shape in core.state.items()},
             tuple(summary_rows(layers)),
+            {name: custom_blocks.probe(model) for name, model in self.custom.items()},
         )
+
+    def check_same_as(self, original: Blueprint) -> None:
+        """The user's code has built this network anew. Only its weights can be sent to it."""
+        built, expected = self.blueprint.weights, original.weights
+        for name in sorted(built.keys() | expected.keys()):
+            if built.get(name) != expected.get(name):
+                raise UsageError(
+                    f"The model differs from the one that is trained: expected {name} of "
+                    f"{expected.get(name)}, but was given {built.get(name)}. Has its code changed?"
+                )
+        for name, outputs in self.blueprint.probes.items():
+            if not np.allclose(outputs, original.probes[name], rtol=0.01, atol=0.001):
+                raise UsageError(
+                    f"{name} gives other outputs than the one that is trained, from the same "
+                    "weights. Either its code has changed, or it draws constants from a random "
+                    "generator of its own: seed that, or keep them in add_weight."
+                )
 
     @property
     def training_matters(self) -> bool:

@@ -39,6 +39,7 @@ class Normalizer:
         self._layout = spec.statistics_layout()
         self._reward_size = reward_size
         self._rewards = Moments(())
+        self._reward_unit = np.ones(())
         self._observations: dict[int, Moments] = {}
         self._names = [part.name for part in spec.env.parts]
         self._values: dict[str, Array] = {
@@ -53,7 +54,11 @@ class Normalizer:
             if observations:
                 self._observations[index] = Moments(encoder.statistics_shape)
 
-    def see_observations(self, trajectory: Trajectory) -> None:
+    def see_inputs(self, trajectory: Trajectory) -> None:
+        """Move all the statistics that the model's outputs depend on. Call `see_rewards` first."""
+        self._values["previous_reward/scale"] = self._reward_unit
+        if not trajectory.steps.action_mask.all():
+            self._values["action_mask/seen"] = np.ones(())
         for index, moments in self._observations.items():
             moments.update(trajectory.steps.observation[index][:, :-1])
             deviation = np.sqrt(moments.variance)
@@ -72,9 +77,8 @@ class Normalizer:
             return
         self._rewards.update(trajectory.reward[np.abs(trajectory.reward) > 1e-30])
         if self._rewards.count:
-            unit = 1 / np.sqrt(self._rewards.variance + self._rewards.mean**2)
-            self._values["previous_reward/scale"] = unit
-            self._values["reward/scale"] = unit * self._reward_size
+            self._reward_unit = 1 / np.sqrt(self._rewards.variance + self._rewards.mean**2)
+            self._values["reward/scale"] = self._reward_unit * self._reward_size
 
     def flat(self) -> Array:
         return layout.flatten(self._layout, self._values)

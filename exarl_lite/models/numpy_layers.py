@@ -20,8 +20,13 @@ Layer = Callable[[Array], Array]
 Core = Callable[..., tuple[Array, ...]]  # (x, *state) -> (output, *next state)
 
 
+# On arrays this small, the cost is NumPy's overhead per call. `dot` has less than `@`, and an
+# operand that is an array of the right rank has less than a Python number or one to broadcast.
+_ZERO, _HALF = np.zeros((), np.float32), np.full((), 0.5, np.float32)
+
+
 def _sigmoid(x: Array) -> Array:
-    return 0.5 * np.tanh(0.5 * x) + 0.5  # cannot overflow
+    return _HALF * np.tanh(_HALF * x) + _HALF  # cannot overflow
 
 
 def softmax(x: Array) -> Array:
@@ -30,7 +35,7 @@ def softmax(x: Array) -> Array:
 
 
 _ACTIVATIONS: dict[str, Layer] = {
-    "relu": lambda x: np.maximum(x, 0),
+    "relu": lambda x: np.maximum(x, _ZERO),
     "tanh": np.tanh,
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
     "sigmoid": _sigmoid,
@@ -39,8 +44,8 @@ _ACTIVATIONS: dict[str, Layer] = {
 
 
 def _dense(w: Weights, options: Options) -> Layer:
-    kernel, bias, activation = w["kernel"], w["bias"], _ACTIVATIONS[options["activation"]]
-    return lambda x: activation(x @ kernel + bias)
+    kernel, bias, activation = w["kernel"], w["bias"][None], _ACTIVATIONS[options["activation"]]
+    return lambda x: activation(x.dot(kernel) + bias)
 
 
 def _normalized(x: Array, gamma: Array, beta: Array) -> Array:
@@ -72,7 +77,9 @@ def _lstm(w: Weights, options: Options) -> Core:
     kernel, recurrent, bias, n = w["kernel"], w["recurrent_kernel"], w["bias"], options["units"]
 
     def step(x: Array, h: Array, c: Array) -> tuple[Array, ...]:
-        z = x @ kernel + h @ recurrent + bias  # gates in Keras's order: input, forget, cell, output
+        z = (
+            x.dot(kernel) + h.dot(recurrent) + bias
+        )  # gates in Keras's order: input, forget, cell, output
         gates = _sigmoid(z)
         c = gates[:, n : 2 * n] * c + gates[:, :n] * np.tanh(z[:, 2 * n : 3 * n])
         h = gates[:, 3 * n :] * np.tanh(c)

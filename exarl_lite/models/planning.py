@@ -13,6 +13,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Block, Encoder, ModelSpec
+from exarl_lite.seeding import Stream, derive_seed
 
 _CLIP = 10.0
 _SMALLEST_IMAGE_SIDE = 5
@@ -54,6 +55,7 @@ def plan_model(
         heads={name: (_head(name, head),) for name, head in heads.items()},
         clip=_CLIP if settings.normalize_observations else None,
         value_rescaling=value_rescaling,
+        seed=derive_seed(settings.seed, Stream.WEIGHTS),
     )
 
 
@@ -83,7 +85,7 @@ def _conv(settings: Settings, part: Part, name: str) -> Iterator[Block]:
     if rank not in (2, 3, 4) or settings.conv_layers == ():
         return
     # Frame stacking puts its frames first. They, like leading channels, go last.
-    leading = rank == 4 or (rank == 3 and part.shape[0] < part.shape[2] <= part.shape[1] * 4)
+    leading = rank == 4 or (rank == 3 and _channels_first(settings, part.shape))
     height, width = part.shape[1:3] if leading else part.shape[:2]
     layers = settings.conv_layers
     if layers is None:
@@ -106,6 +108,15 @@ def _conv(settings: Settings, part: Part, name: str) -> Iterator[Block]:
         yield Block("conv", f"{name}conv_{i}", options)
         height, width = ((side - kernel) // stride + 1 for side in (height, width))
     yield Block("reshape", f"{name}flatten", {"shape": [math.prod((height, width, filters))]})
+
+
+def _channels_first(settings: Settings, shape: tuple[int, ...]) -> bool:
+    if settings.image_channels != "auto":
+        return settings.image_channels == "first"
+    first, middle, last = shape
+    if middle in (first, last):  # a square
+        return first != middle
+    return first < last
 
 
 def _refuse_idle_encoders(

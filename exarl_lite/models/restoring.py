@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from exarl_lite.errors import CodeNeededError, UsageError
+from exarl_lite.errors import CodeNeededError
 from exarl_lite.models import custom_blocks, policy_files
 from exarl_lite.models.keras_network import KerasNetwork
 from exarl_lite.models.spec import Blueprint
@@ -39,11 +39,5 @@ def restore_network(
         custom_core=custom_core,
         ready=ready,
     )
-    built, stored = network.blueprint.weights, blueprint.weights
-    for name in sorted(built.keys() | stored.keys()):
-        if built.get(name) != stored.get(name):
-            raise UsageError(
-                f"The model does not fit the policy in {folder}: expected {name} of "
-                f"{stored.get(name)}, but was given {built.get(name)}. Has its code changed?"
-            )
+    network.check_same_as(blueprint)
     return network

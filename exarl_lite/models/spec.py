@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from exarl_lite.envs.description import EnvDescription
@@ -44,6 +44,7 @@ class ModelSpec(NamedTuple):
     heads: dict[str, tuple[Block, ...]]
     clip: float | None  # bound on standardised observations
     value_rescaling: bool  # the Q head gives h(Q)
+    seed: int  # of the initial weights, and of any random constants in the user's blocks
 
     def blocks(self) -> Iterator[Block]:
         for encoder in self.encoders:
@@ -58,8 +59,14 @@ class ModelSpec(NamedTuple):
     def custom_blocks(self) -> list[Block]:
         return [block for block in self.blocks() if block.kind in CUSTOM_KINDS]
 
+    def uses_masks(self, statistics: Mapping[str, Any]) -> bool:
+        """An env may give no mask at a reset, when everything is still legal."""
+        return self.env.masks_actions or bool(statistics["action_mask/seen"])
+
     def statistics_layout(self) -> dict[str, tuple[int, ...]]:
-        layout: dict[str, tuple[int, ...]] = {"reward/scale": (), "previous_reward/scale": ()}
+        layout: dict[str, tuple[int, ...]] = dict.fromkeys(
+            ("reward/scale", "previous_reward/scale", "action_mask/seen"), ()
+        )
         for part, encoder in zip(self.env.parts, self.encoders, strict=True):
             if (shape := encoder.statistics_shape) is not None:
                 layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}
@@ -83,3 +90,4 @@ class Blueprint(NamedTuple):
     weights: dict[str, tuple[int, ...]]  # trainable ones first
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
+    probes: dict[str, tuple[float, ...]]  # by custom block: what it makes of a fixed input

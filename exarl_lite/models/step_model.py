@@ -44,7 +44,11 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         previous.append(add_input("previous_action", (actions.width,)))
     if spec.use_prev_reward:
         previous.append(network.preprocessing.reward(add_input("previous_reward", ()), statistics))
-    mask = add_input("action_mask", (actions.choices,), "bool") if spec.env.masks_actions else None
+    mask = (
+        add_input("action_mask", (actions.choices,), "bool")
+        if spec.uses_masks(statistics)
+        else None
+    )
     state = {name: add_input(name, shape) for name, shape in blueprint.state.items()}
 
     observation = network.preprocessing.observation(parts, statistics)

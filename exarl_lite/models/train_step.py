@@ -140,6 +140,7 @@ class Trainer:
         norm = ops.sqrt(ops.sum(gradient * gradient))
         clipped = gradient * (self._max_grad_norm / ops.maximum(norm, self._max_grad_norm))
         self._optimizer.apply([clipped], [self.parameters])
+        self._constrain()
         for variable, value in passes.changes:
             variable.assign(value)
         if self._target_rule is not None and self.target is not None:
@@ -149,6 +150,16 @@ class Trainer:
             online = ops.concatenate([self.parameters, *moving])
             self.target.assign((1 - rate) * self.target + rate * online)
         return norm
+
+    def _constrain(self) -> None:
+        """The optimizer sees only the flat vector, so not the constraints on the user's weights."""
+        variables = self.network.trainable
+        if any(variable.constraint for variable in variables.values()):
+            pieces = [
+                ops.reshape((variables[name].constraint or ops.copy)(value), (-1,))
+                for name, value in _values_of(variables, self.parameters).items()
+            ]
+            self.parameters.assign(ops.concatenate(pieces))
 
 
 def _split(shapes: layout.Layout, flat: Tensor) -> Named:
@@ -161,9 +172,13 @@ def _split(shapes: layout.Layout, flat: Tensor) -> Named:
     }
 
 
+def _values_of(variables: Mapping[str, keras.Variable], flat: Tensor) -> Named:
+    return _split({name: tuple(variable.shape) for name, variable in variables.items()}, flat)
+
+
 def _scope(variables: Mapping[str, keras.Variable], flat: Tensor, **options: bool) -> Any:
     """A scope in which `variables` take their values from `flat`."""
-    values = _split({name: tuple(variable.shape) for name, variable in variables.items()}, flat)
+    values = _values_of(variables, flat)
     return keras.StatelessScope([(variables[name], values[name]) for name in variables], **options)
 
 

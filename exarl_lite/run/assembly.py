@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from exarl_lite import references
@@ -11,7 +12,6 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.models.numpy_network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.models.startup import start_keras
-from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.world import World
 
@@ -19,27 +19,28 @@ if TYPE_CHECKING:
     from exarl_lite.models.keras_network import KerasNetwork
 
 
-def make_actor(settings: Settings, world: World, index: int) -> Actor:
+def make_actor(
+    settings: Settings, world: World, index: int, interrupted: Callable[[], bool]
+) -> Actor:
     def equip(blueprint: Blueprint) -> tuple[NumpyNetwork, Behaviour]:
         spec, custom = blueprint.spec, {}
         if spec.custom_blocks():
             start_keras(world.threads, use_gpu=world.size == 1)
             from exarl_lite.models.custom_blocks import compile_blocks
 
-            custom = compile_blocks(make_network(settings, spec, index + 1).custom)
+            rebuilt = make_network(settings, spec)
+            rebuilt.check_same_as(blueprint)
+            custom = compile_blocks(rebuilt.custom)
         behaviour = family_of(settings.agent).behaviour(settings, spec, index, world.actors)
         return NumpyNetwork(blueprint, custom), behaviour
 
-    return Actor(settings, index, equip)
+    return Actor(settings, index, equip, interrupted)
 
 
-def make_network(settings: Settings, spec: ModelSpec, copy: int = 0) -> KerasNetwork:
-    """Call `start_keras` first. Each `copy` leaves the global generators in a state of its own."""
-    import keras
-
+def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
+    """Call `start_keras` first."""
     from exarl_lite.models.keras_network import KerasNetwork
 
-    keras.utils.set_random_seed(derive_seed(settings.seed, Stream.WEIGHTS, copy))
     return KerasNetwork(
         spec,
         custom_model=settings.custom_model,

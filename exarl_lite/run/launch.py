@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from exarl_lite import references
 from exarl_lite.run.process import sharing_cores, stopping_on_signals
 from exarl_lite.run.result import TrainResult, result_from
 from exarl_lite.workflows.world import joined
@@ -21,6 +22,7 @@ def train(*, config: str | os.PathLike[str] | None = None, **settings: Any) -> T
 
     Wrong settings raise `UsageError`. Under `mpiexec`, call it on every rank: each gets the result.
     """
+    references.refuse_training_on_import()
     return launch(lambda: (None if config is None else Path(config), settings))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,17 +19,18 @@ from exarl_lite.workflows.messages import Failure, Goodbye, Stop
 from exarl_lite.workflows.world import LEARNER_RANK, World
 
 _PATIENCE = 10.0  # seconds that a failing rank waits for the others before it aborts
+_SECONDS_TO_CLOSE = 3.0
 
 
 def play(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
     """Returns the run's summary, on every rank."""
     if world.size == 1:
         settings, notices = resolve(*request(), lineage)
-        with contextlib.closing(make_actor(settings, world, 0)) as actor:
+        with contextlib.closing(make_actor(settings, world, 0, interrupted)) as actor:
             return lead(settings, notices, world, LocalLink(actor), interrupted)
     if world.rank == LEARNER_RANK:
         return _learn(world, request, interrupted)
-    return _act(world, request)
+    return _act(world, request, interrupted)
 
 
 def _learn(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
@@ -44,24 +46,29 @@ def _learn(world: World, request: Request, interrupted: Callable[[], bool]) -> d
             world.abort(2)
         raise
     except BaseException as error:
-        print(account(error, world.rank), file=sys.stderr)
+        print(account(error, world.rank), file=sys.stderr, flush=True)
+        with contextlib.suppress(BaseException):  # a chance for the actors to close their envs
+            link.dismiss(Stop(None), _SECONDS_TO_CLOSE)
         world.abort(1)
     return summary
 
 
-def _act(world: World, request: Request) -> dict[str, Any]:
-    channel = Channel(world.comm)
-    with contextlib.ExitStack() as cleanup:
-        try:
-            settings, _ = resolve(*request(), lineage)
-            actor = make_actor(settings, world, actor_of(world.rank))
-            cleanup.callback(actor.close)
-            stop = serve(actor, channel)
-        except BaseException as error:
-            stop = _report_failure(error, world, channel)
-        channel.send([LEARNER_RANK], Goodbye())
-    if stop.result is None:
+def _act(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
+    channel, actor = Channel(world.comm), None
+    try:
+        settings, _ = resolve(*request(), lineage)
+        actor = make_actor(settings, world, actor_of(world.rank), interrupted)
+        stop = serve(actor, channel)
+    except BaseException as error:
+        stop = _report_failure(error, world, channel)
+    if actor is not None:
+        actor.close()
+    channel.send([LEARNER_RANK], Goodbye())
+    if stop.usage_error is not None:
         raise UsageError(stop.usage_error)
+    if stop.result is None:
+        time.sleep(_PATIENCE)  # the learner has told the user, and is about to end every rank
+        world.abort(1)
     return stop.result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from statistics import fmean
 
@@ -18,13 +19,19 @@ from exarl_lite.workflows.evaluation import play_greedily
 from exarl_lite.workflows.messages import Collect, Evaluate, Evaluation, Hello, Order, Report, Setup
 
 
+class _SignalledError(Exception):
+    """Cuts an evaluation short."""
+
+
 class Actor:
     def __init__(
         self,
         settings: Settings,
         index: int,
         equip: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
+        interrupted: Callable[[], bool],
     ) -> None:
+        self._interrupted = interrupted
         self._settings, self._index, self._equip = settings, index, equip
         self._opened: list[GuardedEnv] = []
         self._evaluation_envs: list[GuardedEnv] = []
@@ -50,16 +57,19 @@ class Actor:
                 return self._collector.collect(env_steps)
             case Evaluate(snapshot, target):
                 self._network.load(snapshot)
-                returns = self._play()
-                if target is None or fmean(returns) < target:
-                    return Evaluation(tuple(returns), reached_target=False)
-                second = self._play()
-                return Evaluation((*returns, *second), reached_target=fmean(second) >= target)
+                try:
+                    return self._evaluate(target)
+                except _SignalledError:
+                    return Evaluation((), reached_target=False)
         return None
 
     def close(self) -> None:
+        """An env that fails to close must not cost the run its result, or hide an earlier error."""
         while self._opened:
-            self._opened.pop().close()
+            try:
+                self._opened.pop().close()
+            except (Exception, SystemExit) as error:
+                warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
 
     def _open(self, label: str, max_steps: int | None) -> GuardedEnv:
         guarded = open_env(self._settings, label, max_steps)
@@ -70,6 +80,17 @@ class Actor:
             )
         self._opened.append(guarded)
         return guarded
+
+    def _evaluate(self, target: float | None) -> Evaluation:
+        returns = self._play()
+        if target is None or fmean(returns) < target:
+            return Evaluation(tuple(returns), reached_target=False)
+        second = self._play()
+        return Evaluation((*returns, *second), reached_target=fmean(second) >= target)
+
+    def _heed_signals(self, _: GuardedEnv) -> None:
+        if self._interrupted():
+            raise _SignalledError
 
     def _play(self) -> list[float]:
         """One batch of episodes that have not been played before."""
@@ -82,7 +103,7 @@ class Actor:
         numbers = range(self._evaluated, self._evaluated + s.eval_episodes)
         self._evaluated = numbers.stop
         seeds = [derive_seed(s.seed, Stream.EVALUATION, number) for number in numbers]
-        return play_greedily(self._network, self._evaluation_envs, seeds)
+        return play_greedily(self._network, self._evaluation_envs, seeds, self._heed_signals)
 
 
 def evaluation_cap(settings: Settings) -> int:

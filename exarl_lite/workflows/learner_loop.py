@@ -67,7 +67,7 @@ class LearnerLoop:
         self._best_score = -math.inf
         self._evaluated = self.latest  # the last that was sent for evaluation
         self._next_evaluation = settings.eval_interval
-        self._reached_target = False
+        self._reached_target = self._evaluation_cut_short = False
         self._idle = list(range(link.actors))
 
     def train(self) -> str:
@@ -107,7 +107,7 @@ class LearnerLoop:
             if untried and not self._reached_target:
                 self._order_evaluation(None)
                 self._take(*self._receive())
-            assert self.best is not None
+        if evaluate and self.best is not None:
             self._link.send([_EVALUATOR], Evaluate(self.best.snapshot, None))
             _, report = self._link.receive()
             assert isinstance(report, Evaluation)
@@ -125,7 +125,7 @@ class LearnerLoop:
             "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
             "total_steps": counters.env_steps >= (s.total_steps or math.inf),
             "time_limit": counters.seconds >= (s.time_limit or math.inf),
-            "signal": self._interrupted(),
+            "signal": self._interrupted() or self._evaluation_cut_short,
         }
         return next((key for key, holds in rules.items() if holds), None)
 
@@ -175,6 +175,9 @@ class LearnerLoop:
         self._observer.on_block(self._learner.updates - report.trajectory.policy_version, counters)
 
     def _take_evaluation(self, report: Evaluation) -> None:
+        if not report.returns:
+            self._evaluation_cut_short = True
+            return
         # Counted from now, so that slow evaluations still leave the actor time to collect.
         interval = self._settings.eval_interval
         self._next_evaluation = (self.counters.env_steps // interval + 1) * interval

@@ -44,7 +44,7 @@ class Evaluate(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    returns: tuple[float, ...]
+    returns: tuple[float, ...]  # none if a signal cut it short
     reached_target: bool
 
 
@@ -54,7 +54,7 @@ class Failure(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """The last order: the run's result, or the usage error that ended it."""
+    """The last order: the run's result, or the usage error that ended it. A failure has neither."""
 
     result: dict[str, Any] | None
     usage_error: str | None = None

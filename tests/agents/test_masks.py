@@ -5,7 +5,7 @@ import pytest
 
 from exarl_lite import Policy, RunError
 from tests import toy_envs
-from tests.support import BRIEF, play
+from tests.support import BRIEF, Rig, play
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,13 @@ def test_no_illegal_action_from_warm_up_to_a_loaded_policy(train, agent, where):
 def test_a_step_with_no_legal_action_is_a_clear_error(train):
     with pytest.raises(RunError, match="env 0, step 2 of episode 1: action_mask leaves no legal"):
         train(**BRIEF, env=toy_envs.Masked, env_kwargs={"dead_end": True})
+
+
+def test_masks_that_begin_after_the_reset_still_reach_the_policy(tmp_path):
+    class Late(toy_envs.Toy):
+        def info(self):
+            return {"action_mask": [1, 0]} if self.t else {}
+
+    policy = Policy.load(Rig(**BRIEF, env=Late).scramble().save(tmp_path))
+    with pytest.warns(UserWarning, match="trained with action masks"):
+        policy.act([0])

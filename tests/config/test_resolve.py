@@ -68,6 +68,8 @@ def test_values_are_read_as_people_write_them(key, value, expected):
         ({"target_return": 1, "eval_episodes": 0}, ["target_return", "eval_episodes"]),
         ({"min_replay_size": 500, "buffer_capacity": 100}, ["500", "100"]),
         ({"model_type": "LSTM", "lstm_layers": []}, ["lstm_layers is empty"]),
+        ({"epsilon_schedule": "ladder", "epsilon": 1}, ["at random for good"]),
+        ({"agent": "R2D2", "use_lstm": False}, ["R2D2 needs"]),
         ({"learner_procs": 2}, ["learner_procs is 2"]),
         ({"n_steps": 1, "n-steps": 2}, ["n_steps is set twice"]),
         (
@@ -162,6 +164,16 @@ def test_a_flag_in_either_spelling_wins_over_the_file_in_the_other(tmp_path):
     config.write_text('{"model_type": "MLP", "model": {"fcnet_hiddens": [5]}}')
     settings, _ = resolve(config, {"use_attention": "true", "dense": "6"}, lineage)
     assert (settings.model_type, settings.dense) == ("Attention", (6,))
+
+
+@pytest.mark.parametrize(("switch", "core"), [("use_attention", "MLP"), ("use_lstm", "Attention")])
+def test_a_switch_set_false_turns_off_only_its_own_core(tmp_path, switch, core):
+    (tmp_path / "c.json").write_text('{"use_attention": true}')
+    assert resolve(tmp_path / "c.json", {switch: "false"}, lineage).settings.model_type == core
+
+
+def test_dqn_on_the_ladder_does_not_start_it_from_1():
+    assert settings_of(epsilon_schedule="ladder").epsilon == settings_of(agent="R2D2").epsilon < 1
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "A3C", "PPO"])

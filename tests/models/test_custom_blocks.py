@@ -24,7 +24,7 @@ def critic_in_keras(rig, block, run="online"):
         {"custom_model": user_models.plain, "model_type": "Attention"},
         {"custom_model": user_models.for_dict, "env_kwargs": {"observations": "dict"}},
         {"model_type": OWN_CORE, "lstm_layers": [4, 5]},
-        {"model_type": "keras.layers:LSTMCell"},
+        {"custom_model": user_models.random_features},
     ],
 )
 def test_the_learner_sees_what_the_actor_did(model):
@@ -45,6 +45,14 @@ def test_a_custom_model_is_in_training_mode_only_where_it_is_differentiated(tmp_
     assert policy.decide(np.ones(4)).value == 0
 
 
+def test_a_custom_models_constraint_holds_after_an_update():
+    rig = Rig(**BASE, custom_model=lambda space: keras.layers.Dense(8, kernel_constraint="non_neg"))
+    rig.feed(1)
+    rig.learner.learn()
+    kernel = rig.named(rig.learner.trainer.weights())["custom_model/0"]
+    assert kernel.min() == 0 < kernel.max()
+
+
 def test_a_custom_models_regulariser_joins_the_loss():
     rig = Rig(**BASE, custom_model=user_models.plain).scramble()
     passes, block = rig.passes(), rig.collect()
@@ -60,6 +68,8 @@ def test_a_custom_models_regulariser_joins_the_loss():
         ({"custom_model": lambda space: "a net"}, "must return a Keras layer or model, not str"),
         ({"custom_model": lambda space: keras.layers.Conv2D(2, 2)}, r"cannot take.*\(None, 4\)"),
         ({"custom_model": user_models.plain, "custom_model_config": {"wdth": 3}}, "wdth"),
+        ({"custom_model": user_models.unseeded_features}, "generator of its own"),
+        ({"model_type": "tests.models.user_models:noisy_cell"}, "holds dropout or batch norm"),
         ({"model_type": "keras.layers:Dense"}, "must return a Keras RNN cell"),
     ],
 )
@@ -75,6 +85,10 @@ def test_a_custom_block_that_does_not_fit_is_refused_when_built(model, message):
         ({"model_type": "keras.layers:GRUCell"}, {}),
         ({"custom_model": user_models.own_class}, {"custom_model": user_models.own_class}),
         ({"custom_model": user_models.with_lambda}, {"custom_model": user_models.with_lambda}),
+        (
+            {"custom_model": user_models.random_features},
+            {"custom_model": user_models.random_features},
+        ),
         ({"model_type": OWN_CORE}, {"custom_core": OWN_CORE}),
     ],
 )

@@ -123,3 +123,19 @@ def test_attention_sees_its_memory_in_order_and_no_further():
 def test_a_model_that_cannot_fit_the_env_is_refused(model, message):
     with pytest.raises(UsageError, match=message):
         Rig(env=toy_envs.AnySpaces, **model)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "image"),
+    [
+        ((8, 8, 12), "auto", (8, 8, 12)),
+        ((12, 8, 8), "auto", (8, 8, 12)),
+        ((3, 16, 96), "auto", (16, 96, 3)),
+        ((9, 7, 3), "auto", (9, 7, 3)),
+        ((7, 9, 20), "last", (7, 9, 20)),
+        ((8, 8, 8), "first", (8, 8, 8)),
+    ],
+)
+def test_convolutions_run_over_the_images_sides(shape, channels, image):
+    rig = Rig(env=toy_envs.AnySpaces, **seen(spaces.Box(0, 1, shape)), image_channels=channels)
+    assert next(row.input_shape for row in rig.blueprint.rows if row.name == "conv_0") == str(image)

@@ -37,7 +37,7 @@ def test_entries_of_any_size_come_to_unit_scale_and_a_constant_one_to_zero(rig):
     normalizer = Normalizer(rig.blueprint.spec, observations=True, reward_size=None)
     blocks = [rig.collect() for _ in range(5)]
     for block in blocks:
-        normalizer.see_observations(block)
+        normalizer.see_inputs(block)
     statistics = values(rig, normalizer)
     seen = np.concatenate([block.steps.observation[0][:, :-1].reshape(-1, 3) for block in blocks])
     scaled = (seen - statistics["observation/mean"]) * statistics["observation/scale"]

@@ -65,7 +65,12 @@ def test_each_update_draws_new_dropout():
 
 @pytest.mark.parametrize("agent", ["A3C", "PPO"])
 def test_the_probability_ratio_is_1_at_zero_lag(agent):
-    rig = Rig(**NOISY | {"epochs": 1}, agent=agent, model_type="LSTM", clip_range=1e-4).scramble()
+    rig = Rig(
+        **NOISY | {"epochs": 1, "use_prev_reward": True},
+        agent=agent,
+        model_type="LSTM",
+        clip_range=1e-4,
+    ).scramble()
     for _ in range(3):
         rig.feed(1)
         rig.learner.learn()

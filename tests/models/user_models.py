@@ -50,3 +50,26 @@ def own_class(observation_space, width=5):
 
 def with_lambda(observation_space):
     return keras.Sequential([keras.layers.Lambda(lambda x: x * 2), keras.layers.Dense(5)])
+
+
+class Projection(keras.layers.Layer):
+    """Its matrix is a constant, not a weight."""
+
+    def __init__(self, matrix):
+        super().__init__()
+        self.matrix = matrix.astype(np.float32)
+
+    def call(self, x):
+        return keras.ops.sin(keras.ops.matmul(x, self.matrix))
+
+
+def random_features(observation_space):
+    return Projection(np.random.randn(4, 6) + observation_space.sample()[0])  # noqa: NPY002
+
+
+def unseeded_features(observation_space):
+    return Projection(np.random.default_rng().normal(size=(4, 6)))
+
+
+def noisy_cell(units):
+    return keras.layers.GRUCell(units, dropout=0.2)

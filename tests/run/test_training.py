@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -85,3 +86,24 @@ def test_an_output_folder_that_is_a_file_is_refused(train, tmp_path):
     (tmp_path / "taken").write_text("mine")
     with pytest.raises(UsageError, match="taken is not a writable folder"):
         train(output_dir=tmp_path / "taken" / "results")
+
+
+def test_a_signal_cuts_an_evaluation_short(train):
+    class Endless(toy_envs.Ones):
+        def reward(self, action):
+            assert self.t <= 500
+            if self.t == 500:  # only an evaluation gets this far
+                signal.raise_signal(signal.SIGTERM)
+            return 1.0
+
+    result = train(
+        **BRIEF | {"total_steps": 200, "eval_episodes": 1}, env=Endless, eval_interval=64
+    )
+    assert (result.stop_reason, result.env_steps, result.eval_return) == ("signal", 64, None)
+    assert Policy.load(result.run_dir).act([0]) in (0, 1)
+
+
+def test_a_script_named_for_its_env_does_not_train_again(train, tmp_path):
+    (tmp_path / "script.py").write_text("import exarl_lite\nexarl_lite.train()")
+    with pytest.raises(UsageError, match=r"script\.py calls train.*__main__"):
+        train(env=f"{tmp_path}/script.py:Env")

@@ -138,11 +138,13 @@ def test_a_failing_learner_ends_every_rank(tmp_path):
     (tmp_path / "agent.py").write_text(
         "import exarl_lite\nbroken = exarl_lite.Agent(based_on='DQN', loss=lambda terms: 1 / 0)"
     )
-    options = flags(**BRIEF, agent="agent.py:broken", workflow="async")
+    env = {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": "."}}
+    options = flags(**BRIEF, **env, agent="agent.py:broken", workflow="async")
     done = python("-m", "driver", *options, ranks=3, cwd=tmp_path, timeout=90)
     assert done.returncode == 1
     assert done.stderr.count("Traceback") == 1
     assert "rank 0" in done.stderr and "ZeroDivisionError" in done.stderr
+    assert len(witnesses(tmp_path)) == 4  # the actors have closed their envs
 
 
 @pytest.mark.parametrize(
