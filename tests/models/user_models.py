@@ -17,7 +17,7 @@ def plain(observation_space, width=6):
 
 def for_dict(observation_space):
     inputs = {
-        "a": keras.Input(observation_space["a"].shape),
+        "a": keras.Input(observation_space["a"].shape, name="a"),
         "b": {"c": keras.Input((), dtype="int32")},
     }
     embedded = keras.layers.Embedding(int(observation_space["b"]["c"].n), 3)(inputs["b"]["c"])
