@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-DQN_STEPS, WARM_UP, ACTIONS = 50_000, 1000, 5000
+DQN_STEPS, WARM_UP = 100_000, 1000
+ACTING_SECONDS = 3
 
 
 def our_dqn(folder: str) -> float:
@@ -93,13 +94,15 @@ def our_load(folder: str) -> float:
 def _actions_per_second(act: Callable[[Any], Any]) -> float:
     import numpy as np
 
-    observations = np.random.default_rng(0).normal(size=(ACTIONS, 4)).astype(np.float32)
+    observations = np.random.default_rng(0).normal(size=(500, 4)).astype(np.float32)
     for observation in observations[:100]:
         act(observation)
-    started = time.perf_counter()
-    for observation in observations:
-        act(observation)
-    return ACTIONS / (time.perf_counter() - started)
+    started, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - started) < ACTING_SECONDS:
+        for observation in observations:
+            act(observation)
+        count += len(observations)
+    return count / seconds
 
 
 def our_act(folder: str) -> float:

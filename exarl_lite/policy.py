@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Decision:
     value: Array | None = None  # A3C, PPO: the critic's estimate
 
 
+class _Past(NamedTuple):
+    """What a policy knows of each episode so far."""
+
+    memory: Array
+    action: Array
+    is_empty: Array
+
+
 class Policy:
     """Make one with `Policy.load`. Normalisation and memory are inside."""
 
@@ -45,7 +54,7 @@ class Policy:
         self._actions = Actions(self._spec.env.actions)
         self._uses_masks = self._spec.uses_masks(network.statistics)
         self._rng = np.random.default_rng()
-        self._state = self.initial_state(1)
+        self.reset()
 
     @classmethod
     def load(
@@ -67,7 +76,7 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the past: call this at each episode's start. `seed` decides `sample=True`."""
-        self._state = self.initial_state(1)
+        self._past = self._unpack(self.initial_state(1))
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -75,17 +84,16 @@ class Policy:
         self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
     ) -> Any:
         """The action for this step, greedy unless `sample`. `reward` is that of the step before."""
-        steps = self._read([obs], self._state, [reward], [action_mask])
-        actions, self._state, _ = self._step(steps, self._state, sample)
-        return actions[0]
+        self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
+        return self._actions.to_env(self._past.action)[0]
 
     def decide(
         self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
     ) -> Decision:
         """Use in place of `act`, to get the Q-values or probabilities as well."""
-        batch = self.act_batch([obs], self._state, [reward], [action_mask], sample=sample)
-        self._state = batch.state.copy()
-        return Decision(**{key: rows[0] for key, rows in vars(batch).items() if rows is not None})
+        self._past, outputs, legal = self._step([obs], self._past, [reward], [action_mask], sample)
+        fields = self._fields(self._past, outputs, legal)
+        return Decision(**{key: rows[0] for key, rows in fields.items()})
 
     def initial_state(self, batch_size: int) -> Array:
         """A row of zeros per episode. To start one over, zero its row."""
@@ -115,61 +123,68 @@ class Policy:
             )
         if rewards is None and self._spec.use_prev_reward:
             raise UsageError("This policy takes the previous reward as an input. Pass rewards.")
-        state = np.asarray(state, np.float32)
+        rewards = [0.0] * count if rewards is None else rewards
         masks = [None] * count if action_masks is None else action_masks
-        steps = self._read(
-            observations, state, [0.0] * count if rewards is None else rewards, masks
-        )
-        actions, state, outputs = self._step(steps, state, sample)
-        return Decision(action=actions, state=state, **self._details(outputs, steps.action_mask))
-
-    def _read(
-        self, observations: Sequence[Any], state: Array, rewards: Any, masks: Sequence[Any]
-    ) -> Timesteps:
-        parts, count = self._spec.env.parts, len(observations)
-        try:
-            reward = np.asarray(rewards, np.float32).ravel()
-        except (TypeError, ValueError):
-            reward = np.empty(0, np.float32)
-        if len(reward) != count or len(masks) != count or not np.isfinite(reward).all():
+        if np.shape(rewards)[:1] != (count,) or len(masks) != count:
             raise UsageError(
-                f"Expected a finite reward and one mask for each of {count} observations, but was "
-                f"given the rewards {rewards!r} and {len(masks)} masks."
+                f"Expected a reward and a mask for each of {count} observations, but was given "
+                f"{np.size(rewards)} and {len(masks)}."
             )
-        masks = [
-            find_mask(observation) if mask is None else mask
-            for observation, mask in zip(observations, masks, strict=True)
-        ]
-        if self._uses_masks and any(mask is None for mask in masks):
+        past = self._unpack(np.asarray(state, np.float32))
+        return Decision(**self._fields(*self._step(observations, past, rewards, masks, sample)))
+
+    def _unpack(self, state: Array) -> _Past:
+        size = self._network.state_size
+        return _Past(
+            state[:, :size], state[:, size:-1].astype(self._actions.dtype), state[:, -1] == 0
+        )
+
+    def _step(
+        self,
+        observations: Sequence[Any],
+        past: _Past,
+        rewards: Sequence[float],
+        masks: Sequence[Any],
+        sample: bool,
+    ) -> tuple[_Past, Outputs, Array]:
+        """The past after this step, the model's outputs, and which actions were legal."""
+        actions, parts = self._actions, self._spec.env.parts
+        try:
+            observation = batch_observations(
+                parts, [read_observation(parts, x) for x in observations]
+            )
+            legal = np.array(list(map(self._read_mask, masks, observations)))
+        except (BadObservationError, BadMaskError) as error:
+            raise UsageError(f"The policy cannot act: {error}.") from None
+        steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
+        outputs, memory = self._network(steps, past.memory)
+        if not sample:
+            action = choosing.greedy(actions, outputs, legal)
+        elif "q_values" in outputs:
+            q_values = outputs["q_values"]
+            action = choosing.epsilon_greedy(actions, q_values, legal, _SAMPLING_EPSILON, self._rng)
+        else:
+            action, _ = choosing.sample(actions, outputs, legal, self._rng)
+        return _Past(memory, action, np.zeros(len(action), bool)), outputs, legal
+
+    def _read_mask(self, mask: Any, observation: Any) -> Array:
+        mask = find_mask(observation) if mask is None else mask
+        if mask is None and self._uses_masks:
             warnings.warn(
                 "This policy was trained with action masks. Without action_mask it may choose an "
                 "illegal action.",
-                stacklevel=3,
+                stacklevel=4,
             )
-        try:
-            rows = [read_observation(parts, observation) for observation in observations]
-            observation = batch_observations(parts, rows)
-            legal = np.array([self._actions.read_mask(mask) for mask in masks])
-        except (BadObservationError, BadMaskError) as error:
-            raise UsageError(f"The policy cannot act: {error}.") from None
-        previous_action = state[:, self._network.state_size : -1].astype(self._actions.dtype)
-        return Timesteps(observation, previous_action, reward, state[:, -1] == 0, legal)
+        return self._actions.read_mask(mask)
 
-    def _step(
-        self, steps: Timesteps, state: Array, sample: bool
-    ) -> tuple[list[Any], Array, Outputs]:
-        outputs, memory = self._network(steps, state[:, : self._network.state_size])
-        actions, mask = self._actions, steps.action_mask
-        if not sample:
-            action = choosing.greedy(actions, outputs, mask)
-        elif "q_values" in outputs:
-            q_values = outputs["q_values"]
-            action = choosing.epsilon_greedy(actions, q_values, mask, _SAMPLING_EPSILON, self._rng)
-        else:
-            action, _ = choosing.sample(actions, outputs, mask, self._rng)
-        under_way = np.ones((len(action), 1))
-        state = np.concatenate([memory, action, under_way], axis=1, dtype=np.float32)
-        return actions.to_env(action), state, outputs
+    def _fields(self, past: _Past, outputs: Outputs, legal: Array) -> dict[str, Any]:
+        """Those of a `Decision` that this agent has."""
+        state = [past.memory, past.action, ~past.is_empty[:, None]]
+        return {
+            "action": self._actions.to_env(past.action),
+            "state": np.concatenate(state, axis=1, dtype=np.float32),
+            **self._details(outputs, legal),
+        }
 
     def _details(self, outputs: Outputs, mask: Array) -> dict[str, Array]:
         reward_scale = self._network.statistics["reward/scale"]
@@ -182,3 +197,13 @@ class Policy:
             scores = choosing.legal_scores(self._actions, outputs["logits"], mask)
             details["probabilities"] = softmax(scores)[:, self._actions.exists]
         return details
+
+
+def _read_rewards(rewards: Sequence[float]) -> Array:
+    try:
+        array = np.array(rewards, np.float32).reshape(len(rewards))
+        if all(map(math.isfinite, array.tolist())):
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"Expected a finite reward per observation, but was given {rewards!r}.")

@@ -124,7 +124,7 @@ def with_pickle(path):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("weights.npz", cut_off, r"expected an archive of \d+ weights, but found 300 bytes"),
+        ("weights.npz", cut_off, r"expected an archive of [\d,]+ weights, but found 300 bytes"),
         ("weights.npz", with_pickle, "cut off or damaged"),
         ("weights.npz", lambda path: path.unlink(), "found no file"),
         ("weights.npz", lambda path: np.savez(path, format_version=1), "expected dense_0/kernel"),

@@ -45,6 +45,8 @@ _ACTIVATIONS: dict[str, Layer] = {
 
 def _dense(w: Weights, options: Options) -> Layer:
     kernel, bias, activation = w["kernel"], w["bias"][None], _ACTIVATIONS[options["activation"]]
+    if options["activation"] == "linear":
+        return lambda x: x.dot(kernel) + bias
     return lambda x: activation(x.dot(kernel) + bias)
 
 
@@ -74,15 +76,17 @@ def _conv(w: Weights, options: Options) -> Layer:
 
 
 def _lstm(w: Weights, options: Options) -> Core:
-    kernel, recurrent, bias, n = w["kernel"], w["recurrent_kernel"], w["bias"], options["units"]
+    kernel, recurrent, bias = w["kernel"], w["recurrent_kernel"], w["bias"][None]
+    n = options["units"]
+    into, forget, new, out = (np.s_[:, k * n : (k + 1) * n] for k in range(4))  # Keras's order
+    # One tanh serves all four: sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
+    scale = np.repeat(np.array([[0.5, 0.5, 1, 0.5]], np.float32), n, axis=1)
+    shift = 1 - scale
 
     def step(x: Array, h: Array, c: Array) -> tuple[Array, ...]:
-        z = (
-            x.dot(kernel) + h.dot(recurrent) + bias
-        )  # gates in Keras's order: input, forget, cell, output
-        gates = _sigmoid(z)
-        c = gates[:, n : 2 * n] * c + gates[:, :n] * np.tanh(z[:, 2 * n : 3 * n])
-        h = gates[:, 3 * n :] * np.tanh(c)
+        gates = np.tanh((x.dot(kernel) + h.dot(recurrent) + bias) * scale) * scale + shift
+        c = gates[forget] * c + gates[into] * gates[new]
+        h = gates[out] * np.tanh(c)
         return h, h, c
 
     return step

@@ -54,11 +54,18 @@ class NumpyNetwork:
         inputs = self._preprocessing.observation(steps.observation, self.statistics)
         if self._custom_model:
             (x,) = self._custom_model(*inputs)
+        elif len(inputs) == 1:
+            x = self._encoders[0](inputs[0])
         else:
-            x = _join([encode(part) for encode, part in zip(self._encoders, inputs, strict=True)])
-        x = _join([self._dense(x), *self._preprocessing.previous(steps, self.statistics)])
+            encoders = zip(self._encoders, inputs, strict=True)
+            x = np.concatenate([encode(part) for encode, part in encoders], axis=1)
+        x = self._dense(x)
+        if previous := self._preprocessing.previous(steps, self.statistics):
+            x = np.concatenate([x, *previous], axis=1)
         if self.state_size:
-            state = np.where(steps.episode_start[:, None], np.float32(0), state)
+            state = state.copy()
+            if np.count_nonzero(steps.episode_start):
+                state[steps.episode_start] = 0
         for stage in self._trunk:
             x = stage(x, state)
         outputs = {name: head(x) for name, head in self._heads.items()}
@@ -82,6 +89,8 @@ class NumpyNetwork:
 
     def _chain(self, blocks: Sequence[Block]) -> Layer:
         layers = [LAYERS[block.kind](self._weights_of(block), block.options) for block in blocks]
+        if len(layers) == 1:
+            return layers[0]
 
         def apply(x: Array) -> Array:
             for layer in layers:
@@ -100,19 +109,19 @@ class NumpyNetwork:
         else:
             core = self._bind_custom(block)
         own = [
-            (span, shape)
+            (np.s_[:, span], shape)
             for name, span, shape in layout.spans(self.blueprint.state)
             if name.startswith(f"{block.name}_")
         ]
 
         def apply(x: Array, state: Array) -> Array:
-            x, *pieces = core(x, *(state[:, span].reshape(-1, *shape) for span, shape in own))
-            for (span, _), piece in zip(own, pieces, strict=True):
-                state[:, span] = piece.reshape(len(x), -1)
+            pieces = [
+                state[index] if len(shape) == 1 else state[index].reshape(-1, *shape)  # views
+                for index, shape in own
+            ]
+            x, *updated = core(x, *pieces)
+            for position, piece in enumerate(pieces):
+                piece[...] = updated[position]
             return x
 
         return apply
-
-
-def _join(features: list[Array]) -> Array:
-    return features[0] if len(features) == 1 else np.concatenate(features, axis=1)

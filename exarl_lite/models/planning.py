@@ -76,7 +76,9 @@ def _encoder(settings: Settings, part: Part, index: int) -> Encoder:
         return Encoder(part.shape[1:], tuple(lstms))
     if part.kind == "box" and (blocks := tuple(_conv(settings, part, name))):
         return Encoder((), blocks)
-    statistics_shape = part.shape if part.kind == "box" else None
+    statistics_shape = (
+        part.shape if part.kind == "box" and settings.normalize_observations else None
+    )
     return Encoder(statistics_shape, () if len(part.shape) == 1 else (flatten,))
 
 

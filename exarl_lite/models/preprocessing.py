@@ -10,7 +10,12 @@ import numpy as np
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array, Tensor, Timesteps
 
-_PREVIOUS_CLIP = 10.0
+
+def _bounds(size: float) -> tuple[Array, Array]:
+    return np.array(-size, np.float32), np.array(size, np.float32)  # faster than Python's floats
+
+
+_PREVIOUS_CLIP = _bounds(10)
 
 
 class Preprocessing:
@@ -18,6 +23,7 @@ class Preprocessing:
 
     def __init__(self, spec: ModelSpec, xp: Any, to_float: Callable[[Tensor], Tensor]) -> None:
         self._spec, self._xp, self._to_float = spec, xp, to_float
+        self._clip_at = None if spec.clip is None else _bounds(spec.clip)
         self._names = [(f"{part.name}/mean", f"{part.name}/scale") for part in spec.env.parts]
         self._one_hot_plans = [
             _one_hot_plan(part.sizes, part.starts) if part.sizes else None
@@ -34,7 +40,7 @@ class Preprocessing:
             (mean, scale), plan = self._names[index], self._one_hot_plans[index]
             if mean in statistics:
                 x = (self._to_float(x) - statistics[mean]) * statistics[scale]
-                x = x if self._spec.clip is None else self._clip(x, self._spec.clip)
+                x = x if self._clip_at is None else self._clip(x, *self._clip_at)
             elif plan is None:
                 x = self._to_float(x)
             elif self._spec.custom_model is None:
@@ -56,15 +62,15 @@ class Preprocessing:
 
     def action(self, action: Tensor) -> Tensor:
         if self._action_plan is None:
-            return self._clip(action, _PREVIOUS_CLIP)
+            return self._clip(action, *_PREVIOUS_CLIP)
         return self._one_hot(action, self._action_plan)
 
     def reward(self, reward: Tensor, statistics: Mapping[str, Tensor]) -> Tensor:
         scaled = self._xp.reshape(reward, (-1, 1)) * statistics["previous_reward/scale"]
-        return self._clip(scaled, _PREVIOUS_CLIP)
+        return self._clip(scaled, *_PREVIOUS_CLIP)
 
-    def _clip(self, x: Tensor, bound: float) -> Tensor:
-        return self._xp.minimum(self._xp.maximum(x, -bound), bound)  # faster than numpy.clip
+    def _clip(self, x: Tensor, low: Array, high: Array) -> Tensor:
+        return self._xp.minimum(self._xp.maximum(x, low), high)  # faster than numpy.clip
 
     def _one_hot(self, x: Tensor, plan: tuple[Array | None, Array]) -> Tensor:
         entries, values = plan
