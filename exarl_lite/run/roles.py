@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ from exarl_lite.workflows.messages import Failure, Goodbye, Stop
 from exarl_lite.workflows.world import LEARNER_RANK, World
 
 _PATIENCE = 10.0  # seconds that a failing rank waits for the others before it aborts
-_SECONDS_TO_CLOSE = 3.0
+_SECONDS_TO_CLOSE = 5.0
 
 
 def play(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
@@ -47,9 +46,11 @@ def _learn(world: World, request: Request, interrupted: Callable[[], bool]) -> d
         raise
     except BaseException as error:
         print(account(error, world.rank), file=sys.stderr, flush=True)
-        with contextlib.suppress(BaseException):  # a chance for the actors to close their envs
-            link.dismiss(Stop(None), _SECONDS_TO_CLOSE)
-        world.abort(1)
+        try:
+            link.dismiss(Stop(None), _SECONDS_TO_CLOSE)  # so that actors can close their envs
+        except BaseException:
+            world.abort(1)
+        world.leave(1)
     return summary
 
 
@@ -67,8 +68,7 @@ def _act(world: World, request: Request, interrupted: Callable[[], bool]) -> dic
     if stop.usage_error is not None:
         raise UsageError(stop.usage_error)
     if stop.result is None:
-        time.sleep(_PATIENCE)  # the learner has told the user, and is about to end every rank
-        world.abort(1)
+        world.leave(1)  # the learner has told the user
     return stop.result
 
 

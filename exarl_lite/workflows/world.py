@@ -32,7 +32,17 @@ class World(NamedTuple):
     def actors(self) -> int:
         return max(1, self.size - 1)
 
+    def leave(self, status: int) -> NoReturn:
+        """End this process, with every other rank doing the same. No thread can hold it up."""
+        from mpi4py import MPI
+
+        sys.stdout.flush()
+        sys.stderr.flush()
+        MPI.Finalize()
+        os._exit(status)
+
     def abort(self, status: int) -> NoReturn:
+        """End every rank by force. The launcher may then report its own status, though never 0."""
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.2)  # the launcher drops output that it has not yet passed on

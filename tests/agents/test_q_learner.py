@@ -70,7 +70,7 @@ def test_padding_changes_no_loss_gradient_priority_or_moving_statistic(batch_nor
         reward=np.where(batch.valid, batch.reward, np.float32(1e3)),
     )
     results = gradient_of(rig, batch)
-    assert len(results) == (7 if batch_norm else 3)
+    assert len(results) == 3 + 6 * batch_norm  # a mean and a variance for each of three layers
     for clean, dirty in zip(results, gradient_of(rig, spoilt), strict=True):
         np.testing.assert_allclose(dirty, clean, rtol=1e-5, atol=1e-7)
 
@@ -133,7 +133,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 
 
 @pytest.mark.parametrize(
-    ("agent", "model_type"), [("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "MLP"), ("PPO", "LSTM")]
+    ("agent", "model_type"), [("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "LSTM"), ("PPO", "MLP")]
 )
 @pytest.mark.parametrize(("length", "value"), [(10**9, 10), (1, 1)], ids=["cut off", "terminates"])
 def test_a_time_limit_is_not_a_termination(train, agent, model_type, length, value):

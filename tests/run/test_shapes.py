@@ -28,11 +28,11 @@ def check(train, agent, model_type, workflow, observations, turn):
     assert actions  # the env has checked that each is in its space
 
 
-@pytest.mark.parametrize("workflow", ["sync", "async"])
 @pytest.mark.parametrize(("agent", "model_type"), PAIRS)
-def test_all_spaces_at_once_as_parts_of_a_dict(train, agent, model_type, workflow):
-    turn = PAIRS.index((agent, model_type)) + 2 * (workflow == "async")
-    check(train, agent, model_type, workflow, "everything", turn)
+def test_all_spaces_at_once_as_parts_of_a_dict(train, agent, model_type):
+    """In one process the two workflows take one path. `test_mpi.py` has those where they differ."""
+    turn = PAIRS.index((agent, model_type))
+    check(train, agent, model_type, ["sync", "async"][turn % 2], "everything", turn)
 
 
 @pytest.mark.parametrize("observations", ALONE)

@@ -36,7 +36,7 @@ def test_a_run_leaves_a_whole_folder_that_agrees_with_itself(train, tmp_path):
 
 def test_a_runs_config_repeats_it_exactly_and_another_seed_does_not(train):
     noisy = {"env": f"{TOYS}:GlobalNoise", "dropout": 0.2, "total_steps": 300, "eval_interval": 100}
-    first = train(**BRIEF | noisy, model_type="LSTM", seed=7).run_dir
+    first = train(**BRIEF | noisy, seed=7).run_dir
     again = exarl_lite.train(config=first / "config.json").run_dir
     other = exarl_lite.train(config=first, seed=8).run_dir
 

@@ -134,6 +134,18 @@ def test_a_failing_actor_ends_every_rank_with_one_account(tmp_path, kwargs, word
         assert summary_of(tmp_path / "EXP000" / "RUN000")["stop_reason"] == "error"
 
 
+def test_a_failure_does_not_wait_for_an_actor_that_is_stuck(tmp_path):
+    (tmp_path / "sim.py").write_text(
+        "import os, time\n"
+        "def make():\n"
+        "    time.sleep(600 if os.environ['PMI_RANK'] == '1' else 0)\n"
+        "    raise OSError('no licence')"
+    )
+    done = python("-m", "driver", "--env", "sim.py:make", ranks=3, cwd=tmp_path, timeout=60)
+    assert done.returncode != 0
+    assert done.stderr.count("Traceback") == 1 and "rank 2" in done.stderr
+
+
 def test_a_failing_learner_ends_every_rank(tmp_path):
     (tmp_path / "agent.py").write_text(
         "import exarl_lite\nbroken = exarl_lite.Agent(based_on='DQN', loss=lambda terms: 1 / 0)"
