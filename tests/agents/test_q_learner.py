@@ -133,7 +133,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 
 
 @pytest.mark.parametrize(
-    ("agent", "model_type"), [("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "LSTM"), ("PPO", "MLP")]
+    ("agent", "model_type"), [("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "MLP"), ("PPO", "LSTM")]
 )
 @pytest.mark.parametrize(("length", "value"), [(10**9, 10), (1, 1)], ids=["cut off", "terminates"])
 def test_a_time_limit_is_not_a_termination(train, agent, model_type, length, value):
