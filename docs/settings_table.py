@@ -1,10 +1,11 @@
-"""Rewrites the table of keys in settings.md from their definition: python -m docs.settings_table"""
+"""Rewrites the table in settings.md, and the JSON Schema: python -m docs.settings_table"""
 
 import itertools
 from pathlib import Path
 
 from benchmarks.reporting import between_marks, table
 from exarl_lite.config.defaults import describe_default
+from exarl_lite.config.schema import schema_text
 from exarl_lite.config.settings import Settings, group_of
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -20,3 +21,4 @@ def current_page() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(current_page())
+    (PAGE.parents[1] / "learner_cfg.schema.json").write_text(schema_text())

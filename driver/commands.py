@@ -9,13 +9,50 @@ from pathlib import Path
 from driver import options
 from exarl_lite.errors import UsageError
 
-_DEFAULT_EPISODES = 20
+_EPISODES_TO_EVALUATE, _EPISODES_TO_EXPLAIN = 20, 100
 
 
 def train(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.launch import launch
+    from exarl_lite.run.launch import Request, launch
 
-    launch(lambda: options.settings_request(arguments))
+    launch(lambda: Request(*options.settings_request(arguments)))
+
+
+def resume(arguments: Sequence[str]) -> None:
+    from exarl_lite.run.launch import Request, launch
+
+    def request() -> Request:
+        run, flags = _run_and_flags("resume", arguments)
+        if "config" in flags:
+            raise UsageError("resume takes no --config. Give flags, or edit the run's config.json.")
+        return Request(None, flags, run)
+
+    launch(request)
+
+
+def settings(arguments: Sequence[str]) -> None:
+    from exarl_lite.run import inspection
+
+    print(inspection.settings_with_origins(*options.settings_request(arguments)))
+
+
+def schema(arguments: Sequence[str]) -> None:
+    from exarl_lite.config.schema import schema_text
+
+    if arguments:
+        raise UsageError(f"schema takes no arguments, but was given {arguments[0]!r}.")
+    print(schema_text(), end="")
+
+
+def plot(arguments: Sequence[str]) -> None:
+    from exarl_lite.run.plotting import draw
+
+    runs, flags = options.parse(arguments)
+    output = Path(options.text_of(flags, "output")) if "output" in flags else None
+    _refuse_others("plot", flags)
+    if not runs:
+        raise UsageError("plot takes the folders of runs, such as results/EXP000/RUN000.")
+    print(f"Wrote {draw([Path(run) for run in runs], output)}")
 
 
 def summary(arguments: Sequence[str]) -> None:
@@ -33,11 +70,9 @@ def evaluate(arguments: Sequence[str]) -> None:
     from exarl_lite.run.scoring import score_run
 
     run, flags = _run_and_flags("evaluate", arguments)
-    episodes = options.text_of(flags, "episodes") if "episodes" in flags else str(_DEFAULT_EPISODES)
-    if not episodes.isdecimal() or int(episodes) < 1:
-        raise UsageError(f"--episodes cannot be {episodes!r}: expected a whole number from 1.")
+    episodes = options.count_of(flags, "episodes", _EPISODES_TO_EVALUATE)
     video = Path(options.text_of(flags, "video")) if "video" in flags else None
-    returns = score_run(run, int(episodes), video, flags)
+    returns = score_run(run, episodes, video, flags)
     print(
         f"Mean return {statistics.fmean(returns):.6g} +- {statistics.pstdev(returns):.3g} "
         f"(standard deviation) over {len(returns)} episodes; "
@@ -59,10 +94,51 @@ def export(arguments: Sequence[str]) -> None:
     print(export_run(run, file_format, output, **custom))
 
 
-_COMMANDS = {"summary": summary, "evaluate": evaluate, "export": export}
+def check(arguments: Sequence[str]) -> int:
+    from exarl_lite.insight.check import Question, check
+
+    words, flags = options.parse(arguments)
+    ranks = options.count_of(flags, "ranks", 1) if "ranks" in flags else None
+    seconds = options.count_of(flags, "seconds", 10)
+    output = Path(options.text_of(flags, "output")) if "output" in flags else None
+    typed = options.as_words(flags)
+    report, ok = check(Question(*options.request_from(words, flags), typed, ranks, seconds, output))
+    print(report)
+    return 0 if ok else 1
 
 
-def named(name: str) -> Callable[[Sequence[str]], None]:
+def explain(arguments: Sequence[str]) -> None:
+    from exarl_lite.insight.explain import explain
+
+    run, flags = _run_and_flags("explain", arguments)
+    print(explain(run, options.count_of(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2), flags))
+
+
+def tune(arguments: Sequence[str]) -> None:
+    from exarl_lite.run.launch import in_place
+
+    with in_place() as place:
+        from exarl_lite.insight.tune import Search, tune
+
+        def request() -> Search:
+            words, flags = options.parse(arguments)
+            space = Path(options.text_of(flags, "space"))
+            defaults = {"trials": 20, "seeds": 2, "fresh_seeds": 3}
+            counts = [options.count_of(flags, key, default) for key, default in defaults.items()]
+            return Search(*options.request_from(words, flags), space, *counts)
+
+        tune(request, *place)
+
+
+_COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
+    command.__name__: command
+    for command in (resume, summary, evaluate, export, plot, check, explain, tune, settings, schema)
+}
+ON_EVERY_RANK = ("resume", "tune")  # under a launcher, rank 0 alone runs the others
+
+
+def named(name: str) -> Callable[[Sequence[str]], int | None]:
+    """It returns its exit status, if that may be other than 0."""
     if name not in _COMMANDS:
         raise UsageError(
             f"Unknown command {name!r}. Use {', '.join(_COMMANDS)}, or flags to train."

@@ -13,7 +13,8 @@ from typing import NoReturn
 from driver import commands
 from exarl_lite import __version__
 from exarl_lite.errors import UsageError, account
-from exarl_lite.workflows.world import launcher_rank
+from exarl_lite.workflows.launchers import launcher_rank
+from exarl_lite.workflows.world import leave
 
 _SECONDS_FOR_THREADS = 2.0
 
@@ -30,8 +31,8 @@ def main(arguments: Sequence[str]) -> int:
             print(f"exarl-lite {__version__}\n" if speaks else "", end="")
         elif not arguments or arguments[0].startswith("-"):
             commands.train(arguments)
-        elif speaks:
-            commands.named(arguments[0])(arguments[1:])
+        elif speaks or arguments[0] in commands.ON_EVERY_RANK:
+            return commands.named(arguments[0])(arguments[1:]) or 0
     except UsageError as error:
         if speaks:
             print(f"Error: {error}", file=sys.stderr)
@@ -47,13 +48,15 @@ def main(arguments: Sequence[str]) -> int:
 
 def run() -> NoReturn:
     status = main(sys.argv[1:])
-    if _threads_linger():
-        # Python would wait for them forever. End without it, but as it would have otherwise.
+    mpi = sys.modules.get("mpi4py.MPI")
+    among_ranks = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+    # Python would wait for an env's threads forever. End without it, but as it would have.
+    if _threads_linger() or (status and among_ranks):
         atexit._run_exitfuncs()
+        if among_ranks:
+            leave(status)
         sys.stdout.flush()
         sys.stderr.flush()
-        if (mpi := sys.modules.get("mpi4py.MPI")) and not mpi.Is_finalized():
-            mpi.Finalize()
         os._exit(status)
     sys.exit(status)
 

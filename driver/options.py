@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,13 +36,21 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str | bool]]:
 
 
 def settings_request(arguments: Sequence[str]) -> tuple[Path | None, dict[str, str | bool]]:
+    return request_from(*parse(arguments))
+
+
+def request_from(
+    words: Sequence[str], flags: dict[str, str | bool]
+) -> tuple[Path | None, dict[str, str | bool]]:
     """The config to read, if any, and the flags that override it."""
-    words, flags = parse(arguments)
     if words:
         hint = " For ranks, use scripts/train -n N or mpiexec -n N." if words[0] == "-n" else ""
         raise UsageError(f"Unexpected {words[0]!r}. Settings are given as --key value.{hint}")
-    if "config" in flags:
-        return Path(text_of(flags, "config")), flags
+    named = [key for key in ("config", "config_path") if key in flags]  # the second is EXARL's
+    if len(named) > 1:
+        raise UsageError("--config and --config_path are the same flag. Keep one.")
+    if named:
+        return Path(text_of(flags, named[0])), flags
     return _DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None, flags
 
 
@@ -51,3 +60,22 @@ def text_of(flags: dict[str, str | bool], key: str) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError(f"--{key} and a value for it are needed. See --help.")
     return value
+
+
+def count_of(flags: dict[str, str | bool], key: str, default: int, least: int = 1) -> int:
+    """Take out a flag of a command's own that is a count."""
+    text = text_of(flags, key) if key in flags else str(default)
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) < least:
+        raise UsageError(f"--{key} cannot be {text!r}: expected a whole number from {least}.")
+    return int(text)
+
+
+def as_words(flags: dict[str, str | bool]) -> list[str]:
+    """The way back from `parse`."""
+    words = []
+    for key, value in flags.items():
+        if isinstance(value, str):
+            words += [f"--{key}={value}"] if value.startswith("--") else [f"--{key}", value]
+        else:
+            words.append(f"--{key}")
+    return words

@@ -13,19 +13,32 @@ if TYPE_CHECKING:
     from exarl_lite.agents.catalog import Agent
     from exarl_lite.errors import RunError, UsageError
     from exarl_lite.policy import Decision, Policy
-    from exarl_lite.run.launch import train
+    from exarl_lite.run.callbacks import Event
+    from exarl_lite.run.launch import resume, train
     from exarl_lite.run.result import TrainResult
 
-__all__ = ["Agent", "Decision", "Policy", "RunError", "TrainResult", "UsageError", "train"]
+__all__ = [
+    "Agent",
+    "Decision",
+    "Event",
+    "Policy",
+    "RunError",
+    "TrainResult",
+    "UsageError",
+    "resume",
+    "train",
+]
 __version__ = "0.1.0"
 
 _HOMES = {
     "Agent": "agents.catalog",
     "Decision": "policy",
+    "Event": "run.callbacks",
     "Policy": "policy",
     "RunError": "errors",
     "TrainResult": "run.result",
     "UsageError": "errors",
+    "resume": "run.launch",
     "train": "run.launch",
 }
 

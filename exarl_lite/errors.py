@@ -15,6 +15,10 @@ class RunError(RuntimeError):
     """A run that had started cannot go on."""
 
 
+class BeyondRepairError(RunError):
+    """An env has failed in a way that building it anew cannot mend."""
+
+
 class ActorError(RunError):
     """Another rank has failed. The message is its whole account."""
 

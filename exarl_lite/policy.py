@@ -150,9 +150,7 @@ class Policy:
         """The past after this step, the model's outputs, and which actions were legal."""
         actions, parts = self._actions, self._spec.env.parts
         try:
-            observation = batch_observations(
-                parts, [read_observation(parts, x) for x in observations]
-            )
+            observation = batch_observations([read_observation(parts, x) for x in observations])
             legal = np.array(list(map(self._read_mask, masks, observations)))
         except (BadObservationError, BadMaskError) as error:
             raise UsageError(f"The policy cannot act: {error}.") from None
@@ -161,10 +159,13 @@ class Policy:
         if not sample:
             action = choosing.greedy(actions, outputs, legal)
         elif "q_values" in outputs:
-            q_values = outputs["q_values"]
-            action = choosing.epsilon_greedy(actions, q_values, legal, _SAMPLING_EPSILON, self._rng)
+            action = choosing.greedy(actions, outputs, legal)
+            explores = self._rng.random(action.shape) < _SAMPLING_EPSILON
+            if explores.any():
+                action = np.where(explores, choosing.at_random(actions, legal, self._rng), action)
         else:
-            action, _ = choosing.sample(actions, outputs, legal, self._rng)
+            noise = choosing.noise(actions, (len(legal),), self._rng)
+            action = choosing.sample(actions, outputs, legal, noise)
         return _Past(memory, action, np.zeros(len(action), bool)), outputs, legal
 
     def _read_mask(self, mask: Any, observation: Any) -> Array:

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -16,6 +17,13 @@ from typing import Any
 from exarl_lite.errors import UsageError
 
 Reference = str | Callable[..., Any]
+_PACKAGES = {  # of the modules that envs often need
+    "ale_py": "ale-py",
+    "Box2D": "box2d",
+    "cv2": "opencv-python-headless",
+    "pygame": "pygame-ce",
+    **{name: name for name in ("minigrid", "mujoco", "popgym", "scipy", "shimmy")},
+}
 _FILE_MODULE = "_exarl_lite_file_"
 _file_being_read: ContextVar[Path | None] = ContextVar("file_being_read", default=None)
 
@@ -89,8 +97,20 @@ def refuse_training_on_import() -> None:
 def _missing_module(error: ModuleNotFoundError, setting: str) -> UsageError:
     return UsageError(
         f"{setting} needs the module {error.name!r}, which cannot be found. "
-        "Check its spelling, or install the package that holds it."
+        f"Check its spelling, or install the package that holds it{install_hint(error.name)}."
     )
+
+
+def install_hint(module: str | None) -> str:
+    package = _PACKAGES.get((module or "").partition(".")[0])
+    return f" (pip install {package})" if package else ""
+
+
+def search_also(folder: str, setting: str) -> None:
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise UsageError(f"{setting} is {folder!r}, which is not a folder.")
+    if folder not in sys.path:
+        sys.path.append(folder)
 
 
 def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
@@ -120,6 +140,15 @@ def name_of(reference: Reference) -> str:
     return f"{module}:{name}"
 
 
+def anchored_folder(value: Any, *folders: Path) -> Any:
+    """A folder's path made absolute, from the first of `folders` that holds it."""
+    if isinstance(value, str | Path) and str(value):
+        for folder in folders:
+            if os.path.isdir(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH112
+                return str(path.resolve())
+    return value
+
+
 def anchored(value: Any, *folders: Path) -> Any:
     """`file.py:name` with the path made absolute, from the first folder that holds the file."""
     if isinstance(value, list | tuple):
@@ -129,6 +158,6 @@ def anchored(value: Any, *folders: Path) -> Any:
     if isinstance(value, str) and ".py:" in value and "\0" not in value:
         file, _, name = value.rpartition(":")
         for folder in folders:
-            if (folder / file).is_file():
+            if os.path.isfile(folder / file):  # noqa: PTH113 (it never raises)
                 return f"{(folder / file).resolve()}:{name}"
     return value

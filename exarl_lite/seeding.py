@@ -18,6 +18,9 @@ class Stream(enum.IntEnum):
     WEIGHTS = 4
     SAMPLING = 5
     SCORING = 6
+    RESTART = 7
+    RESUME = 8
+    TUNING = 9
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

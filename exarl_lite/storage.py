@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from exarl_lite.errors import UsageError
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -21,9 +26,22 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".draft-{path.name}")
     try:
         yield draft
+        flush_to_disk(draft)
         draft.replace(path)
     finally:
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    """So that a node that goes down takes no part of a file, or of a folder's list, with it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def prepare_new(path: Path) -> None:
@@ -44,6 +62,24 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
+def write_report(path: Path, content: Mapping[str, Any]) -> None:
+    """Where the user asked for it, in place of an earlier report but of no other file."""
+    try:
+        if path.exists() and not _is_like(path, content):
+            raise UsageError(f"{path} exists, and is not such a report. Choose another name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _is_like(path: Path, content: Mapping[str, Any]) -> bool:
+    try:
+        return not path.stat().st_size or next(iter(content)) in read_json(path)
+    except UsageError:
+        return False
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
@@ -55,6 +91,24 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is damaged: expected a JSON object.")
     check_format_version(content.pop("format_version", None), path)
     return content
+
+
+def read_record(path: Path, kind: TypeAdapter[T]) -> T:
+    try:
+        return kind.validate_python(read_json(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{path} is damaged at {where}: {first['msg']}.") from None
+
+
+def as_json(value: Any) -> Any:
+    """Named tuples become objects, which is how `read_record` takes them back."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def check_format_version(version: object, path: Path) -> None:

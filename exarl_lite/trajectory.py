@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Stored = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
 Tensor = Any  # a backend tensor in the learner, or anything that converts to one
 
 
@@ -65,6 +66,7 @@ class Trajectory(NamedTuple):
     final_value: Array  # the critic's value of the last step where truncated, else zero
     has_state: Array  # where the model's incoming state was kept
     state: Array  # (kept states, state size), in row-major order of `has_state`
+    restarted: Array  # (envs,): rebuilt at the first step, so not going on from the block before
     policy_version: int  # the learner's count of updates when these weights were sent
 
     @property

@@ -2,27 +2,38 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 from exarl_lite.agents.catalog import family_of, lineage
+from exarl_lite.agents.protocols import Post
 from exarl_lite.config.resolve import resolve
+from exarl_lite.envs.loading import build_env
 from exarl_lite.models import layout, policy_files
-from exarl_lite.models.train_step import Passes
-from exarl_lite.run.assembly import make_actor, make_learner, make_network
-from exarl_lite.run.training import save_policy
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.replicas import ALONE
+from exarl_lite.run import assembly
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.actor import Surroundings
 from exarl_lite.workflows.messages import Collect, Setup
 from exarl_lite.workflows.world import World
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
+OPEN_MPI = [Path(sys.prefix) / "openmpi/bin/mpiexec", "--allow-run-as-root", "--oversubscribe"]
+needs_open_mpi = pytest.mark.skipif(
+    not OPEN_MPI[0].exists(), reason="Open MPI is not in this venv; scripts/test puts it there"
+)
 SMALL = {"dense": [8], "lstm_layers": [8], "memory_length": 4, "attention_heads": 2}
 BRIEF = {  # enough for a few updates by any agent
     **SMALL,
@@ -36,6 +47,7 @@ BRIEF = {  # enough for a few updates by any agent
     "epochs": 2,
     "total_steps": 64,
     "eval_episodes": 2,
+    "xla": False,  # which would take longer to compile than such a run takes
 }
 
 
@@ -43,17 +55,24 @@ def settings_of(**given):
     return resolve(None, given, lineage).settings
 
 
+def make_actor(settings, index=0, actors=1, report_restart=None):
+    build = functools.partial(build_env, settings)
+    around = Surroundings(build, lambda: None, lambda: False, report_restart, Stopwatch())
+    return assembly.make_actor(settings, index, actors, around)
+
+
 class Rig:
     """Actors and a learner in one process, with no loop around them."""
 
-    def __init__(self, actors=1, **given):
+    def __init__(self, actors=1, replicas=ALONE, **given):
         self.settings = settings = settings_of(**given)
-        world = World(0, actors + 1, 1)
-        self.actors = [make_actor(settings, world, index, lambda: False) for index in range(actors)]
+        self.restarts = []
+        self.actors = [make_actor(settings, i, actors, self.restarts.append) for i in range(actors)]
         env, *_ = [actor.hello().env for actor in self.actors]
-        self.network = make_network(settings, family_of(settings.agent).plan_model(settings, env))
-        self.blueprint = self.network.blueprint
-        self.learner = make_learner(settings, self.network, actors)
+        spec = family_of(settings).plan_model(settings, env)
+        post = Post(actors, replicas, Stopwatch())
+        learning = assembly.make_learning(settings, spec, World(0, 1, 1), post)
+        self.learner, self.blueprint, self.network = learning
         for actor in self.actors:
             actor.obey(Setup(self.blueprint))
 
@@ -65,27 +84,31 @@ class Rig:
         for _ in range(blocks):
             self.learner.add(actor, self.collect(actor))
 
+    def assign(self, **arrays):
+        """Replace some of what the trainer stores, such as `weights` or `target`."""
+        self.learner.trainer.restore(self.learner.trainer.stored() | arrays)
+
     def scramble(self, seed=0):
         """Give every weight and statistic a value far from its tidy initial one."""
-        rng = np.random.default_rng(seed)
-        parameters = self.learner.trainer.parameters
-        parameters.assign(parameters.numpy() + rng.normal(0, 0.3, parameters.shape))
-        for variable in self.network.moving.values():
-            variable.assign(rng.uniform(0.5, 1.5, variable.shape))
-        trajectory = self.collect()
-        self.learner.normalizer.see_rewards(trajectory)
-        self.learner.normalizer.see_inputs(trajectory)
+        rng, weights = np.random.default_rng(seed), self.learner.trainer.weights.copy()
+        count = self.learner.trainer.state.weights.parameters.shape[0]
+        weights[:count] += rng.normal(0, 0.3, count)
+        weights[count:] = rng.uniform(0.5, 1.5, len(weights) - count)
+        self.assign(weights=weights)
+        blocks = [self.collect()]
+        self.learner.normalizer.see_rewards(blocks)
+        self.learner.normalizer.see_inputs(blocks)
         return self
 
     def passes(self):
-        trainer = self.learner.trainer
-        return Passes(trainer, trainer.parameters, tensors(self.learner.normalizer.flat()))
+        weights = self.learner.trainer.state.weights
+        return Passes(self.network, weights, tensors(self.learner.normalizer.flat))
 
     def named(self, weights):
         return layout.views(self.blueprint.weights, np.asarray(weights))
 
     def save(self, folder):
-        save_policy(folder / policy_files.FOLDER, self.network, self.learner.snapshot())
+        assembly.save_policy(folder / policy_files.FOLDER, self.network, self.learner.snapshot())
         return folder / policy_files.FOLDER
 
 
@@ -130,9 +153,10 @@ def flags(**given):
 
 
 @contextlib.contextmanager
-def started(*arguments, ranks=1, cwd=ROOT, env=None):
+def started(*arguments, ranks=1, cwd=ROOT, env=None, launcher=None):
     """Python with these arguments, under a real mpiexec if `ranks` > 1. Nothing outlives it."""
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", ranks] if ranks > 1 else []
+    launcher = launcher or [Path(sys.executable).with_name("mpiexec")]
+    launcher = [*launcher, "-n", ranks] if ranks > 1 else []
     with subprocess.Popen(
         [str(word) for word in (*launcher, sys.executable, *arguments)],
         cwd=cwd,
@@ -154,3 +178,18 @@ def python(*arguments, timeout=240, **options):
     with started(*arguments, **options) as process:
         output = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline and process.poll() is None
+        time.sleep(0.1)
+
+
+def launch(folder, ranks, plan):
+    """Several runs share a launch, and so one import of TensorFlow. Returns their folders."""
+    (folder / "plan.json").write_text(json.dumps(plan))
+    done = python(ROOT / "tests/workflows/many_runs.py", folder / "plan.json", ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    return {name: folder / name / "EXP000" / "RUN000" for name in plan}

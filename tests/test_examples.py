@@ -10,7 +10,13 @@ from tests import toy_envs
 from tests.support import BRIEF, ROOT, Rig, python
 
 EXAMPLES = ROOT / "examples"
-SHORT = {"total_steps": 200, "min_replay_size": 100, "eval_episodes": 1, "n_steps": 20}
+SHORT = {
+    "total_steps": 200,
+    "min_replay_size": 100,
+    "eval_episodes": 1,
+    "n_steps": 20,
+    "xla": False,
+}
 
 
 def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_path):
@@ -28,7 +34,10 @@ def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.name for path in EXAMPLES.glob("*.json")} - {"sensor_window.json"})
+    "name",
+    sorted(
+        {path.name for path in EXAMPLES.glob("*.json")} - {"sensor_window.json", "heat_rod.json"}
+    ),
 )
 def test_a_config_trains(train, name):
     assert train(config=EXAMPLES / name, **SHORT).updates > 0

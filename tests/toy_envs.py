@@ -32,7 +32,7 @@ ACTIONS = {
 
 
 def rank():
-    return int(os.environ.get("PMI_RANK", 0))
+    return int(os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK", 0)))
 
 
 class Toy(gymnasium.Env):
@@ -150,6 +150,25 @@ class Recall(Toy):
 
     def reward(self, action):
         return float(self.t == self.length - 1 and action == self.cue)
+
+
+class Lagged(Toy):
+    """Name the bit that was shown `lag` steps ago. A perfect episode earns 1, and chance 0.5."""
+
+    length = 12
+
+    def __init__(self, lag=2):
+        self.lag = lag
+
+    def begin(self):
+        self.bits = self.np_random.integers(2, size=self.length + 1)
+
+    def observe(self):
+        return np.float32([2 * self.bits[self.t] - 1])
+
+    def reward(self, action):
+        asked = self.lag <= self.t < self.lag + 8
+        return (asked and action == self.bits[self.t - self.lag]) / 8
 
 
 class Sign(Toy):

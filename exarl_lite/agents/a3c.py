@@ -5,26 +5,32 @@ In lockstep nothing is stale, every ratio is 1, and this is A2C.
 
 from __future__ import annotations
 
-import keras
 from keras import ops
 
 from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
 from exarl_lite.agents.gradient_learner import StepLoss
 from exarl_lite.agents.policy_losses import vtrace
+from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.train_step import Loss
 from exarl_lite.trajectory import Tensor
 
 
 class A3CLearner(ActorCriticLearner):
     def __init__(
-        self, settings: Settings, network: KerasNetwork, actors: int, step_loss: StepLoss | None
+        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
     ) -> None:
-        super().__init__(settings, network, self.loss, step_loss, blocks_per_round=1)
+        lockstep = settings.workflow == "sync"
+        blocks = post.replicas.share(post.actors) if lockstep else 1
+        super().__init__(settings, network, post, step_loss, blocks)
 
-    def learn_from(self, rollouts: Rollouts) -> None:
-        self.update(keras.tree.map_structure(lambda array: array[None], rollouts))
+    def learn_from(self, rollouts: Rollouts | None) -> None:
+        if rollouts is not None:
+            steps = rollouts.steps.select(None)
+            rollouts = Rollouts(steps, *(array[None] for array in rollouts[1:]))
+        self.update(rollouts, 1)
 
     def loss(self, passes: Passes, batch: Rollouts) -> Loss:
         learned, acting = self.judge_twice(passes, batch.steps, batch.state[:, 0], batch.action)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ from keras import ops
 
 from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
 from exarl_lite.agents.policy_losses import log_prob_and_entropy
+from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.models.keras_network import KerasNetwork, Named
-from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.train_step import Loss
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
 
 
@@ -52,38 +54,45 @@ class Judgement(NamedTuple):
 
 
 class ActorCriticLearner(GradientLearner):
-    """Learns from `blocks_per_round` blocks at a time, and then forgets them."""
+    """Learns from `blocks_per_round` blocks at a time, and then forgets them.
+
+    Learners learn together once each has a round. If one has two, they do not wait for the rest,
+    whose actors must be slow: those then add nothing to the gradient.
+    """
 
     def __init__(
         self,
         settings: Settings,
         network: KerasNetwork,
-        loss: Callable[[Passes, Any], Loss],
+        post: Post,
         step_loss: StepLoss | None,
         blocks_per_round: int,
     ) -> None:
-        super().__init__(settings, network, loss)
-        self.settings = settings
+        super().__init__(settings, network, post, self.loss)
         self._step_loss = step_loss or self._standard_loss
         self._actions = Actions(network.spec.env.actions)
         self._blocks_per_round = blocks_per_round
         self._pending: list[Trajectory] = []
 
-    def add(self, actor: int, trajectory: Trajectory) -> None:
-        self.env_steps += trajectory.reward.size
-        self.normalizer.see_rewards(trajectory)
-        self._pending.append(trajectory)
-
     def learn(self) -> None:
-        if len(self._pending) < self._blocks_per_round:
-            return
-        self.learn_from(side_by_side(self._pending, self.settings.gamma))
-        # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
-        for trajectory in self._pending:
-            self.normalizer.see_inputs(trajectory)
-        self._pending.clear()
+        with self.stopwatch.during("sampling"):
+            self._pending += self.take_arrivals()
+            rounds = len(self._pending) // self._blocks_per_round
+            ready, overdue = self.replicas.totals(rounds > 0, rounds > 1)
+            if ready < self.replicas.size and not overdue:
+                return
+            count = self._blocks_per_round if rounds else 0
+            blocks, self._pending = self._pending[:count], self._pending[count:]
+            rollouts = side_by_side(blocks, self.settings.gamma) if blocks else None
+        self.learn_from(rollouts)
+        with self.stopwatch.during("sampling"):
+            # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
+            self.normalizer.see_inputs(blocks)
 
-    def learn_from(self, rollouts: Rollouts) -> None:
+    def learn_from(self, rollouts: Rollouts | None) -> None:
+        raise NotImplementedError
+
+    def loss(self, passes: Passes, batch: Any) -> Loss:
         raise NotImplementedError
 
     def policy_objective(self, terms: PolicyTerms) -> Tensor:
@@ -113,7 +122,8 @@ class ActorCriticLearner(GradientLearner):
     def mean_loss(self, terms: PolicyTerms, **metrics: Tensor) -> Loss:
         metrics |= {"entropy": terms.entropy, "value_loss": _value_loss(terms)}
         means = {name: ops.mean(metric) for name, metric in metrics.items()}
-        return Loss(ops.mean(per_step(self._step_loss, terms)), means)
+        steps = ops.sum(ops.ones_like(terms.log_prob))
+        return Loss(ops.mean(per_step(self._step_loss, terms)), steps, means)
 
     def _standard_loss(self, terms: PolicyTerms) -> Tensor:
         return (

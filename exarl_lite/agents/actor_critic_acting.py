@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from exarl_lite import seeding
@@ -28,15 +30,24 @@ def plan_actor_critic(settings: Settings, env: EnvDescription) -> ModelSpec:
 class Sampling:
     def __init__(self, settings: Settings, spec: ModelSpec, actor: int, actors: int) -> None:
         self.block_length = settings.rollout_length
-        self._sequence_length = settings.trajectory_length
+        self.state_interval = settings.trajectory_length
+        self._envs = settings.envs_per_actor
         self._actions = Actions(spec.env.actions)
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
 
     def begin_block(self, env_steps: int) -> None:
         """The policy's own spread is all the exploration there is."""
+        self._noise = choosing.noise(self._actions, (self.block_length, self._envs), self._rng)
 
-    def act(self, outputs: Outputs, action_mask: Array) -> tuple[Array, Array]:
-        return choosing.sample(self._actions, outputs, action_mask, self._rng)
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        return choosing.sample(self._actions, outputs, action_mask, self._noise[t])
 
-    def keeps_state(self, t: int, episode_step: Array) -> Array:
-        return np.full(len(episode_step), t % self._sequence_length == 0)
+    def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
+        heads = outputs[0].keys() - {"value"}
+        stacked = {name: np.array([x[name] for x in outputs]).swapaxes(0, 1) for name in heads}
+        return choosing.log_prob(self._actions, stacked, action_mask, action)
+
+    def keeps_state(self, episode_step: Array) -> Array:
+        keeps = np.zeros(episode_step.shape, bool)
+        keeps[:, :: self.state_interval] = True
+        return keeps

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from exarl_lite import references
-from exarl_lite.agents import actor_critic_acting, q_acting
+from exarl_lite.agents import actor_critic_acting, q_acting, random_baseline
 from exarl_lite.agents.protocols import Behaviour
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import ModelSpec
+from exarl_lite.models.startup import choose_backend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +58,14 @@ def find_agent(name: str) -> Agent:
     return agent
 
 
-def family_of(name: str) -> Family:
-    return FAMILIES[find_agent(name).based_on]
+def family_of(settings: Settings) -> Family:
+    if settings.workflow == "random":
+        return Family(random_baseline.plan_no_model, random_baseline.AtRandom, "")
+    return FAMILIES[find_agent(settings.agent).based_on]
 
 
-def lineage(name: str) -> tuple[str, Mapping[str, Any]]:
-    agent = find_agent(name)
+def lineage(given: Settings) -> tuple[str, Mapping[str, Any]]:
+    if given.agent not in FAMILIES:  # its file may import Keras
+        choose_backend(given.backend, verbose=given.verbose)
+    agent = find_agent(given.agent)
     return agent.based_on, agent.defaults

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import keras
+import numpy as np
 from keras import ops
 
 from exarl_lite.agents.averages import Averages
+from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import RunError, UsageError
+from exarl_lite.models.adam import Adam
 from exarl_lite.models.keras_network import KerasNetwork
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.normalization import Normalizer
-from exarl_lite.models.train_step import Loss, Passes, TargetRule, Trainer
-from exarl_lite.trajectory import Array, Tensor
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.train_step import Loss, TargetRule, Trainer
+from exarl_lite.trajectory import Array, Stored, Tensor, Trajectory
 
 StepLoss = Callable[[Any], Tensor]  # a batch's terms -> the loss of each step, (batch, time)
 
@@ -26,38 +29,51 @@ class GradientLearner:
         self,
         settings: Settings,
         network: KerasNetwork,
+        post: Post,
         loss: Callable[[Passes, Any], Loss],
         target_rule: TargetRule | None = None,
     ) -> None:
-        optimizer = keras.optimizers.Adam(settings.learning_rate, epsilon=settings.adam_epsilon)
-        self.trainer = Trainer(network, loss, optimizer, settings.max_grad_norm, target_rule)
+        self.settings, self.replicas, self.stopwatch = settings, post.replicas, post.stopwatch
+        adam = Adam(settings.learning_rate, settings.adam_epsilon, settings.max_grad_norm)
+        self.trainer = Trainer(network, loss, adam, target_rule, self.replicas, settings.xla)
         self.normalizer = Normalizer(
             network.spec,
             observations=settings.normalize_observations,
             reward_size=settings.reward_size if settings.normalize_rewards else None,
+            replicas=self.replicas,
         )
-        self.env_steps = 0
+        self.env_steps = 0  # of all learners
         self.metrics = Averages()
-        self._horizon = settings.weight_averaging
-        self._averaged = self.trainer.weights()
+        self._arrived: list[Trajectory] = []
+        self._averaged = self.trainer.weights
 
     @property
     def updates(self) -> int:
         return self.trainer.updates
 
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        self._arrived.append(trajectory)
+
+    def take_arrivals(self) -> list[Trajectory]:
+        """This learner's new blocks. All learners' are counted, and move the reward scale."""
+        blocks, self._arrived = self._arrived, []
+        self.env_steps += int(self.replicas.totals(sum(block.reward.size for block in blocks))[0])
+        self.normalizer.see_rewards(blocks)
+        return blocks
+
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.updates, self.trainer.weights(), self.normalizer.flat())
+        return Snapshot(self.updates, self.trainer.weights, self.normalizer.flat)
 
     def policy(self) -> Snapshot:
         """Each update jolts the greedy actions. A running mean of the weights evens that out."""
-        return Snapshot(self.updates, self._averaged, self.normalizer.flat())
+        return Snapshot(self.updates, self._averaged, self.normalizer.flat)
 
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take()
 
-    def update(self, batches: Any) -> Array:
-        """One update per entry of axis 0. Returns the samples' priorities."""
-        metrics, priorities = self.trainer.update(batches, self.normalizer.flat())
+    def update(self, batches: Any, count: int) -> Array:
+        """See `Trainer.update`. Returns the samples' priorities."""
+        metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat)
         for name in ("loss", "gradient_norm"):
             if not math.isfinite(metrics[name]):
                 raise RunError(
@@ -65,10 +81,33 @@ class GradientLearner:
                     f"{self.env_steps}. Try a lower learning_rate, and leave normalisation on."
                 )
         self.metrics.add(metrics)
-        horizon = min(self._horizon, self.updates / 4)  # early on, old weights are no use
-        keep = math.exp(-len(priorities) / horizon) if horizon else 0.0
-        self._averaged = keep * self._averaged + (1 - keep) * self.trainer.weights()
+        horizon = min(
+            self.settings.weight_averaging, self.updates / 4
+        )  # old weights are no use early
+        latest, keep = self.trainer.weights, math.exp(-count / horizon) if horizon else 0
+        self._averaged = keep * self._averaged + (1 - keep) * latest if keep else latest
         return priorities
+
+    def start_from(self, policy: Snapshot) -> None:
+        self.trainer.start_from(policy.weights)
+        self.normalizer.start_from(policy.statistics)
+        self._averaged = self.trainer.weights
+
+    def stored(self) -> dict[str, Array]:
+        own = {"averaged_weights": self._averaged, "env_steps": np.array(self.env_steps)}
+        return self.trainer.stored() | self.normalizer.stored() | own
+
+    def restore(self, stored: Mapping[str, Array]) -> None:
+        self.trainer.restore(stored)
+        self.normalizer.restore(stored)
+        self._averaged = np.array(stored["averaged_weights"])
+        self.env_steps = int(stored["env_steps"])
+
+    def stored_replay(self) -> Stored:
+        return {}
+
+    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        """An agent that keeps no experience has none to take back."""
 
 
 def per_step(loss: StepLoss, terms: Any) -> Tensor:

@@ -12,9 +12,12 @@ from exarl_lite import seeding
 from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
 from exarl_lite.agents.gradient_learner import StepLoss
 from exarl_lite.agents.policy_losses import clipped_surrogate, gae
+from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.train_step import Loss, Passes
+from exarl_lite.models.normalization import Moments
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.train_step import Loss
 from exarl_lite.trajectory import Array, Tensor, Timesteps
 
 _LARGEST_STALENESS_WEIGHT = 2.0
@@ -39,20 +42,27 @@ class PPOLearner(ActorCriticLearner):
     """
 
     def __init__(
-        self, settings: Settings, network: KerasNetwork, actors: int, step_loss: StepLoss | None
+        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
     ) -> None:
-        super().__init__(settings, network, self.loss, step_loss, blocks_per_round=actors)
+        super().__init__(settings, network, post, step_loss, post.replicas.share(post.actors))
         self._length = settings.trajectory_length if settings.has_memory else 1
-        self._rng = seeding.generator(settings.seed, seeding.Stream.SAMPLING)
+        steps = post.actors * settings.envs_per_actor * settings.rollout_length
+        self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
+        self._rng = seeding.generator(
+            settings.seed, seeding.Stream.SAMPLING, self.replicas.position
+        )
         self._assess = self.trainer.compile_inference(self.assess)
 
-    def learn_from(self, rollouts: Rollouts) -> None:
-        log_prob, advantage, value_target = self._assess(rollouts, self.normalizer.flat())
+    def learn_from(self, rollouts: Rollouts | None) -> None:
+        if rollouts is None:
+            self._standardised(np.zeros(0))
+            self.update(None, self.settings.epochs * self._per_epoch)
+            return
+        log_prob, advantage, value_target = self._assess(rollouts, self.normalizer.flat)
         log_ratio = log_prob - rollouts.log_prob
         self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
-        if advantage.size > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        advantage = advantage * np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
+        staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
+        advantage = (self._standardised(advantage) * staleness).astype(np.float32)
 
         count = advantage.size // self._length
 
@@ -62,20 +72,29 @@ class PPOLearner(ActorCriticLearner):
         sequences = Sequences(
             rollouts.steps.select(np.s_[:, :-1]).map(cut),
             rollouts.state.reshape(count, rollouts.state.shape[2]),
-            *map(cut, (rollouts.action, log_prob, advantage.astype(np.float32), value_target)),
+            *map(cut, (rollouts.action, log_prob, advantage, value_target)),
         )
         order = self.minibatches(count)
         fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
         for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
-            self.update(_take(sequences, indices))
+            with self.stopwatch.during("sampling"):
+                batches = _take(sequences, indices)
+            self.update(batches, len(indices))
+
+    def _standardised(self, advantage: Array) -> Array:
+        """By the mean and deviation over all learners."""
+        moments = Moments(())
+        moments.update([advantage], self.replicas)
+        if moments.count == 1:
+            return advantage
+        return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
 
     def minibatches(self, count: int) -> Array:
         """Indices of sequences, (epochs, minibatches, sequences in each).
 
         Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
         """
-        per_epoch = min(count, max(1, round(count * self._length / self.settings.batch_size)))
-        shape = per_epoch, -(-count // per_epoch)
+        shape = self._per_epoch, -(-count // self._per_epoch)
         epochs = range(self.settings.epochs)
         return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
 

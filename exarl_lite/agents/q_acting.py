@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -54,13 +55,15 @@ def exploration_rates(settings: Settings, env_steps: int, total_envs: int) -> Ar
     """The epsilon of every env of the run, after `env_steps` over all of them."""
     first, last = settings.epsilon, settings.epsilon_min
     progress = min(1.0, env_steps / settings.epsilon_decay_steps)
-    if env_steps < settings.min_replay_size:
+    if env_steps < settings.min_replay_size and not settings.warm_start:
         return np.ones(total_envs)
     if settings.epsilon_schedule == "ladder":  # Horgan et al. (2018)
         rungs = np.linspace(0, 1, total_envs) if total_envs > 1 else np.array([0.25])
         return first ** (1 + _LADDER_STEEPNESS * rungs)
     if settings.epsilon_schedule == "exponential":
         return np.full(total_envs, first * (last / first) ** progress)
+    if settings.epsilon_schedule == "hyperbolic":
+        return np.full(total_envs, 1 / (1 / first + (1 / last - 1 / first) * progress))
     return np.full(total_envs, first + (last - first) * progress)
 
 
@@ -71,20 +74,27 @@ class EpsilonGreedy:
         self._actions = Actions(spec.env.actions)
         self._windows = windows_of(settings)
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
-        self._no_log_prob = np.zeros(settings.envs_per_actor, np.float32)
-        self.begin_block(0)
+        self.state_interval = int(self._windows.stores_state)
 
     def begin_block(self, env_steps: int) -> None:
-        total_envs = self._actors * self._settings.envs_per_actor
-        rates = exploration_rates(self._settings, env_steps, total_envs)
+        """Each dimension of an action explores on its own."""
+        envs = self._settings.envs_per_actor
+        rates = exploration_rates(self._settings, env_steps, self._actors * envs)
         # Dealt out like cards, so that a slow actor does not hold all of one end of the ladder.
-        self._epsilon = rates[self._actor :: self._actors, None]
+        epsilon = rates[self._actor :: self._actors, None]
+        shape = self.block_length, envs, self._actions.dimensions
+        self._explores = self._rng.random(shape) < epsilon
+        self._any_explores = np.ravel(self._explores.any(axis=(1, 2))).tolist()
 
-    def act(self, outputs: Outputs, action_mask: Array) -> tuple[Array, Array]:
-        action = choosing.epsilon_greedy(
-            self._actions, outputs["q_values"], action_mask, self._epsilon, self._rng
-        )
-        return action, self._no_log_prob
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        action = choosing.greedy(self._actions, outputs, action_mask)
+        if self._any_explores[t]:
+            at_random = choosing.at_random(self._actions, action_mask, self._rng)
+            return np.where(self._explores[t], at_random, action)
+        return action
 
-    def keeps_state(self, t: int, episode_step: Array) -> Array:
+    def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
+        return np.zeros(action.shape[:2], np.float32)
+
+    def keeps_state(self, episode_step: Array) -> Array:
         return self._windows.needs_state(episode_step)

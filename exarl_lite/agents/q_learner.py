@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from keras import ops
 
-from exarl_lite import seeding
 from exarl_lite.agents import q_acting, q_losses
 from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
-from exarl_lite.buffers import memory
-from exarl_lite.buffers.replay import UNIFORM, Batch, Prioritization, ReplayBuffer
-from exarl_lite.buffers.steps import StepStore
-from exarl_lite.buffers.trajectories import TrajectoryBuffer
+from exarl_lite.agents.protocols import Post
+from exarl_lite.agents.q_replay import make_buffer
+from exarl_lite.buffers.replay import Batch
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
-from exarl_lite.errors import UsageError
-from exarl_lite.models import layout
+from exarl_lite.models import backend
 from exarl_lite.models.keras_choices import by_dimension, legal_scores
 from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.spec import Blueprint
-from exarl_lite.models.train_step import Loss, Passes, TargetRule
-from exarl_lite.trajectory import Tensor, Trajectory
+from exarl_lite.models.passes import Passes
+from exarl_lite.models.train_step import Loss, TargetRule
+from exarl_lite.trajectory import Array, Stored, Tensor, Trajectory
+
+_Sample = tuple[Batch | None, Array | None]  # batches, and the keys of their priorities
 
 
 class QTerms(NamedTuple):
@@ -36,36 +37,80 @@ class QTerms(NamedTuple):
 
 class QLearner(GradientLearner):
     def __init__(
-        self, settings: Settings, network: KerasNetwork, actors: int, step_loss: StepLoss | None
+        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
     ) -> None:
         target_rule = TargetRule(settings.target_update_interval, settings.tau)
-        super().__init__(settings, network, self.loss, target_rule)
-        self._settings = settings
+        super().__init__(settings, network, post, self.loss, target_rule)
         self._step_loss = step_loss or self._huber
         self._actions = Actions(network.spec.env.actions)
-        self._total_envs = actors * settings.envs_per_actor
+        self._total_envs = post.actors * settings.envs_per_actor
         self._burn_in = q_acting.windows_of(settings).burn_in if settings.has_memory else 0
-        self.buffer = make_buffer(settings, network.blueprint, self._total_envs)
+        self.buffer = make_buffer(settings, network.blueprint, post)
+        self._owed = 0.0  # updates that steps have earned
+        self._prefetches = (
+            backend.gpu_name() is not None if settings.prefetch is None else settings.prefetch
+        )
+        self._prefetched: _Sample = None, None
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
-        self.env_steps += trajectory.reward.size
-        self.normalizer.see_rewards(trajectory)
-        self.normalizer.see_inputs(trajectory)
-        self.buffer.add(actor, trajectory)
+        super().add(actor, trajectory)
+        with self.stopwatch.during("sampling"):
+            self.buffer.add(actor, trajectory)
 
     def learn(self) -> None:
-        s = self._settings
-        due = (self.env_steps - s.min_replay_size) * s.updates_per_step
-        while self.updates + s.update_block <= due + 1e-6:
-            batches, keys = self.buffer.sample(s.update_block, s.batch_size)
-            self.buffer.prioritize(keys, self.update(batches))
+        s, before = self.settings, self.env_steps
+        with self.stopwatch.during("sampling"):
+            self.normalizer.see_inputs(self.take_arrivals())
+        self._owed += max(0, self.env_steps - max(before, s.min_replay_size)) * s.updates_per_step
+        while self._owed + 1e-6 >= s.update_block:
+            self._owed -= s.update_block
+            batches, keys = self._sample() if self._prefetched[0] is None else self._prefetched
+            if self._prefetches:
+                priorities = self._update_while_sampling(batches)
+            else:
+                priorities = self.update(batches, s.update_block)
+            if keys is not None:
+                with self.stopwatch.during("sampling"):
+                    self.buffer.prioritize(keys, priorities)
+
+    def _sample(self) -> _Sample:
+        with self.stopwatch.during("sampling"):
+            return self._draw()
+
+    def _draw(self) -> _Sample:
+        if self.replicas.size > 1 and self.buffer.is_empty:  # no word from its actors yet
+            return None, None
+        s = self.settings
+        return self.buffer.sample(s.update_block, self.replicas.share(s.batch_size))
+
+    def _update_while_sampling(self, batches: Batch | None) -> Array:
+        """A GPU leaves the CPU free. The next batches then miss the latest steps and priorities."""
+        with ThreadPoolExecutor(1) as pool:
+            drawing = pool.submit(self._draw)
+            priorities = self.update(batches, self.settings.update_block)
+            with self.stopwatch.during("sampling"):
+                self._prefetched = drawing.result()
+        return priorities
+
+    def stored(self) -> dict[str, Array]:
+        return super().stored() | {"updates_owed": np.array(self._owed)}
+
+    def restore(self, stored: Mapping[str, Array]) -> None:
+        super().restore(stored)
+        self._owed = float(stored["updates_owed"])
+
+    def stored_replay(self) -> Stored:
+        return self.buffer.stored()
+
+    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        self.buffer.restore(replays, self.replicas.position, self.replicas.size)
 
     def take_metrics(self) -> dict[str, float]:
-        rates = q_acting.exploration_rates(self._settings, self.env_steps, self._total_envs)
+        rates = q_acting.exploration_rates(self.settings, self.env_steps, self._total_envs)
         return super().take_metrics() | {"epsilon": float(rates.mean())}
 
     def loss(self, passes: Passes, batch: Batch) -> Loss:
-        s, actions = self._settings, self._actions
+        s, actions = self.settings, self._actions
         q_values, online, target = self._q_values(passes, batch)
         start, length = self._burn_in, q_values.shape[1]
 
@@ -88,6 +133,7 @@ class QLearner(GradientLearner):
         terms = QTerms(q_taken, ops.stop_gradient(goal), q_values, mask[:, :length])
         return Loss(
             q_losses.weighted_mean(per_step(self._step_loss, terms), batch.valid, batch.weight),
+            ops.sum(ops.cast(batch.valid, "float32")),
             {"q_value": q_losses.weighted_mean(q_taken, batch.valid, ops.ones_like(batch.weight))},
             q_losses.sequence_priority(goal - q_taken, batch.valid, s.priority_max_share),
         )
@@ -108,37 +154,10 @@ class QLearner(GradientLearner):
         else:  # the differentiated pass has done most of the work already
             ahead, _ = passes.online(steps.select(np.s_[:, stop:]), end_state)
             online = ops.concatenate([learned["q_values"][:, 1:], ahead["q_values"]], axis=1)
-        if not (stored or self._settings.advantage_learning):  # nothing needs the first step
+        if not (stored or self.settings.advantage_learning):  # nothing needs the first step
             steps = steps.select(np.s_[:, 1:])
         target = passes.target(steps, stored)[0]["q_values"][:, start:]
         return learned["q_values"], ops.stop_gradient(online), target
 
     def _huber(self, terms: QTerms) -> Tensor:
-        return q_losses.huber(terms.target - terms.q_taken, self._settings.huber_delta)
-
-
-def make_buffer(settings: Settings, blueprint: Blueprint, total_envs: int) -> ReplayBuffer:
-    """A model with memory gets trajectories, whichever `buffer` was named."""
-    windows = q_acting.windows_of(settings)
-    by_priority = Prioritization(settings.priority_exponent, settings.importance_exponent)
-    prioritization = UNIFORM if settings.buffer == "ReplayBuffer" else by_priority
-    rng = seeding.generator(settings.seed, seeding.Stream.SAMPLING)
-
-    def build(capacity: int) -> ReplayBuffer:
-        store = StepStore(blueprint.spec.env, capacity)
-        returns = settings.gamma, settings.return_steps
-        if not settings.has_memory:
-            return ReplayBuffer(store, rng, *returns, prioritization)
-        state_size = layout.size(blueprint.state)
-        return TrajectoryBuffer(store, rng, *returns, prioritization, windows, state_size)
-
-    # A block takes up to two slots a step, and each env needs room for one whole sequence.
-    reach = windows.burn_in + windows.stride if settings.has_memory else 1
-    least = 2 * (settings.envs_per_actor * q_acting.block_length(settings) + total_envs * reach)
-    if settings.buffer_capacity < least:
-        raise UsageError(
-            f"buffer_capacity is {settings.buffer_capacity}, too small for the blocks and "
-            f"sequences of {total_envs} envs. Use at least {least}."
-        )
-    memory.check_fits(settings.buffer_capacity, build(1024).nbytes / 1024)
-    return build(settings.buffer_capacity)
+        return q_losses.huber(terms.target - terms.q_taken, self.settings.huber_delta)

@@ -20,11 +20,13 @@ def machine_bytes() -> int:
     return limit
 
 
-def check_fits(capacity: int, bytes_per_step: float) -> None:
-    needed, available = capacity * bytes_per_step, machine_bytes()
-    if needed > available or capacity > _MOST_STEPS:
-        most = min(int(available / bytes_per_step), _MOST_STEPS)
+def check_fits(capacity: int, learners: int, bytes_per_step: float) -> None:
+    """Of one learner's share. How many learners are on this machine is not known here."""
+    needed, available = capacity / learners * bytes_per_step, machine_bytes()
+    if needed > available or capacity > _MOST_STEPS * learners:
+        most = min(int(available / bytes_per_step), _MOST_STEPS) * learners
+        each = " on each learner" if learners > 1 else ""
         raise UsageError(
-            f"buffer_capacity is {capacity:,}, which needs {needed / 2**30:,.1f} GiB, but this "
-            f"machine has {available / 2**30:,.1f} GiB. Use well under {most:,}."
+            f"buffer_capacity is {capacity:,}, which needs {needed / 2**30:,.1f} GiB{each}, but "
+            f"this machine has {available / 2**30:,.1f} GiB. Use well under {most:,}."
         )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from exarl_lite.buffers.dealing import deal
 from exarl_lite.buffers.returns import n_step_sums
-from exarl_lite.buffers.steps import StepStore
+from exarl_lite.buffers.steps import TERMINAL, StepStore
 from exarl_lite.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
@@ -60,6 +62,10 @@ class ReplayBuffer:
     def nbytes(self) -> int:
         return self.store.nbytes + self._tree.nbytes
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._tree.total
+
     def add(self, actor: int, trajectory: Trajectory) -> None:
         first = self.store.written
         starts = self._starts(trajectory, self.store.add(actor, trajectory))
@@ -70,17 +76,18 @@ class ReplayBuffer:
 
     def sample(self, batches: int, batch_size: int) -> tuple[Batch, Array]:
         """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
-        strata = np.arange(batch_size) + self._rng.random((batches, batch_size))
-        slots = self._draw(strata.ravel() / batch_size)
-        weight = self._tree.get(slots).reshape(batches, batch_size)
-        weight = weight.min(axis=1, keepdims=True) / weight
-        weight **= self._prioritization.importance_exponent
+        slots = self._draw(batches, batch_size)
+        weight = np.ones((batches, batch_size), np.float32)
+        if all(self._prioritization):
+            drawn = self._tree.leaves.take(slots).reshape(weight.shape)
+            weight = drawn.min(axis=1, keepdims=True) / drawn
+            weight **= self._prioritization.importance_exponent
         steps, *rest = self._gather(slots)
 
         def stacked(array: Array) -> Array:
             return array.reshape(batches, batch_size, *array.shape[1:])
 
-        batch = Batch._make([steps.map(stacked), *map(stacked, rest), weight.astype(np.float32)])
+        batch = Batch._make([steps.map(stacked), *map(stacked, rest), weight])
         return batch, stacked(self.store.serials(slots))
 
     def prioritize(self, keys: Array, priorities: Array) -> None:
@@ -92,15 +99,34 @@ class ReplayBuffer:
         alive = keys >= self.store.oldest
         self._tree.set(keys[alive] % self.store.capacity, weights[alive])
 
-    def _draw(self, fractions: Array) -> Array:
+    def stored(self) -> dict[str, Array | list[Array]]:
+        priority = self.store.in_order(self._tree.leaves)
+        return {**self.store.stored(), "priority": priority, "peak": np.array(self._peak)}
+
+    def restore(self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int) -> None:
+        """Fill an empty buffer with its share of what any number of learners had `stored`."""
+        links = [replay["following"] for replay in replays]
+        shares = deal(links, learner, learners, self.store.capacity)
+        for replay, (rows, slots) in zip(replays, shares, strict=True):
+            self._fill(replay, rows, slots)
+        self._peak = max(float(replay["peak"]) for replay in replays)
+
+    def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
+        self.store.fill(replay, rows, slots)
+        self._tree.set(slots, replay["priority"][rows])
+
+    def _draw(self, batches: int, batch_size: int) -> Array:
+        """The slots of the samples. Each batch takes one from every stratum of the total weight."""
+        strata = np.arange(batch_size) + self._rng.random((batches, batch_size))
+        fractions = strata.ravel() / batch_size
         slots = np.empty(len(fractions), np.int64)
         wanted = np.arange(len(fractions))
         while True:
-            if not self._tree.total:
+            if self.is_empty:
                 raise RunError("Replay holds no whole sequence. Raise buffer_capacity.")
             found = np.minimum(self._tree.find(fractions), self.store.capacity - 1)
             slots[wanted] = found
-            good = (self._tree.get(found) > 0) & self._whole(found)
+            good = (self._tree.leaves.take(found) > 0) & self._whole(found)
             if good.all():
                 return slots
             self._tree.set(found[~good], 0.0)
@@ -126,7 +152,21 @@ class ReplayBuffer:
         """(n, length + return_steps) slots -> actions, n-step sums and validity of (n, length)."""
         arrivals, length = path[:, 1:], path.shape[1] - self._return_steps
         valid = arrivals != path[:, :-1]
-        discount = np.where(self.store.terminal.take(arrivals), 0, np.float32(self._gamma))
-        reward = self.store.steps.previous_reward.take(arrivals)
-        action = self.store.steps.previous_action.take(arrivals[:, :length], axis=0)
+        discount = np.where(
+            self.store.columns["kind"].take(arrivals) == TERMINAL, 0, np.float32(self._gamma)
+        )
+        reward = self.store.columns["reward"].take(arrivals)
+        action = self.store.actions_into(arrivals[:, :length])
         return action, *n_step_sums(reward, discount, valid, self._return_steps), valid[:, :length]
+
+
+class UniformReplayBuffer(ReplayBuffer):
+    """Nearly every slot starts a single step, so drawing slots blindly beats walking the tree."""
+
+    def _draw(self, batches: int, batch_size: int) -> Array:
+        slots = self._rng.integers(len(self.store), size=batches * batch_size)
+        wanted = np.flatnonzero(self.store.following.take(slots) == slots)
+        while len(wanted):
+            slots[wanted] = again = self._rng.integers(len(self.store), size=len(wanted))
+            wanted = wanted[self.store.following.take(again) == again]
+        return slots

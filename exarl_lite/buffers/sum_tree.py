@@ -6,51 +6,56 @@ import numpy as np
 
 from exarl_lite.trajectory import Array
 
+_FAN_OUT, _WIDEST_TOP = 16, 4096
+_ONES = np.ones(_FAN_OUT)
+_RUNNING_SUMS = np.triu(np.ones((_FAN_OUT, _FAN_OUT)))  # as a product it is faster than cumsum
+
 
 class SumTree:
-    """Node i is the sum of nodes 2i and 2i + 1.
+    """Each level holds the sums of groups of 16 in the level below. The leaves are float32.
 
+    A wide tree costs little more memory than its leaves, and has few levels to walk in Python.
     A change recomputes the sums above it instead of adding a difference, so rounding errors
     cannot pile up.
     """
 
     def __init__(self, size: int) -> None:
-        self._depth = max(size - 1, 1).bit_length()
-        self._first_leaf = 1 << self._depth
-        self._nodes = np.zeros(2 * self._first_leaf)
-        self._children = self._nodes.reshape(-1, 2)
+        self._levels: list[Array] = []
+        while size > _WIDEST_TOP or not self._levels:
+            size = -(-size // _FAN_OUT)
+            self._levels.append(np.zeros(size * _FAN_OUT, float if self._levels else np.float32))
+        self._top = np.zeros(size)
+        self.leaves = self._levels[0]
 
     @property
     def nbytes(self) -> int:
-        return self._nodes.nbytes
+        return sum(level.nbytes for level in (*self._levels, self._top))
 
     @property
     def total(self) -> float:
-        return float(self._nodes[1])
-
-    def get(self, indices: Array) -> Array:
-        return self._nodes[indices + self._first_leaf]
+        return float(self._top.sum())
 
     def set(self, indices: Array, weights: Array | float) -> None:
-        nodes = indices + self._first_leaf
-        self._nodes[nodes] = weights
-        for level in reversed(range(self._depth)):
-            if nodes.size >= 1 << level:  # cheaper to redo the whole level
-                above = slice(1 << level, 2 << level)
-                self._nodes[above] = self._children[above, 0] + self._children[above, 1]
+        self.leaves[indices] = weights
+        for level, above in zip(self._levels, [*self._levels[1:], self._top], strict=True):
+            groups = level.reshape(-1, _FAN_OUT)
+            indices = indices // _FAN_OUT
+            if indices.size >= len(groups):  # cheaper to redo the whole level
+                above[: len(groups)] = groups.dot(_ONES)
             else:
-                nodes = nodes >> 1
-                pairs = self._children.take(nodes, axis=0)
-                self._nodes[nodes] = pairs[:, 0] + pairs[:, 1]
+                above[indices] = groups.take(indices, axis=0).dot(_ONES)
 
     def find(self, fractions: Array) -> Array:
         """The index at each fraction of the total weight. Rounding can land on a weight of zero."""
-        remaining = fractions * self.total
-        nodes = np.ones(fractions.shape, np.int64)
-        for _ in range(self._depth):
-            nodes <<= 1
-            left = self._nodes.take(nodes)
-            go_right = remaining >= left
-            remaining -= left * go_right
-            nodes += go_right
-        return nodes - self._first_leaf
+        ends = self._top.cumsum()
+        remaining = fractions * ends[-1]
+        nodes = np.minimum(ends.searchsorted(remaining, side="right"), len(ends) - 1)
+        remaining -= ends.take(nodes) - self._top.take(nodes)
+        rows = np.arange(len(nodes)) * _FAN_OUT
+        for level in reversed(self._levels):
+            weights = level.reshape(-1, _FAN_OUT).take(nodes, axis=0, mode="clip")
+            ends = weights.dot(_RUNNING_SUMS)
+            child = (ends > remaining[:, None]).argmax(axis=1)
+            remaining -= ends.take(rows + child) - weights.take(rows + child)
+            nodes = nodes * _FAN_OUT + child
+        return nodes

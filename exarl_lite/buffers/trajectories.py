@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
-from exarl_lite.buffers.steps import StepStore
+from exarl_lite.buffers.steps import EPISODE_START, StepStore
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 
@@ -49,7 +50,9 @@ class TrajectoryBuffer(ReplayBuffer):
         rows = store.capacity // windows.stride + 1 if windows.stores_state else 1
         self._states = np.zeros((rows, state_size), np.float32)
         self._state_serial = np.full(rows, -1, np.int64)
-        self._state_row = np.zeros(store.capacity, np.int32)  # by slot
+        self._state_row = np.zeros(
+            store.capacity if windows.stores_state else 1, np.int32
+        )  # by slot
         self._states_written = 0
 
     @property
@@ -57,20 +60,46 @@ class TrajectoryBuffer(ReplayBuffer):
         own = (self._states, self._state_serial, self._state_row)
         return super().nbytes + sum(array.nbytes for array in own)
 
-    def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
-        owners = serials[trajectory.has_state]
+    def stored(self) -> dict[str, Array | list[Array]]:
+        """`state_row` is the row of each state's step. It is negative if that step has gone."""
+        split, used = self._states_written % len(self._states), self._states_written
+        pieces = np.s_[split:used], np.s_[:split]
+        rows = self._state_serial - max(self.store.oldest, 0)
+        return super().stored() | {
+            "state": [self._states[piece] for piece in pieces],
+            "state_row": [rows[piece] for piece in pieces],
+        }
+
+    def restore(self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int) -> None:
+        super().restore(replays, learner, learners)
+        # Oldest first, so that the ring of states turns with the ring of steps.
+        used = min(self._states_written, len(self._states))
+        order = self._state_serial[:used].argsort()
+        self._states_written = 0
+        self._keep_states(self._state_serial[order], self._states[order])
+
+    def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
+        super()._fill(replay, rows, slots)
+        _, kept, owners = np.intersect1d(replay["state_row"], rows, return_indices=True)
+        self._keep_states(slots[owners], replay["state"][kept])
+
+    def _keep_states(self, owners: Array, states: Array) -> None:
         rows = (self._states_written + np.arange(len(owners))) % len(self._states)
-        self._states[rows], self._state_serial[rows] = trajectory.state, owners
+        self._states[rows], self._state_serial[rows] = states, owners
         self._state_row[owners % self.store.capacity] = rows
         self._states_written += len(owners)
+
+    def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
+        self._keep_states(serials[trajectory.has_state], trajectory.state)
         return serials[trajectory.episode_step % self._windows.stride == 0]
 
     def _whole(self, slots: Array) -> Array:
         first = self.store.walk_back(self.store.serials(slots), self._windows.burn_in)[:, 0]
         slot = first % self.store.capacity
-        has_state = self._state_serial[self._state_row[slot]] == first
-        from_zero = self.store.steps.episode_start[slot] | (not self._windows.stores_state)
-        return (first >= self.store.oldest) & (has_state | from_zero)
+        has_state = self._state_serial[self._state_row.take(slot, mode="clip")] == first
+        at_start = self.store.columns["kind"][slot] == EPISODE_START
+        from_zero = at_start | (not self._windows.stores_state)
+        return (first >= max(self.store.oldest, 0)) & (has_state | from_zero)
 
     def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
         length, _, burn_in, _ = self._windows
@@ -78,7 +107,7 @@ class TrajectoryBuffer(ReplayBuffer):
         path = self.store.walk_forward(slots, length + self._return_steps - 1)
         action, reward, discount, count, valid = self._transitions(path)
         steps = self.store.gather(np.concatenate([before[:, :-1], path], axis=1))
-        state = self._states.take(self._state_row[before[:, 0]], axis=0)
+        state = self._states.take(self._state_row.take(before[:, 0], mode="clip"), axis=0)
         state[steps.episode_start[:, 0]] = 0
         bootstrap = np.maximum(np.arange(length, dtype=np.int32) + count - 1, 0)
         return steps, state, action, reward, discount, bootstrap, valid

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 
 from exarl_lite.config.defaults import defaults_for
-from exarl_lite.config.settings import ACTOR_CRITIC, Q_LEARNERS, Q_LEARNING, Settings, group_of
+from exarl_lite.config.entries import Remarks
+from exarl_lite.config.settings import (
+    ACTOR_CRITIC,
+    LEARNING,
+    MODEL,
+    Q_LEARNERS,
+    Q_LEARNING,
+    Settings,
+    group_of,
+)
 from exarl_lite.errors import UsageError
 
 
@@ -18,6 +27,8 @@ def fit_defaults(settings: Settings, family: str, given: Set[str]) -> Settings:
             fitted["min_replay_size"] = min(settings.min_replay_size, settings.buffer_capacity)
         if "epsilon" not in given and settings.epsilon_schedule == "ladder":
             fitted["epsilon"] = min(settings.epsilon, defaults_for("R2D2", None)["epsilon"])
+        elif "epsilon" not in given and settings.warm_start:  # it has been taught already
+            fitted["epsilon"] = settings.epsilon_min
         if "epsilon_min" not in given:
             fitted["epsilon_min"] = min(settings.epsilon_min, settings.epsilon)
     elif settings.has_memory and "trajectory_length" not in given:
@@ -26,6 +37,8 @@ def fit_defaults(settings: Settings, family: str, given: Set[str]) -> Settings:
         fitted["trajectory_length"] = next(n for n in range(least, rollout + 1) if rollout % n == 0)
     elif settings.has_memory and "rollout_length" not in given:
         fitted["rollout_length"] = length if family == "A3C" else -(-rollout // length) * length
+    if settings.workflow == "random":
+        fitted["eval_episodes"] = 0
     return settings.model_copy(update=fitted)
 
 
@@ -37,10 +50,13 @@ def refuse_conflicts(settings: Settings, family: str) -> None:
 def _conflicts(s: Settings, family: str) -> Iterator[str]:
     if family == "R2D2" and not s.has_memory:
         yield "R2D2 needs a model with memory, but model_type is MLP. Use LSTM, GRU or Attention."
-    if s.learner_procs > 1:
-        yield f"learner_procs is {s.learner_procs}, but only one learner rank is supported. Use 1."
-    if s.process_per_env > 1:
-        yield f"process_per_env is {s.process_per_env}, but an env runs on one rank. Use 1."
+    if s.workflow == "random" and (s.target_return is not None or s.warm_start):
+        key = "warm_start" if s.warm_start else "target_return"
+        yield f"The random workflow has no policy, so it cannot take {key}. Remove it."
+    if s.workflow == "random" and s.learner_procs > 1:
+        yield f"The random workflow learns nothing, but learner_procs is {s.learner_procs}. Use 1."
+    if s.process_per_env > 1 and "comm" in s.env_kwargs:
+        yield "With process_per_env above 1 the env is given comm. Remove it from env_kwargs."
     if s.target_return is not None and s.eval_episodes == 0:
         yield "target_return is judged by evaluation, but eval_episodes is 0. Change one of them."
     if s.has_memory and not s.lstm_layers:
@@ -63,8 +79,10 @@ def _conflicts(s: Settings, family: str) -> Iterator[str]:
             yield f"epsilon_min ({s.epsilon_min}) is above epsilon ({s.epsilon}). Lower it."
         if s.epsilon_schedule == "ladder" and s.epsilon == 1:
             yield "On a ladder from an epsilon of 1, every env acts at random for good. Lower it."
-        if s.epsilon_schedule == "exponential" and s.epsilon_min == 0:
-            yield "An exponential epsilon_schedule never reaches an epsilon_min of 0. Raise it."
+        if s.epsilon_schedule in ("exponential", "hyperbolic") and s.epsilon_min == 0:
+            yield "This epsilon_schedule never reaches an epsilon_min of 0. Raise it."
+        if s.batch_size < s.learner_procs:
+            yield f"batch_size ({s.batch_size}) is shared by {s.learner_procs} learners. Raise it."
     elif s.has_memory and family == "A3C" and s.trajectory_length != s.rollout_length:
         yield (
             f"A3C learns from whole rollouts, but trajectory_length is {s.trajectory_length} and "
@@ -77,23 +95,33 @@ def _conflicts(s: Settings, family: str) -> Iterator[str]:
         )
 
 
-def notices(settings: Settings, family: str, changed: Set[str]) -> list[str]:
-    """What to tell the user about the keys that they `changed` from the defaults."""
-    found = []
-    left = set(changed)
-    for reason, keys in _without_effect(settings, family):
-        if unused := sorted(left.intersection(keys)):
-            verb = "has" if len(unused) == 1 else "have"
-            found.append(f"{', '.join(unused)} {verb} no effect: {reason}.")
-            left.difference_update(unused)
-    if settings.has_memory and settings.trajectory_length == 1:
-        found.append("A trajectory_length of 1 cannot learn what to remember. Try 16.")
-    if "buffer" in left and settings.buffer == "TrajectoryBuffer" and not settings.has_memory:
-        found.append("An MLP learns from single steps, so TrajectoryBuffer keeps those.")
-    return found
+def remark(settings: Settings, family: str, given: Mapping[str, str], remarks: Remarks) -> None:
+    """`given` maps the keys that the user set to their spellings."""
+    s, left = settings, dict(given)
+    for reason, keys in _without_effect(s, family):
+        for key in keys:
+            if key in left:
+                remarks.no_effect(left.pop(key), reason)
+    if s.workflow == "random":
+        return
+    if s.has_memory and s.trajectory_length == 1:
+        remarks.say("A trajectory_length of 1 cannot learn what to remember. Try 16.")
+    if "buffer" in left and s.buffer == "TrajectoryBuffer" and not s.has_memory:
+        remarks.say("An MLP learns from single steps, so TrajectoryBuffer keeps those.")
+    if family in Q_LEARNERS and s.target_update_interval == 1 and s.tau == 1:
+        key = given.get("target_update_interval", "target_update_interval")
+        remarks.say(
+            f"With this {key} the target is copied after every update, so it steadies nothing."
+        )
 
 
 def _without_effect(s: Settings, family: str) -> Iterator[tuple[str, list[str]]]:
+    if s.workflow == "random":
+        groups = (MODEL, LEARNING, Q_LEARNING, ACTOR_CRITIC)
+        unused = [key for key in Settings.model_fields if group_of(key) in groups]
+        unused += ["agent", "backend", "num_gpus", "mixed_precision", "xla", "verbose"]
+        unused += ["eval_episodes", "eval_interval", "eval_max_steps"]
+        yield "the random workflow learns nothing", unused
     other_group = ACTOR_CRITIC if family in Q_LEARNERS else Q_LEARNING
     not_for_agent = [key for key in Settings.model_fields if group_of(key) == other_group]
     if family == "A3C":
@@ -111,6 +139,8 @@ def _without_effect(s: Settings, family: str) -> Iterator[tuple[str, list[str]]]
         yield "ReplayBuffer samples uniformly", priority_keys
     if s.epsilon_schedule == "ladder":
         yield "epsilon_schedule is ladder, which is fixed", ["epsilon_min", "epsilon_decay_steps"]
+    if s.backend == "jax" and not s.xla:
+        yield "the jax backend always compiles with XLA", ["xla"]
     if s.custom_model is None:
         yield "there is no custom_model", ["custom_model_config"]
     if s.convert_action_type == "False":

@@ -11,77 +11,146 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from exarl_lite import references
-from exarl_lite.config import consistency, foreign
+from exarl_lite.config import consistency, files, foreign
 from exarl_lite.config.defaults import defaults_for
-from exarl_lite.config.files import read_config
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of, tidy_key
+from exarl_lite.config.foreign import exarl_derived, exarl_folders
+from exarl_lite.config.settings import Q_LEARNERS, Settings, may_be_unset
 from exarl_lite.errors import UsageError
 
 _NAMES_CODE = ("agent", "env", "env_wrappers", "model_type", "custom_model")
+_KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
+_NAMES_FOLDER = ("warm_start", "load_env_path")
 
-# An agent's name -> the built-in agent that it is or varies, and the defaults that it changes.
-Lineage = Callable[[str], tuple[str, Mapping[str, Any]]]
+# What was given -> the built-in agent that `agent` is or varies, and the defaults that it changes.
+Lineage = Callable[[Settings], tuple[str, Mapping[str, Any]]]
 
 
 class Resolved(NamedTuple):
     settings: Settings
-    notices: list[str]  # about settings that were given and have no effect
+    notices: list[str]
+    origins: dict[str, str]  # by key: where its value came from
 
 
-def resolve(config: Path | None, overrides: Mapping[str, Any], lineage: Lineage) -> Resolved:
-    given: dict[str, Any] = {}
-    if config is not None:
-        folder = config if config.is_dir() else config.parent
-        given = _tidy(read_config(config), {}, folder, Path.cwd())
-    given |= _tidy(overrides, given, Path.cwd())
-    checked = _validate(given)
-    given = {key: getattr(checked, key) for key in given}
+def resolve(
+    config: Path | dict[str, Any] | None,
+    overrides: Mapping[str, Any],
+    lineage: Lineage,
+    ranks: int = 1,
+) -> Resolved:
+    remarks = Remarks()
+    if isinstance(config, dict):
+        contents = {Path("the stored settings"): config}
+    else:
+        contents = {} if config is None else _read_files(config, overrides, remarks)
+    given: Entries = {}
+    for path, values in contents.items():
+        given |= _read(values, str(path), given, remarks, path.parent, Path.cwd())
+    given |= _read(overrides, GIVEN, given, remarks, Path.cwd())
 
-    family, own_defaults = lineage(checked.agent)
-    own_defaults = _tidy(own_defaults, {})
-    model_type = _validate(own_defaults | given).model_type
-    chosen = "model_type" in own_defaults | given
-    defaults = _validate(defaults_for(family, model_type if chosen else None) | own_defaults)
-
-    settings = defaults.model_copy(update=given)
-    changed = {key for key, value in given.items() if value != getattr(defaults, key)}
-    settings = consistency.fit_defaults(settings, family, set(given))
+    family, own_defaults = lineage(_validate(given))
+    own = _read(own_defaults, "the agent's own defaults", {}, remarks)
+    model_type = _validate(own | given).model_type if "model_type" in own | given else None
+    usual = entries_of(defaults_for(family, model_type), f"default for {family}")
+    so_far = _validate(usual | own | given)
+    given = own | given
+    exarl_derived.derive(
+        given,
+        so_far,
+        q_learning=family in Q_LEARNERS,
+        actors=max(1, (ranks - so_far.learner_procs) // so_far.process_per_env),
+        folder={str(path) for path in contents if len(contents) > 1},
+        remarks=remarks,
+    )
+    chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
+    unfitted = _validate(usual | given)
+    settings = consistency.fit_defaults(unfitted, family, set(chosen))
     consistency.refuse_conflicts(settings, family)
-    return Resolved(settings, consistency.notices(settings, family, changed))
+
+    # A run's own config lists every key, so there only a changed one is worth a remark.
+    complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
+    defaults = consistency.fit_defaults(_validate(usual | own), family, set())
+    spellings = {
+        key: entry.spelling
+        for key, entry in chosen.items()
+        if entry.source not in complete or _differs(settings, defaults, key)
+    }
+    consistency.remark(settings, family, spellings, remarks)
+    return Resolved(settings, remarks.notices(), _origins(settings, unfitted, usual | given))
 
 
-def _tidy(source: Mapping[str, Any], earlier: Mapping[str, Any], *folders: Path) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for spelling, value in source.items():
-        key = spelling.strip().lower().replace("-", "_")
-        if key in values:
-            raise UsageError(f"{key} is set twice, once as {spelling!r}. Keep one.")
-        values[key] = value
-    values = foreign.translate(values, earlier)
-    for key, value in values.items():
+def check_alone(key: str, value: Any, source: Path) -> Any:
+    """`value` as the setting takes it, whatever the other settings are."""
+    entries = _read({key: value}, str(source), {}, Remarks(), source.parent, Path.cwd())
+    settings = _validate(entries)
+    return getattr(settings, next(iter(entries), ""), value)
+
+
+def _differs(one: Settings, other: Settings, key: str) -> bool:
+    return files.plain(getattr(one, key)) != files.plain(getattr(other, key))
+
+
+def _read_files(
+    config: Path, overrides: Mapping[str, Any], remarks: Remarks
+) -> dict[Path, dict[str, Any]]:
+    path = files.find_config(config)
+    contents = {path: files.read_config(path)}
+    if path.name == files.DEFAULT_FILE and exarl_folders.is_one(path.parent):
+        chosen = {tidy_key(k): value for k, value in (*contents[path].items(), *overrides.items())}
+        for further in exarl_folders.further_files(path.parent, chosen, remarks):
+            contents[further] = files.read_config(further)
+    return contents
+
+
+def _read(
+    values: Mapping[str, Any], source: str, earlier: Entries, remarks: Remarks, *folders: Path
+) -> Entries:
+    entries = entries_of(values, source)
+    foreign.translate(entries, earlier, remarks)
+    for key, entry in entries.items():
+        value = entry.value
         if key not in Settings.model_fields:
-            raise _unknown(key)
-        if Settings.model_fields[key].default is None and str(value).lower() in ("null", "none"):
-            values[key] = None
+            if key not in exarl_derived.KEYS:
+                raise _unknown(key, source)
+        elif may_be_unset(key) and str(value).lower() in ("null", "none"):
+            value = None
         elif key in _NAMES_CODE:
-            values[key] = references.anchored(value, *folders)
-    return values
+            value = references.anchored(value, *folders)
+        elif key in _NAMES_FOLDER:
+            value = references.anchored_folder(value, *folders)
+        entries[key] = entry._replace(value=value)
+    return entries
 
 
-def _unknown(key: str) -> UsageError:
+def _unknown(key: str, source: str) -> UsageError:
     known = [*Settings.model_fields, *foreign.FOREIGN_KEYS]
-    nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(key[:100], known, n=1, cutoff=0.5)
     hint = f"Did you mean {nearest[0]}?" if nearest else "See --help for the settings."
-    return UsageError(f"Unknown setting {reprlib.repr(key)}. {hint}")
+    return UsageError(f"Unknown setting {reprlib.repr(key)}{_place(source)}. {hint}")
 
 
-def _validate(values: Mapping[str, Any]) -> Settings:
+def _place(source: str) -> str:
+    return "" if source == GIVEN else f" in {source}"
+
+
+def _validate(entries: Entries) -> Settings:
+    values = {key: entry.value for key, entry in entries.items() if key in Settings.model_fields}
     try:
         return Settings(**values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = str(first["loc"][0])
+        value, spelling, source = entries[str(first["loc"][0])]
         cause = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
         cause = cause.replace("expected greater", "must be greater")
         cause = cause.replace("expected less", "must be less")
-        raise UsageError(f"{key} cannot be {reprlib.repr(values[key])}: {cause}.") from None
+        raise UsageError(
+            f"{spelling} cannot be {reprlib.repr(value)}{_place(source)}: {cause}."
+        ) from None
+
+
+def _origins(settings: Settings, unfitted: Settings, entries: Entries) -> dict[str, str]:
+    origins = dict.fromkeys(Settings.model_fields, "default")
+    for key, (_, spelling, source) in entries.items():
+        origins[key] = source if spelling == key else f"{source}, from {spelling}"
+    moved = [key for key in origins if _differs(settings, unfitted, key)]
+    return origins | dict.fromkeys(moved, "default, fitted to other settings")

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import difflib
 import numbers
 import os
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import json5
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from exarl_lite.config.json_text import parse
 
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     if isinstance(value, str):
-        for parse in (int, float):  # float reads 1e5, which people write for a count
+        for read in (int, float):  # float reads 1e5, which people write for a count
             try:
-                return parse(value)
+                return read(value)
             except ValueError:
                 continue
     if isinstance(value, numbers.Integral):
@@ -28,13 +31,13 @@ def _number(value: Any) -> Any:
 def _structure(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
-            return json5.loads(value, allow_duplicate_keys=False)
-        except (ValueError, RecursionError):
-            raise ValueError("expected valid JSON") from None
+            return parse(value)
+        except ValueError as error:
+            raise ValueError(f"it {error}") from None
     return value
 
 
-def _list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     value = _structure(value)
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
@@ -52,7 +55,7 @@ def _code(value: Any) -> Any:
 
 
 def _wrappers(value: Any) -> Any:
-    wrappers = [item if isinstance(item, dict) else {"wrapper": item} for item in _list(value)]
+    wrappers = [item if isinstance(item, dict) else {"wrapper": item} for item in as_list(value)]
     for wrapper in wrappers:
         if set(wrapper) - {"kwargs"} != {"wrapper"} or not isinstance(
             wrapper.get("kwargs", {}), dict
@@ -62,7 +65,7 @@ def _wrappers(value: Any) -> Any:
     return wrappers
 
 
-def one_of(*names: str, or_code: bool = False) -> BeforeValidator:
+def one_of(*names: str, or_code: bool = False) -> tuple[BeforeValidator, WithJsonSchema]:
     """One of `names`, in any letter case; with `or_code`, also a reference to the user's code."""
 
     def canonical(value: Any) -> Any:
@@ -72,9 +75,21 @@ def one_of(*names: str, or_code: bool = False) -> BeforeValidator:
             if isinstance(value, str) and value.strip().lower() == name.lower():
                 return name
         options = [*names, "path/file.py:name"] if or_code else list(names)
-        raise ValueError(f"use {', '.join(options[:-1])} or {options[-1]}")
+        by_lower = {name.lower(): name for name in names}
+        close = difflib.get_close_matches(str(value)[:100].lower(), by_lower, n=1, cutoff=0.5)
+        hint = f". The nearest is {by_lower[close[0]]}" if close else ""
+        raise ValueError(f"use {', '.join(options[:-1])} or {options[-1]}{hint}")
 
-    return BeforeValidator(canonical)
+    listed = {"enum": list(names)}
+    schema = {"anyOf": [listed, {"type": "string", "pattern": ":"}]} if or_code else listed
+    return BeforeValidator(canonical), WithJsonSchema(schema)
+
+
+def _folder_name(value: Any) -> Any:
+    name = str(value) if type(value) is int else value
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise ValueError("expected a folder's name, of letters, digits, dots and dashes")
+    return name
 
 
 _NUMBER = BeforeValidator(_number)
@@ -86,9 +101,19 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, le=1), _NUMBER]
 FractionBelowOne = Annotated[float, Field(ge=0, lt=1), _NUMBER]
 FractionAboveZero = Annotated[float, Field(gt=0, le=1), _NUMBER]
-Widths = Annotated[tuple[Count, ...], BeforeValidator(_list)]
-ConvLayers = Annotated[tuple[tuple[Count, Count, Count], ...], BeforeValidator(_list)]
+Widths = Annotated[tuple[Count, ...], BeforeValidator(as_list)]
+ConvLayers = Annotated[
+    tuple[Annotated[tuple[Count, ...], Field(min_length=3, max_length=3)], ...],
+    BeforeValidator(as_list),
+]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_structure)]
 Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
-Code = Annotated[str | Callable[..., Any], BeforeValidator(_code)]
-Wrappers = Annotated[tuple[dict[str, Any], ...], BeforeValidator(_wrappers)]
+FolderName = Annotated[str, BeforeValidator(_folder_name)]
+Code = Annotated[
+    str | Callable[..., Any], BeforeValidator(_code), WithJsonSchema({"type": "string"})
+]
+Wrappers = Annotated[
+    tuple[dict[str, Any], ...],
+    BeforeValidator(_wrappers),
+    WithJsonSchema({"type": "array", "items": {"type": ["string", "object"]}}),
+]

@@ -93,7 +93,7 @@ class Actions:
         if mask is None or self.continuous:
             return self.all_legal
         try:
-            flat = _flatten(mask)
+            flat = flatten_mask(mask)
         except (TypeError, ValueError):
             raise BadMaskError(f"action_mask should hold 0 or 1, but is {mask!r}") from None
         if self.spec.kind == "multi_binary" and flat.size == self.dimensions:
@@ -120,7 +120,7 @@ def find_mask(*sources: Any) -> Any:
     return None
 
 
-def _flatten(mask: Any) -> Array:
+def flatten_mask(mask: Any) -> Array:
     if isinstance(mask, tuple | list) and any(not np.isscalar(item) for item in mask):
-        return np.concatenate([_flatten(item) for item in mask])
+        return np.concatenate([flatten_mask(item) for item in mask])
     return np.asarray(mask, np.float32).ravel()

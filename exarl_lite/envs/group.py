@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs import spaces
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import GuardedEnv, as_timesteps
-from exarl_lite.envs.loading import make_env
+from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
+from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.trajectory import Array, Timesteps
 
 
@@ -24,12 +24,21 @@ class Ending(NamedTuple):
     length: int
 
 
-def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> GuardedEnv:
-    env = make_env(settings.env, settings.env_kwargs | kwargs, settings.env_wrappers)
+def guard(
+    env: Any,
+    settings: Settings,
+    label: str,
+    max_steps: int | None,
+    kind: Callable[..., GuardedEnv] = GuardedEnv,
+) -> GuardedEnv:
     bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
     parts = spaces.observation_parts(env.observation_space)
     actions = Actions(spaces.action_spec(env.action_space, bins))
-    return GuardedEnv(env, label, parts, actions, max_steps)
+    return kind(env, label, parts, actions, max_steps)
+
+
+def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> GuardedEnv:
+    return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
 
 
 def describe(guarded: GuardedEnv) -> EnvDescription:
@@ -50,20 +59,28 @@ class EnvGroup:
         self.actions = envs[0].actions
         outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
         no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
-        self.current = as_timesteps(envs, outcomes, no_action)
+        self.current = as_timesteps(outcomes, no_action)
 
-    def step(self, actions: Array) -> list[Ending]:
-        """Move `current` on by one step, and return the episodes that this ended."""
-        outcomes, endings = [], []
-        env_actions = self.actions.to_env(actions)
-        for index, env in enumerate(self.envs):
-            outcome = env.step(env_actions[index])
+    def step(self, actions: Array, start_over: Callable[[int, Timesteps], Array]) -> list[Ending]:
+        """Move `current` on by one step, and return the episodes that this ended.
+
+        If an env is rebuilt instead, `start_over` gives the action for its first step.
+        """
+        outcomes: list[Outcome] = []
+        endings = []
+        for env, action in zip(self.envs, self.actions.to_env(actions), strict=True):
+            outcome = env.step(action)
+            while outcome.episode_start:
+                row = np.s_[len(outcomes) : len(outcomes) + 1]
+                actions[row] = start_over(row.start, as_timesteps([outcome], actions[row]))
+                outcome = env.step(self.actions.to_env(actions[row])[0])
             if outcome.terminated or outcome.truncated:
-                final = as_timesteps([env], [outcome], actions[index : index + 1])
+                index = len(outcomes)
+                final = as_timesteps([outcome], actions[index : index + 1])
                 endings.append(
                     Ending(index, final, outcome.terminated, env.episode_return, env.episode_steps)
                 )
                 outcome = env.reset()
             outcomes.append(outcome)
-        self.current = as_timesteps(self.envs, outcomes, actions)
+        self.current = as_timesteps(outcomes, actions)
         return endings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class GuardedEnv:
         self.episode_steps = 0
         self.episode_return = 0.0
         self.gave_mask = False
+        self.before_call: Callable[[], None] = lambda: None
         self._label = label
         self._max_steps = max_steps or math.inf
         self._episode = 0
@@ -86,6 +87,7 @@ class GuardedEnv:
         return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
 
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        self.before_call()
         try:
             return method(*args, **kwargs)
         except Exception as error:
@@ -102,17 +104,11 @@ class GuardedEnv:
             raise self.fault(str(error)) from None
 
 
-def as_timesteps(
-    envs: Sequence[GuardedEnv], outcomes: Sequence[Outcome], previous_action: Array
-) -> Timesteps:
-    """The latest outcomes of `envs` as one batch, (envs, ...)."""
+def as_timesteps(outcomes: Sequence[Outcome], previous_action: Array) -> Timesteps:
+    """The outcomes of several envs as one batch, (envs, ...)."""
     observations, masks, rewards, _, _, starts = zip(*outcomes, strict=True)
-    try:
-        observation = batch_observations(envs[0].parts, observations)
-    except BadObservationError as error:
-        raise envs[error.row].fault(str(error)) from None
     return Timesteps(
-        observation,
+        batch_observations(observations),
         previous_action,
         np.array(rewards, np.float32),
         np.array(starts),

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from exarl_lite import references
+from exarl_lite.config.foreign.exarl import ENV_IDS
+from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
+_LACKS_PACKAGE = gymnasium.error.DependencyNotInstalled, ModuleNotFoundError
+_FAMILIES = {  # only for the message, when such an id is unknown
+    "ALE/": "Atari needs pip install ale-py, and the id as ale_py:ALE/...",
+    "popgym-": "POPGym needs pip install popgym, and the id as popgym:popgym-...",
+    "MiniGrid-": "MiniGrid needs pip install minigrid, and the id as minigrid:MiniGrid-...",
+}
 
-def make_env(
-    env: references.Reference,
-    kwargs: Mapping[str, Any],
-    wrappers: Sequence[Mapping[str, Any]] = (),
-) -> Any:
-    built = _build(env, kwargs)
-    for entry in wrappers:
+
+def build_env(settings: Settings, **kwargs: Any) -> Any:
+    """Without its wrappers. `kwargs` go on top of `env_kwargs`."""
+    if settings.load_env_path is not None:
+        references.search_also(settings.load_env_path, "load_env_path")
+    if settings.load_env_module is not None:
+        references.import_source(settings.load_env_module, "load_env_module")
+    return _build(settings.env, settings.env_kwargs | kwargs)
+
+
+def wrap_env(built: Any, settings: Settings) -> Any:
+    for entry in settings.env_wrappers:
         wrapper = references.load(entry["wrapper"], "env_wrappers")
         references.check_call(wrapper, "env_wrappers", built, **entry.get("kwargs", {}))
-        built = wrapper(built, **entry.get("kwargs", {}))
+        try:
+            built = wrapper(built, **entry.get("kwargs", {}))
+        except _LACKS_PACKAGE as error:
+            raise _needs_package(f"env_wrappers {references.name_of(wrapper)}", error) from None
     needs = ("observation_space", "action_space", "reset", "step")
     if missing := [name for name in needs if not hasattr(built, name)]:
         raise UsageError(
-            f"env {references.name_of(env)} gave a {type(built).__name__} without "
+            f"env {references.name_of(settings.env)} gave a {type(built).__name__} without "
             f"{', '.join(missing)}. It must follow Gymnasium's Env interface."
         )
     return built
@@ -43,24 +60,61 @@ def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
             if registered and not hasattr(module, name):
                 return _make_registered(name, kwargs)
     factory = references.load(env, "env")
-    references.check_call(factory, "env_kwargs" if callable(factory) else "env", **kwargs)
-    return factory(**kwargs)
+    if callable(factory):
+        _check_arguments(factory, kwargs)
+    references.check_call(factory, "env", **kwargs)
+    try:
+        return factory(**kwargs)
+    except _LACKS_PACKAGE as error:
+        raise _needs_package(f"env {references.name_of(env)}", error) from None
+
+
+def _check_arguments(factory: Any, kwargs: Mapping[str, Any]) -> None:
+    try:
+        references.check_call(factory, "env_kwargs", **kwargs)
+    except UsageError as error:
+        if "comm" in kwargs and "keyword argument 'comm'" in str(error):
+            raise UsageError(
+                "With process_per_env above 1 the env is built with comm=, the communicator of "
+                "its ranks, but it takes no such argument. Add one, or set process_per_env to 1."
+            ) from None
+        raise
 
 
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:
+    wanted: str | EnvSpec = name
+    if name in ENV_IDS and name not in gymnasium.registry:
+        wanted = gymnasium.registry[ENV_IDS[name]]
+        name, kwargs = wanted.id, {key: value for key, value in kwargs.items() if key != "comm"}
     try:
         spec = gymnasium.registry.get(name)
         if spec is not None and spec.entry_point is not None:
             entry = spec.entry_point
             creator = load_env_creator(entry) if isinstance(entry, str) else entry
             own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-            references.check_call(creator, "env_kwargs", **(spec.kwargs | own))
+            _check_arguments(creator, spec.kwargs | own)
+            if "comm" in kwargs:  # Gymnasium copies its arguments, and a communicator has no copy
+                kwargs = dict(kwargs)
+                wanted = dataclasses.replace(spec, entry_point=_given(creator, kwargs.pop("comm")))
         # Our own guards check every step; Gymnasium's checker would repeat them.
-        return gymnasium.make(name, disable_env_checker=True, **kwargs)
-    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        raise UsageError(f"env {name} needs a package that is not installed: {error}") from None
+        return gymnasium.make(wanted, disable_env_checker=True, **kwargs)
+    except _LACKS_PACKAGE as error:
+        raise _needs_package(f"env {name}", error) from None
     except gymnasium.error.Error as error:
+        family = next((hint for start, hint in _FAMILIES.items() if name.startswith(start)), None)
+        way_out = family or "For an id that a package registers, use module:id"
         raise UsageError(
-            f"Cannot make env {name!r}: {error} For an id that a package registers, use "
-            "module:id; for your own class, path/file.py:Class."
+            f"Cannot make env {name!r}: {error} {way_out}; for your own class, use "
+            "path/file.py:Class."
         ) from None
+
+
+def _given(creator: Any, comm: Any) -> Any:
+    return lambda **kwargs: creator(comm=comm, **kwargs)
+
+
+def _needs_package(what: str, error: Exception) -> UsageError:
+    cause = " ".join(str(error).split()).rstrip(".")
+    if isinstance(error, ModuleNotFoundError):
+        cause += references.install_hint(error.name)
+    return UsageError(f"{what} needs a package that is not installed: {cause}.")

@@ -11,11 +11,11 @@ import numpy as np
 
 from exarl_lite.trajectory import Array
 
+_FEW = 64
+
 
 class BadObservationError(ValueError):
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(problem)
-        self.row = row  # which observation of the batch
+    pass
 
 
 class Part(NamedTuple):
@@ -37,7 +37,7 @@ class Part(NamedTuple):
         return math.prod(self.shape)
 
 
-def read_observation(parts: Sequence[Part], observation: Any, row: int = 0) -> list[Array]:
+def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
     """Copy out each part: the env may overwrite its own arrays at the next step."""
     arrays = []
     for part in parts:
@@ -47,19 +47,20 @@ def read_observation(parts: Sequence[Part], observation: Any, row: int = 0) -> l
                 value = value[key]
         except (LookupError, TypeError):
             given = reprlib.repr(observation)
-            raise BadObservationError(row, f"expected {part.name}, but got {given}") from None
+            raise BadObservationError(f"expected {part.name}, but got {given}") from None
         try:
             if value is None:  # which NumPy would turn into NaN
                 raise TypeError
             array = np.array(value, part.dtype) if part.dtype == "float32" else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
-            raise BadObservationError(row, f"{problem}, but is {reprlib.repr(value)}") from None
+            raise BadObservationError(f"{problem}, but is {reprlib.repr(value)}") from None
         if array.shape != part.shape:
             if array.size != 1 or part.size != 1:
                 problem = f"{part.name} should have shape {part.shape}, but has {array.shape}"
-                raise BadObservationError(row, problem)
+                raise BadObservationError(problem)
             array = array.reshape(part.shape)
+        _check(array, part)
         arrays.append(array)
     return arrays
 
@@ -76,20 +77,21 @@ def _whole(value: Any, part: Part) -> Array:
     return array
 
 
-def batch_observations(parts: Sequence[Part], rows: Sequence[list[Array]]) -> tuple[Array, ...]:
-    """Stack what `read_observation` gave, and refuse values that would poison a model."""
-    batch = []
-    for position, part in enumerate(parts):
-        batch.append(values := np.array([row[position] for row in rows]))
-        if part.kind == "categorical":
-            index = values.reshape(len(rows), -1) - part.starts
-            good, problem = (index >= 0) & (index < part.sizes), "is outside its space"
-        elif part.dtype == "float32":
-            good, problem = np.isfinite(values), "holds NaN or inf"
-        else:
-            continue
-        if np.count_nonzero(good) < good.size:  # faster than all()
-            row = int(np.argmin(good.reshape(len(rows), -1).all(axis=1)))
-            shown = np.array2string(values[row], threshold=12)
-            raise BadObservationError(row, f"{part.name} {problem}: {shown}")
-    return tuple(batch)
+def _check(array: Array, part: Part) -> None:
+    """Refuse values that would poison a model."""
+    if part.kind == "categorical":
+        index = array.ravel() - part.starts
+        good, problem = bool(((index >= 0) & (index < part.sizes)).all()), "is outside its space"
+    elif part.dtype != "float32":
+        return
+    else:
+        small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
+        good = math.isfinite(sum(array.tolist())) if small else bool(np.isfinite(array).all())
+        problem = "holds NaN or inf"
+    if not good:
+        raise BadObservationError(f"{part.name} {problem}: {np.array2string(array, threshold=12)}")
+
+
+def batch_observations(rows: Sequence[list[Array]]) -> tuple[Array, ...]:
+    """Stack what `read_observation` gave."""
+    return tuple(map(np.array, zip(*rows, strict=True)))

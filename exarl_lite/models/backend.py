@@ -1,110 +1,34 @@
-"""The one seam that knows TensorFlow: loops, gradients and compilation. The rest is Keras."""
+"""The one seam that knows TensorFlow from JAX: loops, gradients and compilation.
+
+The rest is Keras. Both sides offer these functions:
+
+- `configure(threads, use_gpu=)` sizes the thread pools, before anything has run.
+- `gpu_name()` is the GPU on which the work will run, or None.
+- `scan(step, carry, inputs, reverse=, outputs=)` runs `carry, output = step(carry, input)` down
+  axis 0, and stacks the outputs. Each is a float32 tensor, or a tuple of `outputs` of them.
+- `value_and_gradient(function, x)`, for `value, extra = function(x)`, gives the extra and
+  d value / d x. The extra must be a nest of tensors.
+- `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
+  tuple of results and what to keep; `backward(kept, d_results)` gives a gradient per argument.
+- `compiled(function, xla=)` takes nests of arrays or tensors to nests of tensors, and compiles once
+  per set of shapes. `to_numpy` fetches one of those tensors.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
-import tensorflow as tf
 
-from exarl_lite.errors import UsageError
-from exarl_lite.trajectory import Tensor
+if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
+    from exarl_lite.models import backend_tensorflow as _side
+else:
+    from exarl_lite.models import backend_jax as _side
 
-
-def configure(threads: int | None, *, use_gpu: bool) -> None:
-    if keras.backend.backend() != "tensorflow":
-        raise UsageError(
-            f"Keras was imported with the {keras.backend.backend()} backend, but exarl_lite needs "
-            "tensorflow. Set KERAS_BACKEND=tensorflow."
-        )
-    # TensorFlow refuses these once it has run anything. Its first settings then stand.
-    with contextlib.suppress(RuntimeError):
-        if threads is not None:
-            tf.config.threading.set_intra_op_parallelism_threads(threads)
-            tf.config.threading.set_inter_op_parallelism_threads(1)
-        if not use_gpu:
-            tf.config.set_visible_devices([], "GPU")
-
-
-def scan(
-    step: Callable[[Any, Any], tuple[Any, Tensor]],
-    carry: Any,
-    inputs: Any,
-    *,
-    reverse: bool = False,
-) -> tuple[Any, Tensor]:
-    """Run `carry, output = step(carry, input)` down axis 0, and stack the float32 outputs.
-
-    On TensorFlow, `keras.ops.scan` needs each output to have the shape of the carry.
-    """
-    length = tf.nest.flatten(inputs)[0].shape[0]
-    readers = tf.nest.map_structure(lambda x: tf.TensorArray(x.dtype, length).unstack(x), inputs)
-
-    def body(count: Tensor, carry: Any, outputs: Any) -> tuple[Tensor, Any, Any]:
-        t = length - 1 - count if reverse else count
-        carry, output = step(carry, tf.nest.map_structure(lambda reader: reader.read(t), readers))
-        return count + 1, carry, outputs.write(t, output)
-
-    _, carry, outputs = tf.while_loop(
-        lambda count, *_: count < length,
-        body,
-        (0, carry, tf.TensorArray(tf.float32, length)),
-        maximum_iterations=length,  # XLA needs a bound to differentiate the loop
-        parallel_iterations=1,
-    )
-    stacked = outputs.stack()
-    return carry, tf.ensure_shape(stacked, (length, *stacked.shape[1:]))
-
-
-def value_and_gradient(
-    function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor
-) -> tuple[Tensor, Any, Tensor]:
-    """For `value, extra = function(x)`: the value, the extra, and d value / d x."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(x)
-        value, extra = function(x)
-    return value, extra, tf.convert_to_tensor(tape.gradient(value, x))
-
-
-def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    """`function` from nests of arrays to nests of arrays, compiled once per set of shapes."""
-    traces: dict[Any, Any] = {}
-
-    def call(*args: Any) -> Any:
-        arrays = tf.nest.flatten(args)
-        tensors = [tf.constant(array) for array in arrays]
-        shapes = tuple(array.shape for array in arrays)
-        if shapes not in traces:
-
-            def flat(*leaves: Tensor) -> Any:
-                return function(*tf.nest.pack_sequence_as(args, leaves))
-
-            # Calling the concrete function skips tf.function's slow matching of arguments.
-            traced = tf.function(flat, jit_compile=xla, autograph=False)
-            traces[shapes] = traced.get_concrete_function(*tensors)
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), traces[shapes](*tensors))
-
-    return call
-
-
-def export(model: keras.Model, path: Path, *, onnx: bool) -> None:
-    """A model with named inputs and outputs, as a SavedModel or as ONNX, keeping those names."""
-    specs = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in model.input.items()}
-    if not onnx:
-        model.export(str(path), "tf_saved_model", verbose=False, input_signature=[specs])
-        return
-    import tf2onnx
-    from onnx import checker
-
-    # Keras's own exporter names ONNX outputs after the last op, not after the model's outputs.
-    function = tf.function(lambda *xs: model(dict(zip(specs, xs, strict=True)), training=False))
-    tf2onnx.convert.from_function(function, list(specs.values()), opset=17, output_path=str(path))
-    try:
-        checker.check_model(str(path))  # the converter only logs an op that it cannot translate
-    except checker.ValidationError as error:
-        raise UsageError(
-            f"This model has no ONNX form: {str(error).splitlines()[0]}. Use saved_model or keras."
-        ) from None
+configure = _side.configure
+gpu_name = _side.gpu_name
+scan = _side.scan
+value_and_gradient = _side.value_and_gradient
+with_gradient = _side.with_gradient
+compiled = _side.compiled
+to_numpy = _side.to_numpy

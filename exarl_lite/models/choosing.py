@@ -32,28 +32,32 @@ def greedy(actions: Actions, outputs: Outputs, mask: Array) -> Array:
     return _best(legal_scores(actions, scores, mask))
 
 
-def epsilon_greedy(
-    actions: Actions, q_values: Array, mask: Array, epsilon: Array | float, rng: np.random.Generator
-) -> Array:
-    """Each dimension explores on its own. `epsilon` is one number, or (batch, 1)."""
-    action = _best(legal_scores(actions, q_values, mask))
-    explores = rng.random(action.shape) < epsilon
-    if np.count_nonzero(explores):  # faster than any()
-        at_random = _best(legal_scores(actions, rng.random(mask.shape), mask))
-        action = np.where(explores, at_random, action)
-    return action
-
-
-def sample(
-    actions: Actions, outputs: Outputs, mask: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Actions drawn from an actor-critic's policy, and their log-probabilities."""
+def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
+    """Uniform over the legal choices, or between a box's bounds."""
     if actions.continuous:
-        noise = rng.standard_normal(outputs["mean"].shape, np.float32)
-        log_prob = -0.5 * noise**2 - outputs["log_std"] - LOG_SQRT_2PI
-        return outputs["mean"] + np.exp(outputs["log_std"]) * noise, log_prob.sum(axis=1)
-    logits = legal_scores(actions, outputs["logits"], mask)
-    action = _best(logits + rng.gumbel(size=logits.shape))
-    rows = softmax(logits).reshape(action.size, -1)
+        return rng.uniform(-1, 1, (len(mask), actions.dimensions)).astype(np.float32)
+    return _best(legal_scores(actions, rng.random(mask.shape), mask))
+
+
+def noise(actions: Actions, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """What `sample` needs, for any leading `shape`."""
+    if actions.continuous:
+        return rng.standard_normal((*shape, actions.dimensions), np.float32)
+    return rng.gumbel(size=(*shape, *actions.exists.shape))
+
+
+def sample(actions: Actions, outputs: Outputs, mask: Array, noise: Array) -> Array:
+    """Actions drawn from an actor-critic's policy."""
+    if actions.continuous:
+        return outputs["mean"] + np.exp(outputs["log_std"]) * noise
+    return _best(legal_scores(actions, outputs["logits"], mask) + noise)
+
+
+def log_prob(actions: Actions, outputs: Outputs, mask: Array, action: Array) -> Array:
+    """Of actions under an actor-critic's policy, for any leading axes."""
+    if actions.continuous:
+        distance = (action - outputs["mean"]) * np.exp(-outputs["log_std"])
+        return (-0.5 * distance**2 - outputs["log_std"] - LOG_SQRT_2PI).sum(axis=-1)
+    rows = softmax(legal_scores(actions, outputs["logits"], mask)).reshape(action.size, -1)
     chosen = rows[np.arange(action.size), action.ravel()].reshape(action.shape)
-    return action, np.log(chosen).sum(axis=1)
+    return np.log(chosen).sum(axis=-1)

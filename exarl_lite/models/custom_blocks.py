@@ -128,7 +128,7 @@ class CompiledBlock:
         self._call = backend.compiled(functools.partial(_infer, model), xla=False)
 
     def __call__(self, weights: Sequence[Array], *inputs: Array) -> tuple[Array, ...]:
-        return tuple(self._call(list(weights), inputs))
+        return tuple(map(backend.to_numpy, self._call(list(weights), inputs)))
 
 
 def compile_blocks(models: Mapping[str, keras.Model]) -> dict[str, CompiledBlock]:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+import os
 import keras
 import numpy as np
 from keras import layers, ops
 
 from exarl_lite.models import backend
+from exarl_lite.models.fused_lstm import lstm_over_time
+from exarl_lite.models.keras_layers import as_float32
 from exarl_lite.models.spec import NORM_EPSILON, Block
 from exarl_lite.trajectory import Tensor
 
@@ -44,13 +47,16 @@ class CellCore(Core):
                 output, *state = self._cell([x, *state], training=training)
             else:
                 output, state = self._cell(x, state, training=training)
-            return list(state), output
+            return [as_float32(piece) for piece in state], as_float32(output)
 
         if x.shape[1] == 1:
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
         in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
-        state, outputs = backend.scan(step, list(state), in_time)
+        if isinstance(self._cell, layers.LSTMCell) and self._cell.compute_dtype == "float32" and not os.environ.get("NOFUSE"):
+            outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
+        else:
+            state, outputs = backend.scan(step, list(state), in_time)
         return ops.transpose(outputs, (1, 0, 2)), list(state)
 
 
@@ -131,10 +137,15 @@ class AttentionCore(Core):
         return ops.reshape(flat[:, :, : time * span], (-1, self._heads, time, span))
 
 
-def built_in_core(block: Block) -> Core:
+def built_in_core(block: Block, dtype: str) -> Core:
+    """`dtype` is the policy of a cell. Its state, and all of attention, stay in float32."""
     units = block.options["units"]
     if block.kind == "attention":
         return AttentionCore(block)
     if block.kind == "gru":
-        return CellCore(block.name, layers.GRUCell(units, name=block.name), {"h": units})
-    return CellCore(block.name, layers.LSTMCell(units, name=block.name), {"h": units, "c": units})
+        return CellCore(
+            block.name, layers.GRUCell(units, dtype=dtype, name=block.name), {"h": units}
+        )
+    return CellCore(
+        block.name, layers.LSTMCell(units, dtype=dtype, name=block.name), {"h": units, "c": units}
+    )

@@ -27,7 +27,12 @@ class Constant(layers.Layer):
         return ops.zeros_like(x[:, :1]) + self.vector
 
 
-def keras_layer(block: Block) -> keras.Layer:
+def as_float32(x: Tensor) -> Tensor:
+    return x if keras.backend.standardize_dtype(x.dtype) == "float32" else ops.cast(x, "float32")
+
+
+def keras_layer(block: Block, dtype: str = "float32") -> keras.Layer:
+    """`dtype` is the policy of the layers that multiply matrices."""
     name, options = block.name, block.options
     match block.kind:
         case "dense":
@@ -42,6 +47,7 @@ def keras_layer(block: Block) -> keras.Layer:
                 options["activation"],
                 kernel_initializer=start,
                 bias_initializer=bias,
+                dtype=dtype,
                 name=name,
             )
         case "activation":
@@ -65,11 +71,16 @@ def keras_layer(block: Block) -> keras.Layer:
                 options["stride"],
                 activation="relu",
                 data_format="channels_last",
+                dtype=dtype,
                 name=name,
             )
         case "window_lstm":
             return layers.LSTM(
-                options["units"], return_sequences=options["sequences"], use_cudnn=False, name=name
+                options["units"],
+                return_sequences=options["sequences"],
+                use_cudnn=False,
+                dtype=dtype,
+                name=name,
             )
         case "constant":
             return Constant(options["units"], name=name)

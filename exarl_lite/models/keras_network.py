@@ -13,7 +13,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models import custom_blocks
 from exarl_lite.models.keras_cores import CellCore, Core, built_in_core
-from exarl_lite.models.keras_layers import keras_layer
+from exarl_lite.models.keras_layers import as_float32, keras_layer
 from exarl_lite.models.keras_summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.spec import CORE_KINDS, CUSTOM_KINDS, Block, Blueprint, ModelSpec
@@ -39,8 +39,12 @@ class KerasNetwork:
         custom_model_config: Mapping[str, Any] | None = None,
         custom_core: Reference | None = None,
         ready: Mapping[str, keras.Model] | None = None,
+        mixed_precision: bool = False,
     ) -> None:
         self.spec = spec
+        # bfloat16 has the range of float32, so the loss needs no scaling. Heads stay exact.
+        self._dtype = "mixed_bfloat16" if mixed_precision else "float32"
+        heads = {block.name for blocks in spec.heads.values() for block in blocks}
         self.preprocessing = Preprocessing(spec, ops, lambda x: ops.cast(x, "float32"))
         self.custom: dict[str, keras.Model] = dict(ready or {})
         self._custom_core = custom_core
@@ -53,7 +57,7 @@ class KerasNetwork:
                     custom_model, custom_model_config or {}, spec
                 )
             self._layers = {
-                block.name: keras_layer(block)
+                block.name: keras_layer(block, "float32" if block.name in heads else self._dtype)
                 for block in spec.blocks()
                 if block.kind not in CORE_KINDS + CUSTOM_KINDS
             }
@@ -67,8 +71,9 @@ class KerasNetwork:
         }
         self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
         self.moving = {name: weight for name, weight in weights.items() if not weight.trainable}
-        # What a pass in training mode may change: moving statistics, and dropout's seeds.
-        self.changing = [v for layer in layers.values() for v in layer.non_trainable_variables]
+        # What else a pass in training mode may change, such as dropout's seeds.
+        changing = {id(v): v for layer in layers.values() for v in layer.non_trainable_variables}
+        self.seeds = [v for v in changing.values() if not any(v is w for w in weights.values())]
         self.blueprint = Blueprint(
             spec,
             {name: tuple(weight.shape) for name, weight in (self.trainable | self.moving).items()},
@@ -146,7 +151,7 @@ class KerasNetwork:
                 elif block.kind == "batch_norm":
                     x = self._layers[block.name](x, training=training, mask=valid)
                 else:
-                    x = self._layers[block.name](x, training=training)
+                    x = as_float32(self._layers[block.name](x, training=training))
             return x
 
         if self.spec.custom_model is not None:
@@ -184,7 +189,7 @@ class KerasNetwork:
 
     def _make_core(self, block: Block, width: int) -> Core:
         if block.kind != "custom_core":
-            return built_in_core(block)
+            return built_in_core(block, self._dtype)
         if block.name not in self.custom:
             assert self._custom_core is not None
             self.custom[block.name] = custom_blocks.build_cell(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from exarl_lite import storage
 from exarl_lite.errors import UsageError
@@ -19,25 +19,27 @@ from exarl_lite.trajectory import Array
 FOLDER = "policy"
 _DESCRIPTION = "policy.json"
 _ARRAYS = "weights.npz"
+_NOTE = "note/"
 
 
 def block_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.keras"
 
 
-def save_policy(folder: Path, blueprint: Blueprint, snapshot: Snapshot) -> None:
+def save_policy(folder: Path, blueprint: Blueprint, snapshot: Snapshot, **notes: float) -> None:
     """All that changes during a run is in one file, so a kill leaves the old policy or the new."""
     folder.mkdir(exist_ok=True)
     arrays: dict[str, Any] = {
         "format_version": np.array(storage.FORMAT_VERSION),
         "updates": np.array(snapshot.version),
+        **{_NOTE + name: np.array(value) for name, value in notes.items()},
         **layout.views(blueprint.weights, snapshot.weights),
         **layout.views(blueprint.spec.statistics_layout(), snapshot.statistics),
     }
     with storage.replacing(folder / _ARRAYS) as draft:
         np.savez(draft, **arrays)
     if not (folder / _DESCRIPTION).exists():
-        storage.write_json(folder / _DESCRIPTION, _as_json(blueprint))
+        storage.write_json(folder / _DESCRIPTION, storage.as_json(blueprint))
 
 
 def find_policy(path: Path) -> Path:
@@ -49,14 +51,7 @@ def find_policy(path: Path) -> Path:
 
 
 def load_policy(folder: Path) -> tuple[Blueprint, Snapshot]:
-    try:
-        blueprint = TypeAdapter(Blueprint).validate_python(storage.read_json(folder / _DESCRIPTION))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise UsageError(
-            f"{folder / _DESCRIPTION} is damaged at {where}: {first['msg']}."
-        ) from None
+    blueprint = storage.read_record(folder / _DESCRIPTION, TypeAdapter(Blueprint))
     path = folder / _ARRAYS
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
@@ -77,6 +72,13 @@ def load_policy(folder: Path) -> tuple[Blueprint, Snapshot]:
     return blueprint, Snapshot(int(arrays.get("updates", 0)), weights, statistics)
 
 
+def load_notes(folder: Path) -> dict[str, float]:
+    """What `save_policy` was told of a policy that `load_policy` has opened."""
+    with np.load(folder / _ARRAYS, allow_pickle=False) as archive:
+        names = (name for name in archive if name.startswith(_NOTE))
+        return {name.removeprefix(_NOTE): float(archive[name]) for name in names}
+
+
 def _flat(shapes: Layout, arrays: dict[str, Array], path: Path) -> Array:
     for name, shape in shapes.items():
         if name not in arrays or arrays[name].shape != shape:
@@ -86,11 +88,3 @@ def _flat(shapes: Layout, arrays: dict[str, Array], path: Path) -> Array:
                 f"but found {given}."
             )
     return layout.flatten(shapes, arrays)
-
-
-def _as_json(value: Any) -> Any:
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,29 +1,32 @@
-"""The compiled train step: gradients of an agent's loss, then one optimizer step, many times over.
+"""The compiled train step: gradients of an agent's loss, their mean over learners, one Adam step.
 
-All trainable weights live in one flat vector. The optimizer then makes a handful of large
-operations instead of many small ones, and the target network is just a second vector.
+The step is a pure function of a few flat vectors. So the optimizer makes a handful of large
+operations instead of many small ones, both backends run it alike, and it is simple to store.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from exarl_lite.models import backend, layout
-from exarl_lite.models.keras_network import KerasNetwork, Named
+from exarl_lite.models import backend
+from exarl_lite.models.adam import Adam
+from exarl_lite.models.keras_network import KerasNetwork
+from exarl_lite.models.passes import Passes, Weights, constrained, joined
+from exarl_lite.models.replicas import Replicas
 from exarl_lite.models.spec import CUSTOM_KINDS
-from exarl_lite.trajectory import Array, Tensor, Timesteps
+from exarl_lite.trajectory import Array, Tensor
 
 _WIDEST_CORE_FOR_XLA = 255  # beyond it, TensorFlow's own matrix kernels are faster on a CPU
 
 
 class Loss(NamedTuple):
-    value: Tensor  # a scalar
+    value: Tensor  # a scalar: a mean over steps
+    steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
     metrics: Mapping[str, Tensor]  # scalars
     priorities: Tensor | None = None  # (batch,)
 
@@ -33,41 +36,11 @@ class TargetRule(NamedTuple):
     tau: float
 
 
-class Passes:
-    """The three ways in which a loss may run the network. Only `train` has `training` true."""
-
-    def __init__(self, trainer: Trainer, parameters: Tensor, statistics: Tensor) -> None:
-        self._network, self._parameters = trainer.network, parameters
-        self._target = trainer.target
-        self.statistics = _split(self._network.spec.statistics_layout(), statistics)
-        self.training_matters = self._network.training_matters
-        self.changes: list[tuple[keras.Variable, Tensor]] = []
-        self.penalty: Tensor = 0.0
-
-    def state(self, flat: Tensor) -> Named:
-        return _split(self._network.blueprint.state, flat)
-
-    def train(
-        self, steps: Timesteps, state: Named, valid: Tensor | None = None
-    ) -> tuple[Named, Named]:
-        """The pass that is differentiated. Call it once per loss."""
-        network = self._network
-        with _scope(network.trainable, self._parameters, collect_losses=True) as scope:
-            result = network(steps, state, self.statistics, training=True, valid=valid)
-            self.penalty = network.penalty()
-        values = ((variable, scope.get_current_value(variable)) for variable in network.changing)
-        self.changes = [(variable, value) for variable, value in values if value is not None]
-        return result
-
-    def online(self, steps: Timesteps, state: Named) -> tuple[Named, Named]:
-        """The network as actors run it, with no gradient."""
-        state = {name: ops.stop_gradient(piece) for name, piece in state.items()}
-        with _scope(self._network.trainable, ops.stop_gradient(self._parameters)):
-            return self._network(steps, state, self.statistics, training=False)
-
-    def target(self, steps: Timesteps, state: Named) -> tuple[Named, Named]:
-        with _scope(self._network.trainable | self._network.moving, self._target):
-            return self._network(steps, state, self.statistics, training=False)
+class TrainState(NamedTuple):
+    weights: Weights
+    gradient_mean: Tensor
+    gradient_mean_square: Tensor
+    updates: Tensor
 
 
 class Trainer:
@@ -75,117 +48,169 @@ class Trainer:
         self,
         network: KerasNetwork,
         loss: Callable[[Passes, Any], Loss],
-        optimizer: keras.Optimizer,
-        max_grad_norm: float,
-        target_rule: TargetRule | None = None,
+        adam: Adam,
+        target_rule: TargetRule | None,
+        replicas: Replicas,
+        xla: bool | None = None,
     ) -> None:
         self.network = network
-        self.updates = 0
-        self._loss, self._optimizer = loss, optimizer
-        self._max_grad_norm, self._target_rule = max_grad_norm, target_rule
-        initial = [np.ravel(weight.numpy()) for weight in network.trainable.values()]
-        self.parameters = keras.Variable(np.concatenate(initial), name="parameters")
-        self.target = keras.Variable(self.weights(), trainable=False) if target_rule else None
-        optimizer.build([self.parameters])
+        self._loss, self._adam, self._target_rule = loss, adam, target_rule
+        self._replicas = replicas
         self._metric_names: list[str] = []
-        self._xla = _suits_xla(network)
+        self._xla = _suits_xla(network) if xla is None else xla
         self._run_block = backend.compiled(self._block, xla=self._xla)
+        self._run_gradient = backend.compiled(self._weighted_gradient, xla=self._xla)
+        self._run_apply = backend.compiled(self._apply_total, xla=self._xla)
+        self._parameter_count = _flat(network.trainable.values()).size
+        self.start_from(_flat((network.trainable | network.moving).values()))
 
-    def weights(self) -> Array:
-        variables = (self.parameters, *self.network.moving.values())
-        return np.concatenate([np.ravel(variable.numpy()) for variable in variables])
+    def start_from(self, weights: Array) -> None:
+        zeros = np.zeros(self._parameter_count, np.float32)
+        self.restore(
+            {
+                "weights": weights,
+                "target": weights if self._target_rule else zeros[:0],
+                "gradient_mean": zeros,
+                "gradient_mean_square": zeros,
+                "updates": np.array(0),
+            }
+        )
 
-    def update(self, batches: Any, statistics: Array) -> tuple[dict[str, float], Array]:
-        """One update per entry of axis 0 of `batches`, in one call.
+    def stored(self) -> dict[str, Array]:
+        """All but dropout's seeds, whose type differs between the backends."""
+        return {
+            "weights": self.weights,
+            "target": backend.to_numpy(self.state.weights.target),
+            "gradient_mean": backend.to_numpy(self.state.gradient_mean),
+            "gradient_mean_square": backend.to_numpy(self.state.gradient_mean_square),
+            "updates": np.array(self.updates),
+        }
 
+    def restore(self, stored: Mapping[str, Array]) -> None:
+        def tensor(array: Array, dtype: type = np.float32) -> Tensor:
+            return ops.convert_to_tensor(np.array(array, dtype))
+
+        self.updates = int(stored["updates"])
+        self.weights = np.array(stored["weights"], np.float32)  # parameters, then moving statistics
+        parameters, moving = map(tensor, np.split(self.weights, [self._parameter_count]))
+        seeds = [ops.convert_to_tensor(variable.numpy()) for variable in self.network.seeds]
+        self.state = TrainState(
+            Weights(parameters, moving, tensor(stored["target"]), seeds),
+            tensor(stored["gradient_mean"]),
+            tensor(stored["gradient_mean_square"]),
+            tensor(stored["updates"], np.int32),
+        )
+
+    def update(self, batches: Any, count: int, statistics: Array) -> tuple[dict[str, float], Array]:
+        """`count` updates, one per entry of axis 0 of `batches`.
+
+        Among several learners, one with nothing to learn from passes None.
         Returns the mean of each metric, and the priorities as (updates, batch).
         """
-        rows = self._run_block(batches, statistics)
-        self.updates += len(rows)
-        count = len(self._metric_names)
-        means = rows[:, :count].mean(axis=0).tolist()
-        return dict(zip(self._metric_names, means, strict=True)), rows[:, count:]
+        if self._replicas.size == 1:
+            self.state, rows = self._run_block(self.state, batches, statistics)
+            rows = backend.to_numpy(rows)
+        else:
+            rows = np.array([self._update_together(batches, i, statistics) for i in range(count)])
+        self.updates += count
+        self.weights = backend.to_numpy(self.state.weights.parameters)
+        if self.network.moving:
+            moving = backend.to_numpy(self.state.weights.moving)
+            self.weights = np.concatenate([self.weights, moving])
+        names = ["loss", "gradient_norm", *(self._metric_names if batches is not None else ())]
+        means = (rows[:, : len(names)].sum(axis=0) / count).tolist()
+        return dict(zip(names, means, strict=True)), rows[:, len(names) :]
 
     def compile_inference(self, function: Callable[[Passes, Any], Any]) -> Callable[..., Any]:
-        """`function(passes, batch)` as a compiled call of (batch, statistics)."""
+        """`function(passes, batch)`, which gives some tensors, as a call of (batch, statistics)."""
 
-        def run(batch: Any, statistics: Tensor) -> Any:
-            return function(Passes(self, self.parameters, statistics), batch)
+        def run(weights: Weights, batch: Any, statistics: Tensor) -> Any:
+            return function(Passes(self.network, weights, statistics), batch)
 
-        return backend.compiled(run, xla=self._xla)
+        call = backend.compiled(run, xla=self._xla)
+        return lambda *inputs: [backend.to_numpy(x) for x in call(self.state.weights, *inputs)]
 
-    def _block(self, batches: Any, statistics: Tensor) -> Tensor:
-        def step(_: Any, batch: Any) -> tuple[Any, Tensor]:
-            gradient, loss, passes = self.gradient(batch, statistics)
-            norm = self._apply(gradient, passes)
-            metrics = {"loss": loss.value, "gradient_norm": norm, **loss.metrics}
-            self._metric_names = list(metrics)
-            row = ops.stack(list(metrics.values()))
-            return (), row if loss.priorities is None else ops.concatenate([row, loss.priorities])
+    def gradient(
+        self, weights: Weights, batch: Any, statistics: Tensor
+    ) -> tuple[Tensor, Loss, Weights]:
+        """Also gives `weights` with the statistics and seeds that the training pass has moved."""
 
-        return backend.scan(step, (), batches)[1]
-
-    def gradient(self, batch: Any, statistics: Tensor) -> tuple[Tensor, Loss, Passes]:
-        def objective(parameters: Tensor) -> tuple[Tensor, tuple[Loss, Passes]]:
-            passes = Passes(self, parameters, statistics)
+        def objective(parameters: Tensor) -> tuple[Tensor, Any]:
+            passes = Passes(self.network, weights._replace(parameters=parameters), statistics)
             loss = self._loss(passes, batch)
-            return loss.value + passes.penalty, (loss, passes)
+            return loss.value + passes.penalty, (loss, passes.moving, passes.seeds)
 
-        _, extra, gradient = backend.value_and_gradient(
-            objective, ops.convert_to_tensor(ops.copy(self.parameters))
+        (loss, moving, seeds), gradient = backend.value_and_gradient(objective, weights.parameters)
+        return gradient, loss, weights._replace(moving=moving, seeds=seeds)
+
+    def _apply(self, state: TrainState, gradient: Tensor) -> tuple[TrainState, Tensor]:
+        weights, updates = state.weights, state.updates + 1
+        change, mean, mean_square, norm = self._adam.step(
+            gradient, state.gradient_mean, state.gradient_mean_square, updates
         )
-        return gradient, *extra
-
-    def _apply(self, gradient: Tensor, passes: Passes) -> Tensor:
-        norm = ops.sqrt(ops.sum(gradient * gradient))
-        clipped = gradient * (self._max_grad_norm / ops.maximum(norm, self._max_grad_norm))
-        self._optimizer.apply([clipped], [self.parameters])
-        self._constrain()
-        for variable, value in passes.changes:
-            variable.assign(value)
-        if self._target_rule is not None and self.target is not None:
+        weights = weights._replace(
+            parameters=constrained(self.network, weights.parameters + change)
+        )
+        if self._target_rule is not None:
             interval, tau = self._target_rule
-            rate = ops.where(ops.equal(self._optimizer.iterations % interval, 0), tau, 0.0)
-            moving = (ops.reshape(variable, (-1,)) for variable in self.network.moving.values())
-            online = ops.concatenate([self.parameters, *moving])
-            self.target.assign((1 - rate) * self.target + rate * online)
-        return norm
+            rate = ops.where(ops.equal(updates % interval, 0), tau, 0.0)
+            online = joined([weights.parameters, weights.moving])
+            weights = weights._replace(target=(1 - rate) * weights.target + rate * online)
+        return TrainState(weights, mean, mean_square, updates), norm
 
-    def _constrain(self) -> None:
-        """The optimizer sees only the flat vector, so not the constraints on the user's weights."""
-        variables = self.network.trainable
-        if any(variable.constraint for variable in variables.values()):
-            pieces = [
-                ops.reshape((variables[name].constraint or ops.copy)(value), (-1,))
-                for name, value in _values_of(variables, self.parameters).items()
-            ]
-            self.parameters.assign(ops.concatenate(pieces))
+    def _details(self, loss: Loss) -> Tensor:
+        self._metric_names = list(loss.metrics)
+        priorities = [] if loss.priorities is None else [loss.priorities]
+        return joined([*loss.metrics.values(), *priorities])
+
+    def _block(self, state: TrainState, batches: Any, statistics: Tensor) -> tuple[Any, Tensor]:
+        """With one learner there is nothing to reduce, so many updates are one call."""
+
+        def step(state: TrainState, batch: Any) -> tuple[TrainState, Tensor]:
+            gradient, loss, weights = self.gradient(state.weights, batch, statistics)
+            state, norm = self._apply(state._replace(weights=weights), gradient)
+            return state, joined([loss.value, norm, self._details(loss)])
+
+        if keras.tree.flatten(batches)[0].shape[0] > 1:
+            return backend.scan(step, state, batches)
+        state, row = step(state, keras.tree.map_structure(lambda x: x[0], batches))
+        return state, ops.expand_dims(row, 0)
+
+    def _update_together(self, batches: Any, index: int, statistics: Array) -> Array:
+        if batches is None:
+            own, details = np.zeros(self.weights.size + 2, np.float32), np.zeros(0)
+        else:
+            batch = keras.tree.map_structure(lambda array: array[index], batches)
+            own, details, seeds = self._run_gradient(self.state.weights, batch, statistics)
+            own, details = backend.to_numpy(own), backend.to_numpy(details)
+            self.state = self.state._replace(weights=self.state.weights._replace(seeds=seeds))
+        self.state, figures = self._run_apply(self.state, self._replicas.total(own))
+        return np.concatenate([backend.to_numpy(figures), details])
+
+    def _weighted_gradient(self, weights: Weights, batch: Any, statistics: Tensor) -> Any:
+        """All that the learners average, in one vector that ends with its weight."""
+        gradient, loss, weights = self.gradient(weights, batch, statistics)
+        own = joined([gradient, weights.moving, loss.value, ops.ones(1)]) * loss.steps
+        return own, self._details(loss), weights.seeds
+
+    def _apply_total(self, state: TrainState, total: Tensor) -> tuple[TrainState, Tensor]:
+        mean, count = total[:-1] / total[-1], self._parameter_count
+        weights = state.weights._replace(moving=mean[count:-1])
+        state, norm = self._apply(state._replace(weights=weights), mean[:count])
+        return state, joined([mean[-1], norm])
 
 
-def _split(shapes: layout.Layout, flat: Tensor) -> Named:
-    """(..., size) -> tensors of (..., *shape). One split, as its gradient is cheap."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
-    pieces = ops.split(flat, ends, axis=-1) if ends else [flat] * len(shapes)
-    return {
-        name: ops.reshape(piece, (*flat.shape[:-1], *shape))
-        for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
-    }
-
-
-def _values_of(variables: Mapping[str, keras.Variable], flat: Tensor) -> Named:
-    return _split({name: tuple(variable.shape) for name, variable in variables.items()}, flat)
-
-
-def _scope(variables: Mapping[str, keras.Variable], flat: Tensor, **options: bool) -> Any:
-    """A scope in which `variables` take their values from `flat`."""
-    values = _values_of(variables, flat)
-    return keras.StatelessScope([(variables[name], values[name]) for name in variables], **options)
+def _flat(variables: Iterable[keras.Variable]) -> Array:
+    return np.concatenate([np.ravel(variable.numpy()) for variable in variables], dtype=np.float32)
 
 
 def _suits_xla(network: KerasNetwork) -> bool:
     """XLA wins on small models. It is slow at convolutions on a CPU, and may lack a user's op."""
-    return not any(
-        block.kind in ("conv", *CUSTOM_KINDS)
+    blocks = list(network.spec.blocks())
+    if any(block.kind in CUSTOM_KINDS for block in blocks):
+        return False
+    return backend.gpu_name() is not None or not any(
+        block.kind == "conv"
         or (block.kind in ("lstm", "gru") and block.options["units"] > _WIDEST_CORE_FOR_XLA)
-        for block in network.spec.blocks()
+        for block in blocks
     )

@@ -11,7 +11,7 @@ from typing import Any
 from exarl_lite import storage
 from exarl_lite.errors import UsageError
 from exarl_lite.models import policy_files
-from exarl_lite.models.startup import output_held, start_keras
+from exarl_lite.models.startup import choose_backend, output_held, start_keras
 from exarl_lite.references import Reference
 
 _FORMATS = ("onnx", "saved_model", "keras")
@@ -36,8 +36,9 @@ def export_run(
     blueprint, snapshot = policy_files.load_policy(folder)
     storage.prepare_new(output)
 
+    choose_backend("tensorflow")  # whichever trained it
     start_keras()
-    from exarl_lite.models import backend
+    from exarl_lite.models import backend_tensorflow
     from exarl_lite.models.restoring import restore_network
     from exarl_lite.models.step_model import step_model
 
@@ -52,7 +53,7 @@ def export_run(
         if file_format == "keras":
             model.save(draft)
         else:
-            backend.export(model, draft, onnx=file_format == "onnx")
+            backend_tensorflow.export(model, draft, onnx=file_format == "onnx")
     return "\n".join(
         [f"Wrote {output}", "Inputs", *_listed(model.input), "Outputs", *_listed(model.output)]
     )

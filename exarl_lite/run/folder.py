@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE, write_config
@@ -17,48 +16,83 @@ from exarl_lite.models.summary import summarize
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
 METRICS = "metrics.csv"
-_EXPERIMENT = "EXP000"
+INCIDENTS = "events.csv"
+TENSORBOARD = "tensorboard"
+SUMMARY = "summary.json"
+PLOTS = "Plots"
+_NUMBERED = re.compile(r"RUN(\d+)")
 
 
-def check_writable(output_dir: Path) -> None:
+def check_usable(settings: Settings) -> None:
+    output_dir = settings.output_dir
     try:
-        wanted = (output_dir.expanduser() / _EXPERIMENT).resolve()
+        wanted = _experiment(settings)
         nearest = next(path for path in (wanted, *wanted.parents) if path.exists())
     except (OSError, ValueError, RuntimeError) as error:
-        raise UsageError(f"output_dir {str(output_dir)!r} cannot be used: {error}.") from None
+        raise UsageError(f"output_dir {output_dir!r} cannot be used: {error}.") from None
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"output_dir is {output_dir}, but {nearest} is not a writable folder.")
+    name = settings.run_id
+    if name is not None and not _NUMBERED.fullmatch(name) and not _is_free(wanted / name):
+        raise _taken(wanted / name)
 
 
-def create(settings: Settings, blueprint: Blueprint) -> Path:
+def claim(settings: Settings) -> Path:
+    name = settings.run_id or ""
     try:
-        run_dir = _claim((Path(settings.output_dir).expanduser() / _EXPERIMENT).resolve())
+        experiment = _experiment(settings)
+        experiment.mkdir(parents=True, exist_ok=True)
+        if numbered := _NUMBERED.fullmatch(name):
+            return _first_free(experiment, int(numbered[1]))
+        if name:
+            (experiment / name).mkdir(exist_ok=True)  # the lock settles a race for it
+            return experiment / name
+        taken = (_NUMBERED.fullmatch(path.name) for path in experiment.iterdir())
+        return _first_free(experiment, max((int(m[1]) + 1 for m in taken if m), default=0))
     except OSError as error:
         raise UsageError(f"Cannot write to output_dir {settings.output_dir}: {error}.") from None
-    write_config(run_dir / RUN_FILE, settings)
-    (run_dir / "model.txt").write_text(summarize(blueprint) + "\n", encoding="utf-8")
+
+
+def check_still_free(run_dir: Path) -> None:
+    if not _is_free(run_dir):
+        raise _taken(run_dir)
+
+
+def find_run(path: Path) -> Path:
+    run_dir = path.expanduser().resolve()
+    if not any(map(os.path.exists, (run_dir / RUN_FILE, run_dir / "checkpoint"))):
+        problem = f"holds no {RUN_FILE}" if os.path.isdir(run_dir) else "is not a folder"  # noqa: PTH112
+        raise UsageError(
+            f"Expected a run's folder, such as results/EXP000/RUN000, but {path} {problem}."
+        )
     return run_dir
 
 
-def _claim(experiment: Path) -> Path:
-    experiment.mkdir(parents=True, exist_ok=True)
-    taken = (re.fullmatch(r"RUN(\d+)", path.name) for path in experiment.iterdir())
-    number = max((int(match[1]) for match in taken if match), default=-1)
+def describe(run_dir: Path, settings: Settings, blueprint: Blueprint) -> None:
+    write_config(run_dir / RUN_FILE, settings)
+    text = summarize(blueprint) if blueprint.weights else "No model: the actions are random."
+    with storage.replacing(run_dir / "model.txt") as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
+
+
+def _experiment(settings: Settings) -> Path:
+    return (Path(settings.output_dir).expanduser() / settings.experiment_id).resolve()
+
+
+def _is_free(run_dir: Path) -> bool:
+    """A run that was killed as it began leaves only hidden files."""
+    return not run_dir.exists() or (run_dir.is_dir() and not any(run_dir.glob("[!.]*")))
+
+
+def _taken(run_dir: Path) -> UsageError:
+    return UsageError(f"{run_dir} exists already. Choose another run_id, or resume that run.")
+
+
+def _first_free(experiment: Path, number: int) -> Path:
     while True:
-        number += 1
-        run_dir = experiment / f"RUN{number:03d}"
         try:
-            run_dir.mkdir()
-        except FileExistsError:  # another run has just taken it
-            continue
-        return run_dir
-
-
-def finish(run_dir: Path, settings: Settings, summary: dict[str, Any]) -> None:
-    storage.write_json(run_dir / "summary.json", summary)
-    from exarl_lite.run.plot import plot_returns  # matplotlib is slow to import
-
-    (run_dir / "Plots").mkdir(exist_ok=True)
-    plot_returns(
-        run_dir / EPISODES, run_dir / EVALUATIONS, settings, run_dir / "Plots" / "Reward_plot.png"
-    )
+            (run_dir := experiment / f"RUN{number:03d}").mkdir()
+        except FileExistsError:
+            number += 1
+        else:
+            return run_dir

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import shlex
 import sys
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -16,58 +18,66 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from exarl_lite import references
-from exarl_lite.config.settings import Settings
-from exarl_lite.workflows.learner_loop import Counters
-from exarl_lite.workflows.world import World
+from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.workflows.ranks import Ranks
+from exarl_lite.workflows.selection import Counters
 
 _RECENT_EPISODES = 20
 _SECONDS_PER_FRAME, _SECONDS_PER_LINE = 0.2, 5.0
-_STOPPED = {
-    "target_return": "Reached target_return",
-    "n_episodes": "Reached n_episodes",
-    "total_steps": "Reached total_steps",
-    "time_limit": "Reached time_limit",
-    "signal": "Stopped by a signal",
-}
+_STOPPED = {"signal": "Stopped by a signal", "callbacks": "Stopped by a callback"}
 
 
 def tell(notice: str) -> None:
     print(f"Notice: {notice}", file=sys.stderr, flush=True)
 
 
-def title(settings: Settings) -> str:
+def title(config: Mapping[str, Any]) -> str:
+    """`config` is a run's, or its settings as a dict."""
     agent, core, env = (
         Path(name).name if ".py:" in name else name
-        for name in (settings.agent, settings.model_type, references.name_of(settings.env))
+        for name in (
+            references.name_of(config.get(key, "?")) for key in ("agent", "model_type", "env")
+        )
     )
-    return f"{agent} with {core} on {env}"
+    player = "Random play" if config.get("workflow") == "random" else f"{agent} with {core}"
+    return f"{player} on {env}"
+
+
+def as_typed(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def program() -> str:
+    return "exarl-lite" if Path(sys.argv[0]).name == "exarl-lite" else "python -m driver"
 
 
 class Display:
-    def __init__(self, settings: Settings, world: World, run_dir: Path) -> None:
-        self._settings, self._world = settings, world
-        self._run_dir = (
-            run_dir.relative_to(Path.cwd()) if run_dir.is_relative_to(Path.cwd()) else run_dir
-        )
+    def __init__(self, settings: Settings, ranks: Ranks, run_dir: Path, start: Counters) -> None:
+        self._settings, self._ranks, self._run_dir = settings, ranks, as_typed(run_dir)
+        self._start = dataclasses.replace(start)  # of a resumed run
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation: float | None = None
-        self._shown_at = 0.0
+        self._shown_at = start.seconds
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
-        s, world = self._settings, self._world
-        layout = "1 process" if world.size == 1 else f"1 learner and {world.actors} actors"
-        rules = {
-            key: value
-            for key in ("target_return", "total_steps", "n_episodes", "time_limit")
-            if (value := getattr(s, key)) is not None
-        }
-        until = " or ".join(f"{key} {value:,.10g}" for key, value in rules.items())
-        self._say(f"{title(s)}: {s.workflow}, {layout}, {world.actors * s.envs_per_actor} envs")
-        self._say(f"Training until {until}, in {self._run_dir}")
+        s, ranks = self._settings, self._ranks
+        layout = f"{_count(ranks.learners, 'learner')} and {_count(ranks.actors, 'actor')}"
+        if ranks.per_env > 1:
+            layout += f" of {ranks.per_env} ranks"
+        envs = _count(ranks.actors * s.envs_per_actor, "env")
+        rules = ((key, getattr(s, key)) for key in STOP_RULES)
+        until = " or ".join(f"{key} {value:,.10g}" for key, value in rules if value is not None)
+        since = f" from step {self._start.env_steps:,}" if self._start.env_steps else ""
+        self._say(
+            f"{title(dict(s))}: {s.workflow}, {'1 process' if ranks.size == 1 else layout}, {envs}"
+        )
+        self._say(f"Training{since} until {until}, in {self._run_dir}")
         console = Console()
         if sys.stdout.isatty() and not console.is_dumb_terminal and not s.quiet:
-            self._live = Live(console=console, auto_refresh=False, redirect_stderr=False)
+            self._live = Live(
+                console=console, auto_refresh=False, redirect_stderr=sys.stderr.isatty()
+            )
             self._live.start()
         return self
 
@@ -86,7 +96,7 @@ class Display:
         if counters.seconds - self._shown_at < pause and not final:
             return
         self._shown_at = counters.seconds
-        done = self._share_done(counters)
+        done, elapsed = self._share_done(counters), counters.seconds - self._start.seconds
         counts = [
             f"steps {counters.env_steps:,}",
             f"episodes {counters.episodes:,}",
@@ -94,11 +104,11 @@ class Display:
             f"eval {_number(self._evaluation)}",
         ]
         pace = [
-            f"{counters.env_steps / max(counters.seconds, 1e-9):,.0f} steps/s",
+            f"{_number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
             f"{_clock(counters.seconds)} so far",
         ]
         if done and not final:
-            pace.append(f"at most {_clock(counters.seconds * (1 - done) / done)} left")
+            pace.append(f"at most {_clock(elapsed * (1 - done) / done)} left")
         if self._live is None:
             self._say("  ".join(counts + pace))
         else:
@@ -107,32 +117,41 @@ class Display:
             self._live.update(Group(*lines, bar), refresh=True)
 
     def conclude(self, summary: dict[str, Any]) -> None:
+        s, run, reason = self._settings, shlex.quote(str(self._run_dir)), summary["stop_reason"]
         self._say(
-            f"{_STOPPED[summary['stop_reason']]} after {summary['env_steps']:,} steps and "
-            f"{summary['updates']:,} updates."
+            f"{_STOPPED.get(reason, f'Reached {reason}')} after {summary['env_steps']:,} steps "
+            f"and {summary['updates']:,} updates."
         )
-        if summary["eval_return"] is not None:
-            self._say(
-                f"The saved policy scores {_number(summary['eval_return'])} +- "
-                f"{_number(summary['eval_return_std'])} on {self._settings.eval_episodes} "
-                "fresh episodes."
-            )
-        self._say(f"Try it:  python -m driver evaluate {shlex.quote(str(self._run_dir))}")
-        self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
+        score = f"{_number(summary['eval_return'])} +- {_number(summary['eval_return_std'])}"
+        if summary["eval_return"] is not None and s.workflow == "random":
+            self._say(f"Random play scores {score} on {summary['episodes']:,} episodes.")
+        elif summary["eval_return"] is not None:
+            self._say(f"The saved policy scores {score} on {s.eval_episodes} fresh episodes.")
+        self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
+        if s.workflow != "random":
+            self._say(f"Try it:  {program()} evaluate {run}")
+            self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
+        if reason in ("signal", "time_limit"):
+            self._say(f"Go on:   {program()} resume {run}")
 
     def _share_done(self, counters: Counters) -> float:
-        """Towards the nearest stop rule that can be measured; 0 if there is none."""
-        s = self._settings
-        pairs = (
-            (counters.env_steps, s.total_steps),
-            (counters.episodes, s.n_episodes),
-            (counters.seconds, s.time_limit),
+        """Since this start, towards the nearest stop rule that can be measured; 0 without one."""
+        s, start = self._settings, self._start
+        spans = (
+            (start.env_steps, counters.env_steps, s.total_steps),
+            (start.episodes, counters.episodes, s.n_episodes),
+            (0, counters.seconds - start.seconds, s.time_limit),
         )
-        return min(1.0, max((count / limit for count, limit in pairs if limit), default=0.0))
+        shares = ((now - then) / (end - then) for then, now, end in spans if end and end > then)
+        return min(1.0, max(shares, default=0.0))
 
     def _say(self, line: str) -> None:
         if not self._settings.quiet:
             print(line, flush=True)
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number} {thing}{'s' * (number != 1)}"
 
 
 def _number(value: float | None) -> str:

@@ -3,85 +3,189 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from exarl_lite.agents.catalog import lineage
-from exarl_lite.config.resolve import resolve
+from exarl_lite.envs.loading import build_env
 from exarl_lite.errors import UsageError, account
+from exarl_lite.models.startup import choose_backend
+from exarl_lite.run import summary_file
 from exarl_lite.run.assembly import make_actor
+from exarl_lite.run.callbacks import Callback
 from exarl_lite.run.launch import Request
-from exarl_lite.run.training import lead
-from exarl_lite.workflows.links import Channel, LocalLink, MpiLink, actor_of, serve
-from exarl_lite.workflows.messages import Failure, Goodbye, Stop
-from exarl_lite.workflows.world import LEARNER_RANK, World
+from exarl_lite.run.plans import Plan, make_plan
+from exarl_lite.run.training import Seat, hold_folder, learn
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows import parting, shared_env
+from exarl_lite.workflows.actor import Surroundings, seed_actors_generators
+from exarl_lite.workflows.channel import Channel, Dismissed
+from exarl_lite.workflows.links import LocalLink, MpiLink, serve
+from exarl_lite.workflows.messages import Failure, Incident, Release
+from exarl_lite.workflows.ranks import LEADER
+from exarl_lite.workflows.silence import IMPORT_GRACE
+from exarl_lite.workflows.team import LoneLearner, MpiTeam, Team
+from exarl_lite.workflows.watchdog import Watchdog
+from exarl_lite.workflows.world import World, leave
 
-_PATIENCE = 10.0  # seconds that a failing rank waits for the others before it aborts
-_SECONDS_TO_CLOSE = 5.0
+# How long the leader waits for ranks that are inside their env, before it ends them by force.
+_SECONDS_AFTER_FAILURE, _SECONDS_AFTER_WRONG_INPUT, _SECONDS_AFTER_SIGNAL = 5.0, 10.0, 30.0
 
 
-def play(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
+class Job(NamedTuple):
+    world: World
+    request: Callable[[], Request]
+    interrupted: Callable[[], bool]
+    callbacks: Sequence[Callback]
+
+
+def play(job: Job) -> dict[str, Any]:
     """Returns the run's summary, on every rank."""
-    if world.size == 1:
-        settings, notices = resolve(*request(), lineage)
-        with contextlib.closing(make_actor(settings, world, 0, interrupted)) as actor:
-            return lead(settings, notices, world, LocalLink(actor), interrupted)
-    if world.rank == LEARNER_RANK:
-        return _learn(world, request, interrupted)
-    return _act(world, request, interrupted)
+    stopwatch = Stopwatch()
+    with contextlib.ExitStack() as held:
+        if job.world.size == 1:
+            return _alone(job, stopwatch, held)
+        channel = Channel(job.world, stopwatch)
+        if job.world.rank == LEADER:
+            return _lead(job, channel, stopwatch, held)
+        return _follow(job, channel, stopwatch, held)
 
 
-def _learn(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
-    link = MpiLink(world.comm)
+def _plan(job: Job, channel: Channel | None = None) -> Plan:
+    plan = make_plan(job.request(), job.world.size)
+    s = plan.settings
+    if s.workflow != "random":
+        choose_backend(s.backend, verbose=s.verbose)
+    if channel is not None:
+        survives = s.workflow == "async" and s.process_per_env == 1
+        channel.keep_watch(plan.ranks, s.actor_timeout, survive_deaths=survives)
+    return plan
+
+
+def _alone(job: Job, stopwatch: Stopwatch, held: contextlib.ExitStack) -> dict[str, Any]:
+    plan = _plan(job)
+    hold_folder(plan, held)
+    watchdog = Watchdog(plan.settings.actor_timeout)
+    held.enter_context(watchdog.running())
+    incidents: list[Incident] = []
+    around = Surroundings(
+        functools.partial(build_env, plan.settings),
+        watchdog.tend,
+        job.interrupted,
+        lambda detail: incidents.append(Incident(LEADER, "env restart", detail)),
+        stopwatch,
+    )
+    actor = held.enter_context(contextlib.closing(make_actor(plan.reseeded, 0, 1, around)))
+    link = LocalLink(actor, watchdog, incidents)
+    summary = learn(plan, Seat(job.world, link, LoneLearner(), stopwatch, *job[2:], held))
+    assert summary is not None
+    own = summary_file.own_account(stopwatch)
+    summary_file.add_accounts(Path(summary["run_dir"]), plan.ranks, {LEADER: own})
+    return summary
+
+
+def _learn(
+    job: Job, plan: Plan, channel: Channel, stopwatch: Stopwatch, held: contextlib.ExitStack
+) -> dict[str, Any] | None:
+    learners = plan.ranks.learners
+    team: Team = MpiTeam(job.world, learners, channel, stopwatch) if learners > 1 else LoneLearner()
+    held.callback(team.close)
+    link = MpiLink(channel, plan.ranks)
+    return learn(plan, Seat(job.world, link, team, stopwatch, *job[2:], held))
+
+
+def _lead(
+    job: Job, channel: Channel, stopwatch: Stopwatch, held: contextlib.ExitStack
+) -> dict[str, Any]:
+    world, mailbox = job.world, channel.mailbox
     try:
-        summary = lead(*resolve(*request(), lineage), world, link, interrupted)
-        link.dismiss(Stop(summary))
+        plan = _plan(job, channel)
+        hold_folder(plan, held)
+        summary = _learn(job, plan, channel, stopwatch, held)
+        assert summary is not None
+        own = summary_file.own_account(stopwatch)
+        signalled = summary["stop_reason"] == "signal"
+        patience = _SECONDS_AFTER_SIGNAL if signalled else plan.settings.actor_timeout
+        accounts, late = parting.dismiss(
+            mailbox, patience and max(patience, _SECONDS_AFTER_FAILURE)
+        )
     except UsageError as error:
-        try:
-            link.dismiss(Stop(None, str(error)), _PATIENCE)
-        except TimeoutError:
+        if parting.dismiss(mailbox, _SECONDS_AFTER_WRONG_INPUT)[1]:
             print(f"Error: {error}", file=sys.stderr)
             world.abort(2)
+        parting.release(mailbox, Release(None, str(error)))
         raise
     except BaseException as error:
         print(account(error, world.rank), file=sys.stderr, flush=True)
         try:
-            link.dismiss(Stop(None), _SECONDS_TO_CLOSE)  # so that actors can close their envs
-        except BaseException:
+            if not parting.dismiss(mailbox, _SECONDS_AFTER_FAILURE)[1]:
+                parting.release(mailbox, Release(None))
+                leave(1)
+        finally:
             world.abort(1)
-        world.leave(1)
+    with contextlib.suppress(OSError):
+        summary_file.add_accounts(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **accounts})
+    if late:
+        print(f"The run is saved, but rank {late[0]} is still inside its env.", file=sys.stderr)
+        world.abort(0 if signalled else 1)
+    parting.release(mailbox, Release(summary))
     return summary
 
 
-def _act(world: World, request: Request, interrupted: Callable[[], bool]) -> dict[str, Any]:
-    channel, actor = Channel(world.comm), None
-    try:
-        settings, _ = resolve(*request(), lineage)
-        actor = make_actor(settings, world, actor_of(world.rank), interrupted)
-        stop = serve(actor, channel)
-    except BaseException as error:
-        stop = _report_failure(error, world, channel)
-    if actor is not None:
-        actor.close()
-    channel.send([LEARNER_RANK], Goodbye())
-    if stop.usage_error is not None:
-        raise UsageError(stop.usage_error)
-    if stop.result is None:
-        world.leave(1)  # the learner has told the user
-    return stop.result
+def _follow(
+    job: Job, channel: Channel, stopwatch: Stopwatch, held: contextlib.ExitStack
+) -> dict[str, Any]:
+    """A failure goes to the leader, so that many failing ranks make one message."""
+    world, learns = job.world, False
+    with contextlib.suppress(Dismissed):
+        try:
+            plan = _plan(job, channel)
+            if learns := world.rank < plan.ranks.learners:
+                _learn(job, plan, channel, stopwatch, held)
+            else:
+                _act(job, plan, channel, stopwatch, held)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            wrong_input = isinstance(error, UsageError)
+            text = str(error) if wrong_input else account(error, world.rank)
+            channel.alarm(Failure(text, wrong_input, may_save=not learns))
+        channel.wait(lambda: channel.dismissed)
+    own = summary_file.own_account(stopwatch)
+    held.close()
+    last_word = parting.say_goodbye(channel.mailbox, own)
+    if last_word.usage_error is not None:
+        raise UsageError(last_word.usage_error)
+    if last_word.result is None:
+        leave(1)  # the leader has told the user
+    return last_word.result
 
 
-def _report_failure(error: BaseException, world: World, channel: Channel) -> Stop:
-    """The learner tells the user, so that many failing actors make one message."""
-    is_usage_error = isinstance(error, UsageError)
-    text = str(error) if is_usage_error else account(error, world.rank)
-    patience = _PATIENCE + min(world.rank, 10)  # staggered, so that only one gives up
-    try:
-        channel.send([LEARNER_RANK], Failure(text, is_usage_error), patience)
-        while not isinstance(order := channel.receive(patience)[1], Stop):
-            pass
-    except (TimeoutError, KeyboardInterrupt):
-        print(text, file=sys.stderr)
-        world.abort(2 if is_usage_error else 1)
-    return order
+def _act(
+    job: Job, plan: Plan, channel: Channel, stopwatch: Stopwatch, held: contextlib.ExitStack
+) -> None:
+    world, ranks, settings = job.world, plan.ranks, plan.reseeded
+    index = ranks.actor_of(world.rank)
+    group = ranks.group_of(index)
+    build: Callable[[], Any] = functools.partial(build_env, settings)
+    if len(group) > 1:
+        comm = world.among(group)
+        if world.rank != group[0]:
+            seed_actors_generators(settings, index)
+            shared_env.follow(settings, comm, channel, group[0], stopwatch)
+            return
+        env_ranks = shared_env.EnvRanks(settings, comm, channel, group[1:])
+        held.callback(env_ranks.leave)
+        build = env_ranks.build
+
+    def report_restart(detail: str) -> None:
+        channel.alarm(Incident(world.rank, "env restart", detail))
+
+    def before_keras() -> int:
+        channel.pulse(IMPORT_GRACE)
+        return world.threads
+
+    around = Surroundings(build, channel.tend, job.interrupted, report_restart, stopwatch)
+    actor = make_actor(settings, index, ranks.actors, around, before_keras)
+    held.callback(actor.close)
+    serve(actor, channel, ranks.learner_of(index))

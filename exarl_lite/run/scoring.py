@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from exarl_lite.agents.catalog import lineage
 from exarl_lite.config.files import RUN_FILE, read_config
@@ -17,6 +17,7 @@ from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models import policy_files
 from exarl_lite.models.loading import load_network
 from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.video import recording
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.actor import evaluation_cap
@@ -24,37 +25,73 @@ from exarl_lite.workflows.evaluation import play_greedily
 
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
-    *("n_steps", "eval_max_steps", "seed"),
+    *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
 )
 _CODE_KEYS = ("custom_model", "custom_core")
+
+
+class Trained(NamedTuple):
+    """A saved policy, with what is known of its env."""
+
+    network: NumpyNetwork
+    settings: Settings  # only those of the env are the run's
+    config: dict[str, Any]  # the run's, if the policy is still in its folder
+    home: Path  # the run's folder, or else the policy's
+
+    def seeds(self, episodes: int) -> list[int]:
+        """None of these episodes was played during training."""
+        seed_global_generators(derive_seed(self.settings.seed, Stream.GLOBAL_GENERATORS))
+        return [derive_seed(self.settings.seed, Stream.SCORING, i) for i in range(episodes)]
+
+    @contextlib.contextmanager
+    def envs(self, count: int, **kwargs: Any) -> Iterator[list[GuardedEnv]]:
+        s, trained = self.settings, self.network.blueprint.spec.env
+        kwargs |= lone_env_arguments(s)
+        with contextlib.ExitStack() as stack:
+            opened = (open_env(s, f"env {i}", evaluation_cap(s), **kwargs) for i in range(count))
+            envs = [stack.enter_context(contextlib.closing(env)) for env in opened]
+            for what, expected, given in (
+                ("observations", trained.parts, tuple(envs[0].parts)),
+                ("actions", trained.actions, envs[0].actions.spec),
+            ):
+                if expected != given:
+                    raise UsageError(
+                        f"The policy expected {what} of {expected}, but the env has {given}."
+                    )
+            yield envs
+
+
+def open_trained(
+    path: Path, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
+) -> Trained:
+    if unknown := [key for key in overrides if key not in _ENV_KEYS + _CODE_KEYS]:
+        raise UsageError(
+            f"{command} does not take --{unknown[0]}. It takes "
+            f"{', '.join((*own_flags, *_ENV_KEYS, *_CODE_KEYS))}."
+        )
+    folder = policy_files.find_policy(path).resolve()
+    config = folder.parent / RUN_FILE
+    if not config.is_file() and "env" not in overrides:
+        raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
+    trained = read_config(config) if config.is_file() else {}
+    values = {**trained, **overrides}
+    settings = resolve(None, {k: values[k] for k in _ENV_KEYS if k in values}, lineage).settings
+    home = folder.parent if trained else folder
+    return Trained(_load(folder, trained, overrides), settings, trained, home)
 
 
 def score_run(
     path: Path, episodes: int, video: Path | None, overrides: Mapping[str, Any]
 ) -> list[float]:
-    """The return of each greedy episode. None of them was played during training."""
-    if unknown := [key for key in overrides if key not in _ENV_KEYS + _CODE_KEYS]:
-        raise UsageError(
-            f"evaluate does not take --{unknown[0]}. It takes --episodes, --video, and "
-            f"{', '.join(_ENV_KEYS + _CODE_KEYS)}."
-        )
-    folder = policy_files.find_policy(path)
-    config = folder.resolve().parent / RUN_FILE
-    if not config.is_file() and "env" not in overrides:
-        raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
-    trained = read_config(config) if config.is_file() else {}
-    values = {**trained, **overrides}
-    settings, _ = resolve(None, {key: values[key] for key in _ENV_KEYS if key in values}, lineage)
-    network = _load(folder, trained, overrides)
-
-    seed_global_generators(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS))
-    seeds = [derive_seed(settings.seed, Stream.SCORING, number) for number in range(episodes)]
-    with _env_for(network, settings, render=video is not None) as env:
+    """The return of each greedy episode."""
+    trained = open_trained(path, overrides, "evaluate", ("episodes", "video"))
+    seeds = trained.seeds(episodes)
+    with trained.envs(1, **({} if video is None else {"render_mode": "rgb_array"})) as envs:
         if video is None:
-            return play_greedily(network, [env], seeds)
-        with recording(video, env) as watch:
-            first = play_greedily(network, [env], seeds[:1], watch)
-        return first + play_greedily(network, [env], seeds[1:])
+            return play_greedily(trained.network, envs, seeds)
+        with recording(video, envs[0]) as watch:
+            first = play_greedily(trained.network, envs, seeds[:1], watch)
+        return first + play_greedily(trained.network, envs, seeds[1:])
 
 
 def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]) -> NumpyNetwork:
@@ -69,19 +106,3 @@ def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]
             "custom_core": core if ":" in core else None,
         }
         return load_network(folder, **named | given)
-
-
-@contextlib.contextmanager
-def _env_for(network: NumpyNetwork, settings: Settings, *, render: bool) -> Iterator[GuardedEnv]:
-    kwargs = {"render_mode": "rgb_array"} if render else {}
-    with contextlib.closing(open_env(settings, "env 0", evaluation_cap(settings), **kwargs)) as env:
-        trained = network.blueprint.spec.env
-        for what, expected, given in (
-            ("observations", trained.parts, tuple(env.parts)),
-            ("actions", trained.actions, env.actions.spec),
-        ):
-            if expected != given:
-                raise UsageError(
-                    f"The policy expected {what} of {expected}, but the env has {given}."
-                )
-        yield env

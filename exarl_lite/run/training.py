@@ -1,137 +1,149 @@
-"""A run from the learner's side: from the actors' greeting to the summary."""
+"""A run from the learners' side: from the actors' greeting to the last update."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from exarl_lite.agents.catalog import family_of
-from exarl_lite.config.settings import Settings
+from exarl_lite.agents.protocols import Post
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
-from exarl_lite.models import layout, policy_files
-from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.startup import start_keras
-from exarl_lite.run import folder
-from exarl_lite.run.assembly import make_learner, make_network
-from exarl_lite.run.progress import Display, tell
-from exarl_lite.run.recorder import Recorder
-from exarl_lite.workflows.learner_loop import LearnerLoop
-from exarl_lite.workflows.links import Link, rank_of
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.run import checkpoints, folder, saving, warm_start
+from exarl_lite.run.assembly import Learning, make_learning
+from exarl_lite.run.callbacks import Callback
+from exarl_lite.run.leading import Lead
+from exarl_lite.run.lock import locked
+from exarl_lite.run.plans import Plan, with_stop_rule
+from exarl_lite.run.progress import tell
+from exarl_lite.run.step_log import StepLog
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.learner_loop import Duties, LearnerLoop
+from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Hello, Setup
+from exarl_lite.workflows.ranks import LEADER
+from exarl_lite.workflows.referee import is_lockstep
+from exarl_lite.workflows.silence import IMPORT_GRACE
+from exarl_lite.workflows.team import Team
 from exarl_lite.workflows.world import World
 
-if TYPE_CHECKING:
-    from exarl_lite.models.keras_network import KerasNetwork
 
-_DEFAULT_TOTAL_STEPS = 500_000
+class Seat(NamedTuple):
+    """What a learner needs of the process in which it runs."""
+
+    world: World
+    link: Link
+    team: Team
+    stopwatch: Stopwatch
+    interrupted: Callable[[], bool]
+    callbacks: Sequence[Callback]
+    held: contextlib.ExitStack  # closed once every rank has been dismissed
 
 
-def lead(
-    settings: Settings,
-    notices: Sequence[str],
-    world: World,
-    link: Link,
-    interrupted: Callable[[], bool],
-) -> dict[str, Any]:
-    """Returns the summary, with `run_dir` added."""
-    folder.check_writable(Path(settings.output_dir))
-    env = _greet(link)
-    settings = with_stop_rule(settings, env)
-    spec = family_of(settings.agent).plan_model(settings, env)
-    for notice in notices:
+def hold_folder(plan: Plan, held: contextlib.ExitStack) -> None:
+    """On the leader, before anything slow: the run's folder must be to be had."""
+    if plan.run_dir is None:
+        folder.check_usable(plan.settings)
+    else:
+        held.enter_context(locked(plan.run_dir))
+
+
+def learn(plan: Plan, seat: Seat) -> dict[str, Any] | None:
+    """All learners run this in step. On the leader it returns the summary, with `run_dir` added."""
+    leads, link, team = seat.world.rank == LEADER, seat.link, seat.team
+    envs = {actor: env for own in team.gather(_greet(link)) for actor, env in own}
+    if leads:
+        plan = plan._replace(settings=with_stop_rule(plan.settings, envs[0]))
+    spec = team.share(_plan_model(plan, envs) if leads else None)
+    if plan.run_dir is not None:  # again, now that the folder is locked
+        plan = plan._replace(manifest=checkpoints.read_manifest(plan.run_dir))
+    for notice in plan.notices if leads else ():
         tell(notice)
 
-    start_keras(world.threads)  # the slow import comes after all the checks that can do without it
-    network = make_network(settings, spec)
-    learner = make_learner(settings, network, link.actors)
-    link.send(range(link.actors), Setup(network.blueprint))
+    link.pulse(IMPORT_GRACE)  # the slow import comes after all the checks that can do without it
+    learning = _prepare(plan, spec, seat)
+    saving.level(learning.learner, team)
+    link.send(link.actors, Setup(learning.blueprint))
 
-    run_dir = folder.create(settings, network.blueprint)
-    save = functools.partial(save_policy, run_dir / policy_files.FOLDER, network)
-    reason = "error"
-    returns: tuple[float, ...] = ()
-    with Display(settings, world, run_dir) as display:
-        recorder = Recorder(run_dir, learner.take_metrics, save, display)
-        loop = LearnerLoop(settings, link, learner, recorder, interrupted)
-        try:
-            stopped_by = loop.train()
-            returns = loop.choose_policy(evaluate=stopped_by != "signal")
-            reason = stopped_by
-        finally:
-            # After a failure, keep what can be kept without hiding its cause.
-            with contextlib.suppress(OSError) if reason == "error" else contextlib.nullcontext():
-                if loop.best is None and np.isfinite(loop.latest.snapshot.weights).all():
-                    save(loop.latest.snapshot)
-                recorder.close(loop.counters)
-                summary = _summary(loop, reason, returns, world)
-                folder.finish(run_dir, settings, summary)
-    if not learner.updates:
-        tell(
-            f"The run ended after {loop.counters.env_steps:,} env steps, before learning began, so "
-            "its policy is untrained. Run for longer."
-        )
-    display.conclude(summary)
-    return {"run_dir": str(run_dir), **summary}
+    lead = Lead(plan, learning, _run_dir(plan, seat), seat.callbacks) if leads else None
+    run_dir = Path(team.share(lead and str(lead.run_dir)))
+    describe = lead.manifest if lead else None
+    saver = saving.Saver(run_dir, learning.learner, team, plan.manifest, describe)
 
+    def save() -> str | None:
+        link.pulse(IMPORT_GRACE)
+        with seat.stopwatch.during("saving"):
+            drifted, problem = saving.level(learning.learner, team), saver.save()
+        link.pulse()
+        if lead is not None:
+            lead.on_checkpoint(problem, drifted=drifted)
+        return problem
 
-def with_stop_rule(settings: Settings, env: EnvDescription) -> Settings:
-    s = settings
-    if any(
-        rule is not None for rule in (s.n_episodes, s.total_steps, s.target_return, s.time_limit)
-    ):
-        return settings
-    target = env.reward_threshold if s.eval_episodes else None
-    return settings.model_copy(
-        update={"total_steps": _DEFAULT_TOTAL_STEPS, "target_return": target}
-    )
+    if plan.manifest is None:  # so that a run can be resumed from its first moment
+        saver.save()
+    log = StepLog(run_dir, team.replicas.position, spec.env) if plan.settings.step_log else None
+    duties = Duties(save, log.write if log else lambda *_: None, seat.interrupted, seat.stopwatch)
+    with contextlib.closing(log) if log else contextlib.nullcontext():
+        referee = lead.make_referee(link) if lead else None
+        lockstep = is_lockstep(plan.settings, link)
+        loop = LearnerLoop(link, team, learning.learner, referee, duties, lockstep=lockstep)
+        seat.stopwatch.restart()
+        if lead is not None:
+            return lead.run(loop, link, save, saver.amend)
+        loop.train()
+        save()
+        return None
 
 
-def _greet(link: Link) -> EnvDescription:
-    envs = {}
-    for _ in range(link.actors):
-        actor, report = link.receive()
-        assert isinstance(report, Hello)
-        envs[actor] = report.env
-    for actor, env in envs.items():
-        if (env.parts, env.actions) != (envs[0].parts, envs[0].actions):
+def _greet(link: Link) -> list[tuple[int, EnvDescription]]:
+    envs: dict[int, EnvDescription] = {}
+    while not envs.keys() >= set(link.actors):
+        if link.failure is not None:
+            raise link.failure
+        if (received := link.receive(0.1)) is not None:
+            assert isinstance(received[1], Hello)
+            envs[received[0]] = received[1].env
+    return list(envs.items())
+
+
+def _plan_model(plan: Plan, envs: dict[int, EnvDescription]) -> ModelSpec:
+    stored = plan.manifest and plan.manifest.blueprint.spec
+    expected = stored.env if stored else envs[0]
+    for actor, env in sorted(envs.items()):
+        if (env.parts, env.actions) != (expected.parts, expected.actions):
+            other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(0)}"
             raise UsageError(
-                f"The env has other spaces on rank {rank_of(actor)} than on rank {rank_of(0)}. "
+                f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
             )
-    return envs[0]
+    if stored:
+        return stored
+    spec = family_of(plan.settings).plan_model(plan.settings, expected)
+    policy = plan.settings.warm_start
+    return spec if policy is None else warm_start.fitted(spec, policy)
 
 
-def save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot) -> None:
-    from exarl_lite.models.custom_blocks import save_block
+def _prepare(plan: Plan, spec: ModelSpec, seat: Seat) -> Learning:
+    post = Post(plan.ranks.actors, seat.team.replicas, seat.stopwatch)
+    learning = make_learning(plan.reseeded, spec, seat.world, post)
+    if plan.run_dir is not None and plan.manifest is not None:
+        if learning.network is not None:
+            learning.network.check_same_as(plan.manifest.blueprint)
+        saving.restore(learning.learner, plan.run_dir, plan.manifest)
+    elif plan.settings.warm_start is not None and learning.network is not None:
+        blueprint, snapshot = warm_start.read_policy(plan.settings.warm_start)
+        learning.network.check_same_as(blueprint)
+        learning.learner.start_from(snapshot)
+    return learning
 
-    path.mkdir(exist_ok=True)
-    for name, model in network.custom.items():
-        weights = layout.views(network.blueprint.weights, snapshot.weights)
-        save_block(model, weights, policy_files.block_file(path, name))
-    policy_files.save_policy(path, network.blueprint, snapshot)
 
-
-def _summary(
-    loop: LearnerLoop, reason: str, returns: Sequence[float], world: World
-) -> dict[str, Any]:
-    counters, kept = loop.counters, loop.best or loop.latest
-    return {
-        "env_steps": counters.env_steps,
-        "episodes": counters.episodes,
-        "updates": counters.updates,
-        "seconds": counters.seconds,
-        "steps_per_second": counters.env_steps / counters.seconds if counters.seconds else 0.0,
-        "eval_return": statistics.fmean(returns) if returns else None,
-        "eval_return_std": statistics.pstdev(returns) if returns else None,
-        "policy_env_steps": kept.env_steps,
-        "policy_seconds": kept.seconds,
-        "stop_reason": reason,
-        "world_size": world.size,
-    }
+def _run_dir(plan: Plan, seat: Seat) -> Path:
+    if plan.run_dir is not None:
+        return plan.run_dir
+    run_dir = folder.claim(plan.settings)
+    seat.held.enter_context(locked(run_dir))
+    folder.check_still_free(run_dir)
+    return run_dir

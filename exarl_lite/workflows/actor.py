@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from exarl_lite.agents.protocols import Behaviour
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs.group import EnvGroup, describe, open_env
+from exarl_lite.envs.group import EnvGroup, describe, guard
 from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.loading import wrap_env
+from exarl_lite.envs.restarts import RestartingEnv, Restarts
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy_network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
+from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.collector import Collector
 from exarl_lite.workflows.evaluation import play_greedily
-from exarl_lite.workflows.messages import Collect, Evaluate, Evaluation, Hello, Order, Report, Setup
+from exarl_lite.workflows.messages import (
+    Collect,
+    Evaluate,
+    Evaluation,
+    Hello,
+    Interrupted,
+    Order,
+    Report,
+    Setup,
+)
 
 
-class _SignalledError(Exception):
-    """Cuts an evaluation short."""
+class Surroundings(NamedTuple):
+    """What an actor needs of the process in which it runs."""
+
+    build_env: Callable[[], Any]  # without its wrappers
+    tend: Callable[[], None]  # shows that the rank is alive; called before each call of an env
+    interrupted: Callable[[], bool]
+    report_restart: Callable[[str], None]
+    stopwatch: Stopwatch
+
+
+class _Signalled(BaseException):
+    """Cuts an order short, so that a slow env does not hold up the checkpoint."""
 
 
 class Actor:
@@ -29,17 +53,18 @@ class Actor:
         settings: Settings,
         index: int,
         equip: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
-        interrupted: Callable[[], bool],
+        surroundings: Surroundings,
     ) -> None:
-        self._interrupted = interrupted
         self._settings, self._index, self._equip = settings, index, equip
+        self._around = surroundings
+        self._working = False
         self._opened: list[GuardedEnv] = []
         self._evaluation_envs: list[GuardedEnv] = []
         self._evaluated = 0
 
     def hello(self) -> Hello:
         settings, count = self._settings, self._settings.envs_per_actor
-        seed_global_generators(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS, self._index))
+        seed_actors_generators(settings, self._index)
         envs = [self._open(f"env {i}", settings.n_steps) for i in range(count)]
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
@@ -48,20 +73,23 @@ class Actor:
         return Hello(describe(envs[0]))
 
     def obey(self, order: Order) -> Report | None:
-        match order:
-            case Setup(blueprint):
-                self._network, behaviour = self._equip(blueprint)
-                self._collector = Collector(self._group, self._network, behaviour)
-            case Collect(snapshot, env_steps):
-                self._network.load(snapshot)
-                return self._collector.collect(env_steps)
-            case Evaluate(snapshot, target):
-                self._network.load(snapshot)
-                try:
-                    return self._evaluate(target)
-                except _SignalledError:
-                    return Evaluation((), reached_target=False)
-        return None
+        stopwatch = self._around.stopwatch
+        if isinstance(order, Setup):
+            self._network, behaviour = self._equip(order.blueprint)
+            self._collector = Collector(self._group, self._network, behaviour, stopwatch)
+            return None
+        if not self._working:  # the account leaves out the learner's start-up
+            self._working = True
+            stopwatch.restart()
+        self._network.load(order.snapshot)
+        try:
+            if isinstance(order, Collect):
+                with stopwatch.during("acting"):
+                    return self._collector.collect(order.env_steps)
+            with stopwatch.during("evaluating"):
+                return self._evaluate(order)
+        except _Signalled:
+            return Interrupted()
 
     def close(self) -> None:
         """An env that fails to close must not cost the run its result, or hide an earlier error."""
@@ -71,26 +99,36 @@ class Actor:
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
 
+    def _heed(self) -> None:
+        self._around.tend()
+        if self._working and self._around.interrupted():
+            raise _Signalled
+
+    def _make_env(self) -> Any:
+        self._around.tend()
+        return wrap_env(self._around.build_env(), self._settings)
+
     def _open(self, label: str, max_steps: int | None) -> GuardedEnv:
-        guarded = open_env(self._settings, label, max_steps)
-        inner = getattr(guarded.env, "unwrapped", guarded.env)
+        s = self._settings
+        restarts = Restarts(s.env_restarts, label, self._around.report_restart)
+        env = restarts.build(self._make_env)
+        inner = getattr(env, "unwrapped", env)
         if any(inner is getattr(other.env, "unwrapped", other.env) for other in self._opened):
             raise UsageError(
                 "env returned the same object twice. It must build a new env each time."
             )
+        kind = functools.partial(RestartingEnv, restarts, self._make_env)
+        guarded = guard(env, s, label, max_steps, kind if s.env_restarts else GuardedEnv)
+        guarded.before_call = self._heed
         self._opened.append(guarded)
         return guarded
 
-    def _evaluate(self, target: float | None) -> Evaluation:
+    def _evaluate(self, order: Evaluate) -> Evaluation:
         returns = self._play()
-        if target is None or fmean(returns) < target:
+        if order.target is None or fmean(returns) < order.target:
             return Evaluation(tuple(returns), reached_target=False)
         second = self._play()
-        return Evaluation((*returns, *second), reached_target=fmean(second) >= target)
-
-    def _heed_signals(self, _: GuardedEnv) -> None:
-        if self._interrupted():
-            raise _SignalledError
+        return Evaluation((*returns, *second), reached_target=fmean(second) >= order.target)
 
     def _play(self) -> list[float]:
         """One batch of episodes that have not been played before."""
@@ -103,7 +141,11 @@ class Actor:
         numbers = range(self._evaluated, self._evaluated + s.eval_episodes)
         self._evaluated = numbers.stop
         seeds = [derive_seed(s.seed, Stream.EVALUATION, number) for number in numbers]
-        return play_greedily(self._network, self._evaluation_envs, seeds, self._heed_signals)
+        return play_greedily(self._network, self._evaluation_envs, seeds)
+
+
+def seed_actors_generators(settings: Settings, actor: int) -> None:
+    seed_global_generators(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS, actor))
 
 
 def evaluation_cap(settings: Settings) -> int:

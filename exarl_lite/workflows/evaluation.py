@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from exarl_lite.envs.guard import GuardedEnv, as_timesteps
 from exarl_lite.models import choosing
-from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.models.numpy_network import Outputs
+from exarl_lite.trajectory import Array, Timesteps
+
+
+class Player(Protocol):
+    """A network, or something that stands in for one."""
+
+    def initial_state(self, batch: int) -> Array: ...
+
+    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]: ...
 
 
 def play_greedily(
-    network: NumpyNetwork,
+    network: Player,
     envs: Sequence[GuardedEnv],
     seeds: Sequence[int],
     watch: Callable[[GuardedEnv], None] = lambda _: None,
@@ -38,7 +48,7 @@ def play_greedily(
             if len(going) < len(playing):
                 playing, outcomes = [playing[i] for i in going], [outcomes[i] for i in going]
                 state, action = state[going], action[going]
-            steps = as_timesteps(playing, outcomes, action)
+            steps = as_timesteps(outcomes, action)
             outputs, state = network(steps, state)
             action = choosing.greedy(actions, outputs, steps.action_mask)
             outcomes = [env.step(a) for env, a in zip(playing, actions.to_env(action), strict=True)]

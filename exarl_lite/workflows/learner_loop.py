@@ -1,189 +1,163 @@
-"""The one learner loop, for `sync` and `async`, in one process or many."""
+"""The one learner loop, for `sync` and `async`, in one process or many, on every learner."""
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from exarl_lite.agents.protocols import Learner
-from exarl_lite.config.settings import Settings
-from exarl_lite.models.layout import Snapshot
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Trajectory
 from exarl_lite.workflows.links import Link
-from exarl_lite.workflows.messages import Collect, Episode, Evaluate, Evaluation, Experience, Report
+from exarl_lite.workflows.messages import (
+    Arrival,
+    Collect,
+    Evaluate,
+    Evaluation,
+    Experience,
+    Tally,
+    Verdict,
+)
+from exarl_lite.workflows.referee import Referee
+from exarl_lite.workflows.team import Team
 
-_EVALUATOR = 0  # the actor that evaluates
-
-
-@dataclass
-class Counters:
-    env_steps: int = 0
-    episodes: int = 0
-    updates: int = 0
-    seconds: float = 0.0
-
-
-class Candidate(NamedTuple):
-    """One pinned version of the policy."""
-
-    snapshot: Snapshot
-    env_steps: int
-    seconds: float
+_LONGEST_ROUND, _SHORTEST_ROUND = 0.25, 0.001  # seconds of waiting for actors
 
 
-class Observer(Protocol):
-    def on_episode(self, actor: int, episode: Episode, counters: Counters) -> None:
-        """`counters.env_steps` is as it was before the episode's block."""
+class Duties(NamedTuple):
+    """What the loop needs of the run around it."""
 
-    def on_block(self, policy_lag: int, counters: Counters) -> None: ...
-
-    def on_evaluation(self, candidate: Candidate, returns: tuple[float, ...]) -> None: ...
-
-    def on_best(self, candidate: Candidate) -> None: ...
+    save: Callable[[], object]  # a checkpoint; all learners call it together
+    log_block: Callable[[int, Trajectory], None]
+    interrupted: Callable[[], bool]
+    stopwatch: Stopwatch
 
 
 class LearnerLoop:
-    """In lockstep, a round is a block from every actor, taken in rank order, and then learning.
+    """In lockstep, learning waits for a block from every actor, and takes them in rank order.
     Otherwise each block is taken on arrival, and its actor is sent off again before the learning.
+
+    Each round ends with the leader's verdict, even if nothing has arrived. So the learners agree
+    on learning, saving and stopping, and a slow env delays neither a checkpoint nor a stop.
     """
 
     def __init__(
         self,
-        settings: Settings,
         link: Link,
+        team: Team,
         learner: Learner,
-        observer: Observer,
-        interrupted: Callable[[], bool],
+        referee: Referee | None,  # on the leader
+        duties: Duties,
+        *,
+        lockstep: bool,
     ) -> None:
-        self._settings, self._link, self._learner = settings, link, learner
-        self._observer, self._interrupted = observer, interrupted
-        self._lockstep = settings.workflow == "sync" or not link.concurrent
-        self.counters = Counters()
-        self.latest = Candidate(learner.policy(), 0, 0.0)
-        self.best: Candidate | None = None
-        self._best_score = -math.inf
-        self._evaluated = self.latest  # the last that was sent for evaluation
-        self._next_evaluation = settings.eval_interval
-        self._reached_target = self._evaluation_cut_short = False
-        self._idle = list(range(link.actors))
+        self._link, self._team, self._learner = link, team, learner
+        self._referee, self._duties, self._lockstep = referee, duties, lockstep
+        self._busy: set[int] = set()
+        self._held: dict[int, Experience] = {}
+        self._unlearned = self._signalled = False
+        self._last_taken = time.monotonic()
 
     def train(self) -> str:
-        """Run until a stop rule holds, and return its key."""
-        self._started = time.monotonic()
-        while (reason := self._stop_reason()) is None:
-            self._pin()
-            if _EVALUATOR in self._idle and self._evaluation_due():
-                self._order_evaluation(self._settings.target_return)
-                if self._lockstep:
-                    self._take(*self._receive())
-                    continue
-            if self._idle:
-                snapshot = self._learner.snapshot()
-                self._link.send(self._idle, Collect(snapshot, self.counters.env_steps))
-                self._idle = []
-            if self._lockstep:
-                reports = dict(self._receive() for _ in range(self._link.actors))
-                for actor in sorted(reports):
-                    self._take(actor, reports[actor])
+        """Run until a stop rule holds or an actor fails, and return the stop reason."""
+        while True:
+            verdict = self._confer()
+            if verdict.take:
+                self._take()
+            if self._lockstep or verdict.stop:
                 self._learn()
-            else:
-                self._learn()
-                self._take(*self._receive())
-        self._learn()
-        self._pin()
-        return reason
+            if verdict.stop:
+                return verdict.stop
+            self._send_orders(verdict.env_steps)
+            self._learn()
+            if verdict.save:
+                self._duties.save()
+            self._await_blocks()
 
-    def choose_policy(self, *, evaluate: bool) -> tuple[float, ...]:
-        """Settle `best`, and return how it does on episodes that had no part in choosing it."""
-        while len(self._idle) < self._link.actors:
-            actor, report = self._receive()
-            if isinstance(report, Evaluation):  # a block that comes this late is not counted
-                self._take(actor, report)
-        if evaluate and self._settings.eval_episodes:
-            untried = self.best is None or self._has_learned_since_evaluation()
-            if untried and not self._reached_target:
-                self._order_evaluation(None)
-                self._take(*self._receive())
-        if evaluate and self.best is not None:
-            self._link.send([_EVALUATOR], Evaluate(self.best.snapshot, None))
-            _, report = self._link.receive()
-            assert isinstance(report, Evaluation)
-            return report.returns
-        if self.best is None:
-            self.best = self.latest
-            self._observer.on_best(self.best)
-        return ()
+    def ask(self, order: Evaluate) -> Evaluation | None:
+        """After training: one more evaluation. None if a signal cuts it short."""
+        while not (self._signalled or self._duties.interrupted()):
+            if (failure := self._link.failure) is not None:
+                raise failure
+            if (evaluator := next(iter(self._link.actors), None)) not in self._busy:
+                self._order([evaluator] if evaluator is not None else [], order)
+            if (report := self._receive(_LONGEST_ROUND)) is not None:
+                return report
+        return None
 
-    def _stop_reason(self) -> str | None:
-        s, counters = self._settings, self.counters
-        counters.seconds = time.monotonic() - self._started
-        rules = {
-            "target_return": self._reached_target,
-            "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
-            "total_steps": counters.env_steps >= (s.total_steps or math.inf),
-            "time_limit": counters.seconds >= (s.time_limit or math.inf),
-            "signal": self._interrupted() or self._evaluation_cut_short,
-        }
-        return next((key for key, holds in rules.items() if holds), None)
+    def settle(self) -> None:
+        """After training: wait for an evaluation that is under way, so that it counts."""
+        assert self._referee is not None
+        selection = self._referee.selection
+        while selection.evaluator in self._busy.intersection(self._link.actors):
+            if self._link.failure is not None or self._duties.interrupted():
+                return
+            if (report := self._receive(_LONGEST_ROUND)) is not None:
+                selection.take(report, self._referee.counters)
+
+    def _confer(self) -> Verdict:
+        updates = self._learner.updates
+        arrivals = tuple(
+            Arrival(actor, block.reward.size, updates - block.policy_version, episodes)
+            for actor, (block, episodes) in self._held.items()
+        )
+        interrupted = self._signalled or self._duties.interrupted()
+        tally = Tally(arrivals, len(arrivals) == len(self._link.actors), interrupted)
+        tallies = self._team.gather(tally)
+        verdict: Verdict = self._team.share(self._referee and self._referee.judge(tallies))
+        return verdict
+
+    def _take(self) -> None:
+        for actor in sorted(self._held):
+            trajectory = self._held.pop(actor).trajectory
+            self._learner.add(actor, trajectory)
+            self._duties.log_block(actor, trajectory)
+        self._unlearned, self._last_taken = True, time.monotonic()
 
     def _learn(self) -> None:
-        self._learner.learn()
-        self.counters.updates = self._learner.updates
-        self.counters.seconds = time.monotonic() - self._started
+        if self._unlearned:
+            self._unlearned = False
+            with self._duties.stopwatch.during("learning"):
+                self._learner.learn()
 
-    def _pin(self) -> None:
-        self.latest = Candidate(
-            self._learner.policy(), self.counters.env_steps, self.counters.seconds
-        )
+    def _send_orders(self, env_steps: int) -> None:
+        actors = self._link.actors
+        idle = [actor for actor in actors if actor not in self._busy and actor not in self._held]
+        if self._referee is not None and idle and idle[0] == actors[0]:
+            order = self._referee.selection.order_if_due(idle[0], self._referee.counters)
+            if order is not None:
+                self._order([idle.pop(0)], order)
+        if idle:
+            self._order(idle, Collect(self._learner.snapshot(), env_steps))
 
-    def _has_learned_since_evaluation(self) -> bool:
-        return self.latest.snapshot.version > self._evaluated.snapshot.version
+    def _order(self, actors: list[int], order: Collect | Evaluate) -> None:
+        self._busy.update(actors)
+        self._link.send(actors, order)
 
-    def _evaluation_due(self) -> bool:
-        due = self._settings.eval_episodes > 0 and self.counters.env_steps >= self._next_evaluation
-        return due and self._has_learned_since_evaluation()
+    def _await_blocks(self) -> None:
+        now = time.monotonic()
+        patience = _LONGEST_ROUND
+        if not self._lockstep and self._team.replicas.size > 1:  # the others may have blocks
+            patience = min(max((now - self._last_taken) / 8, _SHORTEST_ROUND), _LONGEST_ROUND)
+        while self._busy and self._link.failure is None:
+            report = self._receive(max(0.0, now + patience - time.monotonic()))
+            if report is not None and self._referee is not None:
+                self._referee.selection.take(report, self._referee.counters)
+                return
+            if not self._lockstep or time.monotonic() >= now + patience:
+                return
 
-    def _order_evaluation(self, target: float | None) -> None:
-        self._evaluated = self.latest
-        self._idle.remove(_EVALUATOR)
-        self._link.send([_EVALUATOR], Evaluate(self.latest.snapshot, target))
-
-    def _receive(self) -> tuple[int, Report]:
-        actor, report = self._link.receive()
-        self._idle.append(actor)
-        return actor, report
-
-    def _take(self, actor: int, report: Report) -> None:
+    def _receive(self, seconds: float) -> Evaluation | None:
+        """A block is held for the next verdict. An evaluation is returned."""
+        if (received := self._link.receive(seconds)) is None:
+            return None
+        actor, report = received
+        self._busy.remove(actor)
         if isinstance(report, Evaluation):
-            self._take_evaluation(report)
+            return report
+        if isinstance(report, Experience):
+            self._held[actor] = report
         else:
-            assert isinstance(report, Experience)
-            self._take_experience(actor, report)
-
-    def _take_experience(self, actor: int, report: Experience) -> None:
-        counters = self.counters
-        counters.seconds = time.monotonic() - self._started
-        for episode in report.episodes:
-            if counters.episodes < (self._settings.n_episodes or math.inf):
-                counters.episodes += 1
-                self._observer.on_episode(actor, episode, counters)
-        self._learner.add(actor, report.trajectory)
-        counters.env_steps += report.trajectory.reward.size
-        self._observer.on_block(self._learner.updates - report.trajectory.policy_version, counters)
-
-    def _take_evaluation(self, report: Evaluation) -> None:
-        if not report.returns:
-            self._evaluation_cut_short = True
-            return
-        # Counted from now, so that slow evaluations still leave the actor time to collect.
-        interval = self._settings.eval_interval
-        self._next_evaluation = (self.counters.env_steps // interval + 1) * interval
-        self._observer.on_evaluation(self._evaluated, report.returns)
-        score = fmean(report.returns)
-        if report.reached_target or score >= self._best_score:
-            self.best, self._best_score = self._evaluated, score
-            self._observer.on_best(self.best)
-        self._reached_target |= report.reached_target
+            self._signalled = True
+        return None

@@ -1,117 +1,104 @@
-"""How orders and reports travel: within one process, or over MPI."""
+"""How a learner's orders and its actors' reports travel: within one process, or over MPI."""
 
 from __future__ import annotations
 
-import time
 from collections import deque
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-import numpy as np
-
-from exarl_lite.errors import ActorError, UsageError
-from exarl_lite.workflows import wire
+from exarl_lite.errors import RunError
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.messages import Failure, Goodbye, Order, Report, Stop
-from exarl_lite.workflows.world import LEARNER_RANK, wait_for
+from exarl_lite.workflows.channel import Channel, error_of
+from exarl_lite.workflows.mailbox import Tag
+from exarl_lite.workflows.messages import Incident, Order, Report
+from exarl_lite.workflows.ranks import Ranks
+from exarl_lite.workflows.watchdog import Stuck, Watchdog
 
 
 class Link(Protocol):
     """The learner's end. An actor has at most one order at a time, so no queue can grow."""
 
-    actors: int
     concurrent: bool  # whether actors work while the learner does
+
+    @property
+    def actors(self) -> Sequence[int]:
+        """This learner's, as far as they are alive."""
+
+    @property
+    def failure(self) -> BaseException | None:
+        """Why an actor cannot go on. It is not raised, so that the learners can save first."""
+
+    @property
+    def incidents(self) -> list[Incident]:
+        """Those of the whole run that the leader has yet to log. It empties the list."""
 
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
-    def receive(self) -> tuple[int, Report]:
-        """The next report to arrive, and whose it is."""
+    def receive(self, seconds: float) -> tuple[int, Report] | None:
+        """The next report to arrive and whose it is, or None if none does within `seconds`."""
+
+    def pulse(self, grace: float = 0.0) -> None:
+        """Show that the learner is alive, and may now be silent for `grace` seconds more."""
 
 
 class LocalLink:
-    actors = 1
+    actors = (0,)
     concurrent = False
 
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
-        self._reports: deque[Report] = deque([actor.hello()])
+    def __init__(self, actor: Actor, watchdog: Watchdog, incidents: list[Incident]) -> None:
+        self.failure: BaseException | None = None
+        self.incidents, self.pulse = incidents, watchdog.pulse
+        self._actor, self._watchdog = actor, watchdog
+        self._reports: deque[Report] = deque()
+        self._run(actor.hello)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        if (report := self._actor.obey(order)) is not None:
-            self._reports.append(report)
+        self._run(lambda: self._actor.obey(order))
 
-    def receive(self) -> tuple[int, Report]:
-        return 0, self._reports.popleft()
+    def receive(self, seconds: float) -> tuple[int, Report] | None:
+        return (0, self._reports.popleft()) if self._reports else None
 
-
-class Channel:
-    """Whole messages over MPI, with waits that sleep."""
-
-    def __init__(self, comm: Any) -> None:
-        from mpi4py import MPI
-
-        self._comm, self._mpi = comm, MPI
-
-    def post(self, ranks: Iterable[int], message: Order | Report) -> list[Any]:
-        buffer = wire.encode(message)
-        return [self._comm.Isend(buffer, rank) for rank in ranks]  # the requests hold the buffer
-
-    def finish(self, requests: list[Any], timeout: float | None = None) -> None:
-        wait_for(lambda: self._mpi.Request.Testall(requests), timeout)
-
-    def send(
-        self, ranks: Iterable[int], message: Order | Report, timeout: float | None = None
-    ) -> None:
-        """Returns once it is delivered: a large message moves only while its sender calls MPI."""
-        self.finish(self.post(ranks, message), timeout)
-
-    def receive(self, timeout: float | None = None) -> tuple[int, Any]:
-        status = self._mpi.Status()
-        wait_for(lambda: self._comm.Iprobe(status=status), timeout)
-        buffer = np.empty(status.Get_count(self._mpi.BYTE), np.uint8)
-        self.finish([self._comm.Irecv(buffer, status.source)], timeout)
-        return status.source, wire.decode(buffer)
+    def _run(self, work: Callable[[], Report | None]) -> None:
+        try:
+            with self._watchdog:
+                report = work()
+        except Stuck as stuck:
+            self.failure = RunError(str(stuck))
+        except (Exception, SystemExit) as error:
+            self.failure = error
+        else:
+            if report is not None:
+                self._reports.append(report)
 
 
 class MpiLink:
     concurrent = True
 
-    def __init__(self, comm: Any) -> None:
-        self.actors = comm.size - 1
-        self._channel = Channel(comm)
+    def __init__(self, channel: Channel, ranks: Ranks) -> None:
+        self.incidents, self.pulse = channel.incidents, channel.pulse
+        self._channel, self._ranks = channel, ranks
+
+    @property
+    def actors(self) -> Sequence[int]:
+        own, dead = self._ranks.actors_of(self._channel.mailbox.rank), self._channel.mailbox.dead
+        return [actor for actor in own if self._ranks.rank_of(actor) not in dead] if dead else own
+
+    @property
+    def failure(self) -> BaseException | None:
+        return None if self._channel.failure is None else error_of(self._channel.failure)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        self._channel.send([rank_of(actor) for actor in actors], order)
+        self._channel.send(map(self._ranks.rank_of, actors), order, Tag.WORK)
 
-    def receive(self) -> tuple[int, Report]:
-        rank, report = self._channel.receive()
-        if isinstance(report, Failure):
-            raise (UsageError if report.is_usage_error else ActorError)(report.text)
-        return actor_of(rank), report
-
-    def dismiss(self, stop: Stop, timeout: float | None = None) -> None:
-        """Stop every actor, dropping whatever they were still sending."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        requests = self._channel.post(map(rank_of, range(self.actors)), stop)
-        remaining = self.actors
-        while remaining:
-            _, report = self._channel.receive(deadline and deadline - time.monotonic())
-            remaining -= isinstance(report, Goodbye)
-        self._channel.finish(requests)
+    def receive(self, seconds: float) -> tuple[int, Report] | None:
+        received = self._channel.receive(Tag.WORK, seconds=seconds)
+        return received and (self._ranks.actor_of(received[0]), received[1])
 
 
-def serve(actor: Actor, channel: Channel) -> Stop:
-    """The actor loop: obey the learner until it says stop."""
-    channel.send([LEARNER_RANK], actor.hello())
-    while not isinstance(order := channel.receive()[1], Stop):
-        if (report := actor.obey(order)) is not None:
-            channel.send([LEARNER_RANK], report)
-    return order
-
-
-def rank_of(actor: int) -> int:
-    return actor + 1
-
-
-def actor_of(rank: int) -> int:
-    return rank - 1
+def serve(actor: Actor, channel: Channel, learner: int) -> None:
+    """The actor loop. It ends when the channel raises `Dismissed`."""
+    report: Report | None = actor.hello()
+    while True:
+        if report is not None:
+            channel.send([learner], report, Tag.WORK)
+        report = actor.obey(channel.receive_from(learner, Tag.WORK))

@@ -1,4 +1,4 @@
-"""All that a learner and an actor say to each other. The learner orders; the actor reports."""
+"""All that ranks say to each other."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.trajectory import Trajectory
+
+# A learner orders, and its actors report.
 
 
 class Hello(NamedTuple):
@@ -44,25 +46,85 @@ class Evaluate(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    returns: tuple[float, ...]  # none if a signal cut it short
+    returns: tuple[float, ...]
     reached_target: bool
+
+
+class Interrupted(NamedTuple):
+    """In place of any report: a signal has reached the actor."""
+
+
+Order = Setup | Collect | Evaluate
+Report = Hello | Experience | Evaluation | Interrupted
+
+# Each round, every learner tells the leader what has arrived, and all follow its verdict.
+
+
+class Arrival(NamedTuple):
+    actor: int
+    env_steps: int
+    policy_lag: int
+    episodes: tuple[Episode, ...]
+
+
+class Tally(NamedTuple):
+    arrivals: tuple[Arrival, ...]
+    complete: bool  # every actor of this learner has sent its block
+    interrupted: bool
+
+
+class Verdict(NamedTuple):
+    take: bool  # the blocks that have arrived are counted, and are to be learned from
+    save: bool
+    stop: str | None  # the stop reason
+    env_steps: int
+
+
+# An actor calls its env on the other ranks that share it.
+
+
+class EnvCall(NamedTuple):
+    number: int
+    method: str  # "build", "reset", "step", "close", or "leave" for the last call of all
+    env: int
+    argument: Any
+
+
+class EnvAnswer(NamedTuple):
+    number: int
+    failure: str | None
+
+
+# Any rank may tell the leader of these, at any time.
+
+
+class Incident(NamedTuple):
+    """Something that went wrong, and that the run survives."""
+
+    rank: int
+    kind: str
+    detail: str
 
 
 class Failure(NamedTuple):
     text: str
     is_usage_error: bool
+    may_save: bool  # the learners are sound, so they save before the run ends
+
+
+# The end of a run, however it ends.
 
 
 class Stop(NamedTuple):
-    """The last order: the run's result, or the usage error that ended it. A failure has neither."""
-
-    result: dict[str, Any] | None
-    usage_error: str | None = None
+    """From the leader to every rank."""
 
 
 class Goodbye(NamedTuple):
-    """The answer to `Stop`."""
+    account: dict[str, Any]  # of the rank's time and memory
 
 
-Order = Setup | Collect | Evaluate | Stop
-Report = Hello | Experience | Evaluation | Failure | Goodbye
+class Release(NamedTuple):
+    """The last word: the run's result, or the usage error that ended it. A failure has neither."""
+
+    result: dict[str, Any] | None
+    usage_error: str | None = None

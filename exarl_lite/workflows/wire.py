@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from exarl_lite.envs.actions import ActionSpec
-from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
-from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.spec import Block, Blueprint, Encoder, LayerRow, ModelSpec
-from exarl_lite.trajectory import Array, Timesteps, Trajectory
-from exarl_lite.workflows.messages import Episode, Order, Report
+from exarl_lite.models.spec import Block, Encoder, LayerRow, ModelSpec
+from exarl_lite.trajectory import Array, Timesteps
+from exarl_lite.workflows import messages
 
 _RECORDS = {
     record.__name__: record
     for record in (
-        *get_args(Order),
-        *get_args(Report),
-        *(Episode, Snapshot, Timesteps, Trajectory),
-        *(ActionSpec, EnvDescription, Part),
-        *(Block, Blueprint, Encoder, LayerRow, ModelSpec),
+        *(kind for kind in vars(messages).values() if hasattr(kind, "_fields")),
+        *(Timesteps, ActionSpec, Part, Block, Encoder, LayerRow, ModelSpec),
     )
 }
 _ALIGNMENT = 8
@@ -39,6 +34,8 @@ def encode(message: Any) -> Array:
             arrays.append((end, value))
             end += _aligned(value.nbytes)
             return ["array", arrays[-1][0], value.dtype.str, value.shape]
+        if isinstance(value, np.generic):
+            return ["scalar", outline(np.asarray(value))]
         if isinstance(value, tuple | list):
             return [type(value).__name__, *map(outline, value)]
         if isinstance(value, dict):
@@ -69,6 +66,8 @@ def decode(buffer: Array) -> Any:
         if kind == "array":
             return _view(buffer, start + items[0], np.dtype(items[1]), items[2])
         items = [fill(item) for item in items]
+        if kind == "scalar":
+            return items[0][()]
         if kind in _RECORDS:
             return _RECORDS[kind](*items)
         return {"tuple": tuple, "list": list}[kind](items)

@@ -9,7 +9,7 @@ LONG = {**BRIEF, "agent": "PPO", "model_type": "LSTM", "rollout_length": 12, "ep
 def test_each_epoch_holds_every_sequence_whole_with_the_state_that_entered_it(monkeypatch):
     rig = Rig(**LONG, env=toy_envs.Counter, env_kwargs={"shortest": 99, "longest": 99}).scramble()
     block, calls = rig.collect(), []
-    monkeypatch.setattr(rig.learner, "update", calls.append)
+    monkeypatch.setattr(rig.learner, "update", lambda batches, _: calls.append(batches))
     rig.learner.add(0, block)
     rig.learner.learn()
 

@@ -17,11 +17,9 @@ def one_batch(rig, size=16):
 
 
 def gradient_of(rig, batch):
-    gradient, loss, passes = rig.learner.trainer.gradient(
-        *tensors((batch, rig.learner.normalizer.flat()))
-    )
-    moved = [value.numpy() for variable, value in passes.changes if "moving" in variable.name]
-    return gradient.numpy(), loss.value.numpy(), loss.priorities.numpy(), *moved
+    trainer, inputs = rig.learner.trainer, tensors((batch, rig.learner.normalizer.flat))
+    gradient, loss, moved = trainer.gradient(trainer.state.weights, *inputs)
+    return [np.asarray(x) for x in (gradient, loss.value, loss.priorities, moved.moving)]
 
 
 @pytest.mark.parametrize("core", ["LSTM", "GRU", "Attention"])
@@ -70,7 +68,7 @@ def test_padding_changes_no_loss_gradient_priority_or_moving_statistic(batch_nor
         reward=np.where(batch.valid, batch.reward, np.float32(1e3)),
     )
     results = gradient_of(rig, batch)
-    assert len(results) == 3 + 6 * batch_norm  # a mean and a variance for each of three layers
+    assert len(results[3]) == 2 * (8 + 8 + 64) * batch_norm  # each unit's mean and variance
     for clean, dirty in zip(results, gradient_of(rig, spoilt), strict=True):
         np.testing.assert_allclose(dirty, clean, rtol=1e-5, atol=1e-7)
 
@@ -81,8 +79,9 @@ def test_the_target_comes_from_the_best_legal_action(double_q, gap_share):
     plain |= {"env": toy_envs.Masked, "dense": [], "advantage_learning": gap_share}
     rig = Rig(**BASE | plain, double_q=double_q)
     online, target = np.float32([5, 4, 3, 2, 1]), np.float32([10, 20, 30, 40, 50])
-    rig.learner.trainer.parameters.assign(np.concatenate([np.zeros(5), online]))  # kernel, bias
-    rig.learner.trainer.target.assign(np.concatenate([np.zeros(5), target]))
+    rig.assign(
+        weights=np.r_[np.zeros(5), online], target=np.r_[np.zeros(5), target]
+    )  # kernel, bias
     rig.feed(2)
     batch = one_batch(rig)
 
@@ -99,13 +98,13 @@ def test_gradients_are_clipped_and_the_target_moves_by_tau():
     clipped = {"max_grad_norm": 1e-4, "adam_epsilon": 1.0, "learning_rate": 1000}
     rig = Rig(**BASE | clipped | {"update_block": 1}, target_update_interval=1, tau=0.25)
     trainer = rig.learner.trainer
-    before = trainer.weights()
+    before = trainer.weights
     rig.feed(3)
     rig.learner.learn()
-    step = trainer.weights() - before
+    step = trainer.weights - before
     # With a huge epsilon, Keras's first Adam step is learning_rate * sqrt(1 - beta_2) * gradient.
     assert np.linalg.norm(step) == pytest.approx(1000 * 0.001**0.5 * 1e-4, rel=1e-2)
-    np.testing.assert_allclose(trainer.target.numpy() - before, 0.25 * step, atol=1e-6)
+    np.testing.assert_allclose(trainer.stored()["target"] - before, 0.25 * step, atol=1e-6)
 
 
 @pytest.mark.parametrize(("horizon", "kept"), [(0, 0), (1, np.exp(-2)), (500, np.exp(-1))])
@@ -116,7 +115,7 @@ def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(horizon,
     before = rig.learner.policy().weights
     rig.feed(1)
     rig.learner.learn()  # updates 7 and 8; this early, the horizon is at most a quarter of 8
-    latest = rig.learner.trainer.weights()
+    latest = rig.learner.trainer.weights
     assert np.array_equal(rig.learner.snapshot().weights, latest)
     np.testing.assert_allclose(
         rig.learner.policy().weights, kept * before + (1 - kept) * latest, atol=1e-6
@@ -126,8 +125,7 @@ def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(horizon,
 def test_a_loss_that_is_not_finite_stops_the_run():
     rig = Rig(**BASE)
     rig.feed(2)
-    parameters = rig.learner.trainer.parameters
-    parameters.assign(np.full(parameters.shape, 1e30))
+    rig.assign(weights=np.full_like(rig.learner.trainer.weights, 1e30))
     with pytest.raises(RunError, match=r"loss is (nan|inf) by update 2, at env step 32"):
         rig.learner.learn()
 
@@ -156,7 +154,11 @@ def test_a_time_limit_is_not_a_termination(train, agent, model_type, length, val
 
 @pytest.mark.parametrize(
     ("schedule", "expected"),
-    [("linear", [1, 0.81, 0.41, 0.01, 0.01]), ("exponential", [1, 0.81, 0.09, 0.01, 0.01])],
+    [
+        ("linear", [1, 0.81, 0.41, 0.01, 0.01]),
+        ("exponential", [1, 0.81, 0.09, 0.01, 0.01]),
+        ("hyperbolic", [1, 0.81, 2 / (1 / 0.81 + 100), 0.01, 0.01]),
+    ],
 )
 def test_epsilon_follows_the_env_steps_of_the_whole_run(schedule, expected):
     decay = {"epsilon": 0.81, "epsilon_min": 0.01, "epsilon_decay_steps": 1000}

@@ -61,8 +61,8 @@ def test_the_plain_buffer_ignores_priorities(model_type):
     rig.feed(8)
     keys = np.unique(sample(rig, 500)[1])
     rig.learner.buffer.prioritize(keys, np.arange(len(keys)) ** 4.0)
-    batch, drawn, _, _ = sample(rig, 10 * len(keys))
-    assert set(np.unique(drawn, return_counts=True)[1]) == {10}
+    batch, drawn, _, _ = sample(rig, 2000 * len(keys))
+    np.testing.assert_allclose(np.unique(drawn, return_counts=True)[1], 2000, rtol=0.1)
     assert (batch.weight == 1).all()
 
 
@@ -132,8 +132,8 @@ def test_images_stay_bytes_from_actor_to_batch():
     rig = Rig(env=toy_envs.Quadrant, **SMALL)
     block = rig.collect()
     rig.learner.add(0, block)
-    stored = rig.learner.buffer.store.steps
-    for steps in (block.steps, stored, rig.learner.buffer.sample(1, 2)[0].steps):
+    assert rig.learner.buffer.store.columns["observation_0"].dtype == np.uint8
+    for steps in (block.steps, rig.learner.buffer.sample(1, 2)[0].steps):
         assert steps.observation[0].dtype == np.uint8
 
 

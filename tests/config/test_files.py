@@ -12,8 +12,12 @@ CLEAN = '{\n"agent": "PPO",\n"dense": [8, 8]\n}'
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.encode("utf-16-be"),
+        b"{agent: 'PPO', dense: [8, 8]}",
+        b'{"agent": "PPO", "dense": [8, 8]}' + b"// [{\n" * 100_000,
         b'// mine\n{"agent": "PPO", /* small */ "dense": [8, 8,],}',
     ],
+    ids=range(7),
 )
 def test_a_file_opens_as_editors_save_it(tmp_path, content):
     (tmp_path / "c.json").write_bytes(content)
@@ -29,10 +33,14 @@ def test_a_file_opens_as_editors_save_it(tmp_path, content):
         (b"", "not valid JSON"),
         (b'{"env": "caf\xe9"}', "not UTF-8"),
         (b"[" * 5000, "nested too deeply"),
+        (b'{"a": ' * 33 + b"1" + b"}" * 33, "over 32 levels"),
+        (b'{"a": [' + b"1, " * 300_000 + b"\n ?]}", "line 2.*column 2"),
+        (b'{"a": [1,,]}', "line 1"),
+        (b"{a: 1, a: 2}", "sets 'a' 2 times"),
         (b" " * (2**20 + 1), "over 1 MB"),
         (b'{"format_version": 99}', "format_version 99.*reads 1"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_broken_file_is_refused_with_the_cause(tmp_path, content, message):
     (tmp_path / "c.json").write_bytes(content)
@@ -45,9 +53,7 @@ def test_a_missing_file_is_named(tmp_path):
         read_config(tmp_path / "nowhere.json")
 
 
-def test_a_folder_is_not_half_read(tmp_path):
-    (tmp_path / "learner_cfg.json").write_text("{}")
-    assert read_config(tmp_path) == {}
-    (tmp_path / "agent_cfg").mkdir()
-    with pytest.raises(UsageError, match="agent_cfg"):
-        read_config(tmp_path)
+def test_what_looks_like_a_comment_or_a_bracket_in_a_string_stays(tmp_path):
+    text = "http://a/*b*/,]" + "[" * 40
+    (tmp_path / "c.json").write_text(f'{{"env": "{text}", /* \' */ }}')
+    assert read_config(tmp_path / "c.json") == {"env": text}

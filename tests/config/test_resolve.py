@@ -16,14 +16,14 @@ from tests.support import ROOT, settings_of
 def test_flags_win_over_the_config_which_wins_over_defaults(tmp_path):
     config = tmp_path / "c.json"
     config.write_text('{"agent": "PPO", "gamma": 0.5, "epochs": 3}')
-    settings, _ = resolve(config, {"gamma": "0.7"}, lineage)
+    settings, *_ = resolve(config, {"gamma": "0.7"}, lineage)
     assert (settings.agent, settings.gamma, settings.epochs) == ("PPO", 0.7, 3)
     assert settings.rollout_length == settings_of(agent="PPO").rollout_length
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "A3C", "PPO"])
 def test_the_checked_in_config_leaves_each_agent_its_own_defaults(agent):
-    settings, notices = resolve(ROOT / "learner_cfg.json", {"agent": agent}, lineage)
+    settings, notices, _ = resolve(ROOT / "learner_cfg.json", {"agent": agent}, lineage)
     assert settings == settings_of(agent=agent)
     assert settings.model_type == ("LSTM" if agent == "R2D2" else "MLP")
     assert notices == []
@@ -70,7 +70,11 @@ def test_values_are_read_as_people_write_them(key, value, expected):
         ({"model_type": "LSTM", "lstm_layers": []}, ["lstm_layers is empty"]),
         ({"epsilon_schedule": "ladder", "epsilon": 1}, ["at random for good"]),
         ({"agent": "R2D2", "use_lstm": False}, ["R2D2 needs"]),
-        ({"learner_procs": 2}, ["learner_procs is 2"]),
+        ({"learner_procs": 3, "batch_size": 2}, ["batch_size (2)", "3 learners"]),
+        ({"workflow": "random", "target_return": 1}, ["random", "target_return"]),
+        ({"workflow": "asnyc"}, ["nearest is async"]),
+        ({"agent": "PP0"}, ["nearest is PPO"]),
+        ({"run_id": "../up"}, ["run_id", "a folder's name"]),
         ({"n_steps": 1, "n-steps": 2}, ["n_steps is set twice"]),
         (
             {"agent": "PPO", "model_type": "GRU", "rollout_length": 10, "trajectory_length": 4},
@@ -162,7 +166,7 @@ def test_rllib_spellings_mean_what_ours_do(given):
 def test_a_flag_in_either_spelling_wins_over_the_file_in_the_other(tmp_path):
     config = tmp_path / "c.json"
     config.write_text('{"model_type": "MLP", "model": {"fcnet_hiddens": [5]}}')
-    settings, _ = resolve(config, {"use_attention": "true", "dense": "6"}, lineage)
+    settings, *_ = resolve(config, {"use_attention": "true", "dense": "6"}, lineage)
     assert (settings.model_type, settings.dense) == ("Attention", (6,))
 
 
@@ -181,11 +185,11 @@ def test_dqn_on_the_ladder_does_not_start_it_from_1():
 def test_a_written_config_reads_back_the_same_without_notices(tmp_path, agent, model_type):
     settings = settings_of(agent=agent, model_type=model_type, env_wrappers="a:B", seed=3)
     write_config(tmp_path / "config.json", settings)
-    assert resolve(tmp_path, {}, lineage) == (settings, [])
+    assert resolve(tmp_path, {}, lineage)[:2] == (settings, [])
 
 
 def test_a_file_named_in_a_config_is_found_beside_it():
-    settings, _ = resolve(ROOT / "examples" / "sensor_window.json", {}, lineage)
+    settings, *_ = resolve(ROOT / "examples" / "sensor_window.json", {}, lineage)
     assert settings.env == f"{ROOT / 'examples' / 'sensor_window.py'}:SensorWindow"
 
 
@@ -197,9 +201,7 @@ ANY_JSON = st.recursive(
 
 
 @given(
-    st.dictionaries(
-        st.sampled_from([*Settings.model_fields, *FOREIGN_KEYS, "model"]), ANY_JSON, max_size=2
-    )
+    st.dictionaries(st.sampled_from([*Settings.model_fields, *FOREIGN_KEYS]), ANY_JSON, max_size=2)
 )
 def test_any_json_gives_settings_or_a_one_line_message(values):
     try:

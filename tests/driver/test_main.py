@@ -4,8 +4,11 @@ import shutil
 
 import imageio.v3 as imageio
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from driver.main import main
+from exarl_lite.config.foreign import FOREIGN_KEYS
 from exarl_lite.config.settings import Settings
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, Rig, flags, python, summary_of
@@ -28,6 +31,13 @@ def elsewhere(tmp_path, monkeypatch):
         ("-n 3", "scripts/train -n"),
         ("trian", "Unknown command"),
         ("summary nowhere", "nowhere is not a folder"),
+        ("--config a --config_path b", "the same flag"),
+        ("resume .", "holds no config.json"),
+        ("plot", "folders of runs"),
+        ("check --ranks 0", "--ranks"),
+        ("check --env Nope-v0", "Nope"),
+        ("explain . --episodes 1", "from 2"),
+        ("tune", "--space"),
         ("evaluate", "one run's folder"),
         ("evaluate . --episodes 0", "--episodes"),
         ("evaluate . --gamma 1", "does not take --gamma"),
@@ -49,6 +59,65 @@ assert main(["--env", "Pendulum-v1"]) == 2
 print([name for name in ("tensorflow", "keras", "mpi4py") if name in sys.modules])
 """
     assert python("-c", script).stdout == "[]\n"
+
+
+ANY_WORD = st.text('01e.,-[]{}"x:/ \0\n~', max_size=6) | st.sampled_from(
+    ["null", "True", "LSTM", "1e999"]
+)
+ANY_KEY = st.sampled_from([*Settings.model_fields, *FOREIGN_KEYS, "config", "$schema", ""])
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | ANY_WORD,
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(ANY_KEY | ANY_WORD, inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    config=st.binary(max_size=12)
+    | (st.dictionaries(ANY_KEY, ANY_JSON, max_size=2) | ANY_JSON).map(
+        lambda x: json.dumps(x).encode()
+    ),
+    words=st.lists(
+        st.tuples(ANY_KEY.map("--{}".format), ANY_WORD) | st.tuples(ANY_WORD), max_size=2
+    ),
+    use_config=st.booleans(),
+)
+def test_no_config_or_flags_end_in_a_traceback(capsys, tmp_path, config, words, use_config):
+    (tmp_path / "learner_cfg.json").write_bytes(config if use_config else b"{}")
+    status = main(["settings", *(word for pair in words if not use_config for word in pair)])
+    assert status in (0, 2), capsys.readouterr().err
+
+
+def test_a_config_as_people_write_it_resolves_like_the_clean_one(capsys, tmp_path):
+    def resolved(text, *options):
+        (tmp_path / "c.json").write_text(text, encoding="utf-16")
+        assert main(["settings", "--config_path", "c.json", *options]) == 0
+        return {
+            line.split()[0]: line.split(maxsplit=1)[1]
+            for line in capsys.readouterr().out.splitlines()
+        }
+
+    clean = resolved(
+        '{"agent": "PPO", "batch_norm": true, "learning_rate": 0.002, '
+ '"total_steps": 100000, "dense": [32]}',
+        "--n_steps",
+        "5",
+    )
+    written = '{"Agent": "ppo", // mine\r\n"batch_norm": "True", "learning_rate": "2e-3", '
+    written += '"total_steps": 1e5, "DENSE": 32,}'
+    assert resolved(written, "--n-steps", "5") == clean
+    origins = [
+        clean[key].split(maxsplit=1)[1] for key in ("dense", "n_steps", "activation", "gamma")
+    ]
+    assert origins == ["c.json", "given directly", "default for PPO", "default"]
+
+
+def test_help_needs_no_heavy_import():
+    script = "import sys; from driver.main import main; main(['-h']); print('numpy' in sys.modules)"
+    assert python("-c", script).stdout.endswith("False\n")
 
 
 def test_help_lists_every_setting(capsys):

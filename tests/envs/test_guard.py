@@ -11,7 +11,7 @@ def run(env, steps=5, max_steps=None):
     """Two envs, of which `env` builds the second."""
     good = open_env(settings_of(env=toy_envs.Toy), "env 0", max_steps)
     group = EnvGroup([good, open_env(settings_of(env=env), "env 1", max_steps)], [0, 1])
-    return [group.step(np.zeros((2, 1), np.int32)) for _ in range(steps)]
+    return [group.step(np.zeros((2, 1), np.int32), None) for _ in range(steps)]
 
 
 @pytest.mark.parametrize(

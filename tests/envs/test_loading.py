@@ -1,11 +1,17 @@
 import functools
 
+import gymnasium
 import pytest
 
 from exarl_lite import UsageError
-from exarl_lite.envs.loading import make_env
+from exarl_lite.envs.loading import build_env, wrap_env
 from tests import toy_envs
-from tests.support import TOYS
+from tests.support import TOYS, settings_of
+
+
+def make_env(env, kwargs, wrappers=(), **others):
+    settings = settings_of(env=env, env_kwargs=kwargs, env_wrappers=wrappers, **others)
+    return wrap_env(build_env(settings), settings)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +49,43 @@ def test_keyword_arguments_and_wrappers_reach_the_env():
         ("__main__:<lambda>", {}, "no importable name"),
         ("CartPole-v1", {"gravity": 1}, "env_kwargs.*gravity"),
         (toy_envs.Ones, {"lenght": 1}, "env_kwargs.*lenght"),
+        ("ALE/Nothing-v5", {}, "pip install ale-py"),
+        (lambda: __import__("mujoco"), {}, r"not installed.*\(pip install mujoco\)"),
+        ("Hopper-v5", {}, "not installed.*mujoco"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_an_env_that_cannot_be_built_is_a_usage_error(env, kwargs, message):
     with pytest.raises(UsageError, match=message):
         make_env(env, kwargs)
+
+
+def test_a_module_on_a_given_path_can_register_the_env(tmp_path):
+    (tmp_path / "my_sims").mkdir()
+    (tmp_path / "my_sims" / "__init__.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('MySim-v0', 'tests.toy_envs:Ones', kwargs={'length': 3})"
+    )
+    assert (
+        make_env("MySim-v0", {}, load_env_module="my_sims", load_env_path=tmp_path).unwrapped.length
+        == 3
+    )
+    with pytest.raises(UsageError, match="load_env_path is 'nowhere', which is not a folder"):
+        make_env("MySim-v0", {}, load_env_path="nowhere")
+
+
+@pytest.mark.filterwarnings("error")
+def test_exarls_cartpole_has_200_steps():
+    assert make_env("ExaCartPoleStatic-v0", {}).spec.max_episode_steps == 200
+
+
+def test_a_communicator_reaches_a_registered_env_without_being_copied():
+    class Comm:
+        def __deepcopy__(self, _):
+            raise TypeError
+
+    gymnasium.register("ToyWithComm-v0", lambda comm: toy_envs.Ones(comm), max_episode_steps=9)
+    env = build_env(settings_of(env="ToyWithComm-v0"), comm=(comm := Comm()))
+    assert env.unwrapped.length is comm and env.spec.max_episode_steps == 9
+    with pytest.raises(UsageError, match=r"process_per_env.*comm="):
+        build_env(settings_of(env="CartPole-v1"), comm=comm)

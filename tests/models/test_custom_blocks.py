@@ -38,7 +38,7 @@ def test_the_learner_sees_what_the_actor_did(model):
 def test_a_custom_model_is_in_training_mode_only_where_it_is_differentiated(tmp_path):
     rig = Rig(**BASE | {"model_type": "MLP", "dense": []}, custom_model=user_models.flag_as_feature)
     block = rig.collect()._replace(state=np.zeros((2, 0), "f"))
-    kernel = rig.named(rig.learner.trainer.weights())["value/kernel"]
+    kernel = rig.named(rig.learner.trainer.weights)["value/kernel"]
     np.testing.assert_allclose(critic_in_keras(rig, block, "train"), kernel.sum(), rtol=1e-5)
     assert (critic_in_keras(rig, block, "online") == 0).all()
     policy = Policy.load(rig.save(tmp_path), custom_model=user_models.flag_as_feature)
@@ -49,7 +49,7 @@ def test_a_custom_models_constraint_holds_after_an_update():
     rig = Rig(**BASE, custom_model=lambda space: keras.layers.Dense(8, kernel_constraint="non_neg"))
     rig.feed(1)
     rig.learner.learn()
-    kernel = rig.named(rig.learner.trainer.weights())["custom_model/0"]
+    kernel = rig.named(rig.learner.trainer.weights)["custom_model/0"]
     assert kernel.min() == 0 < kernel.max()
 
 
@@ -57,7 +57,7 @@ def test_a_custom_models_regulariser_joins_the_loss():
     rig = Rig(**BASE, custom_model=user_models.plain).scramble()
     passes, block = rig.passes(), rig.collect()
     passes.train(tensors(block.steps), passes.state(tensors(block.state)))
-    kernel = rig.named(rig.learner.trainer.weights())["custom_model/0"]
+    kernel = rig.named(rig.learner.trainer.weights)["custom_model/0"]
     assert float(passes.penalty) == pytest.approx(0.1 * np.square(kernel).sum(), rel=1e-5)
 
 

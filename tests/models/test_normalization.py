@@ -13,14 +13,14 @@ def rig():
 
 
 def values(rig, normalizer):
-    return layout.views(rig.blueprint.spec.statistics_layout(), normalizer.flat())
+    return layout.views(rig.blueprint.spec.statistics_layout(), normalizer.flat)
 
 
 def reward_scale(rig, *blocks):
     normalizer = Normalizer(rig.blueprint.spec, observations=False, reward_size=0.5)
     block = rig.collect()
     for reward in blocks:
-        normalizer.see_rewards(block._replace(reward=np.float32(reward)))
+        normalizer.see_rewards([block._replace(reward=np.float32(reward))])
     return values(rig, normalizer)["reward/scale"]
 
 
@@ -28,7 +28,7 @@ def test_moments_in_pieces_equal_those_of_the_whole():
     data = np.random.default_rng(0).normal(1e6, 0.5, (1000, 2))
     moments = Moments((2,))
     for piece in np.split(data, [1, 1, 300]):
-        moments.update(piece)
+        moments.update([piece])
     np.testing.assert_allclose(moments.mean, data.mean(axis=0), rtol=1e-12)
     np.testing.assert_allclose(moments.variance, data.var(axis=0), rtol=1e-8)
 
@@ -37,7 +37,7 @@ def test_entries_of_any_size_come_to_unit_scale_and_a_constant_one_to_zero(rig):
     normalizer = Normalizer(rig.blueprint.spec, observations=True, reward_size=None)
     blocks = [rig.collect() for _ in range(5)]
     for block in blocks:
-        normalizer.see_inputs(block)
+        normalizer.see_inputs([block])
     statistics = values(rig, normalizer)
     seen = np.concatenate([block.steps.observation[0][:, :-1].reshape(-1, 3) for block in blocks])
     scaled = (seen - statistics["observation/mean"]) * statistics["observation/scale"]

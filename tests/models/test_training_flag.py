@@ -27,31 +27,31 @@ def test_only_the_differentiated_pass_is_noisy():
     rig = Rig(**NOISY, model_type="LSTM").scramble()
     passes = rig.passes()
     inputs = tensors(rig.collect().steps), passes.state(tensors(np.zeros((2, 16), "f")))
-    before = rig.learner.trainer.weights()
+    before = rig.learner.trainer.weights
     online, again, trained = (
         run(*inputs)[0]["q_values"].numpy() for run in (passes.online, passes.online, passes.train)
     )
     assert np.array_equal(online, again)
     assert np.array_equal(*(passes.target(*inputs)[0]["q_values"] for _ in range(2)))
     assert not np.allclose(online, trained)
-    assert np.array_equal(rig.learner.trainer.weights(), before)
+    assert np.array_equal(rig.learner.trainer.weights, before)
 
 
 def test_moving_statistics_change_only_in_updates_and_reach_actors_and_the_target():
     rig = Rig(**NOISY, model_type="LSTM", target_update_interval=4)
     trainer = rig.learner.trainer
-    initial = moving(rig, trainer.weights())
+    initial = moving(rig, trainer.weights)
     rig.feed(2)
-    assert np.array_equal(moving(rig, trainer.weights()), initial)
+    assert np.array_equal(moving(rig, trainer.weights), initial)
 
     rig.learner.learn()
     assert rig.learner.updates == 2
     assert not np.allclose(moving(rig, rig.learner.snapshot().weights), initial)
-    assert np.array_equal(moving(rig, trainer.target), initial)
+    assert np.array_equal(moving(rig, trainer.stored()["target"]), initial)
 
     rig.feed(1)
     rig.learner.learn()
-    assert np.array_equal(trainer.target.numpy(), rig.learner.snapshot().weights)
+    assert np.array_equal(trainer.stored()["target"], rig.learner.snapshot().weights)
 
 
 def test_each_update_draws_new_dropout():
@@ -59,7 +59,7 @@ def test_each_update_draws_new_dropout():
     rig.feed(2)
     batch, _ = rig.learner.buffer.sample(1, 8)
     twice = keras.tree.map_structure(lambda x: np.concatenate([x, x]), batch)
-    errors = np.concatenate([rig.learner.update(twice), rig.learner.update(twice)])
+    errors = np.concatenate([rig.learner.update(twice, 2) for _ in range(2)])
     assert len(np.unique(errors.round(5), axis=0)) == 4
 
 

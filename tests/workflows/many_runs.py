@@ -1,12 +1,30 @@
-"""Run under mpiexec with a JSON file of named settings: trains each in turn, on the same ranks."""
+"""Run under mpiexec with a JSON file of named settings: trains each in turn, on the same ranks.
+
+Settings with "resume" go on with that folder. Each learner leaves a checksum of its last weights.
+"""
 
 import json
 import sys
+import zlib
 from pathlib import Path
 
 import exarl_lite
+from exarl_lite.run import saving
 
 plan = Path(sys.argv[1])
+level = saving.level
+
+
+def noting(learner, team):
+    checksum = zlib.crc32(b"".join(x.tobytes() for x in learner.stored().values()))
+    (plan.parent / f"{name}.{team.replicas.position}.crc").write_text(str(checksum))
+    return level(learner, team)
+
+
+saving.level = noting
 for name, settings in json.loads(plan.read_text()).items():
-    result = exarl_lite.train(**settings, output_dir=plan.parent / name, quiet=True)
+    if "resume" in settings:
+        result = exarl_lite.resume(settings.pop("resume"), **settings)
+    else:
+        result = exarl_lite.train(**settings, output_dir=plan.parent / name, quiet=True)
     assert (result.run_dir / "summary.json").is_file()  # on every rank

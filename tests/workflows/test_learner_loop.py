@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.workflows.learner_loop import LearnerLoop
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.learner_loop import Duties, LearnerLoop
 from exarl_lite.workflows.messages import Collect, Episode, Evaluation, Experience
+from exarl_lite.workflows.referee import Referee, is_lockstep
+from exarl_lite.workflows.selection import Counters, Selection
+from exarl_lite.workflows.team import LoneLearner
 from tests.support import settings_of
 
 
@@ -34,10 +38,10 @@ class CountingLearner:
 class ScriptedLink:
     """Blocks have 10 steps and 3 episodes. The last actor to be asked answers first."""
 
-    concurrent = True
+    concurrent, failure, incidents = True, None, ()
 
     def __init__(self, actors, scores):
-        self.actors, self.scores = actors, scores
+        self.actors, self.scores = range(actors), scores
         self.pending, self.evaluated = deque(), []
 
     def send(self, actors, order):
@@ -45,7 +49,7 @@ class ScriptedLink:
             assert actor not in dict(self.pending), "an actor has one order at a time"
         self.pending.extend((actor, order) for actor in reversed(actors))
 
-    def receive(self):
+    def receive(self, seconds):
         actor, order = self.pending.popleft()
         version = order.snapshot.version
         if isinstance(order, Collect):
@@ -57,11 +61,22 @@ class ScriptedLink:
 
 
 def run(actors=1, scores=None, **given):
-    link, learner, observer = ScriptedLink(actors, scores or {}), CountingLearner(), Mock()
-    loop = LearnerLoop(settings_of(**given), link, learner, observer, lambda: False)
+    settings, link, learner = (
+        settings_of(**given),
+        ScriptedLink(actors, scores or {}),
+        CountingLearner(),
+    )
+    observer, counters = Mock(wants_to_stop=False), Counters()
+    selection = Selection(settings, learner.policy, observer, None)
+    referee = Referee(settings, link, learner, selection, observer, counters)
+    duties = Duties(Mock(), Mock(), lambda: False, Stopwatch())
+    loop = LearnerLoop(
+        link, LoneLearner(), learner, referee, duties, lockstep=is_lockstep(settings, link)
+    )
     reason = loop.train()
-    loop.choose_policy(evaluate=True)
-    assert not link.pending
+    loop.settle()
+    selection.conclude(loop.ask, counters)
+    best = selection.keep_latest_if_none(counters)
     return SimpleNamespace(**locals())
 
 
@@ -82,13 +97,13 @@ def test_async_takes_blocks_as_they_arrive_and_records_their_lag():
 def test_exactly_n_episodes_are_counted(workflow, n_episodes):
     done = run(4, workflow=workflow, n_episodes=n_episodes)
     assert done.reason == "n_episodes"
-    assert done.observer.on_episode.call_count == done.loop.counters.episodes == n_episodes
+    assert done.observer.on_episode.call_count == done.counters.episodes == n_episodes
 
 
 def test_the_best_evaluated_version_is_kept_and_scored_afresh():
     done = run(scores={2: 1.0, 4: 5.0, 6: 3.0}, total_steps=70, eval_interval=20)
     assert done.link.evaluated == [2, 4, 6, 7, 4]
-    assert done.loop.best.snapshot.version == 4
+    assert done.best.snapshot.version == 4
 
 
 @pytest.mark.parametrize("workflow", ["sync", "async"])
@@ -96,9 +111,9 @@ def test_the_version_that_reached_the_target_is_kept_though_learning_went_on(wor
     scores = dict.fromkeys(range(5, 99), 9.0)
     done = run(2, scores, workflow=workflow, target_return=9, eval_interval=20)
     assert done.reason == "target_return"
-    assert done.loop.best.snapshot.version == min(v for v in done.link.evaluated if v >= 5)
+    assert done.best.snapshot.version == min(v for v in done.link.evaluated if v >= 5)
 
 
 def test_with_evaluation_off_the_last_version_is_kept():
     done = run(total_steps=50, eval_episodes=0)
-    assert (done.link.evaluated, done.loop.best.snapshot.version) == ([], 5)
+    assert (done.link.evaluated, done.best.snapshot.version) == ([], 5)

@@ -3,21 +3,14 @@
 import json
 import os
 import signal
-import time
 
 import numpy as np
 import pytest
 
 from exarl_lite import Policy
+from exarl_lite.run import checkpoints
 from tests import support
-from tests.support import BRIEF, ROOT, TOYS, flags, python, rows, summary_of
-
-
-def launch(folder, ranks, plan):
-    (folder / "plan.json").write_text(json.dumps(plan))
-    done = python(ROOT / "tests/workflows/many_runs.py", folder / "plan.json", ranks=ranks)
-    assert done.returncode == 0, done.stderr
-    return {name: folder / name / "EXP000" / "RUN000" for name in plan}
+from tests.support import BRIEF, TOYS, flags, launch, python, rows, summary_of
 
 
 def witnesses(folder):
@@ -125,7 +118,8 @@ def test_async_keeps_fast_actors_busy_beside_one_20_times_slower(tmp_path):
     ids=["every constructor", "one constructor", "step", "sys.exit", "nan"],
 )
 def test_a_failing_actor_ends_every_rank_with_one_account(tmp_path, kwargs, words, tracebacks):
-    options = flags(**BRIEF, env=f"{TOYS}:Faulty", env_kwargs=kwargs, output_dir=tmp_path)
+    given = {"env": f"{TOYS}:Faulty", "env_kwargs": kwargs, "output_dir": tmp_path}
+    options = flags(**given, workflow="random", quiet=True)  # which needs no TensorFlow
     done = python("-m", "driver", *options, ranks=3, timeout=90)
     assert done.returncode == 1
     assert done.stderr.count("Traceback") == tracebacks, done.stderr
@@ -176,17 +170,25 @@ def test_a_launcher_that_mpi_does_not_see_never_makes_lone_runs(tmp_path):
     assert "started 4 ranks" in done.stderr and "MPI4PY_LIBMPI" in done.stderr
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_a_signal_stops_the_run_and_keeps_its_policy(tmp_path, ranks):
+@pytest.mark.parametrize(
+    ("ranks", "number", "given"),
+    [
+        (1, signal.SIGTERM, {"workflow": "random"}),
+        (2, signal.SIGUSR1, {"workflow": "random"}),
+        (3, signal.SIGINT, BRIEF | {"workflow": "async"}),
+    ],
+    ids=["SIGTERM", "SIGUSR1", "SIGINT"],
+)
+def test_a_signal_stops_the_run_with_a_checkpoint(tmp_path, ranks, number, given):
     run_dir = tmp_path / "EXP000" / "RUN000"
-    options = flags(**BRIEF | {"total_steps": 10**9}, workflow="async", output_dir=tmp_path)
+    log = run_dir / "episodes.csv"
+    options = flags(**given | {"total_steps": 10**9}, output_dir=tmp_path)
     with support.started("-m", "driver", *options, ranks=ranks) as process:
-        deadline = time.monotonic() + 120
-        while not ((run_dir / "episodes.csv").exists() and len(rows(run_dir / "episodes.csv")) > 9):
-            assert time.monotonic() < deadline and process.poll() is None
-            time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-        process.communicate(timeout=60)
-    assert process.returncode == 0
-    assert summary_of(run_dir)["stop_reason"] == "signal"
-    assert Policy.load(run_dir).act(np.zeros(4)) in (0, 1)
+        support.wait_until(lambda: log.exists() and len(rows(log)) > 9, process)
+        process.send_signal(number)
+        output, _ = process.communicate(timeout=60)
+    summary = summary_of(run_dir)
+    assert (process.returncode, summary["stop_reason"]) == (0, "signal")
+    assert checkpoints.read_manifest(run_dir).counters.episodes == len(rows(log))
+    assert "driver resume" in output
+    assert ranks < 3 or Policy.load(run_dir).act(np.zeros(4)) in (0, 1)

@@ -25,7 +25,7 @@ def test_arrays_arrive_with_their_values_shapes_and_types(rig):
 
 
 def test_plain_records_arrive_equal(rig):
-    for message in (Setup(rig.blueprint), Failure('["array", 0] \N{SNOWMAN}\n', True)):
+    for message in (Setup(rig.blueprint), Failure('["array", 0] \N{SNOWMAN}\n', True, False)):
         assert wire.decode(wire.encode(message)) == message
 
 

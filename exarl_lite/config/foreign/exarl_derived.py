@@ -1,0 +1,94 @@
+"""EXARL's keys whose meaning depends on other settings, and so waits until all are known."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from exarl_lite.config.entries import Entries, Entry, Remarks, read_as
+from exarl_lite.config.settings import Settings
+from exarl_lite.config.values import Count, FractionAboveZero, Number, as_list
+
+KEYS = (
+    *("epsilon_decay", "update_target_frequency", "mem_length", "nactions"),
+    *("buffer_trajectory_length", "episode_block", "clip_rewards"),
+)
+_Range = Annotated[list[Number], Field(min_length=2, max_length=2), BeforeValidator(as_list)]
+_A_COUNT = "a whole number from 1"
+
+
+def derive(
+    entries: Entries,
+    so_far: Settings,
+    *,
+    q_learning: bool,
+    actors: int,
+    folder: set[str],
+    remarks: Remarks,
+) -> None:
+    """Replace them in `entries`. `folder` holds the sources that are files of an EXARL folder."""
+
+    def suggest(key: str, value: object, cause: Entry) -> None:
+        """Our own key wins if the user has set it too."""
+        if key not in entries:
+            entries[key] = cause._replace(value=value)
+        elif entries[key].value != value:
+            remarks.no_effect(cause.spelling, f"{entries[key].spelling} is set as well")
+
+    def imply(key: str, value: object, cause: Entry) -> None:
+        entries.setdefault(key, cause._replace(value=value))
+
+    if entry := entries.pop("update_target_frequency", None):  # in env steps
+        updates = read_as(Count, entry, _A_COUNT) * so_far.updates_per_step
+        suggest("target_update_interval", max(1, round(min(updates, 2**62))), entry)
+    if "tau" in entries and entries["tau"].source in folder:  # there, after every update
+        imply("target_update_interval", 1, entries["tau"])
+    if entry := entries.pop("mem_length", None):  # per actor, which trains once it has a batch
+        suggest("buffer_capacity", read_as(Count, entry, _A_COUNT) * actors, entry)
+        imply("min_replay_size", so_far.batch_size, entry)
+    if entry := entries.pop("nactions", None):
+        suggest("action_bins", entry.value, entry)
+        if q_learning:
+            imply("convert_action_type", "Discrete", entry)
+    if entry := entries.pop("buffer_trajectory_length", None):
+        if so_far.buffer == "TrajectoryBuffer":
+            suggest("trajectory_length", read_as(Count, entry, _A_COUNT), entry)
+        else:
+            remarks.no_effect(entry.spelling, "buffer is not TrajectoryBuffer")
+    if entry := entries.pop("episode_block", None):
+        lockstep = read_as(bool, entry, "true or false")
+        if lockstep and so_far.workflow == "async":
+            entries["workflow"] = entry._replace(value="sync")
+            remarks.say("episode_block makes async wait for every actor, so the workflow is sync.")
+        elif not lockstep and so_far.workflow == "sync":
+            remarks.no_effect(entry.spelling, "sync always waits for every actor")
+
+    first, last = so_far.epsilon, so_far.epsilon_min
+    if entry := entries.pop("epsilon_decay", None):
+        # A factor per random action, of which there are epsilon a step: 1 / epsilon grows evenly.
+        factor = read_as(FractionAboveZero, entry, "above 0 and at most 1")
+        if factor < 1 and first > last:
+            last = max(last, 1e-6)
+            entries["epsilon_min"] = entries.get("epsilon_min", entry)._replace(value=last)
+            suggest("epsilon_schedule", "hyperbolic", entry)
+            steps = (1 / last - 1 / max(first, last)) / -math.log(factor)
+            suggest("epsilon_decay_steps", max(1, round(min(steps, 2**62))), entry)
+        else:
+            suggest("epsilon_min", first, entry)
+    elif "epsilon" in entries and folder and "epsilon_decay_steps" not in entries:
+        imply("epsilon_min", first, entries["epsilon"])  # without a decay it is constant there
+    _clip_rewards(entries, so_far)
+
+
+def _clip_rewards(entries: Entries, so_far: Settings) -> None:
+    entry = entries.pop("clip_rewards", None)
+    if entry is None or (word := str(entry.value).lower()) in ("false", "none", "null"):
+        return
+    low, high = (-1, 1) if word == "true" else sorted(read_as(_Range, entry, "true or [low, high]"))
+    clip = {
+        "wrapper": "gymnasium.wrappers:ClipReward",
+        "kwargs": {"min_reward": low, "max_reward": high},
+    }
+    entries["env_wrappers"] = entry._replace(value=[*so_far.env_wrappers, clip])

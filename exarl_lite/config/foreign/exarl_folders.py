@@ -1,0 +1,45 @@
+"""EXARL's config folders: `learner_cfg.json` picks one file from each of four subfolders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from exarl_lite.config.entries import Remarks
+
+# In the order in which they are read. Each maps the key that names its file to its folder.
+_FOLDERS = {
+    "agent": "agent_cfg",
+    "env": "env_cfg",
+    "workflow": "workflow_cfg",
+    "model_type": "model_cfg",
+}
+_UNNAMED = {"agent": "DQN-v0", "env": "CartPole-v1", "workflow": "sync", "model_type": "MLP"}
+
+
+def is_one(folder: Path) -> bool:
+    return any((folder / name).is_dir() for name in _FOLDERS.values())
+
+
+def further_files(folder: Path, chosen: Mapping[str, Any], remarks: Remarks) -> Iterator[Path]:
+    """`chosen` holds the keys of `learner_cfg.json` and the flags, as they were written."""
+    roots = [folder]
+    if isinstance(module := chosen.get("load_env_module"), str) and module.isidentifier():
+        # A module that brings envs may bring their files too.
+        roots += [Path(str(chosen.get("load_env_path") or "")) / module]
+    for key, name in _FOLDERS.items():
+        wanted = f"{chosen.get(key, _UNNAMED[key])}.json"
+        files = _files(roots, name)
+        found = files.get(wanted.lower(), files.get(f"default_{name}.json"))
+        if found is not None:
+            yield found
+        elif files:
+            others = ", ".join(path.name for path in files.values())
+            remarks.say(f"{folder / name} has no {wanted}, so none of it is read ({others}).")
+
+
+def _files(roots: Sequence[Path], name: str) -> dict[str, Path]:
+    """By name in lower case. The first root wins."""
+    paths = (path for root in reversed(roots) for path in sorted((root / name).glob("*.json")))
+    return {path.name.lower(): path for path in paths}

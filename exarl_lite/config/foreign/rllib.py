@@ -1,0 +1,57 @@
+"""RLlib's model keys."""
+
+from __future__ import annotations
+
+from exarl_lite.config.entries import Entries, Entry, put, read_as, tidy_key
+from exarl_lite.config.values import Keywords
+from exarl_lite.errors import UsageError
+
+_RENAMED = {
+    "lstm_cell_size": "lstm_layers",
+    "lstm_use_prev_action": "use_prev_action",
+    "lstm_use_prev_reward": "use_prev_reward",
+    "fcnet_hiddens": "dense",
+    "fcnet_activation": "activation",
+    "post_fcnet_hiddens": "head_dense",
+    "max_seq_len": "trajectory_length",
+    "attention_num_heads": "attention_heads",
+}
+_CORE_SWITCHES = {"use_lstm": "LSTM", "use_attention": "Attention"}
+
+KEYS = (*_RENAMED, *_CORE_SWITCHES, "model")
+
+
+def translate(entries: Entries, earlier: Entries) -> None:
+    if "framework" in entries:
+        raise UsageError(
+            "framework is RLlib's key. Remove it: models here are always Keras, and backend "
+            "chooses between tensorflow and jax."
+        )
+    if model := entries.pop("model", None):
+        wanted = "an object of model keys. To choose a core, use model_type"
+        for key, value in read_as(Keywords, model, wanted).items():
+            put(entries, tidy_key(key), Entry(value, f"model.{tidy_key(key)}", model.source))
+    for foreign, ours in _RENAMED.items():
+        if foreign in entries:
+            put(entries, ours, entries.pop(foreign))
+    _switch_core(entries, earlier)
+
+    name = entries["custom_model"].value if "custom_model" in entries else None
+    if isinstance(name, str) and ":" not in name and name.lower() != "null":
+        raise UsageError(
+            f"custom_model is {name!r}, but there is no registry of model names. "
+            f"Say where the function is: path/file.py:{name} or module:{name}."
+        )
+
+
+def _switch_core(entries: Entries, earlier: Entries) -> None:
+    switches = {core: entries.pop(key) for key, core in _CORE_SWITCHES.items() if key in entries}
+    on = {core: read_as(bool, entry, "true or false") for core, entry in switches.items()}
+    for core, entry in switches.items():
+        if on[core]:
+            put(entries, "model_type", entry._replace(value=core))
+    chosen = (earlier | entries).get("model_type")
+    current = "lstm" if chosen is None else str(chosen.value).lower()  # R2D2's default
+    for core, entry in switches.items():
+        if not on[core] and current == core.lower():
+            put(entries, "model_type", Entry("MLP", f"{entry.spelling} false", entry.source))

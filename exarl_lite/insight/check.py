@@ -1,0 +1,180 @@
+"""The `check` command: tries an env with its agent and model, before an allocation is spent."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from exarl_lite import storage
+from exarl_lite.agents.catalog import find_agent, lineage
+from exarl_lite.config.resolve import resolve
+from exarl_lite.config.settings import Q_LEARNERS, Settings
+from exarl_lite.envs.group import describe, guard
+from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.insight import findings, timing
+from exarl_lite.insight.findings import ERROR, Finding
+from exarl_lite.insight.forecast import Forecast, forecast, propose
+from exarl_lite.insight.probing import Play, Spy, play_at_random
+from exarl_lite.models.startup import choose_backend
+from exarl_lite.run import folder
+from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.run.progress import program, tell, title
+from exarl_lite.run.summary_file import peak_memory_mb
+from exarl_lite.seeding import seed_global_generators
+from exarl_lite.workflows.ranks import Ranks
+from exarl_lite.workflows.watchdog import Stuck, Watchdog
+from exarl_lite.workflows.world import own_cores
+
+_MOST_STEPS, _STEPS_PER_SEED = 5000, 50
+_LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
+
+
+class Question(NamedTuple):
+    config: Path | None
+    overrides: Mapping[str, Any]
+    words: Sequence[str]  # the same as it was typed, for the line that starts the run
+    ranks: int | None
+    seconds: float  # of random play, at most
+    output: Path | None
+
+
+def check(question: Question) -> tuple[str, bool]:
+    """Returns the report, and whether training can go ahead."""
+    settings, notices, origins = resolve(
+        question.config, question.overrides, lineage, question.ranks or 1
+    )
+    several = settings.learner_procs * settings.process_per_env > 1
+    size = question.ranks or (
+        settings.learner_procs * (1 + settings.process_per_env) if several else 1
+    )
+    (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
+    folder.check_usable(settings)
+    for notice in notices:
+        tell(notice)
+    fixed = {key for key in _LAYOUT_KEYS if not origins[key].startswith("default")}
+    given = settings
+    if size > 1 and "workflow" not in fixed:
+        settings = settings.model_copy(update={"workflow": "async"})
+
+    found: list[Finding] = []
+    play, report = Play(), {}
+    choose_backend(settings.backend, verbose=settings.verbose)
+    try:
+        env = _try_env(settings, play, question.seconds, found)
+        if not any(finding.severity == ERROR for finding in found):
+            report = _try_training(settings, env, play, ranks, fixed)
+            report["command"] = _command(question, size, given, report["forecast"])
+    except UsageError as error:
+        if not play.steps and "old Gym" not in str(error):
+            raise
+        found.append(findings.from_failure(error))
+    except Stuck as stuck:
+        found.append(findings.from_failure(RunError(str(stuck))))
+    except (Exception, SystemExit) as error:
+        found.append(findings.from_failure(error))
+
+    ok = not any(finding.severity == ERROR for finding in found)
+    content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
+    path = question.output or Path(settings.output_dir).expanduser() / "check.json"
+    storage.write_report(path, storage.as_json(content))
+    return "\n".join([*_lines(settings, play, content), f"Wrote {path}"]), ok
+
+
+def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding]) -> GuardedEnv:
+    watchdog = Watchdog(settings.actor_timeout)
+    seed_global_generators(settings.seed)
+    with watchdog.running(), watchdog, contextlib.ExitStack() as stack:
+        raw = wrap_env(build_env(settings, **lone_env_arguments(settings)), settings)
+        env = stack.enter_context(
+            contextlib.closing(guard(raw, settings, "the env", settings.n_steps))
+        )
+        env.before_call = watchdog.tend
+        env.reset(settings.seed)  # untimed, as a first reset may load things
+        env.env = Spy(raw, play)
+        try:
+            play_at_random(env, play, settings.seed, _MOST_STEPS, seconds)
+        finally:
+            env.env = raw
+        found += findings.from_play(play, env, settings)
+        found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
+        if not play.masks_given:
+            found += findings.from_gymnasium(raw)
+    return env
+
+
+def _try_training(
+    settings: Settings, env: GuardedEnv, play: Play, ranks: Ranks, fixed: set[str]
+) -> dict[str, Any]:
+    q_learning = find_agent(settings.agent).based_on in Q_LEARNERS and settings.workflow != "random"
+    # For A3C and PPO the number of envs is the size of a batch, so it is not a matter of speed.
+    counts = {
+        settings.envs_per_actor,
+        *((1, 16) if q_learning and "envs_per_actor" not in fixed else ()),
+    }
+    cores = len(own_cores())
+    costs = timing.measure(
+        settings,
+        env,
+        describe(env),
+        play,
+        actors=ranks.actors,
+        threads=cores if ranks.size == 1 else 1,
+        actor_mb=peak_memory_mb(),
+        env_counts=sorted(counts),
+    )
+    best = propose(settings, costs, ranks.size, q_learning, fixed)
+    return {
+        "costs": costs,
+        "forecast": forecast(best, costs, ranks.size, q_learning, ranks.size),
+        "forecast_on_this_machine": forecast(best, costs, ranks.size, q_learning, cores),
+    }
+
+
+def _command(question: Question, size: int, given: Settings, plan: Forecast) -> str:
+    proposed = zip(_LAYOUT_KEYS, (plan.workflow, plan.learners, plan.envs_per_actor), strict=True)
+    changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
+    launcher = [f"mpirun -n {size}"] * (size > 1)
+    return " ".join([*launcher, program(), *map(shlex.quote, question.words), *changes])
+
+
+def _lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes"
+    for severity, name, message in content["findings"]:
+        yield textwrap.fill(
+            f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "
+        )
+    if not content["ok"]:
+        yield "Training would fail."
+        return
+    if not content["findings"]:
+        yield "  Nothing is wrong."
+    costs, plan, here = (content[key] for key in ("costs", "forecast", "forecast_on_this_machine"))
+    env, acting = _ms(costs.env_step), _ms(costs.acting[plan.envs_per_actor])
+    yield (
+        f"Times:   env {env} a step, acting {acting} a step, update {_ms(costs.update)}, "
+        f"compiling {costs.compiling:.1f} s"
+    )
+    ranks = f"learners {plan.learners}, actors {plan.actors}, {plan.workflow}"
+    layout = ranks if content["ranks"] > 1 else "one process"
+    yield f"Layout:  {layout}, envs_per_actor {plan.envs_per_actor}"
+    speed, speed_here = (
+        f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
+        for x in (plan.steps_per_second, here.steps_per_second)
+    )
+    yield f"Speed:   about {speed} steps/s with a core for each rank, limited by {plan.limited_by}"
+    if here.steps_per_second < 0.9 * plan.steps_per_second:
+        yield f"         about {speed_here} on this machine's {len(own_cores())} cores"
+    yield f"         the learning can keep up with {plan.most_useful_actors:,} actors under async"
+    each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
+    yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
+    yield f"Run it:  {content['command']}"
+
+
+def _ms(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"

@@ -1,0 +1,62 @@
+"""The file that says which settings `tune` may change, and to what."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from optuna import distributions
+
+from exarl_lite.config.entries import tidy_key
+from exarl_lite.config.files import read_object
+from exarl_lite.config.resolve import check_alone
+from exarl_lite.config.settings import OUTPUT, Settings, group_of
+from exarl_lite.errors import UsageError
+
+_OWNED_BY_TUNE = ("seed", "learner_procs", "process_per_env", "backend", "num_gpus")
+_FORMS = 'a list of choices, or {"low": ..., "high": ...} with "log": true or a "step"'
+
+
+def read_space(path: Path) -> dict[str, Any]:
+    """By key, Optuna's distribution. Choices are held as JSON text, as Optuna takes no lists."""
+    space = {}
+    for spelling, form in read_object(path).items():
+        key = tidy_key(spelling)
+        if key in _OWNED_BY_TUNE or (key in Settings.model_fields and group_of(key) == OUTPUT):
+            raise UsageError(f"{path} has {key}, which tune cannot search. Remove it.")
+        if key in space:
+            raise UsageError(f"{path} has {key} twice. Keep one.")
+        try:
+            space[key] = _distribution(key, form, path)
+        except (TypeError, ValueError, KeyError) as error:
+            if isinstance(error, UsageError):
+                raise
+            cause = f" ({error})" if isinstance(error, ValueError) and str(error) else ""
+            raise UsageError(f"In {path}, {key} must be {_FORMS}{cause}.") from None
+    if not space:
+        raise UsageError(f"{path} has no setting to search. Give each as {_FORMS}.")
+    return space
+
+
+def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: json.loads(x) if isinstance(x, str) else x for key, x in parameters.items()}
+
+
+def _distribution(key: str, form: Any, path: Path) -> Any:
+    if isinstance(form, dict) and form.keys() == {"choices"}:
+        form = form["choices"]
+    if isinstance(form, list):
+        for choice in form:
+            check_alone(key, choice, path)
+        return distributions.CategoricalDistribution([json.dumps(choice) for choice in form])
+    if not isinstance(form, dict) or form.keys() - {"low", "high", "log", "step"}:
+        raise TypeError
+    low, high = (check_alone(key, form[end], path) for end in ("low", "high"))
+    log = form.get("log", False)
+    if not isinstance(log, bool) or not {type(low), type(high)} <= {int, float}:
+        raise TypeError
+    if isinstance(low, int):
+        return distributions.IntDistribution(low, high, log, form.get("step", 1))
+    return distributions.FloatDistribution(low, high, log, form.get("step"))

@@ -1,0 +1,49 @@
+"""The saved policy from which a new run starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from exarl_lite import storage
+from exarl_lite.errors import UsageError
+from exarl_lite.models import policy_files
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, ModelSpec
+
+
+def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
+    try:
+        return policy_files.load_policy(policy_files.find_policy(Path(path).expanduser()))
+    except UsageError as error:
+        raise UsageError(f"warm_start: {error}") from None
+
+
+def fitted(spec: ModelSpec, path: str) -> ModelSpec:
+    """`spec`, if the policy's weights mean the same in it, with the seed of the policy's blocks."""
+    theirs = read_policy(path)[0].spec
+    found, wanted = _meaning(theirs), _meaning(spec)
+    for name in (*wanted, *found):
+        if found.get(name) != wanted.get(name):
+            raise UsageError(
+                f"warm_start needs the same model, but {name} is {found.get(name, 'absent')} in "
+                f"{path} and {wanted.get(name, 'absent')} here. Give that run's settings too: "
+                "--config RUN --warm_start RUN."
+            )
+    return spec._replace(seed=theirs.seed)
+
+
+def _meaning(spec: ModelSpec) -> dict[str, object]:
+    layers = {
+        f"the layer {block.name}": block.kind if block.kind in CUSTOM_KINDS else block.options
+        for block in spec.blocks()
+        if block.kind != "dropout"
+    }
+    return {
+        "the observation space": spec.env.parts,
+        "the action space": spec.env.actions,
+        **storage.as_json(layers),
+        "use_prev_action": spec.use_prev_action,
+        "use_prev_reward": spec.use_prev_reward,
+        "normalize_observations": spec.clip is not None,
+        "value_rescaling": spec.value_rescaling,
+    }

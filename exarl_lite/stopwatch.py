@@ -1,0 +1,49 @@
+"""A rank's account of its time."""
+
+from __future__ import annotations
+
+from time import perf_counter
+
+ACTIVITIES = (
+    *("env", "acting", "waiting", "sending", "sampling", "learning"),
+    *("evaluating", "saving", "other"),
+)
+
+
+class Stopwatch:
+    """Every moment counts towards just one activity, so they add up to the whole."""
+
+    def __init__(self) -> None:
+        self._activity = "other"
+        self.restart()
+
+    def restart(self) -> None:
+        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
+        self._since = perf_counter()
+
+    def switch(self, activity: str) -> str:
+        """Returns the activity that has ended."""
+        now, ended = perf_counter(), self._activity
+        self._seconds[ended] += now - self._since
+        self._activity, self._since = activity, now
+        return ended
+
+    def during(self, activity: str) -> _Stretch:
+        return _Stretch(self, activity)
+
+    def read(self) -> dict[str, float]:
+        self.switch(self._activity)
+        return {name: round(seconds, 4) for name, seconds in self._seconds.items()}
+
+
+class _Stretch:
+    """A class, as `contextmanager` would cost several times as much on each use."""
+
+    def __init__(self, stopwatch: Stopwatch, activity: str) -> None:
+        self._stopwatch, self._activity = stopwatch, activity
+
+    def __enter__(self) -> None:
+        self._before = self._stopwatch.switch(self._activity)
+
+    def __exit__(self, *_: object) -> None:
+        self._stopwatch.switch(self._before)

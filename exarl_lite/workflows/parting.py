@@ -1,0 +1,57 @@
+"""How ranks end a run together, with no message left over to confuse the next one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from exarl_lite.workflows.mailbox import Mailbox, Tag
+from exarl_lite.workflows.messages import Goodbye, Release, Stop
+from exarl_lite.workflows.ranks import LEADER
+from exarl_lite.workflows.world import wait_for
+
+
+def dismiss(mailbox: Mailbox, seconds: float | None) -> tuple[dict[int, Any], list[int]]:
+    """On the leader. Returns each rank's account, and the ranks that gave none in time."""
+    others, accounts = set(range(1, mailbox.size)), {}
+    mailbox.post(sorted(others), Stop(), Tag.ALARM)
+
+    def all_have_answered() -> bool:
+        for rank, message in _drain(mailbox):
+            if isinstance(message, Goodbye):
+                accounts[rank] = message.account
+        return mailbox.is_clear() and others <= accounts.keys() | mailbox.dead
+
+    wait_for(all_have_answered, seconds)
+    return accounts, sorted(others - accounts.keys() - mailbox.dead)
+
+
+def release(mailbox: Mailbox, last_word: Release) -> None:
+    mailbox.post(range(1, mailbox.size), last_word, Tag.ALARM)
+    wait_for(mailbox.is_clear)
+
+
+def say_goodbye(mailbox: Mailbox, account: dict[str, Any]) -> Release:
+    """On every other rank, once it has been told to stop."""
+
+    def has_sent_all() -> bool:
+        list(_drain(mailbox))
+        return mailbox.is_clear()
+
+    def last_word() -> Release | None:
+        words = [message for _, message in _drain(mailbox) if isinstance(message, Release)]
+        return Release(None) if LEADER in mailbox.dead else next(iter(words), None)
+
+    wait_for(has_sent_all)
+    mailbox.post([LEADER], Goodbye(account), Tag.ALARM)
+    word = wait_for(last_word)
+    assert word is not None
+    wait_for(mailbox.is_clear)
+    return word
+
+
+def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
+    """Alarms are read. Other messages are received, so that their senders can finish."""
+    while transfer := mailbox.fetch(None):
+        if transfer.tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
+            yield transfer.rank, mailbox.read(transfer)

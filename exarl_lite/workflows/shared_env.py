@@ -1,0 +1,156 @@
+"""An env that runs on several ranks. The first is the actor, and the others repeat its calls."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from typing import Any
+
+import gymnasium
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.loading import build_env
+from exarl_lite.errors import ActorError, BeyondRepairError, UsageError, account
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.channel import Channel
+from exarl_lite.workflows.mailbox import Tag
+from exarl_lite.workflows.messages import EnvAnswer, EnvCall, Failure
+
+_PATIENCE_WITHOUT_TIMEOUT = 600.0
+
+
+class _Instances:
+    """One rank's part of each env. Each env has a communicator of its own."""
+
+    def __init__(self, settings: Settings, comm: Any) -> None:
+        self.envs: dict[int, Any] = {}
+        self._settings, self._comm = settings, comm
+        self._comms: dict[int, Any] = {}
+
+    def run(self, call: EnvCall) -> Any:
+        match call.method:
+            case "build":
+                self._comms[call.env] = comm = self._comm.Dup()
+                self.envs[call.env] = build_env(self._settings, comm=comm)
+            case "reset":
+                return self.envs[call.env].reset(**call.argument)
+            case "step":
+                return self.envs[call.env].step(call.argument)
+            case "close":
+                try:
+                    getattr(self.envs.pop(call.env, None), "close", lambda: None)()
+                finally:
+                    if comm := self._comms.pop(call.env):  # false if the env has freed it
+                        comm.Free()
+            case "leave":
+                self._comm.Free()
+        return None
+
+
+def _patience(settings: Settings) -> float:
+    """How long a rank whose call has failed waits for the rest, who may be waiting for it."""
+    if not settings.env_restarts:
+        return 0.0
+    return (settings.actor_timeout or _PATIENCE_WITHOUT_TIMEOUT) / 2
+
+
+class EnvRanks:
+    """The actor's end."""
+
+    def __init__(self, settings: Settings, comm: Any, channel: Channel, others: range) -> None:
+        self._instances, self._patience = _Instances(settings, comm), _patience(settings)
+        self._channel, self._others = channel, others
+        self._call_numbers, self._env_numbers = itertools.count(), itertools.count()
+
+    def build(self) -> SharedEnv:
+        number = next(self._env_numbers)
+        try:
+            self.call("build", number)
+        except BeyondRepairError:
+            raise
+        except Exception:
+            if self._patience:
+                with contextlib.suppress(Exception):
+                    self.call("close", number)
+            raise
+        return SharedEnv(self, number, self._instances.envs[number])
+
+    def call(self, method: str, env: int, argument: Any = None) -> Any:
+        call = EnvCall(next(self._call_numbers), method, env, argument)
+        self._channel.send(self._others, call, Tag.ENV)
+        try:
+            result = self._instances.run(call)
+        except (Exception, SystemExit) as error:
+            if self._patience and self._answers(call, self._patience) is None:
+                raise BeyondRepairError(
+                    f"the env raised {error!r}, and cannot be restarted, as its other ranks are "
+                    "still waiting for this one."
+                ) from error
+            raise
+        for answer in self._answers(call, None) or ():
+            if answer.failure is not None:
+                raise ActorError(answer.failure)
+        return result
+
+    def leave(self) -> None:
+        self.call("leave", 0)
+
+    def _answers(self, call: EnvCall, seconds: float | None) -> list[EnvAnswer] | None:
+        answers: list[EnvAnswer] = []
+        while len(answers) < len(self._others):
+            if (received := self._channel.receive(Tag.ENV, seconds=seconds)) is None:
+                return None
+            if received[1].number == call.number:  # and not of a call that was abandoned
+                answers.append(received[1])
+        return answers
+
+
+class SharedEnv(gymnasium.Env[Any, Any]):
+    """Stands in for the actor's part. `env_wrappers` go around it, so only the actor runs them."""
+
+    def __init__(self, ranks: EnvRanks, number: int, part: Any) -> None:
+        self._ranks, self._number, self._part = ranks, number, part
+        for name in ("observation_space", "action_space", "spec", "metadata", "render_mode"):
+            if hasattr(part, name):
+                setattr(self, name, getattr(part, name))
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self._part, "unwrapped", self._part)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        given = {"seed": seed, "options": options}
+        arguments = {name: value for name, value in given.items() if value is not None}
+        return self._ranks.call("reset", self._number, arguments)
+
+    def step(self, action: Any) -> Any:
+        return self._ranks.call("step", self._number, action)
+
+    def close(self) -> None:
+        self._ranks.call("close", self._number)
+
+
+def follow(
+    settings: Settings, comm: Any, channel: Channel, actor_rank: int, stopwatch: Stopwatch
+) -> None:
+    """The loop of the env's other ranks. They stay until the actor leaves, or it would hang."""
+    instances, channel.heeds_stop = _Instances(settings, comm), False
+    call = channel.receive_from(actor_rank, Tag.ENV)
+    while True:
+        failure = None
+        try:
+            with stopwatch.during("env"):
+                instances.run(call)
+        except (Exception, SystemExit) as error:
+            is_usage_error = isinstance(error, UsageError)
+            text = str(error) if is_usage_error else account(error, channel.mailbox.rank)
+            failure = Failure(text, is_usage_error, may_save=True)
+        channel.send([actor_rank], EnvAnswer(call.number, failure and failure.text), Tag.ENV)
+        if call.method == "leave":
+            return
+        received = None
+        if failure is not None and call.method != "close":
+            received = channel.receive(Tag.ENV, actor_rank, _patience(settings))
+            if received is None:  # the actor may be waiting for this rank, inside the env
+                channel.alarm(failure)
+        call = received[1] if received else channel.receive_from(actor_rank, Tag.ENV)

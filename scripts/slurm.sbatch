@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Usage: sbatch [SBATCH OPTIONS] scripts/slurm.sbatch [OPTIONS]
+# Trains on all the job's tasks. Shortly before the wall time Slurm signals the ranks, the run
+# saves, and the job requeues itself and resumes, until a stop rule holds.
+#
+# Load your site's MPI and activate your Python environment before sbatch, or just below.
+# OUTPUT_DIR is where runs go; give it in place of --output_dir. SLURM_MPI_TYPE picks srun's plugin:
+# pmi2 for MPICH, pmix for Open MPI. RESUME_OPTIONS are given to each resume.
+#SBATCH --job-name=exarl-lite
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+python=${PYTHON:-python}
+output_dir=${OUTPUT_DIR:-results}
+name=job$SLURM_JOB_ID
+run=$output_dir/EXP000/$name
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+
+if [[ -e $run/config.json ]]; then
+  read -ra options <<<"${RESUME_OPTIONS:-}"
+  srun --kill-on-bad-exit "$python" -m driver resume "$run" "${options[@]}" || status=$?
+else
+  srun --kill-on-bad-exit "$python" -m driver "$@" \
+    --output_dir "$output_dir" --experiment_id EXP000 --run_id "$name" || status=$?
+fi
+
+# scancel ends this script too, so a cancelled job does not get here.
+if grep -qs '"stop_reason": "signal"' "$run/summary.json"; then
+  echo "Saved before the wall time. Requeueing job $SLURM_JOB_ID."
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "${status:-0}"

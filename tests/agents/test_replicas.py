@@ -1,0 +1,89 @@
+"""Two learners in two threads, against one learner that is given all their data."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+
+from exarl_lite.models.replicas import Replicas
+from tests import toy_envs
+from tests.support import BRIEF, Rig
+
+# With a large epsilon Adam's step follows the gradient's size, and not just its sign.
+BASE = {**BRIEF, "env": toy_envs.AnySpaces, "adam_epsilon": 0.1, "learning_rate": 1.0}
+
+
+class Pair:
+    """Only one thread runs at a time, as tracing is not meant to be shared."""
+
+    def __init__(self, **given):
+        self._turn, self._barrier, self._values = threading.Lock(), threading.Barrier(2), [0, 0]
+        self.rigs = [
+            Rig(2, Replicas(i, 2, lambda x, i=i: self._total(i, x)), **given) for i in (0, 1)
+        ]
+
+    def _total(self, position, values):
+        self._values[position] = values
+        self._turn.release()
+        self._barrier.wait(60)
+        total = self._values[0] + self._values[1]
+        self._barrier.wait(60)
+        self._turn.acquire()
+        return total
+
+    def each(self, work):
+        def run(position):
+            with self._turn:
+                work(position, self.rigs[position].learner)
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(run, (0, 1)))
+
+    def assert_like(self, whole, before):
+        first, second = (rig.learner.stored() for rig in self.rigs)
+        assert np.abs(whole.stored()["weights"] - before).max() > 1e-3
+        for name, expected in whole.stored().items():
+            np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+            np.testing.assert_allclose(first[name], expected, rtol=1e-4, atol=2e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("agent", ["DQN", "R2D2"])
+def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_whole(agent):
+    given = BASE | {"agent": agent, "max_grad_norm": 0.05, "target_update_interval": 2}
+    whole, pair = Rig(**given), Pair(**given)
+    whole.feed(6)
+    batches, _ = whole.learner.buffer.sample(3, 8)
+    halves = [keras.tree.map_structure(lambda x, i=i: x[:, i::2], batches) for i in (0, 1)]
+    if agent == "R2D2":  # so the halves must be weighted by their steps
+        assert halves[0].valid.sum() != halves[1].valid.sum()
+    before = whole.learner.trainer.weights
+    whole.learner.update(batches, 3)
+    pair.each(lambda i, learner: learner.update(halves[i], 3))
+    assert whole.learner.take_metrics()["gradient_norm"] > 0.05  # so clipping came after the mean
+    pair.assert_like(whole.learner, before)
+
+
+@pytest.mark.parametrize("agent", ["A3C", "PPO"])
+def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(agent):
+    given = BASE | {"agent": agent, "batch_size": 16}  # for PPO, one minibatch an epoch
+    whole, pair = Rig(2, **given), Pair(**given)
+    blocks, before = [whole.collect(actor) for actor in (0, 1)], whole.learner.trainer.weights
+    for actor, block in enumerate(blocks):
+        whole.learner.add(actor, block)
+    whole.learner.learn()
+    pair.each(lambda i, learner: (learner.add(i, blocks[i]), learner.learn()))
+    pair.assert_like(whole.learner, before)
+
+
+@pytest.mark.parametrize(("agent", "updates"), [("DQN", 4), ("A3C", 2), ("PPO", 8)])
+def test_a_learner_whose_actors_are_silent_does_not_hold_up_the_other(agent, updates):
+    pair = Pair(**BASE, agent=agent, workflow="async")
+    for _ in range(3):
+        pair.rigs[0].feed(1)
+        pair.each(lambda _, learner: learner.learn())
+    first, second = (rig.learner.snapshot() for rig in pair.rigs)
+    assert first.version == second.version == updates
+    assert np.array_equal(first.weights, second.weights)
+    assert np.array_equal(first.statistics, second.statistics)

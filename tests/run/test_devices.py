@@ -1,0 +1,27 @@
+import pytest
+
+from exarl_lite.run.devices import gpu_for
+from tests.support import BRIEF
+
+
+@pytest.mark.parametrize(
+    ("variables", "num_gpus", "expected"),
+    [
+        ({}, None, ["0", "1", "2", "0"]),
+        ({}, 2, ["0", "1", "0", "1"]),
+        ({}, 0, [None] * 4),
+        ({"CUDA_VISIBLE_DEVICES": "5,GPU-ab"}, None, ["5", "GPU-ab", "5", "GPU-ab"]),
+        ({"CUDA_VISIBLE_DEVICES": ""}, 1, [None] * 4),
+    ],
+)
+def test_each_learner_of_a_node_takes_one_of_its_gpus(tmp_path, variables, num_gpus, expected):
+    for name in ("nvidia0", "nvidia1", "nvidia7", "nvidiactl", "nvidia-uvm"):
+        (tmp_path / name).touch()
+    assert [gpu_for(rank, num_gpus, variables, tmp_path) for rank in range(4)] == expected
+
+
+def test_asking_for_a_gpu_that_is_not_there_is_said(train, capsys, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("exarl_lite.models.backend.gpu_name", lambda: None)
+    train(**BRIEF | {"total_steps": 1}, num_gpus=1)
+    assert "num_gpus is 1, but this machine has no GPU" in capsys.readouterr().err
