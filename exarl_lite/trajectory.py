@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,30 +23,31 @@ class Timesteps(NamedTuple):
     episode_start: Array
     action_mask: Array  # (..., choices), true where legal
 
-    def map(self, function: Callable[..., Any], *others: Timesteps) -> Timesteps:
-        """Apply `function` to each array, together with its counterparts in `others`."""
-        records = (self, *others)
-        parts = zip(*(record.observation for record in records), strict=True)
-        rest = zip(*(record[1:] for record in records), strict=True)
-        return Timesteps(
-            tuple(function(*arrays) for arrays in parts), *(function(*arrays) for arrays in rest)
-        )
+    def map(self, function: Callable[[Any], Any]) -> Timesteps:
+        return Timesteps(tuple(map(function, self.observation)), *map(function, self[1:]))
 
     def arrays(self) -> tuple[Array, ...]:
         return (*self.observation, *self[1:])
 
     def select(self, index: Any) -> Timesteps:
         """Index every array alike, as in `steps.select(np.s_[:, 1:])`."""
-        return self.map(lambda array: array[index])
+        return self.map(operator.itemgetter(index))
 
 
 def concatenate(records: Sequence[Timesteps]) -> Timesteps:
-    return records[0].map(lambda *arrays: np.concatenate(arrays), *records[1:])
+    return _by_field(records).map(np.concatenate)
 
 
 def stack_in_time(records: Sequence[Timesteps]) -> Timesteps:
     """Records of (envs, ...) become one of (envs, time, ...)."""
-    return records[0].map(lambda *arrays: np.array(arrays).swapaxes(0, 1), *records[1:])
+    return _by_field(records).map(lambda arrays: np.array(arrays).swapaxes(0, 1))
+
+
+def _by_field(records: Sequence[Timesteps]) -> Timesteps:
+    """With a tuple of arrays, one per record, in place of each array."""
+    observations, *rest = zip(*records, strict=True)
+    fields: list[Any] = [tuple(zip(*observations, strict=True)), *rest]
+    return Timesteps._make(fields)
 
 
 class Trajectory(NamedTuple):

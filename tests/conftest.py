@@ -1,15 +1,20 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import exarl_lite
+from exarl_lite.config.settings import Settings
 from exarl_lite.models.startup import start_keras
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 start_keras(threads=1)  # one thread, as two test workers share two cores
+if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
+    Settings.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
+    Settings.model_rebuild(force=True)
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "rlax_vectors.json"
 

@@ -84,11 +84,11 @@ class EpsilonGreedy:
         epsilon = rates[self._actor :: self._actors, None]
         shape = self.block_length, envs, self._actions.dimensions
         self._explores = self._rng.random(shape) < epsilon
-        self._any_explores = np.ravel(self._explores.any(axis=(1, 2))).tolist()
+        self._exploring_steps = set(self._explores.nonzero()[0].tolist())
 
     def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
         action = choosing.greedy(self._actions, outputs, action_mask)
-        if self._any_explores[t]:
+        if t in self._exploring_steps:
             at_random = choosing.at_random(self._actions, action_mask, self._rng)
             return np.where(self._explores[t], at_random, action)
         return action

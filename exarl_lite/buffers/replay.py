@@ -145,7 +145,10 @@ class ReplayBuffer:
         """The fields of `Batch`, but for the weights."""
         path = self.store.walk_forward(slots, self._return_steps)
         action, reward, discount, count, valid = self._transitions(path)
-        steps, state = self.store.gather(path[:, [0, -1]]), np.zeros((len(slots), 0), np.float32)
+        steps, state = (
+            self.store.gather(path[:, :: self._return_steps]),
+            np.zeros((len(slots), 0), np.float32),
+        )
         return steps, state, action, reward, discount, np.zeros_like(count), valid
 
     def _transitions(self, path: Array) -> tuple[Array, Array, Array, Array, Array]:

@@ -23,11 +23,11 @@ def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:
     `discount` is 0 for a transition that terminates. `valid` is false for padding at the end.
     """
     length = reward.shape[1] - n + 1
-    reward, discount = np.where(valid, reward, 0), np.where(valid, discount, 1)
-    total = np.zeros((len(reward), length), np.float32)
-    carried = np.ones_like(total)
-    count = np.zeros(total.shape, np.int32)
-    for k in range(n):
+    if np.count_nonzero(valid) < valid.size:
+        reward, discount = np.where(valid, reward, 0), np.where(valid, discount, 1)
+    total, carried = (x[:, :length].astype(np.float32) for x in (reward, discount))
+    count = valid[:, :length].astype(np.int32)
+    for k in range(1, n):
         total += carried * reward[:, k : k + length]
         carried *= discount[:, k : k + length]
         count += valid[:, k : k + length]

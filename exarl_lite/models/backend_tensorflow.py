@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import optree
 import tensorflow as tf
 
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array, Tensor
+
+_LARGEST_PACKED = 1 << 15  # bytes
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
@@ -81,23 +85,60 @@ def value_and_gradient(
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    traces: dict[Any, Any] = {}
+    traces: dict[Any, _Trace] = {}
 
     def call(*args: Any) -> Any:
-        arrays = tf.nest.flatten(args)
-        tensors = [tf.constant(array) for array in arrays]
-        shapes = tuple(array.shape for array in arrays)
-        if shapes not in traces:
-
-            def flat(*leaves: Tensor) -> Any:
-                return function(*tf.nest.pack_sequence_as(args, leaves))
-
-            # Calling the concrete function skips tf.function's slow matching of arguments.
-            traced = tf.function(flat, jit_compile=xla, autograph=False)
-            traces[shapes] = traced.get_concrete_function(*tensors)
-        return traces[shapes](*tensors)
+        leaves, structure = optree.tree_flatten(list(args))
+        key = tuple([x.shape if isinstance(x, np.ndarray) else None for x in leaves])
+        if key not in traces:
+            traces[key] = _Trace(lambda flat: function(*structure.unflatten(flat)), leaves, xla)
+        return traces[key](leaves)
 
     return call
+
+
+class _Trace:
+    """A function compiled for one set of shapes, called with as little overhead as can be.
+
+    TensorFlow takes some 30 microseconds over each argument, which adds up to more than a small
+    update does. So small arrays go in as one vector per dtype, and its matching of arguments is
+    skipped. An argument that is a tensor must keep its shape.
+    """
+
+    def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any], xla: bool) -> None:
+        self._whole: list[int] = []
+        self._packed: dict[Any, list[int]] = {}  # by dtype
+        for index, leaf in enumerate(leaves):
+            if isinstance(leaf, np.ndarray) and leaf.nbytes <= _LARGEST_PACKED:
+                self._packed.setdefault(leaf.dtype, []).append(index)
+            else:
+                self._whole.append(index)
+        shapes = [leaf.shape for leaf in leaves]
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            given = dict(zip(self._whole, tensors, strict=False))
+            for indices, vector in zip(self._packed.values(), tensors[len(given) :], strict=True):
+                pieces = tf.split(vector, [math.prod(shapes[index]) for index in indices])
+                given |= {i: tf.reshape(x, shapes[i]) for i, x in zip(indices, pieces, strict=True)}
+            results, self._structure = optree.tree_flatten(
+                function([given[i] for i in sorted(given)])
+            )
+            return results
+
+        traced = tf.function(flat, jit_compile=xla, autograph=False)
+        self._concrete = traced.get_concrete_function(*self._tensors(leaves))
+        self._captured = self._concrete.captured_inputs
+
+    def __call__(self, leaves: list[Any]) -> Any:
+        results = self._concrete.inference_fn.call_flat(*self._tensors(leaves), *self._captured)
+        return self._structure.unflatten(results)
+
+    def _tensors(self, leaves: list[Any]) -> list[Tensor]:
+        groups = self._packed.values()
+        vectors = [
+            np.concatenate([leaves[index] for index in group], axis=None) for group in groups
+        ]
+        return [tf.constant(x) for x in (*(leaves[index] for index in self._whole), *vectors)]
 
 
 def to_numpy(tensor: Tensor) -> Array:

@@ -22,7 +22,7 @@ def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
 
 
 def _best(scores: Array) -> Array:
-    return scores.argmax(axis=-1).astype(np.int32)
+    return scores.argmax(-1).astype(np.int32)
 
 
 def greedy(actions: Actions, outputs: Outputs, mask: Array) -> Array:

@@ -27,7 +27,9 @@ def lstm_over_time(
     if training:
         outputs, c = backend.with_gradient(_forward, _backward)(*arguments)
     else:
-        (_, c), outputs = backend.scan(_stepper(arguments[1], keep=False), tuple(state), (inputs, running))
+        (_, c), outputs = backend.scan(
+            _stepper(arguments[1], keep=False), tuple(state), (inputs, running)
+        )
     return outputs, [outputs[-1], c]
 
 
@@ -51,13 +53,17 @@ def _gates(z: Tensor) -> tuple[Tensor, ...]:
 
 def _forward(inputs: Tensor, recurrent: Tensor, running: Tensor, h: Tensor, c: Tensor) -> Any:
     """Each step's output and the last cell state, and then what the way back needs."""
-    (_, last), (hs, cs, zs) = backend.scan(_stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=3)
+    (_, last), (hs, cs, zs) = backend.scan(
+        _stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=3
+    )
     return (hs, last), (recurrent, running, h, c, hs, cs, zs)
 
 
 def _backward(kept: Sequence[Tensor], upstream: Sequence[Tensor]) -> tuple[Tensor, ...]:
     (recurrent, running, h, c, hs, cs, zs), (d_outputs, d_last) = kept, upstream
-    h_before, c_before = (ops.concatenate([x[None], xs[:-1]]) * running for x, xs in ((h, hs), (c, cs)))
+    h_before, c_before = (
+        ops.concatenate([x[None], xs[:-1]]) * running for x, xs in ((h, hs), (c, cs))
+    )
     transposed = ops.transpose(recurrent)
 
     def step(later: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[Any, Tensor]:

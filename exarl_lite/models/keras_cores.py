@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import os
 import keras
 import numpy as np
 from keras import layers, ops
@@ -35,7 +34,12 @@ class CellCore(Core):
     def __init__(self, name: str, cell: keras.Layer, state: Mapping[str, int]) -> None:
         self.layers = {name: cell}
         self.state = {f"{name}_{piece}": (size,) for piece, size in state.items()}
+        self.fused = False
         self._cell = cell
+
+    def fuse_if_possible(self) -> None:
+        cell = self._cell
+        self.fused = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
 
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
@@ -53,7 +57,7 @@ class CellCore(Core):
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
         in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
-        if isinstance(self._cell, layers.LSTMCell) and self._cell.compute_dtype == "float32" and not os.environ.get("NOFUSE"):
+        if self.fused:
             outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
         else:
             state, outputs = backend.scan(step, list(state), in_time)

@@ -170,6 +170,12 @@ class KerasNetwork:
             outputs["q_values"] = outputs.pop("state_value") + advantage - mean
         return outputs, next_state
 
+    def fuse_lstms(self) -> None:
+        """See `fused_lstm`. It gains nothing where XLA compiles a small model."""
+        for core in self._cores.values():
+            if isinstance(core, CellCore):
+                core.fuse_if_possible()
+
     def penalty(self) -> Tensor:
         """What the regularisers and `add_loss` calls of the user's blocks ask to be minimised."""
         return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)

@@ -58,6 +58,8 @@ class Trainer:
         self._replicas = replicas
         self._metric_names: list[str] = []
         self._xla = _suits_xla(network) if xla is None else xla
+        if not self._xla:
+            network.fuse_lstms()
         self._run_block = backend.compiled(self._block, xla=self._xla)
         self._run_gradient = backend.compiled(self._weighted_gradient, xla=self._xla)
         self._run_apply = backend.compiled(self._apply_total, xla=self._xla)

@@ -29,6 +29,8 @@ class _Block:
 
     def episode_step(self, episode_start: Array) -> Array:
         time = np.arange(episode_start.shape[1], dtype=np.int32)
+        if not np.count_nonzero(episode_start):
+            return time + self.first_episode_step[:, None]
         began = np.where(episode_start, time, -self.first_episode_step[:, None])
         return time - np.maximum.accumulate(began, axis=1)
 
@@ -100,8 +102,10 @@ class Collector:
         else:
             final_steps = block.steps[0].select(np.s_[:0])
         episode_step = block.episode_step(steps.episode_start[:, :-1])
-        has_state = self._behaviour.keeps_state(episode_step) & bool(block.states)
-        kept = [block.states[t][env] for env, t in np.argwhere(has_state).tolist()]
+        has_state, kept = np.zeros(reward.shape, bool), []
+        if block.states:
+            has_state = self._behaviour.keeps_state(episode_step)
+            kept = [block.states[t][env] for env, t in np.argwhere(has_state).tolist()]
         return Trajectory(
             steps=steps,
             action=action,

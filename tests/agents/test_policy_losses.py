@@ -24,7 +24,7 @@ def log_prob_and_entropy(space, outputs, mask, action):
 def test_gae_by_hand():
     # TD errors: 1 + 2/2 - 1 = 1;  0 + 0 - 2 = -2 (the episode ends);  3 + 8/2 - 4 = 3
     reward, discount, values = floats([[1, 0, 3]], [[0.5, 0, 0.5]], [[1, 2, 4, 8]])
-    assert policy_losses.gae(reward, discount, values, 0.5).numpy().tolist() == [[0.5, -2, 3]]
+    assert np.asarray(policy_losses.gae(reward, discount, values, 0.5)).tolist() == [[0.5, -2, 3]]
 
 
 def test_gae_matches_the_reference(reference):
@@ -41,12 +41,12 @@ def test_vtrace_by_hand_with_two_outputs_that_differ():
     # Corrections: 6, and before it 0.5 * 1 + 0.5 * 0.5 * 6 = 2.
     inputs = floats([[1, 6]], [[0.5, 0.5]], [[2, 4, 8]], [[0.5, 3]])
     target, advantage = policy_losses.vtrace(*inputs, 1.0)
-    assert target.numpy().tolist() == [[4, 10]]
-    assert advantage.numpy().tolist() == [[0.5 * (1 + 10 / 2 - 2), 6]]
+    assert np.asarray(target).tolist() == [[4, 10]]
+    assert np.asarray(advantage).tolist() == [[0.5 * (1 + 10 / 2 - 2), 6]]
 
     target, advantage = policy_losses.vtrace(*inputs, 0.5)
-    assert target.numpy().tolist() == [[3.25, 10]]
-    assert advantage.numpy().tolist() == [[0.5 * (1 + (4 + 3) / 2 - 2), 6]]
+    assert np.asarray(target).tolist() == [[3.25, 10]]
+    assert np.asarray(advantage).tolist() == [[0.5 * (1 + (4 + 3) / 2 - 2), 6]]
 
 
 def test_vtrace_matches_the_reference(reference):
@@ -59,7 +59,7 @@ def test_vtrace_matches_the_reference(reference):
     values = np.column_stack([v["values"], v["bootstrap_value"]])
     inputs = floats(v["rewards"], v["discounts"], values, np.exp(learned - acted))
     target, advantage = policy_losses.vtrace(*inputs, v["lambda"])
-    error = target.numpy().astype(float) - np.float32(v["values"])
+    error = np.asarray(target).astype(float) - np.float32(v["values"])
     np.testing.assert_allclose(error, v["expected_td"], rtol=v["rtol"])
     np.testing.assert_allclose(advantage, v["expected_pg"], rtol=v["rtol"])
 
@@ -67,7 +67,7 @@ def test_vtrace_matches_the_reference(reference):
 def test_the_clip_stops_gains_but_not_losses():
     ratio, advantage = floats([1.5, 1.5, 0.5, 0.5, 1.125], [2, -2, 2, -2, 8])
     objective = policy_losses.clipped_surrogate(ratio, advantage, 0.25)
-    assert objective.numpy().tolist() == [2.5, -3, 1, -1.5, 9]
+    assert np.asarray(objective).tolist() == [2.5, -3, 1, -1.5, 9]
 
 
 def test_illegal_actions_have_no_probability_and_add_no_entropy():
@@ -75,15 +75,15 @@ def test_illegal_actions_have_no_probability_and_add_no_entropy():
     log_prob, entropy = log_prob_and_entropy(
         spaces.MultiDiscrete([2, 3]), outputs, mask, np.int32([[0, 2]])
     )
-    assert log_prob.numpy() == pytest.approx([math.log(1 / 4)])
-    assert entropy.numpy() == pytest.approx([math.log(4)])
+    assert np.asarray(log_prob) == pytest.approx([math.log(1 / 4)])
+    assert np.asarray(entropy) == pytest.approx([math.log(4)])
 
 
 def test_a_gaussian_by_hand():
     outputs = {"mean": [[1]], "log_std": [[math.log(2)]]}
     log_prob, entropy = log_prob_and_entropy(spaces.Box(-1, 1), outputs, [[]], np.float32([[3]]))
-    assert log_prob.numpy() == pytest.approx([math.log(0.120985)], rel=1e-5)  # N(3; 1, 2)
-    assert entropy.numpy() == pytest.approx([0.5 * math.log(2 * math.pi * math.e * 4)])
+    assert np.asarray(log_prob) == pytest.approx([math.log(0.120985)], rel=1e-5)  # N(3; 1, 2)
+    assert np.asarray(entropy) == pytest.approx([0.5 * math.log(2 * math.pi * math.e * 4)])
 
 
 def test_actors_draw_legal_actions_as_often_as_the_policy_says():

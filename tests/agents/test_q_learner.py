@@ -46,7 +46,7 @@ def test_a_replayed_sequence_gives_the_q_values_that_the_actor_saw(core, monkeyp
     keys = batch.steps.observation[0][learned][batch.valid]
     assert keys[:, 1].max() > 12  # some sequences begin long after their episode did
     np.testing.assert_allclose(
-        outputs["q_values"].numpy()[learned][batch.valid],
+        np.asarray(outputs["q_values"])[learned][batch.valid],
         [seen[tuple(key)] for key in keys],
         rtol=1e-3,
         atol=1e-4,

@@ -11,12 +11,12 @@ def one_dimension(q_values):
 
 
 def value_of(q_values, action):
-    return q_losses.action_value(one_dimension(q_values), np.int32(action)[..., None]).numpy()
+    return np.asarray(q_losses.action_value(one_dimension(q_values), np.int32(action)[..., None]))
 
 
 def test_double_q_chooses_with_one_network_and_values_with_the_other():
     value = q_losses.double_q_value(one_dimension([[1, 3, 2]]), one_dimension([[70, 50, 90]]))
-    assert value.numpy().tolist() == [50]
+    assert np.asarray(value).tolist() == [50]
 
 
 def test_double_q_matches_the_reference(reference):
@@ -45,7 +45,7 @@ def test_rescaled_n_step_errors_match_the_reference(reference):
 def test_a_rescaled_target_by_hand():
     # h(8) = 2.008, and 11 + 0.5 * 8 = 15, and h(15) = 3.015
     target = q_losses.n_step_target(*np.float32([[11], [0.5], [2.008]]), rescaled=True)
-    assert target.numpy() == pytest.approx([3.015], rel=1e-6)
+    assert np.asarray(target) == pytest.approx([3.015], rel=1e-6)
 
 
 def test_unscaling_keeps_its_digits_in_float32():
@@ -55,11 +55,11 @@ def test_unscaling_keeps_its_digits_in_float32():
 
 def test_a_whole_action_is_worth_the_mean_of_its_dimensions():
     value = q_losses.action_value(np.float32([[[1, 2], [10, 20]]]), np.int32([[1, 0]]))
-    assert value.numpy().tolist() == [6]
+    assert np.asarray(value).tolist() == [6]
 
 
 def test_huber_is_quadratic_then_linear():
-    assert q_losses.huber(np.float32([1, -2, 5]), 2.0).numpy().tolist() == [0.5, 2, 8]
+    assert np.asarray(q_losses.huber(np.float32([1, -2, 5]), 2.0)).tolist() == [0.5, 2, 8]
 
 
 def test_the_mean_is_over_valid_steps_and_weighted_by_sequence():
@@ -69,4 +69,4 @@ def test_the_mean_is_over_valid_steps_and_weighted_by_sequence():
 
 def test_a_sequences_priority_mixes_its_largest_and_mean_error():
     errors, valid = np.float32([[1, -5, 0, 99]]), np.array([[1, 1, 1, 0]], bool)
-    assert q_losses.sequence_priority(errors, valid, 0.9).numpy() == pytest.approx([4.5 + 0.2])
+    assert np.asarray(q_losses.sequence_priority(errors, valid, 0.9)) == pytest.approx([4.5 + 0.2])

@@ -102,7 +102,7 @@ def test_a_config_as_people_write_it_resolves_like_the_clean_one(capsys, tmp_pat
 
     clean = resolved(
         '{"agent": "PPO", "batch_norm": true, "learning_rate": 0.002, '
- '"total_steps": 100000, "dense": [32]}',
+        '"total_steps": 100000, "dense": [32]}',
         "--n_steps",
         "5",
     )

@@ -14,7 +14,7 @@ OWN_CORE = f"{ROOT}/examples/custom_core.py:OneGateCell"
 def critic_in_keras(rig, block, run="online"):
     passes = rig.passes()
     outputs, _ = getattr(passes, run)(tensors(block.steps), passes.state(tensors(block.state)))
-    return outputs["value"].numpy()[..., 0]
+    return np.asarray(outputs["value"])[..., 0]
 
 
 @pytest.mark.parametrize(

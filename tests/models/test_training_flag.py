@@ -29,7 +29,8 @@ def test_only_the_differentiated_pass_is_noisy():
     inputs = tensors(rig.collect().steps), passes.state(tensors(np.zeros((2, 16), "f")))
     before = rig.learner.trainer.weights
     online, again, trained = (
-        run(*inputs)[0]["q_values"].numpy() for run in (passes.online, passes.online, passes.train)
+        np.asarray(run(*inputs)[0]["q_values"])
+        for run in (passes.online, passes.online, passes.train)
     )
     assert np.array_equal(online, again)
     assert np.array_equal(*(passes.target(*inputs)[0]["q_values"] for _ in range(2)))

@@ -1,0 +1,28 @@
+import keras
+import numpy as np
+
+from tests import toy_envs
+from tests.support import BRIEF, Rig, tensors
+
+
+def test_its_loss_and_gradient_are_those_of_the_keras_cell():
+    """Two layers, with stored states, and episodes that start in the middle of a sequence."""
+    results = []
+    for xla in (True, False):  # the second is fused
+        model = {"agent": "A3C", "model_type": "LSTM", "lstm_layers": [5, 3], "xla": xla}
+        rig = Rig(
+            **BRIEF | model | {"trajectory_length": 12, "rollout_length": 12},
+            env=toy_envs.AnySpaces,
+        ).scramble()
+        assert [core.fused for core in rig.network._cores.values()] == [not xla] * 2
+        block, calls = rig.collect(), []
+        assert block.steps.episode_start[:, 1:].any() and block.state.any()
+        rig.learner.update = lambda batch, _, calls=calls: calls.append(batch)
+        rig.learner.add(0, block)
+        statistics = rig.learner.normalizer.flat
+        rig.learner.learn()
+        batch, trainer = keras.tree.map_structure(lambda x: x[0], calls[0]), rig.learner.trainer
+        gradient, loss, _ = trainer.gradient(trainer.state.weights, *tensors((batch, statistics)))
+        results.append(np.append(gradient, loss.value))
+    assert np.count_nonzero(results[0]) > 0.95 * len(results[0])
+    np.testing.assert_allclose(results[1], results[0], rtol=1e-3, atol=1e-6)
