@@ -30,39 +30,27 @@ Outcomes = Mapping[Row, Sequence[Outcome]]
 
 def write(outcomes: Outcomes, seeds: Sequence[int]) -> None:
     header = (
-        *(
-            "#",
-            "task",
-            "agent",
-            "config",
-            "mark",
-            "budget",
-            "met",
-            "median steps",
-            "median seconds",
-        ),
+        *("#", "task", "agent", "config", "mark", "budget", "met", "median steps"),
         f"steps, seeds {', '.join(map(str, seeds))}",
         "fresh scores",
     )
     text = table(header, (_line(row, runs) for row, runs in outcomes.items()))
-    one, eight = (
-        median(_to_mark(row, runs, "steps")) for row, runs in outcomes.items() if row.number == 12
-    )
+    one, eight = (median(_to_mark(row, runs)) for row, runs in outcomes.items() if row.number == 12)
     text += f"\n\nRow 12: 8 actors take {eight / one:.2f} times the steps of 1."
     publish("learning.md", "table", text)
     _plot(outcomes)
 
 
-def _to_mark(row: Row, runs: Sequence[Outcome], field: str) -> list[float]:
+def _to_mark(row: Row, runs: Sequence[Outcome]) -> list[float]:
     """Infinite for a seed that did not reach the mark within the budget."""
     return [
-        getattr(run, field) if run.score >= row.task.mark and run.steps <= row.budget else math.inf
+        run.steps if run.score >= row.task.mark and run.steps <= row.budget else math.inf
         for run in runs
     ]
 
 
 def _line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
-    steps, seconds = _to_mark(row, runs, "steps"), median(_to_mark(row, runs, "seconds"))
+    steps = _to_mark(row, runs)
     reached = math.isfinite(median(steps))
     verdict = "yes" if reached else "**no**"
     if row.must_fail:
@@ -70,7 +58,6 @@ def _line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
     return (
         *(row.number, row.task.title, row.label, f"`{row.config}`" if row.config else "defaults"),
         *(f"{row.task.mark:g}", _thousands(row.budget), verdict, _thousands(median(steps))),
-        f"{seconds:.0f}" if reached else "-",
         ", ".join(map(_thousands, steps)),
         ", ".join(f"{run.score:.3g}" for run in runs),
     )

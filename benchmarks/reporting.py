@@ -5,31 +5,56 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import exarl_lite
-from exarl_lite.run.scoring import score_run
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 RESULTS = ROOT / "results" / "benchmarks"
+PEER_PYTHON = ROOT / "benchmarks/.venv/bin/python"
 FRESH_EPISODES = 100
+
+
+def pin_to_one_core() -> None:
+    """Children inherit it."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def mpiexec(ranks: int) -> list[str]:
+    program = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    version = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    open_mpi = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    return [program, *([] if "HYDRA" in version else open_mpi), "-n", str(ranks)]
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    return f"**{median(values):{form}}** ({min(values):{form}} to {max(values):{form}})"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
 
 
 def fresh_score(run_dir: Path) -> float:
     """The saved policy's mean return on greedy episodes that its run never played."""
+    from exarl_lite.run.scoring import score_run  # NumPy must not load before a core is pinned
+
     return fmean(score_run(run_dir, FRESH_EPISODES, None, {}))
 
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("tensorflow", "keras", "gymnasium")
-    )
+    versions = {package.name: package.version for package in distributions()}
+    names = [name for name in ("tensorflow", "keras", "gymnasium") if name in versions]
+    libraries = ", ".join(f"{name} {versions[name]}" for name in names)
     return (
         f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, with "
         f"exarl_lite {exarl_lite.__version__}, Python {platform.python_version()}, {libraries}."

@@ -72,7 +72,7 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
         results, kept = forward(*arguments)
         return results, lambda *upstream: backward(kept, upstream)
 
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def value_and_gradient(
@@ -88,13 +88,17 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
     traces: dict[Any, _Trace] = {}
 
     def call(*args: Any) -> Any:
-        leaves, structure = optree.tree_flatten(list(args))
+        leaves, structure = _flatten(args)
         key = tuple([x.shape if isinstance(x, np.ndarray) else None for x in leaves])
         if key not in traces:
             traces[key] = _Trace(lambda flat: function(*structure.unflatten(flat)), leaves, xla)
         return traces[key](leaves)
 
     return call
+
+
+def _flatten(nest: Any) -> tuple[list[Any], optree.PyTreeSpec]:
+    return optree.tree_flatten(nest)  # many times faster than tf.nest
 
 
 class _Trace:
@@ -120,9 +124,7 @@ class _Trace:
             for indices, vector in zip(self._packed.values(), tensors[len(given) :], strict=True):
                 pieces = tf.split(vector, [math.prod(shapes[index]) for index in indices])
                 given |= {i: tf.reshape(x, shapes[i]) for i, x in zip(indices, pieces, strict=True)}
-            results, self._structure = optree.tree_flatten(
-                function([given[i] for i in sorted(given)])
-            )
+            results, self._structure = _flatten(function([given[i] for i in sorted(given)]))
             return results
 
         traced = tf.function(flat, jit_compile=xla, autograph=False)

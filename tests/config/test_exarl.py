@@ -1,6 +1,7 @@
 """EXARL's config folders and keys."""
 
 import json
+import re
 
 import pytest
 
@@ -25,9 +26,7 @@ MET_AS_THEY_ARE |= {"save_weights_per_episode", "clip_rewards", "episode_block"}
 def test_each_key_of_a_real_folder_is_honoured_or_in_the_one_notice(folder, model):
     _, notices, origins = resolve(EXARL / folder, {"model_type": model}, lineage)
     (unused,) = (notice for notice in notices if "no effect" in notice)
-    listed = {
-        key for line in unused.splitlines()[1:] for key in line.split(":")[0].strip().split(", ")
-    }
+    listed = set(re.findall(r"\w+", re.sub(r": .*", "", unused)))
     honoured = {
         origin.partition(", from ")[2] or key for key, origin in origins.items() if "json" in origin
     }

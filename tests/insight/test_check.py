@@ -84,7 +84,7 @@ def test_the_report_has_costs_a_layout_and_a_line_that_keeps_the_users_text(chec
         **BRIEF, agent="R2D2", env="tests.toy_envs:AnySpaces", env_kwargs=kwargs, ranks=9, seconds=1
     )
     words, plan = shlex.split(report["command"]), report["forecast"]
-    assert words[:3] == ["mpirun", "-n", "9"] and words[-2:] == ["--workflow", "async"]
+    assert words[:3] == ["mpirun", "-n", "9"] and "--workflow async" in report["command"]
     assert json.loads(words[words.index("--env_kwargs") + 1]) == kwargs and "--ranks" not in words
     assert plan["learners"] + plan["actors"] == 9 and plan["envs_per_actor"] == 2
     assert min(report["costs"][key] for key in ("env_step", "update", "compiling", "replay_mb")) > 0

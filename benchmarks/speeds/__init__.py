@@ -1,0 +1,1 @@
+"""The parts of `benchmarks/speed`. Each measures one thing, and rewrites one table."""

@@ -1,0 +1,15 @@
+"""Measures speed and memory, and rewrites the tables in the docs. Run nothing else meanwhile."""
+
+import argparse
+import subprocess
+import sys
+
+PARTS = ("throughput", "time_to_learn", "matmul", "scaling", "replay", "long_run", "forecasts")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
+parts = parser.parse_args().parts or PARTS
+if unknown := set(parts) - set(PARTS):
+    parser.error(f"there is no part {unknown.pop()}")
+for part in parts:  # a process each, as some pin themselves to one core
+    subprocess.run([sys.executable, "-m", f"benchmarks.speeds.{part}"], check=True)

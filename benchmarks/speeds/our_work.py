@@ -1,0 +1,68 @@
+"""Our side of each comparison. Usage: python -m benchmarks.speeds.our_work WORK BACKEND FOLDER"""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+
+import exarl_lite
+from benchmarks.speeds.turns import Turns
+from exarl_lite.models.startup import choose_backend, start_keras
+
+# Plain, as the peers are.
+_PLAIN = {"dense": [64, 64], "normalize_observations": False, "normalize_rewards": False}
+_DQN = {"agent": "DQN", "envs_per_actor": 1, "batch_size": 32, "updates_per_step": 1}
+_DQN |= {"buffer": "ReplayBuffer", "double_q": False, "dueling": False, "return_steps": 1}
+_DQN |= {"advantage_learning": 0, "layer_norm": False, "weight_averaging": 0}
+_PPO = {"agent": "PPO", "rollout_length": 128, "batch_size": 256, "epochs": 4}
+WORK = {
+    "dqn_64": (_DQN | {"update_block": 64}, 1),  # with the updates that it must make per step
+    "dqn_1": (_DQN | {"update_block": 1}, 1),
+    "a2c": ({"agent": "A2C", "rollout_length": 5}, 1 / 40),
+    "ppo": (_PPO, 1 / 64),
+    "ppo_lstm": (_PPO | {"model_type": "LSTM"}, 1 / 64),
+}
+
+
+def train(work: str, backend: str, folder: str) -> None:
+    settings, updates_per_step = WORK[work]
+    choose_backend(backend)
+    start_keras()
+    turns, first = Turns(), []
+
+    def on_event(event: exarl_lite.Event) -> None:
+        if event.kind == "metrics" and event.env_steps >= 2000:
+            first[:] = first or [event]
+            steps, updates = (
+                event.values[k] - first[0].values[k] for k in ("env_steps", "updates")
+            )
+            assert abs(updates - steps * updates_per_step) <= 64
+            turns(event.env_steps)
+
+    exarl_lite.train(
+        **_PLAIN | settings,
+        backend=backend,
+        total_steps=10**9,
+        eval_episodes=0,
+        output_dir=folder,
+        quiet=True,
+        callbacks=on_event,
+    )
+
+
+def act(folder: str) -> None:
+    model = {"model_type": "LSTM", "dense": [], "lstm_layers": [64], "head_dense": [64, 64]}
+    run = exarl_lite.train(
+        agent="PPO", **model, total_steps=1, output_dir=folder, quiet=True, xla=False
+    )
+    policy, turns, done = exarl_lite.Policy.load(run.run_dir), Turns(), 0
+    observations = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
+    while True:
+        for observation in observations:
+            policy.act(observation)
+        turns(done := done + len(observations))
+
+
+if __name__ == "__main__":
+    act(sys.argv[3]) if sys.argv[1] == "act" else train(*sys.argv[1:])

@@ -1,0 +1,64 @@
+"""Replay's memory beside the raw bytes of its steps, and its sampling time as it grows."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from statistics import median
+from typing import Any
+
+from benchmarks.reporting import pin_to_one_core, publish, spread, table, verdict
+from benchmarks.speeds.parts import learner_and_blocks
+
+KINDS = {
+    "DQN, uniform": {"buffer": "ReplayBuffer"},
+    "DQN, prioritized": {},
+    "R2D2": {"agent": "R2D2"},
+    "R2D2 with attention": {"agent": "R2D2", "model_type": "Attention"},
+}
+RAW_STEP = 4 * 4 + 8 + 4 + 2  # CartPole's float32 observation and int64 action; a reward; two flags
+ROUNDS = 15
+
+
+def full_learner(capacity: int, given: dict[str, Any]) -> tuple[Any, float]:
+    """Also returns the bytes of state that replay must keep per step."""
+    learner, blocks = learner_and_blocks(50, buffer_capacity=capacity, **given)
+    for block in itertools.cycle(blocks):
+        if learner.buffer.store.written > capacity:
+            break
+        learner.buffer.add(0, block)
+    stride = learner.settings.trajectory_length * (1 - learner.settings.trajectory_overlap)
+    return learner, blocks[0].state.shape[1] * 4 / stride * any(len(b.state) for b in blocks)
+
+
+def seconds_to_sample(learner: Any) -> float:
+    s, started = learner.settings, time.perf_counter()
+    for _ in range(20):
+        batch, keys = learner.buffer.sample(s.update_block, s.batch_size)
+        learner.buffer.prioritize(keys, batch.weight)
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    pin_to_one_core()
+    rows = []
+    for name, given in KINDS.items():
+        (small, _), (large, state) = (full_learner(size, given) for size in (10**5, 10**6))
+        ratios = [seconds_to_sample(large) / seconds_to_sample(small) for _ in range(ROUNDS)]
+        held, raw = large.buffer.nbytes / 10**6, RAW_STEP + state
+        memory = f"{held:.1f} / {raw:.0f} = **{held / raw:.2f}**"
+        rows.append(
+            (
+                name,
+                memory,
+                verdict(held / raw <= 1.3),
+                spread(ratios, ".2f"),
+                verdict(median(ratios) <= 1.5),
+            )
+        )
+    header = "", "bytes a step / raw", "target 1.3", "sampling time, 1M / 100k", "target 1.5"
+    publish("speed.md", "replay", table(header, rows))
+
+
+if __name__ == "__main__":
+    main()
