@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -64,20 +65,22 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def write_report(path: Path, content: Mapping[str, Any]) -> None:
     """Where the user asked for it, in place of an earlier report but of no other file."""
+    check_report_place(path, next(iter(content)))
     try:
-        if path.exists() and not _is_like(path, content):
-            raise UsageError(f"{path} exists, and is not such a report. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, content)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _is_like(path: Path, content: Mapping[str, Any]) -> bool:
-    try:
-        return not path.stat().st_size or next(iter(content)) in read_json(path)
-    except UsageError:
-        return False
+def check_report_place(path: Path, key: str) -> None:
+    """`key` is one by which such a report is known."""
+    with contextlib.suppress(UsageError, OSError):
+        if not path.exists() or (
+            path.is_file() and (not path.stat().st_size or key in read_json(path))
+        ):
+            return
+    raise UsageError(f"{path} cannot be written, or is not such a report. Choose another name.")
 
 
 def read_json(path: Path) -> dict[str, Any]:

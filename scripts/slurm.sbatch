@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: sbatch [SBATCH OPTIONS] scripts/slurm.sbatch [OPTIONS]
 # Trains on all the job's tasks. Shortly before the wall time Slurm signals the ranks, the run
-# saves, and the job requeues itself and resumes, until a stop rule holds.
+# saves, and the job requeues itself and resumes, until a stop rule holds. time_limit counts from
+# each start, so it will not do as the only rule.
 #
 # Load your site's MPI and activate your Python environment before sbatch, or just below.
 # OUTPUT_DIR is where runs go; give it in place of --output_dir. SLURM_MPI_TYPE picks srun's plugin:
@@ -19,9 +20,13 @@ name=job$SLURM_JOB_ID
 run=$output_dir/EXP000/$name
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
+steps() { grep -so '"env_steps": [0-9]*' "$run/checkpoint/checkpoint.json" || echo '"env_steps": 0'; }
+before=$(steps)
+
 if [[ -e $run/config.json ]]; then
-  read -ra options <<<"${RESUME_OPTIONS:-}"
-  srun --kill-on-bad-exit "$python" -m driver resume "$run" "${options[@]}" || status=$?
+  rm -f "$run/summary.json"  # it tells how the last start ended
+  # shellcheck disable=SC2086
+  srun --kill-on-bad-exit "$python" -m driver resume "$run" ${RESUME_OPTIONS:-} || status=$?
 else
   srun --kill-on-bad-exit "$python" -m driver "$@" \
     --output_dir "$output_dir" --experiment_id EXP000 --run_id "$name" || status=$?
@@ -29,6 +34,10 @@ fi
 
 # scancel ends this script too, so a cancelled job does not get here.
 if grep -qs '"stop_reason": "signal"' "$run/summary.json"; then
+  if [[ $(steps) == "$before" ]]; then
+    echo "The signal came before any step was taken. Ask for more --time." >&2
+    exit 1
+  fi
   echo "Saved before the wall time. Requeueing job $SLURM_JOB_ID."
   scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -1,9 +1,14 @@
 import json
 import re
+import shlex
 
 import pytest
 
 from docs import settings_table
+from driver import options
+from driver.main import main
+from exarl_lite.run.launch import Request
+from exarl_lite.run.plans import make_plan
 from tests.support import ROOT, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,16 +27,51 @@ def test_the_files_that_a_page_names_exist(page):
     text = page.read_text()
     for link in re.findall(r"\]\((?!https:)([\w/.]+)", text):
         assert (page.parent / link).exists(), link
-    for path in re.findall(r"\b(?:examples|benchmarks|scripts)/[\w/]+(?:\.\w+)?", text):
+    for path in re.findall(r"\b(?:examples|benchmarks|scripts)/[\w/-]+(?:\.\w+)?", text):
         assert (ROOT / path).exists(), path
 
 
-def test_the_readmes_python_runs(tmp_path, monkeypatch):
+SHORT = {"total_steps": "1", "eval_episodes": "1", "n_steps": "5", "xla": "false"}
+SHORTER = {
+    "check": {"seconds": "1"},
+    "tune": {"trials": "1", "seeds": "1", "fresh_seeds": "1"},
+    "resume": {"total_steps": "200"},
+}
+
+
+def commands(page):
+    """Each line that runs the program: its number of ranks, and its arguments."""
+    for line in "".join(blocks(page, "bash")).splitlines():
+        if found := re.match(
+            r"(?:mpiexec -n (\d+) )?python -m driver|scripts/train(?: -n (\d+))?", line
+        ):
+            yield int(found[1] or found[2] or 1), shlex.split(line[found.end() :], comments=True)
+
+
+def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
+    """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     monkeypatch.chdir(tmp_path)
-    (code,) = blocks(ROOT / "README.md", "python")
+    monkeypatch.setattr("exarl_lite.insight.timing._SECONDS_OF_ROUNDS", 0.02)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    lines = [line for page in PAGES for line in commands(page)]
+    assert len(lines) > 20
+    for ranks, arguments in lines:
+        words, flags = options.parse(arguments)
+        command = words[0] if words else "train"
+        if command == "train" and "help" not in flags:
+            make_plan(Request(*options.settings_request(arguments)), ranks)
+        if command in ("train", "check", "tune"):
+            flags |= SHORT | {"learner_procs": "1", "process_per_env": "1"}
+        assert main([*words, *options.as_words(flags | SHORTER.get(command, {}))]) == 0, arguments
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
+def test_the_python_runs(tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    (code,) = blocks(ROOT / page, "python")
     names = {}
-    exec(code.replace("10_000", "500"), names)
-    assert names["env"].action_space.contains(names["action"])
+    exec(code.replace("10_000", "500, xla=False"), names)
+    assert names["result"].updates > 0
 
 
 def test_the_papers_r2d2_settings_are_accepted():

@@ -36,7 +36,8 @@ def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_
 @pytest.mark.parametrize(
     "name",
     sorted(
-        {path.name for path in EXAMPLES.glob("*.json")} - {"sensor_window.json", "heat_rod.json"}
+        {path.name for path in EXAMPLES.glob("*.json")}
+        - {"sensor_window.json", "heat_rod.json", "tune_space.json"}
     ),
 )
 def test_a_config_trains(train, name):

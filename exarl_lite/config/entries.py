@@ -36,6 +36,9 @@ class Remarks:
         if notice not in self._others:
             self._others.append(notice)
 
+    def unused(self) -> set[str]:
+        return {key for keys in self._unused.values() for key in keys}
+
     def notices(self) -> list[str]:
         groups = [(", ".join(sorted(keys)), why) for why, keys in self._unused.items()]
         if len(groups) == 1:

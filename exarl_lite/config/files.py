@@ -71,3 +71,13 @@ def plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def survives_json(value: Any) -> bool:
+    """Whether `plain` keeps all that there is to these keyword arguments."""
+    if isinstance(value, dict):  # a wrapper itself is stored by its name
+        kept = {key: item for key, item in value.items() if key != "wrapper"}
+        return all(isinstance(key, str) and survives_json(item) for key, item in kept.items())
+    if isinstance(value, list | tuple):
+        return all(map(survives_json, value))
+    return value is None or isinstance(value, str | int | float)

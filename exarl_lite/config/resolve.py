@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from exarl_lite import references
 from exarl_lite.config import consistency, files, foreign
 from exarl_lite.config.defaults import defaults_for
-from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of, tidy_key
-from exarl_lite.config.foreign import exarl_derived, exarl_folders
+from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of
+from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
 from exarl_lite.config.settings import Q_LEARNERS, Settings, may_be_unset
 from exarl_lite.errors import UsageError
 
@@ -30,6 +30,8 @@ class Resolved(NamedTuple):
     settings: Settings
     notices: list[str]
     origins: dict[str, str]  # by key: where its value came from
+    chosen: set[str]  # the keys that the user set, in any spelling
+    unused: set[str]  # the spellings of those that have no effect
 
 
 def resolve(
@@ -60,23 +62,26 @@ def resolve(
         q_learning=family in Q_LEARNERS,
         actors=max(1, (ranks - so_far.learner_procs) // so_far.process_per_env),
         folder={str(path) for path in contents if len(contents) > 1},
+        sources=[*map(str, contents), GIVEN],
         remarks=remarks,
     )
     chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
     unfitted = _validate(usual | given)
-    settings = consistency.fit_defaults(unfitted, family, set(chosen))
-    consistency.refuse_conflicts(settings, family)
-
-    # A run's own config lists every key, so there only a changed one is worth a remark.
+    # A run's own config lists every key. There, only a changed one was really chosen.
     complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
     defaults = consistency.fit_defaults(_validate(usual | own), family, set())
     spellings = {
         key: entry.spelling
         for key, entry in chosen.items()
-        if entry.source not in complete or _differs(settings, defaults, key)
+        if entry.source not in complete or _differs(unfitted, defaults, key)
     }
+    warmed = "warm_start" in spellings and chosen["warm_start"].source not in complete
+    fixed = chosen.keys() - ({"epsilon"} - spellings.keys() if warmed else set())
+    settings = consistency.fit_defaults(unfitted, family, fixed)
+    consistency.refuse_conflicts(settings, family)
     consistency.remark(settings, family, spellings, remarks)
-    return Resolved(settings, remarks.notices(), _origins(settings, unfitted, usual | given))
+    origins = _origins(settings, unfitted, usual | given)
+    return Resolved(settings, remarks.notices(), origins, set(chosen), remarks.unused())
 
 
 def check_alone(key: str, value: Any, source: Path) -> Any:
@@ -96,7 +101,9 @@ def _read_files(
     path = files.find_config(config)
     contents = {path: files.read_config(path)}
     if path.name == files.DEFAULT_FILE and exarl_folders.is_one(path.parent):
-        chosen = {tidy_key(k): value for k, value in (*contents[path].items(), *overrides.items())}
+        top, flags = entries_of(contents[path], str(path)), entries_of(overrides, GIVEN)
+        rllib.translate(flags, top)  # use_lstm picks a model's file too
+        chosen = {key: entry.value for key, entry in (top | flags).items()}
         for further in exarl_folders.further_files(path.parent, chosen, remarks):
             contents[further] = files.read_config(further)
     return contents

@@ -108,7 +108,7 @@ class Settings(BaseModel):
         RANKS, 0, "How often each failing env may be rebuilt before the run ends."
     )
     actor_timeout: Positive | None = _key(
-        RANKS, 1800.0, "Seconds in one call of the env after which a rank is stuck; null: never."
+        RANKS, 1800.0, "Seconds of silence, as in one env call, until a rank is stuck; null: never."
     )
     backend: Annotated[str, *one_of("tensorflow", "jax")] = _key(
         RANKS, "tensorflow", "What Keras learns on: tensorflow or jax."

@@ -62,7 +62,8 @@ def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
     factory = references.load(env, "env")
     if callable(factory):
         _check_arguments(factory, kwargs)
-    references.check_call(factory, "env", **kwargs)
+    else:
+        references.check_call(factory, "env")
     try:
         return factory(**kwargs)
     except _LACKS_PACKAGE as error:

@@ -31,7 +31,7 @@ from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Stuck, Watchdog
 from exarl_lite.workflows.world import own_cores
 
-_MOST_STEPS, _STEPS_PER_SEED = 5000, 50
+_STEPS_PER_SEED = 50
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 
 
@@ -46,18 +46,19 @@ class Question(NamedTuple):
 
 def check(question: Question) -> tuple[str, bool]:
     """Returns the report, and whether training can go ahead."""
-    settings, notices, origins = resolve(
-        question.config, question.overrides, lineage, question.ranks or 1
-    )
+    resolved = resolve(question.config, question.overrides, lineage, question.ranks or 1)
+    settings = resolved.settings
     several = settings.learner_procs * settings.process_per_env > 1
     size = question.ranks or (
         settings.learner_procs * (1 + settings.process_per_env) if several else 1
     )
     (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
     folder.check_usable(settings)
-    for notice in notices:
+    path = question.output or Path(settings.output_dir).expanduser() / "check.json"
+    storage.check_report_place(path, "ok")
+    for notice in resolved.notices:
         tell(notice)
-    fixed = {key for key in _LAYOUT_KEYS if not origins[key].startswith("default")}
+    fixed = resolved.chosen.intersection(_LAYOUT_KEYS)
     given = settings
     if size > 1 and "workflow" not in fixed:
         settings = settings.model_copy(update={"workflow": "async"})
@@ -71,7 +72,7 @@ def check(question: Question) -> tuple[str, bool]:
             report = _try_training(settings, env, play, ranks, fixed)
             report["command"] = _command(question, size, given, report["forecast"])
     except UsageError as error:
-        if not play.steps and "old Gym" not in str(error):
+        if "old Gym" not in str(error):  # so it is the settings that are wrong
             raise
         found.append(findings.from_failure(error))
     except Stuck as stuck:
@@ -81,7 +82,6 @@ def check(question: Question) -> tuple[str, bool]:
 
     ok = not any(finding.severity == ERROR for finding in found)
     content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
-    path = question.output or Path(settings.output_dir).expanduser() / "check.json"
     storage.write_report(path, storage.as_json(content))
     return "\n".join([*_lines(settings, play, content), f"Wrote {path}"]), ok
 
@@ -98,7 +98,12 @@ def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding
         env.reset(settings.seed)  # untimed, as a first reset may load things
         env.env = Spy(raw, play)
         try:
-            play_at_random(env, play, settings.seed, _MOST_STEPS, seconds)
+            play_at_random(env, play, settings.seed, seconds)
+        except (Exception, SystemExit) as error:
+            if not (settings.env_restarts and play.episodes) or isinstance(error, UsageError):
+                raise
+            found.append(findings.survivable(error, play))
+            return env
         finally:
             env.env = raw
         found += findings.from_play(play, env, settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from exarl_lite.run.scoring import Trained, open_trained
 from exarl_lite.workflows.evaluation import Player, play_greedily
 
 KEPT_SHARE = 0.95
-_LARGEST_K, _ALWAYS_UP_TO = 1024, 8
+_GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
 _Z = 1.96  # standard errors in a 95% interval
 
 
@@ -39,27 +39,29 @@ def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
             nonlocal longest
             longest = max(longest, env.episode_steps)
 
-        def score(player: Player) -> Score:
+        def play(player: Player) -> list[float]:
             seeding.seed_global_generators(seeds[0])
-            return _score(play_greedily(player, envs, seeds, note_length))
+            return play_greedily(player, envs, seeds, note_length)
 
-        full = score(trained.network)
-        random = score(
-            Clueless(envs[0].actions, seeding.generator(seeds[0], seeding.Stream.EXPLORATION))
-        )
+        rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
+        full_returns = play(trained.network)
+        reach = _reach(trained, longest)
+        random_returns = play(Clueless(envs[0].actions, rng))
+        full, random = _score(full_returns), _score(random_returns)
         learned = full.mean - random.mean > math.hypot(full.margin, random.margin)
-        mark = random.mean + KEPT_SHARE * (full.mean - random.mean)
-        curve = dict(
-            _sweep(
-                lambda k: score(Forgetful(trained.network, k)),
-                mark if learned else -math.inf,
-                longest,
-            )
-        )
+        curve, surplus = {}, {}
+        for k in _GRID:
+            returns = full_returns if k >= reach else play(Forgetful(trained.network, k))
+            # The three have played the same seeds, so much of their luck cancels out.
+            triples = zip(returns, full_returns, random_returns, strict=True)
+            surplus[k] = _score([x - r - KEPT_SHARE * (f - r) for x, f, r in triples])
+            curve[k] = _score(returns)
+            passed = not learned or any(surplus[less].mean >= 0 for less in surplus if less < k)
+            if k >= _ALWAYS_UP_TO and (passed or k >= reach):
+                break
 
-    enough = [k for k, kept in curve.items() if kept.mean >= mark]
-    memory_steps = enough[0] if learned and enough else None
-    unsure = [k for k, kept in curve.items() if abs(kept.mean - mark) < kept.margin]
+    memory_steps = next((k for k in curve if surplus[k].mean >= 0), None) if learned else None
+    unsure = [k for k in curve if abs(surplus[k].mean) < surplus[k].margin]
     content = {
         "memory_steps": memory_steps,
         "better_than_random": learned,
@@ -82,14 +84,12 @@ def _score(returns: Sequence[float]) -> Score:
     return Score(statistics.fmean(returns), _Z * statistics.stdev(returns) / len(returns) ** 0.5)
 
 
-def _sweep(score: Callable[[int], Score], mark: float, longest: int) -> Iterator[tuple[int, Score]]:
-    """It ends where nothing is hidden any more, or one step after the mark is reached."""
-    k, reached = 0, False
-    while k <= _LARGEST_K:
-        yield k, (kept := score(k))
-        if k >= longest - 1 or (reached and k >= _ALWAYS_UP_TO):
-            return
-        k, reached = max(1, 2 * k), reached or kept.mean >= mark
+def _reach(trained: Trained, longest: int) -> int:
+    """The k from which nothing is hidden from the policy."""
+    spec = trained.network.blueprint.spec
+    return (
+        longest - 1 if trained.network.state_size else spec.use_prev_action or spec.use_prev_reward
+    )
 
 
 def _advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> str:
@@ -98,7 +98,7 @@ def _advice(trained: Trained, learned: bool, steps: int | None, largest: int) ->
             "This policy is no better than random play, so its use of memory says nothing. Train "
             "for longer, or give more --episodes."
         )
-    if not trained.network.state_size:
+    if not trained.network.state_size and not steps:
         return "This policy has no memory. To see whether the task needs one, train an LSTM too."
     if steps == 0:
         return "The policy does as well without its memory, so an MLP may do."

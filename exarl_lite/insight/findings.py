@@ -14,11 +14,11 @@ from gymnasium.utils.env_checker import check_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.errors import RunError, UsageError
-from exarl_lite.insight.probing import Play, fingerprint
+from exarl_lite.insight.probing import ENOUGH_EPISODES, Play, fingerprint
 
 ERROR, WARNING = "error", "warning"  # an error would make training fail
 _HUGE, _TINY = 1e4, 1e-4
-_FEWEST_STEPS_WITHOUT_END = 1000
+_LONG_EPISODE = 20_000
 _FAULTS = {  # by what the guard says of them
     "action_mask": "bad_mask",
     "NaN or inf": "nan",
@@ -49,6 +49,12 @@ def from_failure(error: BaseException) -> Finding:
     return Finding(ERROR, "exception", f"{type(error).__name__}: {error}. {where}".strip())
 
 
+def survivable(error: BaseException, play: Play) -> Finding:
+    _, name, message = from_failure(error)
+    note = f"That came after {play.steps:,} steps. It would use one of the env_restarts."
+    return Finding(WARNING, name, f"{message} {note}")
+
+
 def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Finding]:
     if play.outside_space:
         text = f"An observation is outside its space: {play.outside_space}."
@@ -73,7 +79,7 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
 
 def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
     limit = s.n_steps or getattr(getattr(env.env, "spec", None), "max_episode_steps", None)
-    if not limit and env.episode_steps >= max(_FEWEST_STEPS_WITHOUT_END, play.steps // 2):
+    if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
         only_rule = s.n_episodes is not None and not (s.total_steps or s.time_limit)
         yield Finding(
             ERROR if only_rule and not play.episodes else WARNING,
@@ -81,14 +87,16 @@ def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding
             f"An episode did not end in {env.episode_steps:,} random steps. If it never does, no "
             "return is logged and n_episodes is never reached. Set n_steps.",
         )
-    elif not limit and not play.episodes:
-        text = (
-            f"No episode ended in the {play.steps:,} steps that there was time for. Try --seconds."
+    elif not limit and len(play.episodes) < ENOUGH_EPISODES:
+        yield Finding(
+            WARNING,
+            "few_episodes" if play.episodes else "never_ends",
+            f"{len(play.episodes)} episodes ended in the {play.steps:,} steps that there was time "
+            "for, too few to judge how they end. Give more --seconds.",
         )
-        yield Finding(WARNING, "never_ends", text)
     longest = max((episode.length for episode in play.episodes), default=0)
     at_longest = sum(episode == (longest, True) for episode in play.episodes)
-    if longest > 1 and at_longest >= max(3, len(play.episodes) / 10):
+    if longest > 1 and at_longest >= max(ENOUGH_EPISODES, len(play.episodes) / 10):
         yield Finding(
             WARNING,
             "time_limit_as_termination",

@@ -15,6 +15,7 @@ from exarl_lite.envs.guard import GuardedEnv, Outcome
 from exarl_lite.models import choosing
 from exarl_lite.seeding import global_generators_seeded
 
+ENOUGH_EPISODES, _ENOUGH_STEPS = 3, 5000
 _MOST_BYTES_KEPT = 64 << 20
 
 
@@ -78,13 +79,15 @@ class Spy:
                 play.odd_mask |= bool((flat < 0).any() or (flat != np.rint(flat)).any())
 
 
-def play_at_random(env: GuardedEnv, play: Play, seed: int, steps: int, seconds: float) -> None:
-    """Adds to `play`, until either limit. A fault of the env's is raised, as in training."""
+def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float) -> None:
+    """Adds to `play`, until it has seen enough or time is up. A fault is raised, as in training."""
     rng, deadline = np.random.default_rng(seed), time.monotonic() + seconds
     outcome = env.reset(seed)
     room = _MOST_BYTES_KEPT // max(sum(x.nbytes for x in outcome.observation), 1)
-    while play.steps < steps and (time.monotonic() < deadline or not play.steps):
-        if len(play.outcomes) < max(room, 2):
+    while time.monotonic() < deadline or not play.steps:
+        if play.steps >= _ENOUGH_STEPS and len(play.episodes) >= ENOUGH_EPISODES:
+            return
+        if len(play.outcomes) < min(max(room, 2), _ENOUGH_STEPS):
             play.outcomes.append(outcome)
         if outcome.terminated or outcome.truncated:
             play.episodes.append(Episode(env.episode_steps, outcome.terminated))

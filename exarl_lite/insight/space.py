@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import optuna
 from optuna import distributions
 
+from exarl_lite import references
 from exarl_lite.config.entries import tidy_key
 from exarl_lite.config.files import read_object
 from exarl_lite.config.resolve import check_alone
@@ -44,10 +46,17 @@ def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {key: json.loads(x) if isinstance(x, str) else x for key, x in parameters.items()}
 
 
+def examples_of(space: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    return [values_of(study.ask(dict(space)).params) for _ in range(count)]
+
+
 def _distribution(key: str, form: Any, path: Path) -> Any:
     if isinstance(form, dict) and form.keys() == {"choices"}:
         form = form["choices"]
     if isinstance(form, list):
+        form = [references.anchored(choice, path.parent) for choice in form]
         for choice in form:
             check_alone(key, choice, path)
         return distributions.CategoricalDistribution([json.dumps(choice) for choice in form])

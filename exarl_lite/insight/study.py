@@ -16,7 +16,14 @@ from optuna.trial import TrialState
 
 from exarl_lite.errors import UsageError
 
+_JOURNAL = "study.jsonl"
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 6, 3
+
+
+def mend_journal(folder: Path) -> None:
+    """A kill may have cut its last line short."""
+    if (journal := folder / _JOURNAL).exists():
+        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
 
 
 class _Lock:
@@ -43,34 +50,45 @@ class _Lock:
 
 
 class Study:
-    def __init__(self, folder: Path, space: Mapping[str, Any], seed: int, *, mend: bool) -> None:
-        """`mend` clears up after a stop. Only one rank may, before the others open the study."""
+    def __init__(self, folder: Path, space: Mapping[str, Any], seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, self._seed, self._asking = dict(space), seed, _Lock(folder / ".asking")
-        journal = folder / "study.jsonl"
-        if mend and journal.exists():  # a kill may have cut the last line short
-            os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+        backend = JournalFileBackend(str(folder / _JOURNAL), _Lock(folder / ".journal"))
         self._study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(journal), _Lock(folder / ".journal"))),
+            storage=JournalStorage(backend),
             study_name="tune",
             direction="maximize",
             pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS),
             load_if_exists=True,
         )
-        for trial in self._study.get_trials(states=[TrialState.RUNNING]) if mend else ():
-            self._study.enqueue_trial(trial.params)
-            self._study.tell(trial.number, state=TrialState.FAIL)
 
-    def require(self, terms: Mapping[str, Any], folder: Path) -> None:
-        """Trials are comparable only on the same terms."""
-        if not self.trials():
+    def take_up(self, terms: Mapping[str, Any], folder: Path) -> None:
+        """One rank calls this before the others open the study. Trials must share their terms."""
+        if all(trial["state"] == "failed" for trial in self.trials()):  # nothing is worth keeping
             self._study.set_user_attr("terms", dict(terms))
+            self._study.set_user_attr("first", len(self._study.trials))
         before = self._study.user_attrs["terms"]
         if other := [key for key in before | dict(terms) if before.get(key) != terms.get(key)]:
             raise UsageError(
                 f"{folder} holds a study with another {other[0]}. To go on with it, repeat its "
                 "command. For a new study, give another --run_id."
             )
+        for trial in self._study.get_trials(states=[TrialState.RUNNING]):
+            self._settle(trial)
+
+    def _settle(self, left: Any) -> None:
+        """A trial that was cut short is run again, unless it seems to kill its process."""
+        kills = left.user_attrs.get("kills", 0) + ("stopped" not in left.user_attrs)
+        if kills > 1:
+            error = "Its process was killed twice."
+            self.finish(optuna.Trial(self._study, left._trial_id), "failed", None, error)
+            return
+        if left.number >= self._study.user_attrs["first"]:
+            self._study.enqueue_trial(left.params, {"kills": kills})
+        self._study.tell(left.number, state=TrialState.FAIL)
+
+    def note_signal(self, trial: Any) -> None:
+        trial.set_user_attr("stopped", True)
 
     def next_trial(self, wanted: int) -> Any | None:
         with self._asking.held(), warnings.catch_warnings():
@@ -97,8 +115,9 @@ class Study:
 
     def trials(self) -> list[dict[str, Any]]:
         """Those that count: not the running ones, nor those that a stop cut short."""
+        first = self._study.user_attrs.get("first", 0)
         return [
             {"number": trial.number, **trial.user_attrs["outcome"], "parameters": trial.params}
             for trial in self._study.trials
-            if trial.state.is_finished() and "outcome" in trial.user_attrs
+            if trial.state.is_finished() and "outcome" in trial.user_attrs and trial.number >= first
         ]

@@ -15,6 +15,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome
 from exarl_lite.insight.probing import Play
 from exarl_lite.models.replicas import ALONE
+from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
 from exarl_lite.run.summary_file import peak_memory_mb
 from exarl_lite.stopwatch import Stopwatch
@@ -87,6 +88,8 @@ def measure(
 ) -> Costs:
     actors = min(actors, _MOST_ACTORS_TIMED)
     spec = family_of(settings).plan_model(settings, description)
+    if settings.warm_start is not None:
+        spec = warm_start.fitted(spec, settings.warm_start)
     s = settings.model_copy(update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0})
     learning = make_learning(s, spec, World(0, 1, threads), Post(actors, ALONE, Stopwatch()))
     team = [_actor(s, index, actors, env, play, learning) for index in range(actors)]

@@ -31,7 +31,7 @@ from exarl_lite.workflows.world import World
 if TYPE_CHECKING:
     from exarl_lite.insight.study import Study
 
-_DEFAULT_STEPS = 50_000
+_DEFAULT_STEPS, _EXAMPLES = 50_000, 20
 
 
 class Search(NamedTuple):
@@ -42,12 +42,18 @@ class Search(NamedTuple):
     seeds: int  # per trial
     fresh_seeds: int
 
+    def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
+        """Only what is set, in our own spelling, so that defaults follow what is tuned."""
+        resolved = resolve(self.config, {**self.overrides, **tuned}, lineage)
+        keys = resolved.chosen - {"seed", "run_id", "quiet"}
+        return {key: plain(value) for key, value in resolved.settings if key in keys}
+
 
 class _Setting(NamedTuple):
     """The search, worked out."""
 
     search: Search
-    start: dict[str, Any]  # only what the user set, so that defaults follow what is tuned
+    start: dict[str, Any]
     space: dict[str, Any]
     folder: Path
     seed: int
@@ -67,14 +73,14 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
         with _together(world), contextlib.suppress(SignalledError):
             from exarl_lite.insight.study import Study
 
-            study = Study(setting.folder, setting.space, setting.seed, mend=False)
+            study = Study(setting.folder, setting.space, setting.seed)
             _run_trials(setting, study, trainer)
         if not world.anywhere(interrupted()):
             with _together(world), contextlib.suppress(SignalledError):
                 for name, values, seed in list(_fresh_runs(setting, study))[
                     world.rank :: world.size
                 ]:
-                    _fresh_score(setting, trainer, name, values, seed)
+                    _fresh_score(setting, trainer, name, values, seed, retry=True)
         if world.anywhere(interrupted()):
             done = len(study.trials())
             if world.rank == 0:
@@ -108,23 +114,16 @@ def _work_out(search: Search, *, speaks: bool) -> _Setting:
         raise UsageError('tune needs the tune extra: pip install ".[tune]".')
     from exarl_lite.insight.space import read_space
 
-    s, notices, origins = resolve(search.config, search.overrides, lineage)
+    s, notices, *_ = resolve(search.config, search.overrides, lineage)
     if s.learner_procs * s.process_per_env > 1:
-        raise UsageError(
-            "Each trial runs on one rank, so learner_procs and process_per_env must be 1."
-        )
+        raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
     if not s.eval_episodes:
         raise UsageError("tune goes by evaluation, so it needs eval_episodes and a learning agent.")
-    chosen = (key for key, origin in origins.items() if not origin.startswith("default"))
-    start = {
-        key: plain(getattr(s, key)) for key in chosen if key not in ("seed", "run_id", "quiet")
-    }
     if not (s.total_steps or s.n_episodes or s.time_limit):
-        start["total_steps"] = _DEFAULT_STEPS
-        notices.append(
-            f"No stop rule gives the trials a budget, so total_steps is {_DEFAULT_STEPS:,}."
-        )
-    space = read_space(search.space)
+        search = search._replace(overrides={**search.overrides, "total_steps": _DEFAULT_STEPS})
+        notices.append(f"No stop rule gives a trial its budget, so it is {_DEFAULT_STEPS:,} steps.")
+    space, start = read_space(search.space), search.settings_with({})
+    notices += _idle_keys(search, space)
     choose_backend(s.backend, verbose=s.verbose)
     if speaks:
         open_env(s, "env 0", None).close()  # a mistake here would fail every trial
@@ -135,8 +134,21 @@ def _work_out(search: Search, *, speaks: bool) -> _Setting:
     return _Setting(search, start, space, folder, s.seed, say)
 
 
+def _idle_keys(search: Search, space: Mapping[str, Any]) -> Iterator[str]:
+    from exarl_lite.insight.space import examples_of
+
+    unused = []
+    for values in examples_of(space, _EXAMPLES):
+        with contextlib.suppress(UsageError):  # such a trial will fail, and say why
+            unused.append(resolve(search.config, {**search.overrides, **values}, lineage).unused)
+    for key in space:
+        if count := sum(key in keys for keys in unused):
+            where = "any trial" if count == len(unused) else "some trials"
+            yield f"{key} is searched, but has no effect in {where}."
+
+
 def _open_study(setting: _Setting, held: contextlib.ExitStack) -> None:
-    from exarl_lite.insight.study import Study
+    from exarl_lite.insight.study import Study, mend_journal
 
     search, folder = setting.search, setting.folder
     if (folder / "config.json").exists():
@@ -146,14 +158,15 @@ def _open_study(setting: _Setting, held: contextlib.ExitStack) -> None:
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
     held.enter_context(locked(folder))
-    study = Study(folder, setting.space, setting.seed, mend=True)
+    mend_journal(folder)
+    study = Study(folder, setting.space, setting.seed)
     terms = {key: value for key, value in setting.start.items() if group_of(key) != OUTPUT}
     terms |= {
         "seed": setting.seed,
         "--seeds": search.seeds,
         "space": repr(sorted(setting.space.items())),
     }
-    study.require(terms, as_typed(folder))
+    study.take_up(terms, as_typed(folder))
     done = f", of which {len(study.trials())} are done" if study.trials() else ""
     setting.say(
         f"Tuning {', '.join(setting.space)} in {as_typed(folder)}: {search.trials} trials of "
@@ -168,26 +181,17 @@ def _run_trials(setting: _Setting, study: Study, trainer: Trainer) -> None:
     while not trainer.interrupted() and (trial := study.next_trial(setting.search.trials)):
         values = values_of(trial.params)
         try:
-            state, score = trainer.try_out(trial, _merged(setting, values), seeds)
-        except SignalledError:
-            raise
+            state, score = trainer.try_out(trial, setting.search.settings_with(values), seeds)
         except (Exception, SystemExit) as error:
-            if trainer.interrupted():  # the signal has killed its simulator too
-                raise SignalledError from None
+            if trainer.interrupted():  # the signal may have killed its simulator too
+                study.note_signal(trial)
+                return
             study.finish(trial, "failed", None, outcome := f"{type(error).__name__}: {error}")
             outcome = f"failed ({' '.join(outcome.split())[:200]})"
         else:
             study.finish(trial, state, score, None)
             outcome = f"{score:.4g}" + " (pruned)" * (state == "pruned")
         setting.say(f"trial {trial.number}: {outcome} with {_shown(values)}")
-
-
-def _merged(setting: _Setting, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The tuned values in our own spelling, on top of the start."""
-    s, _, origins = resolve(setting.start, values, lineage)
-    return {
-        key: plain(getattr(s, key)) for key in origins if not origins[key].startswith("default")
-    }
 
 
 def _best(study: Study) -> dict[str, Any] | None:
@@ -201,16 +205,23 @@ def _fresh_runs(setting: _Setting, study: Study) -> Iterator[tuple[str, dict[str
 
     if (best := _best(study)) is not None:
         for seed in setting.seeds(setting.search.seeds, setting.search.fresh_seeds):
-            yield "BEST", _merged(setting, values_of(best["parameters"])), seed
+            yield "BEST", setting.search.settings_with(values_of(best["parameters"])), seed
             yield "START", setting.start, seed
 
 
 def _fresh_score(
-    setting: _Setting, trainer: Trainer, name: str, values: dict[str, Any], seed: int
+    setting: _Setting,
+    trainer: Trainer,
+    name: str,
+    values: dict[str, Any],
+    seed: int,
+    retry: bool = False,
 ) -> float | None:
-    """None if the run fails. Scores are kept, so each is worked out once."""
+    """None if the run fails. The result is kept, for rank 0 and for after a stop."""
     digest = hashlib.sha256(json.dumps([values, seed], sort_keys=True).encode()).hexdigest()
     path = setting.folder / "runs" / name / f"score-{digest[:12]}.json"
+    if retry and path.exists() and storage.read_json(path)["score"] is None:
+        path.unlink()
     if not path.exists():
         try:
             result: dict[str, Any] = {"score": trainer.score(values, seed, name)}
@@ -231,7 +242,7 @@ def _conclude(setting: _Setting, study: Study, trainer: Trainer) -> None:
         storage.write_json(setting.folder / "tune.json", report)
         raise RunError(f"No trial finished. The first failed with {trials[0]['error']}")
     tuned, config = values_of(best["parameters"]), setting.folder / "best.json"
-    storage.write_json(config, _merged(setting, tuned))
+    storage.write_json(config, setting.search.settings_with(tuned))
     setting.say(f"Best: trial {best['number']}, {_shown(tuned)}")
     fresh: dict[str, dict[str, Any]] = {}
     for side, label in (("BEST", "the best"), ("START", "the start")):

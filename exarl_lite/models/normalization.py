@@ -125,7 +125,9 @@ class Normalizer:
     def start_from(self, statistics: Array) -> None:
         """Take a policy's statistics, and move on from them slowly, as its weights rely on them."""
         values = self._values = layout.views(self._layout, statistics.astype(np.float64))
-        if self._reward_size is not None:
+        if self._reward_size is None:
+            values["reward/scale"] = np.ones(())
+        else:
             self._rewards.count = _STEPS_BEHIND_A_POLICY
             self._rewards.variance = values["previous_reward/scale"] ** -2
         for index, moments in self._observations.items():

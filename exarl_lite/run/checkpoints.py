@@ -38,6 +38,7 @@ class Manifest(NamedTuple):
     parts: dict[str, Checksums]  # `LEARNER`, and a replay per learner
     settings: dict[str, Any]
     blueprint: Blueprint
+    lossy: list[str]  # the settings that held Python objects, of which only a trace is stored
 
 
 def replay_part(learner: int) -> str:

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from exarl_lite import storage
-from exarl_lite.config.files import RUN_FILE, read_config
+from exarl_lite.config.files import RUN_FILE, plain, read_config
+from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 from exarl_lite.run import folder
 from exarl_lite.run.progress import title
@@ -81,7 +82,9 @@ def band(curves: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
 
 def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     """Each names what sets its run apart, but not the defaults that follow from agent or model."""
-    keys = [key for key in configs[0] | configs[-1] if key not in _INCIDENTAL]
+    usual = plain(dict(Settings()))  # for keys that an earlier release did not have
+    configs = [usual | config for config in configs]
+    keys = [key for key in usual if key not in _INCIDENTAL]
     names = []
     for config in configs:
         kin = [c for c in configs if all(c.get(key) == config.get(key) for key in _MAIN_KEYS)]

@@ -27,7 +27,7 @@ def summary_of_run(path: Path) -> str:
 
 def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> str:
     """Builds one env and the real model, so that it shows just what training would get."""
-    settings, notices, _ = resolve(config, overrides, lineage)
+    settings, notices, *_ = resolve(config, overrides, lineage)
     if settings.workflow == "random":
         raise UsageError("The random workflow has no model to summarise.")
     choose_backend(settings.backend, verbose=settings.verbose)
@@ -42,7 +42,7 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
 
 
 def settings_with_origins(config: Path | None, overrides: Mapping[str, Any]) -> str:
-    settings, notices, origins = resolve(config, overrides, lineage)
+    settings, notices, origins, *_ = resolve(config, overrides, lineage)
     for notice in notices:
         tell(notice)
     values = {key: json.dumps(value) for key, value in plain(dict(settings)).items()}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.config.files import plain
+from exarl_lite.config.files import plain, survives_json
 from exarl_lite.config.settings import STOP_RULES
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.models import policy_files
@@ -27,6 +27,7 @@ from exarl_lite.workflows.referee import Referee
 from exarl_lite.workflows.selection import Candidate, Counters, Selection
 
 _DECIDE_SCORES = ("env", "env_kwargs", "env_wrappers", "n_steps", "eval_max_steps")
+_KEYWORDS = ("env_kwargs", "env_wrappers", "custom_model_config")
 
 
 class Lead:
@@ -54,8 +55,9 @@ class Lead:
     def manifest(self, number: int, parts: dict[str, Checksums]) -> Manifest:
         self._counters.updates = self._learning.learner.updates
         settings, blueprint = plain(dict(self._plan.settings)), self._learning.blueprint
+        lossy = [key for key in _KEYWORDS if not survives_json(getattr(self._plan.settings, key))]
         return Manifest(
-            number, self._counters, logs.sizes(self.run_dir), parts, settings, blueprint
+            number, self._counters, logs.sizes(self.run_dir), parts, settings, blueprint, lossy
         )
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
@@ -90,9 +92,11 @@ class Lead:
                 problem = save()  # before the closing evaluations, for which time may be short
                 if stopped_by == "error" and link.failure is not None:
                     raise link.failure
+                if link.failure is not None:
+                    self._note("failed while stopping", str(link.failure), aloud=False)
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
-                if stopped_by != "signal":
+                if stopped_by != "signal" and link.failure is None:
                     loop.settle()
                     returns = selection.conclude(loop.ask, counters)
                     amend()

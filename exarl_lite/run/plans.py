@@ -62,12 +62,14 @@ def make_plan(request: Request, world_size: int) -> Plan:
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
             config = manifest.settings
-    settings, notices, _ = resolve(config, request.overrides, lineage, world_size)
+    settings, notices, *_ = resolve(config, request.overrides, lineage, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()
     plan = Plan(settings, notices, ranks, run_dir, manifest)
     if manifest is not None:
         _refuse_changes(plan, manifest.settings)
+        for key in set(manifest.lossy) - request.overrides.keys():
+            raise UsageError(f"{key} held Python objects, which are not stored. Give it again.")
     elif run_dir is not None and (run_dir / folder.EPISODES).exists():
         raise UsageError(
             f"{request.resume} has no checkpoint, so it cannot be resumed. Start a new run from "

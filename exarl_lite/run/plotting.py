@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.errors import UsageError
 from exarl_lite.run import folder
@@ -19,6 +20,8 @@ def draw(paths: Sequence[Path], output: Path | None) -> Path:
     runs = list(dict.fromkeys(run for path in paths for run in _runs_in(path)))
     if output is not None and output.suffix.lower() not in _FORMATS:
         raise UsageError(f"--output is {output}, but must end in {', '.join(_FORMATS)}.")
+    if output is not None:
+        storage.prepare_new(output)
     try:
         if len(runs) == 1:
             return as_typed(plot_run(runs[0], output))

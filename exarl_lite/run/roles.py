@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ from exarl_lite.workflows.watchdog import Watchdog
 from exarl_lite.workflows.world import World, leave
 
 # How long the leader waits for ranks that are inside their env, before it ends them by force.
-_SECONDS_AFTER_FAILURE, _SECONDS_AFTER_WRONG_INPUT, _SECONDS_AFTER_SIGNAL = 5.0, 10.0, 30.0
+_SECONDS_AFTER_FAILURE, _SECONDS_AFTER_WRONG_INPUT, _SECONDS_IN_A_HURRY = 5.0, 10.0, 30.0
 
 
 class Job(NamedTuple):
@@ -106,13 +107,16 @@ def _lead(
         summary = _learn(job, plan, channel, stopwatch, held)
         assert summary is not None
         own = summary_file.own_account(stopwatch)
-        signalled = summary["stop_reason"] == "signal"
-        patience = _SECONDS_AFTER_SIGNAL if signalled else plan.settings.actor_timeout
+        timeout = max(plan.settings.actor_timeout or math.inf, _SECONDS_AFTER_FAILURE)
+
+        def hurried() -> bool:
+            return summary["stop_reason"] in ("signal", "time_limit") or job.interrupted()
+
         accounts, late = parting.dismiss(
-            mailbox, patience and max(patience, _SECONDS_AFTER_FAILURE)
+            mailbox, lambda: _SECONDS_IN_A_HURRY if hurried() else timeout
         )
     except UsageError as error:
-        if parting.dismiss(mailbox, _SECONDS_AFTER_WRONG_INPUT)[1]:
+        if parting.dismiss(mailbox, lambda: _SECONDS_AFTER_WRONG_INPUT)[1]:
             print(f"Error: {error}", file=sys.stderr)
             world.abort(2)
         parting.release(mailbox, Release(None, str(error)))
@@ -120,7 +124,7 @@ def _lead(
     except BaseException as error:
         print(account(error, world.rank), file=sys.stderr, flush=True)
         try:
-            if not parting.dismiss(mailbox, _SECONDS_AFTER_FAILURE)[1]:
+            if not parting.dismiss(mailbox, lambda: _SECONDS_AFTER_FAILURE)[1]:
                 parting.release(mailbox, Release(None))
                 leave(1)
         finally:
@@ -129,7 +133,7 @@ def _lead(
         summary_file.add_accounts(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **accounts})
     if late:
         print(f"The run is saved, but rank {late[0]} is still inside its env.", file=sys.stderr)
-        world.abort(0 if signalled else 1)
+        world.abort(0 if hurried() else 1)
     parting.release(mailbox, Release(summary))
     return summary
 

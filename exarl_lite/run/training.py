@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from exarl_lite.agents.catalog import family_of
 from exarl_lite.agents.protocols import Post
+from exarl_lite.config.files import RUN_FILE
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import RunError, UsageError
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, folder, saving, warm_start
 from exarl_lite.run.assembly import Learning, make_learning
@@ -56,7 +57,7 @@ def learn(plan: Plan, seat: Seat) -> dict[str, Any] | None:
     leads, link, team = seat.world.rank == LEADER, seat.link, seat.team
     envs = {actor: env for own in team.gather(_greet(link)) for actor, env in own}
     if leads:
-        plan = plan._replace(settings=with_stop_rule(plan.settings, envs[0]))
+        plan = plan._replace(settings=with_stop_rule(plan.settings, envs[min(envs)]))
     spec = team.share(_plan_model(plan, envs) if leads else None)
     if plan.run_dir is not None:  # again, now that the folder is locked
         plan = plan._replace(manifest=checkpoints.read_manifest(plan.run_dir))
@@ -70,6 +71,11 @@ def learn(plan: Plan, seat: Seat) -> dict[str, Any] | None:
 
     lead = Lead(plan, learning, _run_dir(plan, seat), seat.callbacks) if leads else None
     run_dir = Path(team.share(lead and str(lead.run_dir)))
+    if not (run_dir / RUN_FILE).exists():
+        raise UsageError(
+            f"Rank {seat.world.rank} cannot see {run_dir}. With several learners, output_dir must "
+            "be on a file system that they share."
+        )
     describe = lead.manifest if lead else None
     saver = saving.Saver(run_dir, learning.learner, team, plan.manifest, describe)
 
@@ -82,8 +88,9 @@ def learn(plan: Plan, seat: Seat) -> dict[str, Any] | None:
             lead.on_checkpoint(problem, drifted=drifted)
         return problem
 
-    if plan.manifest is None:  # so that a run can be resumed from its first moment
-        saver.save()
+    # A first checkpoint at once, so that the run can be resumed from any moment.
+    if plan.manifest is None and (problem := saver.save()) is not None:
+        raise RunError(f"The first checkpoint could not be written: {problem}")
     log = StepLog(run_dir, team.replicas.position, spec.env) if plan.settings.step_log else None
     duties = Duties(save, log.write if log else lambda *_: None, seat.interrupted, seat.stopwatch)
     with contextlib.closing(log) if log else contextlib.nullcontext():
@@ -100,21 +107,22 @@ def learn(plan: Plan, seat: Seat) -> dict[str, Any] | None:
 
 def _greet(link: Link) -> list[tuple[int, EnvDescription]]:
     envs: dict[int, EnvDescription] = {}
-    while not envs.keys() >= set(link.actors):
+    while True:
         if link.failure is not None:
             raise link.failure
+        if envs and envs.keys() >= set(link.actors):
+            return list(envs.items())
         if (received := link.receive(0.1)) is not None:
             assert isinstance(received[1], Hello)
             envs[received[0]] = received[1].env
-    return list(envs.items())
 
 
 def _plan_model(plan: Plan, envs: dict[int, EnvDescription]) -> ModelSpec:
     stored = plan.manifest and plan.manifest.blueprint.spec
-    expected = stored.env if stored else envs[0]
+    expected = stored.env if stored else envs[min(envs)]
     for actor, env in sorted(envs.items()):
         if (env.parts, env.actions) != (expected.parts, expected.actions):
-            other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(0)}"
+            other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(min(envs))}"
             raise UsageError(
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."

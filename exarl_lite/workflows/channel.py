@@ -35,7 +35,7 @@ class Channel:
         self.mailbox = Mailbox(world.comm)
         self.failure: Failure | None = None  # the first, on a learner
         self.incidents: list[Incident] = []  # on the leader
-        self.dismissed = False
+        self.dismissed = self._stop_is_news = False
         self.heeds_stop = True  # whether `Stop` raises `Dismissed`
         self._world, self._stopwatch = world, stopwatch
         self._ranks = Ranks(world.size)
@@ -73,6 +73,14 @@ class Channel:
                 if transfer.buffer.size > _LARGEST_EAGER_MESSAGE:
                     self._finish(transfer)
 
+    def send_whatever_happens(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
+        """A `Stop` that comes meanwhile is raised at the next wait."""
+        self.heeds_stop = False
+        try:
+            self.send(ranks, message, tag)
+        finally:
+            self.heeds_stop = True
+
     def receive(
         self, tag: Tag, source: int | None = None, seconds: float | None = None
     ) -> tuple[int, Any] | None:
@@ -107,8 +115,13 @@ class Channel:
 
     def tend(self) -> None:
         """Cheap enough to call before every step of an env."""
-        if (now := time.monotonic()) < self._next_chores:
-            return
+        if (now := time.monotonic()) >= self._next_chores:
+            self._do_chores(now)
+        if self._stop_is_news and self.heeds_stop:
+            self._stop_is_news = False
+            raise Dismissed
+
+    def _do_chores(self, now: float) -> None:
         self._next_chores = now + _SECONDS_BETWEEN_CHORES
         mailbox = self.mailbox
         while transfer := mailbox.fetch(Tag.ALARM) or mailbox.fetch(Tag.ALARM):
@@ -135,9 +148,7 @@ class Channel:
                 if self._world.rank == LEADER:
                     self.mailbox.post(range(1, self._ranks.learners), message, Tag.ALARM)
             case Stop():
-                self.dismissed = True
-                if self.heeds_stop:
-                    raise Dismissed
+                self.dismissed = self._stop_is_news = True
 
     def _bury(self, rank: int) -> None:
         self._buried.add(rank)

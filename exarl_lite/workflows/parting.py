@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from exarl_lite.workflows.mailbox import Mailbox, Tag
@@ -11,8 +12,11 @@ from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.world import wait_for
 
 
-def dismiss(mailbox: Mailbox, seconds: float | None) -> tuple[dict[int, Any], list[int]]:
-    """On the leader. Returns each rank's account, and the ranks that gave none in time."""
+def dismiss(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
+    """On the leader. Returns each rank's account, and the ranks that gave none in time.
+
+    `patience` is in seconds, and may shrink during the wait.
+    """
     others, accounts = set(range(1, mailbox.size)), {}
     mailbox.post(sorted(others), Stop(), Tag.ALARM)
 
@@ -22,7 +26,8 @@ def dismiss(mailbox: Mailbox, seconds: float | None) -> tuple[dict[int, Any], li
                 accounts[rank] = message.account
         return mailbox.is_clear() and others <= accounts.keys() | mailbox.dead
 
-    wait_for(all_have_answered, seconds)
+    started = time.monotonic()
+    wait_for(lambda: all_have_answered() or time.monotonic() - started > patience())
     return accounts, sorted(others - accounts.keys() - mailbox.dead)
 
 

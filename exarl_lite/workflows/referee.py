@@ -91,7 +91,8 @@ class Referee:
     def _stop_reason(self, interrupted: bool) -> str | None:
         s, counters = self._settings, self.counters
         rules = {
-            "error": self._link.failure is not None,
+            # A signal often kills a simulator's own processes too. That is no failure of the run.
+            "error": self._link.failure is not None and not interrupted,
             "target_return": counters.reached_target,
             "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
             "total_steps": counters.env_steps >= (s.total_steps or math.inf),

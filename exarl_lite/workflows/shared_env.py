@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
+import time
 from typing import Any
 
 import gymnasium
@@ -16,7 +18,7 @@ from exarl_lite.workflows.channel import Channel
 from exarl_lite.workflows.mailbox import Tag
 from exarl_lite.workflows.messages import EnvAnswer, EnvCall, Failure
 
-_PATIENCE_WITHOUT_TIMEOUT = 600.0
+_LEAST_PATIENCE = 20.0
 
 
 class _Instances:
@@ -26,8 +28,23 @@ class _Instances:
         self.envs: dict[int, Any] = {}
         self._settings, self._comm = settings, comm
         self._comms: dict[int, Any] = {}
+        self._longest_call = 0.0
+
+    @property
+    def patience(self) -> float:
+        """How long a rank whose call has failed waits for the rest, who may be waiting for it."""
+        if not self._settings.env_restarts:
+            return 0.0
+        usual = max(_LEAST_PATIENCE, 3 * self._longest_call)
+        return min(usual, (self._settings.actor_timeout or math.inf) / 2)
 
     def run(self, call: EnvCall) -> Any:
+        started = time.monotonic()
+        result = self._run(call)
+        self._longest_call = max(self._longest_call, time.monotonic() - started)
+        return result
+
+    def _run(self, call: EnvCall) -> Any:
         match call.method:
             case "build":
                 self._comms[call.env] = comm = self._comm.Dup()
@@ -47,18 +64,11 @@ class _Instances:
         return None
 
 
-def _patience(settings: Settings) -> float:
-    """How long a rank whose call has failed waits for the rest, who may be waiting for it."""
-    if not settings.env_restarts:
-        return 0.0
-    return (settings.actor_timeout or _PATIENCE_WITHOUT_TIMEOUT) / 2
-
-
 class EnvRanks:
     """The actor's end."""
 
     def __init__(self, settings: Settings, comm: Any, channel: Channel, others: range) -> None:
-        self._instances, self._patience = _Instances(settings, comm), _patience(settings)
+        self._instances = _Instances(settings, comm)
         self._channel, self._others = channel, others
         self._call_numbers, self._env_numbers = itertools.count(), itertools.count()
 
@@ -69,7 +79,7 @@ class EnvRanks:
         except BeyondRepairError:
             raise
         except Exception:
-            if self._patience:
+            if self._instances.patience:
                 with contextlib.suppress(Exception):
                     self.call("close", number)
             raise
@@ -77,11 +87,13 @@ class EnvRanks:
 
     def call(self, method: str, env: int, argument: Any = None) -> Any:
         call = EnvCall(next(self._call_numbers), method, env, argument)
-        self._channel.send(self._others, call, Tag.ENV)
+        self._channel.send_whatever_happens(
+            self._others, call, Tag.ENV
+        )  # or they would wait for us
         try:
             result = self._instances.run(call)
         except (Exception, SystemExit) as error:
-            if self._patience and self._answers(call, self._patience) is None:
+            if (patience := self._instances.patience) and self._answers(call, patience) is None:
                 raise BeyondRepairError(
                     f"the env raised {error!r}, and cannot be restarted, as its other ranks are "
                     "still waiting for this one."
@@ -150,7 +162,7 @@ def follow(
             return
         received = None
         if failure is not None and call.method != "close":
-            received = channel.receive(Tag.ENV, actor_rank, _patience(settings))
+            received = channel.receive(Tag.ENV, actor_rank, instances.patience)
             if received is None:  # the actor may be waiting for this rank, inside the env
                 channel.alarm(failure)
         call = received[1] if received else channel.receive_from(actor_rank, Tag.ENV)

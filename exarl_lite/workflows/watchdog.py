@@ -77,8 +77,13 @@ class Watchdog:
         while not done.wait(min(pulse_interval(silence.timeout), 1.0)):
             if not self._in_env:
                 silence.hear(0, 0.0)
+                self._disarm()  # the learner may take as long as it likes
             if silence.overdue():
                 signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+
+    def _disarm(self) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        self._next_pulse = 0.0
 
     def _interrupt(self, *_: Any) -> None:
         if self._in_env:
@@ -89,7 +94,7 @@ class Watchdog:
 
     def _suspend(self, *_: Any) -> None:
         """Time spent under Ctrl-Z, or suspended by Slurm, must not count."""
-        faulthandler.cancel_dump_traceback_later()
+        self._disarm()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, self._suspend)

@@ -17,7 +17,8 @@ def score(train):
     def run(env, target, steps=20_000, **settings):
         kwargs = settings.get("env_kwargs", {})
         stop = {"target_return": target, "total_steps": steps}
-        result = train(env=env, **stop, eval_interval=500, eval_episodes=40, **settings)
+        # XLA would take longer to compile than most of these take to learn.
+        result = train(env=env, **stop, eval_interval=500, eval_episodes=40, xla=False, **settings)
         policy = Policy.load(result.run_dir)
         return sum(play(policy, env(**kwargs), seed)[1] for seed in range(200)) / 200
 

@@ -24,7 +24,7 @@ MET_AS_THEY_ARE |= {"save_weights_per_episode", "clip_rewards", "episode_block"}
 @needs_folders
 @pytest.mark.parametrize(("folder", "model"), CASES)
 def test_each_key_of_a_real_folder_is_honoured_or_in_the_one_notice(folder, model):
-    _, notices, origins = resolve(EXARL / folder, {"model_type": model}, lineage)
+    _, notices, origins, *_ = resolve(EXARL / folder, {"model_type": model}, lineage)
     (unused,) = (notice for notice in notices if "no effect" in notice)
     listed = set(re.findall(r"\w+", re.sub(r": .*", "", unused)))
     honoured = {
@@ -65,7 +65,7 @@ def test_the_master_folder_keeps_its_meaning():
 
 @needs_folders
 def test_the_fix_broken_folder_keeps_its_meaning_and_flags_pick_its_files():
-    s, notices, origins = resolve(
+    s, notices, origins, *_ = resolve(
         EXARL / "fixBroken", {"agent": "DQN-v2", "model_type": "LSTM", "gamma": 0.5}, lineage
     )
     assert (s.buffer, s.buffer_capacity, s.seed, s.gamma) == ("TrajectoryBuffer", 10_000, 42, 0.5)
@@ -101,7 +101,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    s, (notice,), _ = resolve(tmp_path / "learner_cfg.json", {}, lineage)
+    s, (notice,), *_ = resolve(tmp_path / "learner_cfg.json", {}, lineage)
     assert (s.seed, s.n_steps, s.gamma) == (1, 5, 0.3)
     assert "agent_cfg has no PPO.json" in notice
 
@@ -121,7 +121,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     ],
 )
 def test_a_key_of_theirs_becomes_ours(theirs, ours, notice):
-    settings, notices, _ = resolve(None, theirs, lineage)
+    settings, notices, *_ = resolve(None, theirs, lineage)
     assert settings == settings_of(**ours)
     assert [notice in said for said in notices] == [True] * bool(notice)
 
@@ -138,3 +138,19 @@ def test_clip_rewards_clips_the_logs_too(train):
 def test_an_agent_that_we_lack_is_refused_with_the_nearest(agent, nearest):
     with pytest.raises(UsageError, match=f"{agent}.*nearest is {nearest}"):
         settings_of(agent=agent)
+
+
+@needs_folders
+@pytest.mark.parametrize(
+    ("folder", "flags", "key", "expected"),
+    [
+        ("fixBroken", {"loss": "huber"}, "huber_delta", 1),
+        ("master", {"tau": 0.5}, "target_update_interval", 1),
+        ("fixBroken", {"epsilon": 1, "epsilon_schedule": "exponential"}, "epsilon_min", 0.05),
+        ("fixBroken", {"use_lstm": True}, "lstm_layers", (56, 56, 56)),
+        ("fixBroken", {"nactions": 5}, "action_bins", 5),
+        ("fixBroken", {"target_update_interval": 7}, "target_update_interval", 7),
+    ],
+)
+def test_a_flag_wins_over_a_folder(folder, flags, key, expected):
+    assert getattr(resolve(EXARL / folder, flags, lineage).settings, key) == expected

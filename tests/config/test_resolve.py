@@ -23,7 +23,7 @@ def test_flags_win_over_the_config_which_wins_over_defaults(tmp_path):
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "A3C", "PPO"])
 def test_the_checked_in_config_leaves_each_agent_its_own_defaults(agent):
-    settings, notices, _ = resolve(ROOT / "learner_cfg.json", {"agent": agent}, lineage)
+    settings, notices, *_ = resolve(ROOT / "learner_cfg.json", {"agent": agent}, lineage)
     assert settings == settings_of(agent=agent)
     assert settings.model_type == ("LSTM" if agent == "R2D2" else "MLP")
     assert notices == []

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import pytest
@@ -16,6 +17,7 @@ def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.insight.timing._SECONDS_OF_ROUNDS", 0.02)
     monkeypatch.setattr("exarl_lite.insight.timing._SECONDS_OF_ACTING", 0.01)
+    monkeypatch.setattr("exarl_lite.insight.findings._LONG_EPISODE", 500)
 
     def run(**given):
         status = main(["check", *flags(**given)])
@@ -37,8 +39,9 @@ def check(tmp_path, monkeypatch):
         ("IgnoresSeed", {}, "warning", "seed_changes_nothing"),
         ("Unrepeatable", {}, "warning", "seed_does_not_repeat"),
         ("GlobalChance", {}, "warning", "seed_does_not_repeat"),
-        ("Endless", {}, "warning", "never_ends"),
-        ("Endless", {"n_episodes": 5}, "error", "never_ends"),
+        ("Endless", {"seconds": 1}, "warning", "never_ends"),
+        ("Endless", {"seconds": 1, "n_episodes": 5}, "error", "never_ends"),
+        ("Raises", {"env_restarts": 1}, "warning", "exception"),
         ("TimeLimitAsTermination", {}, "warning", "time_limit_as_termination"),
         ("HugeObservations", {}, "warning", "wild_scale"),
         ("TinyRewards", {}, "warning", "wild_scale"),
@@ -73,9 +76,23 @@ def test_an_env_that_hangs_is_an_error(check):
     assert check(**doomed, actor_timeout=0.3)[:2] == (1, {("error", "stuck")})
 
 
-def test_an_agent_that_cannot_take_the_env_is_an_error(check):
-    status, _, report = check(env="Pendulum-v1", agent="DQN")
-    assert status == 1 and "Use A3C or PPO" in report["findings"][0]["message"]
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--env Pendulum-v1", "Use A3C or PPO"),
+        ("--window_layers 8", "window_layers needs"),
+        ("--warm_start no", "warm_start"),
+    ],
+)
+def test_settings_that_do_not_fit_the_env_are_wrong_input(check, capsys, line, message):
+    assert main(["check", *line.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_long_episodes_are_played_to_their_end(check):
+    given = {"env": "tests.toy_envs:Ones", "workflow": "random", "n_episodes": 3}
+    status, found, _ = check(**given, env_kwargs={"length": 6000})
+    assert status == 0 and ("warning", "time_limit_as_termination") in found
 
 
 def test_the_report_has_costs_a_layout_and_a_line_that_keeps_the_users_text(check):
@@ -94,6 +111,9 @@ def test_a_file_of_the_users_is_not_overwritten(check, tmp_path):
     (tmp_path / "mine.json").write_text("{}")
     assert main(["check", "--workflow", "random", "--output", "mine.json"]) == 2
     assert (tmp_path / "mine.json").read_text() == "{}"
+    os.mkfifo(tmp_path / "pipe")
+    assert main(["check", "--workflow", "random", "--output", "pipe"]) == 2
+    assert (tmp_path / "pipe").is_fifo()
 
 
 def costs(env_step, update):

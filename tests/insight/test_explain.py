@@ -12,6 +12,7 @@ from tests.support import BRIEF, TOYS, Rig
 
 LEARNED = {"agent": "PPO", "model_type": "GRU", "dense": [], "lstm_layers": [32], "gamma": 0.5}
 LEARNED |= {
+    "xla": False,
     "learning_rate": 0.01,
     "eval_interval": 2000,
     "eval_episodes": 30,

@@ -2,10 +2,12 @@ import json
 import signal
 
 import pytest
+from optuna.distributions import FloatDistribution
 
 from driver.main import main
 from exarl_lite.agents.catalog import lineage
 from exarl_lite.config.resolve import resolve
+from exarl_lite.insight.study import Study
 from tests import support
 from tests.support import TOYS, flags
 
@@ -101,3 +103,28 @@ def test_a_wrong_space_is_refused_before_any_trial(tmp_path, monkeypatch, capsys
     assert main(["tune", "--space", "s.json"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "results").exists()
+
+
+def test_a_trial_that_kills_its_process_gets_one_more_chance(tmp_path):
+    def opened():
+        study = Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0)
+        study.take_up({}, tmp_path)
+        return study
+
+    (study := opened()).finish(study.next_trial(9), "complete", 1.0, None)
+    study.note_signal(stopped := study.next_trial(9))
+    drawn = [opened().next_trial(9).params for _ in range(3)]  # none of them ever finishes
+    assert [params == stopped.params for params in drawn] == [True, True, False]
+    assert [trial["state"] for trial in opened().trials()] == ["complete", "failed"]
+
+
+def test_a_search_keeps_its_config_and_says_which_keys_are_idle(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    config = {"agent": "A3C", "env": f"{TOYS}:Toy", "total_steps": 1, "xla": False, "dense": []}
+    (tmp_path / "defaults.json").write_text(json.dumps(config))
+    (tmp_path / "s.json").write_text('{"epochs": [2]}')
+    options = flags(config="defaults.json", space="s.json", trials=1, seeds=1, fresh_seeds=1)
+    assert main(["tune", *options]) == 0
+    assert "epochs is searched, but has no effect in any trial" in capsys.readouterr().err
+    best = json.loads((tmp_path / "results/EXP000/TUNE/best.json").read_text())
+    assert best == config | {"epochs": 2, "format_version": 1}

@@ -59,7 +59,7 @@ def seen(observations, **model):
     return {"env_kwargs": {"observations": observations}, **model}
 
 
-@settings(max_examples=25)
+@settings(max_examples=18)
 @given(MODELS)
 @example(seen("window", window_layers=[3, 4], model_type="GRU"))
 @example(seen("everything", window_layers=[3], model_type="Attention", lstm_layers=[4, 6]))

@@ -1,7 +1,9 @@
 import errno
 import json
 import shutil
+import signal
 
+import keras
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ import exarl_lite
 from exarl_lite import Policy, RunError, UsageError
 from exarl_lite.run import checkpoints
 from exarl_lite.run.lock import locked
+from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, python, rows, summary_of, weights_of
 
 RUN = {**BRIEF, "env": f"{TOYS}:Counter", "total_steps": 320, "eval_interval": 100, "quiet": True}
@@ -188,3 +191,33 @@ def test_a_warm_start_keeps_its_statistics_and_needs_the_same_model(train, run_d
     assert rows(result.run_dir / "metrics.csv")[0]["epsilon"] == "0.0"
     with pytest.raises(UsageError, match=r"dense_0_activation is.*relu.*tanh"):
         train(**RUN, warm_start=run_dir, activation="tanh")
+
+
+def test_arguments_that_json_cannot_hold_are_asked_for_again(train):
+    kwargs = {"env_kwargs": {"scales": np.ones(3)}}
+    run_dir = train(workflow="random", env=f"{TOYS}:Sign", total_steps=1, **kwargs).run_dir
+    with pytest.raises(UsageError, match="env_kwargs held Python objects"):
+        exarl_lite.resume(run_dir)
+    assert exarl_lite.resume(run_dir, total_steps=200, **kwargs).env_steps == 256
+
+
+def test_a_signal_that_also_kills_the_simulator_is_still_a_signal(train):
+    class Piped(toy_envs.Toy):
+        def reward(self, action):
+            signal.raise_signal(signal.SIGUSR1)
+            raise BrokenPipeError
+
+    assert train(workflow="random", env=Piped).stop_reason == "signal"
+
+
+def test_a_released_checkpoint_resumes(tmp_path):
+    """Never regenerate it."""
+    run_dir = shutil.copytree(ROOT / "tests/stored/checkpoint_1", tmp_path / "run")
+    before = contents(run_dir)
+    exarl_lite.resume(run_dir, learner_procs=1, backend=keras.backend.backend())
+    after = contents(run_dir)
+    assert all(np.array_equal(after[name], x) for name, x in before.items() if "learner/" in name)
+    for column in ("reward", "priority", "state"):
+        stored = np.concatenate([before[f"replay-{learner}/{column}"] for learner in (0, 1)])
+        assert np.array_equal(np.sort(after[f"replay-0/{column}"], 0), np.sort(stored, 0))
+    assert exarl_lite.resume(run_dir, total_steps=160).updates == (160 - 16) // 8

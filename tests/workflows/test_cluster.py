@@ -87,6 +87,7 @@ def test_envs_run_on_their_own_ranks_and_large_messages_pass(tmp_path):
 
 
 def test_the_heat_rod_is_learned(train):
+    """Random play earns about -8.5, and full power whenever it is too cold about -2.9."""
     result = train(config=ROOT / "examples" / "heat_rod.json", process_per_env=1)
     assert result.stop_reason == "target_return"
-    assert np.mean(score_run(result.run_dir, 20, None, {})) > -3.5
+    assert np.mean(score_run(result.run_dir, 20, None, {})) > -2.5

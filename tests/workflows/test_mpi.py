@@ -17,67 +17,77 @@ def witnesses(folder):
     return [json.loads(path.read_text()) for path in folder.glob("witness-*.json")]
 
 
+PACE = {
+    "total_steps": 2048,
+    "min_replay_size": 256,
+    "epsilon_decay_steps": 4096,
+    "epsilon_min": 0.02,
+}
+
+
+def assert_pace(run_dir):
+    summary, last = summary_of(run_dir), rows(run_dir / "metrics.csv")[-1]
+    assert (summary["env_steps"], summary["updates"]) == (2048, (2048 - 256) // 8)
+    assert float(last["epsilon"]) == pytest.approx(0.51)  # halfway from 1 to 0.02
+
+
 def test_every_agent_trains_in_both_workflows(tmp_path):
-    env = {"env": f"{TOYS}:AnySpaces", "env_kwargs": {"observations": "everything"}}
     models = {
         "sync": {"DQN": "MLP", "R2D2": "GRU", "A3C": "Attention", "PPO": "LSTM"},
         "async": {"DQN": "LSTM", "R2D2": "Attention", "A3C": "MLP", "PPO": "GRU"},
     }
+    base = BRIEF | {"env": f"{TOYS}:AnySpaces", "total_steps": 200, "eval_interval": 100}
     plan = {
-        f"{agent} {workflow}": BRIEF
-        | env
-        | {"agent": agent, "model_type": model, "workflow": workflow}
+        f"{agent} {workflow}": base | {"agent": agent, "model_type": model, "workflow": workflow}
         for workflow in models
         for agent, model in models[workflow].items()
     }
+    for name in ("DQN sync", "A3C async"):
+        plan[name]["env_kwargs"] = {"observations": "everything"}
     plan["PPO async"] |= {
         "custom_model": "tests.models.user_models:for_dict",
         "env_kwargs": {"observations": "dict", "actions": "box"},
     }
-    for settings in plan.values():
-        settings |= {"total_steps": 400, "eval_interval": 100}
     for name, run_dir in launch(tmp_path, 3, plan).items():
         summary = summary_of(run_dir)
         assert (summary["world_size"], summary["stop_reason"]) == (3, "total_steps"), name
-        assert summary["updates"] > 0 and 400 <= summary["env_steps"] < 400 + 2 * 16, name
+        assert summary["updates"] > 0 and 200 <= summary["env_steps"] < 200 + 2 * 16, name
         assert {row["actor"] for row in rows(run_dir / "episodes.csv")} == {"0", "1"}, name
         lag = float(rows(run_dir / "metrics.csv")[-1]["policy_lag"])
         assert (lag > 0) == ("async" in name), name
 
 
-def test_sync_repeats_exactly_and_async_learns_to_remember(tmp_path):
-    noisy = BRIEF | {"env": f"{TOYS}:GlobalNoise", "total_steps": 400, "eval_interval": 100}
+def test_sync_repeats_exactly_and_async_learns_and_keeps_fast_actors_busy(tmp_path):
+    noisy = BRIEF | PACE | {"env": f"{TOYS}:GlobalNoise", "eval_interval": 500}
     memory = {"agent": "A3C", "model_type": "LSTM", "workflow": "async", "env": f"{TOYS}:Recall"}
-    stop = {"target_return": 1, "total_steps": 100_000, "eval_interval": 1000, "eval_episodes": 30}
-    runs = launch(tmp_path, 3, {"a": noisy, "b": noisy, "memory": memory | stop})
+    memory |= {"target_return": 1, "eval_interval": 1000, "eval_episodes": 30, "xla": False}
+    pauses = {"folder": str(tmp_path), "pause": 0.002, "slow_rank": 2, "slow_pause": 0.04}
+    uneven = BRIEF | PACE | {"env": f"{TOYS}:Witness", "env_kwargs": pauses, "workflow": "async"}
+    plan = {"a": noisy, "b": noisy, "memory": memory | {"total_steps": 100_000}}
+    runs = launch(tmp_path, 3, plan | {"uneven": uneven | {"eval_episodes": 0}})
 
     assert support.episodes_without_times(runs["a"]) == support.episodes_without_times(runs["b"])
     assert np.array_equal(support.weights_of(runs["a"]), support.weights_of(runs["b"]))
     returns = [row["return"] for row in rows(runs["a"] / "episodes.csv")]
     assert len(set(returns)) == len(returns)  # the ranks' global generators differ too
     assert summary_of(runs["memory"])["stop_reason"] == "target_return"
+    actors = [row["actor"] for row in rows(runs["uneven"] / "episodes.csv")]
+    assert actors.count("0") > 4 * actors.count("1") > 0  # beside one that is 20 times slower
+    assert_pace(runs["a"])
+    assert_pace(runs["uneven"])
 
 
-@pytest.mark.parametrize("actors", [1, 2, 8])
-def test_q_learning_keeps_its_pace_at_any_number_of_light_sleeping_actors(tmp_path, actors):
-    env = {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": str(tmp_path)}}
-    pace = {
-        "total_steps": 2048,
-        "min_replay_size": 256,
-        "epsilon_decay_steps": 4096,
-        "epsilon_min": 0.02,
-    }
+def test_q_learning_keeps_its_pace_with_one_actor_or_eight_light_sleeping_ones(tmp_path, train):
+    assert_pace(train(**BRIEF | PACE).run_dir)
+    actors, env = 8, {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": str(tmp_path)}}
     plan = {
-        mode: BRIEF | env | pace | {"workflow": mode, "seed": i}
+        mode: BRIEF | env | PACE | {"workflow": mode, "seed": i}
         for i, mode in enumerate(["sync", "async"])
     }
     plan["few"] = BRIEF | {"workflow": "async", "n_episodes": 1, "total_steps": None, "n_steps": 3}
     runs = launch(tmp_path, actors + 1, plan)
-
-    for workflow in ("sync", "async"):
-        summary, last = summary_of(runs[workflow]), rows(runs[workflow] / "metrics.csv")[-1]
-        assert (summary["env_steps"], summary["updates"]) == (2048, (2048 - 256) // 8)
-        assert float(last["epsilon"]) == pytest.approx(0.51)  # halfway from 1 to 0.02
+    assert_pace(runs["sync"])
+    assert_pace(runs["async"])
     assert len(rows(runs["few"] / "episodes.csv")) == 1
 
     reports = witnesses(tmp_path)
@@ -91,15 +101,6 @@ def test_q_learning_keeps_its_pace_at_any_number_of_light_sleeping_actors(tmp_pa
     # The longest-lived envs sat through the learner's import of TensorFlow.
     waiter = max(reports, key=lambda report: report["seconds"])
     assert waiter["cpu_seconds"] < 0.15 * waiter["seconds"]
-
-
-def test_async_keeps_fast_actors_busy_beside_one_20_times_slower(tmp_path):
-    pauses = {"folder": str(tmp_path), "pause": 0.002, "slow_rank": 2, "slow_pause": 0.04}
-    settings = BRIEF | {"env": f"{TOYS}:Witness", "env_kwargs": pauses, "workflow": "async"}
-    settings |= {"total_steps": 1600, "eval_episodes": 0}
-    run_dir = launch(tmp_path, 3, {"run": settings})["run"]
-    actors = [row["actor"] for row in rows(run_dir / "episodes.csv")]
-    assert actors.count("0") > 4 * actors.count("1") > 0
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,9 @@ def _translate_model(entries: Entries, remarks: Remarks) -> None:
     if loss := entries.pop("loss", None):
         if _word(loss) in ("mse", "mean_squared_error"):
             entries.setdefault("huber_delta", loss._replace(value=_NEVER_LINEAR))
-        elif _word(loss) not in ("huber", "huber_loss"):
+        elif _word(loss) in ("huber", "huber_loss"):
+            entries.setdefault("huber_delta", loss._replace(value=1.0))  # as in Keras
+        else:
             remarks.no_effect("loss", "it can be mse or huber; for another, write an Agent")
     if noise := entries.pop("gauss_noise", None):  # despite its name, these are rates of dropout
         rates = read_as(_Rates, noise, "a list of dropout rates below 1") or [0.0]

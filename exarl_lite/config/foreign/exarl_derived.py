@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -16,6 +17,7 @@ KEYS = (
     *("buffer_trajectory_length", "episode_block", "clip_rewards"),
 )
 _Range = Annotated[list[Number], Field(min_length=2, max_length=2), BeforeValidator(as_list)]
+_OF_A_DECAY = {"epsilon_decay_steps", "epsilon_schedule"}
 _A_COUNT = "a whole number from 1"
 
 
@@ -26,13 +28,18 @@ def derive(
     q_learning: bool,
     actors: int,
     folder: set[str],
+    sources: list[str],
     remarks: Remarks,
 ) -> None:
-    """Replace them in `entries`. `folder` holds the sources that are files of an EXARL folder."""
+    """Replace them in `entries`.
+
+    `sources` are in the order in which they were read. `folder` holds those of an EXARL folder.
+    """
+    order = defaultdict(lambda: -1, {source: index for index, source in enumerate(sources)})
 
     def suggest(key: str, value: object, cause: Entry) -> None:
-        """Our own key wins if the user has set it too."""
-        if key not in entries:
+        """Later wins. Within one source, our own key does."""
+        if key not in entries or order[cause.source] > order[entries[key].source]:
             entries[key] = cause._replace(value=value)
         elif entries[key].value != value:
             remarks.no_effect(cause.spelling, f"{entries[key].spelling} is set as well")
@@ -43,7 +50,7 @@ def derive(
     if entry := entries.pop("update_target_frequency", None):  # in env steps
         updates = read_as(Count, entry, _A_COUNT) * so_far.updates_per_step
         suggest("target_update_interval", max(1, round(min(updates, 2**62))), entry)
-    if "tau" in entries and entries["tau"].source in folder:  # there, after every update
+    if "tau" in entries and folder:  # there, after every update
         imply("target_update_interval", 1, entries["tau"])
     if entry := entries.pop("mem_length", None):  # per actor, which trains once it has a batch
         suggest("buffer_capacity", read_as(Count, entry, _A_COUNT) * actors, entry)
@@ -77,7 +84,7 @@ def derive(
             suggest("epsilon_decay_steps", max(1, round(min(steps, 2**62))), entry)
         else:
             suggest("epsilon_min", first, entry)
-    elif "epsilon" in entries and folder and "epsilon_decay_steps" not in entries:
+    elif "epsilon" in entries and folder and not entries.keys() & _OF_A_DECAY:
         imply("epsilon_min", first, entries["epsilon"])  # without a decay it is constant there
     _clip_rewards(entries, so_far)
 
