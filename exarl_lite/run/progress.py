@@ -74,7 +74,8 @@ class Display:
         )
         self._say(f"Training{since} until {until}, in {self._run_dir}")
         console = Console()
-        if sys.stdout.isatty() and not console.is_dumb_terminal and not s.quiet:
+        # Open MPI gives a rank a terminal even when the launcher's own output is a file.
+        if ranks.size == 1 and sys.stdout.isatty() and not console.is_dumb_terminal and not s.quiet:
             self._live = Live(
                 console=console, auto_refresh=False, redirect_stderr=sys.stderr.isatty()
             )
