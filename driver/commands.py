@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -118,7 +119,10 @@ def tune(arguments: Sequence[str]) -> None:
     from exarl_lite.run.launch import in_place
 
     with in_place() as place:
-        from exarl_lite.insight.tune import Search, tune
+        if importlib.util.find_spec("optuna") is None:
+            raise UsageError('tune needs the tune extra: pip install ".[tune]".')
+        from exarl_lite.insight.search import Search
+        from exarl_lite.insight.tune import tune
 
         def request() -> Search:
             words, flags = options.parse(arguments)

@@ -78,7 +78,7 @@ def act(peer: Any) -> None:
 
 
 def reach_475(peer: Any, seed: int) -> None:
-    """With RL Baselines3 Zoo's settings for this task, judged as our runs are. Prints its steps."""
+    """It is judged as our runs are. Prints its steps."""
     envs = VecNormalize(make_vec_env(no_velocity.make, 8, seed=seed), gamma=0.98)
     judges = VecNormalize(make_vec_env(no_velocity.make, 10, seed=seed + 1000), training=False)
 

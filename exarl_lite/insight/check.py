@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +17,14 @@ from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.insight import findings, timing
+from exarl_lite.insight.check_report import report_lines
 from exarl_lite.insight.findings import ERROR, Finding
 from exarl_lite.insight.forecast import Forecast, forecast, propose
 from exarl_lite.insight.probing import Play, Spy, play_at_random
 from exarl_lite.models.startup import choose_backend
 from exarl_lite.run import folder
 from exarl_lite.run.assembly import lone_env_arguments
-from exarl_lite.run.progress import program, tell, title
+from exarl_lite.run.progress import program, tell
 from exarl_lite.run.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.workflows.ranks import Ranks
@@ -83,7 +83,7 @@ def check(question: Question) -> tuple[str, bool]:
     ok = not any(finding.severity == ERROR for finding in found)
     content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
     storage.write_report(path, storage.as_json(content))
-    return "\n".join([*_lines(settings, play, content), f"Wrote {path}"]), ok
+    return "\n".join([*report_lines(settings, play, content), f"Wrote {path}"]), ok
 
 
 def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding]) -> GuardedEnv:
@@ -146,40 +146,3 @@ def _command(question: Question, size: int, given: Settings, plan: Forecast) -> 
     changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
     launcher = [f"mpirun -n {size}"] * (size > 1)
     return " ".join([*launcher, program(), *map(shlex.quote, question.words), *changes])
-
-
-def _lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes"
-    for severity, name, message in content["findings"]:
-        yield textwrap.fill(
-            f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "
-        )
-    if not content["ok"]:
-        yield "Training would fail."
-        return
-    if not content["findings"]:
-        yield "  Nothing is wrong."
-    costs, plan, here = (content[key] for key in ("costs", "forecast", "forecast_on_this_machine"))
-    env, acting = _ms(costs.env_step), _ms(costs.acting[plan.envs_per_actor])
-    yield (
-        f"Times:   env {env} a step, acting {acting} a step, update {_ms(costs.update)}, "
-        f"compiling {costs.compiling:.1f} s"
-    )
-    ranks = f"learners {plan.learners}, actors {plan.actors}, {plan.workflow}"
-    layout = ranks if content["ranks"] > 1 else "one process"
-    yield f"Layout:  {layout}, envs_per_actor {plan.envs_per_actor}"
-    speed, speed_here = (
-        f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
-        for x in (plan.steps_per_second, here.steps_per_second)
-    )
-    yield f"Speed:   about {speed} steps/s with a core for each rank, limited by {plan.limited_by}"
-    if here.steps_per_second < 0.9 * plan.steps_per_second:
-        yield f"         about {speed_here} on this machine's {len(own_cores())} cores"
-    yield f"         the learning can keep up with {plan.most_useful_actors:,} actors under async"
-    each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
-    yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
-    yield f"Run it:  {content['command']}"
-
-
-def _ms(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"

@@ -40,4 +40,5 @@ def test_a_silence_counts_only_while_somebody_listens(monkeypatch):
         watch.hear(2, 0)
         overdue.append(watch.overdue())
         now[0] += 1
-    assert overdue == [[]] * 11 + [[1]] + [[]] * 3
+    # The hour counts as a quarter of the timeout, and two pulses of a second may be late.
+    assert overdue == [[]] * 10 + [[1]] + [[]] * 4
