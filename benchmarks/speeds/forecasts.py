@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.reporting import ROOT, mpiexec, publish, table, verdict
 
-STEPS = {0.1: 30_000, 1: 10_000, 10: 1800}  # by the milliseconds of a step
+STEPS = {0.1: 30_000, 1: 10_000, 10: 1600}  # by the milliseconds of a step
 
 
 def compare(milliseconds: float, ranks: int, folder: str) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from exarl_lite.models.startup import choose_backend, start_keras
 _PLAIN = {"dense": [64, 64], "normalize_observations": False, "normalize_rewards": False}
 _DQN = {"agent": "DQN", "envs_per_actor": 1, "batch_size": 32, "updates_per_step": 1}
 _DQN |= {"buffer": "ReplayBuffer", "double_q": False, "dueling": False, "return_steps": 1}
-_DQN |= {"advantage_learning": 0, "layer_norm": False, "weight_averaging": 0}
+_DQN |= {"advantage_learning": 0, "layer_norm": False, "weight_averaging": 0, "epsilon": 0.05}
 _PPO = {"agent": "PPO", "rollout_length": 128, "batch_size": 256, "epochs": 4}
 WORK = {
     "dqn_64": (_DQN | {"update_block": 64}, 1),  # with the updates that it must make per step

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def main() -> None:
     pairs = [(ours(seed), theirs(seed)) for seed in SEEDS]
     rows, medians = [], []
     for name, runs in zip(("ours", "RecurrentPPO"), zip(*pairs, strict=True), strict=True):
-        medians.append(median(seconds for seconds, _ in runs))
+        medians.append(median(seconds if n < BUDGET else math.inf for seconds, n in runs))
         times = ", ".join(f"{seconds:.0f}" for seconds, _ in runs)
         steps = ", ".join(f"{n / 1000:.0f}k" if n < BUDGET else "not reached" for _, n in runs)
         rows.append((name, f"**{medians[-1]:.1f}**", times, steps))

@@ -166,9 +166,23 @@ class ReplayBuffer:
 class UniformReplayBuffer(ReplayBuffer):
     """Nearly every slot starts a single step, so drawing slots blindly beats walking the tree."""
 
+    _has_steps = False  # a restored share may hold only first steps that lead nowhere
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._has_steps
+
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        self.store.add(actor, trajectory)
+        self._has_steps = True
+
+    def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
+        self.store.fill(replay, rows, slots)
+        self._has_steps |= bool((self.store.following[slots] != slots).any())
+
     def _draw(self, batches: int, batch_size: int) -> Array:
         slots = self._rng.integers(len(self.store), size=batches * batch_size)
-        wanted = np.flatnonzero(self.store.following.take(slots) == slots)
+        (wanted,) = (self.store.following.take(slots) == slots).nonzero()
         while len(wanted):
             slots[wanted] = again = self._rng.integers(len(self.store), size=len(wanted))
             wanted = wanted[self.store.following.take(again) == again]

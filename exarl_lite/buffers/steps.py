@@ -61,13 +61,13 @@ class StepStore:
     def add(self, actor: int, trajectory: Trajectory) -> Array:
         """Store a block. Returns the serial of the step that each transition leaves."""
         envs, time = trajectory.reward.shape
-        ended = trajectory.ended
         tails = self._tails_for(actor, trajectory)
         arrivals = trajectory.steps.map(lambda x: x[:, 1:].reshape(envs * time, *x.shape[2:]))
         successors = self._append(arrivals).reshape(envs, time)
         origins = np.concatenate([tails[:, None], successors[:, :-1]], axis=1)
         self._tails[actor] = successors[:, -1].copy()
         if len(trajectory.final_steps.episode_start):
+            ended = trajectory.ended
             successors[ended] = finals = self._append(trajectory.final_steps)
             self.columns["kind"][finals % self.capacity] = trajectory.terminated[ended] * TERMINAL
         self.following[origins % self.capacity] = successors % self.capacity
@@ -77,15 +77,16 @@ class StepStore:
 
     def _tails_for(self, actor: int, trajectory: Trajectory) -> Array:
         """The serials of the block's first steps, most of which came with the block before."""
-        starts = trajectory.steps.episode_start[:, 0]
-        room = trajectory.reward.size + len(trajectory.final_steps.episode_start) + len(starts)
+        envs, time = trajectory.reward.shape
+        room = envs * (time + 1) + len(trajectory.final_steps.episode_start)
         tails = self._tails.get(actor)
-        if tails is None or tails.min() < self.oldest + room:
+        if tails is None or min(tails.tolist()) < self.oldest + room:
             # New, or so slow that the ring has come round: what went before is out of reach.
             tails = self._append(trajectory.steps.select(np.s_[:, 0]))
             if self._behind.size:
-                self._behind[tails[~starts] % self.capacity] = self.capacity
-        elif trajectory.restarted.any():
+                under_way = ~trajectory.steps.episode_start[:, 0]
+                self._behind[tails[under_way] % self.capacity] = self.capacity
+        elif np.count_nonzero(trajectory.restarted):
             rebuilt = trajectory.restarted
             tails[rebuilt] = self._append(trajectory.steps.select((rebuilt, 0)))
         return tails

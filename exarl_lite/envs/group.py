@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
 from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.observations import batch_observations
 from exarl_lite.trajectory import Array, Timesteps
 
 
@@ -60,6 +62,9 @@ class EnvGroup:
         outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
         no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
         self.current = as_timesteps(outcomes, no_action)
+        # What most steps have for `episode_start` and `action_mask`. Nothing writes to them.
+        self._no_masks = [env.actions.all_legal for env in envs]
+        self._usual = np.zeros(len(envs), bool), np.array(self._no_masks)
 
     def step(self, actions: Array, start_over: Callable[[int, Timesteps], Array]) -> list[Ending]:
         """Move `current` on by one step, and return the episodes that this ended.
@@ -82,5 +87,14 @@ class EnvGroup:
                 )
                 outcome = env.reset()
             outcomes.append(outcome)
-        self.current = as_timesteps(outcomes, actions)
+        observations, masks, rewards, *_ = zip(*outcomes, strict=True)
+        if endings or any(map(operator.is_not, masks, self._no_masks)):
+            self.current = as_timesteps(outcomes, actions)
+        else:
+            self.current = Timesteps(
+                batch_observations(observations),
+                actions,
+                np.array(rewards, np.float32),
+                *self._usual,
+            )
         return endings

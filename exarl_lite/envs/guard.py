@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +15,14 @@ from exarl_lite.envs.observations import (
     BadObservationError,
     Part,
     batch_observations,
+    is_short_vector,
     read_observation,
 )
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.trajectory import Array, Timesteps
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Outcome(NamedTuple):
@@ -31,6 +34,9 @@ class Outcome(NamedTuple):
     terminated: bool = False
     truncated: bool = False
     episode_start: bool = False
+
+
+_new_outcome = functools.partial(tuple.__new__, Outcome)  # which skips a call in Python
 
 
 class GuardedEnv:
@@ -47,34 +53,56 @@ class GuardedEnv:
         self._label = label
         self._max_steps = max_steps or math.inf
         self._episode = 0
+        self._short_vector = parts[0].shape if is_short_vector(parts) else None
 
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
         self.episode_steps, self.episode_return = 0, 0.0
         if seed is not None and not _takes_seed(self.env.reset):
             raise _old_interface("reset takes no seed")
-        answer = self._call(self.env.reset, **({} if seed is None else {"seed": seed}))
+        self.before_call()
+        try:
+            answer = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        except Exception as error:
+            error.add_note(f"Raised by {self._where()}.")
+            raise
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
             raise _old_interface("reset returns no (observation, info) pair")
         return Outcome(*self._read(*answer, ended=False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
         self.episode_steps += 1
-        answer = self._call(self.env.step, action)
+        self.before_call()
+        try:
+            answer = self.env.step(action)
+        except Exception as error:
+            error.add_note(f"Raised by {self._where()}.")
+            raise
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise _old_interface("step does not return five values")
         observation, reward, terminated, truncated, info = answer
-        try:
-            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-        except (TypeError, ValueError):
-            raise self.fault(f"the reward should be one number, but is {reward!r}") from None
-        if not abs(reward) <= _LARGEST_REWARD:
+        if type(reward) is not float:
+            try:
+                reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+            except (TypeError, ValueError):
+                raise self.fault(f"the reward should be one number, but is {reward!r}") from None
+        if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
             raise self.fault(f"the reward is {reward}, not a finite float32")
         self.episode_return += reward
         terminated = bool(terminated)
         truncated = not terminated and (bool(truncated) or self.episode_steps >= self._max_steps)
-        arrays, mask = self._read(observation, info, ended=terminated or truncated)
-        return Outcome(arrays, mask, reward, terminated, truncated)
+        if (  # the commonest case, in which a fast env costs less than reading it the long way
+            type(observation) is np.ndarray
+            and observation.shape == self._short_vector
+            and observation.dtype is _FLOAT32
+            and type(info) is dict
+            and "action_mask" not in info
+            and math.isfinite(sum(observation.tolist()))
+        ):
+            arrays, mask = [observation.copy()], self.actions.all_legal
+        else:
+            arrays, mask = self._read(observation, info, ended=terminated or truncated)
+        return _new_outcome((arrays, mask, reward, terminated, truncated, False))
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
@@ -85,14 +113,6 @@ class GuardedEnv:
 
     def _where(self) -> str:
         return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
-
-    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
-        self.before_call()
-        try:
-            return method(*args, **kwargs)
-        except Exception as error:
-            error.add_note(f"Raised by {self._where()}.")
-            raise
 
     def _read(self, observation: Any, info: Any, *, ended: bool) -> tuple[list[Array], Array]:
         mask = find_mask(info, observation)

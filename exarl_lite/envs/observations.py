@@ -37,6 +37,14 @@ class Part(NamedTuple):
         return math.prod(self.shape)
 
 
+def is_short_vector(parts: Sequence[Part]) -> bool:
+    """Whether the whole observation is just a few floats."""
+    first = parts[0]
+    return (
+        not first.path and first.dtype == "float32" and len(first.shape) == 1 and first.size <= _FEW
+    )
+
+
 def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
     """Copy out each part: the env may overwrite its own arrays at the next step."""
     arrays = []

@@ -17,7 +17,7 @@ import tensorflow as tf
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array, Tensor
 
-_LARGEST_PACKED = 1 << 15  # bytes
+_LARGEST_PACKED = 1 << 13  # bytes
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
@@ -104,26 +104,25 @@ def _flatten(nest: Any) -> tuple[list[Any], optree.PyTreeSpec]:
 class _Trace:
     """A function compiled for one set of shapes, called with as little overhead as can be.
 
-    TensorFlow takes some 30 microseconds over each argument, which adds up to more than a small
-    update does. So small arrays go in as one vector per dtype, and its matching of arguments is
-    skipped. An argument that is a tensor must keep its shape.
+    TensorFlow takes tens of microseconds over each argument, which adds up to more than a small
+    update does. So small arrays go in as one vector of 32-bit words, and its matching of arguments
+    is skipped. An argument that is a tensor must keep its shape.
     """
 
     def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any], xla: bool) -> None:
-        self._whole: list[int] = []
-        self._packed: dict[Any, list[int]] = {}  # by dtype
-        for index, leaf in enumerate(leaves):
-            if isinstance(leaf, np.ndarray) and leaf.nbytes <= _LARGEST_PACKED:
-                self._packed.setdefault(leaf.dtype, []).append(index)
-            else:
-                self._whole.append(index)
-        shapes = [leaf.shape for leaf in leaves]
+        small = [i for i, leaf in enumerate(leaves) if _is_small_array(leaf)]
+        self._floats = [i for i in small if leaves[i].dtype == np.float32]
+        self._integers = [i for i in small if np.can_cast(leaves[i].dtype, np.int32)]
+        packed = self._floats + self._integers
+        self._whole = [i for i in range(len(leaves)) if i not in packed]
+        shapes, dtypes = [leaf.shape for leaf in leaves], [leaf.dtype for leaf in leaves]
 
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            given = dict(zip(self._whole, tensors, strict=False))
-            for indices, vector in zip(self._packed.values(), tensors[len(given) :], strict=True):
-                pieces = tf.split(vector, [math.prod(shapes[index]) for index in indices])
-                given |= {i: tf.reshape(x, shapes[i]) for i, x in zip(indices, pieces, strict=True)}
+        def flat(words: Tensor, *whole: Tensor) -> list[Tensor]:
+            given = dict(zip(self._whole, whole, strict=True))
+            pieces = tf.split(words, [math.prod(shapes[i]) for i in packed]) if packed else ()
+            for i, piece in zip(packed, pieces, strict=True):
+                convert = tf.bitcast if i in self._floats else tf.cast
+                given[i] = tf.reshape(convert(piece, dtypes[i]), shapes[i])
             results, self._structure = _flatten(function([given[i] for i in sorted(given)]))
             return results
 
@@ -136,11 +135,15 @@ class _Trace:
         return self._structure.unflatten(results)
 
     def _tensors(self, leaves: list[Any]) -> list[Tensor]:
-        groups = self._packed.values()
-        vectors = [
-            np.concatenate([leaves[index] for index in group], axis=None) for group in groups
-        ]
-        return [tf.constant(x) for x in (*(leaves[index] for index in self._whole), *vectors)]
+        pieces = [leaves[i].view(np.int32) for i in self._floats]
+        pieces += [leaves[i] for i in self._integers]
+        words = np.concatenate(pieces or [[]], axis=None, dtype=np.int32, casting="unsafe")
+        given = (words, *(leaves[i] for i in self._whole))
+        return [tf.constant(x) if isinstance(x, np.ndarray) else x for x in given]
+
+
+def _is_small_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.nbytes <= _LARGEST_PACKED
 
 
 def to_numpy(tensor: Tensor) -> Array:

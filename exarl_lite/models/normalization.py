@@ -77,7 +77,7 @@ class Normalizer:
         if self._rewards.count:
             changes["previous_reward/scale"] = self._reward_unit()
         if not self._values["action_mask/seen"]:
-            masked = any(not block.steps.action_mask.all() for block in blocks)
+            masked = any(np.count_nonzero(~block.steps.action_mask) for block in blocks)
             if any(self._replicas.totals(masked)):
                 changes["action_mask/seen"] = np.ones(())
         for index, moments in self._observations.items():

@@ -44,10 +44,16 @@ _ACTIVATIONS: dict[str, Layer] = {
 
 
 def _dense(w: Weights, options: Options) -> Layer:
-    kernel, bias, activation = w["kernel"], w["bias"][None], _ACTIVATIONS[options["activation"]]
-    if options["activation"] == "linear":
-        return lambda x: x.dot(kernel) + bias
-    return lambda x: activation(x.dot(kernel) + bias)
+    kernel, bias, name = w["kernel"], w["bias"][None], options["activation"]
+
+    def apply(x: Array) -> Array:
+        x = x.dot(kernel)
+        x += bias
+        if name == "relu":
+            return np.maximum(x, _ZERO, out=x)
+        return x if name == "linear" else _ACTIVATIONS[name](x)
+
+    return apply
 
 
 def _normalized(x: Array, gamma: Array, beta: Array) -> Array:

@@ -43,6 +43,7 @@ class Collector:
     ) -> None:
         self._group, self._network, self._behaviour = group, network, behaviour
         self._stopwatch = stopwatch
+        self._no_steps = group.current.select(np.s_[:0])
         self._state = self._next_state = network.initial_state(len(group.envs))
 
     def collect(self, env_steps: int) -> Experience:
@@ -100,7 +101,7 @@ class Collector:
             final_steps = concatenate([block.finals[key] for key in sorted(block.finals)])
             reward[block.terminated | block.truncated] = final_steps.previous_reward
         else:
-            final_steps = block.steps[0].select(np.s_[:0])
+            final_steps = self._no_steps
         episode_step = block.episode_step(steps.episode_start[:, :-1])
         has_state, kept = np.zeros(reward.shape, bool), []
         if block.states:
