@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import itertools
 import json
 import multiprocessing
 import os
@@ -52,6 +53,8 @@ def train(row: Row, seed: int) -> None:
 
     run_dir = folder / "EXP000" / "RUN000"
     summary = json.loads((run_dir / "summary.json").read_text())
+    if summary["stop_reason"] == "signal":
+        raise KeyboardInterrupt
     with (run_dir / "evaluations.csv").open(newline="") as file:
         curve = [(int(line["env_steps"]), float(line["return"])) for line in csv.DictReader(file)]
     outcome = learning_report.Outcome(
@@ -94,9 +97,12 @@ def main() -> None:
         for future in [pool.submit(train, *job) for job in jobs]:
             future.result()
 
-    files = {row: [outcome_file(row, seed) for seed in options.seeds] for row in ROWS}
-    if lacking := sorted({row.number for row in ROWS if not all(map(Path.exists, files[row]))}):
-        raise SystemExit(f"The docs are unchanged: rows {lacking} have no results yet.")
+    files = {
+        row: list(itertools.takewhile(Path.exists, (outcome_file(row, x) for x in options.seeds)))
+        for row in ROWS
+    }
+    if lacking := sorted({row.number for row in ROWS if 2 * len(files[row]) <= len(options.seeds)}):
+        raise SystemExit(f"The docs are unchanged: rows {lacking} lack results for most seeds.")
     outcomes = {
         row: [learning_report.Outcome(**json.loads(path.read_text())) for path in paths]
         for row, paths in files.items()

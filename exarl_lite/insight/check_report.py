@@ -39,7 +39,7 @@ def report_lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> 
     yield f"Speed:   about {speed} steps/s with a core for each rank, limited by {plan.limited_by}"
     if here.steps_per_second < 0.9 * plan.steps_per_second:
         yield f"         about {speed_here} on this machine's {len(own_cores())} cores"
-    yield f"         the learning can keep up with {plan.most_useful_actors:,} actors under async"
+    yield f"         under async, actors beyond {plan.most_useful_actors:,} would only wait"
     each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
     yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
     yield f"Run it:  {content['command']}"
