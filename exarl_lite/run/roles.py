@@ -22,9 +22,9 @@ from exarl_lite.run.training import Seat, hold_folder, learn
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows import parting, shared_env
 from exarl_lite.workflows.actor import Surroundings, seed_actors_generators
-from exarl_lite.workflows.channel import Channel, Dismissed
+from exarl_lite.workflows.channel import Channel, Dismissed, failure_of
 from exarl_lite.workflows.links import LocalLink, MpiLink, serve
-from exarl_lite.workflows.messages import Failure, Incident, Release
+from exarl_lite.workflows.messages import Incident, Release
 from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.silence import IMPORT_GRACE
 from exarl_lite.workflows.team import LoneLearner, MpiTeam, Team
@@ -151,9 +151,7 @@ def _follow(
             else:
                 _act(job, plan, channel, stopwatch, held)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
-            wrong_input = isinstance(error, UsageError)
-            text = str(error) if wrong_input else account(error, world.rank)
-            channel.alarm(Failure(text, wrong_input, may_save=not learns))
+            channel.alarm(failure_of(error, world.rank, may_save=not learns))
         channel.wait(lambda: channel.dismissed)
     own = summary_file.own_account(stopwatch)
     held.close()

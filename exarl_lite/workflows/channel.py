@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from exarl_lite.errors import ActorError, UsageError
+from exarl_lite.errors import ActorError, UsageError, account
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.mailbox import Mailbox, Tag, Transfer
 from exarl_lite.workflows.messages import Failure, Incident, Stop
@@ -61,10 +61,7 @@ class Channel:
             self._next_pulse = time.monotonic() + pulse_interval(self._silence.timeout)
 
     def alarm(self, message: Failure | Incident) -> None:
-        if self._world.rank == LEADER:
-            self._heed(LEADER, message)
-        else:
-            self.mailbox.post([LEADER], message, Tag.ALARM)
+        self.mailbox.post([LEADER], message, Tag.ALARM)
 
     def send(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
         """A large message moves only while its sender calls MPI, so that waits for its delivery."""
@@ -183,6 +180,11 @@ class Channel:
         else:
             time.sleep(1)
         self._world.abort(1)
+
+
+def failure_of(error: BaseException, rank: int, *, may_save: bool) -> Failure:
+    is_usage_error = isinstance(error, UsageError)
+    return Failure(str(error) if is_usage_error else account(error, rank), is_usage_error, may_save)
 
 
 def error_of(failure: Failure) -> Exception:

@@ -12,11 +12,11 @@ import gymnasium
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.loading import build_env
-from exarl_lite.errors import ActorError, BeyondRepairError, UsageError, account
+from exarl_lite.errors import ActorError, BeyondRepairError
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.workflows.channel import Channel
+from exarl_lite.workflows.channel import Channel, failure_of
 from exarl_lite.workflows.mailbox import Tag
-from exarl_lite.workflows.messages import EnvAnswer, EnvCall, Failure
+from exarl_lite.workflows.messages import EnvAnswer, EnvCall
 
 _LEAST_PATIENCE = 20.0
 
@@ -87,9 +87,8 @@ class EnvRanks:
 
     def call(self, method: str, env: int, argument: Any = None) -> Any:
         call = EnvCall(next(self._call_numbers), method, env, argument)
-        self._channel.send_whatever_happens(
-            self._others, call, Tag.ENV
-        )  # or they would wait for us
+        # Once they have the call, this rank must make it too, or they would wait for it.
+        self._channel.send_whatever_happens(self._others, call, Tag.ENV)
         try:
             result = self._instances.run(call)
         except (Exception, SystemExit) as error:
@@ -154,9 +153,7 @@ def follow(
             with stopwatch.during("env"):
                 instances.run(call)
         except (Exception, SystemExit) as error:
-            is_usage_error = isinstance(error, UsageError)
-            text = str(error) if is_usage_error else account(error, channel.mailbox.rank)
-            failure = Failure(text, is_usage_error, may_save=True)
+            failure = failure_of(error, channel.mailbox.rank, may_save=True)
         channel.send([actor_rank], EnvAnswer(call.number, failure and failure.text), Tag.ENV)
         if call.method == "leave":
             return
