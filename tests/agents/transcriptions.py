@@ -1,0 +1,237 @@
+"""The papers' losses in plain float64 NumPy, one step at a time. Nothing here imports the package.
+
+`w` maps the names of a network's weights to their values. Each loss takes the weights that it is
+differentiated by apart from those that only make its targets, so that finite differences in the
+first give the gradient that the paper means.
+"""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+UNITS = 4
+
+
+@dataclass
+class Step:
+    """What was seen at a step and, unless it is an episode's last observation, what came of it."""
+
+    observation: np.ndarray
+    legal: np.ndarray
+    previous: "Step | None"
+    following: "Step | None" = None
+    action: np.ndarray | None = None
+    reward: float = 0.0
+    terminal: bool = False
+
+    def history(self):
+        return [*(self.previous.history() if self.previous else ()), self]
+
+    def future(self, count):
+        """This step and up to `count` more."""
+        return [self, *(self.following.future(count - 1) if count and self.following else ())]
+
+
+def steps_of(blocks):
+    """For each env, the steps at which it acted, linked into episodes."""
+    rows = [[] for _ in blocks[0].reward]
+    now = [None] * len(rows)
+    for block in blocks:
+        finals = iter(range(len(block.final_steps.episode_start)))
+        for env, t in np.ndindex(block.reward.shape):
+            step = now[env] or _seen(block.steps, (env, t), None)
+            step.action, step.reward = block.action[env, t], float(block.reward[env, t])
+            if block.terminated[env, t] or block.truncated[env, t]:
+                step.following, now[env] = _seen(block.final_steps, next(finals), step), None
+                step.following.terminal = bool(block.terminated[env, t])
+            else:
+                step.following = now[env] = _seen(block.steps, (env, t + 1), step)
+            rows[env].append(step)
+    return rows
+
+
+def _seen(steps, index, previous):
+    return Step(steps.observation[0][index].astype(float), steps.action_mask[index], previous)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def unroll(w, steps, state=None, reward_unit=None):
+    """Each step's features, and the last state. A tanh layer, then an LSTM if `w` has one.
+
+    With a `reward_unit`, the previous action and reward join the LSTM's input.
+    """
+    features = []
+    for step in steps:
+        x = np.tanh(step.observation @ w["dense_0/kernel"] + w["dense_0/bias"])
+        if reward_unit is not None:
+            extra = np.zeros(len(step.legal) + 1)
+            if step.previous:
+                extra[step.previous.action[0]], extra[-1] = 1, step.previous.reward * reward_unit
+            x = np.concatenate([x, extra])
+        if "lstm_0/kernel" in w:
+            h, c = state if state and step.previous else (np.zeros(UNITS), np.zeros(UNITS))
+            z = x @ w["lstm_0/kernel"] + h @ w["lstm_0/recurrent_kernel"] + w["lstm_0/bias"]
+            into, forget, new, out = np.split(z, 4)
+            c = sigmoid(forget) * c + sigmoid(into) * np.tanh(new)
+            x = sigmoid(out) * np.tanh(c)
+            state = x, c
+        features.append(x)
+    return features, state
+
+
+def head(w, name, x):
+    return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
+
+
+def h(x):
+    return np.sign(x) * (np.sqrt(abs(x) + 1) - 1) + 1e-3 * x
+
+
+def h_inverse(y):
+    return np.sign(y) * (((np.sqrt(1 + 4e-3 * (abs(y) + 1 + 1e-3)) - 1) / 2e-3) ** 2 - 1)
+
+
+def q_errors(first, w, online, target, actor, s, reward_rms):
+    """The TD errors of the sequence that begins at `first` (Kapturowski et al., 2019, 2.3 and 3).
+
+    Dueling is Wang et al.'s equation 9, and the action gap Bellemare et al.'s advantage learning.
+    """
+    length, burn_in = (s.trajectory_length, s.burn_in) if s.model_type == "LSTM" else (1, 0)
+    units = (1.0, 1 / reward_rms) if s.use_prev_reward else (None, None)  # the actor's, and now
+    past = first.history()[:-1]
+    forgotten = max(0, len(past) - burn_in)
+    stored = unroll(actor, past[:forgotten], None, units[0])[1]
+    steps = first.future(length + s.return_steps - 1)
+
+    def q_values(weights, warmed_by):
+        state = unroll(warmed_by, past[forgotten:], stored, units[1])[1]
+        features = unroll(weights, steps, state, units[1])[0]
+        advantages = [head(weights, "advantage", x) for x in features]
+        values = [head(weights, "state_value", x) for x in features]
+        return [v + a - a.mean() for v, a in zip(values, advantages, strict=True)]
+
+    q, q_online, q_target = q_values(w, online), q_values(online, online), q_values(target, target)
+    squash, stretch = (h, h_inverse) if s.value_rescaling else (float, float)
+    errors = []
+    for t in range(min(length, len(steps) - 1)):
+        n, action = min(s.return_steps, len(steps) - 1 - t), steps[t].action[0]
+        paid = sum(s.gamma**k * steps[t + k].reward for k in range(n)) * s.reward_size / reward_rms
+        best = np.where(steps[t + n].legal, q_online[t + n], -np.inf).argmax()
+        later = 0 if steps[t + n].terminal else s.gamma**n * stretch(q_target[t + n][best])
+        gap = q_target[t][steps[t].legal].max() - q_target[t][action]
+        errors.append(squash(paid + later) - s.advantage_learning * gap - q[t][action])
+    return np.array(errors)
+
+
+def q_loss(errors, chances, s):
+    """Huber's loss under Schaul et al.'s importance weights, over the steps of all sequences."""
+    weights = np.asarray(chances) ** -s.importance_exponent
+    total = 0.0
+    for weight, size in zip(weights / weights.max(), map(abs, errors), strict=True):
+        inner = np.minimum(size, s.huber_delta)
+        total += weight * (inner**2 / 2 + s.huber_delta * (size - inner)).sum()
+    return total / sum(map(len, errors))
+
+
+def priority(errors, s):
+    return (
+        s.priority_max_share * abs(errors).max() + (1 - s.priority_max_share) * abs(errors).mean()
+    )
+
+
+def policy_and_value(w, x, step):
+    """The log-probability of the step's action, the entropy, and the value."""
+    value = head(w, "value", x)[0]
+    if step.action is None:
+        return None, None, value
+    if "log_std/value" in w:
+        variance = np.exp(2 * w["log_std/value"])
+        distance = step.action - head(w, "mean", x)
+        density = np.exp(-(distance**2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+        return np.log(density).sum(), np.log(2 * np.pi * np.e * variance).sum() / 2, value
+    odds = np.exp(head(w, "logits", x)) * step.legal
+    p = odds / odds.sum()
+    return np.log(p[step.action[0]]), -(p[step.legal] * np.log(p[step.legal])).sum(), value
+
+
+def along(row, w, actor, length):
+    """One env's rollout, cut into sequences that each start from the state that the actor had."""
+    terms = []
+    for start in range(0, len(row), length):
+        piece = row[start : start + length]
+        features, state = unroll(w, piece, unroll(actor, piece[0].history()[:-1])[1])
+        terms += [policy_and_value(w, x, step) for x, step in zip(features, piece, strict=True)]
+    log_prob, entropy, value = map(np.array, zip(*terms, strict=True))
+    bootstrap = head(w, "value", unroll(w, [row[-1].following], state)[0][0])[0]
+    return SimpleNamespace(log_prob=log_prob, entropy=entropy, value=value, bootstrap=bootstrap)
+
+
+def _td_errors(row, now, actor, s, reward_rms, ended):
+    """A cut-off episode bootstraps from the actor's value of its last observation."""
+    errors = []
+    for t, step in enumerate(row):
+        if step.following.terminal:
+            later = 0
+        elif ended[t]:
+            later = head(actor, "value", unroll(actor, step.following.history())[0][-1])[0]
+        else:
+            later = now.value[t + 1] if t + 1 < len(row) else now.bootstrap
+        errors.append(step.reward * s.reward_size / reward_rms + s.gamma * later - now.value[t])
+    return np.array(errors)
+
+
+def _rest_of_episode(t, ended):
+    stop = next((k for k in range(t, len(ended)) if ended[k]), len(ended) - 1)
+    return range(t, stop + 1)
+
+
+def a3c_loss(rows, ended, w, online, actor, s, reward_rms):
+    """Espeholt et al. (2018): equation 1 with remark 2's lambda, and section 4.2's three terms."""
+    losses = []
+    for row, ends in zip(rows, ended, strict=True):
+        learned, now, then = (along(row, x, actor, len(row)) for x in (w, online, actor))
+        rho = np.minimum(1, np.exp(now.log_prob - then.log_prob))
+        delta, c = _td_errors(row, now, actor, s, reward_rms, ends), s.gae_lambda * rho
+        v = now.value.copy()
+        for t in range(len(row)):
+            for k in _rest_of_episode(t, ends):
+                v[t] += s.gamma ** (k - t) * np.prod(c[t:k]) * rho[k] * delta[k]
+        lead = np.append((v - now.value)[1:], 0) * ~ends  # of the next target over the next value
+        advantage = rho * (delta + s.gamma * s.gae_lambda * lead)
+        losses.append(_total(learned.log_prob * advantage, learned, v, s))
+    return np.mean(losses)
+
+
+def ppo_loss(rows, ended, w, start, actor, s, reward_rms):
+    """Schulman et al. (2017), equations 7, 9 and 11, with Hilton et al.'s (2022) decoupling.
+
+    `start` is the weights at the round's start. Also returns each step's ratio and staleness.
+    """
+    length = s.trajectory_length if s.model_type == "LSTM" else 1
+    advantages, ratios, stalenesses, runs = [], [], [], []
+    for row, ends in zip(rows, ended, strict=True):
+        learned, proximal, then = (along(row, x, actor, length) for x in (w, start, actor))
+        delta, decay = _td_errors(row, proximal, actor, s, reward_rms, ends), s.gamma * s.gae_lambda
+        gae = [
+            sum(decay ** (k - t) * delta[k] for k in _rest_of_episode(t, ends))
+            for t in range(len(row))
+        ]
+        advantages.append(gae)
+        ratios.append(np.exp(learned.log_prob - proximal.log_prob))
+        stalenesses.append(np.exp(proximal.log_prob - then.log_prob))
+        runs.append((learned, proximal.value + gae))
+    advantage, ratio, staleness = map(np.array, (advantages, ratios, stalenesses))
+    advantage = (advantage - advantage.mean()) / advantage.std()
+    clipped = np.clip(ratio, 1 - s.clip_range, 1 + s.clip_range)
+    objective = np.minimum(staleness, 2) * np.minimum(ratio * advantage, clipped * advantage)
+    losses = [_total(gain, *run, s) for gain, run in zip(objective, runs, strict=True)]
+    return np.mean(losses), ratio, staleness
+
+
+def _total(objective, learned, value_target, s):
+    value_loss = (value_target - learned.value) ** 2
+    return -objective + s.value_coefficient * value_loss - s.entropy_coefficient * learned.entropy
