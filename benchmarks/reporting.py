@@ -44,7 +44,7 @@ def verdict(met: bool) -> str:
 
 def fresh_score(run_dir: Path) -> float:
     """The saved policy's mean return on greedy episodes that its run never played."""
-    from exarl_lite.run.scoring import score_run  # NumPy must not load before a core is pinned
+    from exarl_lite.tools.evaluate import score_run  # NumPy must not load before a core is pinned
 
     return fmean(score_run(run_dir, FRESH_EPISODES, None, {}))
 

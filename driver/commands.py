@@ -14,13 +14,15 @@ _EPISODES_TO_EVALUATE, _EPISODES_TO_EXPLAIN = 20, 100
 
 
 def train(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.launch import Request, launch
+    from exarl_lite.config.resolve import Request
+    from exarl_lite.run.api import launch
 
     launch(lambda: Request(*options.settings_request(arguments)))
 
 
 def resume(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.launch import Request, launch
+    from exarl_lite.config.resolve import Request
+    from exarl_lite.run.api import launch
 
     def request() -> Request:
         run, flags = _run_and_flags("resume", arguments)
@@ -32,7 +34,7 @@ def resume(arguments: Sequence[str]) -> None:
 
 
 def settings(arguments: Sequence[str]) -> None:
-    from exarl_lite.run import inspection
+    from exarl_lite.tools import inspection
 
     print(inspection.settings_with_origins(*options.settings_request(arguments)))
 
@@ -46,7 +48,7 @@ def schema(arguments: Sequence[str]) -> None:
 
 
 def plot(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.plotting import draw
+    from exarl_lite.tools.plot import draw
 
     runs, flags = options.parse(arguments)
     output = Path(options.text_of(flags, "output")) if "output" in flags else None
@@ -57,7 +59,7 @@ def plot(arguments: Sequence[str]) -> None:
 
 
 def summary(arguments: Sequence[str]) -> None:
-    from exarl_lite.run import inspection
+    from exarl_lite.tools import inspection
 
     if options.parse(arguments)[0]:
         run, flags = _run_and_flags("summary", arguments)
@@ -68,7 +70,7 @@ def summary(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.scoring import score_run
+    from exarl_lite.tools.evaluate import score_run
 
     run, flags = _run_and_flags("evaluate", arguments)
     episodes = options.count_of(flags, "episodes", _EPISODES_TO_EVALUATE)
@@ -84,7 +86,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 
 def export(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.exporting import export_run
+    from exarl_lite.tools.export.command import export_run
 
     run, flags = _run_and_flags("export", arguments)
     file_format, output = options.text_of(flags, "format"), Path(options.text_of(flags, "output"))
@@ -96,33 +98,35 @@ def export(arguments: Sequence[str]) -> None:
 
 
 def check(arguments: Sequence[str]) -> int:
-    from exarl_lite.insight.check import Question, check
+    from exarl_lite.tools.check.command import CheckRequest, check
 
     words, flags = options.parse(arguments)
     ranks = options.count_of(flags, "ranks", 1) if "ranks" in flags else None
     seconds = options.count_of(flags, "seconds", 10)
     output = Path(options.text_of(flags, "output")) if "output" in flags else None
     typed = options.as_words(flags)
-    report, ok = check(Question(*options.request_from(words, flags), typed, ranks, seconds, output))
+    report, ok = check(
+        CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
+    )
     print(report)
     return 0 if ok else 1
 
 
 def explain(arguments: Sequence[str]) -> None:
-    from exarl_lite.insight.explain import explain
+    from exarl_lite.tools.explain.command import explain
 
     run, flags = _run_and_flags("explain", arguments)
     print(explain(run, options.count_of(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2), flags))
 
 
 def tune(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.launch import in_place
+    from exarl_lite.run.api import this_process
 
-    with in_place() as place:
+    with this_process() as place:
         if importlib.util.find_spec("optuna") is None:
             raise UsageError('tune needs the tune extra: pip install ".[tune]".')
-        from exarl_lite.insight.search import Search
-        from exarl_lite.insight.tune import tune
+        from exarl_lite.tools.tune.command import tune
+        from exarl_lite.tools.tune.search import Search
 
         def request() -> Search:
             words, flags = options.parse(arguments)

@@ -13,8 +13,8 @@ from typing import NoReturn
 from driver import commands
 from exarl_lite import __version__
 from exarl_lite.errors import UsageError, account
-from exarl_lite.workflows.launchers import launcher_rank
-from exarl_lite.workflows.world import leave
+from exarl_lite.workflows.mpi.launchers import launcher_rank
+from exarl_lite.workflows.mpi.world import leave
 
 _SECONDS_FOR_THREADS = 2.0
 

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from exarl_lite.agents.catalog import Agent
     from exarl_lite.errors import RunError, UsageError
-    from exarl_lite.policy import Decision, Policy
-    from exarl_lite.run.callbacks import Event
-    from exarl_lite.run.launch import resume, train
-    from exarl_lite.run.result import TrainResult
+    from exarl_lite.policy.policy import Decision, Policy
+    from exarl_lite.run.api import TrainResult, resume, train
+    from exarl_lite.run.output.callbacks import Event
 
 __all__ = [
     "Agent",
@@ -32,14 +31,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Agent": "agents.catalog",
-    "Decision": "policy",
-    "Event": "run.callbacks",
-    "Policy": "policy",
+    "Decision": "policy.policy",
+    "Event": "run.output.callbacks",
+    "Policy": "policy.policy",
     "RunError": "errors",
-    "TrainResult": "run.result",
+    "TrainResult": "run.api",
     "UsageError": "errors",
-    "resume": "run.launch",
-    "train": "run.launch",
+    "resume": "run.api",
+    "train": "run.api",
 }
 
 

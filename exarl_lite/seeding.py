@@ -45,7 +45,7 @@ def seed_global_generators(seed: int) -> None:
 
 @contextmanager
 def global_generators_seeded(seed: int) -> Iterator[None]:
-    """Seed them for the block, and then let them go on from where they were."""
+    """Seed them inside `with`, and then let them go on from where they were."""
     before = random.getstate(), np.random.get_state()  # noqa: NPY002
     seed_global_generators(seed)
     try:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Stored = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
+Arrays = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
 Tensor = Any  # a backend tensor in the learner, or anything that converts to one
 
 
@@ -51,13 +51,13 @@ def _by_field(records: Sequence[Timesteps]) -> Timesteps:
 
 
 class Trajectory(NamedTuple):
-    """A fixed block of experience from one actor. Arrays are (envs, time) unless noted.
+    """A fixed rollout of experience from one actor. Arrays are (envs, time) unless noted.
 
     Index t is the transition out of `steps[:, t]`. Where that ends an episode, `steps[:, t + 1]`
     is the next episode's first step, and the true last one is in `final_steps`.
     """
 
-    steps: Timesteps  # (envs, time + 1, ...); the last column starts the next block
+    steps: Timesteps  # (envs, time + 1, ...); the last column starts the next rollout
     action: Array  # (envs, time, action dimensions)
     reward: Array
     terminated: Array
@@ -68,7 +68,7 @@ class Trajectory(NamedTuple):
     final_value: Array  # the critic's value of the last step where truncated, else zero
     has_state: Array  # where the model's incoming state was kept
     state: Array  # (kept states, state size), in row-major order of `has_state`
-    restarted: Array  # (envs,): rebuilt at the first step, so not going on from the block before
+    restarted: Array  # (envs,): rebuilt at the first step, so not going on from the rollout before
     policy_version: int  # the learner's count of updates when these weights were sent
 
     @property

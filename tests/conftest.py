@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import exarl_lite
+from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
-from exarl_lite.models.startup import start_keras
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -16,17 +16,15 @@ import numpy as np
 import pytest
 
 from exarl_lite.agents.catalog import family_of, lineage
-from exarl_lite.agents.protocols import Post
 from exarl_lite.config.resolve import resolve
 from exarl_lite.envs.loading import build_env
-from exarl_lite.models import layout, policy_files
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.replicas import ALONE
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import ALONE
+from exarl_lite.models import layout
+from exarl_lite.policy import policy_files
 from exarl_lite.run import assembly
-from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.workflows.actor import Surroundings
+from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Collect, Setup
-from exarl_lite.workflows.world import World
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
@@ -55,10 +53,9 @@ def settings_of(**given):
     return resolve(None, given, lineage).settings
 
 
-def make_actor(settings, index=0, actors=1, report_restart=None):
+def make_actor(settings, index, actors, context):
     build = functools.partial(build_env, settings)
-    around = Surroundings(build, lambda: None, lambda: False, report_restart, Stopwatch())
-    return assembly.make_actor(settings, index, actors, around)
+    return assembly.make_actor(settings, index, actors, build, context)
 
 
 class Rig:
@@ -66,27 +63,27 @@ class Rig:
 
     def __init__(self, actors=1, replicas=ALONE, **given):
         self.settings = settings = settings_of(**given)
-        self.restarts = []
-        self.actors = [make_actor(settings, i, actors, self.restarts.append) for i in range(actors)]
+        context = Context()
+        self.restarts = context.monitor.incidents
+        self.actors = [make_actor(settings, i, actors, context) for i in range(actors)]
         env, *_ = [actor.hello().env for actor in self.actors]
         spec = family_of(settings).plan_model(settings, env)
-        post = Post(actors, replicas, Stopwatch())
-        learning = assembly.make_learning(settings, spec, World(0, 1, 1), post)
+        learning = assembly.make_learning(settings, spec, replicas._replace(actors=actors), context)
         self.learner, self.blueprint, self.network = learning
         for actor in self.actors:
-            actor.obey(Setup(self.blueprint))
+            actor.handle(Setup(self.blueprint))
 
     def collect(self, actor=0):
         order = Collect(self.learner.snapshot(), self.learner.env_steps)
-        return self.actors[actor].obey(order).trajectory
+        return self.actors[actor].handle(order).trajectory
 
-    def feed(self, blocks, actor=0):
-        for _ in range(blocks):
+    def feed(self, rollouts, actor=0):
+        for _ in range(rollouts):
             self.learner.add(actor, self.collect(actor))
 
     def assign(self, **arrays):
         """Replace some of what the trainer stores, such as `weights` or `target`."""
-        self.learner.trainer.restore(self.learner.trainer.stored() | arrays)
+        self.learner.trainer.set_state(self.learner.trainer.get_state() | arrays)
 
     def scramble(self, seed=0):
         """Give every weight and statistic a value far from its tidy initial one."""
@@ -95,9 +92,9 @@ class Rig:
         weights[:count] += rng.normal(0, 0.3, count)
         weights[count:] = rng.uniform(0.5, 1.5, len(weights) - count)
         self.assign(weights=weights)
-        blocks = [self.collect()]
-        self.learner.normalizer.see_rewards(blocks)
-        self.learner.normalizer.see_inputs(blocks)
+        rollouts = [self.collect()]
+        self.learner.normalizer.update_rewards(rollouts)
+        self.learner.normalizer.update_inputs(rollouts)
         return self
 
     def passes(self):

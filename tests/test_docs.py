@@ -7,14 +7,14 @@ import pytest
 from docs import settings_table
 from driver import options
 from driver.main import main
-from exarl_lite.run.launch import Request
-from exarl_lite.run.plans import make_plan
+from exarl_lite.config.resolve import Request
+from exarl_lite.run.plan import make_plan
 from tests.support import ROOT, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
+def code_of(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
 
 
@@ -41,7 +41,7 @@ SHORTER = {
 
 def commands(page):
     """Each line that runs the program: its number of ranks, and its arguments."""
-    for line in "".join(blocks(page, "bash")).splitlines():
+    for line in "".join(code_of(page, "bash")).splitlines():
         if found := re.match(
             r"(?:mpiexec -n (\d+) )?python -m driver|scripts/train(?: -n (\d+))?", line
         ):
@@ -51,7 +51,7 @@ def commands(page):
 def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("exarl_lite.insight.timing._SECONDS_OF_ROUNDS", 0.02)
+    monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     lines = [line for page in PAGES for line in commands(page)]
     assert len(lines) > 20
@@ -68,12 +68,12 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
 def test_the_python_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    (code,) = blocks(ROOT / page, "python")
+    (code,) = code_of(ROOT / page, "python")
     names = {}
     exec(code.replace("10_000", "500, xla=False"), names)
     assert names["result"].updates > 0
 
 
 def test_the_papers_r2d2_settings_are_accepted():
-    (text,) = blocks(ROOT / "docs" / "agents.md", "json")
+    (text,) = code_of(ROOT / "docs" / "agents.md", "json")
     assert settings_of(**json.loads(text)).burn_in == 40

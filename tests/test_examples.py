@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from exarl_lite import Policy, UsageError
-from exarl_lite.run.scoring import score_run
+from exarl_lite.tools.evaluate import score_run
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, Rig, python
 

@@ -22,7 +22,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("core", ["LSTM", "GRU", "Attention"])
 def test_a_loaded_policy_plays_just_as_evaluation_did(tmp_path, core):
     rig = Rig(**R2D2 | {"env": "CartPole-v1", "eval_episodes": 8}, model_type=core).scramble()
-    evaluation = rig.actors[0].obey(Evaluate(rig.learner.snapshot(), None))
+    evaluation = rig.actors[0].handle(Evaluate(rig.learner.snapshot(), None))
     policy, env = Policy.load(rig.save(tmp_path)), gymnasium.make("CartPole-v1")
     seeds = [derive_seed(0, Stream.EVALUATION, number) for number in range(8)]
     assert tuple(play(policy, env, seed)[1] for seed in seeds) == evaluation.returns

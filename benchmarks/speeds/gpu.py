@@ -35,11 +35,11 @@ def main() -> None:
     ]
 
     for mixed in (False, True):
-        learner, block = wide_r2d2(120, 512, **backend, mixed_precision=mixed)
+        learner, rollout = wide_r2d2(120, 512, **backend, mixed_precision=mixed)
         times = []
         for _ in range(1 + options.updates):
             started = time.perf_counter()
-            learner.add(0, block)
+            learner.add(0, rollout)
             learner.learn()  # which samples, transfers, updates and fetches the new weights
             times.append(1000 * (time.perf_counter() - started))
         title = f"R2D2 update of 64 x 120 x 512{', mixed precision' * mixed}, ms"
@@ -55,7 +55,7 @@ def main() -> None:
         ("R2D2 on CartPole-v1, fresh score", f"{score:.0f}", f"475: {verdict(score >= 475)}")
     )
 
-    from exarl_lite.models.backend import gpu_name
+    from exarl_lite.backend.interface import gpu_name
 
     print(table(("work", "measured", "target"), rows))
     print(f"\n{machine()} Backend: {options.backend}. GPU: {gpu_name() or 'NONE'}.")

@@ -8,7 +8,7 @@ from statistics import median
 
 import exarl_lite
 from benchmarks.reporting import pin_to_one_core, publish, table
-from exarl_lite.run.summary_file import peak_memory_mb
+from exarl_lite.run.output.summary_file import peak_memory_mb
 
 TENTH, CAPACITY = 15_000, 5000
 

@@ -16,7 +16,7 @@ def main() -> None:
 
     from benchmarks.speeds.parts import wide_r2d2
 
-    learner, block = wide_r2d2(STEPS, UNITS)
+    learner, rollout = wide_r2d2(STEPS, UNITS)
     # The LSTM's products alone. Both networks run over the lookahead too, and the way back costs
     # twice the way forth. The previous action and reward add 3 inputs.
     per_step = 2 * (UNITS + 3 + UNITS) * 4 * UNITS
@@ -25,7 +25,7 @@ def main() -> None:
     updates, peaks = [], []
     for _ in range(ROUNDS + 1):
         started = time.perf_counter()
-        learner.add(0, block)
+        learner.add(0, rollout)
         learner.learn()
         updates.append(flops / (time.perf_counter() - started) / 1e9)
         started = time.perf_counter()

@@ -8,7 +8,7 @@ import numpy as np
 
 import exarl_lite
 from benchmarks.speeds.turns import Turns
-from exarl_lite.models.startup import choose_backend, start_keras
+from exarl_lite.backend.startup import choose_backend, start_keras
 
 # Plain, as the peers are.
 _PLAIN = {"dense": [64, 64], "normalize_observations": False, "normalize_rewards": False}

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.reporting import pin_to_one_core, publish, spread, table, verdict
-from benchmarks.speeds.parts import learner_and_blocks
+from benchmarks.speeds.parts import learner_and_rollouts
 
 KINDS = {
     "DQN, uniform": {"buffer": "ReplayBuffer"},
@@ -22,13 +22,13 @@ ROUNDS = 15
 
 def full_learner(capacity: int, given: dict[str, Any]) -> tuple[Any, float]:
     """Also returns the bytes of state that replay must keep per step."""
-    learner, blocks = learner_and_blocks(50, buffer_capacity=capacity, **given)
-    for block in itertools.cycle(blocks):
+    learner, rollouts = learner_and_rollouts(50, buffer_capacity=capacity, **given)
+    for rollout in itertools.cycle(rollouts):
         if learner.buffer.store.written > capacity:
             break
-        learner.buffer.add(0, block)
+        learner.buffer.add(0, rollout)
     stride = learner.settings.trajectory_length * (1 - learner.settings.trajectory_overlap)
-    return learner, blocks[0].state.shape[1] * 4 / stride * any(len(b.state) for b in blocks)
+    return learner, rollouts[0].state.shape[1] * 4 / stride * any(len(b.state) for b in rollouts)
 
 
 def seconds_to_sample(learner: Any) -> float:

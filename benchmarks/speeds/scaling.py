@@ -63,15 +63,16 @@ def main() -> None:
     ranks = [rank for run in runs.values() for x in run.values() for rank in x.summary["ranks"]]
     memory = max(rank["peak_memory_mb"] for rank in ranks if rank["role"] == "actor")
     most = runs[ACTORS[-1]]["A3C"].summary
-    seconds, blocks = most["ranks"][0]["seconds"], most["updates"]
+    seconds, count = most["ranks"][0]["seconds"], most["updates"]
+    updating = seconds["learning"] + seconds["sampling"]
     publish(
         "speed.md",
         "scaling",
         f"{table(('actors', *(f'{agent}: steps/s (of linear)' for agent in SECONDS)), rows)}\n\n"
         f"The target is 90% of linear: {verdict(min(shares) >= 0.9)}. The largest actor held "
         f"**{memory:.0f} MB** at its peak; the target is 100: {verdict(memory <= 100)}. With "
-        f"{ACTORS[-1]} actors, A3C's learner spent {1000 * seconds['sending'] / blocks:.2f} ms per "
-        f"block on messages, and {1000 * (seconds['learning'] + seconds['sampling']) / blocks:.2f} "
+        f"{ACTORS[-1]} actors, A3C's learner spent {1000 * seconds['sending'] / count:.2f} ms per "
+        f"rollout on messages, and {1000 * updating / count:.2f} "
         "ms on its update, compiling included.",
     )
 

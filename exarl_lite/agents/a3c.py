@@ -10,21 +10,27 @@ from keras import ops
 from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
 from exarl_lite.agents.gradient_learner import StepLoss
 from exarl_lite.agents.policy_losses import vtrace
-from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
-from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.train_step import Loss
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Loss
+from exarl_lite.models.keras.network import KerasNetwork
+from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Tensor
 
 
 class A3CLearner(ActorCriticLearner):
     def __init__(
-        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
+        self,
+        settings: Settings,
+        network: KerasNetwork,
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+        step_loss: StepLoss | None,
     ) -> None:
         lockstep = settings.workflow == "sync"
-        blocks = post.replicas.share(post.actors) if lockstep else 1
-        super().__init__(settings, network, post, step_loss, blocks)
+        count = replicas.share(replicas.actors) if lockstep else 1
+        super().__init__(settings, network, replicas, stopwatch, step_loss, count)
 
     def learn_from(self, rollouts: Rollouts | None) -> None:
         if rollouts is not None:
@@ -33,7 +39,9 @@ class A3CLearner(ActorCriticLearner):
         self.update(rollouts, 1)
 
     def loss(self, passes: Passes, batch: Rollouts) -> Loss:
-        learned, acting = self.judge_twice(passes, batch.steps, batch.state[:, 0], batch.action)
+        learned, acting = self.evaluate_actions_twice(
+            passes, batch.steps, batch.state[:, 0], batch.action
+        )
         log_ratio = acting.log_prob - batch.log_prob
         value_target, advantage = vtrace(
             batch.scaled_reward(passes),

@@ -10,17 +10,18 @@ from keras import ops
 
 from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
 from exarl_lite.agents.policy_losses import log_prob_and_entropy
-from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
-from exarl_lite.models.keras_network import KerasNetwork, Named
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.train_step import Loss
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Loss
+from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
 
 
 class Rollouts(NamedTuple):
-    """Blocks side by side. Arrays are (envs, time) unless noted."""
+    """Rollouts side by side. Arrays are (envs, time) unless noted."""
 
     steps: Timesteps  # (envs, time + 1, ...)
     state: Array  # (envs, sequences, state size): on entering each sequence
@@ -45,7 +46,7 @@ class PolicyTerms(NamedTuple):
     value_target: Tensor  # no gradient
 
 
-class Judgement(NamedTuple):
+class ActionValues(NamedTuple):
     """What the network makes of some steps. All are (batch, time)."""
 
     log_prob: Tensor
@@ -54,7 +55,7 @@ class Judgement(NamedTuple):
 
 
 class ActorCriticLearner(GradientLearner):
-    """Learns from `blocks_per_round` blocks at a time, and then forgets them.
+    """Learns from `rollouts_per_round` rollouts at a time, and then forgets them.
 
     Learners learn together once each has a round. If one has two, they do not wait for the rest,
     whose actors must be slow: those then add nothing to the gradient.
@@ -64,30 +65,31 @@ class ActorCriticLearner(GradientLearner):
         self,
         settings: Settings,
         network: KerasNetwork,
-        post: Post,
+        replicas: Replicas,
+        stopwatch: Stopwatch,
         step_loss: StepLoss | None,
-        blocks_per_round: int,
+        rollouts_per_round: int,
     ) -> None:
-        super().__init__(settings, network, post, self.loss)
+        super().__init__(settings, network, replicas, stopwatch, self.loss)
         self._step_loss = step_loss or self._standard_loss
         self._actions = Actions(network.spec.env.actions)
-        self._blocks_per_round = blocks_per_round
+        self._rollouts_per_round = rollouts_per_round
         self._pending: list[Trajectory] = []
 
     def learn(self) -> None:
         with self.stopwatch.during("sampling"):
             self._pending += self.take_arrivals()
-            rounds = len(self._pending) // self._blocks_per_round
+            rounds = len(self._pending) // self._rollouts_per_round
             ready, overdue = self.replicas.totals(rounds > 0, rounds > 1)
             if ready < self.replicas.size and not overdue:
                 return
-            count = self._blocks_per_round if rounds else 0
-            blocks, self._pending = self._pending[:count], self._pending[count:]
-            rollouts = side_by_side(blocks, self.settings.gamma) if blocks else None
+            count = self._rollouts_per_round if rounds else 0
+            taken, self._pending = self._pending[:count], self._pending[count:]
+            rollouts = side_by_side(taken, self.settings.gamma) if taken else None
         self.learn_from(rollouts)
         with self.stopwatch.during("sampling"):
             # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
-            self.normalizer.see_inputs(blocks)
+            self.normalizer.update_inputs(taken)
 
     def learn_from(self, rollouts: Rollouts | None) -> None:
         raise NotImplementedError
@@ -99,25 +101,27 @@ class ActorCriticLearner(GradientLearner):
         """Per step, to be maximised."""
         raise NotImplementedError
 
-    def judge(self, outputs: Named, steps: Timesteps, action: Tensor) -> Judgement:
+    def evaluate_actions(self, outputs: Named, steps: Timesteps, action: Tensor) -> ActionValues:
         time = action.shape[1]
         acted = {name: output[:, :time] for name, output in outputs.items()}
         mask = steps.action_mask[:, :time]
         log_prob, entropy = log_prob_and_entropy(self._actions, acted, mask, action)
-        return Judgement(log_prob, entropy, outputs["value"][:, :, 0])
+        return ActionValues(log_prob, entropy, outputs["value"][:, :, 0])
 
-    def judge_twice(
+    def evaluate_actions_twice(
         self, passes: Passes, steps: Timesteps, state: Tensor, action: Tensor
-    ) -> tuple[Judgement, Judgement]:
+    ) -> tuple[ActionValues, ActionValues]:
         """In training mode, for gradients; and as an actor would, for ratios and targets.
 
         Dropout and batch norm make the two differ. Were ratios taken from the first, they would
         stray from 1 although the policy had not moved.
         """
-        learned = self.judge(passes.train(steps, passes.state(state))[0], steps, action)
+        learned = self.evaluate_actions(passes.train(steps, passes.state(state))[0], steps, action)
         if not passes.training_matters:
-            return learned, Judgement(*map(ops.stop_gradient, learned))
-        return learned, self.judge(passes.online(steps, passes.state(state))[0], steps, action)
+            return learned, ActionValues(*map(ops.stop_gradient, learned))
+        return learned, self.evaluate_actions(
+            passes.online(steps, passes.state(state))[0], steps, action
+        )
 
     def mean_loss(self, terms: PolicyTerms, **metrics: Tensor) -> Loss:
         metrics |= {"entropy": terms.entropy, "value_loss": _value_loss(terms)}
@@ -137,13 +141,13 @@ def _value_loss(terms: PolicyTerms) -> Tensor:
     return ops.square(terms.value_target - terms.value)
 
 
-def side_by_side(blocks: Sequence[Trajectory], gamma: float) -> Rollouts:
+def side_by_side(rollouts: Sequence[Trajectory], gamma: float) -> Rollouts:
     def joined(field: str) -> Array:
-        return np.concatenate([getattr(block, field) for block in blocks])
+        return np.concatenate([getattr(rollout, field) for rollout in rollouts])
 
     envs, state = len(joined("reward")), joined("state")
     return Rollouts(
-        concatenate([block.steps for block in blocks]),
+        concatenate([rollout.steps for rollout in rollouts]),
         state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
         joined("action"),
         joined("log_prob"),

@@ -10,9 +10,9 @@ from exarl_lite import seeding
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.models import choosing
-from exarl_lite.models.numpy_network import Outputs
-from exarl_lite.models.planning import Head, plan_model
+from exarl_lite.models.factory import Head, plan_model
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.network import Outputs
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array
 
@@ -29,23 +29,25 @@ def plan_actor_critic(settings: Settings, env: EnvDescription) -> ModelSpec:
 
 class Sampling:
     def __init__(self, settings: Settings, spec: ModelSpec, actor: int, actors: int) -> None:
-        self.block_length = settings.rollout_length
+        self.rollout_length = settings.rollout_length
         self.state_interval = settings.trajectory_length
         self._envs = settings.envs_per_actor
         self._actions = Actions(spec.env.actions)
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
 
-    def begin_block(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int) -> None:
         """The policy's own spread is all the exploration there is."""
-        self._noise = choosing.noise(self._actions, (self.block_length, self._envs), self._rng)
+        self._noise = distributions.noise(
+            self._actions, (self.rollout_length, self._envs), self._rng
+        )
 
     def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
-        return choosing.sample(self._actions, outputs, action_mask, self._noise[t])
+        return distributions.sample(self._actions, outputs, action_mask, self._noise[t])
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
         heads = outputs[0].keys() - {"value"}
         stacked = {name: np.array([x[name] for x in outputs]).swapaxes(0, 1) for name in heads}
-        return choosing.log_prob(self._actions, stacked, action_mask, action)
+        return distributions.log_prob(self._actions, stacked, action_mask, action)
 
     def keeps_state(self, episode_step: Array) -> Array:
         keeps = np.zeros(episode_step.shape, bool)

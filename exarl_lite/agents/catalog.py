@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from exarl_lite import references
 from exarl_lite.agents import actor_critic_acting, q_acting, random_baseline
 from exarl_lite.agents.protocols import Behaviour
+from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import ModelSpec
-from exarl_lite.models.startup import choose_backend
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.averages import Averages
-from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import RunError, UsageError
-from exarl_lite.models.adam import Adam
-from exarl_lite.models.keras_network import KerasNetwork
+from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Loss, TargetRule, Trainer
+from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.normalization import Normalizer
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.train_step import Loss, TargetRule, Trainer
-from exarl_lite.trajectory import Array, Stored, Tensor, Trajectory
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
 
 StepLoss = Callable[[Any], Tensor]  # a batch's terms -> the loss of each step, (batch, time)
 
@@ -29,11 +30,12 @@ class GradientLearner:
         self,
         settings: Settings,
         network: KerasNetwork,
-        post: Post,
+        replicas: Replicas,
+        stopwatch: Stopwatch,
         loss: Callable[[Passes, Any], Loss],
         target_rule: TargetRule | None = None,
     ) -> None:
-        self.settings, self.replicas, self.stopwatch = settings, post.replicas, post.stopwatch
+        self.settings, self.replicas, self.stopwatch = settings, replicas, stopwatch
         adam = Adam(settings.learning_rate, settings.adam_epsilon, settings.max_grad_norm)
         self.trainer = Trainer(network, loss, adam, target_rule, self.replicas, settings.xla)
         self.normalizer = Normalizer(
@@ -55,11 +57,13 @@ class GradientLearner:
         self._arrived.append(trajectory)
 
     def take_arrivals(self) -> list[Trajectory]:
-        """This learner's new blocks. All learners' are counted, and move the reward scale."""
-        blocks, self._arrived = self._arrived, []
-        self.env_steps += int(self.replicas.totals(sum(block.reward.size for block in blocks))[0])
-        self.normalizer.see_rewards(blocks)
-        return blocks
+        """This learner's new rollouts. All learners' are counted, and move the reward scale."""
+        rollouts, self._arrived = self._arrived, []
+        self.env_steps += int(
+            self.replicas.totals(sum(rollout.reward.size for rollout in rollouts))[0]
+        )
+        self.normalizer.update_rewards(rollouts)
+        return rollouts
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.trainer.weights, self.normalizer.flat)
@@ -93,20 +97,20 @@ class GradientLearner:
         self.normalizer.start_from(policy.statistics)
         self._averaged = self.trainer.weights
 
-    def stored(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         own = {"averaged_weights": self._averaged, "env_steps": np.array(self.env_steps)}
-        return self.trainer.stored() | self.normalizer.stored() | own
+        return self.trainer.get_state() | self.normalizer.get_state() | own
 
-    def restore(self, stored: Mapping[str, Array]) -> None:
-        self.trainer.restore(stored)
-        self.normalizer.restore(stored)
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        self.trainer.set_state(stored)
+        self.normalizer.set_state(stored)
         self._averaged = np.array(stored["averaged_weights"])
         self.env_steps = int(stored["env_steps"])
 
-    def stored_replay(self) -> Stored:
+    def get_replay(self) -> Arrays:
         return {}
 
-    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
         """An agent that keeps no experience has none to take back."""
 
 

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 
 from keras import ops
 
+from exarl_lite.backend import interface as backend
 from exarl_lite.envs.actions import Actions
-from exarl_lite.models import backend
-from exarl_lite.models.choosing import LOG_SQRT_2PI
-from exarl_lite.models.keras_choices import legal_scores, pick
+from exarl_lite.models.keras.distributions import legal_scores, pick
+from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
 from exarl_lite.trajectory import Tensor
 
 

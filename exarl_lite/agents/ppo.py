@@ -12,12 +12,13 @@ from exarl_lite import seeding
 from exarl_lite.agents.actor_critic import ActorCriticLearner, PolicyTerms, Rollouts
 from exarl_lite.agents.gradient_learner import StepLoss
 from exarl_lite.agents.policy_losses import clipped_surrogate, gae
-from exarl_lite.agents.protocols import Post
 from exarl_lite.config.settings import Settings
-from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.normalization import Moments
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.train_step import Loss
+from exarl_lite.learning.normalizer import Moments
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Loss
+from exarl_lite.models.keras.network import KerasNetwork
+from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps
 
 _LARGEST_STALENESS_WEIGHT = 2.0
@@ -42,23 +43,30 @@ class PPOLearner(ActorCriticLearner):
     """
 
     def __init__(
-        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
+        self,
+        settings: Settings,
+        network: KerasNetwork,
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+        step_loss: StepLoss | None,
     ) -> None:
-        super().__init__(settings, network, post, step_loss, post.replicas.share(post.actors))
+        super().__init__(
+            settings, network, replicas, stopwatch, step_loss, replicas.share(replicas.actors)
+        )
         self._length = settings.trajectory_length if settings.has_memory else 1
-        steps = post.actors * settings.envs_per_actor * settings.rollout_length
+        steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
         self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
         self._rng = seeding.generator(
             settings.seed, seeding.Stream.SAMPLING, self.replicas.position
         )
-        self._assess = self.trainer.compile_inference(self.assess)
+        self._compute_advantages = self.trainer.compile_inference(self.compute_advantages)
 
     def learn_from(self, rollouts: Rollouts | None) -> None:
         if rollouts is None:
             self._standardised(np.zeros(0))
             self.update(None, self.settings.epochs * self._per_epoch)
             return
-        log_prob, advantage, value_target = self._assess(rollouts, self.normalizer.flat)
+        log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
         log_ratio = log_prob - rollouts.log_prob
         self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
         staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
@@ -98,7 +106,9 @@ class PPOLearner(ActorCriticLearner):
         epochs = range(self.settings.epochs)
         return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
 
-    def assess(self, passes: Passes, rollouts: Rollouts) -> tuple[Tensor, Tensor, Tensor]:
+    def compute_advantages(
+        self, passes: Passes, rollouts: Rollouts
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, advantages and value targets under the current weights."""
         envs, time = rollouts.reward.shape
         length = time // rollouts.state.shape[1]
@@ -110,7 +120,7 @@ class PPOLearner(ActorCriticLearner):
         )
         state = passes.state(ops.reshape(rollouts.state, (count, rollouts.state.shape[2])))
         action = ops.reshape(rollouts.action, (count, length, -1))
-        judged = self.judge(passes.online(steps, state)[0], steps, action)
+        judged = self.evaluate_actions(passes.online(steps, state)[0], steps, action)
 
         values = ops.reshape(judged.values[:, :-1], (envs, time))
         bootstrap_value = ops.reshape(judged.values, (envs, -1))[:, -1:]
@@ -123,7 +133,9 @@ class PPOLearner(ActorCriticLearner):
         return ops.reshape(judged.log_prob, (envs, time)), advantage, values + advantage
 
     def loss(self, passes: Passes, batch: Sequences) -> Loss:
-        learned, acting = self.judge_twice(passes, batch.steps, batch.state, batch.action)
+        learned, acting = self.evaluate_actions_twice(
+            passes, batch.steps, batch.state, batch.action
+        )
         # The value of the acting policy's log-probability, with the training pass's gradient.
         log_prob = acting.log_prob + (learned.log_prob - ops.stop_gradient(learned.log_prob))
         ratio = ops.exp(log_prob - batch.start_log_prob)

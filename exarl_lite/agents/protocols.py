@@ -3,40 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy_network import Outputs
-from exarl_lite.models.replicas import Replicas
-from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.trajectory import Array, Stored, Trajectory
-
-
-class Post(NamedTuple):
-    """Where in a run a learner stands."""
-
-    actors: int  # of the whole run; `replicas.share` of them are this learner's
-    replicas: Replicas
-    stopwatch: Stopwatch
+from exarl_lite.models.numpy.network import Outputs
+from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 
 class Behaviour(Protocol):
     """How one actor acts while training. It runs on NumPy alone."""
 
-    block_length: int  # steps per env between sends
+    rollout_length: int  # steps per env between sends
     state_interval: int  # the learner may need the state that enters every so many; 0: none
 
-    def begin_block(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int) -> None:
         """`env_steps` counts over all actors; schedules follow it."""
 
     def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
-        """The actions for step `t` of the block, (envs, dimensions)."""
+        """The actions for step `t` of the rollout, (envs, dimensions)."""
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
-        """Of a whole block's actions, (envs, time). `outputs` has an entry per step."""
+        """Of a whole rollout's actions, (envs, time). `outputs` has an entry per step."""
 
     def keeps_state(self, episode_step: Array) -> Array:
-        """(envs, time): whether the learner needs the state that entered each step of the block."""
+        """(envs, time): whether the learner needs the state that entered each step."""
 
 
 class Learner(Protocol):
@@ -47,7 +37,7 @@ class Learner(Protocol):
     def add(self, actor: int, trajectory: Trajectory) -> None: ...
 
     def learn(self) -> None:
-        """Make whatever updates are due for the blocks so far. All learners call it at once."""
+        """Make whatever updates are due for the rollouts so far. All learners call it at once."""
 
     def snapshot(self) -> Snapshot:
         """The latest weights, for actors to collect with."""
@@ -61,13 +51,13 @@ class Learner(Protocol):
     def start_from(self, policy: Snapshot) -> None:
         """Begin a new run with the weights of a saved policy."""
 
-    def stored(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         """All that the learners have in common, for a checkpoint."""
 
-    def restore(self, stored: Mapping[str, Array]) -> None: ...
+    def set_state(self, stored: Mapping[str, Array]) -> None: ...
 
-    def stored_replay(self) -> Stored:
+    def get_replay(self) -> Arrays:
         """The experience that this learner alone holds."""
 
-    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
         """Take this learner's share of what any number of learners held."""

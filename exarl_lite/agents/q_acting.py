@@ -13,14 +13,14 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
-from exarl_lite.models import choosing
-from exarl_lite.models.numpy_network import Outputs
-from exarl_lite.models.planning import Head, plan_model
+from exarl_lite.models.factory import Head, plan_model
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.network import Outputs
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array
 
 _LADDER_STEEPNESS = 7
-_LONGEST_BLOCK = 256
+_LONGEST_ROLLOUT = 256
 
 
 def plan_q_model(settings: Settings, env: EnvDescription) -> ModelSpec:
@@ -45,10 +45,10 @@ def windows_of(settings: Settings) -> Windows:
     return Windows(length, stride, settings.burn_in, settings.has_memory)
 
 
-def block_length(settings: Settings) -> int:
-    """Enough steps per env for one block to earn one fused call of updates."""
+def rollout_length(settings: Settings) -> int:
+    """Enough steps per env for one rollout to earn one fused call of updates."""
     steps = settings.update_block / settings.updates_per_step / settings.envs_per_actor
-    return max(1, math.ceil(min(steps, _LONGEST_BLOCK) - 1e-9))
+    return max(1, math.ceil(min(steps, _LONGEST_ROLLOUT) - 1e-9))
 
 
 def exploration_rates(settings: Settings, env_steps: int, total_envs: int) -> Array:
@@ -69,27 +69,27 @@ def exploration_rates(settings: Settings, env_steps: int, total_envs: int) -> Ar
 
 class EpsilonGreedy:
     def __init__(self, settings: Settings, spec: ModelSpec, actor: int, actors: int) -> None:
-        self.block_length = block_length(settings)
+        self.rollout_length = rollout_length(settings)
         self._settings, self._actor, self._actors = settings, actor, actors
         self._actions = Actions(spec.env.actions)
         self._windows = windows_of(settings)
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
         self.state_interval = int(self._windows.stores_state)
 
-    def begin_block(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int) -> None:
         """Each dimension of an action explores on its own."""
         envs = self._settings.envs_per_actor
         rates = exploration_rates(self._settings, env_steps, self._actors * envs)
-        # Dealt out like cards, so that a slow actor does not hold all of one end of the ladder.
+        # Interleaved, so that a slow actor does not hold all of one end of the ladder.
         epsilon = rates[self._actor :: self._actors, None]
-        shape = self.block_length, envs, self._actions.dimensions
+        shape = self.rollout_length, envs, self._actions.dimensions
         self._explores = self._rng.random(shape) < epsilon
         self._exploring_steps = set(self._explores.nonzero()[0].tolist())
 
     def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
-        action = choosing.greedy(self._actions, outputs, action_mask)
+        action = distributions.greedy(self._actions, outputs, action_mask)
         if t in self._exploring_steps:
-            at_random = choosing.at_random(self._actions, action_mask, self._rng)
+            at_random = distributions.at_random(self._actions, action_mask, self._rng)
             return np.where(self._explores[t], at_random, action)
         return action
 

@@ -11,17 +11,18 @@ from keras import ops
 
 from exarl_lite.agents import q_acting, q_losses
 from exarl_lite.agents.gradient_learner import GradientLearner, StepLoss, per_step
-from exarl_lite.agents.protocols import Post
 from exarl_lite.agents.q_replay import make_buffer
+from exarl_lite.backend import interface as backend
 from exarl_lite.buffers.replay import Batch
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
-from exarl_lite.models import backend
-from exarl_lite.models.keras_choices import by_dimension, legal_scores
-from exarl_lite.models.keras_network import KerasNetwork
-from exarl_lite.models.passes import Passes
-from exarl_lite.models.train_step import Loss, TargetRule
-from exarl_lite.trajectory import Array, Stored, Tensor, Trajectory
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Loss, TargetRule
+from exarl_lite.models.keras.distributions import by_dimension, legal_scores
+from exarl_lite.models.keras.network import KerasNetwork
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
 
 _Sample = tuple[Batch | None, Array | None]  # batches, and the keys of their priorities
 
@@ -37,15 +38,20 @@ class QTerms(NamedTuple):
 
 class QLearner(GradientLearner):
     def __init__(
-        self, settings: Settings, network: KerasNetwork, post: Post, step_loss: StepLoss | None
+        self,
+        settings: Settings,
+        network: KerasNetwork,
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+        step_loss: StepLoss | None,
     ) -> None:
         target_rule = TargetRule(settings.target_update_interval, settings.tau)
-        super().__init__(settings, network, post, self.loss, target_rule)
+        super().__init__(settings, network, replicas, stopwatch, self.loss, target_rule)
         self._step_loss = step_loss or self._huber
         self._actions = Actions(network.spec.env.actions)
-        self._total_envs = post.actors * settings.envs_per_actor
+        self._total_envs = replicas.actors * settings.envs_per_actor
         self._burn_in = q_acting.windows_of(settings).burn_in if settings.has_memory else 0
-        self.buffer = make_buffer(settings, network.blueprint, post)
+        self.buffer = make_buffer(settings, network.blueprint, replicas)
         self._owed = 0.0  # updates that steps have earned
         self._prefetches = (
             backend.gpu_name() is not None if settings.prefetch is None else settings.prefetch
@@ -60,7 +66,7 @@ class QLearner(GradientLearner):
     def learn(self) -> None:
         s, before = self.settings, self.env_steps
         with self.stopwatch.during("sampling"):
-            self.normalizer.see_inputs(self.take_arrivals())
+            self.normalizer.update_inputs(self.take_arrivals())
         self._owed += max(0, self.env_steps - max(before, s.min_replay_size)) * s.updates_per_step
         while self._owed + 1e-6 >= s.update_block:
             self._owed -= s.update_block
@@ -92,18 +98,18 @@ class QLearner(GradientLearner):
                 self._prefetched = drawing.result()
         return priorities
 
-    def stored(self) -> dict[str, Array]:
-        return super().stored() | {"updates_owed": np.array(self._owed)}
+    def get_state(self) -> dict[str, Array]:
+        return super().get_state() | {"updates_owed": np.array(self._owed)}
 
-    def restore(self, stored: Mapping[str, Array]) -> None:
-        super().restore(stored)
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        super().set_state(stored)
         self._owed = float(stored["updates_owed"])
 
-    def stored_replay(self) -> Stored:
-        return self.buffer.stored()
+    def get_replay(self) -> Arrays:
+        return self.buffer.get_state()
 
-    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
-        self.buffer.restore(replays, self.replicas.position, self.replicas.size)
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        self.buffer.set_state(replays, self.replicas.position, self.replicas.size)
 
     def take_metrics(self) -> dict[str, float]:
         rates = q_acting.exploration_rates(self.settings, self.env_steps, self._total_envs)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from keras import ops
 
-from exarl_lite.models.keras_choices import pick
+from exarl_lite.models.keras.distributions import pick
 from exarl_lite.models.value_rescaling import rescale, unscale
 from exarl_lite.trajectory import Tensor
 

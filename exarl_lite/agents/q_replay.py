@@ -4,36 +4,36 @@ from __future__ import annotations
 
 from exarl_lite import seeding
 from exarl_lite.agents import q_acting
-from exarl_lite.agents.protocols import Post
 from exarl_lite.buffers import memory
 from exarl_lite.buffers.replay import UNIFORM, Prioritization, ReplayBuffer, UniformReplayBuffer
-from exarl_lite.buffers.steps import StepStore
+from exarl_lite.buffers.store import StepStore
 from exarl_lite.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
+from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.spec import Blueprint
 
 _TRIAL_CAPACITY = 1024
 
 
-def make_buffer(settings: Settings, blueprint: Blueprint, post: Post) -> ReplayBuffer:
+def make_buffer(settings: Settings, blueprint: Blueprint, replicas: Replicas) -> ReplayBuffer:
     """One learner's share of `buffer_capacity`."""
-    learners, windows = post.replicas.size, q_acting.windows_of(settings)
-    # A block takes up to two slots a step, and each env needs room for one whole sequence.
+    learners, windows = replicas.size, q_acting.windows_of(settings)
+    # A rollout takes up to two slots a step, and each env needs room for one whole sequence.
     reach = windows.burn_in + windows.stride if settings.has_memory else 1
-    envs = -(-post.actors // learners) * settings.envs_per_actor
+    envs = -(-replicas.actors // learners) * settings.envs_per_actor
     least = (
-        2 * learners * (settings.envs_per_actor * q_acting.block_length(settings) + envs * reach)
+        2 * learners * (settings.envs_per_actor * q_acting.rollout_length(settings) + envs * reach)
     )
     if settings.buffer_capacity < least:
         raise UsageError(
-            f"buffer_capacity is {settings.buffer_capacity}, too small for the blocks and "
-            f"sequences of {post.actors * settings.envs_per_actor} envs. Use at least {least}."
+            f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
+            f"sequences of {replicas.actors * settings.envs_per_actor} envs. Use at least {least}."
         )
     memory.check_fits(settings.buffer_capacity, learners, bytes_per_step(settings, blueprint))
-    capacity = post.replicas.share(settings.buffer_capacity)
-    return _build(settings, blueprint, capacity, post.replicas.position)
+    capacity = replicas.share(settings.buffer_capacity)
+    return _build(settings, blueprint, capacity, replicas.position)
 
 
 def bytes_per_step(settings: Settings, blueprint: Blueprint) -> float:

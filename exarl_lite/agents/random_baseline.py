@@ -10,12 +10,12 @@ from exarl_lite import seeding
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.models import choosing
+from exarl_lite.models.factory import plan_model
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy_network import Outputs
-from exarl_lite.models.planning import plan_model
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.network import Outputs
 from exarl_lite.models.spec import ModelSpec
-from exarl_lite.trajectory import Array, Stored, Trajectory
+from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 
 def plan_no_model(settings: Settings, env: EnvDescription) -> ModelSpec:
@@ -24,18 +24,18 @@ def plan_no_model(settings: Settings, env: EnvDescription) -> ModelSpec:
 
 
 class AtRandom:
-    block_length = 32
+    rollout_length = 32
     state_interval = 0
 
     def __init__(self, settings: Settings, spec: ModelSpec, actor: int, actors: int) -> None:
         self._actions = Actions(spec.env.actions)
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
 
-    def begin_block(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int) -> None:
         """It has no schedule."""
 
     def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
-        return choosing.at_random(self._actions, action_mask, self._rng)
+        return distributions.at_random(self._actions, action_mask, self._rng)
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
         return np.zeros(action.shape[:2], np.float32)
@@ -67,12 +67,12 @@ class NoLearner:
 
     def start_from(self, policy: Snapshot) -> None: ...
 
-    def stored(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         return {}
 
-    def restore(self, stored: Mapping[str, Array]) -> None: ...
+    def set_state(self, stored: Mapping[str, Array]) -> None: ...
 
-    def stored_replay(self) -> Stored:
+    def get_replay(self) -> Arrays:
         return {}
 
-    def restore_replay(self, replays: Sequence[Mapping[str, Array]]) -> None: ...
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None: ...

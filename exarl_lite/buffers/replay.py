@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.dealing import deal
+from exarl_lite.buffers.reshard import reshard
 from exarl_lite.buffers.returns import n_step_sums
-from exarl_lite.buffers.steps import TERMINAL, StepStore
+from exarl_lite.buffers.store import TERMINAL, StepStore
 from exarl_lite.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
@@ -99,14 +99,16 @@ class ReplayBuffer:
         alive = keys >= self.store.oldest
         self._tree.set(keys[alive] % self.store.capacity, weights[alive])
 
-    def stored(self) -> dict[str, Array | list[Array]]:
+    def get_state(self) -> dict[str, Array | list[Array]]:
         priority = self.store.in_order(self._tree.leaves)
-        return {**self.store.stored(), "priority": priority, "peak": np.array(self._peak)}
+        return {**self.store.get_state(), "priority": priority, "peak": np.array(self._peak)}
 
-    def restore(self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int) -> None:
+    def set_state(
+        self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int
+    ) -> None:
         """Fill an empty buffer with its share of what any number of learners had `stored`."""
         links = [replay["following"] for replay in replays]
-        shares = deal(links, learner, learners, self.store.capacity)
+        shares = reshard(links, learner, learners, self.store.capacity)
         for replay, (rows, slots) in zip(replays, shares, strict=True):
             self._fill(replay, rows, slots)
         self._peak = max(float(replay["peak"]) for replay in replays)
@@ -134,7 +136,7 @@ class ReplayBuffer:
             fractions = self._rng.random(len(wanted))
 
     def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
-        """The serials, among a new block's, at which a sample starts."""
+        """The serials, among a new rollout's, at which a sample starts."""
         return serials.ravel()
 
     def _whole(self, slots: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
-from exarl_lite.buffers.steps import EPISODE_START, StepStore
+from exarl_lite.buffers.store import EPISODE_START, StepStore
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 
@@ -60,18 +60,20 @@ class TrajectoryBuffer(ReplayBuffer):
         own = (self._states, self._state_serial, self._state_row)
         return super().nbytes + sum(array.nbytes for array in own)
 
-    def stored(self) -> dict[str, Array | list[Array]]:
+    def get_state(self) -> dict[str, Array | list[Array]]:
         """`state_row` is the row of each state's step. It is negative if that step has gone."""
         split, used = self._states_written % len(self._states), self._states_written
         pieces = np.s_[split:used], np.s_[:split]
         rows = self._state_serial - max(self.store.oldest, 0)
-        return super().stored() | {
+        return super().get_state() | {
             "state": [self._states[piece] for piece in pieces],
             "state_row": [rows[piece] for piece in pieces],
         }
 
-    def restore(self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int) -> None:
-        super().restore(replays, learner, learners)
+    def set_state(
+        self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int
+    ) -> None:
+        super().set_state(replays, learner, learners)
         # Oldest first, so that the ring of states turns with the ring of steps.
         used = min(self._states_written, len(self._states))
         order = self._state_serial[:used].argsort()

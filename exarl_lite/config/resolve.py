@@ -26,6 +26,12 @@ _NAMES_FOLDER = ("warm_start", "load_env_path")
 Lineage = Callable[[Settings], tuple[str, Mapping[str, Any]]]
 
 
+class Request(NamedTuple):
+    config: Path | None
+    overrides: Mapping[str, Any]
+    resume: Path | None = None  # a run's folder, in place of a config
+
+
 class Resolved(NamedTuple):
     settings: Settings
     notices: list[str]

@@ -13,7 +13,7 @@ CUSTOM_KINDS = ("custom_model", "custom_core")
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
 
-class Block(NamedTuple):
+class LayerSpec(NamedTuple):
     kind: str
     name: str  # unique in the model; its weights and state are named after it
     options: dict[str, Any]
@@ -24,10 +24,10 @@ class Encoder(NamedTuple):
 
     # The trailing axes that get a mean and scale of their own; None leaves the values alone.
     statistics_shape: tuple[int, ...] | None
-    blocks: tuple[Block, ...]
+    blocks: tuple[LayerSpec, ...]
 
     def takes_pixels(self, part: Part) -> bool:
-        return part.dtype == "uint8" and any(block.kind == "conv" for block in self.blocks)
+        return part.dtype == "uint8" and any(layer.kind == "conv" for layer in self.blocks)
 
 
 class ModelSpec(NamedTuple):
@@ -36,17 +36,17 @@ class ModelSpec(NamedTuple):
     agent: str
     env: EnvDescription
     encoders: tuple[Encoder, ...]  # one per part
-    custom_model: Block | None
-    dense: tuple[Block, ...]
+    custom_model: LayerSpec | None
+    dense: tuple[LayerSpec, ...]
     use_prev_action: bool
     use_prev_reward: bool
-    trunk: tuple[Block, ...]  # the core's layers, then head_dense
-    heads: dict[str, tuple[Block, ...]]
+    trunk: tuple[LayerSpec, ...]  # the core's layers, then head_dense
+    heads: dict[str, tuple[LayerSpec, ...]]
     clip: float | None  # bound on standardised observations
     value_rescaling: bool  # the Q head gives h(Q)
-    seed: int  # of the initial weights, and of any random constants in the user's blocks
+    seed: int  # of the initial weights, and of any random constants in the user's layers
 
-    def blocks(self) -> Iterator[Block]:
+    def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
             yield from encoder.blocks
         if self.custom_model is not None:
@@ -56,8 +56,8 @@ class ModelSpec(NamedTuple):
         for head in self.heads.values():
             yield from head
 
-    def custom_blocks(self) -> list[Block]:
-        return [block for block in self.blocks() if block.kind in CUSTOM_KINDS]
+    def custom_layers(self) -> list[LayerSpec]:
+        return [layer for layer in self.layers() if layer.kind in CUSTOM_KINDS]
 
     def uses_masks(self, statistics: Mapping[str, Any]) -> bool:
         """An env may give no mask at a reset, when everything is still legal."""
@@ -90,4 +90,4 @@ class Blueprint(NamedTuple):
     weights: dict[str, tuple[int, ...]]  # trainable ones first
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
-    probes: dict[str, tuple[float, ...]]  # by custom block: what it makes of a fixed input
+    probes: dict[str, tuple[float, ...]]  # by custom layer: what it makes of a fixed input

@@ -25,8 +25,8 @@ def summarize(blueprint: Blueprint) -> str:
     rows = [(*row[:4], f"{row.parameters:,}") for row in blueprint.rows]
     state = [(name, str(shape)) for name, shape in blueprint.state.items()]
     heads = [
-        (name, str((blocks[-1].options["units"],)), _HEADS[name])
-        for name, blocks in spec.heads.items()
+        (name, str((layers[-1].options["units"],)), _HEADS[name])
+        for name, layers in spec.heads.items()
     ]
     return "\n".join(
         [

@@ -1,1 +1,1 @@
-"""Puts a run together: its roles, its folder and its progress."""
+"""Puts a run together: its plan, each rank's role, and its checkpoints."""

@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exarl_lite import references
 from exarl_lite.agents.catalog import family_of, find_agent
-from exarl_lite.agents.protocols import Behaviour, Learner, Post
+from exarl_lite.agents.protocols import Behaviour, Learner
 from exarl_lite.agents.random_baseline import NoLearner
+from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
-from exarl_lite.models import layout, policy_files
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint, ModelSpec
-from exarl_lite.models.startup import start_keras
+from exarl_lite.policy import policy_files
 from exarl_lite.run.devices import start_learners_keras
-from exarl_lite.workflows.actor import Actor, Surroundings
-from exarl_lite.workflows.world import World, lone_comm
+from exarl_lite.workflows.actor import Actor
+from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.heartbeat import IMPORT_GRACE
+from exarl_lite.workflows.mpi.world import lone_comm
 
 if TYPE_CHECKING:
-    from exarl_lite.models.keras_network import KerasNetwork
+    from exarl_lite.models.keras.network import KerasNetwork
 
 
 class Learning(NamedTuple):
@@ -31,43 +35,40 @@ class Learning(NamedTuple):
 
 
 def make_actor(
-    settings: Settings,
-    index: int,
-    actors: int,
-    surroundings: Surroundings,
-    before_keras: Callable[[], int | None] = lambda: None,
+    settings: Settings, index: int, actors: int, build_env: Callable[[], Any], context: Context
 ) -> Actor:
-    """`before_keras` is called if the model needs Keras, and gives the threads that it may have."""
-
-    def equip(blueprint: Blueprint) -> tuple[NumpyNetwork, Behaviour]:
+    def build_model(blueprint: Blueprint) -> tuple[NumpyNetwork, Behaviour]:
         spec, custom = blueprint.spec, {}
-        if spec.custom_blocks():
-            start_keras(before_keras(), use_gpu=False)
-            from exarl_lite.models.custom_blocks import compile_blocks
+        if spec.custom_layers():
+            context.monitor.heartbeat(IMPORT_GRACE)
+            start_keras(context.world.threads, use_gpu=False)
+            from exarl_lite.models.keras.custom_layers import compile_layers
 
             rebuilt = make_network(settings, spec)
             rebuilt.check_same_as(blueprint)
-            custom = compile_blocks(rebuilt.custom)
+            custom = compile_layers(rebuilt.custom)
         behaviour = family_of(settings).behaviour(settings, spec, index, actors)
         return NumpyNetwork(blueprint, custom), behaviour
 
-    return Actor(settings, index, equip, surroundings)
+    return Actor(settings, index, build_env, build_model, context)
 
 
-def make_learning(settings: Settings, spec: ModelSpec, world: World, post: Post) -> Learning:
+def make_learning(
+    settings: Settings, spec: ModelSpec, replicas: Replicas, context: Context
+) -> Learning:
     if settings.workflow == "random":
         blueprint = Blueprint(spec, weights={}, state={}, rows=(), probes={})
         return Learning(NoLearner(layout.size(spec.statistics_layout())), blueprint, None)
-    start_learners_keras(settings, world)
+    start_learners_keras(settings, context.world)
     network = make_network(settings, spec)
     kind = references.load(family_of(settings).learner, "agent")
-    learner = kind(settings, network, post, find_agent(settings.agent).loss)
+    learner = kind(settings, network, replicas, context.stopwatch, find_agent(settings.agent).loss)
     return Learning(learner, network.blueprint, network)
 
 
 def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
     """Call `start_keras` first."""
-    from exarl_lite.models.keras_network import KerasNetwork
+    from exarl_lite.models.keras.network import KerasNetwork
 
     return KerasNetwork(
         spec,
@@ -84,10 +85,10 @@ def lone_env_arguments(settings: Settings) -> dict[str, Any]:
 
 
 def save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot, **notes: float) -> None:
-    from exarl_lite.models.custom_blocks import save_block
+    from exarl_lite.models.keras.custom_layers import save_layer
 
     path.mkdir(exist_ok=True)
     for name, model in network.custom.items():
         weights = layout.views(network.blueprint.weights, snapshot.weights)
-        save_block(model, weights, policy_files.block_file(path, name))
+        save_layer(model, weights, policy_files.layer_file(path, name))
     policy_files.save_policy(path, network.blueprint, snapshot, **notes)

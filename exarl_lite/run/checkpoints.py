@@ -1,4 +1,4 @@
-"""The `checkpoint/` folder.
+"""The `checkpoint/` folder, and how the learners write it together.
 
 Each checkpoint's arrays go in a new numbered subfolder. Once they are all on disk, replacing
 `checkpoint.json` switches to them, and only then do the old ones go. So a kill or a full disk at
@@ -11,6 +11,7 @@ import dataclasses
 import os
 import shutil
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +20,12 @@ from numpy.lib import format as npy
 from pydantic import TypeAdapter
 
 from exarl_lite import storage
+from exarl_lite.agents.protocols import Learner
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.trajectory import Array, Stored
+from exarl_lite.run import checkpoints
+from exarl_lite.trajectory import Array, Arrays
+from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 from exarl_lite.workflows.selection import Counters
 
 FOLDER = "checkpoint"
@@ -50,7 +54,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
     return storage.read_record(path, TypeAdapter(Manifest)) if path.exists() else None
 
 
-def write_part(run_dir: Path, number: int, part: str, arrays: Stored) -> Checksums:
+def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> Checksums:
     folder = _folder(run_dir, number) / part
     folder.mkdir(parents=True, exist_ok=True)
     checksums = {name: _write(folder / f"{name}.npy", value) for name, value in arrays.items()}
@@ -111,3 +115,79 @@ def _read(path: Path, checksum: int) -> Array:
 
 def _bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
+    learner.set_state(checkpoints.read_part(run_dir, manifest, LEARNER))
+    parts = map(replay_part, range(len(manifest.parts) - 1))
+    learner.set_replay([checkpoints.read_part(run_dir, manifest, part) for part in parts])
+
+
+def broadcast_weights(learner: Learner, group: LearnerGroup) -> bool:
+    """Give every learner the leader's weights, if theirs differ. Returns whether they did.
+
+    They make the same updates, so only different processors, rounding differently, can part them.
+    """
+    if group.replicas.size == 1:
+        return False
+    checksums = group.gather(zlib.crc32(learner.snapshot().weights.tobytes()))
+    stored = group.broadcast(learner.get_state() if len(set(checksums)) > 1 else None)
+    if stored is not None:
+        learner.set_state(stored)
+    return stored is not None
+
+
+class Saver:
+    """`describe` is given on the leader alone. It makes the manifest for a number and its parts."""
+
+    def __init__(
+        self,
+        run_dir: Path,
+        learner: Learner,
+        group: LearnerGroup,
+        last: Manifest | None,
+        describe: Callable[[int, dict[str, Checksums]], Manifest] | None,
+    ) -> None:
+        self._run_dir, self._learner, self._group = run_dir, learner, group
+        self._last, self._describe = last, describe
+        self._number = 0 if last is None else last.number
+
+    def save(self) -> str | None:
+        """All learners call it together. On the leader it returns why it failed, if it did."""
+        self._number += 1
+        written = self._group.gather(self._write_own_parts())
+        if self._describe is None:
+            return None
+        problem = next((parts for parts in written if isinstance(parts, str)), None)
+        if problem is None:
+            return self._commit({name: sums for parts in written for name, sums in parts.items()})
+        checkpoints.remove_all_but(self._run_dir, 0 if self._last is None else self._last.number)
+        return problem
+
+    def amend(self) -> None:
+        """On the leader, after the last save: take in what the closing evaluations have logged."""
+        if self._last is not None and self._last.number == self._number:
+            self._commit(self._last.parts)
+
+    def _write_own_parts(self) -> dict[str, Checksums] | str:
+        parts: dict[str, Any] = {
+            replay_part(self._group.replicas.position): self._learner.get_replay()
+        }
+        if self._describe is not None:
+            parts[LEARNER] = self._learner.get_state()
+        try:
+            return {
+                name: checkpoints.write_part(self._run_dir, self._number, name, arrays)
+                for name, arrays in parts.items()
+            }
+        except OSError as error:
+            return str(error)
+
+    def _commit(self, parts: dict[str, Checksums]) -> str | None:
+        assert self._describe is not None
+        try:
+            checkpoints.commit(self._run_dir, manifest := self._describe(self._number, parts))
+        except OSError as error:
+            return str(error)
+        self._last = manifest
+        return None

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
-from exarl_lite.models.startup import start_keras
-from exarl_lite.run.progress import tell
-from exarl_lite.workflows.world import World
+from exarl_lite.run.output.display import tell
+from exarl_lite.workflows.mpi.world import World
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -19,7 +19,7 @@ def start_learners_keras(settings: Settings, world: World) -> None:
     gpu = gpu_for(world.node_rank, settings.num_gpus, os.environ, Path("/dev"))
     with _showing(gpu):
         start_keras(world.threads, use_gpu=settings.num_gpus != 0)
-    from exarl_lite.models import backend
+    from exarl_lite.backend import interface as backend
 
     if world.rank == 0 and backend.gpu_name() is None and settings.num_gpus:
         why = (

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from exarl_lite import storage
 from exarl_lite.errors import UsageError
-from exarl_lite.models import policy_files
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, ModelSpec
+from exarl_lite.policy import policy_files
 
 
 def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
@@ -19,7 +19,7 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
 
 
 def fitted(spec: ModelSpec, path: str) -> ModelSpec:
-    """`spec`, if the policy's weights mean the same in it, with the seed of the policy's blocks."""
+    """`spec`, if the policy's weights mean the same in it, with the seed of the policy's layers."""
     theirs = read_policy(path)[0].spec
     found, wanted = _meaning(theirs), _meaning(spec)
     for name in (*wanted, *found):
@@ -34,9 +34,9 @@ def fitted(spec: ModelSpec, path: str) -> ModelSpec:
 
 def _meaning(spec: ModelSpec) -> dict[str, object]:
     layers = {
-        f"the layer {block.name}": block.kind if block.kind in CUSTOM_KINDS else block.options
-        for block in spec.blocks()
-        if block.kind != "dropout"
+        f"the layer {layer.name}": layer.kind if layer.kind in CUSTOM_KINDS else layer.options
+        for layer in spec.layers()
+        if layer.kind != "dropout"
     }
     return {
         "the observation space": spec.env.parts,

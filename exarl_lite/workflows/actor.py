@@ -6,41 +6,32 @@ import functools
 import warnings
 from collections.abc import Callable
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from exarl_lite.agents.protocols import Behaviour
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs.group import EnvGroup, describe, guard
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
+from exarl_lite.envs.serial import EnvGroup, describe, guard
 from exarl_lite.errors import UsageError
-from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
-from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.collector import Collector
+from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.evaluation import play_greedily
 from exarl_lite.workflows.messages import (
     Collect,
     Evaluate,
     Evaluation,
     Hello,
+    Incident,
     Interrupted,
     Order,
     Report,
     Setup,
 )
-
-
-class Surroundings(NamedTuple):
-    """What an actor needs of the process in which it runs."""
-
-    build_env: Callable[[], Any]  # without its wrappers
-    tend: Callable[[], None]  # shows that the rank is alive; called before each call of an env
-    interrupted: Callable[[], bool]
-    report_restart: Callable[[str], None]
-    stopwatch: Stopwatch
 
 
 class _Signalled(BaseException):
@@ -52,11 +43,12 @@ class Actor:
         self,
         settings: Settings,
         index: int,
-        equip: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
-        surroundings: Surroundings,
+        build_env: Callable[[], Any],  # without its wrappers
+        build_model: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
+        context: Context,
     ) -> None:
-        self._settings, self._index, self._equip = settings, index, equip
-        self._around = surroundings
+        self._settings, self._index, self._context = settings, index, context
+        self._build_env, self._build_model = build_env, build_model
         self._working = False
         self._opened: list[GuardedEnv] = []
         self._evaluation_envs: list[GuardedEnv] = []
@@ -72,13 +64,13 @@ class Actor:
         self._group = EnvGroup(envs, seeds)
         return Hello(describe(envs[0]))
 
-    def obey(self, order: Order) -> Report | None:
-        stopwatch = self._around.stopwatch
+    def handle(self, order: Order) -> Report | None:
+        stopwatch = self._context.stopwatch
         if isinstance(order, Setup):
-            self._network, behaviour = self._equip(order.blueprint)
+            self._network, behaviour = self._build_model(order.blueprint)
             self._collector = Collector(self._group, self._network, behaviour, stopwatch)
             return None
-        if not self._working:  # the account leaves out the learner's start-up
+        if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
             stopwatch.restart()
         self._network.load(order.snapshot)
@@ -99,18 +91,21 @@ class Actor:
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
 
-    def _heed(self) -> None:
-        self._around.tend()
-        if self._working and self._around.interrupted():
+    def _before_env_call(self) -> None:
+        self._context.monitor.poll()
+        if self._working and self._context.interrupted():
             raise _Signalled
 
+    def _report_restart(self, detail: str) -> None:
+        self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))
+
     def _make_env(self) -> Any:
-        self._around.tend()
-        return wrap_env(self._around.build_env(), self._settings)
+        self._context.monitor.poll()
+        return wrap_env(self._build_env(), self._settings)
 
     def _open(self, label: str, max_steps: int | None) -> GuardedEnv:
         s = self._settings
-        restarts = Restarts(s.env_restarts, label, self._around.report_restart)
+        restarts = Restarts(s.env_restarts, label, self._report_restart)
         env = restarts.build(self._make_env)
         inner = getattr(env, "unwrapped", env)
         if any(inner is getattr(other.env, "unwrapped", other.env) for other in self._opened):
@@ -119,7 +114,7 @@ class Actor:
             )
         kind = functools.partial(RestartingEnv, restarts, self._make_env)
         guarded = guard(env, s, label, max_steps, kind if s.env_restarts else GuardedEnv)
-        guarded.before_call = self._heed
+        guarded.before_call = self._before_env_call
         self._opened.append(guarded)
         return guarded
 

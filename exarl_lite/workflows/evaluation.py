@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from exarl_lite.envs.guard import GuardedEnv, as_timesteps
-from exarl_lite.models import choosing
-from exarl_lite.models.numpy_network import Outputs
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.network import Outputs
 from exarl_lite.trajectory import Array, Timesteps
 
 
@@ -50,7 +50,7 @@ def play_greedily(
                 state, action = state[going], action[going]
             steps = as_timesteps(outcomes, action)
             outputs, state = network(steps, state)
-            action = choosing.greedy(actions, outputs, steps.action_mask)
+            action = distributions.greedy(actions, outputs, steps.action_mask)
             outcomes = [env.step(a) for env, a in zip(playing, actions.to_env(action), strict=True)]
         returns += [env.episode_return for env in wave]
     return returns

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from exarl_lite.agents.protocols import Learner
-from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Trajectory
+from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.coordinator import Coordinator
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import (
     Arrival,
@@ -16,44 +16,37 @@ from exarl_lite.workflows.messages import (
     Evaluate,
     Evaluation,
     Experience,
-    Tally,
-    Verdict,
+    RoundDecision,
+    RoundReport,
 )
-from exarl_lite.workflows.referee import Referee
-from exarl_lite.workflows.team import Team
+from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 _LONGEST_ROUND, _SHORTEST_ROUND = 0.25, 0.001  # seconds of waiting for actors
 
 
-class Duties(NamedTuple):
-    """What the loop needs of the run around it."""
-
-    save: Callable[[], object]  # a checkpoint; all learners call it together
-    log_block: Callable[[int, Trajectory], None]
-    interrupted: Callable[[], bool]
-    stopwatch: Stopwatch
-
-
 class LearnerLoop:
-    """In lockstep, learning waits for a block from every actor, and takes them in rank order.
-    Otherwise each block is taken on arrival, and its actor is sent off again before the learning.
+    """In lockstep, learning waits for a rollout from every actor, and takes them in rank order.
+    Otherwise each rollout is taken on arrival, and its actor is sent off again before the learning.
 
-    Each round ends with the leader's verdict, even if nothing has arrived. So the learners agree
+    Each round ends with the leader's decision, even if nothing has arrived. So the learners agree
     on learning, saving and stopping, and a slow env delays neither a checkpoint nor a stop.
     """
 
     def __init__(
         self,
         link: Link,
-        team: Team,
+        group: LearnerGroup,
         learner: Learner,
-        referee: Referee | None,  # on the leader
-        duties: Duties,
+        coordinator: Coordinator | None,  # on the leader
+        context: Context,
         *,
+        save: Callable[[], object],  # a checkpoint; all learners call it together
+        log_rollout: Callable[[int, Trajectory], None],
         lockstep: bool,
     ) -> None:
-        self._link, self._team, self._learner = link, team, learner
-        self._referee, self._duties, self._lockstep = referee, duties, lockstep
+        self._link, self._group, self._learner = link, group, learner
+        self._coordinator, self._context, self._lockstep = coordinator, context, lockstep
+        self._save, self._log_rollout = save, log_rollout
         self._busy: set[int] = set()
         self._held: dict[int, Experience] = {}
         self._unlearned = self._signalled = False
@@ -62,22 +55,22 @@ class LearnerLoop:
     def train(self) -> str:
         """Run until a stop rule holds or an actor fails, and return the stop reason."""
         while True:
-            verdict = self._confer()
-            if verdict.take:
+            decision = self._decide()
+            if decision.take:
                 self._take()
-            if self._lockstep or verdict.stop:
+            if self._lockstep or decision.stop:
                 self._learn()
-            if verdict.stop:
-                return verdict.stop
-            self._send_orders(verdict.env_steps)
+            if decision.stop:
+                return decision.stop
+            self._send_orders(decision.env_steps)
             self._learn()
-            if verdict.save:
-                self._duties.save()
-            self._await_blocks()
+            if decision.save:
+                self._save()
+            self._await_rollouts()
 
     def ask(self, order: Evaluate) -> Evaluation | None:
         """After training: one more evaluation. None if a signal cuts it short."""
-        while not (self._signalled or self._duties.interrupted()):
+        while not (self._signalled or self._context.interrupted()):
             if (failure := self._link.failure) is not None:
                 raise failure
             if (evaluator := next(iter(self._link.actors), None)) not in self._busy:
@@ -88,44 +81,46 @@ class LearnerLoop:
 
     def settle(self) -> None:
         """After training: wait for an evaluation that is under way, so that it counts."""
-        assert self._referee is not None
-        selection = self._referee.selection
+        assert self._coordinator is not None
+        selection = self._coordinator.selection
         while selection.evaluator in self._busy.intersection(self._link.actors):
-            if self._link.failure is not None or self._duties.interrupted():
+            if self._link.failure is not None or self._context.interrupted():
                 return
             if (report := self._receive(_LONGEST_ROUND)) is not None:
-                selection.take(report, self._referee.counters)
+                selection.take(report, self._coordinator.counters)
 
-    def _confer(self) -> Verdict:
+    def _decide(self) -> RoundDecision:
         updates = self._learner.updates
         arrivals = tuple(
-            Arrival(actor, block.reward.size, updates - block.policy_version, episodes)
-            for actor, (block, episodes) in self._held.items()
+            Arrival(actor, rollout.reward.size, updates - rollout.policy_version, episodes)
+            for actor, (rollout, episodes) in self._held.items()
         )
-        interrupted = self._signalled or self._duties.interrupted()
-        tally = Tally(arrivals, len(arrivals) == len(self._link.actors), interrupted)
-        tallies = self._team.gather(tally)
-        verdict: Verdict = self._team.share(self._referee and self._referee.judge(tallies))
-        return verdict
+        interrupted = self._signalled or self._context.interrupted()
+        report = RoundReport(arrivals, len(arrivals) == len(self._link.actors), interrupted)
+        reports = self._group.gather(report)
+        decision: RoundDecision = self._group.broadcast(
+            self._coordinator and self._coordinator.decide(reports)
+        )
+        return decision
 
     def _take(self) -> None:
         for actor in sorted(self._held):
             trajectory = self._held.pop(actor).trajectory
             self._learner.add(actor, trajectory)
-            self._duties.log_block(actor, trajectory)
+            self._log_rollout(actor, trajectory)
         self._unlearned, self._last_taken = True, time.monotonic()
 
     def _learn(self) -> None:
         if self._unlearned:
             self._unlearned = False
-            with self._duties.stopwatch.during("learning"):
+            with self._context.stopwatch.during("learning"):
                 self._learner.learn()
 
     def _send_orders(self, env_steps: int) -> None:
         actors = self._link.actors
         idle = [actor for actor in actors if actor not in self._busy and actor not in self._held]
-        if self._referee is not None and idle and idle[0] == actors[0]:
-            order = self._referee.selection.order_if_due(idle[0], self._referee.counters)
+        if self._coordinator is not None and idle and idle[0] == actors[0]:
+            order = self._coordinator.selection.order_if_due(idle[0], self._coordinator.counters)
             if order is not None:
                 self._order([idle.pop(0)], order)
         if idle:
@@ -135,21 +130,21 @@ class LearnerLoop:
         self._busy.update(actors)
         self._link.send(actors, order)
 
-    def _await_blocks(self) -> None:
+    def _await_rollouts(self) -> None:
         now = time.monotonic()
         patience = _LONGEST_ROUND
-        if not self._lockstep and self._team.replicas.size > 1:  # the others may have blocks
+        if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
             patience = min(max((now - self._last_taken) / 8, _SHORTEST_ROUND), _LONGEST_ROUND)
         while self._busy and self._link.failure is None:
             report = self._receive(max(0.0, now + patience - time.monotonic()))
-            if report is not None and self._referee is not None:
-                self._referee.selection.take(report, self._referee.counters)
+            if report is not None and self._coordinator is not None:
+                self._coordinator.selection.take(report, self._coordinator.counters)
                 return
             if not self._lockstep or time.monotonic() >= now + patience:
                 return
 
     def _receive(self, seconds: float) -> Evaluation | None:
-        """A block is held for the next verdict. An evaluation is returned."""
+        """A rollout is held for the next decision. An evaluation is returned."""
         if (received := self._link.receive(seconds)) is None:
             return None
         actor, report = received

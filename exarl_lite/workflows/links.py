@@ -8,9 +8,9 @@ from typing import Protocol
 
 from exarl_lite.errors import RunError
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.channel import Channel, error_of
-from exarl_lite.workflows.mailbox import Tag
-from exarl_lite.workflows.messages import Incident, Order, Report
+from exarl_lite.workflows.messages import Order, Report
+from exarl_lite.workflows.mpi.channel import Channel, error_of
+from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Stuck, Watchdog
 
@@ -28,32 +28,24 @@ class Link(Protocol):
     def failure(self) -> BaseException | None:
         """Why an actor cannot go on. It is not raised, so that the learners can save first."""
 
-    @property
-    def incidents(self) -> list[Incident]:
-        """Those of the whole run that the leader has yet to log. It empties the list."""
-
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         """The next report to arrive and whose it is, or None if none does within `seconds`."""
-
-    def pulse(self, grace: float = 0.0) -> None:
-        """Show that the learner is alive, and may now be silent for `grace` seconds more."""
 
 
 class LocalLink:
     actors = (0,)
     concurrent = False
 
-    def __init__(self, actor: Actor, watchdog: Watchdog, incidents: list[Incident]) -> None:
+    def __init__(self, actor: Actor, watchdog: Watchdog) -> None:
         self.failure: BaseException | None = None
-        self.incidents, self.pulse = incidents, watchdog.pulse
         self._actor, self._watchdog = actor, watchdog
         self._reports: deque[Report] = deque()
         self._run(actor.hello)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        self._run(lambda: self._actor.obey(order))
+        self._run(lambda: self._actor.handle(order))
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         return (0, self._reports.popleft()) if self._reports else None
@@ -75,7 +67,6 @@ class MpiLink:
     concurrent = True
 
     def __init__(self, channel: Channel, ranks: Ranks) -> None:
-        self.incidents, self.pulse = channel.incidents, channel.pulse
         self._channel, self._ranks = channel, ranks
 
     @property
@@ -96,9 +87,9 @@ class MpiLink:
 
 
 def serve(actor: Actor, channel: Channel, learner: int) -> None:
-    """The actor loop. It ends when the channel raises `Dismissed`."""
+    """The actor loop. It ends when the channel raises `Stopped`."""
     report: Report | None = actor.hello()
     while True:
         if report is not None:
             channel.send([learner], report, Tag.WORK)
-        report = actor.obey(channel.receive_from(learner, Tag.WORK))
+        report = actor.handle(channel.receive_from(learner, Tag.WORK))

@@ -30,7 +30,7 @@ class Collect(NamedTuple):
 
 
 class Episode(NamedTuple):
-    block_steps: int  # env steps of its block, up to its end
+    rollout_steps: int  # env steps of its rollout, up to its end
     episode_return: float
     length: int
 
@@ -57,7 +57,7 @@ class Interrupted(NamedTuple):
 Order = Setup | Collect | Evaluate
 Report = Hello | Experience | Evaluation | Interrupted
 
-# Each round, every learner tells the leader what has arrived, and all follow its verdict.
+# Each round, every learner tells the leader what has arrived, and all follow its decision.
 
 
 class Arrival(NamedTuple):
@@ -67,14 +67,14 @@ class Arrival(NamedTuple):
     episodes: tuple[Episode, ...]
 
 
-class Tally(NamedTuple):
+class RoundReport(NamedTuple):
     arrivals: tuple[Arrival, ...]
-    complete: bool  # every actor of this learner has sent its block
+    complete: bool  # every actor of this learner has sent its rollout
     interrupted: bool
 
 
-class Verdict(NamedTuple):
-    take: bool  # the blocks that have arrived are counted, and are to be learned from
+class RoundDecision(NamedTuple):
+    take: bool  # the rollouts that have arrived are counted, and are to be learned from
     save: bool
     stop: str | None  # the stop reason
     env_steps: int
@@ -119,12 +119,12 @@ class Stop(NamedTuple):
     """From the leader to every rank."""
 
 
-class Goodbye(NamedTuple):
-    account: dict[str, Any]  # of the rank's time and memory
+class StopConfirmed(NamedTuple):
+    usage: dict[str, Any]  # of the rank's time and memory
 
 
 class Release(NamedTuple):
-    """The last word: the run's result, or the usage error that ended it. A failure has neither."""
+    """The last message: the run's result, or the usage error that ended it, or neither."""
 
     result: dict[str, Any] | None
     usage_error: str | None = None

@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
     score: float | None = None
 
 
-class Jury(Protocol):
+class EvaluationObserver(Protocol):
     def on_evaluation(self, candidate: Candidate, returns: tuple[float, ...]) -> None: ...
 
     def on_best(self, candidate: Candidate) -> None: ...
@@ -45,11 +45,15 @@ class Jury(Protocol):
 
 class Selection:
     def __init__(
-        self, settings: Settings, policy: Callable[[], Snapshot], jury: Jury, best: Candidate | None
+        self,
+        settings: Settings,
+        policy: Callable[[], Snapshot],
+        observer: EvaluationObserver,
+        best: Candidate | None,
     ) -> None:
         self.best = best
         self.evaluator: int | None = None  # the actor that is evaluating
-        self._settings, self._policy, self._jury = settings, policy, jury
+        self._settings, self._policy, self._observer = settings, policy, observer
         self._evaluated = Candidate(policy(), 0, 0.0)  # the last that was sent for evaluation
 
     def latest(self, counters: Counters) -> Candidate:
@@ -68,7 +72,7 @@ class Selection:
         self.evaluator, counters.evaluated_at = None, counters.env_steps
         counters.evaluated_version = self._evaluated.snapshot.version
         scored = self._evaluated._replace(score=fmean(report.returns))
-        self._jury.on_evaluation(scored, report.returns)
+        self._observer.on_evaluation(scored, report.returns)
         if report.reached_target or _score(scored) >= _score(self.best):
             self._keep(scored)
         counters.reached_target |= report.reached_target
@@ -92,7 +96,7 @@ class Selection:
         return self.best
 
     def _keep(self, candidate: Candidate) -> Candidate:
-        self._jury.on_best(candidate)
+        self._observer.on_best(candidate)
         self.best = candidate
         return candidate
 

@@ -1,4 +1,4 @@
-"""`actor_timeout` in a lone process, where there is no other rank to notice a silence."""
+"""`actor_timeout` in a lone process, where there is no other rank to notice a stuck env."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from exarl_lite.workflows.silence import LEARNER_GRACE, Silence, pulse_interval
+from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
+from exarl_lite.workflows.messages import Incident
 
 _SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGALRM)
 _STANDARD_ERROR = 2
@@ -21,69 +22,74 @@ class Stuck(BaseException):
 
 
 class Watchdog:
-    """Inside `with`, the env must let `tend` be called every `timeout` seconds.
+    """Inside `with`, the env must let `poll` be called every `timeout` seconds.
 
     A thread interrupts it if not. Compiled code cannot be interrupted, so as a last resort the
     process ends with a traceback of where it was.
     """
 
-    def __init__(self, timeout: float | None) -> None:
-        self._timeout = timeout
-        self._silence: Silence | None = None
+    def __init__(self) -> None:
+        self.incidents: list[Incident] = []
+        self._timeout: float | None = None
+        self._heartbeats: Heartbeats | None = None
         self._in_env = False
-        self._next_pulse = 0.0
+        self._next_heartbeat = 0.0
 
     def __enter__(self) -> None:
-        self.tend()
+        self.poll()
         self._in_env = True
 
     def __exit__(self, *_: object) -> None:
         self._in_env = False
 
-    def tend(self) -> None:
-        if time.monotonic() >= self._next_pulse:
-            self.pulse()
+    def poll(self) -> None:
+        if time.monotonic() >= self._next_heartbeat:
+            self.heartbeat()
 
-    def pulse(self, grace: float = 0.0) -> None:
-        if self._silence is None:
+    def heartbeat(self, grace: float = 0.0) -> None:
+        if self._heartbeats is None:
             return
-        timeout = self._silence.timeout
-        self._silence.hear(0, grace)
-        self._next_pulse = time.monotonic() + pulse_interval(timeout)
+        timeout = self._heartbeats.timeout
+        self._heartbeats.record(0, grace)
+        self._next_heartbeat = time.monotonic() + heartbeat_interval(timeout)
         last_resort = min(1.2 * timeout + max(grace, LEARNER_GRACE), 1e9)
         faulthandler.dump_traceback_later(last_resort, exit=True, file=_STANDARD_ERROR)
 
+    def report(self, message: Incident) -> None:
+        self.incidents.append(message)
+
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, timeout: float | None) -> Iterator[None]:
+        self._timeout = timeout
         if self._timeout is None or threading.current_thread() is not threading.main_thread():
             yield
             return
-        self._silence, done = Silence([0], self._timeout), threading.Event()
+        self._heartbeats, done = Heartbeats([0], self._timeout), threading.Event()
         handlers = {_SIGNAL: self._interrupt, signal.SIGTSTP: self._suspend}
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        thread = threading.Thread(target=self._watch, args=(self._silence, done), daemon=True)
+        thread = threading.Thread(target=self._watch, args=(self._heartbeats, done), daemon=True)
         thread.start()
         try:
             yield
         finally:
             done.set()
             thread.join()
-            self._silence = None
+            self._heartbeats = None
             faulthandler.cancel_dump_traceback_later()
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _watch(self, silence: Silence, done: threading.Event) -> None:
-        while not done.wait(min(pulse_interval(silence.timeout), 1.0)):
+    def _watch(self, heartbeats: Heartbeats, done: threading.Event) -> None:
+        while not done.wait(min(heartbeat_interval(heartbeats.timeout), 1.0)):
             if not self._in_env:
-                silence.hear(0, 0.0)
+                heartbeats.record(0, 0.0)
                 self._disarm()  # the learner may take as long as it likes
-            if silence.overdue():
+            if heartbeats.overdue():
                 signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
     def _disarm(self) -> None:
         faulthandler.cancel_dump_traceback_later()
-        self._next_pulse = 0.0
+        self._next_heartbeat = 0.0
 
     def _interrupt(self, *_: Any) -> None:
         if self._in_env:
@@ -98,4 +104,4 @@ class Watchdog:
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, self._suspend)
-        self._next_pulse = time.monotonic() + 3  # Slurm follows up with SIGSTOP
+        self._next_heartbeat = time.monotonic() + 3  # Slurm follows up with SIGSTOP

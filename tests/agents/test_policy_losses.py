@@ -7,7 +7,7 @@ from gymnasium import spaces
 from exarl_lite.agents import policy_losses
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.spaces import action_spec
-from exarl_lite.models import choosing
+from exarl_lite.models.numpy import distributions
 from tests.support import tensors
 
 
@@ -90,8 +90,8 @@ def test_actors_draw_legal_actions_as_often_as_the_policy_says():
     actions, count = Actions(action_spec(spaces.Discrete(3))), 20_000
     outputs = {"logits": np.tile(np.log(np.float32([1, 50, 3])), (count, 1))}
     mask = np.tile([True, False, True], (count, 1))
-    noise = choosing.noise(actions, (len(mask),), np.random.default_rng(0))
-    action = choosing.sample(actions, outputs, mask, noise)
-    log_prob = choosing.log_prob(actions, outputs, mask, action)
+    noise = distributions.noise(actions, (len(mask),), np.random.default_rng(0))
+    action = distributions.sample(actions, outputs, mask, noise)
+    log_prob = distributions.log_prob(actions, outputs, mask, action)
     np.testing.assert_allclose(np.bincount(action[:, 0]) / count, [0.25, 0, 0.75], atol=0.01)
     np.testing.assert_allclose(np.exp(log_prob), np.where(action[:, 0], 0.75, 0.25), rtol=1e-5)

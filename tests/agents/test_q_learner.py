@@ -4,7 +4,7 @@ import pytest
 
 from exarl_lite import Policy, RunError
 from exarl_lite.agents.q_acting import exploration_rates
-from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.models.numpy.network import NumpyNetwork
 from tests import toy_envs
 from tests.support import BRIEF, Rig, settings_of, tensors
 
@@ -104,7 +104,7 @@ def test_gradients_are_clipped_and_the_target_moves_by_tau():
     step = trainer.weights - before
     # With a huge epsilon, Keras's first Adam step is learning_rate * sqrt(1 - beta_2) * gradient.
     assert np.linalg.norm(step) == pytest.approx(1000 * 0.001**0.5 * 1e-4, rel=1e-2)
-    np.testing.assert_allclose(trainer.stored()["target"] - before, 0.25 * step, atol=1e-6)
+    np.testing.assert_allclose(trainer.get_state()["target"] - before, 0.25 * step, atol=1e-6)
 
 
 @pytest.mark.parametrize(("horizon", "kept"), [(0, 0), (1, np.exp(-2)), (500, np.exp(-1))])

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from exarl_lite.models.replicas import Replicas
+from exarl_lite.learning.replicas import Replicas
 from tests import toy_envs
 from tests.support import BRIEF, Rig
 
@@ -42,9 +42,9 @@ class Pair:
             list(pool.map(run, (0, 1)))
 
     def assert_like(self, whole, before):
-        first, second = (rig.learner.stored() for rig in self.rigs)
-        assert np.abs(whole.stored()["weights"] - before).max() > 1e-3
-        for name, expected in whole.stored().items():
+        first, second = (rig.learner.get_state() for rig in self.rigs)
+        assert np.abs(whole.get_state()["weights"] - before).max() > 1e-3
+        for name, expected in whole.get_state().items():
             np.testing.assert_array_equal(first[name], second[name], err_msg=name)
             np.testing.assert_allclose(first[name], expected, rtol=1e-4, atol=2e-6, err_msg=name)
 
@@ -69,11 +69,11 @@ def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_w
 def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(agent):
     given = BASE | {"agent": agent, "batch_size": 16}  # for PPO, one minibatch an epoch
     whole, pair = Rig(2, **given), Pair(**given)
-    blocks, before = [whole.collect(actor) for actor in (0, 1)], whole.learner.trainer.weights
-    for actor, block in enumerate(blocks):
-        whole.learner.add(actor, block)
+    rollouts, before = [whole.collect(actor) for actor in (0, 1)], whole.learner.trainer.weights
+    for actor, rollout in enumerate(rollouts):
+        whole.learner.add(actor, rollout)
     whole.learner.learn()
-    pair.each(lambda i, learner: (learner.add(i, blocks[i]), learner.learn()))
+    pair.each(lambda i, learner: (learner.add(i, rollouts[i]), learner.learn()))
     pair.assert_like(whole.learner, before)
 
 

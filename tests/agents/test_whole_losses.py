@@ -1,4 +1,4 @@
-"""Each learner, from arriving blocks to its gradient and priorities, against `transcriptions`.
+"""Each learner, from arriving rollouts to its gradient and priorities, against `transcriptions`.
 
 The data is stale, as the actor's weights are not the learner's. It begins mid-episode, and holds
 terminations, time limits, padding and illegal actions. `scripts/checks/mutations` shows that these
@@ -44,8 +44,8 @@ def named(rig, weights):
     return rig.named(np.asarray(weights, float))
 
 
-def rms(blocks):
-    return np.sqrt(np.mean([block.reward.astype(float) ** 2 for block in blocks]))
+def rms(rollouts):
+    return np.sqrt(np.mean([rollout.reward.astype(float) ** 2 for rollout in rollouts]))
 
 
 def assert_gradient(gradient, loss, at):
@@ -60,15 +60,15 @@ def assert_gradient(gradient, loss, at):
 def test_a_q_learner(agent, monkeypatch):
     shape = {"trajectory_length": 4, "burn_in": 3, "return_steps": 3, "huber_delta": 0.5}
     pace = {"update_block": 1, "updates_per_step": 1 / 20, "min_replay_size": 60, "batch_size": 24}
-    rig = Rig(**COMMON | shape | pace, agent=agent)  # four blocks of 20 steps earn one update
+    rig = Rig(**COMMON | shape | pace, agent=agent)  # four rollouts of 20 steps earn one update
     s, learner, buffer = rig.settings, rig.learner, rig.learner.buffer
     actor, online, target = (moved(learner.snapshot().weights, seed) for seed in range(3))
     rig.assign(weights=actor)
-    blocks = [rig.collect() for _ in range(4)]
-    for block in blocks:
-        learner.add(0, block)
+    rollouts = [rig.collect() for _ in range(4)]
+    for rollout in rollouts:
+        learner.add(0, rollout)
     rig.assign(weights=online, target=target)
-    steps = {x.observation.tobytes(): x for row in paper.steps_of(blocks) for x in row}
+    steps = {x.observation.tobytes(): x for row in paper.steps_of(rollouts) for x in row}
 
     batch, keys = buffer.sample(1, 2000)
     firsts = batch.steps.observation[0][0, :, s.burn_in * s.has_memory].astype(float)
@@ -82,16 +82,16 @@ def test_a_q_learner(agent, monkeypatch):
 
     def errors(weights):
         networks = [named(rig, x) for x in (weights, online, target, actor)]
-        return [paper.q_errors(first_of[key], *networks, s, rms(blocks)) for key in keys]
+        return [paper.q_errors(first_of[key], *networks, s, rms(rollouts)) for key in keys]
 
     def loss(weights):
         return paper.q_loss(errors(weights), [before[k] ** s.priority_exponent for k in keys], s)
 
     assert learner.take_metrics()["loss"] == pytest.approx(loss(online), rel=1e-4)
-    assert_gradient(learner.stored()["gradient_mean"] / (1 - BETA_1), loss, online)
+    assert_gradient(learner.get_state()["gradient_mean"] / (1 - BETA_1), loss, online)
 
     after = before | {k: paper.priority(x, s) for k, x in zip(keys, errors(online), strict=True)}
-    replay = learner.stored_replay()
+    replay = learner.get_replay()
     observations, weights = (np.concatenate(replay[x]) for x in ("observation_0", "priority"))
     held = dict(zip((x.astype(float).tobytes() for x in observations), weights, strict=True))
     np.testing.assert_allclose(
@@ -112,17 +112,17 @@ def stale_rollout(**given):
     rig = Rig(**COMMON | given, rollout_length=8, entropy_coefficient=0.1)
     actor = moved(rig.learner.snapshot().weights, 0)
     rig.assign(weights=actor)
-    blocks = [rig.collect(), rig.collect()]
+    rollouts = [rig.collect(), rig.collect()]
     spread = 0.6 if rig.settings.has_memory else 0.25  # so that some ratios pass PPO's cap of 2
     rig.assign(weights=(online := moved(actor, 1, spread)))
-    rig.learner.add(0, block := blocks[1])
+    rig.learner.add(0, rollout := rollouts[1])
     rig.learner.learn()
-    assert block.terminated.any() and block.truncated.any() and block.episode_step[:, 0].any()
-    rows = [row[8:] for row in paper.steps_of(blocks)]
+    assert rollout.terminated.any() and rollout.truncated.any() and rollout.episode_step[:, 0].any()
+    rows = [row[8:] for row in paper.steps_of(rollouts)]
 
     def on_it(transcription, weights):
         networks = [named(rig, x) for x in (weights, online, actor)]
-        return transcription(rows, block.ended, *networks, rig.settings, rms([block]))
+        return transcription(rows, rollout.ended, *networks, rig.settings, rms([rollout]))
 
     return rig.learner, online, on_it
 
@@ -143,7 +143,7 @@ def test_a3c(model):
     metrics = learner.take_metrics()
     assert metrics["behaviour_log_ratio"] > 0.1
     assert metrics["loss"] == pytest.approx(loss(online), rel=1e-4)
-    assert_gradient(learner.stored()["gradient_mean"] / (1 - BETA_1), loss, online)
+    assert_gradient(learner.get_state()["gradient_mean"] / (1 - BETA_1), loss, online)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -162,6 +162,6 @@ def test_ppo(model):
     metrics = twice.take_metrics()
     assert metrics["loss"] == pytest.approx((loss(start) + loss(second_start)) / 2, rel=1e-4)
     assert metrics["clip_fraction"] == pytest.approx(np.mean(abs(ratio - 1) > 0.2) / 2)
-    first_mean, second_mean = (learner.stored()["gradient_mean"] for learner in (once, twice))
+    first_mean, second_mean = (learner.get_state()["gradient_mean"] for learner in (once, twice))
     assert_gradient(first_mean / (1 - BETA_1), loss, start)
     assert_gradient((second_mean - BETA_1 * first_mean) / (1 - BETA_1), loss, second_start)

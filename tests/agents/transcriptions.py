@@ -33,20 +33,20 @@ class Step:
         return [self, *(self.following.future(count - 1) if count and self.following else ())]
 
 
-def steps_of(blocks):
+def steps_of(rollouts):
     """For each env, the steps at which it acted, linked into episodes."""
-    rows = [[] for _ in blocks[0].reward]
+    rows = [[] for _ in rollouts[0].reward]
     now = [None] * len(rows)
-    for block in blocks:
-        finals = iter(range(len(block.final_steps.episode_start)))
-        for env, t in np.ndindex(block.reward.shape):
-            step = now[env] or _seen(block.steps, (env, t), None)
-            step.action, step.reward = block.action[env, t], float(block.reward[env, t])
-            if block.terminated[env, t] or block.truncated[env, t]:
-                step.following, now[env] = _seen(block.final_steps, next(finals), step), None
-                step.following.terminal = bool(block.terminated[env, t])
+    for rollout in rollouts:
+        finals = iter(range(len(rollout.final_steps.episode_start)))
+        for env, t in np.ndindex(rollout.reward.shape):
+            step = now[env] or _seen(rollout.steps, (env, t), None)
+            step.action, step.reward = rollout.action[env, t], float(rollout.reward[env, t])
+            if rollout.terminated[env, t] or rollout.truncated[env, t]:
+                step.following, now[env] = _seen(rollout.final_steps, next(finals), step), None
+                step.following.terminal = bool(rollout.terminated[env, t])
             else:
-                step.following = now[env] = _seen(block.steps, (env, t + 1), step)
+                step.following = now[env] = _seen(rollout.steps, (env, t + 1), step)
             rows[env].append(step)
     return rows
 

@@ -8,7 +8,7 @@ from exarl_lite.buffers.trajectories import TrajectoryBuffer
 from tests import toy_envs
 from tests.support import SMALL, Rig
 
-# Blocks of 2 envs x 4 steps. A Counter's observation is (episode, step); its reward is step + 1.
+# Rollouts of 2 envs x 4 steps. A Counter's observation is (episode, step); its reward is step + 1.
 COUNTING = {
     **SMALL,
     "env": toy_envs.Counter,
@@ -96,10 +96,10 @@ def test_no_sequence_joins_two_episodes_or_actors_as_the_ring_wraps(
     rig = Rig(3, **COUNTING, **shape, model_type="LSTM", return_steps=n, buffer_capacity=180)
     states = {}
     for actor in order:
-        block = rig.collect(actor)
-        seen = block.steps.observation[0][:, :-1][block.has_state]
-        states |= dict(zip(map(tuple, seen), block.state, strict=True))
-        rig.learner.add(actor, block)
+        rollout = rig.collect(actor)
+        seen = rollout.steps.observation[0][:, :-1][rollout.has_state]
+        states |= dict(zip(map(tuple, seen), rollout.state, strict=True))
+        rig.learner.add(actor, rollout)
         batch, _, episode, step = sample(rig, 32)
 
         assert (episode == episode[:, :1]).all()
@@ -121,19 +121,19 @@ def test_every_step_is_learned_from_even_in_episodes_shorter_than_burn_in(shorte
     rig = Rig(**COUNTING, env_kwargs=lengths, model_type="LSTM", burn_in=8, trajectory_length=4)
     taken = set()
     for _ in range(20):
-        block = rig.collect()
-        taken |= set(map(tuple, block.steps.observation[0][:, :-1].reshape(-1, 2)))
-        rig.learner.add(0, block)
+        rollout = rig.collect()
+        taken |= set(map(tuple, rollout.steps.observation[0][:, :-1].reshape(-1, 2)))
+        rig.learner.add(0, rollout)
     batch, *_ = sample(rig, 1000)
     assert set(map(tuple, batch.steps.observation[0][:, 8:12][batch.valid])) == taken
 
 
 def test_images_stay_bytes_from_actor_to_batch():
     rig = Rig(env=toy_envs.Quadrant, **SMALL)
-    block = rig.collect()
-    rig.learner.add(0, block)
+    rollout = rig.collect()
+    rig.learner.add(0, rollout)
     assert rig.learner.buffer.store.columns["observation_0"].dtype == np.uint8
-    for steps in (block.steps, rig.learner.buffer.sample(1, 2)[0].steps):
+    for steps in (rollout.steps, rig.learner.buffer.sample(1, 2)[0].steps):
         assert steps.observation[0].dtype == np.uint8
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import RunError, UsageError
-from exarl_lite.envs.group import EnvGroup, open_env
+from exarl_lite.envs.serial import EnvGroup, open_env
 from tests import toy_envs
 from tests.support import settings_of
 

@@ -12,7 +12,7 @@ def first_life(monkeypatch):
     monkeypatch.setattr(cluster_envs.Fragile, "built", 0)
 
 
-@pytest.mark.parametrize("after", range(2, 12))  # at every place in an episode, and in a block
+@pytest.mark.parametrize("after", range(2, 12))  # at every place in an episode, and in a rollout
 def test_no_stored_transition_spans_a_restart(after):
     """A Counter shows (episode, step), and pays step + 1."""
     given = {"env_kwargs": {"after": after}, "return_steps": 1, "normalize_rewards": False}
@@ -31,11 +31,11 @@ def test_a_rollout_cuts_the_broken_episode_off_and_bootstraps_from_its_last_good
     rig = Rig(
         **BRIEF, agent="PPO", model_type="LSTM", env=Fragile, env_kwargs=kwargs, env_restarts=1
     )
-    block = rig.collect()
-    assert block.episode_step[0].tolist() == [0, 1, 0, 1]
-    assert block.truncated[0].tolist() == [False, True, False, False]
-    assert block.final_steps.observation[0][0, 1] == 2 and block.final_value[0, 1] != 0
-    rig.learner.add(0, block)
+    rollout = rig.collect()
+    assert rollout.episode_step[0].tolist() == [0, 1, 0, 1]
+    assert rollout.truncated[0].tolist() == [False, True, False, False]
+    assert rollout.final_steps.observation[0][0, 1] == 2 and rollout.final_value[0, 1] != 0
+    rig.learner.add(0, rollout)
     rig.learner.learn()
     assert rig.learner.take_metrics()["behaviour_log_ratio"] < 1e-5
 

@@ -15,10 +15,10 @@ def test_its_loss_and_gradient_are_those_of_the_keras_cell():
             env=toy_envs.AnySpaces,
         ).scramble()
         assert [core.fused for core in rig.network._cores.values()] == [not xla] * 2
-        block, calls = rig.collect(), []
-        assert block.steps.episode_start[:, 1:].any() and block.state.any()
+        rollout, calls = rig.collect(), []
+        assert rollout.steps.episode_start[:, 1:].any() and rollout.state.any()
         rig.learner.update = lambda batch, _, calls=calls: calls.append(batch)
-        rig.learner.add(0, block)
+        rig.learner.add(0, rollout)
         statistics = rig.learner.normalizer.flat
         rig.learner.learn()
         batch, trainer = keras.tree.map_structure(lambda x: x[0], calls[0]), rig.learner.trainer

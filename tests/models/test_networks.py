@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from exarl_lite import UsageError
 from exarl_lite.models import layout
-from exarl_lite.models.numpy_network import NumpyNetwork
+from exarl_lite.models.numpy.network import NumpyNetwork
 from tests import toy_envs
 from tests.support import SMALL, Rig, tensors
 
@@ -49,7 +49,7 @@ def step_by_step(rig, steps, state):
     return {name: np.stack([o[name] for o in outputs], axis=1) for name in outputs[0]}, state
 
 
-def block_of_12(**model):
+def rollout_of_12(**model):
     sizes = {"envs_per_actor": 3, "update_block": 36, "updates_per_step": 1, "rollout_length": 12}
     rig = Rig(**{"env": toy_envs.AnySpaces, **SMALL, **sizes, **model}).scramble()
     return rig, rig.collect()
@@ -68,8 +68,10 @@ def seen(observations, **model):
 @example(seen(spaces.Box(0, 1, (6, 7)), conv_layers=[[2, 3, 2]]))
 @example({"agent": "A3C", "env_kwargs": {"actions": "box"}, "use_prev_action": True})
 def test_numpy_step_by_step_equals_keras_on_the_whole_sequence(model):
-    rig, block = block_of_12(**model)
-    _, state = step_by_step(rig, block.steps, np.zeros((3, layout.size(rig.blueprint.state)), "f"))
+    rig, rollout = rollout_of_12(**model)
+    _, state = step_by_step(
+        rig, rollout.steps, np.zeros((3, layout.size(rig.blueprint.state)), "f")
+    )
     steps = rig.collect().steps  # entered with a state that is not zero
 
     expected, expected_state = step_by_step(rig, steps, state)
@@ -86,10 +88,12 @@ def test_numpy_step_by_step_equals_keras_on_the_whole_sequence(model):
 
 @pytest.mark.parametrize("core", CORES)
 def test_an_episodes_start_zeroes_the_state_of_just_that_env(core):
-    rig, block = block_of_12(model_type=core)
+    rig, rollout = rollout_of_12(model_type=core)
     zero = np.zeros((3, layout.size(rig.blueprint.state)), np.float32)
-    _, warm = step_by_step(rig, block.steps, zero)
-    step = block.steps.select(np.s_[:, :1])._replace(episode_start=np.array([[1], [0], [0]], bool))
+    _, warm = step_by_step(rig, rollout.steps, zero)
+    step = rollout.steps.select(np.s_[:, :1])._replace(
+        episode_start=np.array([[1], [0], [0]], bool)
+    )
 
     from_warm, from_zero = (step_by_step(rig, step, s)[0]["q_values"] for s in (warm, zero))
     assert np.array_equal(from_warm[0], from_zero[0])
@@ -98,8 +102,8 @@ def test_an_episodes_start_zeroes_the_state_of_just_that_env(core):
 
 
 def test_attention_sees_its_memory_in_order_and_no_further():
-    rig, block = block_of_12(model_type="Attention", memory_length=3)
-    steps = block.steps._replace(episode_start=np.zeros((3, 13), bool))
+    rig, rollout = rollout_of_12(model_type="Attention", memory_length=3)
+    steps = rollout.steps._replace(episode_start=np.zeros((3, 13), bool))
     zero = np.zeros((3, layout.size(rig.blueprint.state)), np.float32)
 
     def last_output(order):

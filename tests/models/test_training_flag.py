@@ -48,11 +48,11 @@ def test_moving_statistics_change_only_in_updates_and_reach_actors_and_the_targe
     rig.learner.learn()
     assert rig.learner.updates == 2
     assert not np.allclose(moving(rig, rig.learner.snapshot().weights), initial)
-    assert np.array_equal(moving(rig, trainer.stored()["target"]), initial)
+    assert np.array_equal(moving(rig, trainer.get_state()["target"]), initial)
 
     rig.feed(1)
     rig.learner.learn()
-    assert np.array_equal(trainer.stored()["target"], rig.learner.snapshot().weights)
+    assert np.array_equal(trainer.get_state()["target"], rig.learner.snapshot().weights)
 
 
 def test_each_update_draws_new_dropout():

@@ -22,6 +22,6 @@ def test_each_learner_of_a_node_takes_one_of_its_gpus(tmp_path, variables, num_g
 
 def test_asking_for_a_gpu_that_is_not_there_is_said(train, capsys, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("exarl_lite.models.backend.gpu_name", lambda: None)
+    monkeypatch.setattr("exarl_lite.backend.interface.gpu_name", lambda: None)
     train(**BRIEF | {"total_steps": 1}, num_gpus=1)
     assert "num_gpus is 1, but this machine has no GPU" in capsys.readouterr().err

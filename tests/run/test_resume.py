@@ -10,7 +10,7 @@ import pytest
 import exarl_lite
 from exarl_lite import Policy, RunError, UsageError
 from exarl_lite.run import checkpoints
-from exarl_lite.run.lock import locked
+from exarl_lite.run.output.folder import locked
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, python, rows, summary_of, weights_of
 

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import exarl_lite
 from driver.main import main
 from exarl_lite import UsageError
-from exarl_lite.run import curves
+from exarl_lite.run.output import curves
 from tests import toy_envs
 from tests.support import BRIEF, TOYS, rows, summary_of
 

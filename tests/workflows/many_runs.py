@@ -9,19 +9,19 @@ import zlib
 from pathlib import Path
 
 import exarl_lite
-from exarl_lite.run import saving
+from exarl_lite.run import checkpoints
 
 plan = Path(sys.argv[1])
-level = saving.level
+broadcast_weights = checkpoints.broadcast_weights
 
 
-def noting(learner, team):
-    checksum = zlib.crc32(b"".join(x.tobytes() for x in learner.stored().values()))
-    (plan.parent / f"{name}.{team.replicas.position}.crc").write_text(str(checksum))
-    return level(learner, team)
+def noting(learner, group):
+    checksum = zlib.crc32(b"".join(x.tobytes() for x in learner.get_state().values()))
+    (plan.parent / f"{name}.{group.replicas.position}.crc").write_text(str(checksum))
+    return broadcast_weights(learner, group)
 
 
-saving.level = noting
+checkpoints.broadcast_weights = noting
 for name, settings in json.loads(plan.read_text()).items():
     if "resume" in settings:
         result = exarl_lite.resume(settings.pop("resume"), **settings)

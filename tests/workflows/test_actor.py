@@ -6,7 +6,7 @@ from tests.support import BRIEF, Rig
 
 
 def evaluate(rig, target=None):
-    return rig.actors[0].obey(Evaluate(rig.learner.snapshot(), target))
+    return rig.actors[0].handle(Evaluate(rig.learner.snapshot(), target))
 
 
 @pytest.mark.parametrize(

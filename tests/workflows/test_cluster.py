@@ -6,7 +6,7 @@ import numpy as np
 
 import exarl_lite
 from exarl_lite.run import checkpoints
-from exarl_lite.run.scoring import score_run
+from exarl_lite.tools.evaluate import score_run
 from tests import support
 from tests.support import BRIEF, ROOT, TOYS, launch, rows, summary_of
 

@@ -8,33 +8,33 @@ from tests.support import BRIEF, Rig
 ROLLOUTS = {**BRIEF, "agent": "PPO", "envs_per_actor": 3, "rollout_length": 24}
 
 
-def test_a_block_keeps_each_step_and_each_real_last_observation():
+def test_a_rollout_keeps_each_step_and_each_real_last_observation():
     """The env overwrites its one observation array, which shows (episode, step)."""
-    block = Rig(**ROLLOUTS, env=toy_envs.Counter, env_kwargs={"longest": 9}).collect()
-    observation, ended = block.steps.observation[0], block.ended
+    rollout = Rig(**ROLLOUTS, env=toy_envs.Counter, env_kwargs={"longest": 9}).collect()
+    observation, ended = rollout.steps.observation[0], rollout.ended
     assert (ended.sum(axis=0) == 1).any()  # one env ends while the others go on
 
-    assert np.array_equal(observation[:, :-1, 1], block.episode_step)
-    assert np.array_equal(block.reward, block.episode_step + 1)
-    assert np.array_equal(block.steps.episode_start[:, 1:], ended)
-    assert np.array_equal(observation[:, 1:, 1], np.where(ended, 0, block.episode_step + 1))
-    assert np.array_equal(block.final_steps.observation[0], observation[:, :-1][ended] + [0, 1])
+    assert np.array_equal(observation[:, :-1, 1], rollout.episode_step)
+    assert np.array_equal(rollout.reward, rollout.episode_step + 1)
+    assert np.array_equal(rollout.steps.episode_start[:, 1:], ended)
+    assert np.array_equal(observation[:, 1:, 1], np.where(ended, 0, rollout.episode_step + 1))
+    assert np.array_equal(rollout.final_steps.observation[0], observation[:, :-1][ended] + [0, 1])
 
 
 def test_a_truncation_carries_the_critics_value_of_the_last_observation(tmp_path):
     model = {"model_type": "LSTM", "use_prev_reward": True, "normalize_rewards": False}
     lengths = {"shortest": 9, "longest": 9}
     rig = Rig(**ROLLOUTS, **model, env=toy_envs.Counter, env_kwargs=lengths, n_steps=3).scramble()
-    block = rig.collect()
+    rollout = rig.collect()
     policy = Policy.load(rig.save(tmp_path))
-    episode = block.steps.observation[0][0, 0, 0]
+    episode = rollout.steps.observation[0][0, 0, 0]
     last = [policy.decide([episode, step], reward=step) for step in range(4)][-1]
 
-    assert block.truncated[0, 2] and not block.terminated.any()
-    assert block.final_value[0, :3] == pytest.approx([0, 0, last.value], abs=1e-5)
+    assert rollout.truncated[0, 2] and not rollout.terminated.any()
+    assert rollout.final_value[0, :3] == pytest.approx([0, 0, last.value], abs=1e-5)
 
 
-def test_an_untidy_env_gives_the_same_block_as_a_tidy_one():
+def test_an_untidy_env_gives_the_same_rollout_as_a_tidy_one():
     tidy, untidy = (
         Rig(**ROLLOUTS, env=env, env_kwargs={"observations": "everything"}).collect()
         for env in (toy_envs.AnySpaces, toy_envs.Untidy)

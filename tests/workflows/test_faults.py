@@ -45,7 +45,7 @@ def test_a_stuck_rank_is_named_and_the_learner_saves_first(tmp_path, fate):
 
 
 def test_a_slow_env_is_not_stuck_and_does_not_hold_up_a_signal(tmp_path):
-    """Its block of 32 steps takes 16 seconds."""
+    """Its rollout of 32 steps takes 16 seconds."""
     given = RANDOM | {"env": DOOMED, "env_kwargs": {"fate": "hang", "pause": 0.5}}
     options = flags(**given, actor_timeout=2, output_dir=tmp_path)
     run_dir = tmp_path / "EXP000" / "RUN000"

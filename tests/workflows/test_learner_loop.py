@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.workflows.learner_loop import Duties, LearnerLoop
+from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.coordinator import Coordinator, is_lockstep
+from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.messages import Collect, Episode, Evaluation, Experience
-from exarl_lite.workflows.referee import Referee, is_lockstep
+from exarl_lite.workflows.mpi.learner_group import LoneLearner
 from exarl_lite.workflows.selection import Counters, Selection
-from exarl_lite.workflows.team import LoneLearner
 from tests.support import settings_of
 
 
 class CountingLearner:
-    """One update per block."""
+    """One update per rollout."""
 
     def __init__(self):
         self.updates, self.senders = 0, []
@@ -36,9 +36,9 @@ class CountingLearner:
 
 
 class ScriptedLink:
-    """Blocks have 10 steps and 3 episodes. The last actor to be asked answers first."""
+    """Rollouts have 10 steps and 3 episodes. The last actor to be asked answers first."""
 
-    concurrent, failure, incidents = True, None, ()
+    concurrent, failure = True, None
 
     def __init__(self, actors, scores):
         self.actors, self.scores = range(actors), scores
@@ -53,8 +53,8 @@ class ScriptedLink:
         actor, order = self.pending.popleft()
         version = order.snapshot.version
         if isinstance(order, Collect):
-            block = SimpleNamespace(reward=np.zeros(10), policy_version=version)
-            return actor, Experience(block, (Episode(1, 0.0, 1),) * 3)
+            rollout = SimpleNamespace(reward=np.zeros(10), policy_version=version)
+            return actor, Experience(rollout, (Episode(1, 0.0, 1),) * 3)
         self.evaluated.append(version)
         score = self.scores.get(version, 0.0)
         return actor, Evaluation((score,), order.target is not None and score >= order.target)
@@ -68,10 +68,16 @@ def run(actors=1, scores=None, **given):
     )
     observer, counters = Mock(wants_to_stop=False), Counters()
     selection = Selection(settings, learner.policy, observer, None)
-    referee = Referee(settings, link, learner, selection, observer, counters)
-    duties = Duties(Mock(), Mock(), lambda: False, Stopwatch())
+    coordinator = Coordinator(settings, link, [], learner, selection, observer, counters)
     loop = LearnerLoop(
-        link, LoneLearner(), learner, referee, duties, lockstep=is_lockstep(settings, link)
+        link,
+        LoneLearner(),
+        learner,
+        coordinator,
+        Context(),
+        save=Mock(),
+        log_rollout=Mock(),
+        lockstep=is_lockstep(settings, link),
     )
     reason = loop.train()
     loop.settle()
@@ -80,16 +86,16 @@ def run(actors=1, scores=None, **given):
     return SimpleNamespace(**locals())
 
 
-def test_sync_takes_blocks_in_rank_order_with_no_lag():
+def test_sync_takes_rollouts_in_rank_order_with_no_lag():
     done = run(3, workflow="sync", total_steps=60)
     assert done.learner.senders == [0, 1, 2] * 2
-    assert {call.args[0] for call in done.observer.on_block.call_args_list} == {0}
+    assert {call.args[0] for call in done.observer.on_rollout.call_args_list} == {0}
 
 
-def test_async_takes_blocks_as_they_arrive_and_records_their_lag():
+def test_async_takes_rollouts_as_they_arrive_and_records_their_lag():
     done = run(3, workflow="async", total_steps=60)
     assert done.learner.senders == [2, 1, 0] * 2
-    assert [call.args[0] for call in done.observer.on_block.call_args_list] == [0, 1, 2, 3, 3, 3]
+    assert [call.args[0] for call in done.observer.on_rollout.call_args_list] == [0, 1, 2, 3, 3, 3]
 
 
 @pytest.mark.parametrize("workflow", ["sync", "async"])

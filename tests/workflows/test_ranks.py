@@ -1,7 +1,7 @@
 import pytest
 
 from exarl_lite import UsageError
-from exarl_lite.workflows import silence
+from exarl_lite.workflows import heartbeat
 from exarl_lite.workflows.ranks import Ranks
 
 
@@ -31,13 +31,13 @@ def test_an_impossible_count_is_refused_with_the_nearest_that_work(ranks, neares
 
 def test_a_silence_counts_only_while_somebody_listens(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(silence.time, "monotonic", lambda: now[0])
-    watch = silence.Silence([1, 2], timeout=10)
-    watch.hear(1, 0)
+    monkeypatch.setattr(heartbeat.time, "monotonic", lambda: now[0])
+    watch = heartbeat.Heartbeats([1, 2], timeout=10)
+    watch.record(1, 0)
     now[0] += 3600  # the whole job was suspended
     overdue = []
     for _ in range(15):
-        watch.hear(2, 0)
+        watch.record(2, 0)
         overdue.append(watch.overdue())
         now[0] += 1
     # The hour counts as a quarter of the timeout, and two pulses of a second may be late.

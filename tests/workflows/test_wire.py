@@ -2,8 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from exarl_lite.workflows import wire
 from exarl_lite.workflows.messages import Collect, Episode, Experience, Failure, Setup
+from exarl_lite.workflows.mpi import wire
 from tests import toy_envs
 from tests.support import BRIEF, Rig
 

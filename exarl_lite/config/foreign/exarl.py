@@ -37,9 +37,9 @@ _NO_EFFECT = {
         ("clipnorm", "clipvalue"): f"{_UNUSED_THERE}; max_grad_norm clips gradients here",
         ("regularizer",): "weights are penalised only inside a custom_model",
         ("rolling_reward_length",): "plots choose their own window, and the display takes 20",
-        ("log_frequency",): "the logs are written as each block of steps arrives",
+        ("log_frequency",): "the logs are written as each rollout arrives",
         ("batch_step_frequency", "batch_episode_frequency"): (
-            "actors send blocks whose length follows update_block or rollout_length"
+            "actors send rollouts whose length follows update_block or rollout_length"
         ),
         ("mpi4py_rc",): "nothing here needs mpi4py's options changed",
         ("load_agent_module", "load_agent_path"): "name your own agent as path/file.py:name",

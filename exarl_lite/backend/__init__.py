@@ -1,0 +1,1 @@
+"""Starting Keras, and what differs between TensorFlow and JAX."""

@@ -1,0 +1,34 @@
+"""All that differs between TensorFlow and JAX: loops, gradients and compilation.
+
+The rest is Keras. Both sides offer these functions:
+
+- `configure(threads, use_gpu=)` sizes the thread pools, before anything has run.
+- `gpu_name()` is the GPU on which the work will run, or None.
+- `scan(step, carry, inputs, reverse=, outputs=)` runs `carry, output = step(carry, input)` down
+  axis 0, and stacks the outputs. Each is a float32 tensor, or a tuple of `outputs` of them.
+- `value_and_gradient(function, x)`, for `value, extra = function(x)`, gives the extra and
+  d value / d x. The extra must be a nest of tensors.
+- `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
+  tuple of results and what to keep; `backward(kept, d_results)` gives a gradient per argument.
+- `compiled(function, xla=)` takes nests of arrays or tensors to nests of tensors, and compiles once
+  per set of shapes. `to_numpy` fetches one of those tensors.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import keras
+
+if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
+    from exarl_lite.backend import tensorflow as _side
+else:
+    from exarl_lite.backend import jax as _side
+
+configure = _side.configure
+gpu_name = _side.gpu_name
+scan = _side.scan
+value_and_gradient = _side.value_and_gradient
+with_gradient = _side.with_gradient
+compiled = _side.compiled
+to_numpy = _side.to_numpy

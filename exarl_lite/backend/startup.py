@@ -1,0 +1,129 @@
+"""Imports Keras, in the few processes that need it, on the right device and without chatter."""
+
+from __future__ import annotations
+
+import gc
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager, nullcontext
+
+from exarl_lite.errors import UsageError
+
+_BACKENDS = ("tensorflow", "jax")
+
+
+def choose_backend(name: str, *, verbose: bool = False) -> None:
+    """Call before any of the user's code, which may import Keras, is loaded."""
+    if "keras" in sys.modules:
+        if (loaded := sys.modules["keras"].backend.backend()) != name:
+            raise UsageError(
+                f"backend is {name}, but this process has imported Keras on {loaded}, and Keras "
+                f"cannot switch. Start a new process, with KERAS_BACKEND={name} if you import "
+                "Keras yourself."
+            )
+    elif importlib.util.find_spec(name) is None:
+        extra = "[jax]" if name == "jax" else ""
+        raise UsageError(f'backend is {name}, which is not installed: pip install ".{extra}".')
+    os.environ["KERAS_BACKEND"] = name
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if verbose else "3")
+
+
+def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
+    """On the backend that was chosen, or else on any. The defaults leave its devices alone."""
+    if "keras" in sys.modules:
+        name = sys.modules["keras"].backend.backend()
+    else:
+        name = os.environ.get("KERAS_BACKEND")
+    if name not in _BACKENDS:
+        name = next(filter(importlib.util.find_spec, _BACKENDS), _BACKENDS[0])
+    choose_backend(name)
+    # Memory is taken as it is needed, so that learners can share a GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    variables = {"JAX_PLATFORMS": "cpu"} if name == "jax" and not use_gpu else {}
+    if name == "jax" and threads is not None:
+        variables["NPROC"] = str(threads)  # XLA sizes its thread pools by it
+    quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
+    with (
+        output_held() if quiet else nullcontext(),
+        quickly(hidden={*_BACKENDS} - {name}),
+        _set(variables),
+    ):
+        from exarl_lite.backend import interface as backend
+
+        backend.configure(threads, use_gpu=use_gpu)
+        backend.gpu_name()  # which starts the devices, and their messages
+
+
+@contextmanager
+def _set(variables: dict[str, str]) -> Iterator[None]:
+    added = variables.keys() - os.environ.keys()
+    os.environ.update({key: variables[key] for key in added})
+    try:
+        yield
+    finally:
+        for key in added:
+            del os.environ[key]
+
+
+@contextmanager
+def output_held() -> Iterator[None]:
+    """Drop what compiled code writes to standard error, unless the `with` fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+
+
+# Keras imports these for its audio and plotting tools. They load when something uses them.
+_DEFERRED = ("scipy.signal", "matplotlib.pyplot")
+
+
+@contextmanager
+def quickly(hidden: Set[str]) -> Iterator[None]:
+    """Inside `with`, the `hidden` packages cannot be found."""
+    if "keras" in sys.modules:
+        yield
+        return
+    finder, collecting = _Finder(hidden), gc.isenabled()
+    sys.meta_path.insert(0, finder)
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        gc.freeze()  # half a million objects that live for good need not be looked at again
+        if collecting:
+            gc.enable()
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, hidden: Set[str]) -> None:
+        self._hidden = hidden
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if fullname in self._hidden:
+            raise ModuleNotFoundError(fullname, name=fullname)
+        if fullname not in _DEFERRED:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(fullname, path)
+        if spec is not None and spec.loader is not None:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+        return spec

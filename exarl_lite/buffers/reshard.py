@@ -1,0 +1,39 @@
+"""Shares out the replay of a checkpoint among the learners of a resumed run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from exarl_lite.trajectory import Array
+
+
+def reshard(
+    followings: Sequence[Array], learner: int, learners: int, capacity: int
+) -> list[tuple[Array, Array]]:
+    """For each stored replay, given by its links: the rows that this learner takes, and to where.
+
+    Episodes stay whole. Rows are interleaved by age, and the oldest go if there is no room.
+    """
+    taken, assigned = [], 0
+    for index, following in enumerate(followings):
+        if len(followings) == learners:
+            taken.append(np.arange(len(following) if index == learner else 0))
+            continue
+        ends, episode = np.unique(_last_rows(np.array(following)), return_inverse=True)
+        taken.append(np.flatnonzero((assigned + episode) % learners == learner))
+        assigned += len(ends)
+
+    newness = [(rows + 1) / max(len(all_), 1) for rows, all_ in zip(taken, followings, strict=True)]
+    slots = np.argsort(np.argsort(np.concatenate(newness), kind="stable"))
+    slots -= max(0, len(slots) - capacity)
+    by_replay = np.split(slots, np.cumsum([len(rows) for rows in taken])[:-1])
+    return [(rows[to >= 0], to[to >= 0]) for rows, to in zip(taken, by_replay, strict=True)]
+
+
+def _last_rows(following: Array) -> Array:
+    """Where each row's episode ends. Every pass doubles the length of the jumps."""
+    while not np.array_equal(further := following[following], following):
+        following = further
+    return following

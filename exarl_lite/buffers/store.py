@@ -1,0 +1,180 @@
+"""Every step once, in its own dtype, in a ring that is allocated up front."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.trajectory import Array, Timesteps, Trajectory
+
+EPISODE_START, TERMINAL = 1, 2  # the kinds of step; any other is 0
+
+
+class StepStore:
+    """Rollouts from any number of actors share one ring, and links join the steps of an episode.
+
+    A slot holds what was seen on arriving at a step, including the action and reward that led
+    there. So an episode's last observation is a slot like any other, one that nothing follows.
+    A step's successor is always the newer slot: while a step is in the ring, so is all that
+    followed it.
+
+    A serial counts slots ever written; its slot is `serial % capacity`.
+    """
+
+    def __init__(self, env: EnvDescription, capacity: int, *, links_back: bool) -> None:
+        self._actions = actions = Actions(env.actions)
+        self.capacity = capacity
+        self.written = 0
+        self._parts = [f"observation_{index}" for index in range(len(env.parts))]
+        self.columns = {
+            name: np.zeros((capacity, *part.shape), part.dtype)
+            for name, part in zip(self._parts, env.parts, strict=True)
+        }
+        narrowest = np.min_scalar_type(max(actions.spec.sizes))
+        self.columns["action"] = np.zeros((capacity, actions.dimensions), narrowest)
+        self.columns["reward"] = np.zeros(capacity, np.float32)
+        self.columns["kind"] = np.zeros(capacity, np.uint8)
+        if env.masks_actions:
+            self._keep_masks()
+        self.following = np.zeros(capacity, np.int32)  # a slot; its own if nothing follows yet
+        # In serials; 0 at an episode's start, and `capacity` where the step before is lost.
+        self._behind = np.zeros(capacity if links_back else 0, np.int32)
+        self._tails: dict[int, Array] = {}  # by actor: the serial of each env's latest step
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for x in (*self.columns.values(), self.following, self._behind))
+
+    @property
+    def oldest(self) -> int:
+        return self.written - self.capacity
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    def serials(self, slots: Array) -> Array:
+        return self.written - 1 - (self.written - 1 - slots) % self.capacity
+
+    def add(self, actor: int, trajectory: Trajectory) -> Array:
+        """Store a rollout. Returns the serial of the step that each transition leaves."""
+        envs, time = trajectory.reward.shape
+        tails = self._tails_for(actor, trajectory)
+        arrivals = trajectory.steps.map(lambda x: x[:, 1:].reshape(envs * time, *x.shape[2:]))
+        successors = self._append(arrivals).reshape(envs, time)
+        origins = np.concatenate([tails[:, None], successors[:, :-1]], axis=1)
+        self._tails[actor] = successors[:, -1].copy()
+        if len(trajectory.final_steps.episode_start):
+            ended = trajectory.ended
+            successors[ended] = finals = self._append(trajectory.final_steps)
+            self.columns["kind"][finals % self.capacity] = trajectory.terminated[ended] * TERMINAL
+        self.following[origins % self.capacity] = successors % self.capacity
+        if self._behind.size:
+            self._behind[successors % self.capacity] = successors - origins
+        return origins
+
+    def _tails_for(self, actor: int, trajectory: Trajectory) -> Array:
+        """The serials of the rollout's first steps, most of which came with the rollout before."""
+        envs, time = trajectory.reward.shape
+        room = envs * (time + 1) + len(trajectory.final_steps.episode_start)
+        tails = self._tails.get(actor)
+        if tails is None or min(tails.tolist()) < self.oldest + room:
+            # New, or so slow that the ring has come round: what went before is out of reach.
+            tails = self._append(trajectory.steps.select(np.s_[:, 0]))
+            if self._behind.size:
+                under_way = ~trajectory.steps.episode_start[:, 0]
+                self._behind[tails[under_way] % self.capacity] = self.capacity
+        elif np.count_nonzero(trajectory.restarted):
+            rebuilt = trajectory.restarted
+            tails[rebuilt] = self._append(trajectory.steps.select((rebuilt, 0)))
+        return tails
+
+    def _append(self, rows: Timesteps) -> Array:
+        count, first = len(rows.episode_start), self.written % self.capacity
+        serials = np.arange(self.written, self.written + count)
+        slots = serials % self.capacity
+        where = slice(first, first + count) if first + count <= self.capacity else slots
+        columns = self.columns
+        for name, part in zip(self._parts, rows.observation, strict=True):
+            columns[name][where] = part
+        columns["action"][where] = rows.previous_action
+        columns["reward"][where] = rows.previous_reward
+        columns["kind"][where] = rows.episode_start
+        if "illegal" in columns or np.count_nonzero(rows.action_mask) < rows.action_mask.size:
+            self._keep_masks()[where] = ~rows.action_mask
+        self.following[where] = slots
+        if self._behind.size:
+            self._behind[where] = 0
+        self.written += count
+        return serials
+
+    def _keep_masks(self) -> Array:
+        """An env that never masks an action costs no memory for masks."""
+        if "illegal" not in self.columns:
+            self.columns["illegal"] = np.zeros((self.capacity, self._actions.choices), bool)
+        return self.columns["illegal"]
+
+    def walk_forward(self, slots: Array, count: int) -> Array:
+        """(n,) -> (n, count + 1) slots. Past the last step so far, that step repeats."""
+        path = np.empty((count + 1, len(slots)), np.intp)
+        path[0] = slots
+        for step in range(count):
+            path[step + 1] = self.following.take(path[step])
+        return path.T.copy()
+
+    def walk_back(self, serials: Array, count: int) -> Array:
+        """(n,) -> (n, count + 1) serials, oldest first. Before its episode, the first step repeats.
+
+        A row is whole only if its first serial is below neither `oldest` nor 0.
+        """
+        path = [serials]
+        for _ in range(count):
+            path.append(path[-1] - self._behind.take(path[-1] % self.capacity))
+        return np.stack(path[::-1], axis=1)
+
+    def gather(self, slots: Array) -> Timesteps:
+        columns, illegal = self.columns, self.columns.get("illegal")
+        if illegal is None:
+            mask = np.ones((*slots.shape, self._actions.choices), bool)
+        else:
+            mask = ~illegal.take(slots, axis=0)
+        return Timesteps(
+            tuple(columns[name].take(slots, axis=0) for name in self._parts),
+            self.actions_into(slots),
+            columns["reward"].take(slots),
+            columns["kind"].take(slots) == EPISODE_START,
+            mask,
+        )
+
+    def actions_into(self, slots: Array) -> Array:
+        return self.columns["action"].take(slots, axis=0).astype(self._actions.dtype)
+
+    def in_order(self, by_slot: Array) -> list[Array]:
+        """The used part of an array, oldest first, in two pieces so that it is not copied."""
+        split = self.written % self.capacity
+        return [by_slot[split : len(self)], by_slot[:split]]
+
+    def get_state(self) -> dict[str, list[Array]]:
+        """Rows, oldest first. `following` is the row of a step's successor, or its own."""
+        first = max(self.oldest, 0) % self.capacity
+        following = [(x - first) % self.capacity for x in self.in_order(self.following)]
+        columns = {name: self.in_order(column) for name, column in self.columns.items()}
+        return {**columns, "following": following}
+
+    def fill(self, stored: Mapping[str, Array], rows: Array, slots: Array) -> None:
+        """Copy these rows, which hold each one's successor too, into slots not yet written."""
+        if "illegal" in stored:
+            self._keep_masks()
+        for name in self.columns.keys() & stored.keys():
+            pieces = 1 + stored[name].nbytes // 2**26  # so that little is in memory twice
+            for part in np.array_split(np.arange(len(rows)), pieces):
+                self.columns[name][slots[part]] = stored[name][rows[part]]
+        following = slots[rows.searchsorted(stored["following"][rows])]
+        self.following[slots] = following
+        if self._behind.size:
+            self._behind[slots] = (self.columns["kind"][slots] != EPISODE_START) * self.capacity
+            linked = following != slots
+            self._behind[following[linked]] = (following - slots)[linked]
+        self.written += len(rows)

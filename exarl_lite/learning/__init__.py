@@ -1,0 +1,1 @@
+"""From a loss to new weights: the train step, Adam and running statistics."""

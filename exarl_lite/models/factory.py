@@ -1,0 +1,182 @@
+"""Settings and an env's spaces -> the spec of the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from exarl_lite import references
+from exarl_lite.config.files import plain
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.observations import Part
+from exarl_lite.errors import UsageError
+from exarl_lite.models.spec import Encoder, LayerSpec, ModelSpec
+from exarl_lite.seeding import Stream, derive_seed
+
+_CLIP = 10.0
+_SMALLEST_IMAGE_SIDE = 5
+# (filters, kernel, stride), by the least side of the image. The first is Mnih et al. (2015).
+_CONV_BY_SIDE = {
+    64: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    16: ((16, 4, 2), (32, 3, 2)),
+    _SMALLEST_IMAGE_SIDE: ((16, 3, 1), (16, 3, 1)),
+}
+
+
+class Head(NamedTuple):
+    """An output that an agent asks for."""
+
+    width: int
+    gain: float = 1.0  # on the initial weights
+    constant: bool = False  # learned, but the same in every state
+
+
+def plan_model(
+    settings: Settings, env: EnvDescription, heads: Mapping[str, Head], *, value_rescaling: bool
+) -> ModelSpec:
+    encoders = tuple(_encoder(settings, part, index) for index, part in enumerate(env.parts))
+    _refuse_idle_encoders(settings, env.parts, encoders)
+    custom_model = None
+    if settings.custom_model is not None:
+        source = references.name_of(settings.custom_model)
+        options = {"source": source, "config": plain(settings.custom_model_config)}
+        custom_model = LayerSpec("custom_model", "custom_model", options)
+    return ModelSpec(
+        agent=settings.agent,
+        env=env,
+        encoders=encoders,
+        custom_model=custom_model,
+        dense=tuple(_dense(settings, "dense", settings.dense)),
+        use_prev_action=settings.use_prev_action,
+        use_prev_reward=settings.use_prev_reward,
+        trunk=(*_core(settings), *_dense(settings, "head_dense", settings.head_dense)),
+        heads={name: (_head(name, head),) for name, head in heads.items()},
+        clip=_CLIP if settings.normalize_observations else None,
+        value_rescaling=value_rescaling,
+        seed=derive_seed(settings.seed, Stream.WEIGHTS),
+    )
+
+
+def _encoder(settings: Settings, part: Part, index: int) -> Encoder:
+    name = f"part_{index}_" if part.path else ""
+    if settings.custom_model is not None:
+        # Pixels and ids reach the user's model as they are: it may rescale or embed them.
+        return Encoder(part.shape if part.dtype == "float32" else None, ())
+    flatten = LayerSpec("reshape", f"{name}flatten", {"shape": [part.size]})
+    if part.kind == "categorical":
+        return Encoder(None, ())  # one-hot
+    if part.kind == "box" and settings.window_layers and len(part.shape) == 2:
+        last = len(settings.window_layers) - 1
+        lstms = (
+            LayerSpec(
+                "window_lstm", f"{name}window_lstm_{i}", {"units": units, "sequences": i < last}
+            )
+            for i, units in enumerate(settings.window_layers)
+        )
+        return Encoder(part.shape[1:], tuple(lstms))
+    if part.kind == "box" and (convs := tuple(_conv(settings, part, name))):
+        return Encoder((), convs)
+    statistics_shape = (
+        part.shape if part.kind == "box" and settings.normalize_observations else None
+    )
+    return Encoder(statistics_shape, () if len(part.shape) == 1 else (flatten,))
+
+
+def _conv(settings: Settings, part: Part, name: str) -> Iterator[LayerSpec]:
+    rank = len(part.shape)
+    if rank not in (2, 3, 4) or settings.conv_layers == ():
+        return
+    # Frame stacking puts its frames first. They, like leading channels, go last.
+    leading = rank == 4 or (rank == 3 and _channels_first(settings, part.shape))
+    height, width = part.shape[1:3] if leading else part.shape[:2]
+    layers = settings.conv_layers
+    if layers is None:
+        side = min(height, width)
+        if side < _SMALLEST_IMAGE_SIDE or (rank != 3 and part.dtype != "uint8"):
+            return
+        layers = next(layers for least, layers in _CONV_BY_SIDE.items() if side >= least)
+    if leading:
+        yield LayerSpec("permute", f"{name}channels_last", {"order": [2, 3, 1, 4][:rank]})
+    if rank != 3:
+        shape = [height, width, part.size // (height * width)]
+        yield LayerSpec("reshape", f"{name}as_image", {"shape": shape})
+    for i, (filters, kernel, stride) in enumerate(layers):
+        if kernel > min(height, width):
+            raise UsageError(
+                f"conv_layers has a kernel of {kernel} in layer {i + 1}, where {part.name} is "
+                f"{height} x {width}. Use smaller kernels or strides, or fewer layers."
+            )
+        options = {"filters": filters, "kernel": kernel, "stride": stride}
+        yield LayerSpec("conv", f"{name}conv_{i}", options)
+        height, width = ((side - kernel) // stride + 1 for side in (height, width))
+    yield LayerSpec("reshape", f"{name}flatten", {"shape": [math.prod((height, width, filters))]})
+
+
+def _channels_first(settings: Settings, shape: tuple[int, ...]) -> bool:
+    if settings.image_channels != "auto":
+        return settings.image_channels == "first"
+    first, middle, last = shape
+    if middle in (first, last):  # a square
+        return first != middle
+    return first < last
+
+
+def _refuse_idle_encoders(
+    settings: Settings, parts: tuple[Part, ...], encoders: tuple[Encoder, ...]
+) -> None:
+    kinds = {layer.kind for encoder in encoders for layer in encoder.blocks}
+    for key, kind, needs in (
+        ("window_layers", "window_lstm", "a 2-D Box of (time steps, features)"),
+        ("conv_layers", "conv", "a Box of 2 to 4 axes"),
+    ):
+        if getattr(settings, key) and kind not in kinds:
+            shapes = ", ".join(f"{part.name} is {part.kind} {part.shape}" for part in parts)
+            raise UsageError(f"{key} needs {needs}, but {shapes}. Remove {key}.")
+
+
+def _dense(settings: Settings, prefix: str, widths: tuple[int, ...]) -> Iterator[LayerSpec]:
+    for i, units in enumerate(widths):
+        name = f"{prefix}_{i}"
+        activation = {"activation": settings.activation}
+        if settings.layer_norm:
+            # With no bias, layer norm would pass on the direction of its input but not the size.
+            yield LayerSpec(
+                "dense", name, {"units": units, "activation": "linear", "random_bias": True}
+            )
+            yield LayerSpec("layer_norm", f"{name}_layer_norm", {})
+            yield LayerSpec("activation", f"{name}_activation", activation)
+        else:
+            yield LayerSpec("dense", name, {"units": units, **activation})
+        yield from _regularisers(settings, name)
+
+
+def _core(settings: Settings) -> Iterator[LayerSpec]:
+    for i, units in enumerate(settings.lstm_layers if settings.has_memory else ()):
+        if settings.model_type == "Attention":
+            sizes = {"heads": settings.attention_heads, "memory": settings.memory_length}
+            layer = LayerSpec("attention", f"attention_{i}", {"units": units, **sizes})
+        elif settings.model_type in ("LSTM", "GRU"):
+            kind = settings.model_type.lower()
+            layer = LayerSpec(kind, f"{kind}_{i}", {"units": units})
+        else:
+            options = {"units": units, "source": settings.model_type}
+            layer = LayerSpec("custom_core", f"custom_core_{i}", options)
+        yield layer
+        yield from _regularisers(settings, layer.name)
+
+
+def _regularisers(settings: Settings, name: str) -> Iterator[LayerSpec]:
+    if settings.batch_norm:
+        yield LayerSpec("batch_norm", f"{name}_batch_norm", {})
+    if settings.dropout:
+        yield LayerSpec("dropout", f"{name}_dropout", {"rate": settings.dropout})
+
+
+def _head(name: str, head: Head) -> LayerSpec:
+    if head.constant:
+        return LayerSpec("constant", name, {"units": head.width})
+    return LayerSpec(
+        "dense", name, {"units": head.width, "activation": "linear", "gain": head.gain}
+    )

@@ -1,0 +1,1 @@
+"""A spec in Keras, for learning and export."""

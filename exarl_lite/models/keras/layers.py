@@ -1,0 +1,87 @@
+"""Each kind of layer without memory, as a Keras layer over rows of single steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from exarl_lite.models.spec import NORM_EPSILON, LayerSpec
+from exarl_lite.trajectory import Tensor
+
+_BATCH_NORM_MOMENTUM = 0.9  # Keras's 0.99 trails too far behind weights that keep moving
+
+
+class Constant(layers.Layer):
+    """A learned vector that is the same for every row."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+
+    def build(self, _: Any) -> None:
+        self.vector = self.add_weight(shape=(self.units,), initializer="zeros", name="value")
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.zeros_like(x[:, :1]) + self.vector
+
+
+def as_float32(x: Tensor) -> Tensor:
+    return x if keras.backend.standardize_dtype(x.dtype) == "float32" else ops.cast(x, "float32")
+
+
+def keras_layer(spec: LayerSpec, dtype: str = "float32") -> keras.Layer:
+    """`dtype` is the policy of the layers that multiply matrices."""
+    name, options = spec.name, spec.options
+    match spec.kind:
+        case "dense":
+            start = keras.initializers.VarianceScaling(
+                options.get("gain", 1.0) ** 2, "fan_avg", "uniform"
+            )
+            bias = (
+                keras.initializers.RandomUniform(-0.5, 0.5) if "random_bias" in options else "zeros"
+            )
+            return layers.Dense(
+                options["units"],
+                options["activation"],
+                kernel_initializer=start,
+                bias_initializer=bias,
+                dtype=dtype,
+                name=name,
+            )
+        case "activation":
+            return layers.Activation(options["activation"], name=name)
+        case "layer_norm":
+            return layers.LayerNormalization(epsilon=NORM_EPSILON, name=name)
+        case "batch_norm":
+            return layers.BatchNormalization(
+                momentum=_BATCH_NORM_MOMENTUM, epsilon=NORM_EPSILON, name=name
+            )
+        case "dropout":
+            return layers.Dropout(options["rate"], name=name)
+        case "reshape":
+            return layers.Reshape(options["shape"], name=name)
+        case "permute":
+            return layers.Permute(options["order"], name=name)
+        case "conv":
+            return layers.Conv2D(
+                options["filters"],
+                options["kernel"],
+                options["stride"],
+                activation="relu",
+                data_format="channels_last",
+                dtype=dtype,
+                name=name,
+            )
+        case "window_lstm":
+            return layers.LSTM(
+                options["units"],
+                return_sequences=options["sequences"],
+                use_cudnn=False,
+                dtype=dtype,
+                name=name,
+            )
+        case "constant":
+            return Constant(options["units"], name=name)
+    raise ValueError(f"No Keras layer for a layer of kind {spec.kind!r}")

@@ -1,0 +1,231 @@
+"""The model factory: a spec -> Keras layers, called on (batch, time, ...) with explicit state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.errors import UsageError
+from exarl_lite.models.keras import custom_layers
+from exarl_lite.models.keras.cores import CellCore, Core, built_in_core
+from exarl_lite.models.keras.layers import as_float32, keras_layer
+from exarl_lite.models.keras.summary import summary_rows
+from exarl_lite.models.preprocessing import Preprocessing
+from exarl_lite.models.spec import CORE_KINDS, CUSTOM_KINDS, Blueprint, LayerSpec, ModelSpec
+from exarl_lite.references import Reference
+from exarl_lite.seeding import global_generators_seeded
+from exarl_lite.trajectory import Tensor, Timesteps
+
+Named = dict[str, Tensor]
+
+
+class KerasNetwork:
+    """Layers work on rows, one per step; only the cores see batch and time apart.
+
+    A custom layer is taken from `ready` if it is there. Otherwise the user's code builds it:
+    `custom_model` with `custom_model_config`, and `custom_core`.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        *,
+        custom_model: Reference | None = None,
+        custom_model_config: Mapping[str, Any] | None = None,
+        custom_core: Reference | None = None,
+        ready: Mapping[str, keras.Model] | None = None,
+        mixed_precision: bool = False,
+    ) -> None:
+        self.spec = spec
+        # bfloat16 has the range of float32, so the loss needs no scaling. Heads stay exact.
+        self._dtype = "mixed_bfloat16" if mixed_precision else "float32"
+        heads = {layer.name for layers in spec.heads.values() for layer in layers}
+        self.preprocessing = Preprocessing(spec, ops, lambda x: ops.cast(x, "float32"))
+        self.custom: dict[str, keras.Model] = dict(ready or {})
+        self._custom_core = custom_core
+        self._cores: dict[str, Core] = {}
+        with global_generators_seeded(spec.seed):
+            keras.utils.set_random_seed(spec.seed)
+            if spec.custom_model is not None and "custom_model" not in self.custom:
+                assert custom_model is not None
+                self.custom["custom_model"] = custom_layers.build_encoder(
+                    custom_model, custom_model_config or {}, spec
+                )
+            self._layers = {
+                layer.name: keras_layer(layer, "float32" if layer.name in heads else self._dtype)
+                for layer in spec.layers()
+                if layer.kind not in CORE_KINDS + CUSTOM_KINDS
+            }
+            self._trace_one_step()
+
+        layers = self._named_layers()
+        weights = {
+            f"{prefix}/{index if prefix in self.custom else weight.name}": weight
+            for prefix, layer in layers.items()
+            for index, weight in enumerate(custom_layers.float_weights(layer))
+        }
+        self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
+        self.moving = {name: weight for name, weight in weights.items() if not weight.trainable}
+        # What else a pass in training mode may change, such as dropout's seeds.
+        changing = {id(v): v for layer in layers.values() for v in layer.non_trainable_variables}
+        self.seeds = [v for v in changing.values() if not any(v is w for w in weights.values())]
+        self.blueprint = Blueprint(
+            spec,
+            {name: tuple(weight.shape) for name, weight in (self.trainable | self.moving).items()},
+            {name: shape for core in self._cores.values() for name, shape in core.state.items()},
+            tuple(summary_rows(layers)),
+            {name: custom_layers.probe(model) for name, model in self.custom.items()},
+        )
+
+    def check_same_as(self, original: Blueprint) -> None:
+        """The user's code has built this network anew. Only its weights can be sent to it."""
+        built, expected = self.blueprint.weights, original.weights
+        for name in sorted(built.keys() | expected.keys()):
+            if built.get(name) != expected.get(name):
+                raise UsageError(
+                    f"The model differs from the one that is trained: expected {name} of "
+                    f"{expected.get(name)}, but was given {built.get(name)}. Has its code changed?"
+                )
+        for name, outputs in self.blueprint.probes.items():
+            if not np.allclose(outputs, original.probes[name], rtol=0.01, atol=0.001):
+                raise UsageError(
+                    f"{name} gives other outputs than the one that is trained, from the same "
+                    "weights. Either its code has changed, or it draws constants from a random "
+                    "generator of its own: seed that, or keep them in add_weight."
+                )
+
+    @property
+    def training_matters(self) -> bool:
+        """Whether `training` can change the outputs."""
+        kinds = ("batch_norm", "dropout", *CUSTOM_KINDS)
+        return any(layer.kind in kinds for layer in self.spec.layers())
+
+    def __call__(
+        self,
+        steps: Timesteps,
+        state: Named,
+        statistics: Named,
+        *,
+        training: bool,
+        valid: Tensor | None = None,
+    ) -> tuple[Named, Named]:
+        """Each head's output, (batch, time, width), and the next state.
+
+        `valid` is (batch, time), false for padding, which batch norm then ignores.
+        """
+        time = steps.episode_start.shape[1]
+        rows = steps.map(lambda x: ops.reshape(x, (x.shape[0] * time, *x.shape[2:])))
+        outputs, state = self.on_rows(
+            self.preprocessing.observation(rows.observation, statistics),
+            self.preprocessing.previous(rows, statistics),
+            1 - ops.cast(steps.episode_start, "float32"),
+            state,
+            training=training,
+            valid=None if valid is None else ops.reshape(valid, (-1,)),
+        )
+        return {name: ops.reshape(x, (-1, time, x.shape[1])) for name, x in outputs.items()}, state
+
+    def on_rows(
+        self,
+        observation: Sequence[Tensor],
+        previous: Sequence[Tensor],
+        running: Tensor,
+        state: Named,
+        *,
+        training: bool,
+        valid: Tensor | None = None,
+    ) -> tuple[Named, Named]:
+        """The pipeline, on preprocessed (batch * time, ...). `running` is (batch, time)."""
+        next_state: Named = {}
+
+        def chain(layers: Sequence[LayerSpec], x: Tensor) -> Tensor:
+            for layer in layers:
+                if layer.kind in CORE_KINDS:
+                    x, pieces = self._remember(layer, x, running, state, training)
+                    next_state.update(pieces)
+                elif layer.kind == "batch_norm":
+                    x = self._layers[layer.name](x, training=training, mask=valid)
+                else:
+                    x = as_float32(self._layers[layer.name](x, training=training))
+            return x
+
+        if self.spec.custom_model is not None:
+            features = keras.tree.flatten(
+                self.custom["custom_model"](list(observation), training=training)
+            )
+        else:
+            encoders = zip(self.spec.encoders, observation, strict=True)
+            features = [chain(encoder.blocks, part) for encoder, part in encoders]
+        x = chain(self.spec.dense, _join(features))
+        x = chain(self.spec.trunk, _join([x, *previous]))
+        outputs = {name: chain(layers, x) for name, layers in self.spec.heads.items()}
+        if "advantage" in outputs:
+            advantage = outputs.pop("advantage")
+            mean = ops.mean(advantage, axis=1, keepdims=True)
+            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+        return outputs, next_state
+
+    def fuse_lstms(self) -> None:
+        """See `fused_lstm`. It gains nothing where XLA compiles a small model."""
+        for core in self._cores.values():
+            if isinstance(core, CellCore):
+                core.fuse_if_possible()
+
+    def penalty(self) -> Tensor:
+        """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""
+        return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
+
+    def _remember(
+        self, layer: LayerSpec, x: Tensor, running: Tensor, state: Named, training: bool
+    ) -> tuple[Tensor, Named]:
+        if layer.name not in self._cores:  # the first trace: only now is the input's width known
+            self._cores[layer.name] = core = self._make_core(layer, x.shape[1])
+            state = {name: keras.Input(shape) for name, shape in core.state.items()}
+        core = self._cores[layer.name]
+        sequences = ops.reshape(x, (-1, running.shape[1], x.shape[1]))
+        x, pieces = core(
+            sequences, running, [state[name] for name in core.state], training=training
+        )
+        return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
+
+    def _make_core(self, layer: LayerSpec, width: int) -> Core:
+        if layer.kind != "custom_core":
+            return built_in_core(layer, self._dtype)
+        if layer.name not in self.custom:
+            assert self._custom_core is not None
+            self.custom[layer.name] = custom_layers.build_cell(
+                self._custom_core, layer.options["units"], width, layer.name
+            )
+        cell = self.custom[layer.name]
+        sizes = {f"state_{i}": piece.shape[1] for i, piece in enumerate(cell.inputs[1:])}
+        return CellCore(layer.name, cell, sizes)
+
+    def _trace_one_step(self) -> None:
+        """Build every layer, by a call on symbols."""
+        statistics = {
+            name: ops.zeros(shape) for name, shape in self.spec.statistics_layout().items()
+        }
+        parts = [keras.Input(part.shape, dtype=part.dtype) for part in self.spec.env.parts]
+        widths = [Actions(self.spec.env.actions).width] * self.spec.use_prev_action
+        widths += [1] * self.spec.use_prev_reward
+        previous = [keras.Input((width,)) for width in widths]
+        observation = self.preprocessing.observation(parts, statistics)
+        self.on_rows(observation, previous, keras.Input((1,)), {}, training=False)
+
+    def _named_layers(self) -> dict[str, keras.Layer]:
+        named: dict[str, keras.Layer] = {}
+        for layer in self.spec.layers():
+            if layer.name in self._cores:
+                named |= self._cores[layer.name].layers
+            else:
+                named[layer.name] = (self._layers | self.custom)[layer.name]
+        return named
+
+
+def _join(features: Sequence[Tensor]) -> Tensor:
+    return features[0] if len(features) == 1 else ops.concatenate(list(features), axis=1)

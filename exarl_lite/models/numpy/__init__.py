@@ -1,0 +1,1 @@
+"""A spec in NumPy, for acting."""

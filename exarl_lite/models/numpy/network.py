@@ -1,0 +1,127 @@
+"""The forward pass for actors and policies: one step at a time, never in training mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from exarl_lite.models import layout
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.numpy.layers import CORES, LAYERS, Core, Layer
+from exarl_lite.models.preprocessing import Preprocessing
+from exarl_lite.models.spec import CORE_KINDS, Blueprint, LayerSpec
+from exarl_lite.trajectory import Array, Timesteps
+
+Outputs = dict[str, Array]  # by head
+
+
+class CustomLayer(Protocol):
+    """A layer of the user's, which only Keras can run."""
+
+    def __call__(self, weights: Sequence[Array], *inputs: Array) -> tuple[Array, ...]: ...
+
+
+class NumpyNetwork:
+    def __init__(self, blueprint: Blueprint, custom: Mapping[str, CustomLayer]) -> None:
+        spec = blueprint.spec
+        self.blueprint = blueprint
+        self.version = 0
+        self.state_size = layout.size(blueprint.state)
+        self._weights = np.zeros(layout.size(blueprint.weights), np.float32)
+        self._statistics = np.zeros(layout.size(spec.statistics_layout()), np.float32)
+        self.statistics = layout.views(spec.statistics_layout(), self._statistics)
+        self._named_weights = layout.views(blueprint.weights, self._weights)
+        self._custom = custom
+        self._preprocessing = Preprocessing(spec, np, lambda x: x.astype(np.float32, copy=False))
+        self._encoders = [self._chain(encoder.blocks) for encoder in spec.encoders]
+        self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
+        self._dense = self._chain(spec.dense)
+        self._trunk = [self._trunk_stage(layer) for layer in spec.trunk]
+        self._heads = {name: self._chain(layers) for name, layers in spec.heads.items()}
+
+    def load(self, snapshot: Snapshot) -> None:
+        self.version = snapshot.version
+        self._weights[:] = snapshot.weights
+        self._statistics[:] = snapshot.statistics
+
+    def initial_state(self, batch: int) -> Array:
+        return np.zeros((batch, self.state_size), np.float32)
+
+    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
+        """`steps` is (batch, ...) and `state` (batch, state size). Neither is changed."""
+        inputs = self._preprocessing.observation(steps.observation, self.statistics)
+        if self._custom_model:
+            (x,) = self._custom_model(*inputs)
+        elif len(inputs) == 1:
+            x = self._encoders[0](inputs[0])
+        else:
+            encoders = zip(self._encoders, inputs, strict=True)
+            x = np.concatenate([encode(part) for encode, part in encoders], axis=1)
+        x = self._dense(x)
+        if previous := self._preprocessing.previous(steps, self.statistics):
+            x = np.concatenate([x, *previous], axis=1)
+        if self.state_size:
+            state = state.copy()
+            if np.count_nonzero(steps.episode_start):
+                state[steps.episode_start] = 0
+        for stage in self._trunk:
+            x = stage(x, state)
+        outputs = {name: head(x) for name, head in self._heads.items()}
+        if "advantage" in outputs:
+            advantage = outputs.pop("advantage")
+            mean = advantage.sum(axis=1, keepdims=True) / advantage.shape[1]
+            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+        return outputs, state
+
+    def _weights_of(self, layer: LayerSpec) -> dict[str, Array]:
+        prefix = f"{layer.name}/"
+        named = self._named_weights.items()
+        return {
+            name.removeprefix(prefix): array for name, array in named if name.startswith(prefix)
+        }
+
+    def _bind_custom(self, layer: LayerSpec) -> Core:
+        weights = self._weights_of(layer)
+        in_order = [weights[name] for name in sorted(weights, key=int)]
+        return lambda *inputs: self._custom[layer.name](in_order, *inputs)
+
+    def _chain(self, layers: Sequence[LayerSpec]) -> Layer:
+        bound = [LAYERS[layer.kind](self._weights_of(layer), layer.options) for layer in layers]
+        if len(bound) == 1:
+            return bound[0]
+
+        def apply(x: Array) -> Array:
+            for function in bound:
+                x = function(x)
+            return x
+
+        return apply
+
+    def _trunk_stage(self, layer: LayerSpec) -> Callable[[Array, Array], Array]:
+        """A function of the features and the flat state, whose share of it is updated in place."""
+        if layer.kind not in CORE_KINDS:
+            function = self._chain([layer])
+            return lambda x, _: function(x)
+        if layer.kind in CORES:
+            core = CORES[layer.kind](self._weights_of(layer), layer.options)
+        else:
+            core = self._bind_custom(layer)
+        own = [
+            (np.s_[:, span], shape)
+            for name, span, shape in layout.spans(self.blueprint.state)
+            if name.startswith(f"{layer.name}_")
+        ]
+
+        def apply(x: Array, state: Array) -> Array:
+            pieces = [
+                state[index] if len(shape) == 1 else state[index].reshape(-1, *shape)  # views
+                for index, shape in own
+            ]
+            x, *updated = core(x, *pieces)
+            for position, piece in enumerate(pieces):
+                piece[...] = updated[position]
+            return x
+
+        return apply

@@ -1,0 +1,212 @@
+"""A trained policy on its own: raw observations in, valid actions out."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
+from exarl_lite.envs.observations import BadObservationError, batch_observations, read_observation
+from exarl_lite.errors import UsageError
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.layers import softmax
+from exarl_lite.models.numpy.network import NumpyNetwork, Outputs
+from exarl_lite.models.summary import summarize
+from exarl_lite.models.value_rescaling import unscale
+from exarl_lite.policy.policy_files import load_network
+from exarl_lite.trajectory import Array, Timesteps
+
+_SAMPLING_EPSILON = 0.05  # a Q-learner has no distribution of its own to draw from
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """From `act_batch`, each field has one entry per observation. Values are in the env's units."""
+
+    action: Any
+    state: Array  # for the next call of `act_batch`
+    q_values: Array | None = None  # DQN, R2D2: per choice; minus infinity where illegal
+    probabilities: Array | None = None  # A3C, PPO with discrete actions: per choice
+    value: Array | None = None  # A3C, PPO: the critic's estimate
+
+
+class _Past(NamedTuple):
+    """What a policy knows of each episode so far."""
+
+    memory: Array
+    action: Array
+    is_empty: Array
+
+
+class Policy:
+    """Make one with `Policy.load`. Normalisation and memory are inside."""
+
+    def __init__(self, network: NumpyNetwork) -> None:
+        self._network = network
+        self._spec = network.blueprint.spec
+        self._actions = Actions(self._spec.env.actions)
+        self._uses_masks = self._spec.uses_masks(network.statistics)
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        custom_model: str | Callable[..., Any] | None = None,
+        custom_core: str | Callable[..., Any] | None = None,
+    ) -> Policy:
+        """Open a run's folder, or its `policy/` folder copied anywhere.
+
+        `custom_model` and `custom_core` are needed only for layers that your own code defines.
+        """
+        return cls(load_network(Path(path), custom_model, custom_core))
+
+    def summary(self) -> str:
+        """Every layer of the model in order, with its inputs, state and heads."""
+        return summarize(self._network.blueprint)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the past: call this at each episode's start. `seed` decides `sample=True`."""
+        self._past = self._unpack(self.initial_state(1))
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(
+        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
+    ) -> Any:
+        """The action for this step, greedy unless `sample`. `reward` is that of the step before."""
+        self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
+        return self._actions.to_env(self._past.action)[0]
+
+    def decide(
+        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
+    ) -> Decision:
+        """Use in place of `act`, to get the Q-values or probabilities as well."""
+        self._past, outputs, legal = self._step([obs], self._past, [reward], [action_mask], sample)
+        fields = self._fields(self._past, outputs, legal)
+        return Decision(**{key: rows[0] for key, rows in fields.items()})
+
+    def initial_state(self, batch_size: int) -> Array:
+        """A row of zeros per episode. To start one over, zero its row."""
+        # The model's own state, then the last action, then 1 once the episode is under way.
+        width = self._network.state_size + self._actions.dimensions + 1
+        return np.zeros((batch_size, width), np.float32)
+
+    def act_batch(
+        self,
+        observations: Sequence[Any],
+        state: Any,
+        rewards: Sequence[float] | None = None,
+        action_masks: Sequence[Any] | None = None,
+        *,
+        sample: bool = False,
+    ) -> Decision:
+        """One step of several episodes. It remembers nothing: pass on each `Decision.state`."""
+        if not isinstance(observations, list | tuple | np.ndarray) or not len(observations):
+            raise UsageError("act_batch expected a list of observations, one per episode.")
+        count = len(observations)
+        expected = self.initial_state(count).shape
+        if state is None or np.shape(state) != expected:
+            raise UsageError(
+                f"Expected a state of shape {expected}, but was given "
+                f"{None if state is None else np.shape(state)}. Start from initial_state({count}), "
+                "then pass on the state that each call returns."
+            )
+        if rewards is None and self._spec.use_prev_reward:
+            raise UsageError("This policy takes the previous reward as an input. Pass rewards.")
+        rewards = [0.0] * count if rewards is None else rewards
+        masks = [None] * count if action_masks is None else action_masks
+        if np.shape(rewards)[:1] != (count,) or len(masks) != count:
+            raise UsageError(
+                f"Expected a reward and a mask for each of {count} observations, but was given "
+                f"{np.size(rewards)} and {len(masks)}."
+            )
+        past = self._unpack(np.asarray(state, np.float32))
+        return Decision(**self._fields(*self._step(observations, past, rewards, masks, sample)))
+
+    def _unpack(self, state: Array) -> _Past:
+        size = self._network.state_size
+        return _Past(
+            state[:, :size], state[:, size:-1].astype(self._actions.dtype), state[:, -1] == 0
+        )
+
+    def _step(
+        self,
+        observations: Sequence[Any],
+        past: _Past,
+        rewards: Sequence[float],
+        masks: Sequence[Any],
+        sample: bool,
+    ) -> tuple[_Past, Outputs, Array]:
+        """The past after this step, the model's outputs, and which actions were legal."""
+        actions, parts = self._actions, self._spec.env.parts
+        try:
+            observation = batch_observations([read_observation(parts, x) for x in observations])
+            legal = np.array(list(map(self._read_mask, masks, observations)))
+        except (BadObservationError, BadMaskError) as error:
+            raise UsageError(f"The policy cannot act: {error}.") from None
+        steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
+        outputs, memory = self._network(steps, past.memory)
+        if not sample:
+            action = distributions.greedy(actions, outputs, legal)
+        elif "q_values" in outputs:
+            action = distributions.greedy(actions, outputs, legal)
+            explores = self._rng.random(action.shape) < _SAMPLING_EPSILON
+            if explores.any():
+                action = np.where(
+                    explores, distributions.at_random(actions, legal, self._rng), action
+                )
+        else:
+            noise = distributions.noise(actions, (len(legal),), self._rng)
+            action = distributions.sample(actions, outputs, legal, noise)
+        return _Past(memory, action, np.zeros(len(action), bool)), outputs, legal
+
+    def _read_mask(self, mask: Any, observation: Any) -> Array:
+        mask = find_mask(observation) if mask is None else mask
+        if mask is None and self._uses_masks:
+            warnings.warn(
+                "This policy was trained with action masks. Without action_mask it may choose an "
+                "illegal action.",
+                stacklevel=4,
+            )
+        return self._actions.read_mask(mask)
+
+    def _fields(self, past: _Past, outputs: Outputs, legal: Array) -> dict[str, Any]:
+        """Those of a `Decision` that this agent has."""
+        state = [past.memory, past.action, ~past.is_empty[:, None]]
+        return {
+            "action": self._actions.to_env(past.action),
+            "state": np.concatenate(state, axis=1, dtype=np.float32),
+            **self._details(outputs, legal),
+        }
+
+    def _details(self, outputs: Outputs, mask: Array) -> dict[str, Array]:
+        reward_scale = self._network.statistics["reward/scale"]
+        if "q_values" in outputs:
+            q_values = outputs["q_values"]
+            q_values = unscale(q_values, np) if self._spec.value_rescaling else q_values
+            return {"q_values": np.where(mask, q_values / reward_scale, -np.inf)}
+        details = {"value": outputs["value"][:, 0] / reward_scale}
+        if "logits" in outputs:
+            scores = distributions.legal_scores(self._actions, outputs["logits"], mask)
+            details["probabilities"] = softmax(scores)[:, self._actions.exists]
+        return details
+
+
+def _read_rewards(rewards: Sequence[float]) -> Array:
+    try:
+        array = np.array(rewards, np.float32).reshape(len(rewards))
+        if all(map(math.isfinite, array.tolist())):
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"Expected a finite reward per observation, but was given {rewards!r}.")

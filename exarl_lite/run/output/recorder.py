@@ -1,0 +1,137 @@
+"""Passes what happens in a run on to its logs, its display and the user's callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, pstdev
+
+from exarl_lite.learning.averages import Averages
+from exarl_lite.run.output import folder
+from exarl_lite.run.output.callbacks import Callback, Event
+from exarl_lite.run.output.display import Display, tell
+from exarl_lite.run.output.logs import Table
+from exarl_lite.workflows.messages import Episode, Incident
+from exarl_lite.workflows.selection import Candidate, Counters
+
+_STEPS_PER_METRICS_ROW = 1000
+_METRICS = (
+    *("loss", "gradient_norm", "policy_lag"),
+    *("q_value", "epsilon"),
+    *("entropy", "value_loss", "behaviour_log_ratio", "clip_fraction"),
+)
+_TABLES = {
+    "episode": (folder.EPISODES, ("env_steps", "actor", "return", "length", "seconds")),
+    "evaluation": (
+        folder.EVALUATIONS,
+        ("env_steps", "updates", "episodes", "return", "return_std", "seconds"),
+    ),
+    "metrics": (folder.METRICS, ("env_steps", "updates", "seconds", *_METRICS)),
+    "incident": (folder.INCIDENTS, ("env_steps", "seconds", "rank", "event", "detail")),
+}
+
+
+class Recorder:
+    def __init__(
+        self,
+        run_dir: Path,
+        take_metrics: Callable[[], dict[str, float]],
+        save_policy: Callable[[Candidate], None],
+        display: Display,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self.wants_to_stop = False
+        self.on_best = save_policy
+        self._run_dir, self._take_metrics = run_dir, take_metrics
+        self._display, self._callbacks = display, callbacks
+        self._tables: dict[str, Table] = {}
+        self._chart: Callable[[int, Mapping[str, float]], None] = lambda *_: None
+        self._closers: list[Callable[[], None]] = []
+        self._lag, self._episodes = Averages(), Averages()
+
+    def open(self, counters: Counters, *, tensorboard: bool) -> None:
+        self._last_metrics_at = counters.env_steps
+        for kind, (name, columns) in _TABLES.items():
+            self._tables[kind] = Table(self._run_dir / name, columns)
+            self._closers.append(self._tables[kind].close)
+        if tensorboard:
+            from exarl_lite.run.output.tensorboard_events import EventFile
+
+            events = EventFile(self._run_dir / folder.TENSORBOARD)
+            self._chart = events.add
+            self._closers.append(events.close)
+
+    def on_episode(self, actor: int, episode: Episode, counters: Counters) -> None:
+        steps, total, length = episode
+        at = counters.env_steps + steps
+        self._log("episode", at, actor, total, length, round(counters.seconds, 3))
+        self._episodes.add({"episode/return": total, "episode/length": length})
+        self._display.add_episode(total)
+
+    def on_rollout(self, policy_lag: int, counters: Counters) -> None:
+        self._tables["episode"].flush()
+        self._lag.add({"policy_lag": policy_lag})
+        if counters.env_steps - self._last_metrics_at >= _STEPS_PER_METRICS_ROW:
+            self.write_metrics(counters)
+
+    def on_round(self, counters: Counters) -> None:
+        self._display.update(counters)
+
+    def on_evaluation(self, candidate: Candidate, returns: tuple[float, ...]) -> None:
+        pinned = candidate.env_steps, candidate.snapshot.version
+        scores = len(returns), fmean(returns), pstdev(returns)
+        self._log("evaluation", *pinned, *scores, round(candidate.seconds, 3))
+        self._tables["evaluation"].flush()
+        self._chart(candidate.env_steps, {"evaluation/return": fmean(returns)})
+        self._display.add_evaluation(fmean(returns))
+
+    def on_incident(self, incident: Incident, counters: Counters, *, aloud: bool = True) -> None:
+        rank, kind, detail = incident.rank, incident.kind, " ".join(incident.detail.split())
+        if aloud:
+            tell(f"Rank {rank}, {kind}: {detail}")
+        self._tables["incident"].write(
+            (counters.env_steps, round(counters.seconds, 3), rank, kind, detail)
+        )
+        self._tables["incident"].flush()
+
+    def on_checkpoint(self, counters: Counters) -> None:
+        self._call_back("checkpoint", counters.env_steps, {})
+
+    def write_metrics(self, counters: Counters) -> None:
+        if counters.env_steps == self._last_metrics_at:
+            return
+        self._last_metrics_at = counters.env_steps
+        means = self._take_metrics() | self._lag.take()
+        cells = (float(f"{means[name]:.6g}") if name in means else None for name in _METRICS)
+        self._log(
+            "metrics", counters.env_steps, counters.updates, round(counters.seconds, 3), *cells
+        )
+        self._tables["metrics"].flush()
+        learning = {f"learning/{name}": value for name, value in means.items()}
+        self._chart(counters.env_steps, learning | self._episodes.take())
+
+    def close(self) -> None:
+        for close in self._closers:
+            close()
+
+    def _log(self, kind: str, env_steps: int, *cells: float | None) -> None:
+        table, row = self._tables[kind], (env_steps, *cells)
+        table.write(row)
+        if self._callbacks:
+            pairs = zip(table.columns, row, strict=True)
+            self._call_back(kind, env_steps, {key: x for key, x in pairs if x is not None})
+
+    def _call_back(self, kind: str, env_steps: int, values: Mapping[str, float]) -> None:
+        for callback in self._callbacks:
+            callback(
+                Event(
+                    kind=kind,
+                    env_steps=env_steps,
+                    values=values,
+                    run_dir=self._run_dir,
+                    stop=self._stop,
+                )
+            )
+
+    def _stop(self) -> None:
+        self.wants_to_stop = True

@@ -1,0 +1,62 @@
+"""`steps.csv`: a row for every env step. With several learners, each logs its own actors'."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.run.output.logs import Table
+from exarl_lite.trajectory import Timesteps, Trajectory
+
+_COLUMNS = (
+    *("actor", "env", "step", "observation", "action", "reward", "next_observation"),
+    *("terminated", "truncated"),
+)
+
+
+class StepLog:
+    def __init__(self, run_dir: Path, learner: int, env: EnvDescription) -> None:
+        self._table = Table(
+            run_dir / (f"steps-{learner}.csv" if learner else "steps.csv"), _COLUMNS
+        )
+        self._parts, self._actions = env.parts, Actions(env.actions)
+        self.close = self._table.close
+
+    def write(self, actor: int, rollout: Trajectory) -> None:
+        finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}
+        for t in range(rollout.reward.shape[1]):
+            for env, action in enumerate(self._actions.to_env(rollout.action[:, t])):
+                row = finals.get((env, t))
+                after = (rollout.steps, (env, t + 1)) if row is None else (rollout.final_steps, row)
+                self._table.write(
+                    (
+                        *(actor, env, rollout.episode_step[env, t] + 1),
+                        self._observation(rollout.steps, (env, t)),
+                        _as_json(action),
+                        rollout.reward[env, t],
+                        self._observation(*after),
+                        *(rollout.terminated[env, t], rollout.truncated[env, t]),
+                    )
+                )
+        self._table.flush()
+
+    def _observation(self, steps: Timesteps, index: int | tuple[int, int]) -> str:
+        if not self._parts[0].path:
+            return _as_json(steps.observation[0][index])
+        named = zip(self._parts, steps.observation, strict=True)
+        items = (
+            f"{json.dumps(part.name.partition('.')[2])}: {_as_json(x[index])}" for part, x in named
+        )
+        return "{" + ", ".join(items) + "}"
+
+
+def _as_json(value: object) -> str:
+    array = np.asarray(value)
+    # By way of text, a float32 keeps its own few digits.
+    return json.dumps(
+        (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+    )

@@ -1,0 +1,1 @@
+"""The commands that work on settings or on a finished run, apart from training."""

@@ -1,0 +1,1 @@
+"""`check`: is the env sound, and how should its ranks be laid out?"""

@@ -1,0 +1,148 @@
+"""The `check` command: tries an env with its agent and model, before an allocation is spent."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from exarl_lite import storage
+from exarl_lite.agents.catalog import find_agent, lineage
+from exarl_lite.backend.startup import choose_backend
+from exarl_lite.config.resolve import resolve
+from exarl_lite.config.settings import Q_LEARNERS, Settings
+from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.serial import describe, guard
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.run.output import folder
+from exarl_lite.run.output.display import program, tell
+from exarl_lite.run.output.summary_file import peak_memory_mb
+from exarl_lite.seeding import seed_global_generators
+from exarl_lite.tools.check import findings, timing
+from exarl_lite.tools.check.findings import ERROR, Finding
+from exarl_lite.tools.check.forecast import Forecast, forecast, propose
+from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
+from exarl_lite.tools.check.report import report_lines
+from exarl_lite.workflows.mpi.world import own_cores
+from exarl_lite.workflows.ranks import Ranks
+from exarl_lite.workflows.watchdog import Stuck, Watchdog
+
+_STEPS_PER_SEED = 50
+_LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
+
+
+class CheckRequest(NamedTuple):
+    config: Path | None
+    overrides: Mapping[str, Any]
+    words: Sequence[str]  # the same as it was typed, for the line that starts the run
+    ranks: int | None
+    seconds: float  # of random play, at most
+    output: Path | None
+
+
+def check(request: CheckRequest) -> tuple[str, bool]:
+    """Returns the report, and whether training can go ahead."""
+    resolved = resolve(request.config, request.overrides, lineage, request.ranks or 1)
+    settings = resolved.settings
+    several = settings.learner_procs * settings.process_per_env > 1
+    size = request.ranks or (
+        settings.learner_procs * (1 + settings.process_per_env) if several else 1
+    )
+    (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
+    folder.check_usable(settings)
+    path = request.output or Path(settings.output_dir).expanduser() / "check.json"
+    storage.check_report_place(path, "ok")
+    for notice in resolved.notices:
+        tell(notice)
+    fixed = resolved.chosen.intersection(_LAYOUT_KEYS)
+    given = settings
+    if size > 1 and "workflow" not in fixed:
+        settings = settings.model_copy(update={"workflow": "async"})
+
+    found: list[Finding] = []
+    play, report = Play(), {}
+    choose_backend(settings.backend, verbose=settings.verbose)
+    try:
+        env = _try_env(settings, play, request.seconds, found)
+        if not any(finding.severity == ERROR for finding in found):
+            report = _try_training(settings, env, play, ranks, fixed)
+            report["command"] = _command(request, size, given, report["forecast"])
+    except UsageError as error:
+        if "old Gym" not in str(error):  # so it is the settings that are wrong
+            raise
+        found.append(findings.from_failure(error))
+    except Stuck as stuck:
+        found.append(findings.from_failure(RunError(str(stuck))))
+    except (Exception, SystemExit) as error:
+        found.append(findings.from_failure(error))
+
+    ok = not any(finding.severity == ERROR for finding in found)
+    content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
+    storage.write_report(path, storage.as_json(content))
+    return "\n".join([*report_lines(settings, play, content), f"Wrote {path}"]), ok
+
+
+def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding]) -> GuardedEnv:
+    watchdog = Watchdog()
+    seed_global_generators(settings.seed)
+    with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
+        raw = wrap_env(build_env(settings, **lone_env_arguments(settings)), settings)
+        env = stack.enter_context(
+            contextlib.closing(guard(raw, settings, "the env", settings.n_steps))
+        )
+        env.before_call = watchdog.poll
+        env.reset(settings.seed)  # untimed, as a first reset may load things
+        env.env = Recorded(raw, play)
+        try:
+            play_at_random(env, play, settings.seed, seconds)
+        except (Exception, SystemExit) as error:
+            if not (settings.env_restarts and play.episodes) or isinstance(error, UsageError):
+                raise
+            found.append(findings.survivable(error, play))
+            return env
+        finally:
+            env.env = raw
+        found += findings.from_play(play, env, settings)
+        found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
+        if not play.masks_given:
+            found += findings.from_gymnasium(raw)
+    return env
+
+
+def _try_training(
+    settings: Settings, env: GuardedEnv, play: Play, ranks: Ranks, fixed: set[str]
+) -> dict[str, Any]:
+    q_learning = find_agent(settings.agent).based_on in Q_LEARNERS and settings.workflow != "random"
+    # For A3C and PPO the number of envs is the size of a batch, so it is not a matter of speed.
+    counts = {
+        settings.envs_per_actor,
+        *((1, 16) if q_learning and "envs_per_actor" not in fixed else ()),
+    }
+    cores = len(own_cores())
+    costs = timing.measure(
+        settings,
+        env,
+        describe(env),
+        play,
+        actors=ranks.actors,
+        threads=cores if ranks.size == 1 else 1,
+        actor_mb=peak_memory_mb(),
+        env_counts=sorted(counts),
+    )
+    best = propose(settings, costs, ranks.size, q_learning, fixed)
+    return {
+        "costs": costs,
+        "forecast": forecast(best, costs, ranks.size, q_learning, ranks.size),
+        "forecast_on_this_machine": forecast(best, costs, ranks.size, q_learning, cores),
+    }
+
+
+def _command(request: CheckRequest, size: int, given: Settings, plan: Forecast) -> str:
+    proposed = zip(_LAYOUT_KEYS, (plan.workflow, plan.learners, plan.envs_per_actor), strict=True)
+    changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
+    launcher = [f"mpirun -n {size}"] * (size > 1)
+    return " ".join([*launcher, program(), *map(shlex.quote, request.words), *changes])

@@ -1,0 +1,161 @@
+"""What is wrong with an env, going by its random play."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
+
+ERROR, WARNING = "error", "warning"  # an error would make training fail
+_HUGE, _TINY = 1e4, 1e-4
+_LONG_EPISODE = 20_000
+_FAULTS = {  # by what the guard says of them
+    "action_mask": "bad_mask",
+    "NaN or inf": "nan",
+    "not a finite": "nan",
+    "old Gym": "old_gym_interface",
+    "observation": "outside_space",
+    "stuck": "stuck",
+}
+# Advice that suits other libraries, and faults that have a finding of their own here.
+_NOT_WORTH_TELLING = re.compile(
+    "infinity|symmetric and normalized|unconventional shape|render|is an image|is different from"
+    "|not within the observation space|not in the observation space|share an object"
+    "|[Dd]eterministic|random number generator|same seed|expecting numpy array dtype"
+)
+
+
+class Finding(NamedTuple):
+    severity: str
+    name: str
+    message: str
+
+
+def from_failure(error: BaseException) -> Finding:
+    if isinstance(error, RunError | UsageError):
+        name = next((name for words, name in _FAULTS.items() if words in str(error)), "refused")
+        return Finding(ERROR, name, str(error))
+    where = " ".join(getattr(error, "__notes__", ()))
+    return Finding(ERROR, "exception", f"{type(error).__name__}: {error}. {where}".strip())
+
+
+def survivable(error: BaseException, play: Play) -> Finding:
+    _, name, message = from_failure(error)
+    note = f"That came after {play.steps:,} steps. It would use one of the env_restarts."
+    return Finding(WARNING, name, f"{message} {note}")
+
+
+def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Finding]:
+    if play.outside_space:
+        text = f"An observation is outside its space: {play.outside_space}."
+        yield Finding(WARNING, "outside_space", text)
+    if play.reuses_arrays:
+        text = (
+            "The env reuses one array for its observations. Training copies them, but wrappers "
+            "that keep observations, such as frame stacking, will see them change. Return a copy."
+        )
+        yield Finding(WARNING, "reused_array", text)
+    if play.odd_mask:
+        text = "An action_mask holds entries other than 0 and 1. Only those above 0 count as legal."
+        yield Finding(WARNING, "bad_mask", text)
+    if play.masks_given and play.masks_missing:
+        text = "Some steps or resets give an action_mask and others none. There, all is legal."
+        yield Finding(WARNING, "bad_mask", text)
+    if play.masks_given and env.actions.continuous:
+        yield Finding(WARNING, "bad_mask", "Box actions are not masked, so action_mask is ignored.")
+    yield from _about_endings(play, env, settings)
+    yield from _about_scales(play, env, settings)
+
+
+def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
+    limit = s.n_steps or getattr(getattr(env.env, "spec", None), "max_episode_steps", None)
+    if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
+        only_rule = s.n_episodes is not None and not (s.total_steps or s.time_limit)
+        yield Finding(
+            ERROR if only_rule and not play.episodes else WARNING,
+            "never_ends",
+            f"An episode did not end in {env.episode_steps:,} random steps. If it never does, no "
+            "return is logged and n_episodes is never reached. Set n_steps.",
+        )
+    elif not limit and len(play.episodes) < ENOUGH_EPISODES:
+        yield Finding(
+            WARNING,
+            "few_episodes" if play.episodes else "never_ends",
+            f"{len(play.episodes)} episodes ended in the {play.steps:,} steps that there was time "
+            "for, too few to judge how they end. Give more --seconds.",
+        )
+    longest = max((episode.length for episode in play.episodes), default=0)
+    at_longest = sum(episode == (longest, True) for episode in play.episodes)
+    if longest > 1 and at_longest >= max(ENOUGH_EPISODES, len(play.episodes) / 10):
+        yield Finding(
+            WARNING,
+            "time_limit_as_termination",
+            f"{at_longest} of {len(play.episodes)} episodes were terminated at step {longest}, and "
+            "none lasted longer. If that is a time limit and not the task's own end, return "
+            "truncated and not terminated, or the agent learns wrong values.",
+        )
+
+
+def _about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
+    def wild(what: str, sizes: np.ndarray, key: str) -> Iterator[Finding]:
+        sizes = sizes[sizes > 0]
+        if sizes.size and (sizes.max() >= _HUGE or sizes.min() <= _TINY):
+            cure = f"{key} evens that out" if getattr(s, key) else f"Turn {key} on, or rescale"
+            span = " to ".join(dict.fromkeys(f"{x:.2g}" for x in (sizes.min(), sizes.max())))
+            yield Finding(WARNING, "wild_scale", f"The scale of {what} is {span}. {cure}.")
+
+    for index, part in enumerate(env.parts):
+        if part.kind == "box" and play.outcomes:
+            values = np.array([outcome.observation[index] for outcome in play.outcomes])
+            largest = np.abs(values, dtype=float).max(axis=0).ravel()
+            yield from wild(f"the entries of {part.name}", largest, "normalize_observations")
+    largest_reward = max((abs(outcome.reward) for outcome in play.outcomes), default=0)
+    yield from wild("the rewards", np.array([largest_reward]), "normalize_rewards")
+
+
+def from_seeds(env: GuardedEnv, steps: int) -> Iterator[Finding]:
+    first = fingerprint(env, 1, 1, steps)
+    if fingerprint(env, 1, 1, steps) != first:
+        text = "The same seed does not repeat an episode, so no run can be repeated."
+        yield Finding(WARNING, "seed_does_not_repeat", f"{text} Draw from self.np_random.")
+    elif fingerprint(env, 1, 2, steps) != first:
+        yield Finding(
+            WARNING,
+            "seed_does_not_repeat",
+            "The seed alone does not repeat an episode: the env draws from a global generator. "
+            "Training seeds those once per rank. Draw from self.np_random.",
+        )
+    elif all(fingerprint(env, seed, 1, steps) == first for seed in (2, 3, 4)):
+        yield Finding(
+            WARNING,
+            "seed_changes_nothing",
+            "The seed changes nothing. Unless the env has no chance in it, every env of a run "
+            "draws the same numbers. Call super().reset(seed=seed), and use self.np_random.",
+        )
+
+
+def from_gymnasium(env: object) -> Iterator[Finding]:
+    """Its checker ignores action masks, so do not give it an env that has them."""
+    if not isinstance(env, gymnasium.Env):
+        return
+    said = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            said.append(f"{type(error).__name__}: {error}")
+    for text in dict.fromkeys([*(str(warning.message) for warning in caught), *said]):
+        if not _NOT_WORTH_TELLING.search(text):
+            plain = " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", text).split())
+            yield Finding(WARNING, "gymnasium", f"Gymnasium's checker says: {plain[:300]}")

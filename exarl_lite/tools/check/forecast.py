@@ -1,0 +1,122 @@
+"""From measured costs: how fast a layout of ranks will run, and which layout to use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from exarl_lite.agents import q_acting
+from exarl_lite.agents.random_baseline import AtRandom
+from exarl_lite.config.settings import Settings
+from exarl_lite.tools.check.timing import Costs
+from exarl_lite.workflows.ranks import Ranks
+
+# Assumed, as they cannot be timed without the ranks.
+_HAND_OVER = 3e-4  # seconds per rollout, on the learner
+_LONGEST_NAP = 1e-3  # the mean delay of a rank that has waited long
+_SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several learners
+_SHARED_PART_OF_UPDATE = 0.8
+_WORTH_A_CHANGE = 1.15
+
+
+class Forecast(NamedTuple):
+    workflow: str
+    learners: int
+    actors: int
+    envs_per_actor: int
+    steady_steps_per_second: float  # once it has compiled and warmed up
+    steps_per_second: float  # over the whole run, as summary.json counts it
+    limited_by: str
+    most_useful_actors: int
+    learner_mb: float
+    actor_mb: float
+
+
+def forecast(s: Settings, costs: Costs, size: int, q_learning: bool, cores: float) -> Forecast:
+    """`cores` is how many all the ranks have between them."""
+    ranks = Ranks(size, s.learner_procs, s.process_per_env)
+    stepping = costs.env_step / ranks.per_env + costs.acting[s.envs_per_actor]
+    learning = costs.learning * _learners_factor(costs, ranks.learners)
+    rate, limit = _rate(s, costs, ranks, q_learning, learning, cores)
+    whole = rate
+    if s.total_steps:
+        warm_up = min(s.min_replay_size, s.total_steps) if q_learning else 0
+        seconds = warm_up / _rate(s, costs, ranks, q_learning, 0.0, cores)[0]
+        if warm_up < s.total_steps:
+            seconds += costs.compiling + (s.total_steps - warm_up) / rate
+        whole = s.total_steps / seconds
+    return Forecast(
+        *(s.workflow, ranks.learners, ranks.actors, s.envs_per_actor, rate, whole, limit),
+        most_useful_actors=math.ceil(stepping / (learning + _HAND_OVER / _rollout(s, q_learning))),
+        learner_mb=costs.learner_mb + costs.replay_mb / ranks.learners,
+        actor_mb=costs.actor_mb,
+    )
+
+
+def propose(s: Settings, costs: Costs, size: int, q_learning: bool, fixed: Set[str]) -> Settings:
+    """The fastest layout, changing no `fixed` key, and others only where it is worth it."""
+
+    def speed(candidate: Settings) -> float:
+        return forecast(candidate, costs, size, q_learning, size).steady_steps_per_second
+
+    best = s
+    for change in _changes(s, costs, size, fixed):
+        if speed(candidate := best.model_copy(update=change)) > speed(best) * _WORTH_A_CHANGE:
+            best = candidate
+    if min(costs.acting) == 1 and "envs_per_actor" not in fixed and size > 1:
+        single = best.model_copy(update={"envs_per_actor": 1})  # fewer simulators, longer episodes
+        best = single if speed(single) > 0.97 * speed(best) else best
+    return best
+
+
+def _changes(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Iterator[dict[str, int]]:
+    if "envs_per_actor" not in fixed:
+        yield from ({"envs_per_actor": count} for count in sorted(costs.acting))
+    if "learner_procs" not in fixed and s.workflow != "random":
+        for learners in range(2, min(size // (1 + s.process_per_env), s.batch_size) + 1):
+            if (size - learners) % s.process_per_env == 0:
+                yield {"learner_procs": learners}
+
+
+def _rate(
+    s: Settings, costs: Costs, ranks: Ranks, q_learning: bool, learning: float, cores: float
+) -> tuple[float, str]:
+    """Env steps per second, and what limits them. All the times here are per env step."""
+    env, acting = costs.env_step / ranks.per_env, costs.acting[s.envs_per_actor]
+    slower = "the env" if env > acting else "the actors' model"
+    # Steps of evaluation, which the first actor takes, for each step of training.
+    evaluation = s.eval_episodes * min(costs.episode_length, s.eval_max_steps) / s.eval_interval
+    if ranks.size == 1:
+        stepping = (env + acting) * (1 + evaluation)
+        return 1 / (stepping + learning), slower if stepping > learning else "the learner"
+
+    rollout = _rollout(s, q_learning)
+    serving = (_HAND_OVER + costs.message / 2) / rollout
+    napping = min(_LONGEST_NAP, (env + acting) * rollout / 32) / rollout
+    cycle = env + acting + serving + napping + costs.message / 2 / rollout
+    learner = learning + serving / ranks.learners
+    if s.workflow == "async":
+        actors = cycle * (1 + evaluation) / ranks.actors
+        limits = {slower: actors, "the learner": learner}
+    else:
+        actors = cycle * (1 / ranks.actors + evaluation)
+        limits = {slower if actors > learner else "the learner": actors + learner}
+    busy = (costs.env_step * costs.env_cpu_share + acting) * (1 + evaluation)
+    limits["the cores"] = (busy + learner * ranks.learners) / cores
+    limit = max(limits, key=limits.__getitem__)
+    return 1 / limits[limit], limit
+
+
+def _rollout(s: Settings, q_learning: bool) -> int:
+    if s.workflow == "random":
+        return s.envs_per_actor * AtRandom.rollout_length
+    return s.envs_per_actor * (q_acting.rollout_length(s) if q_learning else s.rollout_length)
+
+
+def _learners_factor(costs: Costs, learners: int) -> float:
+    """How long an update takes with several learners, as a share of how long it takes one."""
+    if learners == 1:
+        return 1.0
+    summing = _SUM_LATENCY * math.log2(learners) + 2 * costs.weight_bytes / _SUM_BYTES_PER_SECOND
+    return 1 - _SHARED_PART_OF_UPDATE * (1 - 1 / learners) + summing / costs.update

@@ -1,0 +1,49 @@
+"""What `check` prints."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.run.output.display import title
+from exarl_lite.tools.check.probing import Play
+from exarl_lite.workflows.mpi.world import own_cores
+
+
+def report_lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes"
+    for severity, name, message in content["findings"]:
+        yield textwrap.fill(
+            f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "
+        )
+    if not content["ok"]:
+        yield "Training would fail."
+        return
+    if not content["findings"]:
+        yield "  Nothing is wrong."
+    costs, plan, here = (content[key] for key in ("costs", "forecast", "forecast_on_this_machine"))
+    env, acting = _ms(costs.env_step), _ms(costs.acting[plan.envs_per_actor])
+    yield (
+        f"Times:   env {env} a step, acting {acting} a step, update {_ms(costs.update)}, "
+        f"compiling {costs.compiling:.1f} s"
+    )
+    ranks = f"learners {plan.learners}, actors {plan.actors}, {plan.workflow}"
+    layout = ranks if content["ranks"] > 1 else "one process"
+    yield f"Layout:  {layout}, envs_per_actor {plan.envs_per_actor}"
+    speed, speed_here = (
+        f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
+        for x in (plan.steps_per_second, here.steps_per_second)
+    )
+    yield f"Speed:   about {speed} steps/s with a core for each rank, limited by {plan.limited_by}"
+    if here.steps_per_second < 0.9 * plan.steps_per_second:
+        yield f"         about {speed_here} on this machine's {len(own_cores())} cores"
+    yield f"         under async, actors beyond {plan.most_useful_actors:,} would only wait"
+    each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
+    yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
+    yield f"Run it:  {content['command']}"
+
+
+def _ms(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"

@@ -1,0 +1,165 @@
+"""Times the real actor and learner, on a stand-in that replays the env's answers at once."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterator
+from statistics import median
+from typing import Any, NamedTuple
+
+from exarl_lite.agents.catalog import family_of
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.guard import GuardedEnv, Outcome
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.run import warm_start
+from exarl_lite.run.assembly import Learning, make_actor, make_learning
+from exarl_lite.run.output.summary_file import peak_memory_mb
+from exarl_lite.tools.check.probing import Play
+from exarl_lite.workflows.actor import Actor
+from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.messages import Collect, Experience, Setup
+from exarl_lite.workflows.mpi import wire
+from exarl_lite.workflows.mpi.world import World
+
+_SECONDS_OF_ROUNDS, _SECONDS_OF_ACTING = 2.0, 0.3
+_MOST_ACTORS_TIMED = 8
+
+
+class Costs(NamedTuple):
+    """Times are in seconds."""
+
+    env_step: float  # resets included
+    env_cpu_share: float  # of that time; low for an env that waits for something else
+    episode_length: float  # of random play
+    acting: dict[int, float]  # per env step, by envs_per_actor
+    learning: float  # per env step
+    update: float
+    compiling: float
+    message: float  # to pack and unpack a rollout and its weights
+    weight_bytes: int
+    actor_mb: float
+    learner_mb: float  # without replay
+    replay_mb: float  # when it is full
+
+
+class _Replayed:
+    def __init__(self, env: GuardedEnv, play: Play) -> None:
+        self.observation_space, self.action_space = env.env.observation_space, env.env.action_space
+        answers = [self._answer(env, outcome) for outcome in play.outcomes]
+        self._starts = itertools.cycle(
+            [x for x, o in zip(answers, play.outcomes, strict=True) if o.episode_start]
+        )
+        steps = [x for x, o in zip(answers, play.outcomes, strict=True) if not o.episode_start]
+        self._steps = itertools.cycle(steps or answers)
+
+    @staticmethod
+    def _answer(env: GuardedEnv, outcome: Outcome) -> tuple[Any, ...]:
+        root: dict[Any, Any] = {}
+        for part, array in zip(env.parts, outcome.observation, strict=True):
+            *outer, last = (None, *part.path)
+            level = root
+            for key in outer:
+                level = level.setdefault(key, {})
+            level[last] = array
+        info = {"action_mask": outcome.action_mask} if env.gave_mask else {}
+        return root[None], outcome.reward, outcome.terminated, outcome.truncated, info
+
+    def reset(self, seed: int | None = None) -> Any:
+        observation, *_, info = next(self._starts)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        return next(self._steps)
+
+
+def measure(
+    settings: Settings,
+    env: GuardedEnv,
+    description: EnvDescription,
+    play: Play,
+    *,
+    actors: int,
+    threads: int,
+    actor_mb: float,
+    env_counts: list[int],
+) -> Costs:
+    actors = min(actors, _MOST_ACTORS_TIMED)
+    spec = family_of(settings).plan_model(settings, description)
+    if settings.warm_start is not None:
+        spec = warm_start.fitted(spec, settings.warm_start)
+    s = settings.model_copy(update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0})
+    learning = make_learning(s, spec, Replicas(actors=actors), Context(World(0, 1, threads)))
+    all_actors = [_actor(s, index, actors, env, play, learning) for index in range(actors)]
+
+    first, *rounds = _rounds(s, all_actors, learning)
+    steps, updates, seconds, _ = map(sum, zip(*rounds, strict=True))
+    acting = {}
+    for count in env_counts:
+        actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, env, play, learning)
+        acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
+    buffer = getattr(learning.learner, "buffer", None)
+    return Costs(
+        env_step=play.seconds / play.steps,
+        env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
+        episode_length=play.steps / max(len(play.episodes), 1),
+        acting=acting,
+        learning=seconds / steps,
+        update=seconds / max(updates, 1),
+        compiling=max(0.0, first.seconds - seconds / len(rounds)),
+        message=median(timed.message for timed in rounds),
+        weight_bytes=learning.learner.snapshot().weights.nbytes,
+        actor_mb=peak_memory_mb() if spec.custom_layers() else actor_mb,
+        learner_mb=peak_memory_mb(),
+        replay_mb=0.0 if buffer is None else buffer.nbytes / 2**20,
+    )
+
+
+class _Round(NamedTuple):
+    steps: int
+    updates: int
+    seconds: float  # of the learner
+    message: float
+
+
+def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterator[_Round]:
+    """A round ends with an update. The first one compiles."""
+    learner, deadline = learning.learner, None
+    for number in itertools.count():
+        steps, seconds, before = 0, 0.0, learner.updates
+        while not steps or (learner.updates == before and learning.network is not None):
+            for index, actor in enumerate(all_actors):
+                report = actor.handle(order := Collect(learner.snapshot(), 10**9))
+                assert isinstance(report, Experience)
+                started = time.perf_counter()
+                learner.add(index, report.trajectory)
+                if s.workflow == "async" or actor is all_actors[-1]:
+                    learner.learn()
+                seconds += time.perf_counter() - started
+                steps += report.trajectory.reward.size
+        started = time.perf_counter()
+        wire.decode(wire.encode((order, report)))
+        yield _Round(steps, learner.updates - before, seconds, time.perf_counter() - started)
+        deadline = deadline or time.monotonic() + _SECONDS_OF_ROUNDS
+        if number and time.monotonic() > deadline:
+            return
+
+
+def _actor(
+    s: Settings, index: int, actors: int, env: GuardedEnv, play: Play, learning: Learning
+) -> Actor:
+    actor = make_actor(s, index, actors, lambda: _Replayed(env, play), Context())
+    actor.hello()
+    actor.handle(Setup(learning.blueprint))
+    return actor
+
+
+def _acting(actor: Actor, order: Collect) -> float:
+    actor.handle(order)
+    steps, started = 0, time.perf_counter()
+    while not steps or time.perf_counter() < started + _SECONDS_OF_ACTING:
+        report = actor.handle(order)
+        assert isinstance(report, Experience)
+        steps += report.trajectory.reward.size
+    return (time.perf_counter() - started) / steps

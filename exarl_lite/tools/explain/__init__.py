@@ -1,0 +1,1 @@
+"""`explain`: how much of the past does a policy use?"""

@@ -1,0 +1,53 @@
+"""Stand-ins for a policy's network: one with a short memory, and one that plays at random."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.models.numpy.network import NumpyNetwork, Outputs
+from exarl_lite.trajectory import Array, Timesteps
+
+
+class TruncatedHistory:
+    """At each step it acts as if the episode had begun `k` steps before.
+
+    It runs k + 1 copies of the network side by side. Each step, the copy that has seen the most
+    decides, and then starts over. The state is (envs, copies, state size + 1), ending in the time.
+    """
+
+    def __init__(self, network: NumpyNetwork, k: int) -> None:
+        self._network, self._copies = network, k + 1
+
+    def initial_state(self, batch: int) -> Array:
+        return np.zeros((batch, self._copies, self._network.state_size + 1), np.float32)
+
+    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
+        envs, copies, _ = state.shape
+        time = np.where(steps.episode_start, 0, state[:, 0, -1]).astype(int)
+        starts = (np.arange(copies) == time[:, None] % copies) | steps.episode_start[:, None]
+        rows = steps.map(lambda x: x.repeat(copies, axis=0))._replace(episode_start=starts.ravel())
+        outputs, memory = self._network(
+            rows, state[:, :, :-1].reshape(envs * copies, state.shape[2] - 1)
+        )
+        state = np.empty_like(state)
+        state[:, :, :-1], state[:, :, -1] = (
+            memory.reshape(state[:, :, :-1].shape),
+            time[:, None] + 1,
+        )
+        oldest = np.arange(envs) * copies + (time + 1) % copies
+        return {name: output[oldest] for name, output in outputs.items()}, state
+
+
+class RandomPolicy:
+    """Its best action is a uniformly random legal one."""
+
+    def __init__(self, actions: Actions, rng: np.random.Generator) -> None:
+        self._actions, self._rng = actions, rng
+
+    def initial_state(self, batch: int) -> Array:
+        return np.zeros((batch, 0), np.float32)
+
+    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
+        scores = self._rng.uniform(-1, 1, (len(state), self._actions.width)).astype(np.float32)
+        return {"mean" if self._actions.continuous else "logits": scores}, state

@@ -1,0 +1,84 @@
+"""What `explain` makes of its scores: a sentence, a table and a plot."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from exarl_lite.run.output import folder
+from exarl_lite.run.output.curves import new_figure, save_figure
+from exarl_lite.run.output.display import title
+from exarl_lite.tools.evaluate import Trained
+
+
+class Score(NamedTuple):
+    mean: float
+    margin: float  # half the width of the mean's 95% interval
+
+
+def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> str:
+    if not learned:
+        return (
+            "This policy is no better than random play, so its use of memory says nothing. Train "
+            "for longer, or give more --episodes."
+        )
+    if not trained.network.state_size and not steps:
+        return "This policy has no memory. To see whether the task needs one, train an LSTM too."
+    if steps == 0:
+        return "The policy does as well without its memory, so an MLP may do."
+    if steps is None:
+        used, least = f"more than its last {largest} steps", largest + 1
+    else:
+        used, least = f"its last {steps} steps" if steps > 1 else "the step before", steps // 2 + 1
+    length = trained.config.get("trajectory_length")
+    if length is None or (steps or least) < length:
+        covered = f", and trajectory_length ({length}) covers that" if length else ""
+        return f"The policy uses {used}. So it needs its memory{covered}."
+    verdict = "is too short" if least >= length else "may be too short"
+    return (
+        f"The policy uses {used}, but learns from sequences of {length}, so trajectory_length "
+        f"{verdict}. Try {2 * (steps or largest)}."
+    )
+
+
+def report_lines(content: Mapping[str, Any], curve: Mapping[int, Score]) -> Iterator[str]:
+    full, random = content["full_memory"], content["random"]
+    yield f"Mean return of {content['episodes']} episodes, with its 95% interval:"
+    rows = {
+        "random play": random,
+        **{f"last {k} steps": x for k, x in curve.items()},
+        "all steps": full,
+    }
+    for name, (mean, margin) in rows.items():
+        lead = (mean - random.mean) / (full.mean - random.mean or 1)
+        share = f"{lead:5.0%} of the lead" if content["better_than_random"] else ""
+        yield f"  {name:16}{mean:9.4g} +- {margin:<8.2g}{share}".rstrip()
+    if content["memory_steps"] is not None:
+        yield f"memory_steps: {content['memory_steps']}"
+    yield textwrap.fill(content["advice"], 96)
+    if content["unsure_at"]:
+        close = ", ".join(map(str, content["unsure_at"]))
+        yield f"It is a close call at k = {close}. More --episodes would settle it."
+
+
+def draw(
+    trained: Trained, curve: Mapping[int, Score], full: Score, random: Score, steps: int | None
+) -> Path:
+    figure, axes = new_figure("past steps that the policy sees (k)", "mean return, 95% interval")
+    means, margins = zip(*curve.values(), strict=True)
+    axes.errorbar(range(len(curve)), means, margins, fmt="o-", capsize=3, label="last k steps")
+    for (mean, margin), colour, name in (
+        (full, "C2", "all steps"),
+        (random, "grey", "random play"),
+    ):
+        axes.axhline(mean, color=colour, linestyle="--", label=name)
+        axes.axhspan(mean - margin, mean + margin, color=colour, alpha=0.15, linewidth=0)
+    if steps is not None:
+        axes.axvline(
+            list(curve).index(steps), color="C1", linestyle=":", label=f"memory_steps: {steps}"
+        )
+    axes.set_xticks(range(len(curve)), map(str, curve))
+    heading = title(trained.config) if trained.config else ""
+    return save_figure(figure, heading, trained.home / folder.PLOTS / "Memory_plot.png", 4)

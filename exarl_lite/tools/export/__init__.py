@@ -1,0 +1,1 @@
+"""`export`: a policy in a format that runs without this package."""

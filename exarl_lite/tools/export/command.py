@@ -1,0 +1,67 @@
+"""Writes a saved policy in a format that runs without this package."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import io
+from pathlib import Path
+from typing import Any
+
+from exarl_lite import storage
+from exarl_lite.backend.startup import choose_backend, output_held, start_keras
+from exarl_lite.errors import UsageError
+from exarl_lite.policy import policy_files
+from exarl_lite.references import Reference
+
+_FORMATS = ("onnx", "saved_model", "keras")
+
+
+def export_run(
+    path: Path,
+    file_format: str,
+    output: Path,
+    custom_model: Reference | None = None,
+    custom_core: Reference | None = None,
+) -> str:
+    """Returns an account of what was written: its inputs and outputs."""
+    file_format = file_format.lower()
+    if file_format not in _FORMATS:
+        raise UsageError(f"--format cannot be {file_format!r}: use onnx, saved_model or keras.")
+    if file_format == "keras" and output.suffix != ".keras":
+        raise UsageError(f"--output is {output}, but Keras opens only files that end in .keras.")
+    if file_format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "tf2onnx"))):
+        raise UsageError('--format onnx needs the onnx extra: pip install ".[onnx]".')
+    folder = policy_files.find_policy(path)
+    blueprint, snapshot = policy_files.load_policy(folder)
+    storage.prepare_new(output)
+
+    choose_backend("tensorflow")  # whichever trained it
+    start_keras()
+    from exarl_lite.backend import tensorflow
+    from exarl_lite.policy.policy_files import restore_network
+    from exarl_lite.tools.export.step_model import step_model
+
+    model = step_model(
+        restore_network(folder, blueprint, custom_model, custom_core), blueprint, snapshot
+    )
+    with (
+        storage.replacing(output) as draft,
+        output_held(),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        if file_format == "keras":
+            model.save(draft)
+        else:
+            tensorflow.export(model, draft, onnx=file_format == "onnx")
+    return "\n".join(
+        [f"Wrote {output}", "Inputs", *_listed(model.input), "Outputs", *_listed(model.output)]
+    )
+
+
+def _listed(tensors: dict[str, Any]) -> list[str]:
+    width = max(map(len, tensors))
+    return [
+        f"  {name:{width}}  {tensor.dtype:8} {('batch', *tensor.shape[1:])}".replace("'", "")
+        for name, tensor in tensors.items()
+    ]

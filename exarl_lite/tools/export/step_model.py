@@ -1,0 +1,106 @@
+"""One greedy step of a policy as a plain Keras model, for export.
+
+It holds only Keras's own layers and ops (and the user's), so it loads without this package.
+Every input `x` that has an output `next_x` is state: zero at an episode's start, then fed back.
+"""
+
+from __future__ import annotations
+
+import re
+
+import keras
+import numpy as np
+from keras import ops
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.models import layout
+from exarl_lite.models.keras.distributions import ILLEGAL, legal_scores
+from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.spec import Blueprint
+from exarl_lite.models.value_rescaling import unscale
+from exarl_lite.trajectory import Tensor
+
+
+def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) -> keras.Model:
+    """`blueprint` is the stored one, which gives the order of the snapshot's weights."""
+    spec, actions = network.spec, Actions(network.spec.env.actions)
+    weights = layout.views(blueprint.weights, snapshot.weights)
+    for name, variable in (network.trainable | network.moving).items():
+        variable.assign(weights[name])
+    statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
+    inputs: Named = {}
+
+    def add_input(name: str, shape: tuple[int, ...], dtype: str = "float32") -> Tensor:
+        name = re.sub(r"[^a-z0-9]+", "_", name.lower())  # what all three formats allow
+        while name in inputs:
+            name += "_"
+        inputs[name] = keras.Input(shape, dtype=dtype, name=name)
+        return inputs[name]
+
+    parts = [add_input(part.name, part.shape, part.dtype) for part in spec.env.parts]
+    previous = []
+    if spec.use_prev_action:
+        previous.append(add_input("previous_action", (actions.width,)))
+    if spec.use_prev_reward:
+        previous.append(network.preprocessing.reward(add_input("previous_reward", ()), statistics))
+    mask = (
+        add_input("action_mask", (actions.choices,), "bool")
+        if spec.uses_masks(statistics)
+        else None
+    )
+    state = {name: add_input(name, shape) for name, shape in blueprint.state.items()}
+
+    observation = network.preprocessing.observation(parts, statistics)
+    running = ops.ones_like(
+        ops.reshape(observation[0], (-1, _width(observation[0])))[:, :1], "float32"
+    )
+    heads, next_state = network.on_rows(observation, previous, running, state, training=False)
+
+    outputs = {f"next_{name}": piece for name, piece in next_state.items()}
+    reward_scale = float(statistics["reward/scale"])
+    if actions.continuous:
+        action = heads["mean"]
+    else:
+        scores = legal_scores(actions, heads.get("q_values", heads.get("logits")), mask)
+        action = _argmax(scores)
+    if "q_values" in heads:
+        q_values = unscale(heads["q_values"], ops) if spec.value_rescaling else heads["q_values"]
+        q_values = q_values / reward_scale
+        outputs["q_values"] = q_values if mask is None else ops.where(mask, q_values, ILLEGAL)
+    else:
+        outputs["value"] = heads["value"][:, 0] / reward_scale
+    if "logits" in heads:
+        padded = ops.reshape(ops.softmax(scores), (-1, actions.exists.size))
+        outputs["probabilities"] = ops.take(padded, np.flatnonzero(actions.exists), axis=1)
+    if spec.use_prev_action:
+        outputs["next_previous_action"] = network.preprocessing.action(action)
+    outputs = {"action": _for_env(actions, action), **outputs}
+    return keras.Model(inputs, outputs, name="policy")
+
+
+def _argmax(scores: Tensor) -> Tensor:
+    """The first best index. `ops.argmax` uses a bit cast, which ONNX lacks."""
+    count = scores.shape[-1]
+    is_best = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True))
+    indices = ops.where(is_best, np.arange(count, dtype=np.float32), count - 1.0)
+    return ops.cast(ops.min(indices, axis=-1), "int32")
+
+
+def _width(rows: Tensor) -> int:
+    return int(np.prod(rows.shape[1:]))
+
+
+def _for_env(actions: Actions, action: Tensor) -> Tensor:
+    """As `Actions.to_env`: float32 for a Box of floats, else int32."""
+    origin, step = actions.affine
+    if actions.spec.low:
+        low, high = (bound.astype(np.float32) for bound in actions.bounds)
+        largest = np.finfo(np.float32).max
+        value = ops.cast(action, "float32") * step.astype(np.float32) + origin.astype(np.float32)
+        value = ops.minimum(ops.maximum(value, low.clip(-largest)), high.clip(None, largest))
+        if np.dtype(actions.spec.dtype).kind != "f":
+            value = ops.cast(ops.round(value), "int32")
+    else:
+        value = action + origin.astype(np.int32)
+    return ops.reshape(value, (-1, *actions.spec.shape))

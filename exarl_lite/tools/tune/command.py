@@ -1,0 +1,103 @@
+"""The `tune` command. Every rank runs trials of its own, and they share one study on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+from exarl_lite.config.settings import OUTPUT, group_of
+from exarl_lite.errors import UsageError, account
+from exarl_lite.run.output.display import as_typed
+from exarl_lite.run.output.folder import locked
+from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
+from exarl_lite.tools.tune.space import values_of
+from exarl_lite.tools.tune.study import Study, mend_journal
+from exarl_lite.tools.tune.trials import SignalledError, Trainer
+from exarl_lite.tools.tune.validation import conclude, fresh_runs, fresh_score
+from exarl_lite.workflows.mpi.world import World
+
+
+def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], bool]) -> None:
+    with contextlib.ExitStack() as held:
+        with _together(world):
+            plan = plan_search(request(), speaks=world.rank == 0)
+            if world.rank == 0:
+                _open_study(plan, held)
+        trainer = Trainer(plan.folder, world, interrupted)
+        with _together(world), contextlib.suppress(SignalledError):
+            study = Study(plan.folder, plan.space, plan.seed)
+            _run_trials(plan, study, trainer)
+        if not world.anywhere(interrupted()):
+            with _together(world), contextlib.suppress(SignalledError):
+                for name, values, seed in list(fresh_runs(plan, study))[world.rank :: world.size]:
+                    fresh_score(plan, trainer, name, values, seed, retry=True)
+        if world.anywhere(interrupted()):
+            done = len(study.trials())
+            if world.rank == 0:
+                plan.say(f"Stopped by a signal after {done} trials. The same command goes on.")
+        elif world.rank == 0:
+            conclude(plan, study, trainer)
+
+
+@contextlib.contextmanager
+def _together(world: World) -> Iterator[None]:
+    """The ranks leave `with` together, and an error on one ends them all."""
+    refusal = None
+    try:
+        yield
+    except UsageError as error:
+        refusal = error
+    except BaseException as error:
+        if world.size == 1:
+            raise
+        print(account(error, world.rank), file=sys.stderr)
+        world.abort(1)
+    leader_speaks = world.anywhere(refusal is not None and world.rank == 0)
+    if world.anywhere(refusal is not None):
+        if refusal is not None and not leader_speaks:
+            print(f"Error on rank {world.rank}: {refusal}", file=sys.stderr)
+        raise refusal or UsageError("tune could not start on every rank.")
+
+
+def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> None:
+    search, folder = plan.search, plan.folder
+    if (folder / "config.json").exists():
+        raise UsageError(f"{folder} is a run's folder. Give another --run_id.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    held.enter_context(locked(folder))
+    mend_journal(folder)
+    study = Study(folder, plan.space, plan.seed)
+    terms = {key: value for key, value in plan.start.items() if group_of(key) != OUTPUT}
+    terms |= {
+        "seed": plan.seed,
+        "--seeds": search.seeds,
+        "space": repr(sorted(plan.space.items())),
+    }
+    study.take_up(terms, as_typed(folder))
+    done = f", of which {len(study.trials())} are done" if study.trials() else ""
+    plan.say(
+        f"Tuning {', '.join(plan.space)} in {as_typed(folder)}: {search.trials} trials of "
+        f"{search.seeds} seeds{done}"
+    )
+
+
+def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
+    seeds = plan.seeds(0, plan.search.seeds)
+    while not trainer.interrupted() and (trial := study.next_trial(plan.search.trials)):
+        values = values_of(trial.params)
+        try:
+            state, score = trainer.try_out(trial, plan.search.settings_with(values), seeds)
+        except (Exception, SystemExit) as error:
+            if trainer.interrupted():  # the signal may have killed its simulator too
+                study.note_signal(trial)
+                return
+            study.finish(trial, "failed", None, outcome := f"{type(error).__name__}: {error}")
+            outcome = f"failed ({' '.join(outcome.split())[:200]})"
+        else:
+            study.finish(trial, state, score, None)
+            outcome = f"{score:.4g}" + " (pruned)" * (state == "pruned")
+        plan.say(f"trial {trial.number}: {outcome} with {shown(values)}")

@@ -1,0 +1,83 @@
+"""The end of a search: its best trial against the start, on seeds that neither has seen."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from exarl_lite import storage
+from exarl_lite.errors import RunError
+from exarl_lite.run.output.display import as_typed, program
+from exarl_lite.tools.tune.search import SearchPlan, shown
+from exarl_lite.tools.tune.space import values_of
+from exarl_lite.tools.tune.study import Study
+from exarl_lite.tools.tune.trials import SignalledError, Trainer
+
+
+def _best(study: Study) -> dict[str, Any] | None:
+    complete = [trial for trial in study.trials() if trial["state"] == "complete"]
+    return max(complete, key=lambda trial: trial["score"], default=None)
+
+
+def fresh_runs(plan: SearchPlan, study: Study) -> Iterator[tuple[str, dict[str, Any], int]]:
+    """The best trial was picked for its luck too, so it is scored anew, beside the start."""
+    if (best := _best(study)) is not None:
+        for seed in plan.seeds(plan.search.seeds, plan.search.fresh_seeds):
+            yield "BEST", plan.search.settings_with(values_of(best["parameters"])), seed
+            yield "START", plan.start, seed
+
+
+def fresh_score(
+    plan: SearchPlan,
+    trainer: Trainer,
+    name: str,
+    values: dict[str, Any],
+    seed: int,
+    retry: bool = False,
+) -> float | None:
+    """None if the run fails. The result is kept, for rank 0 and for after a stop."""
+    digest = hashlib.sha256(json.dumps([values, seed], sort_keys=True).encode()).hexdigest()
+    path = plan.folder / "runs" / name / f"score-{digest[:12]}.json"
+    if retry and path.exists() and storage.read_json(path)["score"] is None:
+        path.unlink()
+    if not path.exists():
+        try:
+            result: dict[str, Any] = {"score": trainer.score(values, seed, name)}
+        except (Exception, SystemExit) as error:
+            if trainer.interrupted():
+                raise SignalledError from None
+            result = {"score": None, "error": f"{type(error).__name__}: {error}"}
+        storage.write_json(path, {"seed": seed, **result})
+    return storage.read_json(path)["score"]
+
+
+def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
+    trials = [{**trial, "parameters": values_of(trial["parameters"])} for trial in study.trials()]
+    report: dict[str, Any] = {"trials": trials}
+    if (best := _best(study)) is None:
+        storage.write_json(plan.folder / "tune.json", report)
+        raise RunError(f"No trial finished. The first failed with {trials[0]['error']}")
+    tuned, config = values_of(best["parameters"]), plan.folder / "best.json"
+    storage.write_json(config, plan.search.settings_with(tuned))
+    plan.say(f"Best: trial {best['number']}, {shown(tuned)}")
+    fresh: dict[str, dict[str, Any]] = {}
+    for side, label in (("BEST", "the best"), ("START", "the start")):
+        runs = [run for run in fresh_runs(plan, study) if run[0] == side]
+        scores = [fresh_score(plan, trainer, *run) for run in runs]
+        finished = [score for score in scores if score is not None]
+        mean = fmean(finished) if finished else None
+        fresh[side.lower()] = {"score": mean, "scores": scores, "seeds": [run[2] for run in runs]}
+        each = ", ".join("failed" if score is None else f"{score:.4g}" for score in scores)
+        plan.say(
+            f"On fresh seeds {label} scores {'nothing' if mean is None else f'{mean:.4g}'} ({each})"
+        )
+    fresh["best"] |= {"trial": best["number"], "parameters": tuned}
+    storage.write_json(plan.folder / "tune.json", fresh | report)
+    if None not in (means := [fresh[side]["score"] for side in fresh]) and means[0] <= means[1]:
+        plan.say("The search found nothing better than the start.")
+    plan.say(f"Wrote {as_typed(plan.folder / 'tune.json')}")
+    plan.say(f"Use it:  {program()} --config {shlex.quote(str(as_typed(config)))}")

@@ -1,0 +1,1 @@
+"""Ranks and their messages over MPI."""

@@ -1,0 +1,191 @@
+"""A rank's sends and receives. While it waits, it checks for failures and sends heartbeats.
+
+So no wait can outlast a failure elsewhere: the leader is told of every rank that fails, dies or is
+stuck, and its `Stop` ends every other rank's wait.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from exarl_lite.errors import ActorError, UsageError, account
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
+from exarl_lite.workflows.messages import Failure, Incident, Stop
+from exarl_lite.workflows.mpi.mailbox import Mailbox, Tag, Transfer
+from exarl_lite.workflows.mpi.world import World, wait_for
+from exarl_lite.workflows.ranks import LEADER, Ranks
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_CHECKS = 0.02
+_LARGEST_EAGER_MESSAGE = 4096
+_LEADERS_WATCHER = 1
+
+
+class Stopped(BaseException):
+    """The leader has said `Stop`. It is no `Exception`, so that no env can swallow it."""
+
+
+class Channel:
+    def __init__(self, world: World, stopwatch: Stopwatch) -> None:
+        self.mailbox = Mailbox(world.comm)
+        self.failure: Failure | None = None  # the first, on a learner
+        self.incidents: list[Incident] = []  # on the leader
+        self.stopped = self._stop_is_pending = False
+        self.raises_on_stop = True  # whether `Stop` raises `Stopped`
+        self._world, self._stopwatch = world, stopwatch
+        self._ranks = Ranks(world.size)
+        self._heartbeats: Heartbeats | None = None
+        self._survives_deaths = False
+        self._known_dead: set[int] = set()
+        self._next_check = self._next_heartbeat = 0.0
+
+    def watch(self, ranks: Ranks, timeout: float | None, *, survive_deaths: bool) -> None:
+        """The leader watches every rank, and one of them watches the leader."""
+        self._ranks, self._survives_deaths = ranks, survive_deaths
+        if timeout is not None:
+            watched = {LEADER: range(1, ranks.size), _LEADERS_WATCHER: [LEADER]}
+            self._heartbeats = Heartbeats(watched.get(self._world.rank, ()), timeout)
+            self.heartbeat()
+
+    def heartbeat(self, grace: float = 0.0) -> None:
+        """Say that this rank is alive, and that it may now be silent for `grace` seconds more."""
+        if self._heartbeats is not None and not self.stopped:
+            rank = self._world.rank
+            grace = max(grace, LEARNER_GRACE * (rank < self._ranks.learners))
+            self.mailbox.post([_LEADERS_WATCHER if rank == LEADER else LEADER], grace, Tag.ALARM)
+            self._next_heartbeat = time.monotonic() + heartbeat_interval(self._heartbeats.timeout)
+
+    def report(self, message: Failure | Incident) -> None:
+        self.mailbox.post([LEADER], message, Tag.ALARM)
+
+    def send(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
+        """A large message moves only while its sender calls MPI, so that waits for its delivery."""
+        with self._stopwatch.during("sending"):
+            for transfer in self.mailbox.post(ranks, message, tag):
+                if transfer.buffer.size > _LARGEST_EAGER_MESSAGE:
+                    self._finish(transfer)
+
+    def send_whatever_happens(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
+        """A `Stop` that comes meanwhile is raised at the next wait."""
+        self.raises_on_stop = False
+        try:
+            self.send(ranks, message, tag)
+        finally:
+            self.raises_on_stop = True
+
+    def receive(
+        self, tag: Tag, source: int | None = None, seconds: float | None = None
+    ) -> tuple[int, Any] | None:
+        """The next message and its sender's rank. None if none has come within `seconds`."""
+        with self._stopwatch.during("waiting"):
+            transfer = self.wait(lambda: self.mailbox.fetch(tag, source), seconds)
+        with self._stopwatch.during("sending"):
+            if transfer is None or not self._finish(transfer):
+                return None
+            return transfer.rank, self.mailbox.read(transfer)
+
+    def receive_from(self, rank: int, tag: Tag) -> Any:
+        while (received := self.receive(tag, rank)) is None:
+            pass
+        return received[1]
+
+    def wait(self, ready: Callable[[], T | None], seconds: float | None = None) -> T | None:
+        def polled() -> T | None:
+            self.poll()
+            return ready()
+
+        return wait_for(polled, seconds)
+
+    def _finish(self, transfer: Transfer) -> bool:
+        """After a failure a learner gives up on its actors, so that it can save."""
+
+        def abandoned() -> bool:
+            return transfer.tag == Tag.WORK and self.failure is not None
+
+        self.wait(lambda: self.mailbox.is_over(transfer) or abandoned())
+        return not abandoned() and transfer.rank not in self.mailbox.dead
+
+    def poll(self) -> None:
+        """Cheap enough to call before every step of an env."""
+        if (now := time.monotonic()) >= self._next_check:
+            self._check(now)
+        if self._stop_is_pending and self.raises_on_stop:
+            self._stop_is_pending = False
+            raise Stopped
+
+    def _check(self, now: float) -> None:
+        self._next_check = now + _SECONDS_BETWEEN_CHECKS
+        mailbox = self.mailbox
+        while transfer := mailbox.fetch(Tag.ALARM) or mailbox.fetch(Tag.ALARM):
+            if wait_for(lambda: mailbox.is_over(transfer), 5):
+                self._handle(transfer.rank, mailbox.read(transfer))
+        mailbox.is_clear()
+        if now >= self._next_heartbeat:
+            self.heartbeat()
+        for rank in sorted(mailbox.dead - self._known_dead):
+            self._handle_death(rank)
+        if self._heartbeats and not self.stopped and (stuck := self._heartbeats.overdue()):
+            self._name_stuck(stuck, self._heartbeats.timeout)
+
+    def _handle(self, rank: int, message: Any) -> None:
+        match message:
+            case float() if self._heartbeats is not None:
+                self._heartbeats.record(rank, message)
+            case Incident():
+                self.incidents.append(message)
+            case Failure(may_save=False):
+                raise error_of(self.failure or message)
+            case Failure() if self.failure is None:
+                self.failure = message
+                if self._world.rank == LEADER:
+                    self.mailbox.post(range(1, self._ranks.learners), message, Tag.ALARM)
+            case Stop():
+                self.stopped = self._stop_is_pending = True
+
+    def _handle_death(self, rank: int) -> None:
+        self._known_dead.add(rank)
+        if self._heartbeats is not None:
+            self._heartbeats.forget(rank)
+        ranks, dead = self._ranks, self.mailbox.dead
+        text = f"Rank {rank} ({ranks.role(rank)}) was killed."
+        if rank == LEADER:
+            self._end_without_leader(text, speak=set(range(self._world.rank)) <= dead)
+        if self._world.rank != LEADER:
+            return
+        same_learner = ranks.actors_of(ranks.learner_of(ranks.actor_of(rank)))
+        left = sum(ranks.rank_of(actor) not in dead for actor in same_learner)
+        if rank >= ranks.learners and self._survives_deaths and left:
+            self.incidents.append(Incident(rank, "killed", "the run goes on without this actor"))
+        else:
+            self._handle(rank, Failure(text, False, may_save=rank >= ranks.learners))
+
+    def _name_stuck(self, stuck: list[int], timeout: float) -> None:
+        names = ", ".join(f"rank {rank} ({self._ranks.role(rank)})" for rank in stuck)
+        text = (
+            f"The run is stuck on {names}: silent for longer than actor_timeout ({timeout:g} s). "
+            "If it is only slow, raise actor_timeout."
+        )
+        if self._world.rank != LEADER:
+            self._end_without_leader(text, speak=True)
+        self._handle(LEADER, Failure(text, False, may_save=min(stuck) >= self._ranks.learners))
+
+    def _end_without_leader(self, text: str, *, speak: bool) -> None:
+        if speak:
+            print(text, file=sys.stderr)
+        else:
+            time.sleep(1)
+        self._world.abort(1)
+
+
+def failure_of(error: BaseException, rank: int, *, may_save: bool) -> Failure:
+    is_usage_error = isinstance(error, UsageError)
+    return Failure(str(error) if is_usage_error else account(error, rank), is_usage_error, may_save)
+
+
+def error_of(failure: Failure) -> Exception:
+    return (UsageError if failure.is_usage_error else ActorError)(failure.text)

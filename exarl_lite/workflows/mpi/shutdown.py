@@ -1,0 +1,62 @@
+"""How ranks end a run together, with no message left over to confuse the next one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from exarl_lite.workflows.messages import Release, Stop, StopConfirmed
+from exarl_lite.workflows.mpi.mailbox import Mailbox, Tag
+from exarl_lite.workflows.mpi.world import wait_for
+from exarl_lite.workflows.ranks import LEADER
+
+
+def stop_all(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
+    """On the leader. Returns each rank's usage, and the ranks that gave none in time.
+
+    `patience` is in seconds, and may shrink during the wait.
+    """
+    others, usages = set(range(1, mailbox.size)), {}
+    mailbox.post(sorted(others), Stop(), Tag.ALARM)
+
+    def all_have_answered() -> bool:
+        for rank, message in _drain(mailbox):
+            if isinstance(message, StopConfirmed):
+                usages[rank] = message.usage
+        return mailbox.is_clear() and others <= usages.keys() | mailbox.dead
+
+    started = time.monotonic()
+    wait_for(lambda: all_have_answered() or time.monotonic() - started > patience())
+    return usages, sorted(others - usages.keys() - mailbox.dead)
+
+
+def release(mailbox: Mailbox, outcome: Release) -> None:
+    mailbox.post(range(1, mailbox.size), outcome, Tag.ALARM)
+    wait_for(mailbox.is_clear)
+
+
+def confirm_stop(mailbox: Mailbox, usage: dict[str, Any]) -> Release:
+    """On every other rank, once it has been told to stop."""
+
+    def has_sent_all() -> bool:
+        list(_drain(mailbox))
+        return mailbox.is_clear()
+
+    def outcome() -> Release | None:
+        words = [message for _, message in _drain(mailbox) if isinstance(message, Release)]
+        return Release(None) if LEADER in mailbox.dead else next(iter(words), None)
+
+    wait_for(has_sent_all)
+    mailbox.post([LEADER], StopConfirmed(usage), Tag.ALARM)
+    word = wait_for(outcome)
+    assert word is not None
+    wait_for(mailbox.is_clear)
+    return word
+
+
+def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
+    """Alarms are read. Other messages are received, so that their senders can finish."""
+    while transfer := mailbox.fetch(None):
+        if transfer.tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
+            yield transfer.rank, mailbox.read(transfer)

@@ -1,0 +1,120 @@
+"""This process's place among the ranks. Without a launcher, MPI is never loaded."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import faulthandler
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from exarl_lite.workflows.mpi.launchers import find_launcher, start_mpi
+
+T = TypeVar("T")
+
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 2e-5, 2e-3
+_SECONDS_TO_FINALIZE = 10
+
+
+class World(NamedTuple):
+    rank: int
+    size: int
+    threads: int  # this rank's share of the cores
+    comm: Any = None
+    node_rank: int = 0  # among the ranks of this machine
+
+    def among(self, ranks: Sequence[int]) -> Any:
+        """A communicator of these ranks, all of which must ask for it."""
+        everyone = self.comm.Get_group()
+        group = everyone.Incl(list(ranks))
+        comm = self.comm.Create_group(group)
+        group.Free()
+        everyone.Free()
+        return comm
+
+    def anywhere(self, holds: bool) -> bool:
+        """Whether it holds on any rank. Every rank must ask, and waits for the others."""
+        if self.size == 1:
+            return holds
+        count = array.array("i", [0])
+        wait_for(self.comm.Iallreduce(own := array.array("i", [holds]), count).Test)
+        del own  # only now has MPI finished with it
+        return bool(count[0])
+
+    def abort(self, status: int) -> NoReturn:
+        """End every rank by force. The launcher may then report a status of its own."""
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # the launcher drops output that it has not yet passed on
+        self.comm.Abort(status)
+        os._exit(status)
+
+
+def leave(status: int) -> NoReturn:
+    """End this process, with every other rank doing the same. No thread can hold it up."""
+    from mpi4py import MPI
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)  # MPI may remark on a sum that a failed learner left half done
+    faulthandler.dump_traceback_later(_SECONDS_TO_FINALIZE, exit=True, file=nowhere)
+    if not MPI.Is_finalized():
+        MPI.Finalize()
+    # MPICH signs off with its launcher in C's exit. After `_exit` the launcher would kill the other
+    # ranks, and report 9. PyDLL keeps the interpreter's lock, so no Python thread runs meanwhile.
+    ctypes.PyDLL(None).exit(status)
+    os._exit(status)
+
+
+def own_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def lone_comm() -> Any:
+    """For an env that expects a communicator, where this process is all that it gets."""
+    return start_mpi(find_launcher()).COMM_SELF
+
+
+@contextmanager
+def joined() -> Iterator[World]:
+    cores = own_cores()
+    if (launcher := find_launcher()) is None:
+        yield World(0, 1, len(cores))
+        return
+    mpi = start_mpi(launcher)
+    comm, request = mpi.COMM_WORLD.Idup()  # our messages cannot then meet a simulator's
+    wait_for(request.Test)
+    comm.Set_errhandler(mpi.ERRORS_RETURN)
+    # Ranks that the launcher has bound to cores of their own do not share them.
+    node = comm.Split_type(mpi.COMM_TYPE_SHARED, comm.rank)
+    first_cores = array.array("i", [0] * node.size)
+    node.Allgather(array.array("i", cores[:1]), first_cores)
+    threads, node_rank = max(1, len(cores) // first_cores.count(cores[0])), node.rank
+    node.Free()
+    try:
+        yield World(comm.rank, comm.size, threads, comm, node_rank)
+    finally:
+        comm.Free()
+
+
+def wait_for(poll: Callable[[], T | None], seconds: float | None = None) -> T | None:
+    """Poll until the answer is true, sleeping in between: MPI's own waits spin on a core.
+
+    The sleep grows with the wait, so it adds little to a short wait and costs little in a long one.
+    Returns None once `seconds` have passed.
+    """
+    started = time.monotonic()
+    # The first poll after a message arrives can say no, having only moved MPI on.
+    while not (answer := poll() or poll()):
+        waited = time.monotonic() - started
+        if seconds is not None and waited >= seconds:
+            return None
+        time.sleep(min(max(waited / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP))
+    return answer

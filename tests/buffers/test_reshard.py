@@ -1,0 +1,61 @@
+"""Replay through a checkpoint, onto as many learners, more, or fewer."""
+
+import numpy as np
+import pytest
+
+from exarl_lite.learning.replicas import Replicas
+from tests import toy_envs
+from tests.support import SMALL, Rig
+
+COUNTING = {**SMALL, "env": toy_envs.Counter, "envs_per_actor": 2, "updates_per_step": 1}
+COUNTING |= {"update_block": 8, "min_replay_size": 0, "trajectory_length": 4, "burn_in": 3}
+
+
+def learners(count, **given):
+    return [Rig(count, Replicas(i, count), **COUNTING | given) for i in range(count)]
+
+
+def stored(rig):
+    arrays = rig.learner.get_replay().items()
+    return {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}
+
+
+def samples(rigs):
+    """Everything that can be drawn, by its observations: its other arrays, and its priority."""
+    found = {}
+    for rig in rigs:
+        buffer = rig.learner.buffer
+        batch, keys = buffer.sample(1, 6000)
+        priority = buffer._tree.leaves[keys[0] % buffer.store.capacity]
+        arrays = [x[0] for x in (*batch.steps.arrays(), *batch[1:-1])]
+        own = {
+            arrays[0][i].tobytes(): ([x[i].tobytes() for x in arrays], priority[i])
+            for i in range(6000)
+        }
+        assert own and not own.keys() & found.keys()
+        found |= own
+    return found
+
+
+@pytest.mark.parametrize("model_type", ["MLP", "LSTM"])
+@pytest.mark.parametrize(("before", "after"), [(1, 1), (1, 3), (2, 2), (3, 2)])
+def test_every_sample_and_priority_is_kept_once(model_type, before, after):
+    old = learners(before, model_type=model_type, buffer_capacity=130 * before)
+    for actor, rig in enumerate(old):
+        rig.feed(25, actor)  # the ring wraps
+        keys = np.unique(rig.learner.buffer.sample(1, 500)[1])
+        rig.learner.buffer.prioritize(keys, 1.0 + keys % 3)
+    new = learners(after, model_type=model_type, buffer_capacity=1000)
+    for rig in new:
+        rig.learner.set_replay([stored(rig) for rig in old])
+    assert samples(new) == samples(old)
+
+
+def test_a_smaller_buffer_keeps_the_newest_steps_and_goes_on():
+    (old,), (new,) = learners(1, buffer_capacity=500), learners(1, buffer_capacity=100, seed=1)
+    old.feed(40)
+    new.learner.set_replay([stored(old)])
+    assert np.array_equal(stored(new)["observation_0"], stored(old)["observation_0"][-100:])
+    new.feed(5)
+    observation = new.learner.buffer.sample(1, 500)[0].steps.observation[0][0]
+    assert (observation[:, 0, 0] == observation[:, 1, 0]).all()  # no step leads to another episode
