@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import references, storage
-from exarl_lite.config.json_text import parse
 from exarl_lite.config.settings import Settings
+from exarl_lite.config.values import parse_json
 from exarl_lite.errors import UsageError
 
 DEFAULT_FILE = "learner_cfg.json"
@@ -46,7 +46,7 @@ def read_object(path: Path) -> dict[str, Any]:
     if len(raw) > _MAX_BYTES:
         raise UsageError(f"{path} is over 1 MB, too large to be a config.")
     try:
-        content = parse(raw.decode(json.detect_encoding(raw)))
+        content = parse_json(raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except ValueError as error:

@@ -3,15 +3,38 @@
 from __future__ import annotations
 
 import difflib
+import json
 import numbers
 import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import json5
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from exarl_lite.config.json_text import parse
+_MAX_DEPTH = 32
+_TOO_DEEP = f"is nested too deeply: over {_MAX_DEPTH} levels"
+
+
+def parse_json(text: str) -> Any:
+    """JSON5, so with comments and trailing commas. A `ValueError` finishes "The file ..."."""
+    try:
+        value = json5.loads(text, allow_duplicate_keys=False)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
+        cause = str(error).replace("<string>:", "line ").replace("\n", "\\n")
+        raise ValueError(f"is not valid JSON: {cause}") from None
+    if _depth(value) > _MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    return json.loads(json.dumps(value))  # json5 leaves an escaped surrogate pair as two halves
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def _number(value: Any) -> Any:
@@ -31,7 +54,7 @@ def _number(value: Any) -> Any:
 def _structure(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
-            return parse(value)
+            return parse_json(value)
         except ValueError as error:
             raise ValueError(f"it {error}") from None
     return value

@@ -63,8 +63,8 @@ def learn(
     run_dir = Path(group.broadcast(leader and str(leader.run_dir)))
     if not (run_dir / RUN_FILE).exists():
         raise UsageError(
-            f"Rank {context.world.rank} cannot see {run_dir}. With several learners, output_dir must "
-            "be on a file system that they share."
+            f"Rank {context.world.rank} cannot see {run_dir}. With several learners, output_dir "
+            "must be on a file system that they share."
         )
     describe = leader.manifest if leader else None
     saver = checkpoints.Saver(run_dir, learning.learner, group, plan.manifest, describe)
