@@ -11,8 +11,20 @@ class CodeNeededError(UsageError):
     """A policy holds layers that only the user's code defines, and that code was not named."""
 
 
+class OldInterfaceError(UsageError):
+    """The env follows the old Gym interface."""
+
+
 class RunError(RuntimeError):
     """A run that had started cannot go on."""
+
+
+class BadAnswerError(RunError):
+    """An env's answer cannot be used. `kind` names the fault, as `check` reports it."""
+
+    def __init__(self, message: str, kind: str = "refused") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class BeyondRepairError(RunError):

@@ -128,6 +128,16 @@ def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
         raise UsageError(f"{setting}: cannot call {name}{signature}: {error}.") from None
 
 
+def takes_keyword(function: Any, name: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    except ValueError:  # compiled code need not have a signature
+        pass
+    return True
+
+
 def name_of(reference: Reference) -> str:
     """Text that `load` turns back into the same object, or refuses with a reason."""
     if isinstance(reference, str):

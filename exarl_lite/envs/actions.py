@@ -12,7 +12,7 @@ from exarl_lite.trajectory import Array
 
 
 class BadMaskError(ValueError):
-    pass
+    kind = "bad_mask"
 
 
 class ActionSpec(NamedTuple):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from exarl_lite import references
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
 from exarl_lite.envs.observations import (
     BadObservationError,
@@ -18,7 +18,7 @@ from exarl_lite.envs.observations import (
     is_short_vector,
     read_observation,
 )
-from exarl_lite.errors import RunError, UsageError
+from exarl_lite.errors import BadAnswerError, OldInterfaceError
 from exarl_lite.trajectory import Array, Timesteps
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -58,7 +58,7 @@ class GuardedEnv:
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
         self.episode_steps, self.episode_return = 0, 0.0
-        if seed is not None and not _takes_seed(self.env.reset):
+        if seed is not None and not references.takes_keyword(self.env.reset, "seed"):
             raise _old_interface("reset takes no seed")
         self.before_call()
         try:
@@ -87,7 +87,7 @@ class GuardedEnv:
             except (TypeError, ValueError):
                 raise self.fault(f"the reward should be one number, but is {reward!r}") from None
         if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
-            raise self.fault(f"the reward is {reward}, not a finite float32")
+            raise self.fault(f"the reward is {reward}, not a finite float32", "nan")
         self.episode_return += reward
         terminated = bool(terminated)
         truncated = not terminated and (bool(truncated) or self.episode_steps >= self._max_steps)
@@ -108,8 +108,8 @@ class GuardedEnv:
         if hasattr(self.env, "close"):
             self.env.close()
 
-    def fault(self, problem: str) -> RunError:
-        return RunError(f"{self._where()}: {problem}.")
+    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
+        return BadAnswerError(f"{self._where()}: {problem}.", kind)
 
     def _where(self) -> str:
         return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
@@ -121,7 +121,7 @@ class GuardedEnv:
             arrays = read_observation(self.parts, observation)
             return arrays, self.actions.read_mask(mask, must_allow=not ended)
         except (BadObservationError, BadMaskError) as error:
-            raise self.fault(str(error)) from None
+            raise self.fault(str(error), error.kind) from None
 
 
 def as_timesteps(outcomes: Sequence[Outcome], previous_action: Array) -> Timesteps:
@@ -136,18 +136,8 @@ def as_timesteps(outcomes: Sequence[Outcome], previous_action: Array) -> Timeste
     )
 
 
-def _takes_seed(reset: Any) -> bool:
-    try:
-        inspect.signature(reset).bind(seed=0)
-    except TypeError:
-        return False
-    except ValueError:  # compiled code need not have a signature
-        pass
-    return True
-
-
-def _old_interface(sign: str) -> UsageError:
-    return UsageError(
+def _old_interface(sign: str) -> OldInterfaceError:
+    return OldInterfaceError(
         f"The env's {sign}, as in the old Gym interface. Follow Gymnasium's: "
         "reset(seed=None, options=None) returns (observation, info), and step returns "
         "(observation, reward, terminated, truncated, info). Or wrap it with shimmy."

@@ -71,15 +71,12 @@ def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
 
 
 def _check_arguments(factory: Any, kwargs: Mapping[str, Any]) -> None:
-    try:
-        references.check_call(factory, "env_kwargs", **kwargs)
-    except UsageError as error:
-        if "comm" in kwargs and "keyword argument 'comm'" in str(error):
-            raise UsageError(
-                "With process_per_env above 1 the env is built with comm=, the communicator of "
-                "its ranks, but it takes no such argument. Add one, or set process_per_env to 1."
-            ) from None
-        raise
+    if "comm" in kwargs and not references.takes_keyword(factory, "comm"):
+        raise UsageError(
+            "With process_per_env above 1 the env is built with comm=, the communicator of "
+            "its ranks, but it takes no such argument. Add one, or set process_per_env to 1."
+        )
+    references.check_call(factory, "env_kwargs", **kwargs)
 
 
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:

@@ -15,7 +15,11 @@ _FEW = 64
 
 
 class BadObservationError(ValueError):
-    pass
+    kind = "outside_space"
+
+
+class NotFiniteError(BadObservationError):
+    kind = "nan"
 
 
 class Part(NamedTuple):
@@ -89,15 +93,16 @@ def _check(array: Array, part: Part) -> None:
     """Refuse values that would poison a model."""
     if part.kind == "categorical":
         index = array.ravel() - part.starts
-        good, problem = bool(((index >= 0) & (index < part.sizes)).all()), "is outside its space"
-    elif part.dtype != "float32":
-        return
-    else:
+        if not ((index >= 0) & (index < part.sizes)).all():
+            raise BadObservationError(f"{part.name} is outside its space: {_shown(array)}")
+    elif part.dtype == "float32":
         small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
-        good = math.isfinite(sum(array.tolist())) if small else bool(np.isfinite(array).all())
-        problem = "holds NaN or inf"
-    if not good:
-        raise BadObservationError(f"{part.name} {problem}: {np.array2string(array, threshold=12)}")
+        if not (math.isfinite(sum(array.tolist())) if small else np.isfinite(array).all()):
+            raise NotFiniteError(f"{part.name} holds NaN or inf: {_shown(array)}")
+
+
+def _shown(array: Array) -> str:
+    return np.array2string(array, threshold=12)
 
 
 def batch_observations(rows: Sequence[list[Array]]) -> tuple[Array, ...]:

@@ -16,7 +16,7 @@ from exarl_lite.config.settings import Q_LEARNERS, Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.serial import describe, guard
-from exarl_lite.errors import RunError, UsageError
+from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import program, tell
@@ -71,13 +71,9 @@ def check(request: CheckRequest) -> tuple[str, bool]:
         if not any(finding.severity == ERROR for finding in found):
             report = _try_training(settings, env, play, ranks, fixed)
             report["command"] = _command(request, size, given, report["forecast"])
-    except UsageError as error:
-        if "old Gym" not in str(error):  # so it is the settings that are wrong
-            raise
-        found.append(findings.from_failure(error))
-    except Stuck as stuck:
-        found.append(findings.from_failure(RunError(str(stuck))))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, Stuck) as error:
+        if isinstance(error, UsageError) and not isinstance(error, OldInterfaceError):
+            raise  # it is the settings that are wrong
         found.append(findings.from_failure(error))
 
     ok = not any(finding.severity == ERROR for finding in found)

@@ -13,19 +13,18 @@ from gymnasium.utils.env_checker import check_env
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
-from exarl_lite.errors import RunError, UsageError
+from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
+from exarl_lite.workflows.watchdog import Stuck
 
 ERROR, WARNING = "error", "warning"  # an error would make training fail
 _HUGE, _TINY = 1e4, 1e-4
 _LONG_EPISODE = 20_000
-_FAULTS = {  # by what the guard says of them
-    "action_mask": "bad_mask",
-    "NaN or inf": "nan",
-    "not a finite": "nan",
-    "old Gym": "old_gym_interface",
-    "observation": "outside_space",
-    "stuck": "stuck",
+_FAULTS = {
+    OldInterfaceError: "old_gym_interface",
+    Stuck: "stuck",
+    RunError: "refused",
+    UsageError: "refused",
 }
 # Advice that suits other libraries, and faults that have a finding of their own here.
 _NOT_WORTH_TELLING = re.compile(
@@ -42,9 +41,11 @@ class Finding(NamedTuple):
 
 
 def from_failure(error: BaseException) -> Finding:
-    if isinstance(error, RunError | UsageError):
-        name = next((name for words, name in _FAULTS.items() if words in str(error)), "refused")
-        return Finding(ERROR, name, str(error))
+    if isinstance(error, BadAnswerError):
+        return Finding(ERROR, error.kind, str(error))
+    for kind, name in _FAULTS.items():
+        if isinstance(error, kind):
+            return Finding(ERROR, name, str(error))
     where = " ".join(getattr(error, "__notes__", ()))
     return Finding(ERROR, "exception", f"{type(error).__name__}: {error}. {where}".strip())
 
