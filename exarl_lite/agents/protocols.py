@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy.network import Outputs
+from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 

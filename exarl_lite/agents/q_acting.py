@@ -15,7 +15,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models.factory import Head, plan_model
 from exarl_lite.models.numpy import distributions
-from exarl_lite.models.numpy.network import Outputs
+from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array
 

@@ -1,29 +1,22 @@
-"""Several envs stepped together, each starting over as its episode ends."""
+"""Gymnasium envs as a `BatchedEnv`: each is guarded, and they step one after another."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import spaces
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.batched import Ending, StartOver
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.observations import batch_observations
 from exarl_lite.trajectory import Array, Timesteps
-
-
-class Ending(NamedTuple):
-    env: int
-    final_step: Timesteps  # (1, ...)
-    terminated: bool
-    episode_return: float
-    length: int
 
 
 def guard(
@@ -55,25 +48,30 @@ def describe(guarded: GuardedEnv) -> EnvDescription:
     )
 
 
-class EnvGroup:
-    def __init__(self, envs: Sequence[GuardedEnv], seeds: Sequence[int]) -> None:
-        self.envs = envs
-        self.actions = envs[0].actions
+class SerialEnvs:
+    def __init__(self, envs: Sequence[GuardedEnv]) -> None:
+        self.size, self.actions, self._envs = len(envs), envs[0].actions, envs
+
+    def reset(self, seeds: Sequence[int], *, once: bool = False) -> None:
+        envs, self._once = self._envs[: len(seeds)], once
         outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
         no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
         self.current = as_timesteps(outcomes, no_action)
+        self._play(envs)
+
+    def episode_steps(self) -> list[int]:
+        return [env.episode_steps for env in self._playing]
+
+    def _play(self, envs: Sequence[GuardedEnv]) -> None:
+        self._playing = envs
         # What most steps have for `episode_start` and `action_mask`. Nothing writes to them.
         self._no_masks = [env.actions.all_legal for env in envs]
         self._usual = np.zeros(len(envs), bool), np.array(self._no_masks)
 
-    def step(self, actions: Array, start_over: Callable[[int, Timesteps], Array]) -> list[Ending]:
-        """Move `current` on by one step, and return the episodes that this ended.
-
-        If an env is rebuilt instead, `start_over` gives the action for its first step.
-        """
+    def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         outcomes: list[Outcome] = []
         endings = []
-        for env, action in zip(self.envs, self.actions.to_env(actions), strict=True):
+        for env, action in zip(self._playing, self.actions.to_env(actions), strict=True):
             outcome = env.step(action)
             while outcome.episode_start:
                 row = np.s_[len(outcomes) : len(outcomes) + 1]
@@ -85,7 +83,7 @@ class EnvGroup:
                 endings.append(
                     Ending(index, final, outcome.terminated, env.episode_return, env.episode_steps)
                 )
-                outcome = env.reset()
+                outcome = outcome if self._once else env.reset()
             outcomes.append(outcome)
         observations, masks, rewards, *_ = zip(*outcomes, strict=True)
         if endings or any(map(operator.is_not, masks, self._no_masks)):
@@ -97,4 +95,8 @@ class EnvGroup:
                 np.array(rewards, np.float32),
                 *self._usual,
             )
+        if endings and self._once:
+            going = np.delete(np.arange(len(actions)), [ending.row for ending in endings])
+            self.current = self.current.select(going)
+            self._play([self._playing[row] for row in going.tolist()])
         return endings

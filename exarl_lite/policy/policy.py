@@ -16,8 +16,8 @@ from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
 from exarl_lite.envs.observations import BadObservationError, batch_observations, read_observation
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy import distributions
-from exarl_lite.models.numpy.layers import softmax
-from exarl_lite.models.numpy.network import NumpyNetwork, Outputs
+from exarl_lite.models.numpy.layers import Outputs, softmax
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.summary import summarize
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.policy.policy_files import load_network

@@ -18,7 +18,7 @@ from exarl_lite.config.files import RUN_FILE, read_config
 from exarl_lite.config.resolve import resolve
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
-from exarl_lite.envs.serial import open_env
+from exarl_lite.envs.serial import SerialEnvs, open_env
 from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
@@ -26,7 +26,7 @@ from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.actor import evaluation_cap
-from exarl_lite.workflows.evaluation import play_greedily
+from exarl_lite.workflows.stepping import play_episodes, returns_of
 
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
@@ -91,12 +91,13 @@ def score_run(
     """The return of each greedy episode."""
     trained = open_trained(path, overrides, "evaluate", ("episodes", "video"))
     seeds = trained.seeds(episodes)
-    with trained.envs(1, **({} if video is None else {"render_mode": "rgb_array"})) as envs:
+    with trained.envs(1, **({} if video is None else {"render_mode": "rgb_array"})) as opened:
+        envs = SerialEnvs(opened)
         if video is None:
-            return play_greedily(trained.network, envs, seeds)
-        with recording(video, envs[0]) as watch:
-            first = play_greedily(trained.network, envs, seeds[:1], watch)
-        return first + play_greedily(trained.network, envs, seeds[1:])
+            return returns_of(play_episodes(trained.network, envs, seeds))
+        with recording(video, opened[0]) as watch:
+            first = play_episodes(trained.network, envs, seeds[:1], watch)
+        return returns_of(first + play_episodes(trained.network, envs, seeds[1:]))
 
 
 def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]) -> NumpyNetwork:
@@ -117,7 +118,7 @@ _DEFAULT_FPS = 30
 
 
 @contextmanager
-def recording(path: Path, env: GuardedEnv) -> Iterator[Callable[[GuardedEnv], None]]:
+def recording(path: Path, env: GuardedEnv) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the env's current frame to the video."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")
@@ -135,7 +136,7 @@ def recording(path: Path, env: GuardedEnv) -> Iterator[Callable[[GuardedEnv], No
 
     with storage.replacing(path) as draft, imageio.get_writer(draft, **options) as writer:
 
-        def add_frame(env: GuardedEnv) -> None:
+        def add_frame() -> None:
             try:
                 frame = env.env.render()
             except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:

@@ -13,14 +13,13 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
-from exarl_lite.envs.serial import EnvGroup, describe, guard
+from exarl_lite.envs.serial import SerialEnvs, describe, guard
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.collector import Collector
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.evaluation import play_greedily
 from exarl_lite.workflows.messages import (
     Collect,
     Evaluate,
@@ -32,6 +31,7 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
+from exarl_lite.workflows.stepping import play_episodes, returns_of
 
 
 class _Signalled(BaseException):
@@ -51,7 +51,7 @@ class Actor:
         self._build_env, self._build_model = build_env, build_model
         self._working = False
         self._opened: list[GuardedEnv] = []
-        self._evaluation_envs: list[GuardedEnv] = []
+        self._evaluation_envs: SerialEnvs | None = None
         self._evaluated = 0
 
     def hello(self) -> Hello:
@@ -61,14 +61,15 @@ class Actor:
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
         ]
-        self._group = EnvGroup(envs, seeds)
+        self._envs = SerialEnvs(envs)
+        self._envs.reset(seeds)
         return Hello(describe(envs[0]))
 
     def handle(self, order: Order) -> Report | None:
         stopwatch = self._context.stopwatch
         if isinstance(order, Setup):
             self._network, behaviour = self._build_model(order.blueprint)
-            self._collector = Collector(self._group, self._network, behaviour, stopwatch)
+            self._collector = Collector(self._envs, self._network, behaviour, stopwatch)
             return None
         if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
@@ -128,15 +129,13 @@ class Actor:
     def _play(self) -> list[float]:
         """One batch of episodes that have not been played before."""
         s = self._settings
-        if not self._evaluation_envs:
-            self._evaluation_envs = [
-                self._open(f"evaluation env {i}", evaluation_cap(s))
-                for i in range(min(s.envs_per_actor, s.eval_episodes))
-            ]
+        if self._evaluation_envs is None:
+            labels = (f"evaluation env {i}" for i in range(min(s.envs_per_actor, s.eval_episodes)))
+            self._evaluation_envs = SerialEnvs([self._open(x, evaluation_cap(s)) for x in labels])
         numbers = range(self._evaluated, self._evaluated + s.eval_episodes)
         self._evaluated = numbers.stop
         seeds = [derive_seed(s.seed, Stream.EVALUATION, number) for number in numbers]
-        return play_greedily(self._network, self._evaluation_envs, seeds)
+        return returns_of(play_episodes(self._network, self._evaluation_envs, seeds))
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:

@@ -5,26 +5,28 @@ from __future__ import annotations
 import numpy as np
 
 from exarl_lite.agents.protocols import Behaviour
-from exarl_lite.envs.serial import EnvGroup
-from exarl_lite.models.numpy.network import NumpyNetwork, Outputs
+from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.models.numpy.layers import Outputs
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
 from exarl_lite.workflows.messages import Episode, Experience
+from exarl_lite.workflows.stepping import Stepper
 
 
 class _Rollout:
     """A rollout while it is collected. Its lists have an entry per step."""
 
-    def __init__(self, group: EnvGroup, time: int) -> None:
-        shape = len(group.envs), time
-        self.first_episode_step = np.array([env.episode_steps for env in group.envs], np.int32)
-        self.steps = [group.current]
+    def __init__(self, envs: BatchedEnv, time: int) -> None:
+        shape = envs.size, time
+        self.first_episode_step = np.array(envs.episode_steps(), np.int32)
+        self.steps: list[Timesteps] = []
         self.outputs: list[Outputs] = []
         self.states: dict[int, Array] = {}  # on entering a step
         self.terminated, self.truncated = np.zeros(shape, bool), np.zeros(shape, bool)
         self.final_value = np.zeros(shape, np.float32)
         self.finals: dict[tuple[int, int], Timesteps] = {}
-        self.restarted = np.zeros(len(group.envs), bool)
+        self.restarted = np.zeros(envs.size, bool)
         self.episodes: list[Episode] = []
 
     def episode_step(self, episode_start: Array) -> Array:
@@ -39,60 +41,51 @@ class Collector:
     """Episodes and the model's state run on from one rollout to the next."""
 
     def __init__(
-        self, group: EnvGroup, network: NumpyNetwork, behaviour: Behaviour, stopwatch: Stopwatch
+        self, envs: BatchedEnv, network: NumpyNetwork, behaviour: Behaviour, stopwatch: Stopwatch
     ) -> None:
-        self._group, self._network, self._behaviour = group, network, behaviour
-        self._stopwatch = stopwatch
-        self._no_steps = group.current.select(np.s_[:0])
-        self._state = self._next_state = network.initial_state(len(group.envs))
+        self._envs, self._network, self._behaviour = envs, network, behaviour
+        self._no_steps = envs.current.select(np.s_[:0])
+        self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
     def collect(self, env_steps: int) -> Experience:
-        group, network, behaviour = self._group, self._network, self._behaviour
+        envs, stepper, behaviour = self._envs, self._stepper, self._behaviour
         behaviour.begin_rollout(env_steps)
-        rollout = self._rollout = _Rollout(group, behaviour.rollout_length)
-        interval, switch = network.state_size and behaviour.state_interval, self._stopwatch.switch
+        rollout = self._rollout = _Rollout(envs, behaviour.rollout_length)
+        interval = self._network.state_size and behaviour.state_interval
 
         for t in range(behaviour.rollout_length):
             if interval and t % interval == 0:
-                rollout.states[t] = self._state
-            outputs, self._next_state = network(group.current, self._state)
-            rollout.outputs.append(outputs)
-            action = behaviour.act(t, outputs, group.current.action_mask)
-            switch("env")
-            endings = group.step(action, self._start_over)
-            switch("acting")
-            self._state = self._next_state
-            for env, final_step, is_terminal, episode_return, length in endings:
+                rollout.states[t] = stepper.state
+            for env, final_step, is_terminal, episode_return, length in stepper.step():
                 rollout.finals[env, t] = final_step
                 (rollout.terminated if is_terminal else rollout.truncated)[env, t] = True
-                if not is_terminal and "value" in outputs:
+                if not is_terminal and "value" in stepper.outputs:
                     # Only the actor has the state in which the episode's last step is seen.
-                    last, _ = network(final_step, self._state[env : env + 1])
+                    last, _ = self._network(final_step, stepper.state[env : env + 1])
                     rollout.final_value[env, t] = last["value"].item()
-                rollout.episodes.append(Episode(t * len(action) + env + 1, episode_return, length))
-            rollout.steps.append(group.current)
+                rollout.episodes.append(Episode(t * envs.size + env + 1, episode_return, length))
+            rollout.steps.append(stepper.seen)
+            rollout.outputs.append(stepper.outputs)
+        rollout.steps.append(envs.current)
         return Experience(self._packed(rollout), tuple(rollout.episodes))
 
-    def _start_over(self, env: int, first_step: Timesteps) -> Array:
-        """An env was rebuilt in place of taking this step. Returns its new action.
+    def _act(self, outputs: Outputs, action_mask: Array) -> Array:
+        return self._behaviour.act(len(self._rollout.steps), outputs, action_mask)
 
-        The broken episode is cut off before that step, like one that reached a time limit.
+    def _cut_off(self, env: int) -> None:
+        """An env was rebuilt in place of taking this step.
+
+        The broken episode ends before that step, like one that reached a time limit.
         """
-        rollout = self._rollout
-        t, before = len(rollout.steps) - 1, rollout.steps[-1]
+        rollout, seen, outputs = self._rollout, self._stepper.seen, self._stepper.outputs
+        t = len(rollout.steps)
         if t == 0:
             rollout.restarted[env] = True
-        elif not before.episode_start[env]:
+        elif not seen.episode_start[env]:
             rollout.truncated[env, t - 1] = True
-            rollout.finals[env, t - 1] = before.select([env])
-            if "value" in rollout.outputs[t]:
-                rollout.final_value[env, t - 1] = rollout.outputs[t]["value"][env, 0]
-        rollout.steps[t] = now = before.map(np.copy)
-        first_step = first_step._replace(previous_action=before.previous_action[env : env + 1])
-        for batch, row in zip(now.arrays(), first_step.arrays(), strict=True):
-            batch[env] = row[0]
-        rollout.outputs[t], self._next_state = self._network(now, self._state)
-        return self._behaviour.act(t, rollout.outputs[t], now.action_mask)[env]
+            rollout.finals[env, t - 1] = seen.select([env])
+            if "value" in outputs:
+                rollout.final_value[env, t - 1] = outputs["value"][env, 0]
 
     def _packed(self, rollout: _Rollout) -> Trajectory:
         steps = stack_in_time(rollout.steps)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import RunError, UsageError
-from exarl_lite.envs.serial import EnvGroup, open_env
+from exarl_lite.envs.serial import SerialEnvs, open_env
 from tests import toy_envs
 from tests.support import settings_of
 
@@ -10,7 +10,8 @@ from tests.support import settings_of
 def run(env, steps=5, max_steps=None):
     """Two envs, of which `env` builds the second."""
     good = open_env(settings_of(env=toy_envs.Toy), "env 0", max_steps)
-    group = EnvGroup([good, open_env(settings_of(env=env), "env 1", max_steps)], [0, 1])
+    group = SerialEnvs([good, open_env(settings_of(env=env), "env 1", max_steps)])
+    group.reset([0, 1])
     return [group.step(np.zeros((2, 1), np.int32), None) for _ in range(steps)]
 
 
@@ -50,7 +51,7 @@ def test_a_category_outside_its_space_is_refused():
 
     env = open_env(settings_of(env=lambda: Stray("discrete")), "env 0", None)
     with pytest.raises(RunError, match="outside its space: 4"):
-        EnvGroup([env], [0])
+        SerialEnvs([env]).reset([0])
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
-from exarl_lite.models.numpy.layers import softmax
-from exarl_lite.models.numpy.network import Outputs
+from exarl_lite.models.numpy.layers import Outputs, softmax
 from exarl_lite.trajectory import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)

@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from exarl_lite.models.spec import NORM_EPSILON
 from exarl_lite.trajectory import Array
 
+Outputs = dict[str, Array]  # of a network, by head
 Weights = Mapping[str, Array]  # of one layer, without the layer's name
 Options = Mapping[str, Any]
 Layer = Callable[[Array], Array]
@@ -126,7 +127,7 @@ def _gru(w: Weights, options: Options) -> Core:
 
 
 def _attention(w: Weights, options: Options) -> Core:
-    """See `keras_cores.AttentionCore`."""
+    """See `models.keras.cores.AttentionCore`."""
     units, heads = options["units"], options["heads"]
     depth = units // heads
     key_kernel = w["key/kernel"].reshape(units, heads, depth).transpose(1, 2, 0)

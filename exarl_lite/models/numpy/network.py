@@ -7,14 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
+from exarl_lite.envs.actions import Actions
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy.layers import CORES, LAYERS, Core, Layer
+from exarl_lite.models.numpy import distributions
+from exarl_lite.models.numpy.layers import CORES, LAYERS, Core, Layer, Outputs
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.spec import CORE_KINDS, Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
-
-Outputs = dict[str, Array]  # by head
 
 
 class CustomLayer(Protocol):
@@ -28,6 +28,7 @@ class NumpyNetwork:
         spec = blueprint.spec
         self.blueprint = blueprint
         self.version = 0
+        self._actions = Actions(spec.env.actions)
         self.state_size = layout.size(blueprint.state)
         self._weights = np.zeros(layout.size(blueprint.weights), np.float32)
         self._statistics = np.zeros(layout.size(spec.statistics_layout()), np.float32)
@@ -74,6 +75,9 @@ class NumpyNetwork:
             mean = advantage.sum(axis=1, keepdims=True) / advantage.shape[1]
             outputs["q_values"] = outputs.pop("state_value") + advantage - mean
         return outputs, state
+
+    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
+        return distributions.greedy(self._actions, outputs, action_mask)
 
     def _weights_of(self, layer: LayerSpec) -> dict[str, Array]:
         prefix = f"{layer.name}/"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
-from exarl_lite.models.numpy.network import NumpyNetwork, Outputs
+from exarl_lite.models.numpy.distributions import at_random
+from exarl_lite.models.numpy.layers import Outputs
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
 
 
@@ -18,6 +20,7 @@ class TruncatedHistory:
 
     def __init__(self, network: NumpyNetwork, k: int) -> None:
         self._network, self._copies = network, k + 1
+        self.best_action = network.best_action
 
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self._copies, self._network.state_size + 1), np.float32)
@@ -49,5 +52,7 @@ class RandomPolicy:
         return np.zeros((batch, 0), np.float32)
 
     def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
-        scores = self._rng.uniform(-1, 1, (len(state), self._actions.width)).astype(np.float32)
-        return {"mean" if self._actions.continuous else "logits": scores}, state
+        return {}, state
+
+    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
+        return at_random(self._actions, action_mask, self._rng)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import seeding, storage
-from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.batched import Ending
+from exarl_lite.envs.serial import SerialEnvs
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output.display import as_typed
 from exarl_lite.tools.evaluate import Trained, open_trained
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import Score, advice, draw, report_lines
-from exarl_lite.workflows.evaluation import Player, play_greedily
+from exarl_lite.workflows.stepping import Player, play_episodes, returns_of
 
 KEPT_SHARE = 0.95
 _GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
@@ -25,26 +26,23 @@ _Z = 1.96  # standard errors in a 95% interval
 def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
     """Writes `explain.json` and a plot beside the policy, and returns the report."""
     trained = open_trained(path, overrides, "explain", ("episodes",))
-    with trained.envs(min(episodes, trained.config.get("envs_per_actor", 1))) as envs:
-        seeds, longest = trained.seeds(episodes), 0
+    with trained.envs(min(episodes, trained.config.get("envs_per_actor", 1))) as opened:
+        envs, seeds = SerialEnvs(opened), trained.seeds(episodes)
 
-        def note_length(env: GuardedEnv) -> None:
-            nonlocal longest
-            longest = max(longest, env.episode_steps)
-
-        def play(player: Player) -> list[float]:
+        def play(player: Player) -> list[Ending]:
             seeding.seed_global_generators(seeds[0])
-            return play_greedily(player, envs, seeds, note_length)
+            return play_episodes(player, envs, seeds)
 
         rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
-        full_returns = play(trained.network)
-        reach = _reach(trained, longest)
-        random_returns = play(RandomPolicy(envs[0].actions, rng))
+        full_returns = returns_of(endings := play(trained.network))
+        reach = _reach(trained, max(ending.length for ending in endings))
+        random_returns = returns_of(play(RandomPolicy(envs.actions, rng)))
         full, random = _score(full_returns), _score(random_returns)
         learned = full.mean - random.mean > math.hypot(full.margin, random.margin)
         curve, surplus = {}, {}
         for k in _GRID:
-            returns = full_returns if k >= reach else play(TruncatedHistory(trained.network, k))
+            ablated = TruncatedHistory(trained.network, k)
+            returns = full_returns if k >= reach else returns_of(play(ablated))
             # The three have played the same seeds, so much of their luck cancels out.
             triples = zip(returns, full_returns, random_returns, strict=True)
             surplus[k] = _score([x - r - KEPT_SHARE * (f - r) for x, f, r in triples])
