@@ -1,19 +1,17 @@
 """Rewrites the table in settings.md, and the JSON Schema: python -m docs.settings_table"""
 
-import itertools
 from pathlib import Path
 
 from benchmarks.reporting import between_marks, table
-from exarl_lite.config.defaults import describe_default
-from exarl_lite.config.schema import schema_text
-from exarl_lite.config.settings import Settings, group_of
+from exarl_lite.agents.configure import describe_default, keys_by_section, settings_class
+from exarl_lite.tools.inspection import schema
 
 PAGE = Path(__file__).with_name("settings.md")
 
 
 def current_page() -> str:
-    fields, sections = Settings.model_fields, []
-    for group, keys in itertools.groupby(fields, group_of):
+    fields, sections = settings_class().model_fields, []
+    for group, keys in keys_by_section().items():
         rows = [(f"`{key}`", fields[key].description, describe_default(key)) for key in keys]
         sections.append(f"### {group}\n\n{table(('key', 'meaning', 'default'), rows)}")
     return between_marks(PAGE, "keys", "\n\n".join(sections))
@@ -21,4 +19,4 @@ def current_page() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(current_page())
-    (PAGE.parents[1] / "learner_cfg.schema.json").write_text(schema_text())
+    (PAGE.parents[1] / "learner_cfg.schema.json").write_text(schema())

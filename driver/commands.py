@@ -40,11 +40,14 @@ def settings(arguments: Sequence[str]) -> None:
 
 
 def schema(arguments: Sequence[str]) -> None:
-    from exarl_lite.config.schema import schema_text
+    from exarl_lite.tools import inspection
 
-    if arguments:
-        raise UsageError(f"schema takes no arguments, but was given {arguments[0]!r}.")
-    print(schema_text(), end="")
+    words, flags = options.parse(arguments)
+    agent = options.text_of(flags, "agent") if "agent" in flags else None
+    if words:
+        raise UsageError(f"schema takes only --agent, but was given {words[0]!r}.")
+    _refuse_others("schema", flags)
+    print(inspection.schema(agent), end="")
 
 
 def plot(arguments: Sequence[str]) -> None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import textwrap
 
-from exarl_lite.config.defaults import describe_default
-from exarl_lite.config.settings import Settings, group_of
+from exarl_lite.agents.configure import describe_key, keys_by_section
 
 _USAGE = """\
 Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train
@@ -24,7 +22,7 @@ Commands (OPTIONS are --config and the settings below)
   explain RUN [--episodes N]          how much of the past the policy uses
   tune OPTIONS --space FILE [--trials N] [--seeds N] [--fresh_seeds N]
   settings OPTIONS                    every setting's value, and where it came from
-  schema                              the settings' JSON Schema, for editors
+  schema [--agent FILE.py:NAME]       the settings' JSON Schema, for editors
 
 Later wins: the agent's defaults, the config (--config, else ./learner_cfg.json), the flags.
 With no stop rule, a run ends at the env's reward threshold or at 500,000 steps.
@@ -34,10 +32,10 @@ Write a list as 64,64 and an empty one as [].
 
 def help_text() -> str:
     lines = [_USAGE]
-    for group, keys in itertools.groupby(Settings.model_fields, group_of):
+    for group, keys in keys_by_section().items():
         lines.append(group)
         for key in keys:
-            text = f"{Settings.model_fields[key].description} Default: {describe_default(key)}."
+            text = describe_key(key)
             lines += textwrap.wrap(
                 text, 100, initial_indent=f"  --{key}".ljust(28), subsequent_indent=" " * 28
             )

@@ -10,16 +10,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from exarl_lite.agents.catalog import Agent
+    from exarl_lite.agents.algorithm import Agent, Algorithm
     from exarl_lite.errors import RunError, UsageError
+    from exarl_lite.models.request import Head, Network
     from exarl_lite.policy.policy import Decision, Policy
     from exarl_lite.run.api import TrainResult, resume, train
     from exarl_lite.run.output.callbacks import Event
 
 __all__ = [
     "Agent",
+    "Algorithm",
     "Decision",
     "Event",
+    "Head",
+    "Network",
     "Policy",
     "RunError",
     "TrainResult",
@@ -30,9 +34,12 @@ __all__ = [
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Agent": "agents.catalog",
+    "Agent": "agents.algorithm",
+    "Algorithm": "agents.algorithm",
     "Decision": "policy.policy",
     "Event": "run.output.callbacks",
+    "Head": "models.request",
+    "Network": "models.request",
     "Policy": "policy.policy",
     "RunError": "errors",
     "TrainResult": "run.api",

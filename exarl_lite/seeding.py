@@ -21,6 +21,7 @@ class Stream(enum.IntEnum):
     RESTART = 7
     RESUME = 8
     TUNING = 9
+    LOSS_NOISE = 10
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -18,7 +18,8 @@ from exarl_lite.errors import UsageError
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_VERSIONS = range(1, FORMAT_VERSION + 1)  # those that open
 
 
 @contextmanager
@@ -115,9 +116,9 @@ def as_json(value: Any) -> Any:
 
 
 def check_format_version(version: object, path: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in FORMAT_VERSIONS:
         newer = isinstance(version, int) and version > FORMAT_VERSION
         raise UsageError(
-            f"{path} has format_version {version!r}, but this exarl_lite reads {FORMAT_VERSION}."
-            + (" Upgrade exarl_lite to open it." if newer else "")
+            f"{path} has format_version {version!r}, but this exarl_lite reads up to "
+            f"{FORMAT_VERSION}." + (" Upgrade exarl_lite to open it." if newer else "")
         )

@@ -63,7 +63,7 @@ class Trajectory(NamedTuple):
     terminated: Array
     truncated: Array  # never true where terminated is
     episode_step: Array  # how many steps the episode had taken before this one
-    log_prob: Array  # of the action, under the policy that chose it; zero for Q-learning
+    log_prob: Array  # of the action, under the policy that chose it; zero for replay
     final_steps: Timesteps  # (ended episodes, ...), in row-major order of `ended`
     final_value: Array  # the critic's value of the last step where truncated, else zero
     has_state: Array  # where the model's incoming state was kept

@@ -7,14 +7,15 @@ from hypothesis import settings
 
 import exarl_lite
 from exarl_lite.backend.startup import start_keras
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import RankSettings, Settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
-    Settings.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
-    Settings.model_rebuild(force=True)
+    for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
+        kind.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
+        kind.model_rebuild(force=True)
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "rlax_vectors.json"
 

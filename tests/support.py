@@ -15,14 +15,13 @@ import keras
 import numpy as np
 import pytest
 
-from exarl_lite.agents.catalog import family_of, lineage
-from exarl_lite.config.resolve import resolve
+from exarl_lite.agents.configure import configure
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.envs.loading import build_env
-from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import ALONE
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
-from exarl_lite.run import assembly
+from exarl_lite.run import assembly, checkpoints
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Collect, Setup
 
@@ -50,7 +49,7 @@ BRIEF = {  # enough for a few updates by any agent
 
 
 def settings_of(**given):
-    return resolve(None, given, lineage).settings
+    return configure(None, given).settings
 
 
 def make_actor(settings, index, actors, context):
@@ -67,9 +66,10 @@ class Rig:
         self.restarts = context.monitor.incidents
         self.actors = [make_actor(settings, i, actors, context) for i in range(actors)]
         env, *_ = [actor.hello().env for actor in self.actors]
-        spec = family_of(settings).plan_model(settings, env)
-        learning = assembly.make_learning(settings, spec, replicas._replace(actors=actors), context)
-        self.learner, self.blueprint, self.network = learning
+        specs, replicas = plan_models(settings, env), replicas._replace(actors=actors)
+        learning = assembly.make_learning(settings, specs, replicas, context)
+        self.learner, self.blueprint, self.network, self.others = learning
+        self.acting = next(iter(specs))
         for actor in self.actors:
             actor.handle(Setup(self.blueprint))
 
@@ -88,7 +88,7 @@ class Rig:
     def scramble(self, seed=0):
         """Give every weight and statistic a value far from its tidy initial one."""
         rng, weights = np.random.default_rng(seed), self.learner.trainer.weights.copy()
-        count = self.learner.trainer.state.weights.parameters.shape[0]
+        count = self.learner.trainer.state[self.acting].weights.parameters.shape[0]
         weights[:count] += rng.normal(0, 0.3, count)
         weights[count:] = rng.uniform(0.5, 1.5, len(weights) - count)
         self.assign(weights=weights)
@@ -98,8 +98,12 @@ class Rig:
         return self
 
     def passes(self):
-        weights = self.learner.trainer.state.weights
-        return Passes(self.network, weights, tensors(self.learner.normalizer.flat))
+        trainer = self.learner.trainer
+        return trainer.passes(trainer.state, tensors(self.learner.normalizer.flat))[self.acting]
+
+    def gradient(self, batch, statistics):
+        trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))
+        return trainer.gradient(self.acting, trainer.state, *inputs)
 
     def named(self, weights):
         return layout.views(self.blueprint.weights, np.asarray(weights))
@@ -190,3 +194,9 @@ def launch(folder, ranks, plan):
     done = python(ROOT / "tests/workflows/many_runs.py", folder / "plan.json", ranks=ranks)
     assert done.returncode == 0, done.stderr
     return {name: folder / name / "EXP000" / "RUN000" for name in plan}
+
+
+def contents(run_dir):
+    manifest = checkpoints.read_manifest(run_dir)
+    parts = {part: checkpoints.read_part(run_dir, manifest, part) for part in manifest.parts}
+    return {f"{part}/{key}": np.array(x) for part in parts for key, x in parts[part].items()}

@@ -9,7 +9,7 @@ from driver import options
 from driver.main import main
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.plan import make_plan
-from tests.support import ROOT, settings_of
+from tests.support import BRIEF, ROOT, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -72,6 +72,13 @@ def test_the_python_runs(tmp_path, monkeypatch, page):
     names = {}
     exec(code.replace("10_000", "500, xla=False"), names)
     assert names["result"].updates > 0
+
+
+def test_the_recipe_for_an_algorithm_runs(train, tmp_path):
+    (code,) = code_of(ROOT / "docs" / "algorithms.md", "python")
+    (tmp_path / "recipe.py").write_text(code)
+    result = train(**BRIEF, agent=f"{tmp_path}/recipe.py:td3", env="Pendulum-v1", model_type="GRU")
+    assert result.updates == 6
 
 
 def test_the_papers_r2d2_settings_are_accepted():

@@ -131,8 +131,8 @@ def with_pickle(path):
         ("policy.json", cut_off, "cut off or damaged: expected JSON"),
         (
             "policy.json",
-            edited('"format_version": 1', '"format_version": 2'),
-            "2.*reads 1.*Upgrade",
+            edited('"format_version": 2', '"format_version": 3'),
+            "3.*reads up to 2.*Upgrade",
         ),
         ("policy.json", edited('"kind": "dense"', '"knid": "dense"'), "damaged at spec.dense"),
         ("policy.json", edited('"kind": "dense"', '"kind": "new"'), "damaged.*new"),

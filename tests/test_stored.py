@@ -1,15 +1,17 @@
 """What a release stored opens, whole, in every later one. Never regenerate these files."""
 
 import json
+import shutil
 
+import keras
 import numpy as np
 import pytest
 
+import exarl_lite
 from exarl_lite import Policy, storage
-from exarl_lite.agents.catalog import lineage
+from exarl_lite.agents.configure import configure
 from exarl_lite.config.files import plain
-from exarl_lite.config.resolve import resolve
-from tests.support import ROOT
+from tests.support import ROOT, contents, python, rows, summary_of
 
 STORED = ROOT / "tests" / "stored"
 RUNS = sorted(STORED.glob("format_*/*"))
@@ -24,10 +26,39 @@ def test_every_format_version_has_runs():
 def test_a_stored_run_keeps_its_settings_and_its_decisions(run):
     stored = json.loads((run / "config.json").read_text())
     del stored["format_version"]
-    assert plain(dict(resolve(run, {}, lineage).settings)).items() >= stored.items()
+    assert plain(dict(configure(run, {}).settings)).items() >= stored.items()
 
+    if not (run / "policy").exists():
+        assert stored["workflow"] == "random"
+        return
     policy = Policy.load(run)
     for step in json.loads((run / "decisions.json").read_text()):
         decision = policy.decide(step.pop("observation"), step.pop("reward"))
         for field, expected in step.items():
             np.testing.assert_allclose(getattr(decision, field), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "run", [run for run in RUNS if (run / "checkpoint").exists()], ids=lambda run: run.name
+)
+def test_a_stored_run_resumes_whole_and_goes_on(tmp_path, run):
+    run_dir, backend = shutil.copytree(run, tmp_path / "run"), keras.backend.backend()
+    exarl_lite.resume(run_dir, backend=backend)  # it has reached its total_steps
+    before, after = contents(run), contents(run_dir)
+    for name, array in before.items():
+        if name.endswith(("/state", "/state_row")):  # stored anew in the order of their steps
+            array = array[before["replay-0/state_row"].argsort()]
+        np.testing.assert_array_equal(after[name], array, err_msg=name)
+
+    result, summary = exarl_lite.resume(run_dir, total_steps=128), summary_of(run)
+    assert result.env_steps == 128
+    assert result.updates > summary["updates"] or run.name == "random"
+    for log in ("episodes.csv", "metrics.csv"):
+        old, new = rows(run / log), rows(run_dir / log)
+        assert len(new) > len(old) and new[: len(old)] == old
+
+
+def test_a_program_written_against_the_first_release_runs(tmp_path):
+    done = python(STORED / "program_1.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("All of it works.\n")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from exarl_lite.agents.catalog import family_of, lineage
+from exarl_lite.agents.configure import configure
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend
-from exarl_lite.config.resolve import resolve
 from exarl_lite.envs.loading import build_env
 from exarl_lite.learning.replicas import ALONE
 from exarl_lite.run.assembly import make_actor, make_learning
@@ -17,13 +17,13 @@ from exarl_lite.workflows.mpi.world import World, own_cores
 
 
 def learner_and_rollouts(count: int, **given: Any) -> tuple[Any, list[Any]]:
-    settings = resolve(None, given, lineage).settings
+    settings = configure(None, given).settings
     choose_backend(settings.backend)
     build = functools.partial(build_env, settings)
     context = Context(World(0, 1, len(own_cores())))
     actor = make_actor(settings, 0, 1, build, context)
-    spec = family_of(settings).plan_model(settings, actor.hello().env)
-    learner, blueprint, _ = make_learning(settings, spec, ALONE, context)
+    specs = plan_models(settings, actor.hello().env)
+    learner, blueprint, *_ = make_learning(settings, specs, ALONE, context)
     actor.handle(Setup(blueprint))
     return learner, [actor.handle(Collect(learner.snapshot(), 0)).trajectory for _ in range(count)]
 

@@ -1,1 +1,1 @@
-"""How to act (NumPy) and how to learn (Keras), in separate modules."""
+"""Algorithms: what defines one, the built-in ones, and the parts that act and learn for any."""

@@ -6,6 +6,8 @@ The rest is Keras. Both sides offer these functions:
 - `gpu_name()` is the GPU on which the work will run, or None.
 - `scan(step, carry, inputs, reverse=, outputs=)` runs `carry, output = step(carry, input)` down
   axis 0, and stacks the outputs. Each is a float32 tensor, or a tuple of `outputs` of them.
+- `cond(condition, if_true, if_false)` runs one of two functions, whose results are alike.
+- `normal(shape, key, count)` is standard normal noise, decided by two integers.
 - `value_and_gradient(function, x)`, for `value, extra = function(x)`, gives the extra and
   d value / d x. The extra must be a nest of tensors.
 - `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
@@ -28,6 +30,8 @@ else:
 configure = _side.configure
 gpu_name = _side.gpu_name
 scan = _side.scan
+cond = _side.cond
+normal = _side.normal
 value_and_gradient = _side.value_and_gradient
 with_gradient = _side.with_gradient
 compiled = _side.compiled

@@ -34,6 +34,14 @@ def scan(
     return jax.lax.scan(step, carry, inputs, reverse=reverse)
 
 
+def cond(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return jax.lax.cond(condition, if_true, if_false)
+
+
+def normal(shape: tuple[int, ...], key: int, count: Tensor) -> Tensor:
+    return jax.random.normal(jax.random.fold_in(jax.random.key(key), count), shape)
+
+
 def value_and_gradient(
     function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor
 ) -> tuple[Any, Tensor]:

@@ -66,6 +66,14 @@ def scan(
     return carry, stacked if outputs > 1 else stacked[0]
 
 
+def cond(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return tf.cond(condition, if_true, if_false)
+
+
+def normal(shape: tuple[int, ...], key: int, count: Tensor) -> Tensor:
+    return tf.random.stateless_normal(shape, tf.stack([key, count]))
+
+
 def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def function(*arguments: Tensor) -> Any:
@@ -81,7 +89,7 @@ def value_and_gradient(
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
         value, extra = function(x)
-    return extra, tf.convert_to_tensor(tape.gradient(value, x))
+    return extra, tf.convert_to_tensor(tape.gradient(value, x, unconnected_gradients="zero"))
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:

@@ -28,7 +28,7 @@ class Prioritization(NamedTuple):
 UNIFORM = Prioritization(0.0, 0.0)
 
 
-class Batch(NamedTuple):
+class Samples(NamedTuple):
     """Sequences to learn from. Arrays are (batch, length) unless noted."""
 
     steps: Timesteps  # (batch, burn-in + length + lookahead, ...)
@@ -74,7 +74,7 @@ class ReplayBuffer:
         # Where an index repeats, NumPy keeps the last value.
         self._tree.set(np.concatenate([overwritten, starts]) % self.store.capacity, weights)
 
-    def sample(self, batches: int, batch_size: int) -> tuple[Batch, Array]:
+    def sample(self, batches: int, batch_size: int) -> tuple[Samples, Array]:
         """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
         slots = self._draw(batches, batch_size)
         weight = np.ones((batches, batch_size), np.float32)
@@ -87,7 +87,7 @@ class ReplayBuffer:
         def stacked(array: Array) -> Array:
             return array.reshape(batches, batch_size, *array.shape[1:])
 
-        batch = Batch._make([steps.map(stacked), *map(stacked, rest), weight])
+        batch = Samples._make([steps.map(stacked), *map(stacked, rest), weight])
         return batch, stacked(self.store.serials(slots))
 
     def prioritize(self, keys: Array, priorities: Array) -> None:
@@ -144,7 +144,7 @@ class ReplayBuffer:
         return np.ones(len(slots), bool)
 
     def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
-        """The fields of `Batch`, but for the weights."""
+        """The fields of `Samples`, but for the weights."""
         path = self.store.walk_forward(slots, self._return_steps)
         action, reward, discount, count, valid = self._transitions(path)
         steps, state = (

@@ -33,7 +33,9 @@ class StepStore:
             name: np.zeros((capacity, *part.shape), part.dtype)
             for name, part in zip(self._parts, env.parts, strict=True)
         }
-        narrowest = np.min_scalar_type(max(actions.spec.sizes))
+        narrowest = (
+            actions.dtype if actions.continuous else np.min_scalar_type(max(actions.spec.sizes))
+        )
         self.columns["action"] = np.zeros((capacity, actions.dimensions), narrowest)
         self.columns["reward"] = np.zeros(capacity, np.float32)
         self.columns["kind"] = np.zeros(capacity, np.uint8)

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import json
 import reprlib
+from collections.abc import Set
+from enum import Enum
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from exarl_lite import references, storage
 from exarl_lite.config.settings import Settings
@@ -66,6 +71,8 @@ def plain(value: Any) -> Any:
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, Enum | Set | BaseModel):  # as an algorithm's own settings may be
+        return to_jsonable_python(value, fallback=str)
     if callable(value):
         return references.name_of(value)
     if hasattr(value, "tolist"):

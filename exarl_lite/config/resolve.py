@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import difflib
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
 from exarl_lite import references
 from exarl_lite.config import consistency, files, foreign
-from exarl_lite.config.defaults import defaults_for
-from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of
+from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of, tidy_key
 from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
-from exarl_lite.config.settings import Q_LEARNERS, Settings, may_be_unset
+from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
+_LOAD_THE_AGENT = ("agent", "workflow", "backend", "verbose", "log_level")
 _NAMES_CODE = ("agent", "env", "env_wrappers", "model_type", "custom_model")
 _KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
 _NAMES_FOLDER = ("warm_start", "load_env_path")
 
-# What was given -> the built-in agent that `agent` is or varies, and the defaults that it changes.
-Lineage = Callable[[Settings], tuple[str, Mapping[str, Any]]]
+
+class AgentConfig(NamedTuple):
+    """What an agent adds to the reading of settings."""
+
+    name: str
+    kind: type[Settings]  # with its own keys
+    defaults: Callable[[str], Mapping[str, Any]]  # by model_type
+    own_defaults: Mapping[str, Any]  # of an `Agent`, in any spelling that a config takes
+    rules: Sequence[consistency.Rules]
+    discrete_only: bool
 
 
 class Request(NamedTuple):
@@ -43,58 +52,71 @@ class Resolved(NamedTuple):
 def resolve(
     config: Path | dict[str, Any] | None,
     overrides: Mapping[str, Any],
-    lineage: Lineage,
-    ranks: int = 1,
+    built_in: type[Settings],
+    find_agent: Callable[[Settings], AgentConfig],
+    ranks: int,
 ) -> Resolved:
+    """The agent is found first, as it decides which other keys there are."""
     remarks = Remarks()
     if isinstance(config, dict):
         contents = {Path("the stored settings"): config}
     else:
         contents = {} if config is None else _read_files(config, overrides, remarks)
-    given: Entries = {}
-    for path, values in contents.items():
-        given |= _read(values, str(path), given, remarks, path.parent, Path.cwd())
-    given |= _read(overrides, GIVEN, given, remarks, Path.cwd())
 
-    family, own_defaults = lineage(_validate(given))
-    own = _read(own_defaults, "the agent's own defaults", {}, remarks)
-    model_type = _validate(own | given).model_type if "model_type" in own | given else None
-    usual = entries_of(defaults_for(family, model_type), f"default for {family}")
-    so_far = _validate(usual | own | given)
+    def read_all(kind: type[Settings], remarks: Remarks, only: Sequence[str] = ()) -> Entries:
+        entries: Entries = {}
+        sources = [(values, str(path), path.parent) for path, values in contents.items()]
+        for values, source, folder in (*sources, (overrides, GIVEN, Path.cwd())):
+            wanted = {key: x for key, x in values.items() if not only or tidy_key(key) in only}
+            entries |= _read(kind, wanted, source, entries, remarks, folder, Path.cwd())
+        return entries
+
+    agent = find_agent(_validate(built_in, read_all(built_in, Remarks(), _LOAD_THE_AGENT)))
+    kind, rules = agent.kind, (*agent.rules, consistency.GeneralRules())
+    given = read_all(kind, remarks)
+    own = _read(kind, agent.own_defaults, "the agent's own defaults", {}, remarks)
     given = own | given
-    exarl_derived.derive(
-        given,
-        so_far,
-        q_learning=family in Q_LEARNERS,
-        actors=max(1, (ranks - so_far.learner_procs) // so_far.process_per_env),
-        folder={str(path) for path in contents if len(contents) > 1},
-        sources=[*map(str, contents), GIVEN],
-        remarks=remarks,
-    )
+
+    def defaults_for(model_type: str) -> Entries:
+        return _read(kind, agent.defaults(model_type), f"default for {agent.name}", {}, remarks)
+
+    named = {key: x for key, x in (defaults_for("MLP") | given).items() if key == "model_type"}
+    usual = defaults_for(_validate(built_in, named).model_type)
+    so_far = _validate(kind, usual | given)
+    with _own_keys_aside(kind, given):
+        exarl_derived.derive(
+            given,
+            so_far,
+            discrete_only=agent.discrete_only,
+            actors=max(1, (ranks - so_far.learner_procs) // so_far.process_per_env),
+            folder={str(path) for path in contents if len(contents) > 1},
+            sources=[*map(str, contents), GIVEN],
+            remarks=remarks,
+        )
     chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
-    unfitted = _validate(usual | given)
+    unfitted = _validate(kind, usual | given)
     # A run's own config lists every key. There, only a changed one was really chosen.
     complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
-    defaults = consistency.fit_defaults(_validate(usual | own), family, set())
+    defaults = consistency.fit_defaults(_validate(kind, usual | own), rules, set())
     spellings = {
         key: entry.spelling
         for key, entry in chosen.items()
         if entry.source not in complete or _differs(unfitted, defaults, key)
     }
-    warmed = "warm_start" in spellings and chosen["warm_start"].source not in complete
-    fixed = chosen.keys() - ({"epsilon"} - spellings.keys() if warmed else set())
-    settings = consistency.fit_defaults(unfitted, family, fixed)
-    consistency.refuse_conflicts(settings, family)
-    consistency.remark(settings, family, spellings, remarks)
+    fixed = set(chosen)
+    if "warm_start" in spellings and chosen["warm_start"].source not in complete:
+        fixed -= {key for rule in rules for key in rule.follows_warm_start} - spellings.keys()
+    settings = consistency.fit_defaults(unfitted, rules, fixed)
+    consistency.refuse_conflicts(settings, rules)
+    consistency.remark(settings, rules, spellings, remarks)
     origins = _origins(settings, unfitted, usual | given)
     return Resolved(settings, remarks.notices(), origins, set(chosen), remarks.unused())
 
 
-def check_alone(key: str, value: Any, source: Path) -> Any:
+def check_alone(kind: type[Settings], key: str, value: Any, source: Path) -> Any:
     """`value` as the setting takes it, whatever the other settings are."""
-    entries = _read({key: value}, str(source), {}, Remarks(), source.parent, Path.cwd())
-    settings = _validate(entries)
-    return getattr(settings, next(iter(entries), ""), value)
+    entries = _read(kind, {key: value}, str(source), {}, Remarks(), source.parent, Path.cwd())
+    return getattr(_validate(kind, entries), next(iter(entries), ""), value)
 
 
 def _differs(one: Settings, other: Settings, key: str) -> bool:
@@ -116,16 +138,22 @@ def _read_files(
 
 
 def _read(
-    values: Mapping[str, Any], source: str, earlier: Entries, remarks: Remarks, *folders: Path
+    kind: type[Settings],
+    values: Mapping[str, Any],
+    source: str,
+    earlier: Entries,
+    remarks: Remarks,
+    *folders: Path,
 ) -> Entries:
-    entries = entries_of(values, source)
-    foreign.translate(entries, earlier, remarks)
+    entries, fields = entries_of(values, source), kind.model_fields
+    with _own_keys_aside(kind, entries):
+        foreign.translate(entries, earlier, remarks)
     for key, entry in entries.items():
         value = entry.value
-        if key not in Settings.model_fields:
+        if key not in fields:
             if key not in exarl_derived.KEYS:
-                raise _unknown(key, source)
-        elif may_be_unset(key) and str(value).lower() in ("null", "none"):
+                raise _unknown(kind, key, source)
+        elif type(None) in get_args(fields[key].annotation) and _says_unset(value):
             value = None
         elif key in _NAMES_CODE:
             value = references.anchored(value, *folders)
@@ -135,8 +163,21 @@ def _read(
     return entries
 
 
-def _unknown(key: str, source: str) -> UsageError:
-    known = [*Settings.model_fields, *foreign.FOREIGN_KEYS]
+def _says_unset(value: Any) -> bool:
+    return str(value).lower() in ("null", "none")
+
+
+@contextmanager
+def _own_keys_aside(kind: type[Settings], entries: Entries) -> Iterator[None]:
+    """A user's algorithm may have a key that another framework has too. It is not translated."""
+    names = entries.keys() & kind.model_fields.keys() & set(foreign.FOREIGN_KEYS)
+    aside = {key: entries.pop(key) for key in names}
+    yield
+    entries |= aside
+
+
+def _unknown(kind: type[Settings], key: str, source: str) -> UsageError:
+    known = [*kind.model_fields, *foreign.FOREIGN_KEYS]
     nearest = difflib.get_close_matches(key[:100], known, n=1, cutoff=0.5)
     hint = f"Did you mean {nearest[0]}?" if nearest else "See --help for the settings."
     return UsageError(f"Unknown setting {reprlib.repr(key)}{_place(source)}. {hint}")
@@ -146,23 +187,25 @@ def _place(source: str) -> str:
     return "" if source == GIVEN else f" in {source}"
 
 
-def _validate(entries: Entries) -> Settings:
-    values = {key: entry.value for key, entry in entries.items() if key in Settings.model_fields}
+def _validate(kind: type[Settings], entries: Entries) -> Settings:
+    values = {key: entry.value for key, entry in entries.items() if key in kind.model_fields}
     try:
-        return Settings(**values)
+        return kind(**values)
     except ValidationError as error:
         first = error.errors()[0]
-        value, spelling, source = entries[str(first["loc"][0])]
         cause = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
         cause = cause.replace("expected greater", "must be greater")
         cause = cause.replace("expected less", "must be less")
+        if not first["loc"] or first["loc"][0] not in entries:  # from an algorithm's own validator
+            raise UsageError(f"The agent refuses its settings: {cause.rstrip('.')}.") from None
+        value, spelling, source = entries[str(first["loc"][0])]
         raise UsageError(
             f"{spelling} cannot be {reprlib.repr(value)}{_place(source)}: {cause}."
         ) from None
 
 
 def _origins(settings: Settings, unfitted: Settings, entries: Entries) -> dict[str, str]:
-    origins = dict.fromkeys(Settings.model_fields, "default")
+    origins = dict.fromkeys(type(settings).model_fields, "default")
     for key, (_, spelling, source) in entries.items():
         origins[key] = source if spelling == key else f"{source}, from {spelling}"
     moved = [key for key in origins if _differs(settings, unfitted, key)]

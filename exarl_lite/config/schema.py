@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 
-from exarl_lite.config.defaults import describe_default
+from exarl_lite import storage
 from exarl_lite.config.foreign import FOREIGN_KEYS
 from exarl_lite.config.settings import Settings
 
 
-def schema_text() -> str:
+def schema_text(kind: type[Settings], describe: Callable[[str], str]) -> str:
     """It asks for the tidy form of each value. The program itself takes more, such as "True"."""
-    properties: dict[str, Any] = {"$schema": {"type": "string"}, "format_version": {"const": 1}}
-    for key, field in Settings.model_json_schema()["properties"].items():
-        properties[key] = {
-            name: item for name, item in field.items() if name not in ("title", "group")
-        }
-        properties[key]["description"] += f" Default: {describe_default(key)}."
+    versions = {"enum": list(storage.FORMAT_VERSIONS)}
+    properties: dict[str, Any] = {"$schema": {"type": "string"}, "format_version": versions}
+    generated = kind.model_json_schema(by_alias=False)
+    for key, field in generated["properties"].items():
+        properties[key] = {name: item for name, item in field.items() if name != "title"}
+        properties[key]["description"] = describe(key)
     for key in FOREIGN_KEYS:
-        properties[key] = {"description": "A key of EXARL or RLlib.", "doNotSuggest": True}
+        properties.setdefault(
+            key, {"description": "A key of EXARL or RLlib.", "doNotSuggest": True}
+        )
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "exarl_lite settings",
@@ -28,5 +31,6 @@ def schema_text() -> str:
         "allowTrailingCommas": True,
         "additionalProperties": False,
         "properties": properties,
+        **{name: generated[name] for name in generated.keys() & {"$defs"}},
     }
     return json.dumps(schema, indent=2) + "\n"

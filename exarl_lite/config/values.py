@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import json
 import numbers
@@ -65,6 +66,20 @@ def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
     return value if isinstance(value, list | tuple) else [value]
+
+
+def as_written(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """For a key of any type: `value`, or else the number, object or list that its text spells."""
+    try:
+        valid = validate(value)
+    except ValueError:
+        for read in (_number, _structure, as_list):
+            with contextlib.suppress(ValueError):
+                return validate(read(value))
+        raise
+    if isinstance(value, bool) and not isinstance(valid, bool):  # a flag that lacks its value
+        raise ValueError("expected a number")
+    return valid
 
 
 def _path(value: Any) -> Any:

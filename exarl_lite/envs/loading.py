@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from exarl_lite import references
 from exarl_lite.config.foreign.exarl import ENV_IDS
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import EnvSettings
 from exarl_lite.errors import UsageError
 
 _LACKS_PACKAGE = gymnasium.error.DependencyNotInstalled, ModuleNotFoundError
@@ -22,7 +22,7 @@ _FAMILIES = {  # only for the message, when such an id is unknown
 }
 
 
-def build_env(settings: Settings, **kwargs: Any) -> Any:
+def build_env(settings: EnvSettings, **kwargs: Any) -> Any:
     """Without its wrappers. `kwargs` go on top of `env_kwargs`."""
     if settings.load_env_path is not None:
         references.search_also(settings.load_env_path, "load_env_path")
@@ -31,7 +31,7 @@ def build_env(settings: Settings, **kwargs: Any) -> Any:
     return _build(settings.env, settings.env_kwargs | kwargs)
 
 
-def wrap_env(built: Any, settings: Settings) -> Any:
+def wrap_env(built: Any, settings: EnvSettings) -> Any:
     for entry in settings.env_wrappers:
         wrapper = references.load(entry["wrapper"], "env_wrappers")
         references.check_call(wrapper, "env_wrappers", built, **entry.get("kwargs", {}))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import EnvSettings
 from exarl_lite.envs import spaces
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.batched import Ending, StartOver
@@ -21,7 +21,7 @@ from exarl_lite.trajectory import Array, Timesteps
 
 def guard(
     env: Any,
-    settings: Settings,
+    settings: EnvSettings,
     label: str,
     max_steps: int | None,
     kind: Callable[..., GuardedEnv] = GuardedEnv,
@@ -32,7 +32,7 @@ def guard(
     return kind(env, label, parts, actions, max_steps)
 
 
-def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> GuardedEnv:
+def open_env(settings: EnvSettings, label: str, max_steps: int | None, **kwargs: Any) -> GuardedEnv:
     return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
 
 

@@ -62,7 +62,9 @@ def action_spec(space: Any, bins: int | None = None) -> ActionSpec:
     if bins is None:
         return spec
     if None in low + high:
-        raise UsageError(f"convert_action_type cannot bin the unbounded {space}. Use A3C or PPO.")
+        raise UsageError(
+            f"convert_action_type cannot bin the unbounded {space}. Use an agent that takes a Box."
+        )
     return spec._replace(kind="binned_box", sizes=(bins,) * len(low))
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -24,50 +25,62 @@ class Weights(NamedTuple):
     seeds: Sequence[Tensor]  # of dropout, and whatever else a training pass counts
 
 
-class Passes:
-    """Only `train` has `training` true. Afterwards `moving` and `seeds` are as it left them."""
+# "train" is differentiated, and alone has `training` true. "online" is the network as actors run
+# it, and "target" its target copy. Neither of those gives its weights a gradient.
+Mode = Literal["train", "online", "target"]
 
-    def __init__(self, network: KerasNetwork, weights: Weights, statistics: Tensor) -> None:
-        self._network, self._weights = network, weights
-        self.statistics = _split(network.spec.statistics_layout(), statistics)
-        self.training_matters = network.training_matters
+
+class Passes:
+    """After its training passes, `moving` and `seeds` are as they left them."""
+
+    def __init__(self, network: KerasNetwork, weights: Weights, statistics: Named) -> None:
+        self.network, self._weights, self.statistics = network, weights, statistics
         self.moving, self.seeds = weights.moving, weights.seeds
         self.penalty: Tensor = 0.0
 
-    def state(self, flat: Tensor) -> Named:
-        return _split(self._network.blueprint.state, flat)
+    @property
+    def has_target(self) -> bool:
+        return bool(self._weights.target.shape[0])
 
-    def train(
-        self, steps: Timesteps, state: Named, valid: Tensor | None = None
+    def state(self, flat: Tensor) -> Named:
+        return split(self.network.blueprint.state, flat)
+
+    def run(
+        self, mode: Mode, steps: Timesteps, state: Named, valid: Tensor | None = None
     ) -> tuple[Named, Named]:
-        """The pass that is differentiated. Call it once per loss."""
-        network, weights = self._network, self._weights
-        values = _paired(network.trainable, weights.parameters)
-        values += _paired(network.moving, weights.moving)
-        with self._scope(values, collect_losses=True) as scope:
-            result = network(steps, state, self.statistics, training=True, valid=valid)
-            self.penalty = network.penalty()
-        if network.moving:
-            self.moving = joined([scope.get_current_value(v) for v in network.moving.values()])
-        self.seeds = [scope.get_current_value(variable) for variable in network.seeds]
+        training = mode == "train"
+        if not training:
+            state = {name: ops.stop_gradient(piece) for name, piece in state.items()}
+        with self._scope(mode):
+            result = self.network(steps, state, self.statistics, training=training, valid=valid)
+            if training:
+                self.penalty = self.network.penalty()
         return result
 
-    def online(self, steps: Timesteps, state: Named) -> tuple[Named, Named]:
-        """The network as actors run it, with no gradient."""
-        network, weights = self._network, self._weights
-        state = {name: ops.stop_gradient(piece) for name, piece in state.items()}
-        values = _paired(network.trainable, ops.stop_gradient(weights.parameters))
-        with self._scope(values + _paired(network.moving, weights.moving)):
-            return network(steps, state, self.statistics, training=False)
+    def on_action(
+        self, mode: Mode, features: Tensor, action: Tensor, valid: Tensor | None = None
+    ) -> Named:
+        with self._scope(mode):
+            return self.network.on_action(features, action, training=mode == "train", valid=valid)
 
-    def target(self, steps: Timesteps, state: Named) -> tuple[Named, Named]:
-        network = self._network
-        with self._scope(_paired(network.trainable | network.moving, self._weights.target)):
-            return network(steps, state, self.statistics, training=False)
-
-    def _scope(self, values: list[tuple[keras.Variable, Tensor]], **options: bool) -> Any:
-        seeds = zip(self._network.seeds, self._weights.seeds, strict=True)
-        return keras.StatelessScope([*values, *seeds], **options)
+    @contextmanager
+    def _scope(self, mode: Mode) -> Iterator[None]:
+        network, weights = self.network, self._weights
+        if mode == "train":
+            values = _paired(network.trainable, weights.parameters)
+            values += _paired(network.moving, self.moving)
+        elif mode == "online":
+            values = _paired(network.trainable, ops.stop_gradient(weights.parameters))
+            values += _paired(network.moving, weights.moving)
+        else:
+            values = _paired(network.trainable | network.moving, weights.target)
+        values += zip(network.seeds, self.seeds, strict=True)
+        with keras.StatelessScope(values, collect_losses=mode == "train") as scope:
+            yield
+        if mode == "train":
+            if network.moving:
+                self.moving = joined([scope.get_current_value(v) for v in network.moving.values()])
+            self.seeds = [scope.get_current_value(variable) for variable in network.seeds]
 
 
 def constrained(network: KerasNetwork, parameters: Tensor) -> Tensor:
@@ -82,7 +95,7 @@ def joined(pieces: Sequence[Tensor]) -> Tensor:
     return ops.concatenate([ops.reshape(piece, (-1,)) for piece in pieces])
 
 
-def _split(shapes: layout.Layout, flat: Tensor) -> Named:
+def split(shapes: layout.Layout, flat: Tensor) -> Named:
     """(..., size) -> tensors of (..., *shape). One split, as its gradient is cheap."""
     ends = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
     pieces = ops.split(flat, ends, axis=-1) if ends else [flat] * len(shapes)
@@ -95,5 +108,5 @@ def _split(shapes: layout.Layout, flat: Tensor) -> Named:
 def _paired(
     variables: Mapping[str, keras.Variable], flat: Tensor
 ) -> list[tuple[keras.Variable, Tensor]]:
-    values = _split({name: tuple(variable.shape) for name, variable in variables.items()}, flat)
+    values = split({name: tuple(variable.shape) for name, variable in variables.items()}, flat)
     return [(variables[name], values[name]) for name in variables]

@@ -1,4 +1,4 @@
-"""The compiled train step: gradients of an agent's loss, their mean over learners, one Adam step.
+"""The compiled train step: for each group of parameters in turn, a gradient and one Adam step.
 
 The step is a pure function of a few flat vectors. So the optimizer makes a handful of large
 operations instead of many small ones, both backends run it alike, and it is simple to store.
@@ -6,6 +6,8 @@ operations instead of many small ones, both backends run it alike, and it is sim
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,205 +16,288 @@ import numpy as np
 from keras import ops
 
 from exarl_lite.backend import interface as backend
+from exarl_lite.config.cores import CORES_BY_KIND
+from exarl_lite.errors import UsageError
 from exarl_lite.learning.adam import Adam
-from exarl_lite.learning.passes import Passes, Weights, constrained, joined
+from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork
-from exarl_lite.models.spec import CUSTOM_KINDS
+from exarl_lite.models.spec import CUSTOM_KINDS, LayerSpec
 from exarl_lite.trajectory import Array, Tensor
-
-_WIDEST_CORE_FOR_XLA = 255  # beyond it, TensorFlow's own matrix kernels are faster on a CPU
 
 
 class Loss(NamedTuple):
     value: Tensor  # a scalar: a mean over steps
     steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
     metrics: Mapping[str, Tensor]  # scalars
-    priorities: Tensor | None = None  # (batch,)
+    priorities: Tensor | None = None  # (batch,); from at most one group, whose period is 1
 
 
 class TargetRule(NamedTuple):
-    interval: int  # in updates
+    interval: int  # in updates of its group
     tau: float
 
 
-class TrainState(NamedTuple):
+class Group(NamedTuple):
+    """A network's parameters, and how they are learned."""
+
+    network: KerasNetwork
+    adam: Adam
+    target_rule: TargetRule | None
+    period: int
+    # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
+    loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
+
+
+class GroupState(NamedTuple):
     weights: Weights
     gradient_mean: Tensor
     gradient_mean_square: Tensor
-    updates: Tensor
+
+
+TrainState = dict[str, GroupState]
 
 
 class Trainer:
+    """An update takes the groups in their order, and each sees the changes of those before it."""
+
     def __init__(
-        self,
-        network: KerasNetwork,
-        loss: Callable[[Passes, Any], Loss],
-        adam: Adam,
-        target_rule: TargetRule | None,
-        replicas: Replicas,
-        xla: bool | None = None,
+        self, groups: Mapping[str, Group], acting: str, replicas: Replicas, xla: bool | None = None
     ) -> None:
-        self.network = network
-        self._loss, self._adam, self._target_rule = loss, adam, target_rule
-        self._replicas = replicas
-        self._metric_names: list[str] = []
-        self._xla = _suits_xla(network) if xla is None else xla
+        self._groups, self._acting, self._replicas = groups, acting, replicas
+        self._learned = [name for name, group in groups.items() if group.loss]
+        # By group: the names of its loss and gradient norm, and then of its metrics once known.
+        prefixes = {name: f"{name}_" * (len(self._learned) > 1) for name in self._learned}
+        self._names = {name: [f"{x}loss", f"{x}gradient_norm"] for name, x in prefixes.items()}
+        self.loss_names = [x for names in self._names.values() for x in names]
+        layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
+        self._xla = _suits_xla(layers) if xla is None else xla
         if not self._xla:
-            network.fuse_lstms()
+            for group in groups.values():
+                group.network.fuse_lstms()
         self._run_updates = backend.compiled(self._updates, xla=self._xla)
-        self._run_gradient = backend.compiled(self._weighted_gradient, xla=self._xla)
-        self._run_apply = backend.compiled(self._apply_total, xla=self._xla)
-        self._parameter_count = _flat(network.trainable.values()).size
-        self.start_from(_flat((network.trainable | network.moving).values()))
+        self._run_gradient, self._run_apply = (
+            {x: backend.compiled(functools.partial(step, x), xla=self._xla) for x in self._learned}
+            for step in (self._weighted_gradient, self._apply_total)
+        )
+        self.start_from(_initial_weights(groups[acting].network))
 
     def start_from(self, weights: Array) -> None:
-        zeros = np.zeros(self._parameter_count, np.float32)
-        self.set_state(
-            {
-                "weights": weights,
-                "target": weights if self._target_rule else zeros[:0],
-                "gradient_mean": zeros,
-                "gradient_mean_square": zeros,
-                "updates": np.array(0),
-            }
-        )
+        """`weights` are those of the network that acts. The others start as they were built."""
+        stored = {"updates": np.array(0)}
+        for name, group in self._groups.items():
+            own = weights if name == self._acting else _initial_weights(group.network)
+            zeros = np.zeros(_flat(group.network.trainable.values()).size, np.float32)
+            arrays = own, own if group.target_rule else zeros[:0], zeros, zeros
+            stored |= zip(self._stored_names(name), arrays, strict=True)
+        self.set_state(stored)
 
     def get_state(self) -> dict[str, Array]:
         """All but dropout's seeds, whose type differs between the backends."""
-        return {
-            "weights": self.weights,
-            "target": backend.to_numpy(self.state.weights.target),
-            "gradient_mean": backend.to_numpy(self.state.gradient_mean),
-            "gradient_mean_square": backend.to_numpy(self.state.gradient_mean_square),
-            "updates": np.array(self.updates),
-        }
+        stored = {"updates": np.array(self.updates)}
+        for name, (weights, *means) in self.state.items():
+            arrays = self._fetch(name), *map(backend.to_numpy, (weights.target, *means))
+            stored |= zip(self._stored_names(name), arrays, strict=True)
+        return stored
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
-        def tensor(array: Array, dtype: type = np.float32) -> Tensor:
-            return ops.convert_to_tensor(np.array(array, dtype))
-
         self.updates = int(stored["updates"])
-        self.weights = np.array(stored["weights"], np.float32)  # parameters, then moving statistics
-        parameters, moving = map(tensor, np.split(self.weights, [self._parameter_count]))
-        seeds = [ops.convert_to_tensor(variable.numpy()) for variable in self.network.seeds]
-        self.state = TrainState(
-            Weights(parameters, moving, tensor(stored["target"]), seeds),
-            tensor(stored["gradient_mean"]),
-            tensor(stored["gradient_mean_square"]),
-            tensor(stored["updates"], np.int32),
-        )
+        self.state: TrainState = {}
+        for name, group in self._groups.items():
+            weights, *rest = (np.array(stored[x], np.float32) for x in self._stored_names(name))
+            if bool(len(rest[0])) != bool(group.target_rule):
+                raise UsageError(
+                    f"The checkpoint and the agent differ in whether {name} has a target."
+                )
+            arrays = *np.split(weights, [len(rest[-1])]), *rest
+            parameters, moving, target, *means = map(ops.convert_to_tensor, arrays)
+            seeds = [ops.convert_to_tensor(variable.numpy()) for variable in group.network.seeds]
+            self.state[name] = GroupState(Weights(parameters, moving, target, seeds), *means)
+        self.weights = self._fetch(self._acting)
+
+    def _stored_names(self, group: str) -> list[str]:
+        prefix = "" if group == self._acting else f"{group}."
+        return [prefix + x for x in ("weights", "target", "gradient_mean", "gradient_mean_square")]
+
+    def _fetch(self, name: str) -> Array:
+        """Parameters, then moving statistics."""
+        weights = self.state[name].weights
+        parameters = backend.to_numpy(weights.parameters)
+        if not self._groups[name].network.moving:
+            return parameters
+        return np.concatenate([parameters, backend.to_numpy(weights.moving)])
 
     def update(self, batches: Any, count: int, statistics: Array) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
         Among several learners, one with nothing to learn from passes None.
-        Returns the mean of each metric, and the priorities as (updates, batch).
+        Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
+        before, after = self.updates, self.updates + count
+        numbers = np.arange(before + 1, after + 1, dtype=np.int32)
         if self._replicas.size == 1:
-            self.state, rows = self._run_updates(self.state, batches, statistics)
+            self.state, rows = self._run_updates(self.state, batches, numbers, statistics)
             rows = backend.to_numpy(rows)
+            totals = iter(rows.sum(axis=0).tolist())
+            sums = {group: [next(totals) for _ in names] for group, names in self._names.items()}
+            priorities = rows[:, sum(map(len, sums.values())) :]
         else:
-            rows = np.array([self._update_together(batches, i, statistics) for i in range(count)])
-        self.updates += count
-        self.weights = backend.to_numpy(self.state.weights.parameters)
-        if self.network.moving:
-            moving = backend.to_numpy(self.state.weights.moving)
-            self.weights = np.concatenate([self.weights, moving])
-        names = ["loss", "gradient_norm", *(self._metric_names if batches is not None else ())]
-        means = (rows[:, : len(names)].sum(axis=0) / count).tolist()
-        return dict(zip(names, means, strict=True)), rows[:, len(names) :]
+            sums, priorities = self._update_together(batches, numbers, statistics)
+        self.updates, self.weights = after, self._fetch(self._acting)
+        means: dict[str, float] = {}
+        for group, values in sums.items():
+            period = self._groups[group].period
+            if runs := after // period - before // period:
+                means.update(zip(self._names[group], [x / runs for x in values], strict=False))
+        return means, priorities
+
+    def passes(self, state: TrainState, statistics: Tensor) -> dict[str, Passes]:
+        named = split(self._groups[self._acting].network.spec.statistics_layout(), statistics)
+        return {
+            x: Passes(group.network, state[x].weights, named) for x, group in self._groups.items()
+        }
 
     def compile_inference(self, function: Callable[[Passes, Any], Any]) -> Callable[..., Any]:
-        """`function(passes, batch)`, which gives some tensors, as a call of (batch, statistics)."""
+        """`function(passes, batch)` on the network that acts, as a call of (batch, statistics)."""
 
-        def run(weights: Weights, batch: Any, statistics: Tensor) -> Any:
-            return function(Passes(self.network, weights, statistics), batch)
+        def run(state: TrainState, batch: Any, statistics: Tensor) -> Any:
+            return function(self.passes(state, statistics)[self._acting], batch)
 
         call = backend.compiled(run, xla=self._xla)
-        return lambda *inputs: [backend.to_numpy(x) for x in call(self.state.weights, *inputs)]
+        return lambda *inputs: [backend.to_numpy(x) for x in call(self.state, *inputs)]
 
     def gradient(
-        self, weights: Weights, batch: Any, statistics: Tensor
+        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
     ) -> tuple[Tensor, Loss, Weights]:
-        """Also gives `weights` with the statistics and seeds that the training pass has moved."""
+        """Also gives the group's weights, with the statistics and seeds that the pass has moved."""
+        own, loss_of = state[name], self._groups[name].loss
+        assert loss_of is not None
 
         def objective(parameters: Tensor) -> tuple[Tensor, Any]:
-            passes = Passes(self.network, weights._replace(parameters=parameters), statistics)
-            loss = self._loss(passes, batch)
-            return loss.value + passes.penalty, (loss, passes.moving, passes.seeds)
+            varied = own._replace(weights=own.weights._replace(parameters=parameters))
+            passes = self.passes(state | {name: varied}, statistics)
+            loss, learned = loss_of(passes, batch, number), passes[name]
+            return loss.value + learned.penalty, (loss, learned.moving, learned.seeds)
 
-        (loss, moving, seeds), gradient = backend.value_and_gradient(objective, weights.parameters)
-        return gradient, loss, weights._replace(moving=moving, seeds=seeds)
+        extra, gradient = backend.value_and_gradient(objective, own.weights.parameters)
+        loss, moving, seeds = extra
+        self._names[name][2:] = loss.metrics
+        return gradient, loss, own.weights._replace(moving=moving, seeds=seeds)
 
-    def _apply(self, state: TrainState, gradient: Tensor) -> tuple[TrainState, Tensor]:
-        weights, updates = state.weights, state.updates + 1
-        change, mean, mean_square, norm = self._adam.step(
-            gradient, state.gradient_mean, state.gradient_mean_square, updates
+    def _apply(
+        self, name: str, own: GroupState, gradient: Tensor, number: Tensor
+    ) -> tuple[GroupState, Tensor]:
+        group = self._groups[name]
+        count = number if group.period == 1 else number // group.period
+        change, *means, norm = group.adam.step(
+            gradient, own.gradient_mean, own.gradient_mean_square, count
         )
-        weights = weights._replace(
-            parameters=constrained(self.network, weights.parameters + change)
-        )
-        if self._target_rule is not None:
-            interval, tau = self._target_rule
-            rate = ops.where(ops.equal(updates % interval, 0), tau, 0.0)
+        parameters = constrained(group.network, own.weights.parameters + change)
+        weights = own.weights._replace(parameters=parameters)
+        if group.target_rule is not None:
+            interval, tau = group.target_rule
+            rate = ops.where(ops.equal(count % interval, 0), tau, 0.0)
             online = joined([weights.parameters, weights.moving])
             weights = weights._replace(target=(1 - rate) * weights.target + rate * online)
-        return TrainState(weights, mean, mean_square, updates), norm
+        return GroupState(weights, *means), norm
 
-    def _details(self, loss: Loss) -> Tensor:
-        self._metric_names = list(loss.metrics)
-        priorities = [] if loss.priorities is None else [loss.priorities]
-        return joined([*loss.metrics.values(), *priorities])
-
-    def _updates(self, state: TrainState, batches: Any, statistics: Tensor) -> tuple[Any, Tensor]:
+    def _updates(
+        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor
+    ) -> tuple[TrainState, Tensor]:
         """With one learner there is nothing to reduce, so many updates are one call."""
 
-        def step(state: TrainState, batch: Any) -> tuple[TrainState, Tensor]:
-            gradient, loss, weights = self.gradient(state.weights, batch, statistics)
-            state, norm = self._apply(state._replace(weights=weights), gradient)
-            return state, joined([loss.value, norm, self._details(loss)])
+        def step(state: TrainState, inputs: tuple[Any, Tensor]) -> tuple[TrainState, Tensor]:
+            figures, priorities = [], []
+            for name in self._learned:
+                own, row, given = self._update_if_due(name, state, *inputs, statistics)
+                state = state | {name: own}
+                figures.append(row)
+                priorities += given
+            return state, joined(figures + priorities)
 
-        if keras.tree.flatten(batches)[0].shape[0] > 1:
-            return backend.scan(step, state, batches)
-        state, row = step(state, keras.tree.map_structure(lambda x: x[0], batches))
+        if numbers.shape[0] > 1:
+            return backend.scan(step, state, (batches, numbers))
+        state, row = step(state, keras.tree.map_structure(lambda x: x[0], (batches, numbers)))
         return state, ops.expand_dims(row, 0)
 
-    def _update_together(self, batches: Any, index: int, statistics: Array) -> Array:
-        if batches is None:
-            own, details = np.zeros(self.weights.size + 2, np.float32), np.zeros(0)
-        else:
-            batch = keras.tree.map_structure(lambda array: array[index], batches)
-            own, details, seeds = self._run_gradient(self.state.weights, batch, statistics)
-            own, details = backend.to_numpy(own), backend.to_numpy(details)
-            self.state = self.state._replace(weights=self.state.weights._replace(seeds=seeds))
-        self.state, figures = self._run_apply(self.state, self._replicas.total(own))
-        return np.concatenate([backend.to_numpy(figures), details])
+    def _update_if_due(
+        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
+    ) -> tuple[GroupState, Tensor, list[Tensor]]:
+        """The group's new state, its figures (zero if it was not due), and any priorities."""
 
-    def _weighted_gradient(self, weights: Weights, batch: Any, statistics: Tensor) -> Any:
+        def update() -> tuple[GroupState, Tensor, list[Tensor]]:
+            gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
+            own, norm = self._apply(name, state[name]._replace(weights=weights), gradient, number)
+            return own, joined([loss.value, norm, *loss.metrics.values()]), _priorities(loss)
+
+        period = self._groups[name].period
+        if period == 1:
+            return update()
+        zeros = ops.zeros(update()[1].shape)  # traced for its shape, and dropped when compiled
+        return backend.cond(ops.equal(number % period, 0), update, lambda: (state[name], zeros, []))
+
+    def _update_together(
+        self, batches: Any, numbers: Array, statistics: Array
+    ) -> tuple[dict[str, list[float]], Array]:
+        """Several learners: each group's gradient is summed over them, between two calls."""
+        figures: dict[str, list[Array]] = {name: [] for name in self._learned}
+        priorities = []
+        for index, number in enumerate(map(np.array, numbers)):
+            for name in (x for x in self._learned if number % self._groups[x].period == 0):
+                own = self.state[name]
+                if batches is None:
+                    summed, details = np.zeros(self._fetch(name).size + 2, np.float32), np.zeros(0)
+                else:
+                    batch = keras.tree.map_structure(operator.itemgetter(index), batches)
+                    *results, seeds = self._run_gradient[name](
+                        self.state, batch, number, statistics
+                    )
+                    summed, details = map(backend.to_numpy, results)
+                    own = own._replace(weights=own.weights._replace(seeds=seeds))
+                own, row = self._run_apply[name](own, self._replicas.total(summed), number)
+                self.state = self.state | {name: own}
+                metrics = len(self._names[name]) - 2
+                figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))
+                priorities.append(details[metrics:])
+        sums = {name: np.sum(rows, axis=0).tolist() for name, rows in figures.items() if rows}
+        return sums, np.concatenate([np.zeros(0, np.float32), *priorities]).reshape(
+            len(numbers), -1
+        )
+
+    def _weighted_gradient(
+        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
+    ) -> Any:
         """All that the learners average, in one vector that ends with its weight."""
-        gradient, loss, weights = self.gradient(weights, batch, statistics)
-        own = joined([gradient, weights.moving, loss.value, ops.ones(1)]) * loss.steps
-        return own, self._details(loss), weights.seeds
+        gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
+        summed = joined([gradient, weights.moving, loss.value, ops.ones(1)]) * loss.steps
+        details = joined([ops.zeros(0), *loss.metrics.values(), *_priorities(loss)])
+        return summed, details, weights.seeds
 
-    def _apply_total(self, state: TrainState, total: Tensor) -> tuple[TrainState, Tensor]:
-        mean, count = total[:-1] / total[-1], self._parameter_count
-        weights = state.weights._replace(moving=mean[count:-1])
-        state, norm = self._apply(state._replace(weights=weights), mean[:count])
-        return state, joined([mean[-1], norm])
+    def _apply_total(
+        self, name: str, own: GroupState, total: Tensor, number: Tensor
+    ) -> tuple[GroupState, Tensor]:
+        mean, count = total[:-1] / total[-1], own.gradient_mean.shape[0]
+        weights = own.weights._replace(moving=mean[count:-1])
+        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number)
+        return own, joined([mean[-1], norm])
+
+
+def _priorities(loss: Loss) -> list[Tensor]:
+    return [] if loss.priorities is None else [loss.priorities]
+
+
+def _initial_weights(network: KerasNetwork) -> Array:
+    return _flat((network.trainable | network.moving).values())
 
 
 def _flat(variables: Iterable[keras.Variable]) -> Array:
     return np.concatenate([np.ravel(variable.numpy()) for variable in variables], dtype=np.float32)
 
 
-def _suits_xla(network: KerasNetwork) -> bool:
+def _suits_xla(layers: list[LayerSpec]) -> bool:
     """XLA wins on small models. It is slow at convolutions on a CPU, and may lack a user's op."""
-    layers = list(network.spec.layers())
     if any(layer.kind in CUSTOM_KINDS for layer in layers):
         return False
-    return backend.gpu_name() is not None or not any(
-        layer.kind == "conv"
-        or (layer.kind in ("lstm", "gru") and layer.options["units"] > _WIDEST_CORE_FOR_XLA)
-        for layer in layers
-    )
+    cores = [(x, CORES_BY_KIND[x.kind]) for x in layers if x.kind in CORES_BY_KIND]
+    too_wide = any(layer.options["units"] > core.widest_for_xla for layer, core in cores)
+    return backend.gpu_name() is not None or not (too_wide or any(x.kind == "conv" for x in layers))

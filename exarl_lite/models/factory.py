@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator
 
 from exarl_lite import references
 from exarl_lite.config.files import plain
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import ModelSettings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
+from exarl_lite.models.request import Q_VALUES, Head, Network, axes_of
 from exarl_lite.models.spec import Encoder, LayerSpec, ModelSpec
-from exarl_lite.seeding import Stream, derive_seed
 
 _CLIP = 10.0
 _SMALLEST_IMAGE_SIDE = 5
@@ -25,17 +26,17 @@ _CONV_BY_SIDE = {
 }
 
 
-class Head(NamedTuple):
-    """An output that an agent asks for."""
-
-    width: int
-    gain: float = 1.0  # on the initial weights
-    constant: bool = False  # learned, but the same in every state
-
-
 def plan_model(
-    settings: Settings, env: EnvDescription, heads: Mapping[str, Head], *, value_rescaling: bool
+    settings: ModelSettings,
+    env: EnvDescription,
+    network: Network,
+    *,
+    agent: str,
+    acting: str | None,
+    seed: int,
 ) -> ModelSpec:
+    if all(head.constant for head in network.heads.values()):  # nothing reads the observation
+        settings = ModelSettings(dense=(), conv_layers=(), normalize_observations=False)
     encoders = tuple(_encoder(settings, part, index) for index, part in enumerate(env.parts))
     _refuse_idle_encoders(settings, env.parts, encoders)
     custom_model = None
@@ -43,8 +44,14 @@ def plan_model(
         source = references.name_of(settings.custom_model)
         options = {"source": source, "config": plain(settings.custom_model_config)}
         custom_model = LayerSpec("custom_model", "custom_model", options)
-    return ModelSpec(
-        agent=settings.agent,
+    heads = dict(network.heads)
+    if network.dueling:
+        q_values = heads.pop(Q_VALUES)
+        state_value = dataclasses.replace(q_values, shape=(*axes_of(q_values)[:-1], 1))
+        _refuse_repeats([*heads, "advantage", "state_value"])
+        heads |= {"advantage": q_values, "state_value": state_value}
+    spec = ModelSpec(
+        agent=agent,
         env=env,
         encoders=encoders,
         custom_model=custom_model,
@@ -52,14 +59,25 @@ def plan_model(
         use_prev_action=settings.use_prev_action,
         use_prev_reward=settings.use_prev_reward,
         trunk=(*_core(settings), *_dense(settings, "head_dense", settings.head_dense)),
-        heads={name: (_head(name, head),) for name, head in heads.items()},
+        heads={name: tuple(_head(settings, name, head)) for name, head in heads.items()},
         clip=_CLIP if settings.normalize_observations else None,
-        value_rescaling=value_rescaling,
-        seed=derive_seed(settings.seed, Stream.WEIGHTS),
+        value_rescaling=network.value_rescaling,
+        seed=seed,
+        acting=acting,
+        dueling=network.dueling,
+        takes_action=network.takes_action,
     )
+    _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
+    return spec
 
 
-def _encoder(settings: Settings, part: Part, index: int) -> Encoder:
+def _refuse_repeats(names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UsageError(f"The agent has a head {name}, but that name is taken. Rename it.")
+
+
+def _encoder(settings: ModelSettings, part: Part, index: int) -> Encoder:
     name = f"part_{index}_" if part.path else ""
     if settings.custom_model is not None:
         # Pixels and ids reach the user's model as they are: it may rescale or embed them.
@@ -84,7 +102,7 @@ def _encoder(settings: Settings, part: Part, index: int) -> Encoder:
     return Encoder(statistics_shape, () if len(part.shape) == 1 else (flatten,))
 
 
-def _conv(settings: Settings, part: Part, name: str) -> Iterator[LayerSpec]:
+def _conv(settings: ModelSettings, part: Part, name: str) -> Iterator[LayerSpec]:
     rank = len(part.shape)
     if rank not in (2, 3, 4) or settings.conv_layers == ():
         return
@@ -114,7 +132,7 @@ def _conv(settings: Settings, part: Part, name: str) -> Iterator[LayerSpec]:
     yield LayerSpec("reshape", f"{name}flatten", {"shape": [math.prod((height, width, filters))]})
 
 
-def _channels_first(settings: Settings, shape: tuple[int, ...]) -> bool:
+def _channels_first(settings: ModelSettings, shape: tuple[int, ...]) -> bool:
     if settings.image_channels != "auto":
         return settings.image_channels == "first"
     first, middle, last = shape
@@ -124,9 +142,9 @@ def _channels_first(settings: Settings, shape: tuple[int, ...]) -> bool:
 
 
 def _refuse_idle_encoders(
-    settings: Settings, parts: tuple[Part, ...], encoders: tuple[Encoder, ...]
+    settings: ModelSettings, parts: tuple[Part, ...], encoders: tuple[Encoder, ...]
 ) -> None:
-    kinds = {layer.kind for encoder in encoders for layer in encoder.blocks}
+    kinds = {layer.kind for encoder in encoders for layer in encoder.layers}
     for key, kind, needs in (
         ("window_layers", "window_lstm", "a 2-D Box of (time steps, features)"),
         ("conv_layers", "conv", "a Box of 2 to 4 axes"),
@@ -136,7 +154,7 @@ def _refuse_idle_encoders(
             raise UsageError(f"{key} needs {needs}, but {shapes}. Remove {key}.")
 
 
-def _dense(settings: Settings, prefix: str, widths: tuple[int, ...]) -> Iterator[LayerSpec]:
+def _dense(settings: ModelSettings, prefix: str, widths: tuple[int, ...]) -> Iterator[LayerSpec]:
     for i, units in enumerate(widths):
         name = f"{prefix}_{i}"
         activation = {"activation": settings.activation}
@@ -152,31 +170,29 @@ def _dense(settings: Settings, prefix: str, widths: tuple[int, ...]) -> Iterator
         yield from _regularisers(settings, name)
 
 
-def _core(settings: Settings) -> Iterator[LayerSpec]:
-    for i, units in enumerate(settings.lstm_layers if settings.has_memory else ()):
-        if settings.model_type == "Attention":
-            sizes = {"heads": settings.attention_heads, "memory": settings.memory_length}
-            layer = LayerSpec("attention", f"attention_{i}", {"units": units, **sizes})
-        elif settings.model_type in ("LSTM", "GRU"):
-            kind = settings.model_type.lower()
-            layer = LayerSpec(kind, f"{kind}_{i}", {"units": units})
-        else:
-            options = {"units": units, "source": settings.model_type}
-            layer = LayerSpec("custom_core", f"custom_core_{i}", options)
-        yield layer
-        yield from _regularisers(settings, layer.name)
+def _core(settings: ModelSettings) -> Iterator[LayerSpec]:
+    if (core := settings.core) is None:
+        return
+    options = {option: getattr(settings, key) for option, key in core.options.items()}
+    for i, units in enumerate(settings.lstm_layers):
+        yield LayerSpec(core.kind, f"{core.kind}_{i}", {"units": units, **options})
+        yield from _regularisers(settings, f"{core.kind}_{i}")
 
 
-def _regularisers(settings: Settings, name: str) -> Iterator[LayerSpec]:
+def _regularisers(settings: ModelSettings, name: str) -> Iterator[LayerSpec]:
     if settings.batch_norm:
         yield LayerSpec("batch_norm", f"{name}_batch_norm", {})
     if settings.dropout:
         yield LayerSpec("dropout", f"{name}_dropout", {"rate": settings.dropout})
 
 
-def _head(name: str, head: Head) -> LayerSpec:
+def _head(settings: ModelSettings, name: str, head: Head) -> Iterator[LayerSpec]:
+    shape = axes_of(head)
+    units = math.prod(shape)
+    yield from _dense(settings, f"{name}_dense", head.hidden)
     if head.constant:
-        return LayerSpec("constant", name, {"units": head.width})
-    return LayerSpec(
-        "dense", name, {"units": head.width, "activation": "linear", "gain": head.gain}
-    )
+        yield LayerSpec("constant", name, {"units": units})
+    else:
+        yield LayerSpec("dense", name, {"units": units, "activation": "linear", "gain": head.gain})
+    if len(shape) > 1:
+        yield LayerSpec("reshape", f"{name}_reshape", {"shape": list(shape)})

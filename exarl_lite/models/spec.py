@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator
 
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 
-CORE_KINDS = ("lstm", "gru", "attention", "custom_core")
 CUSTOM_KINDS = ("custom_model", "custom_core")
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
@@ -24,10 +25,10 @@ class Encoder(NamedTuple):
 
     # The trailing axes that get a mean and scale of their own; None leaves the values alone.
     statistics_shape: tuple[int, ...] | None
-    blocks: tuple[LayerSpec, ...]
+    layers: tuple[LayerSpec, ...]
 
     def takes_pixels(self, part: Part) -> bool:
-        return part.dtype == "uint8" and any(layer.kind == "conv" for layer in self.blocks)
+        return part.dtype == "uint8" and any(layer.kind == "conv" for layer in self.layers)
 
 
 class ModelSpec(NamedTuple):
@@ -45,16 +46,23 @@ class ModelSpec(NamedTuple):
     clip: float | None  # bound on standardised observations
     value_rescaling: bool  # the Q head gives h(Q)
     seed: int  # of the initial weights, and of any random constants in the user's layers
+    acting: str | None  # the way from the heads to an action; None in a network that only learns
+    dueling: bool  # q_values = state_value + advantage - mean(advantage)
+    takes_action: bool  # an action joins the features before the heads
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
-            yield from encoder.blocks
+            yield from encoder.layers
         if self.custom_model is not None:
             yield self.custom_model
         yield from self.dense
         yield from self.trunk
         for head in self.heads.values():
             yield from head
+
+    def head_shape(self, name: str) -> tuple[int, ...]:
+        last = self.heads[name][-1].options
+        return tuple(last["shape"]) if "shape" in last else (last["units"],)
 
     def custom_layers(self) -> list[LayerSpec]:
         return [layer for layer in self.layers() if layer.kind in CUSTOM_KINDS]
@@ -91,3 +99,25 @@ class Blueprint(NamedTuple):
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
     probes: dict[str, tuple[float, ...]]  # by custom layer: what it makes of a fixed input
+
+
+def _upgraded(stored: Any) -> Any:
+    """Format 1 had no word for the way to act, which followed from the heads of its four agents."""
+    try:
+        spec = stored["spec"]
+        if "acting" in spec:
+            return stored
+        ways = {"q_values": "greedy_q", "advantage": "greedy_q", "logits": "categorical"}
+        ways |= {"mean": "gaussian"}
+        added = {
+            "acting": next((ways[head] for head in spec["heads"] if head in ways), "uniform"),
+            "dueling": "advantage" in spec["heads"],
+            "takes_action": False,
+            "encoders": [[x["statistics_shape"], x["blocks"]] for x in spec["encoders"]],
+        }
+        return stored | {"spec": spec | added}
+    except (KeyError, TypeError):
+        return stored  # whose validation says where it is damaged
+
+
+StoredBlueprint = Annotated[Blueprint, BeforeValidator(_upgraded)]

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
+from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
+from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import Blueprint, Encoder, ModelSpec
 
-_HEADS = {
-    "q_values": "the value of each action",
+_DUELING = {
     "advantage": "with state_value: q_values = state_value + advantage - mean(advantage)",
     "state_value": "the dueling network's value of the state",
-    "logits": "the policy: a softmax over the legal choices of each action dimension",
-    "mean": "the policy: the centre of a Gaussian, with the action's bounds at -1 and 1",
-    "log_std": "the Gaussian's log standard deviation, the same in every state",
-    "value": "the critic",
 }
 
 
-def summarize(blueprint: Blueprint) -> str:
+def summarize(blueprint: Blueprint, others: Mapping[str, Blueprint] | None = None) -> str:
+    """`others` are the networks that only learn."""
+    texts = [_network(f"Model of {blueprint.spec.agent}", blueprint)]
+    texts += [
+        _network(f"Its network {name}, which does not act", x) for name, x in (others or {}).items()
+    ]
+    return "\n\n".join(texts)
+
+
+def _network(title: str, blueprint: Blueprint) -> str:
     spec = blueprint.spec
     rows = [(*row[:4], f"{row.parameters:,}") for row in blueprint.rows]
     state = [(name, str(shape)) for name, shape in blueprint.state.items()]
+    roles = {VALUE: "the critic", **DISTRIBUTIONS[spec.acting].heads} if spec.acting else {}
+    roles |= _DUELING if spec.dueling else {}
     heads = [
-        (name, str((layers[-1].options["units"],)), _HEADS[name])
-        for name, layers in spec.heads.items()
+        (name, str(spec.head_shape(name)), roles.get(name, "for the loss")) for name in spec.heads
     ]
     return "\n".join(
         [
-            f"Model of {spec.agent}. Shapes are those of one step; batch and time come first.",
+            f"{title}. Shapes are those of one step; batch and time come first.",
             "",
             "Inputs",
             *_table(list(_inputs(spec))),
@@ -54,12 +61,14 @@ def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:
         yield part.name, str(part.shape), part.dtype, _treatment(spec, part, encoder)
     actions = Actions(spec.env.actions)
     joins = "joins the features" + (f" before {spec.trunk[0].name}" if spec.trunk else "")
+    form = "as is" if actions.continuous else "one-hot"
+    if spec.takes_action:
+        yield "action", str((actions.width,)), "float32", f"{form}; joins before the heads"
     if spec.use_prev_action:
-        form = "as is" if actions.continuous else "one-hot"
         yield "previous_action", str((actions.width,)), "float32", f"{form}; {joins}"
     if spec.use_prev_reward:
         yield "previous_reward", "(1,)", "float32", f"scaled; {joins}"
-    if spec.env.masks_actions:
+    if spec.env.masks_actions and spec.acting:
         yield "action_mask", str((actions.choices,)), "bool", "rules out illegal actions"
 
 

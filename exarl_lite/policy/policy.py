@@ -15,15 +15,13 @@ import numpy as np
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
 from exarl_lite.envs.observations import BadObservationError, batch_observations, read_observation
 from exarl_lite.errors import UsageError
-from exarl_lite.models.numpy import distributions
-from exarl_lite.models.numpy.layers import Outputs, softmax
+from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.models.request import VALUE
 from exarl_lite.models.summary import summarize
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.trajectory import Array, Timesteps
-
-_SAMPLING_EPSILON = 0.05  # a Q-learner has no distribution of its own to draw from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +30,9 @@ class Decision:
 
     action: Any
     state: Array  # for the next call of `act_batch`
-    q_values: Array | None = None  # DQN, R2D2: per choice; minus infinity where illegal
-    probabilities: Array | None = None  # A3C, PPO with discrete actions: per choice
-    value: Array | None = None  # A3C, PPO: the critic's estimate
+    q_values: Array | None = None  # of a Q-learner: per choice; minus infinity where illegal
+    probabilities: Array | None = None  # of a policy over discrete actions: per choice
+    value: Array | None = None  # the critic's estimate, where it is a head of the policy
 
 
 class _Past(NamedTuple):
@@ -148,7 +146,7 @@ class Policy:
         sample: bool,
     ) -> tuple[_Past, Outputs, Array]:
         """The past after this step, the model's outputs, and which actions were legal."""
-        actions, parts = self._actions, self._spec.env.parts
+        parts = self._spec.env.parts
         try:
             observation = batch_observations([read_observation(parts, x) for x in observations])
             legal = np.array(list(map(self._read_mask, masks, observations)))
@@ -156,18 +154,11 @@ class Policy:
             raise UsageError(f"The policy cannot act: {error}.") from None
         steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
         outputs, memory = self._network(steps, past.memory)
-        if not sample:
-            action = distributions.greedy(actions, outputs, legal)
-        elif "q_values" in outputs:
-            action = distributions.greedy(actions, outputs, legal)
-            explores = self._rng.random(action.shape) < _SAMPLING_EPSILON
-            if explores.any():
-                action = np.where(
-                    explores, distributions.at_random(actions, legal, self._rng), action
-                )
+        distribution = self._network.distribution
+        if sample:
+            action = distribution.draw(outputs, legal, self._rng)
         else:
-            noise = distributions.noise(actions, (len(legal),), self._rng)
-            action = distributions.sample(actions, outputs, legal, noise)
+            action = distribution.best(outputs, legal)
         return _Past(memory, action, np.zeros(len(action), bool)), outputs, legal
 
     def _read_mask(self, mask: Any, observation: Any) -> Array:
@@ -191,14 +182,13 @@ class Policy:
 
     def _details(self, outputs: Outputs, mask: Array) -> dict[str, Array]:
         reward_scale = self._network.statistics["reward/scale"]
-        if "q_values" in outputs:
-            q_values = outputs["q_values"]
-            q_values = unscale(q_values, np) if self._spec.value_rescaling else q_values
-            return {"q_values": np.where(mask, q_values / reward_scale, -np.inf)}
-        details = {"value": outputs["value"][:, 0] / reward_scale}
-        if "logits" in outputs:
-            scores = distributions.legal_scores(self._actions, outputs["logits"], mask)
-            details["probabilities"] = softmax(scores)[:, self._actions.exists]
+
+        def as_return(values: Array) -> Array:
+            return (unscale(values, np) if self._spec.value_rescaling else values) / reward_scale
+
+        details = self._network.distribution.details(outputs, mask, as_return)
+        if VALUE in outputs:
+            details["value"] = outputs[VALUE][:, 0] / reward_scale
         return details
 
 

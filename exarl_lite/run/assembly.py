@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exarl_lite import references
-from exarl_lite.agents.catalog import family_of, find_agent
-from exarl_lite.agents.protocols import Behaviour, Learner
-from exarl_lite.agents.random_baseline import NoLearner
+from exarl_lite.agents.algorithm import source_of
+from exarl_lite.agents.behaviours import Behaviour, make_behaviour
+from exarl_lite.agents.learners.protocol import Learner, NoLearner
+from exarl_lite.agents.table import algorithm_of
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
 from exarl_lite.learning.replicas import Replicas
@@ -30,8 +31,13 @@ if TYPE_CHECKING:
 
 class Learning(NamedTuple):
     learner: Learner
-    blueprint: Blueprint
-    network: KerasNetwork | None  # the random workflow has none
+    blueprint: Blueprint  # of the network that acts
+    network: KerasNetwork | None  # an agent that learns nothing has none
+    others: dict[str, KerasNetwork]  # those that only learn
+
+    @property
+    def other_blueprints(self) -> dict[str, Blueprint]:
+        return {name: network.blueprint for name, network in self.others.items()}
 
 
 def make_actor(
@@ -47,23 +53,24 @@ def make_actor(
             rebuilt = make_network(settings, spec)
             rebuilt.check_same_as(blueprint)
             custom = compile_layers(rebuilt.custom)
-        behaviour = family_of(settings).behaviour(settings, spec, index, actors)
+        behaviour = make_behaviour(settings, spec, index, actors)
         return NumpyNetwork(blueprint, custom), behaviour
 
     return Actor(settings, index, build_env, build_model, context)
 
 
 def make_learning(
-    settings: Settings, spec: ModelSpec, replicas: Replicas, context: Context
+    settings: Settings, specs: Mapping[str, ModelSpec], replicas: Replicas, context: Context
 ) -> Learning:
-    if settings.workflow == "random":
+    (acting, spec), *_ = specs.items()
+    if (kind := source_of(algorithm_of(settings)).learner) is None:
         blueprint = Blueprint(spec, weights={}, state={}, rows=(), probes={})
-        return Learning(NoLearner(layout.size(spec.statistics_layout())), blueprint, None)
+        return Learning(NoLearner(layout.size(spec.statistics_layout())), blueprint, None, {})
     start_learners_keras(settings, context.world)
-    network = make_network(settings, spec)
-    kind = references.load(family_of(settings).learner, "agent")
-    learner = kind(settings, network, replicas, context.stopwatch, find_agent(settings.agent).loss)
-    return Learning(learner, network.blueprint, network)
+    networks = {name: make_network(settings, spec) for name, spec in specs.items()}
+    learner = references.load(kind, "agent")(settings, dict(networks), replicas, context.stopwatch)
+    network = networks.pop(acting)
+    return Learning(learner, network.blueprint, network, networks)
 
 
 def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:

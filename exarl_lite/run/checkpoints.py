@@ -20,10 +20,9 @@ from numpy.lib import format as npy
 from pydantic import TypeAdapter
 
 from exarl_lite import storage
-from exarl_lite.agents.protocols import Learner
+from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.errors import UsageError
-from exarl_lite.models.spec import Blueprint
-from exarl_lite.run import checkpoints
+from exarl_lite.models.spec import Blueprint, StoredBlueprint
 from exarl_lite.trajectory import Array, Arrays
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 from exarl_lite.workflows.selection import Counters
@@ -41,8 +40,9 @@ class Manifest(NamedTuple):
     log_sizes: dict[str, int]  # in bytes; what follows is of work that was lost
     parts: dict[str, Checksums]  # `LEARNER`, and a replay per learner
     settings: dict[str, Any]
-    blueprint: Blueprint
+    blueprint: StoredBlueprint
     lossy: list[str]  # the settings that held Python objects, of which only a trace is stored
+    other_networks: dict[str, Blueprint] = {}  # noqa: RUF012 (those that only learn)
 
 
 def replay_part(learner: int) -> str:
@@ -118,9 +118,14 @@ def _bytes(array: Array) -> memoryview:
 
 
 def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
-    learner.set_state(checkpoints.read_part(run_dir, manifest, LEARNER))
     parts = map(replay_part, range(len(manifest.parts) - 1))
-    learner.set_replay([checkpoints.read_part(run_dir, manifest, part) for part in parts])
+    try:
+        learner.set_state(read_part(run_dir, manifest, LEARNER))
+        learner.set_replay([read_part(run_dir, manifest, part) for part in parts])
+    except KeyError as error:
+        raise UsageError(
+            f"The checkpoint holds no {error}, which the agent needs. Has its code changed?"
+        ) from None
 
 
 def broadcast_weights(learner: Learner, group: LearnerGroup) -> bool:
@@ -161,7 +166,7 @@ class Saver:
         problem = next((parts for parts in written if isinstance(parts, str)), None)
         if problem is None:
             return self._commit({name: sums for parts in written for name, sums in parts.items()})
-        checkpoints.remove_all_but(self._run_dir, 0 if self._last is None else self._last.number)
+        remove_all_but(self._run_dir, 0 if self._last is None else self._last.number)
         return problem
 
     def amend(self) -> None:
@@ -177,7 +182,7 @@ class Saver:
             parts[LEARNER] = self._learner.get_state()
         try:
             return {
-                name: checkpoints.write_part(self._run_dir, self._number, name, arrays)
+                name: write_part(self._run_dir, self._number, name, arrays)
                 for name, arrays in parts.items()
             }
         except OSError as error:
@@ -186,7 +191,7 @@ class Saver:
     def _commit(self, parts: dict[str, Checksums]) -> str | None:
         assert self._describe is not None
         try:
-            checkpoints.commit(self._run_dir, manifest := self._describe(self._number, parts))
+            commit(self._run_dir, manifest := self._describe(self._number, parts))
         except OSError as error:
             return str(error)
         self._last = manifest

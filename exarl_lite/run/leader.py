@@ -38,7 +38,7 @@ class Leader:
         resumed = plan.manifest
         self._counters = Counters() if resumed is None else dataclasses.replace(resumed.counters)
         self._counters.reached_target &= not plan.has_changed(*STOP_RULES)
-        folder.describe(run_dir, plan.settings, learning.blueprint)
+        folder.describe(run_dir, plan.settings, learning.blueprint, learning.other_blueprints)
         (run_dir / folder.SUMMARY).unlink(missing_ok=True)  # it told of an end that is past
         logs.rewind(run_dir, {} if resumed is None else resumed.log_sizes)
         self._display = Display(plan.settings, plan.ranks, run_dir, self._counters)
@@ -58,9 +58,8 @@ class Leader:
         self._counters.updates = self._learning.learner.updates
         settings, blueprint = plain(dict(self._plan.settings)), self._learning.blueprint
         lossy = [key for key in _KEYWORDS if not survives_json(getattr(self._plan.settings, key))]
-        return Manifest(
-            number, self._counters, logs.sizes(self.run_dir), parts, settings, blueprint, lossy
-        )
+        sizes, others = logs.sizes(self.run_dir), self._learning.other_blueprints
+        return Manifest(number, self._counters, sizes, parts, settings, blueprint, lossy, others)
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
         if drifted:
@@ -118,7 +117,7 @@ class Leader:
                         kept,
                         reason,
                         returns,
-                        learns=self._learning.network is not None,
+                        learns=self._plan.settings.learns,
                     )
         self._remark_on_ending(reason, idle=counters.env_steps == started_at)
         self._display.conclude(summary)
@@ -127,7 +126,7 @@ class Leader:
     def _remark_on_ending(self, reason: str, *, idle: bool) -> None:
         if idle and reason in STOP_RULES and self._plan.manifest is not None:
             tell(f"The run had reached its {reason} already. To go on, give resume a higher one.")
-        elif not self._counters.updates and self._learning.network is not None:
+        elif not self._counters.updates and self._plan.settings.learns:
             state = "unchanged" if self._plan.settings.warm_start else "untrained"
             tell(
                 f"The run ended after {self._counters.env_steps:,} env steps, before learning "

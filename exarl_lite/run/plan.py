@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exarl_lite.agents.catalog import lineage
+from exarl_lite.agents.configure import configure
 from exarl_lite.config.files import RUN_FILE, plain
-from exarl_lite.config.resolve import Request, resolve
-from exarl_lite.config.settings import MODEL, STOP_RULES, Settings, group_of
+from exarl_lite.config.resolve import Request
+from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.run import checkpoints
@@ -18,14 +18,6 @@ from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.ranks import Ranks
 
 _DEFAULT_TOTAL_STEPS = 500_000
-# The weights, statistics or replay in a checkpoint would mean something else if these changed.
-_FIXED = (
-    *(key for key in Settings.model_fields if group_of(key) == MODEL),
-    *("agent", "seed", "warm_start", "convert_action_type", "action_bins"),
-    *("normalize_observations", "normalize_rewards", "reward_size", "dueling", "value_rescaling"),
-    *("buffer", "trajectory_length", "trajectory_overlap", "burn_in"),
-    *("output_dir", "experiment_id", "run_id"),
-)
 _MAY_MOVE = ("agent", "model_type", "custom_model")  # as code; the model itself is checked
 
 
@@ -62,12 +54,12 @@ def make_plan(request: Request, world_size: int) -> Plan:
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
             config = manifest.settings
-    settings, notices, *_ = resolve(config, request.overrides, lineage, world_size)
+    settings, notices, *_ = configure(config, request.overrides, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()
     plan = Plan(settings, notices, ranks, run_dir, manifest)
     if manifest is not None:
-        _refuse_changes(plan, manifest.settings)
+        _refuse_changes(plan, manifest)
         for key in set(manifest.lossy) - request.overrides.keys():
             raise UsageError(f"{key} held Python objects, which are not stored. Give it again.")
     elif run_dir is not None and (run_dir / folder.EPISODES).exists():
@@ -78,9 +70,10 @@ def make_plan(request: Request, world_size: int) -> Plan:
     return plan
 
 
-def _refuse_changes(plan: Plan, stored: dict[str, Any]) -> None:
-    changed = [key for key in _FIXED if plan.has_changed(key)]
-    if (stored["workflow"] == "random") != (plan.settings.workflow == "random"):
+def _refuse_changes(plan: Plan, manifest: Manifest) -> None:
+    stored, fields = manifest.settings, type(plan.settings).model_fields
+    changed = [key for key, field in fields.items() if field.frozen and plan.has_changed(key)]
+    if bool(manifest.blueprint.weights) != plan.settings.learns:
         changed.append("workflow")
     for key in changed:
         before, now = stored[key], plain(getattr(plan.settings, key))

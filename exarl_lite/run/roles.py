@@ -56,7 +56,7 @@ def run(
 def _plan(request: Request, world: World, channel: Channel | None = None) -> Plan:
     plan = make_plan(request, world.size)
     s = plan.settings
-    if s.workflow != "random":
+    if s.learns:
         choose_backend(s.backend, verbose=s.verbose)
     if channel is not None:
         survives = s.workflow == "async" and s.process_per_env == 1

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.agents.catalog import family_of
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import RunError, UsageError
@@ -48,14 +48,14 @@ def learn(
     envs = {actor: env for own in group.gather(_receive_hellos(link)) for actor, env in own}
     if leads:
         plan = plan._replace(settings=with_stop_rule(plan.settings, envs[min(envs)]))
-    spec = group.broadcast(_plan_model(plan, envs) if leads else None)
+    specs = group.broadcast(_plan_models(plan, envs) if leads else None)
     if plan.run_dir is not None:  # again, now that the folder is locked
         plan = plan._replace(manifest=checkpoints.read_manifest(plan.run_dir))
     for notice in plan.notices if leads else ():
         tell(notice)
 
     monitor.heartbeat(IMPORT_GRACE)  # the slow import comes after the checks that do without it
-    learning = _prepare(plan, spec, group.replicas, context)
+    learning = _prepare(plan, specs, group.replicas, context)
     checkpoints.broadcast_weights(learning.learner, group)
     link.send(link.actors, Setup(learning.blueprint))
 
@@ -81,7 +81,8 @@ def learn(
     # A first checkpoint at once, so that the run can be resumed from any moment.
     if plan.manifest is None and (problem := saver.save()) is not None:
         raise RunError(f"The first checkpoint could not be written: {problem}")
-    log = StepLog(run_dir, group.replicas.position, spec.env) if plan.settings.step_log else None
+    env = learning.blueprint.spec.env
+    log = StepLog(run_dir, group.replicas.position, env) if plan.settings.step_log else None
     with contextlib.closing(log) if log else contextlib.nullcontext():
         coordinator = leader.make_coordinator(link, monitor.incidents) if leader else None
         lockstep = is_lockstep(plan.settings, link)
@@ -115,7 +116,7 @@ def _receive_hellos(link: Link) -> list[tuple[int, EnvDescription]]:
             envs[received[0]] = received[1].env
 
 
-def _plan_model(plan: Plan, envs: dict[int, EnvDescription]) -> ModelSpec:
+def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, ModelSpec]:
     stored = plan.manifest and plan.manifest.blueprint.spec
     expected = stored.env if stored else envs[min(envs)]
     for actor, env in sorted(envs.items()):
@@ -125,18 +126,51 @@ def _plan_model(plan: Plan, envs: dict[int, EnvDescription]) -> ModelSpec:
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
             )
-    if stored:
-        return stored
-    spec = family_of(plan.settings).plan_model(plan.settings, expected)
+    specs = plan_models(plan.settings, expected)
+    if plan.manifest is not None:
+        return _as_stored(specs, plan.manifest)
     policy = plan.settings.warm_start
-    return spec if policy is None else warm_start.fitted(spec, policy)
+    return specs if policy is None else warm_start.fitted(specs, policy)
 
 
-def _prepare(plan: Plan, spec: ModelSpec, replicas: Replicas, context: Context) -> Learning:
-    learning = make_learning(plan.reseeded, spec, replicas, context)
+def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> dict[str, ModelSpec]:
+    """The checkpoint's own specs, if the agent still asks for the same networks."""
+    blueprints = {next(iter(specs)): manifest.blueprint} | manifest.other_networks
+    stored = {name: blueprint.spec for name, blueprint in blueprints.items()}
+    before, now = (_outline(x) for x in (stored, specs))
+    for name in (*before, *now):
+        if before.get(name) != now.get(name):
+            raise UsageError(
+                f"The agent's {name} is {now.get(name, 'absent')}, but in the checkpoint it is "
+                f"{before.get(name, 'absent')}. resume cannot change that, by a setting or in the "
+                "agent's code. Start a new run."
+            )
+    return stored
+
+
+def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
+    """What of its networks an algorithm decides."""
+    outline: dict[str, object] = {}
+    for name, spec in specs.items():
+        for head, layers in spec.heads.items():
+            widths = [x.options["units"] for x in layers if x.kind == "dense" and x.name != head]
+            outline[f"head {head} of {name}"] = (
+                f"{spec.head_shape(head)}" + f" after {widths}" * bool(widths)
+            )
+        for field in ("acting", "takes_action", "value_rescaling"):
+            outline[f"{field} of {name}"] = getattr(spec, field)
+    return outline
+
+
+def _prepare(
+    plan: Plan, specs: dict[str, ModelSpec], replicas: Replicas, context: Context
+) -> Learning:
+    learning = make_learning(plan.reseeded, specs, replicas, context)
     if plan.run_dir is not None and plan.manifest is not None:
         if learning.network is not None:
             learning.network.check_same_as(plan.manifest.blueprint)
+        for name, network in learning.others.items():
+            network.check_same_as(plan.manifest.other_networks[name])
         checkpoints.restore(learning.learner, plan.run_dir, plan.manifest)
     elif plan.settings.warm_start is not None and learning.network is not None:
         blueprint, snapshot = warm_start.read_policy(plan.settings.warm_start)

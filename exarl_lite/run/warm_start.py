@@ -18,8 +18,9 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
         raise UsageError(f"warm_start: {error}") from None
 
 
-def fitted(spec: ModelSpec, path: str) -> ModelSpec:
-    """`spec`, if the policy's weights mean the same in it, with the seed of the policy's layers."""
+def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
+    """`specs`, if the policy's weights mean the same in the first, with the seed of its layers."""
+    acting, spec = next(iter(specs.items()))
     theirs = read_policy(path)[0].spec
     found, wanted = _meaning(theirs), _meaning(spec)
     for name in (*wanted, *found):
@@ -29,7 +30,7 @@ def fitted(spec: ModelSpec, path: str) -> ModelSpec:
                 f"{path} and {wanted.get(name, 'absent')} here. Give that run's settings too: "
                 "--config RUN --warm_start RUN."
             )
-    return spec._replace(seed=theirs.seed)
+    return specs | {acting: spec._replace(seed=theirs.seed)}
 
 
 def _meaning(spec: ModelSpec) -> dict[str, object]:
@@ -46,4 +47,5 @@ def _meaning(spec: ModelSpec) -> dict[str, object]:
         "use_prev_reward": spec.use_prev_reward,
         "normalize_observations": spec.clip is not None,
         "value_rescaling": spec.value_rescaling,
+        "the way to act": spec.acting,
     }

@@ -13,9 +13,8 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import storage
-from exarl_lite.agents.catalog import lineage
+from exarl_lite.agents.configure import configure
 from exarl_lite.config.files import RUN_FILE, read_config
-from exarl_lite.config.resolve import resolve
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.serial import SerialEnvs, open_env
@@ -80,7 +79,7 @@ def open_trained(
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
     trained = read_config(config) if config.is_file() else {}
     values = {**trained, **overrides}
-    settings = resolve(None, {k: values[k] for k in _ENV_KEYS if k in values}, lineage).settings
+    settings = configure(None, {k: values[k] for k in _ENV_KEYS if k in values}).settings
     home = folder.parent if trained else folder
     return Trained(_load(folder, trained, overrides), settings, trained, home)
 

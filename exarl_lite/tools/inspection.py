@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.agents.catalog import family_of, lineage
+from exarl_lite.agents.configure import configure, describe_key
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
-from exarl_lite.config.resolve import resolve
+from exarl_lite.config.schema import schema_text
 from exarl_lite.envs.serial import describe, open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
@@ -27,23 +29,30 @@ def summary_of_run(path: Path) -> str:
 
 def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> str:
     """Builds one env and the real model, so that it shows just what training would get."""
-    settings, notices, *_ = resolve(config, overrides, lineage)
-    if settings.workflow == "random":
-        raise UsageError("The random workflow has no model to summarise.")
+    settings, notices, *_ = configure(config, overrides)
+    if not settings.learns:
+        raise UsageError("Playing at random needs no model, so there is none to summarise.")
     choose_backend(settings.backend, verbose=settings.verbose)
     env = open_env(settings, "env 0", None, **lone_env_arguments(settings))
     with contextlib.closing(env):
         env.reset(settings.seed)
-        spec = family_of(settings).plan_model(settings, describe(env))
+        specs = plan_models(settings, describe(env))
     for notice in notices:
         tell(notice)
     start_keras()
-    return summarize(make_network(settings, spec).blueprint)
+    blueprints = {name: make_network(settings, spec).blueprint for name, spec in specs.items()}
+    return summarize(blueprints.pop(next(iter(specs))), blueprints)
+
+
+def schema(agent: str | None = None) -> str:
+    """Of the built-in keys, and of any that `agent` adds."""
+    kind = type(configure(None, {"agent": agent} if agent else {}).settings)
+    return schema_text(kind, functools.partial(describe_key, kind=kind))
 
 
 def settings_with_origins(config: Path | None, overrides: Mapping[str, Any]) -> str:
-    settings, notices, origins, *_ = resolve(config, overrides, lineage)
+    settings, notices, origins, *_ = configure(config, overrides)
     for notice in notices:
         tell(notice)
     values = {key: json.dumps(value) for key, value in plain(dict(settings)).items()}
-    return "\n".join(f"{key:24}{value:26}  {origins[key]}" for key, value in values.items())
+    return "\n".join(f"{key:23} {value:26}  {origins[key]}" for key, value in values.items())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
-from exarl_lite.agents.protocols import Behaviour
+from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import wrap_env

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from exarl_lite.agents.protocols import Behaviour
+from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
 from exarl_lite.workflows.messages import Episode, Experience
@@ -48,21 +49,21 @@ class Collector:
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
     def collect(self, env_steps: int) -> Experience:
-        envs, stepper, behaviour = self._envs, self._stepper, self._behaviour
-        behaviour.begin_rollout(env_steps)
-        rollout = self._rollout = _Rollout(envs, behaviour.rollout_length)
-        interval = self._network.state_size and behaviour.state_interval
+        envs, stepper, schedule = self._envs, self._stepper, self._behaviour.schedule
+        self._behaviour.begin_rollout(env_steps)
+        rollout = self._rollout = _Rollout(envs, schedule.rollout_length)
+        interval = self._network.state_size and schedule.state_interval
 
-        for t in range(behaviour.rollout_length):
+        for t in range(schedule.rollout_length):
             if interval and t % interval == 0:
                 rollout.states[t] = stepper.state
             for env, final_step, is_terminal, episode_return, length in stepper.step():
                 rollout.finals[env, t] = final_step
                 (rollout.terminated if is_terminal else rollout.truncated)[env, t] = True
-                if not is_terminal and "value" in stepper.outputs:
+                if not is_terminal and VALUE in stepper.outputs:
                     # Only the actor has the state in which the episode's last step is seen.
                     last, _ = self._network(final_step, stepper.state[env : env + 1])
-                    rollout.final_value[env, t] = last["value"].item()
+                    rollout.final_value[env, t] = last[VALUE].item()
                 rollout.episodes.append(Episode(t * envs.size + env + 1, episode_return, length))
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
@@ -84,8 +85,8 @@ class Collector:
         elif not seen.episode_start[env]:
             rollout.truncated[env, t - 1] = True
             rollout.finals[env, t - 1] = seen.select([env])
-            if "value" in outputs:
-                rollout.final_value[env, t - 1] = outputs["value"][env, 0]
+            if VALUE in outputs:
+                rollout.final_value[env, t - 1] = outputs[VALUE][env, 0]
 
     def _packed(self, rollout: _Rollout) -> Trajectory:
         steps = stack_in_time(rollout.steps)
@@ -98,7 +99,7 @@ class Collector:
         episode_step = rollout.episode_step(steps.episode_start[:, :-1])
         has_state, kept = np.zeros(reward.shape, bool), []
         if rollout.states:
-            has_state = self._behaviour.keeps_state(episode_step)
+            has_state = self._behaviour.schedule.keeps_state(episode_step)
             kept = [rollout.states[t][env] for env, t in np.argwhere(has_state).tolist()]
         return Trajectory(
             steps=steps,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Protocol
 
-from exarl_lite.agents.protocols import Learner
+from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.config.settings import Settings
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Arrival, Episode, Incident, RoundDecision, RoundReport

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from exarl_lite.agents.protocols import Learner
+from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.trajectory import Trajectory
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordinator import Coordinator

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import Policy, RunError
-from exarl_lite.agents.q_acting import exploration_rates
+from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.models.numpy.network import NumpyNetwork
 from tests import toy_envs
 from tests.support import BRIEF, Rig, settings_of, tensors
@@ -17,8 +17,7 @@ def one_batch(rig, size=16):
 
 
 def gradient_of(rig, batch):
-    trainer, inputs = rig.learner.trainer, tensors((batch, rig.learner.normalizer.flat))
-    gradient, loss, moved = trainer.gradient(trainer.state.weights, *inputs)
+    gradient, loss, moved = rig.gradient(batch, rig.learner.normalizer.flat)
     return [np.asarray(x) for x in (gradient, loss.value, loss.priorities, moved.moving)]
 
 
@@ -39,7 +38,7 @@ def test_a_replayed_sequence_gives_the_q_values_that_the_actor_saw(core, monkeyp
     for _ in range(8):  # not through the learner: its statistics must stay frozen too
         rig.learner.buffer.add(0, rig.collect())
     batch, passes = one_batch(rig, 32), rig.passes()
-    outputs, _ = passes.online(tensors(batch.steps), passes.state(tensors(batch.state)))
+    outputs, _ = passes.run("online", tensors(batch.steps), passes.state(tensors(batch.state)))
 
     start = batch.steps.episode_start.shape[1] - 4 - rig.settings.return_steps
     learned = np.s_[:, start : start + 4]

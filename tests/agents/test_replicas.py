@@ -65,6 +65,19 @@ def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_w
     pair.assert_like(whole.learner, before)
 
 
+def test_two_learners_make_the_update_of_one_for_each_of_several_networks():
+    given = BASE | {"agent": "tests.agents.algorithms:td3", "env_kwargs": {"actions": "box"}}
+    whole, pair = Rig(**given, smoothing=0), Pair(**given, smoothing=0)
+    whole.feed(6)
+    batches, _ = whole.learner.buffer.sample(4, 8)
+    halves = [keras.tree.map_structure(lambda x, i=i: x[:, i::2], batches) for i in (0, 1)]
+    before, priorities = whole.learner.trainer.weights, {}
+    expected = whole.learner.update(batches, 4)
+    pair.each(lambda i, learner: priorities.update({i: learner.update(halves[i], 4)}))
+    pair.assert_like(whole.learner, before)
+    np.testing.assert_allclose(priorities[1], expected[:, 1::2], rtol=1e-3)
+
+
 @pytest.mark.parametrize("agent", ["A3C", "PPO"])
 def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(agent):
     given = BASE | {"agent": agent, "batch_size": 16}  # for PPO, one minibatch an epoch

@@ -6,9 +6,8 @@ import re
 import pytest
 
 from exarl_lite import UsageError
-from exarl_lite.agents.catalog import lineage
-from exarl_lite.agents.q_acting import exploration_rates
-from exarl_lite.config.resolve import resolve
+from exarl_lite.agents.behaviours import exploration_rates
+from exarl_lite.agents.configure import configure
 from tests.support import ROOT, launch, rows, settings_of, summary_of
 
 EXARL = ROOT.parent / "shared" / "exarl"
@@ -24,7 +23,7 @@ MET_AS_THEY_ARE |= {"save_weights_per_episode", "clip_rewards", "episode_block"}
 @needs_folders
 @pytest.mark.parametrize(("folder", "model"), CASES)
 def test_each_key_of_a_real_folder_is_honoured_or_in_the_one_notice(folder, model):
-    _, notices, origins, *_ = resolve(EXARL / folder, {"model_type": model}, lineage)
+    _, notices, origins, *_ = configure(EXARL / folder, {"model_type": model})
     (unused,) = (notice for notice in notices if "no effect" in notice)
     listed = set(re.findall(r"\w+", re.sub(r": .*", "", unused)))
     honoured = {
@@ -46,7 +45,7 @@ def test_each_key_of_a_real_folder_is_honoured_or_in_the_one_notice(folder, mode
 
 @needs_folders
 def test_the_master_folder_keeps_its_meaning():
-    s = resolve(EXARL / "master", {}, lineage, ranks=4).settings
+    s = configure(EXARL / "master", {}, ranks=4).settings
     assert (s.agent, s.model_type, s.workflow, s.n_episodes, s.n_steps) == (
         "DQN",
         "LSTM",
@@ -65,8 +64,8 @@ def test_the_master_folder_keeps_its_meaning():
 
 @needs_folders
 def test_the_fix_broken_folder_keeps_its_meaning_and_flags_pick_its_files():
-    s, notices, origins, *_ = resolve(
-        EXARL / "fixBroken", {"agent": "DQN-v2", "model_type": "LSTM", "gamma": 0.5}, lineage
+    s, notices, origins, *_ = configure(
+        EXARL / "fixBroken", {"agent": "DQN-v2", "model_type": "LSTM", "gamma": 0.5}
     )
     assert (s.buffer, s.buffer_capacity, s.seed, s.gamma) == ("TrajectoryBuffer", 10_000, 42, 0.5)
     assert exploration_rates(s, 100, 1) == exploration_rates(s, 10**6, 1) == 0.05
@@ -101,7 +100,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    s, (notice,), *_ = resolve(tmp_path / "learner_cfg.json", {}, lineage)
+    s, (notice,), *_ = configure(tmp_path / "learner_cfg.json", {})
     assert (s.seed, s.n_steps, s.gamma) == (1, 5, 0.3)
     assert "agent_cfg has no PPO.json" in notice
 
@@ -121,7 +120,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     ],
 )
 def test_a_key_of_theirs_becomes_ours(theirs, ours, notice):
-    settings, notices, *_ = resolve(None, theirs, lineage)
+    settings, notices, *_ = configure(None, theirs)
     assert settings == settings_of(**ours)
     assert [notice in said for said in notices] == [True] * bool(notice)
 
@@ -153,4 +152,4 @@ def test_an_agent_that_we_lack_is_refused_with_the_nearest(agent, nearest):
     ],
 )
 def test_a_flag_wins_over_a_folder(folder, flags, key, expected):
-    assert getattr(resolve(EXARL / folder, flags, lineage).settings, key) == expected
+    assert getattr(configure(EXARL / folder, flags).settings, key) == expected

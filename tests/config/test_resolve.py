@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exarl_lite import UsageError
-from exarl_lite.agents.catalog import lineage
+from exarl_lite.agents.configure import configure, settings_class
 from exarl_lite.config.files import write_config
 from exarl_lite.config.foreign import FOREIGN_KEYS
-from exarl_lite.config.resolve import resolve
 from exarl_lite.config.settings import Settings
 from tests.support import ROOT, settings_of
 
@@ -16,14 +15,14 @@ from tests.support import ROOT, settings_of
 def test_flags_win_over_the_config_which_wins_over_defaults(tmp_path):
     config = tmp_path / "c.json"
     config.write_text('{"agent": "PPO", "gamma": 0.5, "epochs": 3}')
-    settings, *_ = resolve(config, {"gamma": "0.7"}, lineage)
+    settings, *_ = configure(config, {"gamma": "0.7"})
     assert (settings.agent, settings.gamma, settings.epochs) == ("PPO", 0.7, 3)
     assert settings.rollout_length == settings_of(agent="PPO").rollout_length
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "A3C", "PPO"])
 def test_the_checked_in_config_leaves_each_agent_its_own_defaults(agent):
-    settings, notices, *_ = resolve(ROOT / "learner_cfg.json", {"agent": agent}, lineage)
+    settings, notices, *_ = configure(ROOT / "learner_cfg.json", {"agent": agent})
     assert settings == settings_of(agent=agent)
     assert settings.model_type == ("LSTM" if agent == "R2D2" else "MLP")
     assert notices == []
@@ -106,7 +105,7 @@ def test_a_wrong_setting_is_named_with_the_way_out(given, words):
     ],
 )
 def test_a_setting_without_effect_gets_a_notice(given, notice):
-    (only,) = resolve(None, given, lineage).notices
+    (only,) = configure(None, given).notices
     assert notice in only
 
 
@@ -166,14 +165,14 @@ def test_rllib_spellings_mean_what_ours_do(given):
 def test_a_flag_in_either_spelling_wins_over_the_file_in_the_other(tmp_path):
     config = tmp_path / "c.json"
     config.write_text('{"model_type": "MLP", "model": {"fcnet_hiddens": [5]}}')
-    settings, *_ = resolve(config, {"use_attention": "true", "dense": "6"}, lineage)
+    settings, *_ = configure(config, {"use_attention": "true", "dense": "6"})
     assert (settings.model_type, settings.dense) == ("Attention", (6,))
 
 
 @pytest.mark.parametrize(("switch", "core"), [("use_attention", "MLP"), ("use_lstm", "Attention")])
 def test_a_switch_set_false_turns_off_only_its_own_core(tmp_path, switch, core):
     (tmp_path / "c.json").write_text('{"use_attention": true}')
-    assert resolve(tmp_path / "c.json", {switch: "false"}, lineage).settings.model_type == core
+    assert configure(tmp_path / "c.json", {switch: "false"}).settings.model_type == core
 
 
 def test_dqn_on_the_ladder_does_not_start_it_from_1():
@@ -185,11 +184,11 @@ def test_dqn_on_the_ladder_does_not_start_it_from_1():
 def test_a_written_config_reads_back_the_same_without_notices(tmp_path, agent, model_type):
     settings = settings_of(agent=agent, model_type=model_type, env_wrappers="a:B", seed=3)
     write_config(tmp_path / "config.json", settings)
-    assert resolve(tmp_path, {}, lineage)[:2] == (settings, [])
+    assert configure(tmp_path, {})[:2] == (settings, [])
 
 
 def test_a_file_named_in_a_config_is_found_beside_it():
-    settings, *_ = resolve(ROOT / "examples" / "sensor_window.json", {}, lineage)
+    settings, *_ = configure(ROOT / "examples" / "sensor_window.json", {})
     assert settings.env == f"{ROOT / 'examples' / 'sensor_window.py'}:SensorWindow"
 
 
@@ -201,7 +200,9 @@ ANY_JSON = st.recursive(
 
 
 @given(
-    st.dictionaries(st.sampled_from([*Settings.model_fields, *FOREIGN_KEYS]), ANY_JSON, max_size=2)
+    st.dictionaries(
+        st.sampled_from([*settings_class().model_fields, *FOREIGN_KEYS]), ANY_JSON, max_size=2
+    )
 )
 def test_any_json_gives_settings_or_a_one_line_message(values):
     try:

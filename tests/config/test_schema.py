@@ -4,20 +4,22 @@ import jsonschema
 import pytest
 
 from exarl_lite.config.files import plain, read_object
-from exarl_lite.config.schema import schema_text
+from exarl_lite.tools.inspection import schema
 from tests.support import ROOT, settings_of
 
-VALIDATOR = jsonschema.Draft7Validator(json.loads(schema_text()))
+VALIDATOR = jsonschema.Draft7Validator(json.loads(schema()))
 
 
 def test_the_checked_in_schema_is_current_and_the_config_points_to_it():
     jsonschema.Draft7Validator.check_schema(VALIDATOR.schema)
-    assert (ROOT / read_object(ROOT / "learner_cfg.json")["$schema"]).read_text() == schema_text()
+    assert (ROOT / read_object(ROOT / "learner_cfg.json")["$schema"]).read_text() == schema()
 
 
 def test_it_accepts_the_examples_and_what_runs_write():
     for path in [*ROOT.glob("examples/*.json"), *ROOT.glob("tests/stored/*/*/config.json")]:
-        assert VALIDATOR.is_valid(read_object(path)) or path.name == "tune_space.json", path
+        config = read_object(path)
+        if path.name != "tune_space.json":
+            jsonschema.Draft7Validator(json.loads(schema(config.get("agent")))).validate(config)
     VALIDATOR.validate(plain(dict(settings_of(agent="R2D2", conv_layers=[[8, 3, 1]]))))
 
 

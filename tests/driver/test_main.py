@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from driver.main import main
+from exarl_lite.agents.configure import settings_class
 from exarl_lite.config.foreign import FOREIGN_KEYS
-from exarl_lite.config.settings import Settings
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, Rig, flags, python, summary_of
 
@@ -64,7 +64,7 @@ print([name for name in ("tensorflow", "keras", "mpi4py") if name in sys.modules
 ANY_WORD = st.text('01e.,-[]{}"x:/ \0\n~', max_size=6) | st.sampled_from(
     ["null", "True", "LSTM", "1e999"]
 )
-ANY_KEY = st.sampled_from([*Settings.model_fields, *FOREIGN_KEYS, "config", "$schema", ""])
+ANY_KEY = st.sampled_from([*settings_class().model_fields, *FOREIGN_KEYS, "config", "$schema", ""])
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | ANY_WORD,
     lambda inner: (
@@ -122,7 +122,9 @@ def test_help_needs_no_heavy_import():
 
 def test_help_lists_every_setting(capsys):
     assert main(["--help"]) == 0
-    assert re.findall(r"^  --(\w+)", capsys.readouterr().out, re.M) == list(Settings.model_fields)
+    assert re.findall(r"^  --(\w+)", capsys.readouterr().out, re.M) == list(
+        settings_class().model_fields
+    )
 
 
 def test_train_summary_evaluate_and_export_follow_one_another(capsys, tmp_path):

@@ -13,7 +13,7 @@ OWN_CORE = f"{ROOT}/examples/custom_core.py:OneGateCell"
 
 def critic_in_keras(rig, rollout, run="online"):
     passes = rig.passes()
-    outputs, _ = getattr(passes, run)(tensors(rollout.steps), passes.state(tensors(rollout.state)))
+    outputs, _ = passes.run(run, tensors(rollout.steps), passes.state(tensors(rollout.state)))
     return np.asarray(outputs["value"])[..., 0]
 
 
@@ -56,7 +56,7 @@ def test_a_custom_models_constraint_holds_after_an_update():
 def test_a_custom_models_regulariser_joins_the_loss():
     rig = Rig(**BASE, custom_model=user_models.plain).scramble()
     passes, rollout = rig.passes(), rig.collect()
-    passes.train(tensors(rollout.steps), passes.state(tensors(rollout.state)))
+    passes.run("train", tensors(rollout.steps), passes.state(tensors(rollout.state)))
     kernel = rig.named(rig.learner.trainer.weights)["custom_model/0"]
     assert float(passes.penalty) == pytest.approx(0.1 * np.square(kernel).sum(), rel=1e-5)
 

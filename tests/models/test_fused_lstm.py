@@ -2,7 +2,7 @@ import keras
 import numpy as np
 
 from tests import toy_envs
-from tests.support import BRIEF, Rig, tensors
+from tests.support import BRIEF, Rig
 
 
 def test_its_loss_and_gradient_are_those_of_the_keras_cell():
@@ -21,8 +21,8 @@ def test_its_loss_and_gradient_are_those_of_the_keras_cell():
         rig.learner.add(0, rollout)
         statistics = rig.learner.normalizer.flat
         rig.learner.learn()
-        batch, trainer = keras.tree.map_structure(lambda x: x[0], calls[0]), rig.learner.trainer
-        gradient, loss, _ = trainer.gradient(trainer.state.weights, *tensors((batch, statistics)))
+        batch = keras.tree.map_structure(lambda x: x[0], calls[0])
+        gradient, loss, _ = rig.gradient(batch, statistics)
         results.append(np.append(gradient, loss.value))
     assert np.count_nonzero(results[0]) > 0.95 * len(results[0])
     np.testing.assert_allclose(results[1], results[0], rtol=1e-3, atol=1e-6)

@@ -76,7 +76,7 @@ def test_numpy_step_by_step_equals_keras_on_the_whole_sequence(model):
 
     expected, expected_state = step_by_step(rig, steps, state)
     passes = rig.passes()
-    outputs, end_state = passes.online(tensors(steps), passes.state(tensors(state)))
+    outputs, end_state = passes.run("online", tensors(steps), passes.state(tensors(state)))
 
     assert outputs.keys() == expected.keys()
     for name, output in outputs.items():

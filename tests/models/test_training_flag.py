@@ -29,11 +29,11 @@ def test_only_the_differentiated_pass_is_noisy():
     inputs = tensors(rig.collect().steps), passes.state(tensors(np.zeros((2, 16), "f")))
     before = rig.learner.trainer.weights
     online, again, trained = (
-        np.asarray(run(*inputs)[0]["q_values"])
-        for run in (passes.online, passes.online, passes.train)
+        np.asarray(passes.run(mode, *inputs)[0]["q_values"])
+        for mode in ("online", "online", "train")
     )
     assert np.array_equal(online, again)
-    assert np.array_equal(*(passes.target(*inputs)[0]["q_values"] for _ in range(2)))
+    assert np.array_equal(*(passes.run("target", *inputs)[0]["q_values"] for _ in range(2)))
     assert not np.allclose(online, trained)
     assert np.array_equal(rig.learner.trainer.weights, before)
 

@@ -12,7 +12,7 @@ from exarl_lite import Policy, RunError, UsageError
 from exarl_lite.run import checkpoints
 from exarl_lite.run.output.folder import locked
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, TOYS, python, rows, summary_of, weights_of
+from tests.support import BRIEF, ROOT, TOYS, contents, python, rows, summary_of, weights_of
 
 RUN = {**BRIEF, "env": f"{TOYS}:Counter", "total_steps": 320, "eval_interval": 100, "quiet": True}
 RUN |= {"batch_norm": True, "epsilon_decay_steps": 1000, "epsilon_min": 0, "step_log": True}
@@ -26,12 +26,6 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def run_dir(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "moved")
-
-
-def contents(run_dir):
-    manifest = checkpoints.read_manifest(run_dir)
-    parts = {part: checkpoints.read_part(run_dir, manifest, part) for part in manifest.parts}
-    return {f"{part}/{key}": np.array(x) for part in parts for key, x in parts[part].items()}
 
 
 def test_all_that_was_stored_is_taken_up_and_stored_again_unchanged(run_dir, capsys):
@@ -140,7 +134,7 @@ def test_a_damaged_or_newer_checkpoint_is_named(run_dir, damage):
     data = path.read_bytes()
     if damage == "newer":
         path = run_dir / "checkpoint" / "checkpoint.json"
-        path.write_text('{"format_version": 2}')
+        path.write_text('{"format_version": 3}')
     elif damage == "gone":
         path.unlink()
     else:

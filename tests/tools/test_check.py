@@ -135,12 +135,12 @@ def costs(env_step, update):
 )
 def test_the_forecast_follows_the_slowest_part(workflow, size, cores, expected, limit):
     settings = settings_of(workflow=workflow, eval_episodes=0)
-    plan = forecast(settings, costs(0.01, 0.002), size, True, cores)
+    plan = forecast(settings, costs(0.01, 0.002), size, cores)
     assert (plan.steps_per_second, plan.limited_by) == (pytest.approx(expected, rel=0.02), limit)
 
 
 @pytest.mark.parametrize(("update", "several"), [(1e-4, False), (0.05, True)])
 def test_more_learners_are_proposed_only_for_updates_worth_sharing(update, several):
     settings = settings_of(workflow="async")
-    assert (propose(settings, costs(1e-3, update), 32, True, set()).learner_procs > 1) == several
-    assert propose(settings, costs(1e-3, update), 32, True, {"learner_procs"}).learner_procs == 1
+    assert (propose(settings, costs(1e-3, update), 32, set()).learner_procs > 1) == several
+    assert propose(settings, costs(1e-3, update), 32, {"learner_procs"}).learner_procs == 1

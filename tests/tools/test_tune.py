@@ -5,8 +5,7 @@ import pytest
 from optuna.distributions import FloatDistribution
 
 from driver.main import main
-from exarl_lite.agents.catalog import lineage
-from exarl_lite.config.resolve import resolve
+from exarl_lite.agents.configure import configure
 from exarl_lite.tools.tune.study import Study
 from tests import support
 from tests.support import TOYS, flags
@@ -52,7 +51,7 @@ def test_on_3_ranks_a_stopped_search_goes_on_and_beats_a_poor_start(tmp_path):
         json.loads(path.read_text())["seed"] for path in folder.glob("runs/TRIAL*/*/config.json")
     }
     assert len(tried) == 1 and not tried & set(report["best"]["seeds"])
-    best = resolve(folder / "best.json", {}, lineage).settings
+    best = configure(folder / "best.json", {}).settings
     assert (best.agent, best.learning_rate) == (
         "A3C",
         report["best"]["parameters"]["learning_rate"],
@@ -127,4 +126,4 @@ def test_a_search_keeps_its_config_and_says_which_keys_are_idle(tmp_path, monkey
     assert main(["tune", *options]) == 0
     assert "epochs is searched, but has no effect in any trial" in capsys.readouterr().err
     best = json.loads((tmp_path / "results/EXP000/TUNE/best.json").read_text())
-    assert best == config | {"epochs": 2, "format_version": 1}
+    assert best == config | {"epochs": 2, "format_version": 2}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -23,9 +23,9 @@ _A_COUNT = "a whole number from 1"
 
 def derive(
     entries: Entries,
-    so_far: Settings,
+    so_far: Any,  # the settings, with the keys of replay and of epsilon
     *,
-    q_learning: bool,
+    discrete_only: bool,
     actors: int,
     folder: set[str],
     sources: list[str],
@@ -57,7 +57,7 @@ def derive(
         imply("min_replay_size", so_far.batch_size, entry)
     if entry := entries.pop("nactions", None):
         suggest("action_bins", entry.value, entry)
-        if q_learning:
+        if discrete_only:
             imply("convert_action_type", "Discrete", entry)
     if entry := entries.pop("buffer_trajectory_length", None):
         if so_far.buffer == "TrajectoryBuffer":

@@ -72,7 +72,7 @@ class AttentionCore(Core):
     steps, oldest first, and a flag for each that says whether this episode filled it.
     """
 
-    def __init__(self, spec: LayerSpec) -> None:
+    def __init__(self, spec: LayerSpec, dtype: str) -> None:
         units, heads, memory = (spec.options[key] for key in ("units", "heads", "memory"))
         self._units, self._heads, self._memory = units, heads, memory
         self.state = {f"{spec.name}_memory": (memory, units), f"{spec.name}_filled": (memory,)}
@@ -141,13 +141,15 @@ class AttentionCore(Core):
         return ops.reshape(flat[:, :, : time * span], (-1, self._heads, time, span))
 
 
-def built_in_core(spec: LayerSpec, dtype: str) -> Core:
-    """`dtype` is the policy of a cell. Its state, and all of attention, stay in float32."""
+# `dtype` is the policy of a cell. Its state, and all of attention, stay in float32.
+
+
+def lstm(spec: LayerSpec, dtype: str) -> Core:
     units = spec.options["units"]
-    if spec.kind == "attention":
-        return AttentionCore(spec)
-    if spec.kind == "gru":
-        return CellCore(spec.name, layers.GRUCell(units, dtype=dtype, name=spec.name), {"h": units})
-    return CellCore(
-        spec.name, layers.LSTMCell(units, dtype=dtype, name=spec.name), {"h": units, "c": units}
-    )
+    cell = layers.LSTMCell(units, dtype=dtype, name=spec.name)
+    return CellCore(spec.name, cell, {"h": units, "c": units})
+
+
+def gru(spec: LayerSpec, dtype: str) -> Core:
+    units = spec.options["units"]
+    return CellCore(spec.name, layers.GRUCell(units, dtype=dtype, name=spec.name), {"h": units})

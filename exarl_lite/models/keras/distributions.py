@@ -1,11 +1,17 @@
-"""Scores of discrete actions, in `keras.ops`. `models.choosing` is the NumPy counterpart."""
+"""The ways to act, in `keras.ops`, for losses and exports. Each has a twin in NumPy."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from keras import ops
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.errors import UsageError
+from exarl_lite.models.numpy.distributions import LARGEST_TANH, LOG_SQRT_2PI
+from exarl_lite.models.request import Q_VALUES
+from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Tensor
 
 ILLEGAL = -1e30  # finite, so that 0 * it is 0
@@ -28,3 +34,119 @@ def pick(scores: Tensor, action: Tensor) -> Tensor:
     """(..., dimensions, choices) at (..., dimensions) -> (..., dimensions)."""
     chosen = ops.equal(ops.expand_dims(action, -1), np.arange(scores.shape[-1], dtype=np.int32))
     return ops.sum(ops.where(chosen, scores, 0.0), axis=-1)
+
+
+def value_of(actions: Actions, values: Tensor, action: Tensor) -> Tensor:
+    """(batch, time, ..., width) at (batch, time, dimensions) -> (batch, time, ...).
+
+    A whole action is worth the mean of its dimensions' values. The best whole action is then the
+    best choice in each dimension.
+    """
+    for _ in values.shape[2:-1]:
+        action = ops.expand_dims(action, 2)
+    return ops.mean(pick(by_dimension(actions, values), action), axis=-1)
+
+
+def averaged(values: Tensor, leading: int) -> Tensor:
+    """Over the axes between the `leading` ones and the last."""
+    between = tuple(range(leading, len(values.shape) - 1))
+    return ops.mean(values, axis=between) if between else values
+
+
+def _first_best(scores: Tensor) -> Tensor:
+    """`ops.argmax` uses a bit cast, which ONNX lacks."""
+    count = scores.shape[-1]
+    is_best = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True))
+    indices = ops.where(is_best, np.arange(count, dtype=np.float32), count - 1.0)
+    return ops.cast(ops.min(indices, axis=-1), "int32")
+
+
+_Heads = Mapping[str, Tensor]
+_AsReturn = Callable[[Tensor], Tensor]
+
+
+class Distribution:
+    """`best` and `details` take rows of single steps, and no mask if the env has none."""
+
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def details(self, outputs: _Heads, mask: Tensor | None, as_return: _AsReturn) -> _Heads:
+        return {}
+
+    def log_prob_and_entropy(
+        self, outputs: _Heads, mask: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Summed over the action's dimensions."""
+        raise UsageError("The agent's loss asks for a probability, but its way to act has none.")
+
+
+class GreedyQ(Distribution):
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        return _first_best(legal_scores(self.actions, averaged(outputs[Q_VALUES], 1), mask))
+
+    def details(self, outputs: _Heads, mask: Tensor | None, as_return: _AsReturn) -> _Heads:
+        q_values = as_return(averaged(outputs[Q_VALUES], 1))
+        return {"q_values": q_values if mask is None else ops.where(mask, q_values, ILLEGAL)}
+
+
+class Categorical(Distribution):
+    """Illegal actions have no probability and no entropy."""
+
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        return _first_best(legal_scores(self.actions, outputs["logits"], mask))
+
+    def details(self, outputs: _Heads, mask: Tensor | None, as_return: _AsReturn) -> _Heads:
+        exists, scores = self.actions.exists, legal_scores(self.actions, outputs["logits"], mask)
+        padded = ops.reshape(ops.softmax(scores), (-1, exists.size))
+        return {"probabilities": ops.take(padded, np.flatnonzero(exists), axis=1)}
+
+    def log_prob_and_entropy(
+        self, outputs: _Heads, mask: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_probs = ops.log_softmax(legal_scores(self.actions, outputs["logits"], mask))
+        log_prob = pick(log_probs, action)
+        entropy = -ops.sum(ops.exp(log_probs) * log_probs, axis=-1)
+        return ops.sum(log_prob, axis=-1), ops.sum(entropy, axis=-1)
+
+
+class Gaussian(Distribution):
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        return outputs["mean"]
+
+    def log_prob_and_entropy(
+        self, outputs: _Heads, mask: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_std = outputs["log_std"]
+        noise = (action - outputs["mean"]) * ops.exp(-log_std)
+        log_prob = -0.5 * noise * noise - log_std - LOG_SQRT_2PI
+        return ops.sum(log_prob, axis=-1), ops.sum(log_std + LOG_SQRT_2PI + 0.5, axis=-1)
+
+
+class TanhGaussian(Gaussian):
+    """Its entropy has no closed form. That of the Gaussian before the tanh is given."""
+
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        return ops.tanh(outputs["mean"])
+
+    def log_prob_and_entropy(
+        self, outputs: _Heads, mask: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        action = ops.clip(action, -LARGEST_TANH, LARGEST_TANH)
+        log_prob, entropy = super().log_prob_and_entropy(outputs, mask, ops.arctanh(action))
+        return log_prob - ops.sum(ops.log(1 - action * action), axis=-1), entropy
+
+
+DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
+    "greedy_q": GreedyQ,
+    "categorical": Categorical,
+    "gaussian": Gaussian,
+    "tanh_gaussian": TanhGaussian,
+}
+
+
+def distribution_of(spec: ModelSpec) -> Distribution:
+    return DISTRIBUTIONS[spec.acting](Actions(spec.env.actions))

@@ -9,19 +9,22 @@ import keras
 import numpy as np
 from keras import ops
 
+from exarl_lite import references
+from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models.keras import custom_layers
-from exarl_lite.models.keras.cores import CellCore, Core, built_in_core
+from exarl_lite.models.keras.cores import CellCore, Core
 from exarl_lite.models.keras.layers import as_float32, keras_layer
 from exarl_lite.models.keras.summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
-from exarl_lite.models.spec import CORE_KINDS, CUSTOM_KINDS, Blueprint, LayerSpec, ModelSpec
+from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, LayerSpec, ModelSpec
 from exarl_lite.references import Reference
 from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
+FEATURES = "_features"  # the one output of a network that takes an action, for `on_action`
 
 
 class KerasNetwork:
@@ -59,7 +62,7 @@ class KerasNetwork:
             self._layers = {
                 layer.name: keras_layer(layer, "float32" if layer.name in heads else self._dtype)
                 for layer in spec.layers()
-                if layer.kind not in CORE_KINDS + CUSTOM_KINDS
+                if layer.kind not in (*CORES_BY_KIND, *CUSTOM_KINDS)
             }
             self._trace_one_step()
 
@@ -114,7 +117,7 @@ class KerasNetwork:
         training: bool,
         valid: Tensor | None = None,
     ) -> tuple[Named, Named]:
-        """Each head's output, (batch, time, width), and the next state.
+        """Each head's output, (batch, time, ...), and the next state.
 
         `valid` is (batch, time), false for padding, which batch norm then ignores.
         """
@@ -128,7 +131,16 @@ class KerasNetwork:
             training=training,
             valid=None if valid is None else ops.reshape(valid, (-1,)),
         )
-        return {name: ops.reshape(x, (-1, time, x.shape[1])) for name, x in outputs.items()}, state
+        return _in_time(outputs, time), state
+
+    def on_action(
+        self, features: Tensor, action: Tensor, *, training: bool, valid: Tensor | None = None
+    ) -> Named:
+        """The heads of a network that takes an action. Both inputs are (batch, time, ...)."""
+        x, action = (ops.reshape(x, (-1, x.shape[-1])) for x in (features, action))
+        x = _join([x, self.preprocessing.action(action)])
+        valid = None if valid is None else ops.reshape(valid, (-1,))
+        return _in_time(self._heads(x, training, valid), features.shape[1])
 
     def on_rows(
         self,
@@ -141,34 +153,43 @@ class KerasNetwork:
         valid: Tensor | None = None,
     ) -> tuple[Named, Named]:
         """The pipeline, on preprocessed (batch * time, ...). `running` is (batch, time)."""
-        next_state: Named = {}
-
-        def chain(layers: Sequence[LayerSpec], x: Tensor) -> Tensor:
-            for layer in layers:
-                if layer.kind in CORE_KINDS:
-                    x, pieces = self._remember(layer, x, running, state, training)
-                    next_state.update(pieces)
-                elif layer.kind == "batch_norm":
-                    x = self._layers[layer.name](x, training=training, mask=valid)
-                else:
-                    x = as_float32(self._layers[layer.name](x, training=training))
-            return x
-
         if self.spec.custom_model is not None:
             features = keras.tree.flatten(
                 self.custom["custom_model"](list(observation), training=training)
             )
         else:
             encoders = zip(self.spec.encoders, observation, strict=True)
-            features = [chain(encoder.blocks, part) for encoder, part in encoders]
-        x = chain(self.spec.dense, _join(features))
-        x = chain(self.spec.trunk, _join([x, *previous]))
-        outputs = {name: chain(layers, x) for name, layers in self.spec.heads.items()}
-        if "advantage" in outputs:
-            advantage = outputs.pop("advantage")
-            mean = ops.mean(advantage, axis=1, keepdims=True)
-            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+            features = [self._chain(x.layers, part, training, valid) for x, part in encoders]
+        x = _join([self._chain(self.spec.dense, _join(features), training, valid), *previous])
+        next_state: Named = {}
+        for layer in self.spec.trunk:
+            if layer.kind in CORES_BY_KIND:
+                x, pieces = self._remember(layer, x, running, state, training)
+                next_state |= pieces
+            else:
+                x = self._chain([layer], x, training, valid)
+        outputs = {FEATURES: x} if self.spec.takes_action else self._heads(x, training, valid)
         return outputs, next_state
+
+    def _chain(
+        self, layers: Sequence[LayerSpec], x: Tensor, training: bool, valid: Tensor | None
+    ) -> Tensor:
+        for layer in layers:
+            if layer.kind == "batch_norm":
+                x = self._layers[layer.name](x, training=training, mask=valid)
+                x = x if valid is None else x + 0  # a new tensor, to which Keras attaches no mask
+            else:
+                x = as_float32(self._layers[layer.name](x, training=training))
+        return x
+
+    def _heads(self, x: Tensor, training: bool, valid: Tensor | None) -> Named:
+        heads = self.spec.heads.items()
+        outputs = {name: self._chain(layers, x, training, valid) for name, layers in heads}
+        if self.spec.dueling:
+            advantage = outputs.pop("advantage")
+            mean = ops.mean(advantage, axis=-1, keepdims=True)
+            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+        return outputs
 
     def fuse_lstms(self) -> None:
         """See `fused_lstm`. It gains nothing where XLA compiles a small model."""
@@ -194,8 +215,8 @@ class KerasNetwork:
         return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
 
     def _make_core(self, layer: LayerSpec, width: int) -> Core:
-        if layer.kind != "custom_core":
-            return built_in_core(layer, self._dtype)
+        if half := CORES_BY_KIND[layer.kind].keras:
+            return references.load(half, "model_type")(layer, self._dtype)
         if layer.name not in self.custom:
             assert self._custom_core is not None
             self.custom[layer.name] = custom_layers.build_cell(
@@ -215,7 +236,10 @@ class KerasNetwork:
         widths += [1] * self.spec.use_prev_reward
         previous = [keras.Input((width,)) for width in widths]
         observation = self.preprocessing.observation(parts, statistics)
-        self.on_rows(observation, previous, keras.Input((1,)), {}, training=False)
+        outputs, _ = self.on_rows(observation, previous, keras.Input((1,)), {}, training=False)
+        if self.spec.takes_action:
+            action = keras.Input((Actions(self.spec.env.actions).width,))
+            self._heads(_join([outputs[FEATURES], action]), False, None)
 
     def _named_layers(self) -> dict[str, keras.Layer]:
         named: dict[str, keras.Layer] = {}
@@ -225,6 +249,10 @@ class KerasNetwork:
             else:
                 named[layer.name] = (self._layers | self.custom)[layer.name]
         return named
+
+
+def _in_time(outputs: Named, time: int) -> Named:
+    return {name: ops.reshape(x, (-1, time, *x.shape[1:])) for name, x in outputs.items()}
 
 
 def _join(features: Sequence[Tensor]) -> Tensor:

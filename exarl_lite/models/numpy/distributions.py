@@ -1,16 +1,22 @@
-"""A model's outputs -> actions, in NumPy. Illegal actions are never chosen."""
+"""The ways to act: a model's outputs -> actions, in NumPy. Illegal actions are never chosen."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.models.numpy.layers import Outputs, softmax
+from exarl_lite.models.request import Q_VALUES
+from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
+_SAMPLING_EPSILON = 0.05  # Q-values give no distribution of their own to draw from
 
 
 def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
@@ -24,13 +30,6 @@ def _best(scores: Array) -> Array:
     return scores.argmax(-1).astype(np.int32)
 
 
-def greedy(actions: Actions, outputs: Outputs, mask: Array) -> Array:
-    if actions.continuous:
-        return outputs["mean"]
-    scores = outputs["q_values"] if "q_values" in outputs else outputs["logits"]
-    return _best(legal_scores(actions, scores, mask))
-
-
 def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
     """Uniform over the legal choices, or between a box's bounds."""
     if actions.continuous:
@@ -38,25 +37,148 @@ def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
     return _best(legal_scores(actions, rng.random(mask.shape), mask))
 
 
-def noise(actions: Actions, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """What `sample` needs, for any leading `shape`."""
-    if actions.continuous:
-        return rng.standard_normal((*shape, actions.dimensions), np.float32)
-    return rng.gumbel(size=(*shape, *actions.exists.shape))
+class Distribution:
+    """A way to act. `keras.distributions` has its twin, for losses and exports."""
+
+    heads: ClassVar[dict[str, str]] = {}  # those that it reads, and what each is
+    continuous: ClassVar[tuple[bool, ...]]  # whether it takes a Box, discrete actions, or both
+
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        raise NotImplementedError
+
+    def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+    def details(
+        self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
+    ) -> dict[str, Array]:
+        """Its fields of a `Decision`. `as_return` puts values into the env's units."""
+        return {}
 
 
-def sample(actions: Actions, outputs: Outputs, mask: Array, noise: Array) -> Array:
-    """Actions drawn from an actor-critic's policy."""
-    if actions.continuous:
+class Uniform(Distribution):
+    continuous = True, False
+
+    def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
+        return at_random(self.actions, mask, rng)
+
+
+class GreedyQ(Distribution):
+    """Axes before the head's last, such as quantiles or an ensemble, are averaged."""
+
+    heads: ClassVar = {Q_VALUES: "the value of each action"}
+    continuous = (False,)
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        return _best(legal_scores(self.actions, _q_values(outputs), mask))
+
+    def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
+        action = self.best(outputs, mask)
+        explores = rng.random(action.shape) < _SAMPLING_EPSILON
+        if explores.any():
+            return np.where(explores, at_random(self.actions, mask, rng), action)
+        return action
+
+    def details(
+        self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
+    ) -> dict[str, Array]:
+        return {"q_values": np.where(mask, as_return(_q_values(outputs)), -np.inf)}
+
+
+def _q_values(outputs: Outputs) -> Array:
+    values = outputs[Q_VALUES]
+    return values if values.ndim == 2 else values.mean(axis=tuple(range(1, values.ndim - 1)))
+
+
+class Stochastic(Distribution):
+    """Its noise can be drawn ahead, for a whole rollout at once."""
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+    def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
+        raise NotImplementedError
+
+    def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
+        """For any leading axes."""
+        raise NotImplementedError
+
+    def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
+        return self.sample(outputs, mask, self.noise((len(mask),), rng))
+
+
+class Categorical(Stochastic):
+    heads: ClassVar = {"logits": "the policy: a softmax over the legal choices of each dimension"}
+    continuous = (False,)
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        return _best(legal_scores(self.actions, outputs["logits"], mask))
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.gumbel(size=(*shape, *self.actions.exists.shape))
+
+    def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
+        return _best(legal_scores(self.actions, outputs["logits"], mask) + noise)
+
+    def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
+        rows = softmax(legal_scores(self.actions, outputs["logits"], mask)).reshape(action.size, -1)
+        chosen = rows[np.arange(action.size), action.ravel()].reshape(action.shape)
+        return np.log(chosen).sum(axis=-1)
+
+    def details(
+        self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
+    ) -> dict[str, Array]:
+        scores = legal_scores(self.actions, outputs["logits"], mask)
+        return {"probabilities": softmax(scores)[:, self.actions.exists]}
+
+
+class Gaussian(Stochastic):
+    heads: ClassVar = {
+        "mean": "the policy: the centre of a Gaussian, with the action's bounds at -1 and 1",
+        "log_std": "the Gaussian's log standard deviation",
+    }
+    continuous = (True,)
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        return outputs["mean"]
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.standard_normal((*shape, self.actions.dimensions), np.float32)
+
+    def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
         return outputs["mean"] + np.exp(outputs["log_std"]) * noise
-    return _best(legal_scores(actions, outputs["logits"], mask) + noise)
 
-
-def log_prob(actions: Actions, outputs: Outputs, mask: Array, action: Array) -> Array:
-    """Of actions under an actor-critic's policy, for any leading axes."""
-    if actions.continuous:
+    def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
         distance = (action - outputs["mean"]) * np.exp(-outputs["log_std"])
         return (-0.5 * distance**2 - outputs["log_std"] - LOG_SQRT_2PI).sum(axis=-1)
-    rows = softmax(legal_scores(actions, outputs["logits"], mask)).reshape(action.size, -1)
-    chosen = rows[np.arange(action.size), action.ravel()].reshape(action.shape)
-    return np.log(chosen).sum(axis=-1)
+
+
+class TanhGaussian(Gaussian):
+    heads: ClassVar = Gaussian.heads | {"mean": "the policy: the centre of a Gaussian, before tanh"}
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        return np.tanh(outputs["mean"])
+
+    def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
+        return np.tanh(super().sample(outputs, mask, noise))
+
+    def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
+        action = np.clip(action, -LARGEST_TANH, LARGEST_TANH)
+        stretch = np.log(1 - action * action).sum(axis=-1)
+        return super().log_prob(outputs, mask, np.arctanh(action)) - stretch
+
+
+DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
+    "greedy_q": GreedyQ,
+    "categorical": Categorical,
+    "gaussian": Gaussian,
+    "tanh_gaussian": TanhGaussian,
+    "uniform": Uniform,
+}
+
+
+def distribution_of(spec: ModelSpec) -> Distribution:
+    return DISTRIBUTIONS[spec.acting](Actions(spec.env.actions))

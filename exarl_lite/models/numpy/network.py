@@ -7,14 +7,18 @@ from typing import Protocol
 
 import numpy as np
 
-from exarl_lite.envs.actions import Actions
+from exarl_lite import references
+from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy import distributions
-from exarl_lite.models.numpy.layers import CORES, LAYERS, Core, Layer, Outputs
+from exarl_lite.models.numpy.cores import Step, window_lstm
+from exarl_lite.models.numpy.distributions import distribution_of
+from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs
 from exarl_lite.models.preprocessing import Preprocessing
-from exarl_lite.models.spec import CORE_KINDS, Blueprint, LayerSpec
+from exarl_lite.models.spec import Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
+
+_LAYERS = {**LAYERS, "window_lstm": window_lstm}
 
 
 class CustomLayer(Protocol):
@@ -28,15 +32,16 @@ class NumpyNetwork:
         spec = blueprint.spec
         self.blueprint = blueprint
         self.version = 0
-        self._actions = Actions(spec.env.actions)
+        self.distribution = distribution_of(spec)
+        self.best_action = self.distribution.best
         self.state_size = layout.size(blueprint.state)
         self._weights = np.zeros(layout.size(blueprint.weights), np.float32)
         self._statistics = np.zeros(layout.size(spec.statistics_layout()), np.float32)
         self.statistics = layout.views(spec.statistics_layout(), self._statistics)
         self._named_weights = layout.views(blueprint.weights, self._weights)
-        self._custom = custom
+        self._custom, self._dueling = custom, spec.dueling
         self._preprocessing = Preprocessing(spec, np, lambda x: x.astype(np.float32, copy=False))
-        self._encoders = [self._chain(encoder.blocks) for encoder in spec.encoders]
+        self._encoders = [self._chain(encoder.layers) for encoder in spec.encoders]
         self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
         self._dense = self._chain(spec.dense)
         self._trunk = [self._trunk_stage(layer) for layer in spec.trunk]
@@ -70,14 +75,11 @@ class NumpyNetwork:
         for stage in self._trunk:
             x = stage(x, state)
         outputs = {name: head(x) for name, head in self._heads.items()}
-        if "advantage" in outputs:
+        if self._dueling:
             advantage = outputs.pop("advantage")
-            mean = advantage.sum(axis=1, keepdims=True) / advantage.shape[1]
+            mean = advantage.sum(axis=-1, keepdims=True) / advantage.shape[-1]
             outputs["q_values"] = outputs.pop("state_value") + advantage - mean
         return outputs, state
-
-    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
-        return distributions.greedy(self._actions, outputs, action_mask)
 
     def _weights_of(self, layer: LayerSpec) -> dict[str, Array]:
         prefix = f"{layer.name}/"
@@ -86,13 +88,13 @@ class NumpyNetwork:
             name.removeprefix(prefix): array for name, array in named if name.startswith(prefix)
         }
 
-    def _bind_custom(self, layer: LayerSpec) -> Core:
+    def _bind_custom(self, layer: LayerSpec) -> Step:
         weights = self._weights_of(layer)
         in_order = [weights[name] for name in sorted(weights, key=int)]
         return lambda *inputs: self._custom[layer.name](in_order, *inputs)
 
     def _chain(self, layers: Sequence[LayerSpec]) -> Layer:
-        bound = [LAYERS[layer.kind](self._weights_of(layer), layer.options) for layer in layers]
+        bound = [_LAYERS[layer.kind](self._weights_of(layer), layer.options) for layer in layers]
         if len(bound) == 1:
             return bound[0]
 
@@ -105,11 +107,11 @@ class NumpyNetwork:
 
     def _trunk_stage(self, layer: LayerSpec) -> Callable[[Array, Array], Array]:
         """A function of the features and the flat state, whose share of it is updated in place."""
-        if layer.kind not in CORE_KINDS:
+        if layer.kind not in CORES_BY_KIND:
             function = self._chain([layer])
             return lambda x, _: function(x)
-        if layer.kind in CORES:
-            core = CORES[layer.kind](self._weights_of(layer), layer.options)
+        if half := CORES_BY_KIND[layer.kind].numpy:
+            core = references.load(half, "model_type")(self._weights_of(layer), layer.options)
         else:
             core = self._bind_custom(layer)
         own = [

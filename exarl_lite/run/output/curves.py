@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from exarl_lite import storage
+from exarl_lite.agents.configure import settings_class
+from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.files import RUN_FILE, plain, read_config
-from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
@@ -82,17 +84,15 @@ def band(curves: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
 
 def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     """Each names what sets its run apart, but not the defaults that follow from agent or model."""
-    usual = plain(dict(Settings()))  # for keys that an earlier release did not have
+    usual = plain(dict(settings_class()()))  # for keys that an earlier release did not have
     configs = [usual | config for config in configs]
-    keys = [key for key in usual if key not in _INCIDENTAL]
+    keys = [key for key in dict.fromkeys(itertools.chain(*configs)) if key not in _INCIDENTAL]
+    workflows = {config["workflow"] for config in configs if not plays_at_random(config)}
     names = []
     for config in configs:
         kin = [c for c in configs if all(c.get(key) == config.get(key) for key in _MAIN_KEYS)]
         differing = [key for key in keys if any(c.get(key) != config.get(key) for c in kin)]
-        if (
-            config.get("workflow") != "random"
-            and len({c.get("workflow") for c in configs} - {"random"}) > 1
-        ):
+        if len(workflows) > 1 and not plays_at_random(config):
             differing.insert(0, "workflow")
         names.append(", ".join([title(config), *(f"{key} {config.get(key)}" for key in differing)]))
     return names

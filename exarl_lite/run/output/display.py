@@ -18,6 +18,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from exarl_lite import references
+from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.selection import Counters
@@ -39,7 +40,7 @@ def title(config: Mapping[str, Any]) -> str:
             references.name_of(config.get(key, "?")) for key in ("agent", "model_type", "env")
         )
     )
-    player = "Random play" if config.get("workflow") == "random" else f"{agent} with {core}"
+    player = "Random play" if plays_at_random(config) else f"{agent} with {core}"
     return f"{player} on {env}"
 
 
@@ -124,12 +125,12 @@ class Display:
             f"and {summary['updates']:,} updates."
         )
         score = f"{_number(summary['eval_return'])} +- {_number(summary['eval_return_std'])}"
-        if summary["eval_return"] is not None and s.workflow == "random":
+        if summary["eval_return"] is not None and not s.learns:
             self._say(f"Random play scores {score} on {summary['episodes']:,} episodes.")
         elif summary["eval_return"] is not None:
             self._say(f"The saved policy scores {score} on {s.eval_episodes} fresh episodes.")
         self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
-        if s.workflow != "random":
+        if s.learns:
             self._say(f"Try it:  {program()} evaluate {run}")
             self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
         if reason in ("signal", "time_limit"):

@@ -7,13 +7,13 @@ import fcntl
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE, write_config
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import OutputSettings, Settings
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.models.summary import summarize
@@ -29,7 +29,7 @@ PLOTS = "Plots"
 _NUMBERED = re.compile(r"RUN(\d+)")
 
 
-def check_usable(settings: Settings) -> None:
+def check_usable(settings: OutputSettings) -> None:
     output_dir = settings.output_dir
     try:
         wanted = _experiment(settings)
@@ -43,7 +43,7 @@ def check_usable(settings: Settings) -> None:
         raise _taken(wanted / name)
 
 
-def claim(settings: Settings) -> Path:
+def claim(settings: OutputSettings) -> Path:
     name = settings.run_id or ""
     try:
         experiment = _experiment(settings)
@@ -74,14 +74,18 @@ def find_run(path: Path) -> Path:
     return run_dir
 
 
-def describe(run_dir: Path, settings: Settings, blueprint: Blueprint) -> None:
+def describe(
+    run_dir: Path, settings: Settings, blueprint: Blueprint, others: Mapping[str, Blueprint]
+) -> None:
     write_config(run_dir / RUN_FILE, settings)
-    text = summarize(blueprint) if blueprint.weights else "No model: the actions are random."
+    text = (
+        summarize(blueprint, others) if blueprint.weights else "No model: the actions are random."
+    )
     with storage.replacing(run_dir / "model.txt") as draft:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
-def _experiment(settings: Settings) -> Path:
+def _experiment(settings: OutputSettings) -> Path:
     return (Path(settings.output_dir).expanduser() / settings.experiment_id).resolve()
 
 

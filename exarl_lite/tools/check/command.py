@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite import storage
-from exarl_lite.agents.catalog import find_agent, lineage
+from exarl_lite.agents.behaviours import schedule_of
+from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
-from exarl_lite.config.resolve import resolve
-from exarl_lite.config.settings import Q_LEARNERS, Settings
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.serial import describe, guard
@@ -46,7 +46,7 @@ class CheckRequest(NamedTuple):
 
 def check(request: CheckRequest) -> tuple[str, bool]:
     """Returns the report, and whether training can go ahead."""
-    resolved = resolve(request.config, request.overrides, lineage, request.ranks or 1)
+    resolved = configure(request.config, request.overrides, request.ranks or 1)
     settings = resolved.settings
     several = settings.learner_procs * settings.process_per_env > 1
     size = request.ranks or (
@@ -112,11 +112,11 @@ def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding
 def _try_training(
     settings: Settings, env: GuardedEnv, play: Play, ranks: Ranks, fixed: set[str]
 ) -> dict[str, Any]:
-    q_learning = find_agent(settings.agent).based_on in Q_LEARNERS and settings.workflow != "random"
-    # For A3C and PPO the number of envs is the size of a batch, so it is not a matter of speed.
+    replays = schedule_of(settings).replays
+    # Without replay the number of envs is the size of a batch, so it is not a matter of speed.
     counts = {
         settings.envs_per_actor,
-        *((1, 16) if q_learning and "envs_per_actor" not in fixed else ()),
+        *((1, 16) if replays and "envs_per_actor" not in fixed else ()),
     }
     cores = len(own_cores())
     costs = timing.measure(
@@ -129,11 +129,11 @@ def _try_training(
         actor_mb=peak_memory_mb(),
         env_counts=sorted(counts),
     )
-    best = propose(settings, costs, ranks.size, q_learning, fixed)
+    best = propose(settings, costs, ranks.size, fixed)
     return {
         "costs": costs,
-        "forecast": forecast(best, costs, ranks.size, q_learning, ranks.size),
-        "forecast_on_this_machine": forecast(best, costs, ranks.size, q_learning, cores),
+        "forecast": forecast(best, costs, ranks.size, ranks.size),
+        "forecast_on_this_machine": forecast(best, costs, ranks.size, cores),
     }
 
 

@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from exarl_lite.agents import q_acting
-from exarl_lite.agents.random_baseline import AtRandom
+from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.tools.check.timing import Costs
 from exarl_lite.workflows.ranks import Ranks
@@ -33,32 +32,32 @@ class Forecast(NamedTuple):
     actor_mb: float
 
 
-def forecast(s: Settings, costs: Costs, size: int, q_learning: bool, cores: float) -> Forecast:
+def forecast(s: Settings, costs: Costs, size: int, cores: float) -> Forecast:
     """`cores` is how many all the ranks have between them."""
     ranks = Ranks(size, s.learner_procs, s.process_per_env)
     stepping = costs.env_step / ranks.per_env + costs.acting[s.envs_per_actor]
     learning = costs.learning * _learners_factor(costs, ranks.learners)
-    rate, limit = _rate(s, costs, ranks, q_learning, learning, cores)
+    rate, limit = _rate(s, costs, ranks, learning, cores)
     whole = rate
     if s.total_steps:
-        warm_up = min(s.min_replay_size, s.total_steps) if q_learning else 0
-        seconds = warm_up / _rate(s, costs, ranks, q_learning, 0.0, cores)[0]
+        warm_up = min(schedule_of(s).warm_up_steps, s.total_steps)
+        seconds = warm_up / _rate(s, costs, ranks, 0.0, cores)[0]
         if warm_up < s.total_steps:
             seconds += costs.compiling + (s.total_steps - warm_up) / rate
         whole = s.total_steps / seconds
     return Forecast(
         *(s.workflow, ranks.learners, ranks.actors, s.envs_per_actor, rate, whole, limit),
-        most_useful_actors=math.ceil(stepping / (learning + _HAND_OVER / _rollout(s, q_learning))),
+        most_useful_actors=math.ceil(stepping / (learning + _HAND_OVER / _rollout(s))),
         learner_mb=costs.learner_mb + costs.replay_mb / ranks.learners,
         actor_mb=costs.actor_mb,
     )
 
 
-def propose(s: Settings, costs: Costs, size: int, q_learning: bool, fixed: Set[str]) -> Settings:
+def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
     """The fastest layout, changing no `fixed` key, and others only where it is worth it."""
 
     def speed(candidate: Settings) -> float:
-        return forecast(candidate, costs, size, q_learning, size).steady_steps_per_second
+        return forecast(candidate, costs, size, size).steady_steps_per_second
 
     best = s
     for change in _changes(s, costs, size, fixed):
@@ -73,14 +72,14 @@ def propose(s: Settings, costs: Costs, size: int, q_learning: bool, fixed: Set[s
 def _changes(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Iterator[dict[str, int]]:
     if "envs_per_actor" not in fixed:
         yield from ({"envs_per_actor": count} for count in sorted(costs.acting))
-    if "learner_procs" not in fixed and s.workflow != "random":
+    if "learner_procs" not in fixed and s.learns:
         for learners in range(2, min(size // (1 + s.process_per_env), s.batch_size) + 1):
             if (size - learners) % s.process_per_env == 0:
                 yield {"learner_procs": learners}
 
 
 def _rate(
-    s: Settings, costs: Costs, ranks: Ranks, q_learning: bool, learning: float, cores: float
+    s: Settings, costs: Costs, ranks: Ranks, learning: float, cores: float
 ) -> tuple[float, str]:
     """Env steps per second, and what limits them. All the times here are per env step."""
     env, acting = costs.env_step / ranks.per_env, costs.acting[s.envs_per_actor]
@@ -91,7 +90,7 @@ def _rate(
         stepping = (env + acting) * (1 + evaluation)
         return 1 / (stepping + learning), slower if stepping > learning else "the learner"
 
-    rollout = _rollout(s, q_learning)
+    rollout = _rollout(s)
     serving = (_HAND_OVER + costs.message / 2) / rollout
     napping = min(_LONGEST_NAP, (env + acting) * rollout / 32) / rollout
     cycle = env + acting + serving + napping + costs.message / 2 / rollout
@@ -108,10 +107,8 @@ def _rate(
     return 1 / limits[limit], limit
 
 
-def _rollout(s: Settings, q_learning: bool) -> int:
-    if s.workflow == "random":
-        return s.envs_per_actor * AtRandom.rollout_length
-    return s.envs_per_actor * (q_acting.rollout_length(s) if q_learning else s.rollout_length)
+def _rollout(s: Settings) -> int:
+    return s.envs_per_actor * schedule_of(s).rollout_length
 
 
 def _learners_factor(costs: Costs, learners: int) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any, NamedTuple
 
-from exarl_lite.agents.catalog import family_of
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome
@@ -86,11 +86,11 @@ def measure(
     env_counts: list[int],
 ) -> Costs:
     actors = min(actors, _MOST_ACTORS_TIMED)
-    spec = family_of(settings).plan_model(settings, description)
+    specs = plan_models(settings, description)
     if settings.warm_start is not None:
-        spec = warm_start.fitted(spec, settings.warm_start)
+        specs = warm_start.fitted(specs, settings.warm_start)
     s = settings.model_copy(update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0})
-    learning = make_learning(s, spec, Replicas(actors=actors), Context(World(0, 1, threads)))
+    learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
     all_actors = [_actor(s, index, actors, env, play, learning) for index in range(actors)]
 
     first, *rounds = _rounds(s, all_actors, learning)
@@ -99,7 +99,6 @@ def measure(
     for count in env_counts:
         actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, env, play, learning)
         acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
-    buffer = getattr(learning.learner, "buffer", None)
     return Costs(
         env_step=play.seconds / play.steps,
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
@@ -110,9 +109,9 @@ def measure(
         compiling=max(0.0, first.seconds - seconds / len(rounds)),
         message=median(timed.message for timed in rounds),
         weight_bytes=learning.learner.snapshot().weights.nbytes,
-        actor_mb=peak_memory_mb() if spec.custom_layers() else actor_mb,
+        actor_mb=peak_memory_mb() if learning.blueprint.spec.custom_layers() else actor_mb,
         learner_mb=peak_memory_mb(),
-        replay_mb=0.0 if buffer is None else buffer.nbytes / 2**20,
+        replay_mb=learning.learner.replay_bytes / 2**20,
     )
 
 
@@ -128,7 +127,7 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
     learner, deadline = learning.learner, None
     for number in itertools.count():
         steps, seconds, before = 0, 0.0, learner.updates
-        while not steps or (learner.updates == before and learning.network is not None):
+        while not steps or (learner.updates == before and s.learns):
             for index, actor in enumerate(all_actors):
                 report = actor.handle(order := Collect(learner.snapshot(), 10**9))
                 assert isinstance(report, Experience)

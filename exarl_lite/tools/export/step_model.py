@@ -14,9 +14,10 @@ from keras import ops
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.models import layout
-from exarl_lite.models.keras.distributions import ILLEGAL, legal_scores
+from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.trajectory import Tensor
@@ -59,32 +60,19 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
 
     outputs = {f"next_{name}": piece for name, piece in next_state.items()}
     reward_scale = float(statistics["reward/scale"])
-    if actions.continuous:
-        action = heads["mean"]
-    else:
-        scores = legal_scores(actions, heads.get("q_values", heads.get("logits")), mask)
-        action = _argmax(scores)
-    if "q_values" in heads:
-        q_values = unscale(heads["q_values"], ops) if spec.value_rescaling else heads["q_values"]
-        q_values = q_values / reward_scale
-        outputs["q_values"] = q_values if mask is None else ops.where(mask, q_values, ILLEGAL)
-    else:
-        outputs["value"] = heads["value"][:, 0] / reward_scale
-    if "logits" in heads:
-        padded = ops.reshape(ops.softmax(scores), (-1, actions.exists.size))
-        outputs["probabilities"] = ops.take(padded, np.flatnonzero(actions.exists), axis=1)
+
+    def as_return(values: Tensor) -> Tensor:
+        return (unscale(values, ops) if spec.value_rescaling else values) / reward_scale
+
+    distribution = distribution_of(spec)
+    action = distribution.best(heads, mask)
+    if VALUE in heads:
+        outputs["value"] = heads[VALUE][:, 0] / reward_scale
+    outputs |= distribution.details(heads, mask, as_return)
     if spec.use_prev_action:
         outputs["next_previous_action"] = network.preprocessing.action(action)
     outputs = {"action": _for_env(actions, action), **outputs}
     return keras.Model(inputs, outputs, name="policy")
-
-
-def _argmax(scores: Tensor) -> Tensor:
-    """The first best index. `ops.argmax` uses a bit cast, which ONNX lacks."""
-    count = scores.shape[-1]
-    is_best = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True))
-    indices = ops.where(is_best, np.arange(count, dtype=np.float32), count - 1.0)
-    return ops.cast(ops.min(indices, axis=-1), "int32")
 
 
 def _width(rows: Tensor) -> int:

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from exarl_lite.config.settings import OUTPUT, group_of
+from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, account
 from exarl_lite.run.output.display import as_typed
 from exarl_lite.run.output.folder import locked
@@ -71,7 +71,9 @@ def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> None:
     held.enter_context(locked(folder))
     mend_journal(folder)
     study = Study(folder, plan.space, plan.seed)
-    terms = {key: value for key, value in plan.start.items() if group_of(key) != OUTPUT}
+    terms = {
+        key: value for key, value in plan.start.items() if key not in OutputSettings.model_fields
+    }
     terms |= {
         "seed": plan.seed,
         "--seeds": search.seeds,

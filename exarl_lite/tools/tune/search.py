@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exarl_lite.agents.catalog import lineage
+from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.files import plain
-from exarl_lite.config.resolve import resolve
 from exarl_lite.envs.serial import open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output.display import tell
@@ -32,7 +31,7 @@ class Search(NamedTuple):
 
     def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
         """Only what is set, in our own spelling, so that defaults follow what is tuned."""
-        resolved = resolve(self.config, {**self.overrides, **tuned}, lineage)
+        resolved = configure(self.config, {**self.overrides, **tuned})
         keys = resolved.chosen - {"seed", "run_id", "quiet"}
         return {key: plain(value) for key, value in resolved.settings if key in keys}
 
@@ -52,7 +51,7 @@ class SearchPlan(NamedTuple):
 
 
 def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
-    s, notices, *_ = resolve(search.config, search.overrides, lineage)
+    s, notices, *_ = configure(search.config, search.overrides)
     if s.learner_procs * s.process_per_env > 1:
         raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
     if not s.eval_episodes:
@@ -60,7 +59,7 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
     if not (s.total_steps or s.n_episodes or s.time_limit):
         search = search._replace(overrides={**search.overrides, "total_steps": _DEFAULT_STEPS})
         notices.append(f"No stop rule gives a trial its budget, so it is {_DEFAULT_STEPS:,} steps.")
-    space, start = read_space(search.space), search.settings_with({})
+    space, start = read_space(search.space, type(s)), search.settings_with({})
     notices += _idle_keys(search, space)
     choose_backend(s.backend, verbose=s.verbose)
     if speaks:
@@ -76,7 +75,7 @@ def _idle_keys(search: Search, space: Mapping[str, Any]) -> Iterator[str]:
     unused = []
     for values in examples_of(space, _EXAMPLES):
         with contextlib.suppress(UsageError):  # such a trial will fail, and say why
-            unused.append(resolve(search.config, {**search.overrides, **values}, lineage).unused)
+            unused.append(configure(search.config, {**search.overrides, **values}).unused)
     for key in space:
         if count := sum(key in keys for keys in unused):
             where = "any trial" if count == len(unused) else "some trials"

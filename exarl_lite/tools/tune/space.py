@@ -14,24 +14,24 @@ from exarl_lite import references
 from exarl_lite.config.entries import tidy_key
 from exarl_lite.config.files import read_object
 from exarl_lite.config.resolve import check_alone
-from exarl_lite.config.settings import OUTPUT, Settings, group_of
+from exarl_lite.config.settings import OutputSettings, Settings
 from exarl_lite.errors import UsageError
 
 _OWNED_BY_TUNE = ("seed", "learner_procs", "process_per_env", "backend", "num_gpus")
 _FORMS = 'a list of choices, or {"low": ..., "high": ...} with "log": true or a "step"'
 
 
-def read_space(path: Path) -> dict[str, Any]:
+def read_space(path: Path, kind: type[Settings]) -> dict[str, Any]:
     """By key, Optuna's distribution. Choices are held as JSON text, as Optuna takes no lists."""
     space = {}
     for spelling, form in read_object(path).items():
         key = tidy_key(spelling)
-        if key in _OWNED_BY_TUNE or (key in Settings.model_fields and group_of(key) == OUTPUT):
+        if key in _OWNED_BY_TUNE or key in OutputSettings.model_fields:
             raise UsageError(f"{path} has {key}, which tune cannot search. Remove it.")
         if key in space:
             raise UsageError(f"{path} has {key} twice. Keep one.")
         try:
-            space[key] = _distribution(key, form, path)
+            space[key] = _distribution(kind, key, form, path)
         except (TypeError, ValueError, KeyError) as error:
             if isinstance(error, UsageError):
                 raise
@@ -52,17 +52,17 @@ def examples_of(space: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
     return [values_of(study.ask(dict(space)).params) for _ in range(count)]
 
 
-def _distribution(key: str, form: Any, path: Path) -> Any:
+def _distribution(kind: type[Settings], key: str, form: Any, path: Path) -> Any:
     if isinstance(form, dict) and form.keys() == {"choices"}:
         form = form["choices"]
     if isinstance(form, list):
         form = [references.anchored(choice, path.parent) for choice in form]
         for choice in form:
-            check_alone(key, choice, path)
+            check_alone(kind, key, choice, path)
         return distributions.CategoricalDistribution([json.dumps(choice) for choice in form])
     if not isinstance(form, dict) or form.keys() - {"low", "high", "log", "step"}:
         raise TypeError
-    low, high = (check_alone(key, form[end], path) for end in ("low", "high"))
+    low, high = (check_alone(kind, key, form[end], path) for end in ("low", "high"))
     log = form.get("log", False)
     if not isinstance(log, bool) or not {type(low), type(high)} <= {int, float}:
         raise TypeError

@@ -1,0 +1,207 @@
+"""What a loss is given: a batch, and networks to run on it. docs/algorithms.md is their manual."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from exarl_lite import seeding
+from exarl_lite.backend import interface as backend
+from exarl_lite.errors import UsageError
+from exarl_lite.learning.passes import Mode, Passes
+from exarl_lite.models.keras import distributions
+from exarl_lite.models.keras.network import FEATURES, Named
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.trajectory import Tensor, Timesteps
+
+StepLoss = Callable[[Any], Tensor]  # an `Agent`'s: a batch's terms -> the loss of each step
+
+
+class Sequences(NamedTuple):
+    """A learner's batch, in the one form that serves every source of data."""
+
+    steps: Timesteps  # (batch, burn-in + time + any that follow, ...)
+    state: Tensor  # (batch, state size): of the network that acts, on entering the first step
+    action: Tensor  # (batch, time, action dimensions)
+    fields: Named  # the source's own, each (batch, time)
+    burn_in: int = 0
+    lookahead_in_training: bool = False  # the training pass covers the steps that follow, too
+    bootstrap: Tensor | None = None  # (batch, time): each one's next step, counted from the second
+    valid: Tensor | None = None  # (batch, time), false for padding
+    weight: Tensor | None = None  # (batch,)
+
+    @property
+    def time(self) -> int:
+        return self.action.shape[1]
+
+    def at_next(self, later: Tensor) -> Tensor:
+        """From the second step after burn-in, (batch, steps, ...) -> (batch, time, ...)."""
+        if later.shape[1] < self.time:
+            raise UsageError("The agent's loss asks for the next step, but minibatches have none.")
+        if self.bootstrap is None or later.shape[1] == 1:
+            return later
+        batch, steps, *shape = later.shape
+        rows = self.bootstrap + np.arange(batch, dtype=np.int32)[:, None] * steps
+        return ops.take(ops.reshape(later, (batch * steps, *shape)), rows, axis=0)
+
+
+class Batch:
+    """Tensors are (batch, time, ...). Which of them there are depends on the source of data."""
+
+    def __init__(self, sequences: Sequences, spec: ModelSpec, seed: int, number: Tensor) -> None:
+        self._sequences, self._seed, self._number = sequences, seed, number
+        self._distribution = distributions.distribution_of(spec)
+        self._masks = sequences.steps.action_mask[:, sequences.burn_in :]
+        self._draws = itertools.count()
+        self.action, self.action_mask = sequences.action, self._masks[:, : sequences.time]
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in self._sequences.fields:
+            raise _NoSuchFieldError(
+                f"The agent's loss asks for batch.{name}, but with its data a batch has action, "
+                f"action_mask, {', '.join(self._sequences.fields)}."
+            )
+        return self._sequences.fields[name]
+
+    @property
+    def next_action_mask(self) -> Tensor:
+        return self._sequences.at_next(self._masks[:, 1:])
+
+    def value_of(self, values: Tensor, action: Tensor) -> Tensor:
+        """(batch, time, ..., width) at a discrete action -> (batch, time, ...)."""
+        return distributions.value_of(self._distribution.actions, values, action)
+
+    def best_action(self, values: Tensor, action_mask: Tensor) -> Tensor:
+        """The best legal action by (batch, time, ..., width), averaged over the middle axes."""
+        values = distributions.averaged(values, 2)
+        scores = distributions.legal_scores(self._distribution.actions, values, action_mask)
+        return ops.argmax(scores, axis=-1)
+
+    def log_prob_and_entropy(self, outputs: Named) -> tuple[Tensor, Tensor]:
+        """Of the actions taken, under the policy whose heads gave `outputs`."""
+        return self._distribution.log_prob_and_entropy(outputs, self.action_mask, self.action)
+
+    def noise(self, shape: tuple[int, ...]) -> Tensor:
+        """Standard normal. It is new in every call and every update, and follows the run's seed."""
+        key = seeding.derive_seed(self._seed, seeding.Stream.LOSS_NOISE, next(self._draws))
+        return backend.normal(tuple(shape), key, self._number)
+
+
+class _NoSuchFieldError(UsageError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` works."""
+
+
+class NetworkOnBatch:
+    """A network, ready to run on a batch. Its state and burn-in are seen to, and no pass repeats.
+
+    Only the network whose loss this is gets a gradient, and only through `now()`. A gradient does
+    flow through any network to an `action` that it is given.
+    """
+
+    def __init__(self, name: str, passes: Passes, sequences: Sequences, *, learns: bool) -> None:
+        self._name, self._passes, self._sequences, self._learns = name, passes, sequences, learns
+        network = passes.network
+        self._spec, shapes = network.spec, network.blueprint.state
+        if self._spec.acting:
+            self._stored = passes.state(sequences.state)
+        else:  # actors have no state of it to store
+            batch = sequences.action.shape[0]
+            self._stored = {piece: ops.zeros((batch, *shape)) for piece, shape in shapes.items()}
+        self._done: dict[Any, Any] = {}
+
+    def now(self, action: Tensor = None, *, target: bool = False, training: bool = True) -> Named:
+        """Each head at the steps that are learned from."""
+        time = self._sequences.time
+        if self._learns and training and not target:
+            return self._heads("train", _cut(self._trained()[0], np.s_[:time]), action)
+        mode: Mode = "target" if target else "online"
+        if self._stored or target or self._learns:
+            return self._heads(mode, _cut(self._whole(mode), np.s_[:time]), action)
+        return self._heads(mode, self._stateless(mode, 0, time), action)
+
+    def next(self, action: Tensor = None, *, target: bool = False) -> Named:
+        """Each head at the step that each target bootstraps from."""
+        mode: Mode = "target" if target else "online"
+        self._sequences.at_next(self._after_burn_in(1).episode_start)  # there must be such steps
+        if self._stored or mode in self._done or (self._learns and not target):
+            later = _cut(self._whole(mode), np.s_[1:])
+        else:
+            later = self._stateless(mode, 1, None)
+        return self._heads(mode, {x: self._sequences.at_next(later[x]) for x in later}, action)
+
+    @property
+    def was_trained(self) -> bool:
+        return "train" in self._done
+
+    def _heads(self, mode: Mode, outputs: Named, action: Tensor) -> Named:
+        if self._spec.takes_action != (action is not None):
+            needs = (
+                "needs an action" if self._spec.takes_action else "was not made with takes_action"
+            )
+            raise UsageError(f"The agent's loss calls its network {self._name}, which {needs}.")
+        if action is None:
+            return outputs
+        return self._passes.on_action(mode, outputs[FEATURES], action, self._sequences.valid)
+
+    def _after_burn_in(self, first: int, stop: int | None = None) -> Timesteps:
+        start = self._sequences.burn_in
+        return self._sequences.steps.select(np.s_[:, start + first : stop and start + stop])
+
+    def _once(self, key: Any, work: Callable[[], Any]) -> Any:
+        if key not in self._done:
+            self._done[key] = work()
+        return self._done[key]
+
+    def _run(self, mode: Mode, steps: Timesteps, state: Named) -> tuple[Named, Named]:
+        if mode == "target" and not self._passes.has_target:
+            raise UsageError(f"The agent's loss asks for a target that {self._name} does not have.")
+        return self._passes.run(
+            mode, steps, state, self._sequences.valid if mode == "train" else None
+        )
+
+    def _warmed(self) -> Named:
+        """The online network's state after burn-in."""
+        if not (self._sequences.burn_in and self._stored):
+            return self._stored
+        burn_in = self._sequences.steps.select(np.s_[:, : self._sequences.burn_in])
+        return self._once("burn-in", lambda: self._run("online", burn_in, self._stored)[1])
+
+    def _trained(self) -> tuple[Named, Named]:
+        stop = None if self._sequences.lookahead_in_training else self._sequences.time
+        return self._once(
+            "train", lambda: self._run("train", self._after_burn_in(0, stop), self._warmed())
+        )
+
+    def _stateless(self, mode: Mode, first: int, stop: int | None) -> Named:
+        """Without a state, some steps can be run without the others."""
+        steps = self._after_burn_in(first, stop)
+        return self._once((mode, first), lambda: self._run(mode, steps, {})[0])
+
+    def _whole(self, mode: Mode) -> Named:
+        """All the steps after burn-in, with no gradient."""
+        return self._once(mode, self._whole_target if mode == "target" else self._whole_online)
+
+    def _whole_target(self) -> Named:
+        outputs, _ = self._run("target", self._sequences.steps, self._stored)
+        return _cut(outputs, np.s_[self._sequences.burn_in :])
+
+    def _whole_online(self) -> Named:
+        if not self._learns or self._passes.network.training_matters:
+            return self._run("online", self._after_burn_in(0), self._warmed())[0]
+        outputs, state = self._trained()  # which has done most of the work already
+        rest = self._after_burn_in(next(iter(outputs.values())).shape[1])
+        if rest.episode_start.shape[1]:
+            ahead, _ = self._run("online", rest, state)
+            outputs = {x: ops.concatenate([outputs[x], ahead[x]], axis=1) for x in outputs}
+        return {name: ops.stop_gradient(output) for name, output in outputs.items()}
+
+
+Networks = Mapping[str, NetworkOnBatch]
+
+
+def _cut(outputs: Named, in_time: slice) -> Named:
+    return {name: output[:, in_time] for name, output in outputs.items()}

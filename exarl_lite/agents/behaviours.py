@@ -1,0 +1,151 @@
+"""The half of an agent that actors run, in NumPy: how it explores, and what it sends."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from exarl_lite import seeding
+from exarl_lite.agents.algorithm import source_of
+from exarl_lite.agents.settings import AgentSettings, agent_settings
+from exarl_lite.agents.table import algorithm_of
+from exarl_lite.buffers.trajectories import Windows
+from exarl_lite.config.settings import Settings
+from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
+from exarl_lite.models.numpy.layers import Outputs
+from exarl_lite.models.request import EPSILON_ACTING
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.trajectory import Array
+
+_LADDER_STEEPNESS = 7
+_LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
+
+
+class Schedule(NamedTuple):
+    """What an agent's source of data asks of its actors."""
+
+    rollout_length: int  # steps per env between sends
+    state_interval: int = 0  # the learner may need the state that enters every so many; 0: none
+    windows: Windows | None = None  # of replay
+    warm_up_steps: int = 0  # env steps of the run before learning begins
+
+    @property
+    def replays(self) -> bool:
+        return self.windows is not None
+
+    def keeps_state(self, episode_step: Array) -> Array:
+        """(envs, time): whether the learner needs the state that entered each step."""
+        if self.windows is not None:
+            return self.windows.needs_state(episode_step)
+        keeps = np.zeros(episode_step.shape, bool)
+        keeps[:, :: self.state_interval] = True
+        return keeps
+
+
+def schedule_of(settings: Settings) -> Schedule:
+    s = agent_settings(settings)
+    if not s.learns:
+        return Schedule(_RANDOM_ROLLOUT)
+    if source_of(algorithm_of(s)).on_policy:
+        return Schedule(s.rollout_length, s.trajectory_length)
+    # Enough steps per env for one rollout to earn one fused call of updates.
+    steps = min(s.update_block / s.updates_per_step / s.envs_per_actor, _LONGEST_ROLLOUT)
+    windows = windows_of(s)
+    length = max(1, math.ceil(steps - 1e-9))
+    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
+
+
+def windows_of(s: AgentSettings) -> Windows:
+    length = s.trajectory_length
+    stride = max(1, round(length * (1 - s.trajectory_overlap)))
+    if s.core is None:
+        return Windows(length, stride, 0, False)
+    if s.core.reach:  # each layer sees that much further back
+        return Windows(length, stride, getattr(s, s.core.reach) * len(s.lstm_layers), False)
+    return Windows(length, stride, s.burn_in, True)
+
+
+def exploration_rates(settings: AgentSettings, env_steps: int, total_envs: int) -> Array:
+    """The epsilon of every env of the run, after `env_steps` over all of them."""
+    first, last = settings.epsilon, settings.epsilon_min
+    progress = min(1.0, env_steps / settings.epsilon_decay_steps)
+    if env_steps < settings.min_replay_size and not settings.warm_start:
+        return np.ones(total_envs)
+    if settings.epsilon_schedule == "ladder":  # Horgan et al. (2018)
+        rungs = np.linspace(0, 1, total_envs) if total_envs > 1 else np.array([0.25])
+        return first ** (1 + _LADDER_STEEPNESS * rungs)
+    if settings.epsilon_schedule == "exponential":
+        return np.full(total_envs, first * (last / first) ** progress)
+    if settings.epsilon_schedule == "hyperbolic":
+        return np.full(total_envs, 1 / (1 / first + (1 / last - 1 / first) * progress))
+    return np.full(total_envs, first + (last - first) * progress)
+
+
+class Behaviour:
+    """How one actor acts while training. This one acts at random, and the others vary it."""
+
+    def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
+        self.schedule = schedule_of(settings)
+        self._settings, self._actor, self._actors = settings, actor, actors
+        self._distribution = distribution_of(spec)
+        self._shape = self.schedule.rollout_length, settings.envs_per_actor
+        self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
+
+    def begin_rollout(self, env_steps: int) -> None:
+        """`env_steps` counts over all actors; schedules follow it."""
+
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        """The actions for step `t` of the rollout, (envs, dimensions)."""
+        return at_random(self._distribution.actions, action_mask, self._rng)
+
+    def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
+        """Of a whole rollout's actions, (envs, time), where the learner needs it; else zero."""
+        return np.zeros(action.shape[:2], np.float32)
+
+
+class EpsilonGreedy(Behaviour):
+    """Each dimension of an action explores on its own."""
+
+    def begin_rollout(self, env_steps: int) -> None:
+        rates = exploration_rates(self._settings, env_steps, self._actors * self._shape[1])
+        # Interleaved, so that a slow actor does not hold all of one end of the ladder.
+        epsilon = rates[self._actor :: self._actors, None]
+        shape = *self._shape, self._distribution.actions.dimensions
+        self._explores = self._rng.random(shape) < epsilon
+        self._exploring_steps = set(self._explores.nonzero()[0].tolist())
+
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        action = self._distribution.best(outputs, action_mask)
+        if t in self._exploring_steps:
+            return np.where(self._explores[t], super().act(t, outputs, action_mask), action)
+        return action
+
+
+class Sampling(Behaviour):
+    """After any warm-up, the policy's own spread is all the exploration there is."""
+
+    _distribution: Stochastic
+
+    def begin_rollout(self, env_steps: int) -> None:
+        self._warming_up = env_steps < self.schedule.warm_up_steps and not self._settings.warm_start
+        self._noise = self._distribution.noise(self._shape, self._rng)
+
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        if self._warming_up:
+            return super().act(t, outputs, action_mask)
+        return self._distribution.sample(outputs, action_mask, self._noise[t])
+
+    def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
+        if self.schedule.replays:
+            return super().log_prob(outputs, action_mask, action)
+        heads = self._distribution.heads
+        stacked = {name: np.array([x[name] for x in outputs]).swapaxes(0, 1) for name in heads}
+        return self._distribution.log_prob(stacked, action_mask, action)
+
+
+def make_behaviour(settings: Settings, spec: ModelSpec, actor: int, actors: int) -> Behaviour:
+    kind = EpsilonGreedy if spec.acting == EPSILON_ACTING else Sampling
+    return (kind if settings.learns else Behaviour)(agent_settings(settings), spec, actor, actors)

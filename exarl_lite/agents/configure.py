@@ -1,0 +1,147 @@
+"""A config and flags -> the settings of a run, with the keys and defaults of its agent."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, field_validator
+
+from exarl_lite.agents import settings as shared
+from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
+from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
+from exarl_lite.backend.startup import choose_backend
+from exarl_lite.config.consistency import Rules
+from exarl_lite.config.files import plain
+from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
+from exarl_lite.config.settings import SECTIONS, Section, Settings, fixed_key
+from exarl_lite.config.values import as_written, one_of
+from exarl_lite.models.request import DISCRETE_ACTING, EPSILON_ACTING
+
+_BUILT_IN_SETTINGS = tuple(dict.fromkeys(x.settings for x in BUILT_IN.values() if x.settings))
+
+
+class _WithNames(shared.AgentSettings):
+    agent: Annotated[str, *one_of(*BUILT_IN, or_code=True)] = fixed_key(
+        next(iter(BUILT_IN)),
+        f"{', '.join(BUILT_IN)}, or your own as path/file.py:name. A2C is A3C under sync.",
+    )
+
+
+def configure(
+    config: Path | dict[str, Any] | None, overrides: Mapping[str, Any], ranks: int = 1
+) -> Resolved:
+    return resolve(config, overrides, settings_class(), _agent_config, ranks)
+
+
+def settings_class(own: type[BaseModel] | None = None, *, learns: bool = True) -> type[Settings]:
+    """Every built-in agent's keys, so that one config serves them all, and `own` keys on top."""
+    return _settings_class(None if own in _BUILT_IN_SETTINGS else own, learns)
+
+
+@functools.cache
+def _settings_class(own: type[BaseModel] | None, learns: bool) -> type[Settings]:
+    bases: tuple[type, ...] = (*reversed(_BUILT_IN_SETTINGS), _WithNames)
+    body = {
+        "__module__": __name__,
+        "model_config": Section.model_config | {"populate_by_name": True},
+        "learns": learns,
+    }
+    if own is not None and own.model_fields:
+        bases = own, *bases
+        body["_as_written"] = field_validator(*own.model_fields, mode="wrap")(as_written)
+    return type("Settings", bases, body)
+
+
+def _agent_config(given: Settings) -> AgentConfig:
+    if given.agent not in BUILT_IN:  # its file may import Keras
+        choose_backend(given.backend, verbose=given.verbose)
+    found = find(given.agent)
+    named, running = as_algorithm(found), algorithm_of(given)
+    name = found.based_on if isinstance(found, Agent) else Path(given.agent).name
+    source = source_of(running)
+    rules = [source.rules, _AlgorithmRules(name, running)]
+    if _explores_by_epsilon(running):
+        rules.append(shared.EpsilonRules())
+    return AgentConfig(
+        name,
+        settings_class(named.settings, learns=source.learner is not None),
+        functools.partial(_defaults, named),
+        found.defaults if isinstance(found, Agent) else {},
+        rules,
+        discrete_only=all(way in DISCRETE_ACTING for way in ways_to_act(named)),
+    )
+
+
+def _defaults(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
+    own = algorithm.defaults(model_type) if callable(algorithm.defaults) else algorithm.defaults
+    return {**source_of(algorithm).defaults(model_type), **own}
+
+
+def _explores_by_epsilon(algorithm: Algorithm) -> bool:
+    return EPSILON_ACTING in ways_to_act(algorithm)
+
+
+class _AlgorithmRules(Rules):
+    def __init__(self, name: str, algorithm: Algorithm) -> None:
+        self._name, self._algorithm = name, algorithm
+
+    def conflicts(self, s: Settings) -> Iterator[str]:
+        try:
+            if self._algorithm.check is not None:
+                self._algorithm.check(s)
+        except ValueError as error:
+            yield str(error)
+
+    def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
+        algorithm = self._algorithm
+        sections = [Settings, *source_of(algorithm).sections, algorithm.settings]
+        sections += [shared.EpsilonSettings] * _explores_by_epsilon(algorithm)
+        used = {key for section in sections if section for key in section.model_fields}
+        yield f"not used by {self._name}", type(s).model_fields.keys() - used
+
+
+def keys_by_section() -> dict[str, list[str]]:
+    """The built-in keys. An agent's own are listed under all the agents that have them."""
+    sections = {title: list(x.model_fields) for title, x in (SECTIONS | shared.SECTIONS).items()}
+    for key in settings_class().model_fields:
+        owners = [
+            name for name, x in BUILT_IN.items() if x.settings and key in x.settings.model_fields
+        ]
+        if owners:
+            sections.setdefault(", ".join(owners), []).append(key)
+    return sections
+
+
+def describe_key(key: str, kind: type[Settings] | None = None) -> str:
+    """What a key means, and its defaults."""
+    definition = (kind or settings_class()).model_fields[key]
+    built_in = settings_class().model_fields.get(key)
+    if built_in is not None and built_in.description == definition.description:
+        default = describe_default(key)
+    else:
+        default = _shown(plain(definition.get_default(call_default_factory=True)))
+    return f"{definition.description or ''} Default: {default}.".lstrip()
+
+
+def describe_default(key: str) -> str:
+    """A built-in key's default for the first agent, then each that differs: `4; R2D2: 8`."""
+    usual = settings_class().model_fields[key].default
+    others: dict[str, list[str]] = {}
+    for name, algorithm in BUILT_IN.items():
+        so_far, first = usual, _defaults(algorithm, "MLP").get("model_type", "MLP")
+        models = {"": first, " with memory": "LSTM", " with attention": "Attention"}
+        for label, model_type in models.items():
+            value = _defaults(algorithm, model_type).get(key, usual)
+            if value != so_far:
+                others.setdefault(_shown(value), []).append(name + label)
+            so_far = value
+    exceptions = (f"{', '.join(who)}: {value}" for value, who in others.items())
+    return "; ".join([_shown(usual), *exceptions])
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,1 @@
+"""Q-learning: DQN and R2D2."""

@@ -1,0 +1,156 @@
+"""What every learner has: a train step for the algorithm's losses, and running statistics."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from exarl_lite import references, seeding
+from exarl_lite.agents.batch import Batch, NetworkOnBatch, Sequences
+from exarl_lite.agents.learners.reduction import reduced
+from exarl_lite.agents.planning import requested_networks
+from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.agents.table import algorithm_of
+from exarl_lite.envs.actions import Actions
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.train_step import Group, Loss, TargetRule, Trainer
+from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
+
+
+class GradientLearner:
+    """A subclass decides when to update, and on what. The first of the `networks` acts."""
+
+    replay_bytes = 0
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        networks: Mapping[str, KerasNetwork],
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.settings, self.replicas, self.stopwatch = settings, replicas, stopwatch
+        acting, network = next(iter(networks.items()))
+        self.blueprint, self._losses = network.blueprint, algorithm_of(settings).losses
+        self._requests = requested_networks(settings, Actions(network.spec.env.actions))
+        self._prioritizer: str | None = None  # the network whose loss gives TD errors
+        groups = {name: self._group(name, networks[name]) for name in (*self._losses, *networks)}
+        self.trainer = Trainer(groups, acting, replicas, settings.xla)
+        self.normalizer = Normalizer(
+            network.spec,
+            observations=settings.normalize_observations,
+            reward_size=settings.reward_size if settings.normalize_rewards else None,
+            replicas=self.replicas,
+        )
+        self.env_steps = 0  # of all learners
+        self.metrics = Averages()
+        self._arrived: list[Trajectory] = []
+        self._averaged = self.trainer.weights
+
+    def sequences(self, batch: Any, statistics: Named) -> Sequences:
+        """One of the batches that the subclass gives to `update`."""
+        raise NotImplementedError
+
+    def _group(self, name: str, network: KerasNetwork) -> Group:
+        s, request = self.settings, self._requests[name]
+        return Group(
+            network,
+            Adam(request.learning_rate or s.learning_rate, s.adam_epsilon, s.max_grad_norm),
+            TargetRule(s.target_update_interval, s.tau) if request.target else None,
+            request.period,
+            functools.partial(self._loss, name) if name in self._losses else None,
+        )
+
+    def _loss(self, name: str, passes: Mapping[str, Passes], given: Any, number: Tensor) -> Loss:
+        s, sequences = self.settings, self.sequences(given, passes[name].statistics)
+        stream = self.replicas.position * len(passes) + list(passes).index(name)
+        seed = seeding.derive_seed(s.seed, seeding.Stream.LOSS_NOISE, stream)
+        batch = Batch(sequences, self.blueprint.spec, seed, number)
+        networks = {x: NetworkOnBatch(x, passes[x], sequences, learns=x == name) for x in passes}
+        function = references.load(self._losses[name], "agent")
+        references.check_call(function, "agent", s, networks, batch)
+        loss = reduced(function(s, networks, batch), sequences, s.priority_max_share)
+        if not networks[name].was_trained:
+            raise UsageError(
+                f"The agent's loss for {name} never calls its now(), so cannot train it."
+            )
+        if loss.priorities is not None:
+            self._prioritizer = self._prioritizer or name
+            if self._prioritizer != name or self._requests[name].period > 1:
+                raise UsageError("Only one loss may give td_error, and its period must be 1.")
+        return loss
+
+    @property
+    def updates(self) -> int:
+        return self.trainer.updates
+
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        self._arrived.append(trajectory)
+
+    def take_arrivals(self) -> list[Trajectory]:
+        """This learner's new rollouts. All learners' are counted, and move the reward scale."""
+        rollouts, self._arrived = self._arrived, []
+        self.env_steps += int(
+            self.replicas.totals(sum(rollout.reward.size for rollout in rollouts))[0]
+        )
+        self.normalizer.update_rewards(rollouts)
+        return rollouts
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.updates, self.trainer.weights, self.normalizer.flat)
+
+    def policy(self) -> Snapshot:
+        """Each update jolts the greedy actions. A running mean of the weights evens that out."""
+        return Snapshot(self.updates, self._averaged, self.normalizer.flat)
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.metrics.take()
+
+    def update(self, batches: Any, count: int) -> Array:
+        """See `Trainer.update`. Returns the samples' priorities."""
+        metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat)
+        for name in self.trainer.loss_names:
+            if not math.isfinite(metrics.get(name, 0)):
+                raise RunError(
+                    f"The {name} is {metrics[name]} by update {self.updates}, at env step "
+                    f"{self.env_steps}. Try a lower learning_rate, and leave normalisation on."
+                )
+        self.metrics.add(metrics)
+        # Early on, old weights are of no use.
+        horizon = min(self.settings.weight_averaging, self.updates / 4)
+        latest, keep = self.trainer.weights, math.exp(-count / horizon) if horizon else 0
+        self._averaged = keep * self._averaged + (1 - keep) * latest if keep else latest
+        return priorities
+
+    def start_from(self, policy: Snapshot) -> None:
+        self.trainer.start_from(policy.weights)
+        self.normalizer.start_from(policy.statistics)
+        self._averaged = self.trainer.weights
+
+    def get_state(self) -> dict[str, Array]:
+        own = {"averaged_weights": self._averaged, "env_steps": np.array(self.env_steps)}
+        return self.trainer.get_state() | self.normalizer.get_state() | own
+
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        self.trainer.set_state(stored)
+        self.normalizer.set_state(stored)
+        self._averaged = np.array(stored["averaged_weights"])
+        self.env_steps = int(stored["env_steps"])
+
+    def get_replay(self) -> Arrays:
+        return {}
+
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        """An agent that keeps no experience has none to take back."""

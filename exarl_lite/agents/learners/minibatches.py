@@ -1,0 +1,147 @@
+"""Learning from each round of rollouts for several epochs, in minibatches with advantages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from exarl_lite import seeding
+from exarl_lite.agents.batch import Sequences
+from exarl_lite.agents.learners.rollouts import RolloutLearner, Rollouts
+from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.learning.advantages import gae
+from exarl_lite.learning.normalizer import Moments
+from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models.keras.distributions import distribution_of
+from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.models.request import VALUE
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Tensor, Timesteps
+
+_LARGEST_STALENESS_WEIGHT = 2.0
+_MOST_BYTES_PER_CALL = 64 << 20
+
+
+class Minibatch(NamedTuple):
+    """Arrays are (sequences, length) unless noted. Without memory, the length is 1."""
+
+    steps: Timesteps
+    state: Array  # (sequences, state size)
+    action: Array
+    log_prob: Array  # under the weights with which this round began
+    advantage: Array
+    value_target: Array
+
+
+class MinibatchLearner(RolloutLearner):
+    """A round is as many rollouts as there are actors.
+
+    Under `async` the actors' weights are a little old. So probabilities are those of the weights
+    with which the round began, and an importance weight on the advantages bridges the gap (Hilton
+    et al., 2022). In lockstep the two are the same.
+    """
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        networks: Mapping[str, KerasNetwork],
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+    ) -> None:
+        super().__init__(settings, networks, replicas, stopwatch)
+        self._rollouts_per_round = replicas.share(replicas.actors)
+        self._length = settings.trajectory_length if settings.has_memory else 1
+        steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
+        self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
+        self._rng = seeding.generator(
+            settings.seed, seeding.Stream.SAMPLING, self.replicas.position
+        )
+        self._compute_advantages = self.trainer.compile_inference(self.compute_advantages)
+
+    def learn_from(self, rollouts: Rollouts | None) -> None:
+        if rollouts is None:
+            self._standardised(np.zeros(0))
+            self.update(None, self.settings.epochs * self._per_epoch)
+            return
+        log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
+        log_ratio = log_prob - rollouts.log_prob
+        self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
+        staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
+        advantage = (self._standardised(advantage) * staleness).astype(np.float32)
+
+        count = advantage.size // self._length
+
+        def cut(array: Array) -> Array:  # (envs, time, ...) -> (sequences, length, ...)
+            return array.reshape(count, self._length, *array.shape[2:])
+
+        sequences = Minibatch(
+            rollouts.steps.select(np.s_[:, :-1]).map(cut),
+            rollouts.state.reshape(count, rollouts.state.shape[2]),
+            *map(cut, (rollouts.action, log_prob, advantage, value_target)),
+        )
+        order = self.minibatches(count)
+        fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
+        for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
+            with self.stopwatch.during("sampling"):
+                batches = _take(sequences, indices)
+            self.update(batches, len(indices))
+
+    def _standardised(self, advantage: Array) -> Array:
+        """By the mean and deviation over all learners."""
+        moments = Moments(())
+        moments.update([advantage], self.replicas)
+        if moments.count == 1:
+            return advantage
+        return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
+
+    def minibatches(self, count: int) -> Array:
+        """Indices of sequences, (epochs, minibatches, sequences in each).
+
+        Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
+        """
+        shape = self._per_epoch, -(-count // self._per_epoch)
+        epochs = range(self.settings.epochs)
+        return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
+
+    def compute_advantages(
+        self, passes: Passes, rollouts: Rollouts
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities, advantages and value targets under the current weights."""
+        envs, time = rollouts.reward.shape
+        length = time // rollouts.state.shape[1]
+        count = envs * time // length
+        # Each sequence runs from its stored state, as in the updates, and one step further.
+        columns = np.arange(0, time, length)[:, None] + np.arange(length + 1)
+        steps = rollouts.steps.map(
+            lambda x: ops.reshape(ops.take(x, columns, axis=1), (count, length + 1, *x.shape[2:]))
+        )
+        state = passes.state(ops.reshape(rollouts.state, (count, rollouts.state.shape[2])))
+        action = ops.reshape(rollouts.action, (count, length, -1))
+        outputs, _ = passes.run("online", steps, state)
+        log_prob, _ = distribution_of(self.blueprint.spec).log_prob_and_entropy(
+            {name: x[:, :-1] for name, x in outputs.items()}, steps.action_mask[:, :-1], action
+        )
+
+        values = ops.reshape(outputs[VALUE][:, :-1], (envs, time))
+        bootstrap_value = ops.reshape(outputs[VALUE], (envs, -1))[:, -1:]
+        advantage = gae(
+            rollouts.scaled_reward(passes.statistics),
+            rollouts.discount,
+            ops.concatenate([values, bootstrap_value], axis=1),
+            self.settings.gae_lambda,
+        )
+        return ops.reshape(log_prob, (envs, time)), advantage, values + advantage
+
+    def sequences(self, batch: Minibatch, statistics: Named) -> Sequences:
+        fields = {x: getattr(batch, x) for x in ("log_prob", "advantage", "value_target")}
+        return Sequences(batch.steps, batch.state, batch.action, fields)
+
+
+def _take(sequences: Minibatch, indices: Array) -> Minibatch:
+    taken: Minibatch = keras.tree.map_structure(lambda x: x.take(indices, axis=0), sequences)
+    return taken

@@ -1,0 +1,83 @@
+"""What a workflow needs of a learner, and the one that learns nothing. Neither imports Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.trajectory import Array, Arrays, Trajectory
+
+
+class Learner(Protocol):
+    @property
+    def updates(self) -> int:
+        """Optimizer steps so far."""
+
+    @property
+    def replay_bytes(self) -> int:
+        """The memory that its experience takes, once full."""
+
+    def add(self, actor: int, trajectory: Trajectory) -> None: ...
+
+    def learn(self) -> None:
+        """Make whatever updates are due for the rollouts so far. All learners call it at once."""
+
+    def snapshot(self) -> Snapshot:
+        """The latest weights, for actors to collect with."""
+
+    def policy(self) -> Snapshot:
+        """The weights to evaluate and to save."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means since the last call."""
+
+    def start_from(self, policy: Snapshot) -> None:
+        """Begin a new run with the weights of a saved policy."""
+
+    def get_state(self) -> dict[str, Array]:
+        """All that the learners have in common, for a checkpoint."""
+
+    def set_state(self, stored: Mapping[str, Array]) -> None: ...
+
+    def get_replay(self) -> Arrays:
+        """The experience that this learner alone holds."""
+
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        """Take this learner's share of what any number of learners held."""
+
+
+class NoLearner:
+    """A `Learner` with no weights, no replay and nothing to store."""
+
+    updates = replay_bytes = 0
+
+    def __init__(self, statistics_size: int) -> None:
+        self._snapshot = Snapshot(0, np.zeros(0, np.float32), np.ones(statistics_size, np.float32))
+
+    def add(self, actor: int, trajectory: Trajectory) -> None: ...
+
+    def learn(self) -> None: ...
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def policy(self) -> Snapshot:
+        return self._snapshot
+
+    def take_metrics(self) -> dict[str, float]:
+        return {}
+
+    def start_from(self, policy: Snapshot) -> None: ...
+
+    def get_state(self) -> dict[str, Array]:
+        return {}
+
+    def set_state(self, stored: Mapping[str, Array]) -> None: ...
+
+    def get_replay(self) -> Arrays:
+        return {}
+
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None: ...

@@ -1,0 +1,94 @@
+"""Learning from fresh rollouts, which are then forgotten: one update for each round of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exarl_lite.agents.batch import Sequences
+from exarl_lite.agents.learners.gradient import GradientLearner
+from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
+
+
+class Rollouts(NamedTuple):
+    """Rollouts side by side. Arrays are (envs, time) unless noted."""
+
+    steps: Timesteps  # (envs, time + 1, ...)
+    state: Array  # (envs, sequences, state size): on entering each sequence
+    action: Array
+    log_prob: Array
+    reward: Array  # raw
+    discount: Array  # 0 at every episode's end
+    final_value: Array  # discounted; stands in for the future that a truncation cut off
+
+    def scaled_reward(self, statistics: Named) -> Tensor:
+        return self.reward * statistics["reward/scale"] + self.final_value
+
+
+class RolloutLearner(GradientLearner):
+    """A round is a rollout per actor in lockstep, and else each rollout as it arrives.
+
+    Learners learn together once each has a round. If one has two, they do not wait for the rest,
+    whose actors must be slow: those then add nothing to the gradient.
+    """
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        networks: Mapping[str, KerasNetwork],
+        replicas: Replicas,
+        stopwatch: Stopwatch,
+    ) -> None:
+        super().__init__(settings, networks, replicas, stopwatch)
+        lockstep = settings.workflow == "sync"
+        self._rollouts_per_round = replicas.share(replicas.actors) if lockstep else 1
+        self._pending: list[Trajectory] = []
+
+    def learn(self) -> None:
+        with self.stopwatch.during("sampling"):
+            self._pending += self.take_arrivals()
+            rounds = len(self._pending) // self._rollouts_per_round
+            ready, overdue = self.replicas.totals(rounds > 0, rounds > 1)
+            if ready < self.replicas.size and not overdue:
+                return
+            count = self._rollouts_per_round if rounds else 0
+            taken, self._pending = self._pending[:count], self._pending[count:]
+            rollouts = side_by_side(taken, self.settings.gamma) if taken else None
+        self.learn_from(rollouts)
+        with self.stopwatch.during("sampling"):
+            # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
+            self.normalizer.update_inputs(taken)
+
+    def learn_from(self, rollouts: Rollouts | None) -> None:
+        if rollouts is not None:
+            steps = rollouts.steps.select(None)
+            rollouts = Rollouts(steps, *(array[None] for array in rollouts[1:]))
+        self.update(rollouts, 1)
+
+    def sequences(self, batch: Any, statistics: Named) -> Sequences:
+        reward = batch.scaled_reward(statistics)
+        fields = {"reward": reward, "discount": batch.discount, "log_prob": batch.log_prob}
+        state = batch.state[:, 0]
+        return Sequences(batch.steps, state, batch.action, fields, lookahead_in_training=True)
+
+
+def side_by_side(rollouts: Sequence[Trajectory], gamma: float) -> Rollouts:
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(rollout, field) for rollout in rollouts])
+
+    envs, state = len(joined("reward")), joined("state")
+    return Rollouts(
+        concatenate([rollout.steps for rollout in rollouts]),
+        state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
+        joined("action"),
+        joined("log_prob"),
+        joined("reward"),
+        np.where(joined("ended"), 0, np.float32(gamma)),
+        joined("final_value") * np.float32(gamma),
+    )

@@ -1,0 +1,102 @@
+"""An algorithm and an env -> the specs of its networks, checked before Keras is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from exarl_lite import references
+from exarl_lite.agents.algorithm import ActionSpace, Algorithm, source_of, ways_to_act
+from exarl_lite.agents.table import BUILT_IN, algorithm_of
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.errors import UsageError
+from exarl_lite.models.factory import plan_model
+from exarl_lite.models.numpy.distributions import DISTRIBUTIONS, Stochastic
+from exarl_lite.models.request import Q_VALUES, VALUE, Network, axes_of, is_name
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.seeding import Stream, derive_seed
+
+
+def plan_models(settings: Settings, env: EnvDescription) -> dict[str, ModelSpec]:
+    """By network. The first one acts; an agent without any gets one with no layers."""
+    algorithm, actions = algorithm_of(settings), Actions(env.actions)
+    acting = _way_to_act(settings.agent, algorithm, actions)
+    networks = requested_networks(settings, actions)
+    if problem := _problem(algorithm, networks, acting, actions):
+        raise UsageError(f"agent {settings.agent}: {problem}.")
+    return {
+        name: plan_model(
+            settings,
+            env,
+            network,
+            agent=settings.agent,
+            acting=None if index else acting,
+            seed=derive_seed(settings.seed, Stream.WEIGHTS, index),
+        )
+        for index, (name, network) in enumerate((networks or {"none": Network(heads={})}).items())
+    }
+
+
+def requested_networks(settings: Settings, actions: Actions) -> Mapping[str, Network]:
+    function = algorithm_of(settings).networks
+    space = ActionSpace(actions.continuous, actions.dimensions, actions.width)
+    references.check_call(function, "agent", settings, space)
+    networks = function(settings, space)
+    if not isinstance(networks, Mapping) or not all(
+        is_name(name) and isinstance(x, Network) and x.heads for name, x in networks.items()
+    ):
+        raise UsageError(
+            f"agent {settings.agent}: networks must give a dict of Network, each with a head or "
+            "more, by names of letters, digits and _."
+        )
+    return networks
+
+
+def _way_to_act(agent: str, algorithm: Algorithm, actions: Actions) -> str:
+    ways = ways_to_act(algorithm)
+    if not ways or not all(isinstance(way, str) and way in DISTRIBUTIONS for way in ways):
+        known = ", ".join(map(str, DISTRIBUTIONS))
+        raise UsageError(f"agent {agent}: acting cannot be {algorithm.acting!r}. Use {known}.")
+    if suitable := _suitable(algorithm, actions):
+        return suitable[0]
+    others = " or ".join(name for name, x in BUILT_IN.items() if x.losses and _suitable(x, actions))
+    if actions.continuous:
+        raise UsageError(
+            f"{agent} chooses among a finite set of actions, but the action space is a Box. "
+            f"Use {others}, or set convert_action_type to Discrete to bin it."
+        )
+    raise UsageError(f"{agent} needs a Box of actions, but these are discrete. Use {others}.")
+
+
+def _suitable(algorithm: Algorithm, actions: Actions) -> list[str]:
+    return [x for x in ways_to_act(algorithm) if actions.continuous in DISTRIBUTIONS[x].continuous]
+
+
+def _problem(
+    algorithm: Algorithm, networks: Mapping[str, Network], acting: str, actions: Actions
+) -> str | None:
+    """The first way in which the parts of the algorithm do not fit each other."""
+    source, distribution = source_of(algorithm), DISTRIBUTIONS[acting]
+    if source.learner is None or not distribution.heads:
+        fits = not (source.learner or distribution.heads or networks or algorithm.losses)
+        return None if fits else 'data "none" and acting "uniform" go together, with no networks'
+    if unknown := [name for name in algorithm.losses if name not in networks]:
+        return f"it has a loss for {unknown[0]!r}, but its networks are {list(networks)}"
+    if (name := next(iter(networks), "")) not in algorithm.losses:
+        return "its first network acts, so that one needs a loss"
+    if networks[name].takes_action:
+        return f"its first network, {name}, acts, so it cannot take an action"
+
+    shapes = {head: axes_of(x) for head, x in networks[name].heads.items()}
+    for head in distribution.heads:
+        shape = shapes.get(head, ())
+        if (shape[-1:] if head == Q_VALUES else shape) != (actions.width,):
+            return f"acting by {acting} needs a head {head} of actions.width in its network {name}"
+    if (source.on_policy or VALUE in shapes) and shapes.get(VALUE) != (1,):
+        return f"its network {name} needs the head {VALUE} to be a Head(1), the value of a state"
+    if source.on_policy and not issubclass(distribution, Stochastic):
+        return f"learning from {algorithm.data} needs probabilities, and {acting} gives none"
+    if source.on_policy and any(network.target for network in networks.values()):
+        return f'a target network needs data "replay", not "{algorithm.data}"'
+    return None

@@ -1,0 +1,211 @@
+"""The settings of replay, of rollouts and of exploration, and the rules between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Annotated, Any
+
+from exarl_lite.config.consistency import NO_MEMORY, Rules
+from exarl_lite.config.settings import (
+    LearningSettings,
+    ModelSettings,
+    Section,
+    Settings,
+    fixed_key,
+    key,
+)
+from exarl_lite.config.values import (
+    Count,
+    CountOrZero,
+    Fraction,
+    FractionAboveZero,
+    FractionBelowOne,
+    Positive,
+    one_of,
+)
+
+# The top of the ladder. Horgan et al.'s 0.4 leaves most of a few envs nearly greedy.
+LADDER_EPSILON = 0.7
+
+
+class ReplaySettings(Section):
+    buffer: Annotated[
+        str, *one_of("ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer")
+    ] = fixed_key(
+        "PrioritizedReplayBuffer",
+        "ReplayBuffer samples uniformly; PrioritizedReplayBuffer and TrajectoryBuffer by priority.",
+    )
+    buffer_capacity: Count = key(100_000, "Env steps kept in replay.")
+    min_replay_size: CountOrZero = key(1000, "Random env steps before learning.")
+    updates_per_step: Positive = key(0.5, "Updates per env step, at any rank count.")
+    update_block: Count = key(32, "Updates fused into one compiled call.")
+    prefetch: bool | None = key(None, "Sample the next batches during an update. Unset: on a GPU.")
+    return_steps: Count = key(5, "The n of n-step returns.")
+    target_update_interval: Count = key(100, "Updates between target updates.")
+    tau: FractionAboveZero = key(1.0, "Online share in a target update; 1 copies.")
+    burn_in: CountOrZero = fixed_key(8, "Steps before a sequence that only warm the state.")
+    trajectory_overlap: FractionBelowOne = fixed_key(
+        0.5, "Share of a sequence's steps that the next one repeats."
+    )
+    priority_exponent: Fraction = key(0.6, "Sampling follows priority to this power.")
+    importance_exponent: Fraction = key(0.5, "1 undoes all of priority's bias.")
+    priority_max_share: Fraction = key(
+        0.9, "A sequence's priority: this much of its largest error, the rest mean."
+    )
+
+
+class EpsilonSettings(Section):
+    epsilon_schedule: Annotated[str, *one_of("linear", "exponential", "hyperbolic", "ladder")] = (
+        key(
+            "linear",
+            "linear, exponential or hyperbolic decay, or a ladder of one rate per env.",
+        )
+    )
+    epsilon: Fraction = key(1.0, "Chance of a random action at first, or at the ladder's top.")
+    epsilon_min: Fraction = key(0.05, "Where the decay ends.")
+    epsilon_decay_steps: Count = key(10_000, "Env steps that the decay takes.")
+
+
+class RolloutSettings(Section):
+    rollout_length: Count = key(16, "Steps per env between sends.")
+    gae_lambda: Fraction = key(0.95, "The lambda of GAE (PPO) or V-trace (A3C).")
+
+
+class MinibatchSettings(Section):
+    epochs: Count = key(10, "Passes over each round of rollouts.")
+
+
+class AgentSettings(MinibatchSettings, RolloutSettings, EpsilonSettings, ReplaySettings, Settings):
+    """Every run's settings are of this class, whichever of its sections the agent uses."""
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "Replay": ReplaySettings,
+    "Exploration by epsilon": EpsilonSettings,
+    "Rollouts": RolloutSettings,
+    "Minibatches": MinibatchSettings,
+}
+
+
+def agent_settings(settings: Settings) -> AgentSettings:
+    assert isinstance(settings, AgentSettings)
+    return settings
+
+
+class ReplayRules(Rules):
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if "min_replay_size" not in given:
+            yield "min_replay_size", min(s.min_replay_size, s.buffer_capacity)
+
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.min_replay_size > s.buffer_capacity:
+            yield (
+                f"min_replay_size ({s.min_replay_size}) is more than buffer_capacity "
+                f"({s.buffer_capacity}) can hold. Lower the one or raise the other."
+            )
+        if s.batch_size < s.learner_procs:
+            yield f"batch_size ({s.batch_size}) is shared by {s.learner_procs} learners. Raise it."
+
+    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+        if s.core is None:
+            yield NO_MEMORY, ["burn_in", "trajectory_overlap", "priority_max_share"]
+        elif s.core.reach:
+            reason = f"{s.core.kind} rebuilds its state from {s.core.reach} steps per layer"
+            yield reason, ["burn_in"]
+        if s.buffer == "ReplayBuffer":
+            keys = ["priority_exponent", "importance_exponent", "priority_max_share"]
+            yield "ReplayBuffer samples uniformly", keys
+
+    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        if "buffer" in given and s.buffer == "TrajectoryBuffer" and not s.has_memory:
+            yield "An MLP learns from single steps, so TrajectoryBuffer keeps those."
+        if s.target_update_interval == 1 and s.tau == 1:
+            name = given.get("target_update_interval", "target_update_interval")
+            yield f"With this {name} the target is copied at every update, so it steadies nothing."
+
+
+class EpsilonRules(Rules):
+    follows_warm_start = ("epsilon",)
+
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if "epsilon" not in given and s.epsilon_schedule == "ladder":
+            yield "epsilon", min(s.epsilon, LADDER_EPSILON)
+        elif "epsilon" not in given and s.warm_start:  # it has been taught already
+            yield "epsilon", s.epsilon_min
+        if "epsilon_min" not in given:
+            yield "epsilon_min", min(s.epsilon_min, s.epsilon)
+
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.epsilon_schedule != "ladder" and s.epsilon_min > s.epsilon:
+            yield f"epsilon_min ({s.epsilon_min}) is above epsilon ({s.epsilon}). Lower it."
+        if s.epsilon_schedule == "ladder" and s.epsilon == 1:
+            yield "On a ladder from an epsilon of 1, every env acts at random for good. Lower it."
+        if s.epsilon_schedule in ("exponential", "hyperbolic") and s.epsilon_min == 0:
+            yield "This epsilon_schedule never reaches an epsilon_min of 0. Raise it."
+
+    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+        if s.epsilon_schedule == "ladder":
+            keys = ["epsilon_min", "epsilon_decay_steps"]
+            yield "epsilon_schedule is ladder, which is fixed", keys
+
+
+class WholeRolloutRules(Rules):
+    """A rollout is one sequence."""
+
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if s.has_memory and "trajectory_length" not in given:
+            yield "trajectory_length", s.rollout_length
+        elif s.has_memory and "rollout_length" not in given:
+            yield "rollout_length", s.trajectory_length
+
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.has_memory and s.trajectory_length != s.rollout_length:
+            yield (
+                f"{s.agent} learns from whole rollouts, but trajectory_length is "
+                f"{s.trajectory_length} and rollout_length is {s.rollout_length}. Give just one "
+                "of them."
+            )
+
+    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+        yield f"not used by {s.agent}", ["batch_size"]
+
+
+class MinibatchRules(Rules):
+    """A rollout is cut into equal sequences."""
+
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        length, rollout = s.trajectory_length, s.rollout_length
+        if s.has_memory and "trajectory_length" not in given:
+            lengths = range(min(length, rollout), rollout + 1)
+            yield "trajectory_length", next(n for n in lengths if rollout % n == 0)
+        elif s.has_memory and "rollout_length" not in given:
+            yield "rollout_length", -(-rollout // length) * length
+
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.has_memory and s.rollout_length % s.trajectory_length:
+            yield (
+                f"rollout_length ({s.rollout_length}) must be a multiple of trajectory_length "
+                f"({s.trajectory_length}), so that sequences stay whole."
+            )
+
+
+class NoLearningRules(Rules):
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        yield "eval_episodes", 0
+
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.target_return is not None or s.warm_start:
+            name = "warm_start" if s.warm_start else "target_return"
+            yield f"A random agent has no policy, so it cannot take {name}. Remove it."
+        if s.learner_procs > 1:
+            yield f"A random agent learns nothing, but learner_procs is {s.learner_procs}. Use 1."
+
+    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+        keys = type(s).model_fields.keys() - Settings.model_fields.keys()
+        keys |= {*ModelSettings.model_fields, *LearningSettings.model_fields}
+        keys |= {"backend", "num_gpus", "mixed_precision", "xla", "verbose"}
+        keys |= {"eval_episodes", "eval_interval", "eval_max_steps"}
+        yield (
+            "a random agent learns nothing",
+            keys | ({"agent"} if s.workflow == "random" else set()),
+        )

@@ -1,0 +1,56 @@
+"""The one table of built-in agents, and the way to an agent in the user's file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from exarl_lite import references
+from exarl_lite.agents.actor_critic.algorithms import A3C, PPO
+from exarl_lite.agents.algorithm import Agent, Algorithm
+from exarl_lite.agents.dqn.algorithms import DQN, R2D2
+from exarl_lite.config.settings import Settings
+from exarl_lite.errors import UsageError
+
+RANDOM = Algorithm(acting="uniform", data="none", networks=lambda *_: {}, losses={})
+BUILT_IN = {"DQN": DQN, "R2D2": R2D2, "A3C": A3C, "PPO": PPO, "random": RANDOM}
+
+
+def find(name: str) -> Algorithm | Agent:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    found = references.load(name, "agent")
+    if not isinstance(found, Algorithm | Agent):
+        raise UsageError(
+            f"agent {name} must be an exarl_lite.Agent or Algorithm, not {type(found).__name__}."
+        )
+    bases = [base for base, algorithm in BUILT_IN.items() if len(algorithm.losses) == 1]
+    if isinstance(found, Agent) and found.based_on not in bases:
+        raise UsageError(f"agent {name} is based_on {found.based_on!r}. Use {', '.join(bases)}.")
+    return found
+
+
+def as_algorithm(agent: Algorithm | Agent) -> Algorithm:
+    if isinstance(agent, Algorithm):
+        return agent
+    base = BUILT_IN[agent.based_on]
+    if agent.loss is None:
+        return base
+    ((network, built_in),) = base.losses.items()
+
+    def loss(*arguments: Any) -> Any:
+        function: Callable[..., Any] = references.load(built_in, "agent")
+        return function(*arguments, step_loss=agent.loss)
+
+    return dataclasses.replace(base, losses={network: loss})
+
+
+def algorithm_of(settings: Settings) -> Algorithm:
+    """The one that runs. The `random` workflow runs it in place of the agent."""
+    return RANDOM if settings.workflow == "random" else as_algorithm(find(settings.agent))
+
+
+def plays_at_random(config: Mapping[str, Any]) -> bool:
+    """Of a stored config, without loading any of the user's code."""
+    return "random" in (config.get("workflow"), config.get("agent"))

@@ -1,0 +1,87 @@
+"""The memory cores in NumPy, one step at a time. A test holds each equal to its Keras half."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from exarl_lite.models.numpy.layers import Layer, Options, Weights, normalized, sigmoid, softmax
+from exarl_lite.trajectory import Array
+
+Step = Callable[..., tuple[Array, ...]]  # (x, *state) -> (output, *next state)
+
+
+def lstm(w: Weights, options: Options) -> Step:
+    kernel, recurrent, bias = w["kernel"], w["recurrent_kernel"], w["bias"][None]
+    n = options["units"]
+    into, forget, new, out = (np.s_[:, k * n : (k + 1) * n] for k in range(4))  # Keras's order
+    # One tanh serves all four: sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
+    scale = np.repeat(np.array([[0.5, 0.5, 1, 0.5]], np.float32), n, axis=1)
+    shift = 1 - scale
+
+    def step(x: Array, h: Array, c: Array) -> tuple[Array, ...]:
+        gates = np.tanh((x.dot(kernel) + h.dot(recurrent) + bias) * scale) * scale + shift
+        c = gates[forget] * c + gates[into] * gates[new]
+        h = gates[out] * np.tanh(c)
+        return h, h, c
+
+    return step
+
+
+def gru(w: Weights, options: Options) -> Step:
+    kernel, recurrent, bias, n = w["kernel"], w["recurrent_kernel"], w["bias"], options["units"]
+
+    def step(x: Array, h: Array) -> tuple[Array, ...]:
+        from_x, from_h = x @ kernel + bias[0], h @ recurrent + bias[1]
+        gates = sigmoid(from_x[:, : 2 * n] + from_h[:, : 2 * n])
+        update, reset = gates[:, :n], gates[:, n:]
+        h = update * h + (1 - update) * np.tanh(from_x[:, 2 * n :] + reset * from_h[:, 2 * n :])
+        return h, h
+
+    return step
+
+
+def attention(w: Weights, options: Options) -> Step:
+    """See `models.keras.cores.AttentionCore`."""
+    units, heads = options["units"], options["heads"]
+    depth = units // heads
+    key_kernel = w["key/kernel"].reshape(units, heads, depth).transpose(1, 2, 0)
+    value_kernel = w["value/kernel"].reshape(units, heads, depth).transpose(1, 0, 2)
+
+    def dense(name: str, x: Array) -> Array:
+        return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
+
+    def step(x: Array, memory: Array, filled: Array) -> tuple[Array, ...]:
+        x = dense("embed", x)
+        now = normalized(x, w["norm/gamma"], w["norm/beta"])
+        seen = np.concatenate([memory, now[:, None]], axis=1)  # (batch, memory + 1, units)
+        present = np.concatenate([filled, np.ones_like(filled[:, :1])], axis=1)
+        query = (
+            dense("query", now).reshape(-1, heads, depth).swapaxes(0, 1)
+        )  # (heads, batch, depth)
+        # The key and value kernels move to the query's side: one row, not the whole memory.
+        logits = (query @ key_kernel).swapaxes(0, 1) @ seen.swapaxes(1, 2) * depth**-0.5
+        logits += (query @ w["position/kernel"]).swapaxes(0, 1) + w["position/bias"]
+        weights = softmax(np.where(present[:, None] > 0, logits, -np.inf))  # (batch, heads, seen)
+        read = ((weights @ seen).swapaxes(0, 1) @ value_kernel).swapaxes(0, 1)
+        x = x + dense("output", read.reshape(-1, units))
+        hidden = dense("expand", normalized(x, w["expand_norm/gamma"], w["expand_norm/beta"]))
+        return x + dense("contract", np.maximum(hidden, 0)), seen[:, 1:], present[:, 1:]
+
+    return step
+
+
+def window_lstm(w: Weights, options: Options) -> Layer:
+    """An encoder, not a core: it runs down the rows of one observation."""
+    step = lstm(w, options)
+
+    def apply(x: Array) -> Array:
+        h = c = np.zeros((len(x), options["units"]), np.float32)
+        outputs = []
+        for row in x.swapaxes(0, 1):
+            _, h, c = step(row, h, c)
+            outputs.append(h)
+        return np.stack(outputs, axis=1) if options["sequences"] else h
+
+    return apply
