@@ -31,7 +31,9 @@ COMPARISONS = {
 }
 
 
-def take_turns(commands: dict[str, list[str]]) -> tuple[dict[str, float], dict[str, list[float]]]:
+def take_turns(
+    commands: dict[str, list[str]], rounds: int = ROUNDS
+) -> tuple[dict[str, float], dict[str, list[float]]]:
     """Each side's seconds of warm-up, and its rate in each round."""
     with contextlib.ExitStack() as stack:
         workers, warm_ups = {}, {}
@@ -45,7 +47,7 @@ def take_turns(commands: dict[str, list[str]]) -> tuple[dict[str, float], dict[s
             workers[name] = stack.enter_context(subprocess.Popen(command, cwd=ROOT, **pipes))
             warm_ups[name] = float(workers[name].stdout.readline())
         rates: dict[str, list[float]] = {name: [] for name in workers}
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for name, worker in workers.items():
                 worker.stdin.write("go\n")
                 rates[name].append(float(worker.stdout.readline()))

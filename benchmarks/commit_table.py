@@ -1,0 +1,115 @@
+"""Each row of the speed page in this tree, as a ratio to an earlier commit. Prints a table.
+
+Both sides run their own copy of the benchmarks, taking turns on one core.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from benchmarks.reporting import ROOT, machine, pin_to_one_core, spread, table, verdict
+from benchmarks.speeds import our_work, replay, throughput
+
+LEAST_RATIO = 0.95
+_TURNS = "from benchmarks.speeds.turns import Turns\nturns, done = Turns(), 0\n"
+_TRAIN = (
+    _TURNS
+    + """
+import exarl_lite
+def note(event):
+    if event.kind == "metrics" and event.env_steps >= 5000:
+        turns(event.env_steps)
+exarl_lite.train(**{}, total_steps=10**9, eval_episodes=0, quiet=True, callbacks=note)"""
+)
+_MATMUL = (
+    _TURNS
+    + """
+from benchmarks.speeds import matmul, parts
+learner, rollout = parts.wide_r2d2(matmul.STEPS, matmul.UNITS)
+while True:
+    learner.add(0, rollout)
+    learner.learn()
+    turns(done := done + 1)"""
+)
+_REPLAY = (
+    _TURNS
+    + """
+from benchmarks.speeds import replay
+learner, _ = replay.full_learner(10**6, {})
+while True:
+    replay.seconds_to_sample(learner)
+    turns(done := done + 1)"""
+)
+# These two are whole runs, which print one rate.
+_TIME_TO_LEARN = """
+from benchmarks.speeds import time_to_learn
+print(1 / time_to_learn.ours({})[0])"""
+_SCALING = """
+from benchmarks.speeds import scaling
+plan = dict(agent={0!r}, time_limit=scaling.SECONDS[{0!r}], quiet=True)
+plan |= dict(min_replay_size=0) if {0!r} == "R2D2" else {{}}
+print(scaling.run(32, dict(only=plan), dict(seconds=0.02))["only"].rate)"""
+
+
+def in_turns(folder: str) -> dict[str, list[str]]:
+    """By row, Python's arguments for a worker."""
+    module = ["-m", "benchmarks.speeds.our_work"]
+    rows = {"act": [*module, "act", "tensorflow", folder]}
+    for backend in ("tensorflow", "jax"):
+        rows |= {f"{work}, {backend}": [*module, work, backend, folder] for work in our_work.WORK}
+    for agent in ("DQN", "R2D2"):
+        rows[f"defaults, {agent}"] = ["-c", _TRAIN.format({"agent": agent, "output_dir": folder})]
+    rows["matmul"] = ["-c", _MATMUL]
+    return rows | {f"replay, {name}": ["-c", _REPLAY.format(x)] for name, x in replay.KINDS.items()}
+
+
+def whole_runs() -> dict[str, list[str]]:
+    """By row, the code of each round."""
+    rows = {"time_to_learn": [_TIME_TO_LEARN.format(seed) for seed in range(5)]}
+    return rows | {f"scaling, {agent}": [_SCALING.format(agent)] for agent in ("A3C", "R2D2")}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="only rows that start like this")
+    parser.add_argument("--rounds", type=int, default=15)
+    options = parser.parse_args()
+    cores, lines = os.sched_getaffinity(0), []
+    with tempfile.TemporaryDirectory() as folder:
+        (then := Path(folder, "then")).mkdir()
+        archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", then], input=archive, check=True)
+        pythons = {
+            x: ["env", "-C", str(x), f"PYTHONPATH={x}", sys.executable] for x in (ROOT, then)
+        }
+        workers, runs = in_turns(folder), whole_runs()
+        for row in (x for x in (*workers, *runs) if x.startswith(tuple(options.rows or [""]))):
+            os.sched_setaffinity(0, cores)
+            if not row.startswith("scaling"):
+                pin_to_one_core()
+            if row in workers:
+                commands = {str(tree): python + workers[row] for tree, python in pythons.items()}
+                pairs = zip(
+                    *throughput.take_turns(commands, options.rounds)[1].values(), strict=True
+                )
+            else:
+                pairs = (
+                    [float(subprocess.check_output([*x, "-c", code])) for x in pythons.values()]
+                    for code in runs[row]
+                )
+            ratios = [now / before for now, before in pairs]
+            lines.append((row, spread(ratios, ".2f"), verdict(median(ratios) >= LEAST_RATIO)))
+            print(*lines[-1], file=sys.stderr, flush=True)
+    print(table(("row", f"speed / that of {options.commit}", f"at least {LEAST_RATIO}"), lines))
+    print(f"\n{machine()}")
+
+
+if __name__ == "__main__":
+    main()
