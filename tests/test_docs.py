@@ -48,6 +48,7 @@ def commands(page):
             yield int(found[1] or found[2] or 1), shlex.split(line[found.end() :], comments=True)
 
 
+@pytest.mark.slow
 def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     monkeypatch.chdir(tmp_path)

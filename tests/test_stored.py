@@ -58,6 +58,7 @@ def test_a_stored_run_resumes_whole_and_goes_on(tmp_path, run):
         assert len(new) > len(old) and new[: len(old)] == old
 
 
+@pytest.mark.slow
 def test_a_program_written_against_the_first_release_runs(tmp_path):
     done = python(STORED / "program_1.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

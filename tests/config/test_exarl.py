@@ -77,6 +77,7 @@ def test_the_fix_broken_folder_keeps_its_meaning_and_flags_pick_its_files():
 
 
 @needs_folders
+@pytest.mark.slow
 def test_both_folders_train_in_one_process_and_on_3_ranks(train, tmp_path):
     plan = {
         f"{folder} {model}": {"config": str(EXARL / folder), "model_type": model, "xla": False}

@@ -158,6 +158,7 @@ def test_a_copied_policy_is_evaluated_on_an_env_that_fits(capsys, tmp_path):
     assert "Mean return 5 +- 0" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_command_that_crashes_exarl_runs_as_a_folder_in_plain_quiet_lines(tmp_path):
     line = (
         "--env CartPole-v1 --n_episodes 100 --n_steps 100 --learner_procs 1 --workflow async "

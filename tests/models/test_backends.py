@@ -14,6 +14,7 @@ from tests.support import BRIEF, ROOT, TOYS, Rig, python, summary_of, weights_of
 OTHER = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
 
 
+@pytest.mark.slow
 def test_a_run_goes_from_one_backend_to_the_other_and_learns_the_same(train, tmp_path):
     """Each checkpoint is resumed on both. With a large epsilon, Adam does not magnify rounding."""
     base = BRIEF | {"env": f"{TOYS}:AnySpaces", "adam_epsilon": 0.01, "learning_rate": 0.02}

@@ -15,6 +15,7 @@ POOR = {"agent": "A3C", "env": f"{TOYS}:Sign", "dense": [8], "learning_rate": 1e
 POOR |= {"total_steps": 4096, "eval_interval": 1024, "eval_episodes": 50}
 
 
+@pytest.mark.slow
 def test_on_3_ranks_a_stopped_search_goes_on_and_beats_a_poor_start(tmp_path):
     space = {"learning_rate": {"low": 1e-5, "high": 0.1, "log": True}}
     space["lstm_layers"] = [[8]]
@@ -58,6 +59,7 @@ def test_on_3_ranks_a_stopped_search_goes_on_and_beats_a_poor_start(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_poor_trials_are_pruned_failed_ones_survived_and_other_terms_refused(
     tmp_path, monkeypatch, capsys
 ):

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 import exarl_lite
 from exarl_lite.run import checkpoints
@@ -10,6 +11,7 @@ from exarl_lite.tools.evaluate import score_run
 from tests import support
 from tests.support import BRIEF, ROOT, TOYS, launch, rows, summary_of
 
+pytestmark = pytest.mark.slow
 ENVS = "tests.cluster_envs"
 
 

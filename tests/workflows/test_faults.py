@@ -13,6 +13,8 @@ from tests import support
 from tests.support import BRIEF, OPEN_MPI, flags, needs_open_mpi, python, rows, summary_of
 
 DOOMED, SHARED = "tests.cluster_envs:Doomed", "tests.cluster_envs:Shared"
+
+pytestmark = pytest.mark.slow
 ENDLESS = BRIEF | {"total_steps": 10**9, "eval_episodes": 0}
 RANDOM = {"workflow": "random", "envs_per_actor": 1}  # which needs no TensorFlow
 

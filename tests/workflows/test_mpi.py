@@ -31,6 +31,7 @@ def assert_pace(run_dir):
     assert float(last["epsilon"]) == pytest.approx(0.51)  # halfway from 1 to 0.02
 
 
+@pytest.mark.slow
 def test_every_agent_trains_in_both_workflows(tmp_path):
     models = {
         "sync": {"DQN": "MLP", "R2D2": "GRU", "A3C": "Attention", "PPO": "LSTM"},
@@ -57,6 +58,7 @@ def test_every_agent_trains_in_both_workflows(tmp_path):
         assert (lag > 0) == ("async" in name), name
 
 
+@pytest.mark.slow
 def test_sync_repeats_exactly_and_async_learns_and_keeps_fast_actors_busy(tmp_path):
     noisy = BRIEF | PACE | {"env": f"{TOYS}:GlobalNoise", "eval_interval": 500}
     memory = {"agent": "A3C", "model_type": "LSTM", "workflow": "async", "env": f"{TOYS}:Recall"}
@@ -77,6 +79,7 @@ def test_sync_repeats_exactly_and_async_learns_and_keeps_fast_actors_busy(tmp_pa
     assert_pace(runs["uneven"])
 
 
+@pytest.mark.slow
 def test_q_learning_keeps_its_pace_with_one_actor_or_eight_light_sleeping_ones(tmp_path, train):
     assert_pace(train(**BRIEF | PACE).run_dir)
     actors, env = 8, {"env": f"{TOYS}:Witness", "env_kwargs": {"folder": str(tmp_path)}}
