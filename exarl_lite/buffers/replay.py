@@ -16,6 +16,8 @@ from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _LEAST_PRIORITY = 1e-6  # so that nothing drops out of replay for good
 _PEAK_DECAY = 0.95
+_NO_KEYS = np.zeros(0, np.int64)
+IGNORED_KEY = np.iinfo(np.int64).min  # older than any step
 
 
 class Prioritization(NamedTuple):
@@ -66,13 +68,16 @@ class ReplayBuffer:
     def is_empty(self) -> bool:
         return not self._tree.total
 
-    def add(self, actor: int, trajectory: Trajectory) -> None:
+    def add(self, actor: int, trajectory: Trajectory) -> Array:
+        """Returns the keys of the older samples that this rollout has made longer."""
         first = self.store.written
-        starts = self._starts(trajectory, self.store.add(actor, trajectory))
+        serials = self.store.add(actor, trajectory)
+        starts, grown = self._starts(trajectory, serials), self._grown(trajectory, serials)
         overwritten = np.arange(first, self.store.written)
-        weights = np.repeat([0.0, self._peak], [len(overwritten), len(starts)])
+        weights = np.repeat([0.0, self._peak], [len(overwritten), len(starts) + len(grown)])
         # Where an index repeats, NumPy keeps the last value.
-        self._tree.set(np.concatenate([overwritten, starts]) % self.store.capacity, weights)
+        self._tree.set(np.concatenate([overwritten, starts, grown]) % self.store.capacity, weights)
+        return grown
 
     def sample(self, batches: int, batch_size: int) -> tuple[Samples, Array]:
         """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
@@ -139,6 +144,9 @@ class ReplayBuffer:
         """The serials, among a new rollout's, at which a sample starts."""
         return serials.ravel()
 
+    def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
+        return _NO_KEYS
+
     def _whole(self, slots: Array) -> Array:
         """Whether all that these samples need is still stored."""
         return np.ones(len(slots), bool)
@@ -174,9 +182,10 @@ class UniformReplayBuffer(ReplayBuffer):
     def is_empty(self) -> bool:
         return not self._has_steps
 
-    def add(self, actor: int, trajectory: Trajectory) -> None:
+    def add(self, actor: int, trajectory: Trajectory) -> Array:
         self.store.add(actor, trajectory)
         self._has_steps = True
+        return _NO_KEYS
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         self.store.fill(replay, rows, slots)

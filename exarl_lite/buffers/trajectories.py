@@ -32,7 +32,10 @@ class Windows(NamedTuple):
 
 
 class TrajectoryBuffer(ReplayBuffer):
-    """A sequence can be drawn once its first step has arrived, and grows as the rest does."""
+    """A sequence can be drawn once its first step has arrived, and grows as the rest does.
+
+    Each time it grows, it gets the priority of a new one: no error of its new steps is known yet.
+    """
 
     def __init__(
         self,
@@ -94,6 +97,13 @@ class TrajectoryBuffer(ReplayBuffer):
     def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
         self._keep_states(serials[trajectory.has_state], trajectory.state)
         return serials[trajectory.episode_step % self._windows.stride == 0]
+
+    def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
+        """The sequences that began before this rollout, and learn from its first step."""
+        length, stride = self._windows.length, self._windows.stride
+        earlier = self.store.walk_back(serials[:, 0], length - 1)[:, :-1]  # (envs, length - 1)
+        step = trajectory.episode_step[:, :1] + np.arange(1 - length, 0)
+        return earlier[(step >= 0) & (step % stride == 0) & (earlier >= max(self.store.oldest, 0))]
 
     def _whole(self, slots: Array) -> Array:
         first = self.store.walk_back(self.store.serials(slots), self._windows.burn_in)[:, 0]

@@ -143,3 +143,42 @@ def test_images_stay_bytes_from_actor_to_batch():
 def test_a_capacity_that_cannot_work_is_refused_at_the_start(capacity, message):
     with pytest.raises(UsageError, match=message):
         Rig(**COUNTING, buffer_capacity=capacity)
+
+
+@pytest.mark.parametrize(("length", "overlap"), [(16, 0.5), (80, 0.5), (6, 0), (5, 0.8)])
+def test_every_sequence_that_gains_a_step_gets_the_entry_priority_again(length, overlap):
+    shape = {"trajectory_length": length, "trajectory_overlap": overlap, "burn_in": 0}
+    episodes = {"env_kwargs": {"shortest": 20, "longest": 120}, "priority_exponent": 1}
+    rig = Rig(**COUNTING, **shape, **episodes, model_type="LSTM")
+    buffer, stride = rig.learner.buffer, round(length * (1 - overlap))
+    for _ in range(40):
+        rollout = rig.collect()
+        rig.learner.add(0, rollout)
+        replay = {
+            name: np.concatenate(buffer.get_state()[name]) for name in ("observation_0", "priority")
+        }
+        raised = replay["observation_0"][replay["priority"] > 0.1]
+        arrived = rollout.steps.observation[0][:, :-1].reshape(-1, 2).tolist()
+        assert set(map(tuple, raised.tolist())) == {
+            (episode, start)
+            for episode, step in arrived
+            for start in range(0, int(step) + 1, stride)
+            if step < start + length
+        }
+        keys = np.flatnonzero(replay["priority"])
+        buffer.prioritize(
+            np.r_[keys, -(10**9)], np.r_[np.full(len(keys), 1e-3), 1]
+        )  # all are learned
+
+
+def test_a_prefetched_batch_leaves_the_priority_of_a_sequence_that_has_grown_since(monkeypatch):
+    lengths = {"env_kwargs": {"shortest": 99, "longest": 99}, "trajectory_overlap": 0}
+    rig = Rig(
+        **COUNTING, **lengths, model_type="LSTM", trajectory_length=8, prefetch=True, xla=False
+    )
+    written = []
+    monkeypatch.setattr(rig.learner.buffer, "prioritize", lambda keys, _: written.append(keys))
+    for _ in range(3):  # steps 0 to 3, whose batch is learned from twice; 4 to 7; 8 to 11
+        rig.feed(1)
+        rig.learner.learn()
+    assert [set(keys[keys >= 0].tolist()) for keys in written] == [{0, 1}, set(), {0, 1}]

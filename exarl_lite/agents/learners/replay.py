@@ -15,6 +15,7 @@ from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.backend import interface as backend
 from exarl_lite.buffers import memory
 from exarl_lite.buffers.replay import (
+    IGNORED_KEY,
     UNIFORM,
     Prioritization,
     ReplayBuffer,
@@ -56,7 +57,9 @@ class ReplayLearner(GradientLearner):
     def add(self, actor: int, trajectory: Trajectory) -> None:
         super().add(actor, trajectory)
         with self.stopwatch.during("sampling"):
-            self.buffer.add(actor, trajectory)
+            grown = self.buffer.add(actor, trajectory)
+            if len(grown) and (keys := self._prefetched[1]) is not None:
+                keys[np.isin(keys, grown)] = IGNORED_KEY  # their errors will lack the new steps
 
     def learn(self) -> None:
         s, before = self.settings, self.env_steps
