@@ -200,3 +200,8 @@ def contents(run_dir):
     manifest = checkpoints.read_manifest(run_dir)
     parts = {part: checkpoints.read_part(run_dir, manifest, part) for part in manifest.parts}
     return {f"{part}/{key}": np.array(x) for part in parts for key, x in parts[part].items()}
+
+
+def stored_replay(rig):
+    arrays = rig.learner.get_replay().items()
+    return {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}

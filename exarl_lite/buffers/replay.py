@@ -72,7 +72,7 @@ class ReplayBuffer:
         """Returns the keys of the older samples that this rollout has made longer."""
         first = self.store.written
         serials = self.store.add(actor, trajectory)
-        starts, grown = self._starts(trajectory, serials), self._grown(trajectory, serials)
+        starts, grown = self._starts(actor, trajectory, serials), self._grown(trajectory, serials)
         overwritten = np.arange(first, self.store.written)
         weights = np.repeat([0.0, self._peak], [len(overwritten), len(starts) + len(grown)])
         # Where an index repeats, NumPy keeps the last value.
@@ -140,7 +140,7 @@ class ReplayBuffer:
             wanted = wanted[~good]
             fractions = self._rng.random(len(wanted))
 
-    def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
+    def _starts(self, actor: int, trajectory: Trajectory, serials: Array) -> Array:
         """The serials, among a new rollout's, at which a sample starts."""
         return serials.ravel()
 

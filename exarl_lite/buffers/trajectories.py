@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
 from exarl_lite.buffers.store import EPISODE_START, StepStore
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
+
+_SPARE_SHARE = 128
 
 
 class Windows(NamedTuple):
@@ -49,13 +52,16 @@ class TrajectoryBuffer(ReplayBuffer):
     ) -> None:
         super().__init__(store, rng, gamma, return_steps, prioritization)
         self._windows = windows
-        # A second ring, of the stored states. Each knows the serial of its step.
+        # A second ring, of the states that sequences start from. Each knows the serial of its step.
         rows = store.capacity // windows.stride + 1 if windows.stores_state else 1
         self._states = np.zeros((rows, state_size), np.float32)
         self._state_serial = np.full(rows, -1, np.int64)
         self._state_row = np.zeros(
             store.capacity if windows.stores_state else 1, np.int32
         )  # by slot
+        # By actor and env, then by episode step: the serial and state at which a burn-in begins,
+        # until its sequence does. Its episode may end first, and then it must not take a row.
+        self._waiting: dict[tuple[int, int], dict[int, tuple[int, Array]]] = defaultdict(dict)
         self._states_written = 0
 
     @property
@@ -77,11 +83,7 @@ class TrajectoryBuffer(ReplayBuffer):
         self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int
     ) -> None:
         super().set_state(replays, learner, learners)
-        # Oldest first, so that the ring of states turns with the ring of steps.
-        used = min(self._states_written, len(self._states))
-        order = self._state_serial[:used].argsort()
-        self._states_written = 0
-        self._keep_states(self._state_serial[order], self._states[order])
+        self._rearrange_states(room=0)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         super()._fill(replay, rows, slots)
@@ -89,14 +91,51 @@ class TrajectoryBuffer(ReplayBuffer):
         self._keep_states(slots[owners], replay["state"][kept])
 
     def _keep_states(self, owners: Array, states: Array) -> None:
-        rows = (self._states_written + np.arange(len(owners))) % len(self._states)
+        count, size = len(owners), len(self._states)
+        rows = (self._states_written + np.arange(count)) % size
+        if count > size or (self._state_serial[rows] >= max(self.store.oldest, 0)).any():
+            # A state in use is never overwritten. Episodes under way, and a restored replay, can
+            # need a few more than one in `stride` steps.
+            self._rearrange_states(room=count + size // _SPARE_SHARE)
+            rows = self._states_written + np.arange(count)
         self._states[rows], self._state_serial[rows] = states, owners
         self._state_row[owners % self.store.capacity] = rows
         self._states_written += len(owners)
 
-    def _starts(self, trajectory: Trajectory, serials: Array) -> Array:
-        self._keep_states(serials[trajectory.has_state], trajectory.state)
-        return serials[trajectory.episode_step % self._windows.stride == 0]
+    def _rearrange_states(self, room: int) -> None:
+        """Keep those in use, oldest first, with at least `room` free rows after them."""
+        (used,) = (self._state_serial >= max(self.store.oldest, 0)).nonzero()
+        used = used[self._state_serial[used].argsort()]
+        size = max(len(self._states), len(used) + room)
+        states = np.zeros((size, self._states.shape[1]), np.float32)
+        serials = np.full(size, -1, np.int64)
+        self._states.take(used, axis=0, out=states[: len(used)], mode="clip")
+        serials[: len(used)] = self._state_serial[used]
+        self._state_row[serials[: len(used)] % self.store.capacity] = np.arange(len(used))
+        self._states, self._state_serial, self._states_written = states, serials, len(used)
+
+    def _starts(self, actor: int, trajectory: Trajectory, serials: Array) -> Array:
+        starts = trajectory.episode_step % self._windows.stride == 0
+        if self._windows.stores_state:
+            needed = list(self._needed_states(actor, trajectory, serials, starts))
+            if needed:
+                self._keep_states(*map(np.array, zip(*needed, strict=True)))
+        return serials[starts]
+
+    def _needed_states(
+        self, actor: int, trajectory: Trajectory, serials: Array, starts: Array
+    ) -> Iterator[tuple[int, Array]]:
+        """Those of the sequences that begin in this rollout."""
+        sent = iter(trajectory.state.copy())  # not views of a whole message
+        for env, t in np.argwhere(starts | trajectory.has_state).tolist():
+            waiting, step = self._waiting[actor, env], trajectory.episode_step.item(env, t)
+            if step == 0:
+                waiting.clear()
+            if trajectory.has_state[env, t]:
+                waiting[step] = serials.item(env, t), next(sent)
+            found = waiting.pop(step - self._windows.burn_in, None)
+            if found is not None and found[0] >= self.store.oldest:
+                yield found
 
     def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
         """The sequences that began before this rollout, and learn from its first step."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from exarl_lite import UsageError
 from exarl_lite.buffers.trajectories import TrajectoryBuffer
 from tests import toy_envs
-from tests.support import SMALL, Rig
+from tests.support import SMALL, Rig, stored_replay
 
 # Rollouts of 2 envs x 4 steps. A Counter's observation is (episode, step); its reward is step + 1.
 COUNTING = {
@@ -182,3 +182,39 @@ def test_a_prefetched_batch_leaves_the_priority_of_a_sequence_that_has_grown_sin
         rig.feed(1)
         rig.learner.learn()
     assert [set(keys[keys >= 0].tolist()) for keys in written] == [{0, 1}, set(), {0, 1}]
+
+
+def drawable_and_stored(buffer, stride):
+    """The sequences that can be drawn, and those whose steps and burn-in are all in the ring."""
+    replay = {name: np.concatenate(x) for name, x in buffer.get_state().items() if name != "peak"}
+    seen = replay["observation_0"].astype(int).tolist()
+    held, burn_in = set(map(tuple, seen)), buffer._windows.burn_in
+    stored = {
+        (episode, step)
+        for row, (episode, step) in enumerate(seen)
+        if step % stride == 0 and replay["following"][row] != row
+        if (episode, max(0, step - burn_in)) in held
+    }
+    drawn = buffer.sample(1, 20 * len(stored))[0].steps.observation[0][0, :, burn_in]
+    return set(map(tuple, drawn.astype(int).tolist())), stored
+
+
+@pytest.mark.parametrize(("shortest", "longest"), [(2, 10), (9, 9), (40, 90)])
+def test_no_sequence_loses_its_state_while_its_steps_are_stored(shortest, longest):
+    """With this burn-in an actor sends a state at step 1, which short episodes never need."""
+    shape = {"trajectory_length": 8, "trajectory_overlap": 0, "burn_in": 7, "model_type": "LSTM"}
+    given = COUNTING | shape | {"env_kwargs": {"shortest": shortest, "longest": longest}}
+    rig = Rig(**given, buffer_capacity=1000)
+    buffer, planned = rig.learner.buffer, rig.learner.buffer.nbytes
+    rig.feed(300)
+    drawable, stored = drawable_and_stored(buffer, 8)
+    assert drawable == stored and any(step for _, step in stored)
+    assert buffer.nbytes <= 1.02 * planned
+
+    resumed = Rig(
+        **given | {"env_kwargs": {"shortest": 30, "longest": 30}}, buffer_capacity=1000, seed=1
+    )
+    resumed.learner.set_replay([stored_replay(rig)])
+    resumed.feed(60)
+    drawable, stored = drawable_and_stored(resumed.learner.buffer, 8)
+    assert drawable == stored

@@ -5,7 +5,7 @@ import pytest
 
 from exarl_lite.learning.replicas import Replicas
 from tests import toy_envs
-from tests.support import SMALL, Rig
+from tests.support import SMALL, Rig, stored_replay
 
 COUNTING = {**SMALL, "env": toy_envs.Counter, "envs_per_actor": 2, "updates_per_step": 1}
 COUNTING |= {"update_block": 8, "min_replay_size": 0, "trajectory_length": 4, "burn_in": 3}
@@ -13,11 +13,6 @@ COUNTING |= {"update_block": 8, "min_replay_size": 0, "trajectory_length": 4, "b
 
 def learners(count, **given):
     return [Rig(count, Replicas(i, count), **COUNTING | given) for i in range(count)]
-
-
-def stored(rig):
-    arrays = rig.learner.get_replay().items()
-    return {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}
 
 
 def samples(rigs):
@@ -47,15 +42,17 @@ def test_every_sample_and_priority_is_kept_once(model_type, before, after):
         rig.learner.buffer.prioritize(keys, 1.0 + keys % 3)
     new = learners(after, model_type=model_type, buffer_capacity=1000)
     for rig in new:
-        rig.learner.set_replay([stored(rig) for rig in old])
+        rig.learner.set_replay([stored_replay(rig) for rig in old])
     assert samples(new) == samples(old)
 
 
 def test_a_smaller_buffer_keeps_the_newest_steps_and_goes_on():
     (old,), (new,) = learners(1, buffer_capacity=500), learners(1, buffer_capacity=100, seed=1)
     old.feed(40)
-    new.learner.set_replay([stored(old)])
-    assert np.array_equal(stored(new)["observation_0"], stored(old)["observation_0"][-100:])
+    new.learner.set_replay([stored_replay(old)])
+    assert np.array_equal(
+        stored_replay(new)["observation_0"], stored_replay(old)["observation_0"][-100:]
+    )
     new.feed(5)
     observation = new.learner.buffer.sample(1, 500)[0].steps.observation[0][0]
     assert (observation[:, 0, 0] == observation[:, 1, 0]).all()  # no step leads to another episode
