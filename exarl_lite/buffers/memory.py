@@ -20,12 +20,12 @@ def machine_bytes() -> int:
     return limit
 
 
-def check_fits(capacity: int, learners: int, bytes_per_step: float) -> None:
-    """Of one learner's share. How many learners are on this machine is not known here."""
-    needed, available = capacity / learners * bytes_per_step, machine_bytes()
-    if needed > available or capacity > _MOST_STEPS * learners:
-        most = min(int(available / bytes_per_step), _MOST_STEPS) * learners
-        each = " on each learner" if learners > 1 else ""
+def check_fits(capacity: int, share: float, bytes_per_step: float) -> None:
+    """Of the largest `share` that one learner holds. How many are on this machine is not known."""
+    needed, available = capacity * share * bytes_per_step, machine_bytes()
+    if needed > available or capacity * share > _MOST_STEPS:
+        most = int(min(available / bytes_per_step, _MOST_STEPS) / share)
+        each = " on a learner" if share < 1 else ""
         raise UsageError(
             f"buffer_capacity is {capacity:,}, which needs {needed / 2**30:,.1f} GiB{each}, but "
             f"this machine has {available / 2**30:,.1f} GiB. Use well under {most:,}."

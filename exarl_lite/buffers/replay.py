@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.reshard import reshard
+from exarl_lite.buffers.reshard import Shard, reshard
 from exarl_lite.buffers.returns import n_step_sums
 from exarl_lite.buffers.store import TERMINAL, StepStore
 from exarl_lite.buffers.sum_tree import SumTree
@@ -58,7 +58,7 @@ class ReplayBuffer:
         self._rng, self._gamma, self._return_steps = rng, gamma, return_steps
         self._prioritization = prioritization
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
-        self._peak = 1.0  # the tree weight that new samples get: the largest of late
+        self.peak = 1.0  # the tree weight that new samples get: the largest of late
 
     @property
     def nbytes(self) -> int:
@@ -74,7 +74,7 @@ class ReplayBuffer:
         serials = self.store.add(actor, trajectory)
         starts, grown = self._starts(actor, trajectory, serials), self._grown(trajectory, serials)
         overwritten = np.arange(first, self.store.written)
-        weights = np.repeat([0.0, self._peak], [len(overwritten), len(starts) + len(grown)])
+        weights = np.repeat([0.0, self.peak], [len(overwritten), len(starts) + len(grown)])
         # Where an index repeats, NumPy keeps the last value.
         self._tree.set(np.concatenate([overwritten, starts, grown]) % self.store.capacity, weights)
         return grown
@@ -95,32 +95,41 @@ class ReplayBuffer:
         batch = Samples._make([steps.map(stacked), *map(stacked, rest), weight])
         return batch, stacked(self.store.serials(slots))
 
+    def census(self, keys: Array) -> Array:
+        """Of batches just drawn: the total weight of all samples, then each batch's least."""
+        return np.append(
+            self._tree.total, self._tree.leaves[keys % self.store.capacity].min(axis=1)
+        )
+
     def prioritize(self, keys: Array, priorities: Array) -> None:
         """Keys whose steps have been overwritten since they were sampled are ignored."""
         if self._prioritization.exponent == 0:
             return
         weights = (priorities.astype(np.float64) + _LEAST_PRIORITY) ** self._prioritization.exponent
-        self._peak = max(float(weights.max()), self._peak * _PEAK_DECAY)
+        self.peak = max(float(weights.max()), self.peak * _PEAK_DECAY)
         alive = keys >= self.store.oldest
         self._tree.set(keys[alive] % self.store.capacity, weights[alive])
 
     def get_state(self) -> dict[str, Array | list[Array]]:
         priority = self.store.in_order(self._tree.leaves)
-        return {**self.store.get_state(), "priority": priority, "peak": np.array(self._peak)}
+        return {**self.store.get_state(), "priority": priority, "peak": np.array(self.peak)}
 
-    def set_state(
-        self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int
-    ) -> None:
-        """Fill an empty buffer with its share of what any number of learners had `stored`."""
+    def set_state(self, replays: Sequence[Mapping[str, Array]], shard: Shard) -> None:
+        """Fill an empty buffer with its share of what any number of learners stored."""
         links = [replay["following"] for replay in replays]
-        shares = reshard(links, learner, learners, self.store.capacity)
+        shares = reshard(links, shard)
         for replay, (rows, slots) in zip(replays, shares, strict=True):
             self._fill(replay, rows, slots)
-        self._peak = max(float(replay["peak"]) for replay in replays)
+        self.peak = max(float(replay["peak"]) for replay in replays)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         self.store.fill(replay, rows, slots)
-        self._tree.set(slots, replay["priority"][rows])
+        self._tree.set(slots, self._stored_weights(replay, rows))
+
+    def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
+        if self._prioritization == UNIFORM:  # it may have been a `UniformReplayBuffer`, with none
+            return replay["following"][rows] != rows
+        return replay["priority"][rows]
 
     def _draw(self, batches: int, batch_size: int) -> Array:
         """The slots of the samples. Each batch takes one from every stratum of the total weight."""
@@ -174,7 +183,10 @@ class ReplayBuffer:
 
 
 class UniformReplayBuffer(ReplayBuffer):
-    """Nearly every slot starts a single step, so drawing slots blindly beats walking the tree."""
+    """Nearly every slot starts a single step, so drawing slots blindly beats walking the tree.
+
+    It does not know how many samples it holds, so it suits only a lone learner.
+    """
 
     _has_steps = False  # a restored share may hold only first steps that lead nowhere
 

@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite.trajectory import Array
 
 
-def reshard(
-    followings: Sequence[Array], learner: int, learners: int, capacity: int
-) -> list[tuple[Array, Array]]:
+class Shard(NamedTuple):
+    """One learner's place among those that share a replay."""
+
+    learner: int
+    capacities: Sequence[int]  # by learner
+    actors: int  # which are dealt out to the learners in turn
+
+
+def reshard(followings: Sequence[Array], shard: Shard) -> list[tuple[Array, Array]]:
     """For each stored replay, given by its links: the rows that this learner takes, and to where.
 
-    Episodes stay whole. Rows are interleaved by age, and the oldest go if there is no room.
+    Each learner keeps its own if all can. Otherwise whole episodes are dealt out as the actors are.
+    Rows are interleaved by age, and the oldest go if there is no room.
     """
+    learner, capacities, actors = shard
+    learners, capacity = len(capacities), capacities[learner]
+    keep_own = len(followings) == learners and all(
+        map(operator.le, map(len, followings), capacities)
+    )
     taken, assigned = [], 0
     for index, following in enumerate(followings):
-        if len(followings) == learners:
+        if keep_own:
             taken.append(np.arange(len(following) if index == learner else 0))
             continue
         ends, episode = np.unique(_last_rows(np.array(following)), return_inverse=True)
-        taken.append(np.flatnonzero((assigned + episode) % learners == learner))
+        taken.append(np.flatnonzero((assigned + episode) % actors % learners == learner))
         assigned += len(ends)
 
     newness = [(rows + 1) / max(len(all_), 1) for rows, all_ in zip(taken, followings, strict=True)]

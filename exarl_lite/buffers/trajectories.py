@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
+from exarl_lite.buffers.reshard import Shard
 from exarl_lite.buffers.store import EPISODE_START, StepStore
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
@@ -79,16 +80,17 @@ class TrajectoryBuffer(ReplayBuffer):
             "state_row": [rows[piece] for piece in pieces],
         }
 
-    def set_state(
-        self, replays: Sequence[Mapping[str, Array]], learner: int, learners: int
-    ) -> None:
-        super().set_state(replays, learner, learners)
+    def set_state(self, replays: Sequence[Mapping[str, Array]], shard: Shard) -> None:
+        super().set_state(replays, shard)
         self._rearrange_states(room=0)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         super()._fill(replay, rows, slots)
         _, kept, owners = np.intersect1d(replay["state_row"], rows, return_indices=True)
         self._keep_states(slots[owners], replay["state"][kept])
+
+    def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
+        return replay["priority"][rows]
 
     def _keep_states(self, owners: Array, states: Array) -> None:
         count, size = len(owners), len(self._states)

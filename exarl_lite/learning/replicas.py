@@ -16,14 +16,30 @@ class Replicas(NamedTuple):
     position: int = 0
     size: int = 1
     total: Callable[[Array], Array] = lambda values: values
-    actors: int = 1  # of the whole run; `share` of them are this learner's
+    actors: int = 1  # of the whole run
 
     def totals(self, *values: float) -> list[float]:
         return list(values) if self.size == 1 else self.total(np.array(values, float)).tolist()
 
-    def share(self, whole: int) -> int:
-        """This learner's part of a count. The parts add up to the whole."""
-        return whole // self.size + (self.position < whole % self.size)
+    def gather(self, values: Array) -> Array:
+        """Every learner's values, as (learners, ...)."""
+        rows = np.zeros((self.size, *values.shape))
+        rows[self.position] = values
+        return self.total(rows)
+
+    @property
+    def actor_counts(self) -> list[int]:
+        """By learner. Actors are dealt out in turn."""
+        return [len(range(learner, self.actors, self.size)) for learner in range(self.size)]
+
+    @property
+    def own_actors(self) -> int:
+        return self.actor_counts[self.position]
+
+    def shares(self, whole: int) -> list[int]:
+        """A count's parts by learner, in proportion to their actors. Each is 1 or more."""
+        ends = np.cumsum([0, *self.actor_counts]) * (whole - self.size) / self.actors
+        return (1 + np.diff(np.rint(ends).astype(int))).tolist()
 
 
 ALONE = Replicas()

@@ -127,10 +127,13 @@ class Trainer:
             return parameters
         return np.concatenate([parameters, backend.to_numpy(weights.moving)])
 
-    def update(self, batches: Any, count: int, statistics: Array) -> tuple[dict[str, float], Array]:
+    def update(
+        self, batches: Any, count: int, statistics: Array, weight: float
+    ) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
-        Among several learners, one with nothing to learn from passes None.
+        Among several learners, each step counts by its learner's `weight`, and one with nothing to
+        learn from passes None.
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
@@ -142,7 +145,7 @@ class Trainer:
             sums = {group: [next(totals) for _ in names] for group, names in self._names.items()}
             priorities = rows[:, sum(map(len, sums.values())) :]
         else:
-            sums, priorities = self._update_together(batches, numbers, statistics)
+            sums, priorities = self._update_together(batches, numbers, statistics, weight)
         self.updates, self.weights = after, self._fetch(self._acting)
         means: dict[str, float] = {}
         for group, values in sums.items():
@@ -237,7 +240,7 @@ class Trainer:
         return backend.cond(ops.equal(number % period, 0), update, lambda: (state[name], zeros, []))
 
     def _update_together(
-        self, batches: Any, numbers: Array, statistics: Array
+        self, batches: Any, numbers: Array, statistics: Array, weight: float
     ) -> tuple[dict[str, list[float]], Array]:
         """Several learners: each group's gradient is summed over them, between two calls."""
         figures: dict[str, list[Array]] = {name: [] for name in self._learned}
@@ -254,7 +257,7 @@ class Trainer:
                     )
                     summed, details = map(backend.to_numpy, results)
                     own = own._replace(weights=own.weights._replace(seeds=seeds))
-                own, row = self._run_apply[name](own, self._replicas.total(summed), number)
+                own, row = self._run_apply[name](own, self._replicas.total(summed * weight), number)
                 self.state = self.state | {name: own}
                 metrics = len(self._names[name]) - 2
                 figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))

@@ -18,10 +18,10 @@ BASE = {**BRIEF, "env": toy_envs.AnySpaces, "adam_epsilon": 0.1, "learning_rate"
 class Pair:
     """Only one thread runs at a time, as tracing is not meant to be shared."""
 
-    def __init__(self, **given):
+    def __init__(self, actors=2, **given):
         self._turn, self._barrier, self._values = threading.Lock(), threading.Barrier(2), [0, 0]
         self.rigs = [
-            Rig(2, Replicas(i, 2, lambda x, i=i: self._total(i, x)), **given) for i in (0, 1)
+            Rig(actors, Replicas(i, 2, lambda x, i=i: self._total(i, x)), **given) for i in (0, 1)
         ]
 
     def _total(self, position, values):
@@ -100,3 +100,48 @@ def test_a_learner_whose_actors_are_silent_does_not_hold_up_the_other(agent, upd
     assert first.version == second.version == updates
     assert np.array_equal(first.weights, second.weights)
     assert np.array_equal(first.statistics, second.statistics)
+
+
+def test_learners_share_the_batch_and_the_replay_as_they_do_the_actors(monkeypatch):
+    pair, sizes = Pair(3, **BASE | {"batch_size": 30}, buffer_capacity=900), {}
+    for i, rig in enumerate(pair.rigs):
+        rig.feed(2, actor=i)
+
+        def note(batches, count, *_, i=i):
+            sizes[i] = batches.weight.shape[1]
+            return batches.weight
+
+        monkeypatch.setattr(rig.learner, "update", note)
+    pair.each(lambda _, learner: learner.learn())
+    assert sizes == {0: 20, 1: 10}
+    assert [rig.learner.buffer.store.capacity for rig in pair.rigs] == [600, 300]
+
+
+@pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer"])
+@pytest.mark.parametrize("agent", ["DQN", "R2D2"])
+def test_learners_with_unlike_replays_make_the_update_of_one_that_holds_both(agent, buffer):
+    """One has three times the steps, and the other far higher priorities. Batches are so large
+    that what is drawn hardly differs from what is expected.
+    """
+    given = BASE | {"agent": agent, "buffer": buffer, "burn_in": 2}
+    given["batch_size"] = 200_000 if agent == "DQN" else 8000
+    given |= {"update_block": 1, "min_replay_size": 120, "max_grad_norm": 1e6}
+    whole, pair = Rig(2, **given), Pair(**given)
+    for actor, count in ((0, 6), (1, 2)):
+        for rollout in [whole.collect(actor) for _ in range(count * 2)]:
+            whole.learner.add(actor, rollout)
+            pair.rigs[actor].learner.add(actor, rollout)
+    second = pair.rigs[1].learner.buffer.store.columns["observation_0"]
+    for rig in (whole, *pair.rigs):
+        replay = rig.learner.buffer
+        keys = np.flatnonzero(replay._tree.leaves)
+        is_high = np.isin(replay.store.columns["observation_0"][keys, 0], second[:, 0])
+        replay.prioritize(keys, np.where(is_high, 20.0, 1.0))
+    whole.learner.learn()
+    pair.each(lambda _, learner: learner.learn())
+
+    ours, expected = (x.learner.get_state()["gradient_mean"] for x in (pair.rigs[0], whole))
+    assert whole.learner.updates == pair.rigs[0].learner.updates == 1
+    assert np.linalg.norm(ours - expected) < 0.05 * np.linalg.norm(expected)
+    peaks = [float(rig.learner.get_replay()["peak"]) for rig in (*pair.rigs, whole)]
+    assert peaks == pytest.approx([peaks[2]] * 3, rel=1e-4)

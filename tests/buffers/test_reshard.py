@@ -56,3 +56,22 @@ def test_a_smaller_buffer_keeps_the_newest_steps_and_goes_on():
     new.feed(5)
     observation = new.learner.buffer.sample(1, 500)[0].steps.observation[0][0]
     assert (observation[:, 0, 0] == observation[:, 1, 0]).all()  # no step leads to another episode
+
+
+def test_nothing_is_lost_when_the_learners_get_other_shares_of_the_actors():
+    old = learners(2, buffer_capacity=600)
+    for actor, rig in enumerate(old):
+        rig.feed(30, actor)
+    new = [Rig(3, Replicas(i, 2), **COUNTING, buffer_capacity=690) for i in range(2)]
+    assert len(old[1].learner.buffer.store) > new[1].learner.buffer.store.capacity
+    for rig in new:
+        rig.learner.set_replay([stored_replay(rig) for rig in old])
+    assert samples(new) == samples(old)
+
+
+def test_a_lone_learners_uniform_replay_goes_on_among_several():
+    (old,), new = learners(1, buffer="ReplayBuffer"), learners(2, buffer="ReplayBuffer")
+    old.feed(20)
+    for rig in new:
+        rig.learner.set_replay([stored_replay(old)])
+    assert samples(new).keys() == samples([old]).keys()

@@ -118,9 +118,9 @@ class GradientLearner:
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take()
 
-    def update(self, batches: Any, count: int) -> Array:
+    def update(self, batches: Any, count: int, weight: float = 1.0) -> Array:
         """See `Trainer.update`. Returns the samples' priorities."""
-        metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat)
+        metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat, weight)
         for name in self.trainer.loss_names:
             if not math.isfinite(metrics.get(name, 0)):
                 raise RunError(

@@ -54,7 +54,7 @@ class MinibatchLearner(RolloutLearner):
         stopwatch: Stopwatch,
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
-        self._rollouts_per_round = replicas.share(replicas.actors)
+        self._rollouts_per_round = replicas.own_actors
         self._length = settings.trajectory_length if settings.has_memory else 1
         steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
         self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))

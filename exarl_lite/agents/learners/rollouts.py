@@ -47,7 +47,7 @@ class RolloutLearner(GradientLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         lockstep = settings.workflow == "sync"
-        self._rollouts_per_round = replicas.share(replicas.actors) if lockstep else 1
+        self._rollouts_per_round = replicas.own_actors if lockstep else 1
         self._pending: list[Trajectory] = []
 
     def learn(self) -> None:
