@@ -13,7 +13,7 @@ The rest is Keras. Both sides offer these functions:
 - `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
   tuple of results and what to keep; `backward(kept, d_results)` gives a gradient per argument.
 - `compiled(function, xla=)` takes nests of arrays or tensors to nests of tensors, and compiles once
-  per set of shapes. `to_numpy` fetches one of those tensors.
+  per structure, with its shapes and dtypes. `to_numpy` fetches one of those tensors.
 """
 
 from __future__ import annotations

@@ -18,6 +18,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array, Tensor
 
 _LARGEST_PACKED = 1 << 13  # bytes
+_NUMBERS = (float, int, np.generic)
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
@@ -97,12 +98,19 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         leaves, structure = _flatten(args)
-        key = tuple([x.shape if isinstance(x, np.ndarray) else None for x in leaves])
-        if key not in traces:
-            traces[key] = _Trace(lambda flat: function(*structure.unflatten(flat)), leaves, xla)
-        return traces[key](leaves)
+        leaves = [_as_array(x) if isinstance(x, _NUMBERS) else x for x in leaves]
+        key = structure, *[(type(x), x.shape, x.dtype) for x in leaves]
+        if (trace := traces.get(key)) is None:
+            trace = _Trace(lambda flat: function(*structure.unflatten(flat)), leaves, xla)
+            traces[key] = trace
+        return trace(leaves)
 
     return call
+
+
+def _as_array(number: Any) -> Array:
+    """Python's numbers take 32 bits, as in JAX."""
+    return np.array(number, {float: np.float32, int: np.int32}.get(type(number)))
 
 
 def _flatten(nest: Any) -> tuple[list[Any], optree.PyTreeSpec]:
@@ -110,11 +118,11 @@ def _flatten(nest: Any) -> tuple[list[Any], optree.PyTreeSpec]:
 
 
 class _Trace:
-    """A function compiled for one set of shapes, called with as little overhead as can be.
+    """A function compiled for one set of shapes and dtypes, and called with little overhead.
 
     TensorFlow takes tens of microseconds over each argument, which adds up to more than a small
     update does. So small arrays go in as one vector of 32-bit words, and its matching of arguments
-    is skipped. An argument that is a tensor must keep its shape.
+    is skipped.
     """
 
     def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any], xla: bool) -> None:
