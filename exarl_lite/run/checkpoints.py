@@ -43,6 +43,7 @@ class Manifest(NamedTuple):
     blueprint: StoredBlueprint
     lossy: list[str]  # the settings that held Python objects, of which only a trace is stored
     other_networks: dict[str, Blueprint] = {}  # noqa: RUF012 (those that only learn)
+    log_lines: dict[str, int] = {}  # noqa: RUF012 (of the tables, in place of their sizes)
 
 
 def replay_part(learner: int) -> str:

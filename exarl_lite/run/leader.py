@@ -40,7 +40,9 @@ class Leader:
         self._counters.reached_target &= not plan.has_changed(*STOP_RULES)
         folder.describe(run_dir, plan.settings, learning.blueprint, learning.other_blueprints)
         (run_dir / folder.SUMMARY).unlink(missing_ok=True)  # it told of an end that is past
-        logs.rewind(run_dir, {} if resumed is None else resumed.log_sizes)
+        logs.rewind(
+            run_dir, *(({}, {}) if resumed is None else (resumed.log_sizes, resumed.log_lines))
+        )
         self._display = Display(plan.settings, plan.ranks, run_dir, self._counters)
         self._recorder = Recorder(
             run_dir, learning.learner.take_metrics, self._save_policy, self._display, callbacks
@@ -56,10 +58,18 @@ class Leader:
 
     def manifest(self, number: int, parts: dict[str, Checksums]) -> Manifest:
         self._counters.updates = self._learning.learner.updates
-        settings, blueprint = plain(dict(self._plan.settings)), self._learning.blueprint
-        lossy = [key for key in _KEYWORDS if not survives_json(getattr(self._plan.settings, key))]
-        sizes, others = logs.sizes(self.run_dir), self._learning.other_blueprints
-        return Manifest(number, self._counters, sizes, parts, settings, blueprint, lossy, others)
+        settings = self._plan.settings
+        return Manifest(
+            number=number,
+            counters=self._counters,
+            log_sizes=logs.sizes(self.run_dir),
+            log_lines=logs.line_counts(self.run_dir),
+            parts=parts,
+            settings=plain(dict(settings)),
+            blueprint=self._learning.blueprint,
+            other_networks=self._learning.other_blueprints,
+            lossy=[key for key in _KEYWORDS if not survives_json(getattr(settings, key))],
+        )
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
         if drifted:

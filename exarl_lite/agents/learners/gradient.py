@@ -28,6 +28,8 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
 
+_LOGGED_ANYWAY = ("env_steps", "updates", "seconds", "policy_lag")
+
 
 class GradientLearner:
     """A subclass decides when to update, and on what. The first of the `networks` acts."""
@@ -48,6 +50,8 @@ class GradientLearner:
         self._prioritizer: str | None = None  # the network whose loss gives TD errors
         groups = {name: self._group(name, networks[name]) for name in (*self._losses, *networks)}
         self.trainer = Trainer(groups, acting, replicas, settings.xla)
+        taken = (*_LOGGED_ANYWAY, *self.own_metrics(), *self.trainer.loss_names)
+        self._metric_owners: dict[str, str | None] = dict.fromkeys(taken)  # by metric: its loss
         self.normalizer = Normalizer(
             network.spec,
             observations=settings.normalize_observations,
@@ -62,6 +66,10 @@ class GradientLearner:
     def sequences(self, batch: Any, statistics: Named) -> Sequences:
         """One of the batches that the subclass gives to `update`."""
         raise NotImplementedError
+
+    def own_metrics(self) -> tuple[str, ...]:
+        """The names of those that the subclass adds."""
+        return ()
 
     def _group(self, name: str, network: KerasNetwork) -> Group:
         s, request = self.settings, self._requests[name]
@@ -86,6 +94,11 @@ class GradientLearner:
             raise UsageError(
                 f"The agent's loss for {name} never calls its now(), so cannot train it."
             )
+        for metric in loss.metrics:
+            if self._metric_owners.setdefault(metric, name) != name:
+                raise UsageError(
+                    f"The agent has a metric {metric}, but that name is taken. Rename it."
+                )
         if loss.priorities is not None:
             self._prioritizer = self._prioritizer or name
             if self._prioritizer != name or self._requests[name].period > 1:

@@ -63,6 +63,9 @@ class MinibatchLearner(RolloutLearner):
         )
         self._compute_advantages = self.trainer.compile_inference(self.compute_advantages)
 
+    def own_metrics(self) -> tuple[str, ...]:
+        return ("behaviour_log_ratio",)
+
     def learn_from(self, rollouts: Rollouts | None) -> None:
         if rollouts is None:
             self._standardised(np.zeros(0))

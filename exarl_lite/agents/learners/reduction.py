@@ -21,6 +21,10 @@ def reduced(result: Any, sequences: Sequences, priority_max_share: float) -> Los
     valid, weight = sequences.valid, sequences.weight
 
     def mean(name: str, metric: Any) -> Tensor:
+        if not (isinstance(name, str) and name[:1].isalpha() and name.isprintable()):
+            raise UsageError(
+                f"The agent's metric {name!r} must begin with a letter, and be one line."
+            )
         if isinstance(metric, int | float) or (ops.is_tensor(metric) and not len(metric.shape)):
             return ops.cast(metric, "float32")
         values = _per_step(name, metric, shape)

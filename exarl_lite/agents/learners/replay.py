@@ -146,8 +146,11 @@ class ReplayLearner(GradientLearner):
         capacities = replicas.shares(self.settings.buffer_capacity)
         self.buffer.set_state(replays, Shard(replicas.position, capacities, replicas.actors))
 
+    def own_metrics(self) -> tuple[str, ...]:
+        return ("epsilon",) if self.blueprint.spec.acting == EPSILON_ACTING else ()
+
     def take_metrics(self) -> dict[str, float]:
-        if self.blueprint.spec.acting != EPSILON_ACTING:
+        if not self.own_metrics():
             return super().take_metrics()
         envs = self.replicas.actors * self.settings.envs_per_actor
         rates = exploration_rates(self.settings, self.env_steps, envs)

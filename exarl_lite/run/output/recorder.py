@@ -15,6 +15,7 @@ from exarl_lite.workflows.messages import Episode, Incident
 from exarl_lite.workflows.selection import Candidate, Counters
 
 _STEPS_PER_METRICS_ROW = 1000
+# Every run has these columns, in this order. Any other metric adds its own.
 _METRICS = (
     *("loss", "gradient_norm", "policy_lag"),
     *("q_value", "epsilon"),
@@ -102,11 +103,14 @@ class Recorder:
             return
         self._last_metrics_at = counters.env_steps
         means = self._take_metrics() | self._lag.take()
-        cells = (float(f"{means[name]:.6g}") if name in means else None for name in _METRICS)
-        self._log(
-            "metrics", counters.env_steps, counters.updates, round(counters.seconds, 3), *cells
-        )
-        self._tables["metrics"].flush()
+        row: dict[str, float] = {"env_steps": counters.env_steps, "updates": counters.updates}
+        row |= {"seconds": round(counters.seconds, 3)}
+        row |= {name: float(f"{mean:.6g}") for name, mean in means.items()}
+        table = self._tables["metrics"]
+        if new := sorted(row.keys() - set(table.columns)):
+            table.add_columns(new)
+        self._log("metrics", counters.env_steps, *map(row.get, table.columns[1:]))
+        table.flush()
         learning = {f"learning/{name}": value for name, value in means.items()}
         self._chart(counters.env_steps, learning | self._episodes.take())
 
