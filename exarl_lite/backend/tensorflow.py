@@ -98,11 +98,17 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         leaves, structure = _flatten(args)
-        leaves = [_as_array(x) if isinstance(x, _NUMBERS) else x for x in leaves]
-        key = structure, *[(type(x), x.shape, x.dtype) for x in leaves]
-        if (trace := traces.get(key)) is None:
+        key: list[Any] = [structure]
+        for index, x in enumerate(leaves):
+            if isinstance(x, _NUMBERS):
+                x = leaves[index] = _as_array(x)
+            if isinstance(x, np.ndarray):
+                key += x.shape, x.dtype
+            else:  # a tensor, whose `shape` and `dtype` are slow to make and to compare
+                key += x._datatype_enum(), x._shape_tuple()
+        if (trace := traces.get(tuple(key))) is None:
             trace = _Trace(lambda flat: function(*structure.unflatten(flat)), leaves, xla)
-            traces[key] = trace
+            traces[tuple(key)] = trace
         return trace(leaves)
 
     return call
