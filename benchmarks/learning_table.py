@@ -67,7 +67,7 @@ def train(row: Row, seed: int) -> None:
     )
 
 
-def _take_a_core(cores: Any) -> None:
+def take_a_core(cores: Any) -> None:
     os.sched_setaffinity(0, {cores.get()})
 
 
@@ -93,7 +93,7 @@ def main() -> None:
     free = context.SimpleQueue()
     for core in cores:
         free.put(core)
-    with ProcessPoolExecutor(len(cores), context, _take_a_core, (free,)) as pool:
+    with ProcessPoolExecutor(len(cores), context, take_a_core, (free,)) as pool:
         for future in [pool.submit(train, *job) for job in jobs]:
             future.result()
 

@@ -57,6 +57,7 @@ class ReplayBuffer:
         self.store = store
         self._rng, self._gamma, self._return_steps = rng, gamma, return_steps
         self._prioritization = prioritization
+        self.reward_limit: float | None = None  # the size to which sampled rewards are clipped
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
         self.peak = 1.0  # the tree weight that new samples get: the largest of late
 
@@ -174,10 +175,11 @@ class ReplayBuffer:
         """(n, length + return_steps) slots -> actions, n-step sums and validity of (n, length)."""
         arrivals, length = path[:, 1:], path.shape[1] - self._return_steps
         valid = arrivals != path[:, :-1]
-        discount = np.where(
-            self.store.columns["kind"].take(arrivals) == TERMINAL, 0, np.float32(self._gamma)
-        )
+        discount = (self.store.columns["kind"].take(arrivals) != TERMINAL) * np.float32(self._gamma)
+        discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
         reward = self.store.columns["reward"].take(arrivals)
+        if self.reward_limit is not None:
+            reward = reward.clip(-self.reward_limit, self.reward_limit)
         action = self.store.actions_into(arrivals[:, :length])
         return action, *n_step_sums(reward, discount, valid, self._return_steps), valid[:, :length]
 

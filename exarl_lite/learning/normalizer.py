@@ -6,43 +6,31 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from exarl_lite.learning.moments import RECURS, Bounds, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
 _STEPS_BEHIND_A_POLICY = 100_000  # the weight that a warm start gives to its policy's statistics
+_WIDEST_RANGE = 10.0  # once scaled, of an observation's usual values
+_OUTLIER = 1000  # times the usual reward, or an observation's usual range
 
 
-class Moments:
-    """Mean and variance of all values so far (Chan et al., 1979), in float64."""
+def _observation_bounds(low: Array, high: Array) -> Bounds:
+    return low - 3 * (high - low), high + 3 * (high - low)
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.count = 0
-        self.mean = np.zeros(shape)
-        self.variance = np.zeros(shape)
 
-    def update(self, pieces: Sequence[Array], replicas: Replicas = ALONE) -> None:
-        """With the values of all learners, each of which passes its own."""
-        shape, width = self.mean.shape, self.mean.size
-        rows = np.concatenate([np.zeros((0, width)), *(x.reshape(-1, width) for x in pieces)])
-        (count,) = replicas.totals(len(rows))
-        if not count:
-            return
-        mean = replicas.total(rows.sum(axis=0)) / count
-        rows -= mean
-        variance = replicas.total(np.square(rows, out=rows).sum(axis=0)) / count
-        self.count += int(count)
-        shift, share = mean.reshape(shape) - self.mean, count / self.count
-        self.mean = self.mean + shift * share
-        kept = self.variance + shift * shift * share
-        self.variance = kept * (1 - share) + variance.reshape(shape) * share
+def _reward_bounds(low: Array, high: Array) -> Bounds:
+    size = 10 * np.maximum(-low, high)
+    return -size, size
 
 
 class Normalizer:
     """Sees every arriving step once. All history counts alike, so the statistics settle.
 
     `flat` is the statistics as they stand. It is replaced, and never changed in place.
+    `reward_limit` is the size to which learning clips rewards, if an outlier has passed it.
     """
 
     def __init__(
@@ -55,8 +43,12 @@ class Normalizer:
     ) -> None:
         self._layout, self._replicas = spec.statistics_layout(), replicas
         self._reward_size = reward_size
-        self._rewards = Moments(())
-        self._observations: dict[int, Moments] = {}
+        self._rewards = RobustMoments((), _reward_bounds)
+        self._spans: dict[int, Array] = {}  # by part: the least deviation of each entry
+        self._soft_clip = spec.soft_clip
+        self.reward_limit: float | None = None
+        self.outliers: dict[str, str] = {}  # by subject
+        self._observations: dict[int, RobustMoments] = {}
         self._names = [part.name for part in spec.env.parts]
         self._values: dict[str, Array] = {
             name: np.full(shape, float(name.endswith("/scale")))
@@ -68,7 +60,9 @@ class Normalizer:
             if encoder.takes_pixels(part):
                 self._values[f"{part.name}/scale"] /= 255
             if observations:
-                self._observations[index] = Moments(encoder.statistics_shape)
+                self._observations[index] = RobustMoments(
+                    encoder.statistics_shape, _observation_bounds
+                )
         self._publish()
 
     def update_inputs(self, rollouts: Sequence[Trajectory]) -> None:
@@ -83,7 +77,9 @@ class Normalizer:
         for index, moments in self._observations.items():
             seen = [rollout.steps.observation[index][:, :-1] for rollout in rollouts]
             moments.update(seen, self._replicas)
-            deviation = np.sqrt(moments.variance)
+            if moments.moved:
+                self._look_at_observations(index, moments)
+            deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
             # An entry that has been constant, to float32's precision, is only centred.
             varies = deviation > 1e-7 * np.abs(moments.mean) + 1e-30
             changes[f"{self._names[index]}/mean"] = moments.mean
@@ -102,9 +98,42 @@ class Normalizer:
             return
         paid = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
         self._rewards.update(paid, self._replicas)
+        if self._rewards.moved:
+            self._look_at_rewards()
         if self._rewards.count:
             self._values["reward/scale"] = self._reward_unit() * self._reward_size
             self._publish()
+
+    def _look_at_observations(self, index: int, moments: RobustMoments) -> None:
+        """A rare reading hardly adds to the deviation, so it would lie far out once scaled."""
+        (low, high), values = moments.usual, moments.values
+        if self._soft_clip:  # a model from before it had none of this, and relies on its scales
+            beyond = np.maximum(values - high, low - values)
+            nearest = np.where(beyond > 0, beyond, np.inf).min(axis=0)
+            # An entry that is usually constant has only its rare values to go by.
+            span = np.where((high > low) | np.isinf(nearest), high - low, nearest)
+            self._spans[index] = span.reshape(moments.mean.shape) / _WIDEST_RANGE
+        wild = (np.abs(values - low) > _OUTLIER * (high - low)) & (high > low)
+        if moments.seen >= 4 * RECURS and wild.any():
+            row, entry = np.argwhere(wild)[0]
+            self.outliers.setdefault(
+                name := self._names[index],
+                f"{name} held {values[row, entry]:.3g} in entry {entry}, which is usually from "
+                f"{low[entry]:.3g} to {high[entry]:.3g}. Unless that recurs, the scale ignores it.",
+            )
+
+    def _look_at_rewards(self) -> None:
+        (low, high), values = self._rewards.usual, self._rewards.values[:, 0]
+        limit = _OUTLIER * float(np.maximum(-low, high)[0])
+        largest = values[np.abs(values).argmax()]
+        self.reward_limit = limit if abs(largest) > limit else None
+        if self.reward_limit and self._rewards.seen >= RECURS:
+            self.outliers.setdefault(
+                "reward",
+                f"a reward of {largest:.3g} is over {_OUTLIER:,} times any usual one. Until such "
+                f"rewards have come {RECURS} times, learning takes it as "
+                f"{np.sign(largest) * limit:.3g}.",
+            )
 
     def get_state(self) -> dict[str, Array]:
         arrays = {"statistics": self.flat}
@@ -112,6 +141,8 @@ class Normalizer:
             arrays[f"{name}_count"] = np.array(moments.count)
             arrays[f"{name}_mean"] = np.asarray(moments.mean)
             arrays[f"{name}_variance"] = np.asarray(moments.variance)
+            arrays[f"{name}_seen"] = np.array(moments.seen)
+            arrays[f"{name}_extremes"] = moments.extremes
         return arrays
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
@@ -120,6 +151,14 @@ class Normalizer:
             moments.count = int(stored[f"{name}_count"])
             moments.mean = np.array(stored[f"{name}_mean"])
             moments.variance = np.array(stored[f"{name}_variance"])
+            if f"{name}_seen" in stored:  # which format 1 lacks
+                moments.seen = int(stored[f"{name}_seen"])
+                moments.extremes = np.array(stored[f"{name}_extremes"])
+        if self._rewards.seen:
+            self._look_at_rewards()
+        for index, moments in self._observations.items():
+            if moments.seen:
+                self._look_at_observations(index, moments)
         self._publish()
 
     def start_from(self, statistics: Array) -> None:
@@ -136,7 +175,7 @@ class Normalizer:
             moments.variance = values[f"{self._names[index]}/scale"] ** -2
         self._publish()
 
-    def _named_moments(self) -> dict[str, Moments]:
+    def _named_moments(self) -> dict[str, RobustMoments]:
         parts = {f"observation_{index}": value for index, value in self._observations.items()}
         return {"reward": self._rewards, **parts}
 

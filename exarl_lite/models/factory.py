@@ -66,6 +66,7 @@ def plan_model(
         acting=acting,
         dueling=network.dueling,
         takes_action=network.takes_action,
+        soft_clip=True,
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
     return spec

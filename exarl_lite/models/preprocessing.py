@@ -16,6 +16,7 @@ def _bounds(size: float) -> tuple[Array, Array]:
 
 
 _PREVIOUS_CLIP = _bounds(10)
+_FINITE = _bounds(1e30)
 
 
 class Preprocessing:
@@ -24,6 +25,9 @@ class Preprocessing:
     def __init__(self, spec: ModelSpec, xp: Any, to_float: Callable[[Tensor], Tensor]) -> None:
         self._spec, self._xp, self._to_float = spec, xp, to_float
         self._clip_at = None if spec.clip is None else _bounds(spec.clip)
+        self._limit = self._soft_clip if spec.soft_clip else self._clip
+        pairs = zip(spec.encoders, spec.env.parts, strict=True)  # pixels are many, and bounded
+        self._limits = [self._clip if x.takes_pixels(part) else self._limit for x, part in pairs]
         self._names = [(f"{part.name}/mean", f"{part.name}/scale") for part in spec.env.parts]
         self._one_hot_plans = [
             _one_hot_plan(part.sizes, part.starts) if part.sizes else None
@@ -40,7 +44,8 @@ class Preprocessing:
             (mean, scale), plan = self._names[index], self._one_hot_plans[index]
             if mean in statistics:
                 x = (self._to_float(x) - statistics[mean]) * statistics[scale]
-                x = x if self._clip_at is None else self._clip(x, *self._clip_at)
+                if self._clip_at is not None:
+                    x = self._limits[index](x, *self._clip_at)
             elif plan is None:
                 x = self._to_float(x)
             elif self._spec.custom_model is None:
@@ -67,10 +72,18 @@ class Preprocessing:
 
     def reward(self, reward: Tensor, statistics: Mapping[str, Tensor]) -> Tensor:
         scaled = self._xp.reshape(reward, (-1, 1)) * statistics["previous_reward/scale"]
-        return self._clip(scaled, *_PREVIOUS_CLIP)
+        return self._limit(scaled, *_PREVIOUS_CLIP)
 
     def _clip(self, x: Tensor, low: Array, high: Array) -> Tensor:
         return self._xp.minimum(self._xp.maximum(x, low), high)  # faster than numpy.clip
+
+    def _soft_clip(self, x: Tensor, low: Array, high: Array) -> Tensor:
+        """Values beyond the bounds stay distinct, and none is large enough to do harm."""
+        xp, inner = self._xp, self._clip(x, low, high)
+        if xp is np and inner.tobytes() == x.tobytes():  # as is usual; the quickest comparison
+            return x
+        excess = self._clip(x, *_FINITE) - inner
+        return inner + xp.sign(excess) * xp.log(1 + xp.abs(excess))
 
     def _one_hot(self, x: Tensor, plan: tuple[Array | None, Array]) -> Tensor:
         entries, values = plan

@@ -49,6 +49,7 @@ class ModelSpec(NamedTuple):
     acting: str | None  # the way from the heads to an action; None in a network that only learns
     dueling: bool  # q_values = state_value + advantage - mean(advantage)
     takes_action: bool  # an action joins the features before the heads
+    soft_clip: bool  # beyond its bound an input grows as a logarithm; in format 1 it did not grow
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
@@ -113,6 +114,7 @@ def _upgraded(stored: Any) -> Any:
             "acting": next((ways[head] for head in spec["heads"] if head in ways), "uniform"),
             "dueling": "advantage" in spec["heads"],
             "takes_action": False,
+            "soft_clip": False,
             "encoders": [[x["statistics_shape"], x["blocks"]] for x in spec["encoders"]],
         }
         return stored | {"spec": spec | added}

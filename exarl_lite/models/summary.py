@@ -74,7 +74,9 @@ def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:
 
 def _treatment(spec: ModelSpec, part: Part, encoder: Encoder) -> str:
     if encoder.statistics_shape is not None and spec.clip is not None:
-        return f"standardised, then clipped to +-{spec.clip:g}"
+        soft = spec.soft_clip and not encoder.takes_pixels(part)
+        limited = "logarithmic beyond" if soft else "clipped to"
+        return f"standardised, then {limited} +-{spec.clip:g}"
     if part.kind == "categorical" and spec.custom_model is None:
         return f"one-hot, {sum(part.sizes)} wide"
     return "divided by 255" if encoder.takes_pixels(part) else "as is"

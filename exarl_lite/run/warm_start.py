@@ -19,7 +19,7 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
 
 
 def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
-    """`specs`, if the policy's weights mean the same in the first, with the seed of its layers."""
+    """`specs`, if the policy's weights mean the same in the first, with the policy's arithmetic."""
     acting, spec = next(iter(specs.items()))
     theirs = read_policy(path)[0].spec
     found, wanted = _meaning(theirs), _meaning(spec)
@@ -30,7 +30,7 @@ def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
                 f"{path} and {wanted.get(name, 'absent')} here. Give that run's settings too: "
                 "--config RUN --warm_start RUN."
             )
-    return specs | {acting: spec._replace(seed=theirs.seed)}
+    return specs | {acting: spec._replace(seed=theirs.seed, soft_clip=theirs.soft_clip)}
 
 
 def _meaning(spec: ModelSpec) -> dict[str, object]:

@@ -11,6 +11,7 @@ from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.config.settings import Settings
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Arrival, Episode, Incident, RoundDecision, RoundReport
+from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.selection import Counters, Selection
 
 
@@ -42,6 +43,7 @@ class Coordinator:
         self._settings, self._link, self._learner = settings, link, learner
         self._observer, self._lockstep = observer, is_lockstep(settings, link)
         self._incidents = incidents
+        self._told = set(learner.outliers())  # before the run was resumed
         self._seconds_before = counters.seconds  # of the run, before it was resumed
         self._started: float | None = None
         self._saved_at: float | None = None
@@ -65,6 +67,10 @@ class Coordinator:
         self.counters.updates = self._learner.updates
 
     def log_incidents(self) -> None:
+        for subject, notice in self._learner.outliers().items():
+            if subject not in self._told:
+                self._told.add(subject)
+                self._incidents.append(Incident(LEADER, "outlier", notice))
         while self._incidents:
             self._observer.on_incident(self._incidents.pop(0), self.counters)
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from exarl_lite.learning.normalizer import Moments, Normalizer
+from exarl_lite.learning.moments import Moments
+from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.support import SMALL, Rig

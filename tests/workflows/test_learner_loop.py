@@ -18,6 +18,8 @@ from tests.support import settings_of
 
 
 class CountingLearner:
+    outliers = dict
+
     """One update per rollout."""
 
     def __init__(self):

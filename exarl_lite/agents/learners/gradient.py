@@ -131,6 +131,9 @@ class GradientLearner:
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take()
 
+    def outliers(self) -> Mapping[str, str]:
+        return self.normalizer.outliers
+
     def update(self, batches: Any, count: int, weight: float = 1.0) -> Array:
         """See `Trainer.update`. Returns the samples' priorities."""
         metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat, weight)

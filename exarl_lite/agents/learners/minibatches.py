@@ -14,7 +14,7 @@ from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.learners.rollouts import RolloutLearner, Rollouts
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.learning.advantages import gae
-from exarl_lite.learning.normalizer import Moments
+from exarl_lite.learning.moments import Moments
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.distributions import distribution_of

@@ -34,6 +34,9 @@ class Learner(Protocol):
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call."""
 
+    def outliers(self) -> Mapping[str, str]:
+        """By the name of the input: an account of the first wild value that it has had."""
+
     def start_from(self, policy: Snapshot) -> None:
         """Begin a new run with the weights of a saved policy."""
 
@@ -68,6 +71,9 @@ class NoLearner:
         return self._snapshot
 
     def take_metrics(self) -> dict[str, float]:
+        return {}
+
+    def outliers(self) -> Mapping[str, str]:
         return {}
 
     def start_from(self, policy: Snapshot) -> None: ...

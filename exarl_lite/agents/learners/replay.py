@@ -75,6 +75,7 @@ class ReplayLearner(GradientLearner):
         s, before = self.settings, self.env_steps
         with self.stopwatch.during("sampling"):
             self.normalizer.update_inputs(self.take_arrivals())
+        self.buffer.reward_limit = self.normalizer.reward_limit
         self._owed += max(0, self.env_steps - max(before, s.min_replay_size)) * s.updates_per_step
         while self._owed + 1e-6 >= s.update_block:
             self._owed -= s.update_block

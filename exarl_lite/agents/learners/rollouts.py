@@ -59,7 +59,8 @@ class RolloutLearner(GradientLearner):
                 return
             count = self._rollouts_per_round if rounds else 0
             taken, self._pending = self._pending[:count], self._pending[count:]
-            rollouts = side_by_side(taken, self.settings.gamma) if taken else None
+            limit = self.normalizer.reward_limit
+            rollouts = side_by_side(taken, self.settings.gamma, limit) if taken else None
         self.learn_from(rollouts)
         with self.stopwatch.during("sampling"):
             # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
@@ -78,17 +79,20 @@ class RolloutLearner(GradientLearner):
         return Sequences(batch.steps, state, batch.action, fields, lookahead_in_training=True)
 
 
-def side_by_side(rollouts: Sequence[Trajectory], gamma: float) -> Rollouts:
+def side_by_side(
+    rollouts: Sequence[Trajectory], gamma: float, reward_limit: float | None
+) -> Rollouts:
     def joined(field: str) -> Array:
         return np.concatenate([getattr(rollout, field) for rollout in rollouts])
 
-    envs, state = len(joined("reward")), joined("state")
+    reward, state = joined("reward"), joined("state")
+    envs = len(reward)
     return Rollouts(
         concatenate([rollout.steps for rollout in rollouts]),
         state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
         joined("action"),
         joined("log_prob"),
-        joined("reward"),
-        np.where(joined("ended"), 0, np.float32(gamma)),
+        reward if reward_limit is None else reward.clip(-reward_limit, reward_limit),
+        np.where(joined("ended"), 0, gamma).astype(np.float32),
         joined("final_value") * np.float32(gamma),
     )
