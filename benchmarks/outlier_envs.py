@@ -47,10 +47,16 @@ class RareCue(gymnasium.Env):
 
 
 class RareCost(gymnasium.Env):
-    """Action 0 pays 0.5. Action 1 pays 1, but once in 100 steps costs 1,000. Episodes have 10."""
+    """Action 0 pays 0.5. Action 1 pays 1, but once in 100 steps costs 1,000. Episodes have 10.
+
+    The observation is noise of the given size, and tells nothing.
+    """
 
     observation_space = gymnasium.spaces.Box(-1, 1, (2,))
     action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, noise: float = 1.0) -> None:
+        self._size = noise
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
@@ -63,4 +69,4 @@ class RareCost(gymnasium.Env):
         return self._noise(), reward, self._t == 10, False, {}
 
     def _noise(self) -> Any:
-        return self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.np_random.uniform(-self._size, self._size, 2).astype(np.float32)

@@ -44,11 +44,14 @@ def cue_named(**run: Any) -> float:
     return fmean(policy.act([4 + answer, 0, 0]) == answer for answer in (0, 1))
 
 
-def cost_avoided(agent: str, **run: Any) -> float:
+def cost_avoided(agent: str, noise: float, **run: Any) -> float:
     """The share of safe actions of the last policy. Choosing the best would reward luck."""
+    run["env_kwargs"] = {"noise": noise}
     result = exarl_lite.train(agent=agent, env=RareCost, total_steps=30_000, eval_episodes=0, **run)
     policy = exarl_lite.Policy.load(result.run_dir)
-    return fmean(policy.act(x) == 0 for x in np.random.default_rng(0).uniform(-1, 1, (500, 2)))
+    return fmean(
+        policy.act(x) == 0 for x in np.random.default_rng(0).uniform(-noise, noise, (500, 2))
+    )
 
 
 def measured(row: tuple[Any, ...], seed: int) -> float:
@@ -67,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     seeds = parser.parse_args().seeds
-    rows = [(cue_named,), *((cost_avoided, agent) for agent in AGENTS)]
+    rows = [(cue_named,), *((cost_avoided, agent, noise) for noise in (0, 1) for agent in AGENTS)]
     rows += [(steps_to_threshold, agent, fault) for agent in AGENTS for fault in ((), *FAULTS)]
     context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
     free = context.SimpleQueue()
@@ -94,9 +97,10 @@ def main() -> None:
                 if function is cue_named
                 else "a rare cost: safe actions"
             )
+            task += ", with inputs of noise" * any(arguments[1:])
             outcome = f"{median(values):.0%}; at least 95%: {verdict(median(values) >= 0.95)}"
             lines.append(
-                (task, *(arguments or ["DQN"]), ", ".join(f"{x:.0%}" for x in values), outcome)
+                (task, *(arguments[:1] or ["DQN"]), ", ".join(f"{x:.0%}" for x in values), outcome)
             )
     header = "task", "agent", f"seeds {', '.join(map(str, seeds))}", "median"
     publish("learning.md", "outliers", table(header, lines))

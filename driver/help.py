@@ -11,7 +11,7 @@ Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train
        mpiexec -n 4 python -m driver ...                              train on 4 ranks
        python -m driver COMMAND ...
 
-Commands (OPTIONS are --config and the settings below)
+Commands, each with a --help of its own (OPTIONS are --config and the settings below)
   resume RUN [--KEY VALUE]...         go on from the checkpoint, on any number of ranks
   summary (RUN | OPTIONS)             show the whole model
   evaluate RUN [--episodes N] [--video FILE.mp4]
@@ -30,7 +30,92 @@ Write a list as 64,64 and an empty one as [].
 """
 
 
-def help_text() -> str:
+_ENV_FLAGS = """
+The env is the run's. These change it: --env, --env_kwargs, --env_wrappers, --n_steps,
+--eval_max_steps, --seed, --load_env_module and --load_env_path. A copied policy/ needs --env.
+--custom_model and --custom_core name the code of a policy with layers of your own.
+"""
+_OPTIONS = """
+OPTIONS are --config and the settings, which python -m driver --help lists.
+"""
+_COMMANDS = {
+    "resume": """RUN [--KEY VALUE]...
+
+Goes on from the run's checkpoint, in its folder, on any number of ranks.
+
+Flags change its settings, as in --total_steps 1e6, and each change is noted in events.csv. Those
+that the checkpoint depends on, such as the model, are refused. python -m driver --help lists them.
+""",
+    "summary": """(RUN | OPTIONS)
+
+Shows the model of a run, or the one that these settings would give. It trains nothing.
+"""
+    + _OPTIONS,
+    "evaluate": """RUN [--episodes N] [--video FILE]
+
+Plays greedy episodes of the saved policy, and prints their returns' mean, deviation and range.
+
+  --episodes N    how many; 20 by default
+  --video FILE    records the first one, as .mp4 or .gif
+"""
+    + _ENV_FLAGS,
+    "export": """RUN --format FORMAT --output PATH
+
+Writes one greedy step of the policy in a format that runs without this package.
+
+  --format FORMAT    onnx, saved_model or keras
+  --output PATH      a new file or folder
+  --custom_model, --custom_core    the code of a policy with layers of your own
+""",
+    "plot": """RUN... [--output FILE]
+
+Draws learning curves. Runs that differ only in seed make one line, in a band. An experiment's
+folder stands for all its runs.
+
+  --output FILE    a new .png, .svg or .pdf; by default it goes in the first run's Plots/
+""",
+    "check": """OPTIONS [--ranks N] [--seconds S] [--output FILE]
+
+Tries the env, times it with the agent, and proposes a layout.
+The status is 1 if training would fail.
+
+  --ranks N        how many ranks to plan for
+  --seconds S      of random play, at most; 10 by default
+  --output FILE    the report as JSON; by default check.json in output_dir
+"""
+    + _OPTIONS,
+    "explain": """RUN [--episodes N]
+
+Finds how much of the past the saved policy uses, by hiding all but its last k steps.
+
+  --episodes N    for each k; 100 by default
+"""
+    + _ENV_FLAGS,
+    "tune": """OPTIONS --space FILE [--trials N] [--seeds N] [--fresh_seeds N]
+
+Searches for better settings. Under mpiexec, each rank runs trials of its own.
+
+  --space FILE       the settings to search, as JSON
+  --trials N         20 by default
+  --seeds N          per trial; 2 by default
+  --fresh_seeds N    on which the best and the start are compared; 3 by default
+"""
+    + _OPTIONS,
+    "settings": """OPTIONS
+
+Prints every setting's value, and where it came from.
+"""
+    + _OPTIONS,
+    "schema": """[--agent FILE.py:NAME]
+
+Prints the settings' JSON Schema, for editors. With --agent, it has that algorithm's own too.
+""",
+}
+
+
+def help_text(command: str = "") -> str:
+    if command in _COMMANDS:
+        return f"Usage: python -m driver {command} {_COMMANDS[command]}"
     lines = [_USAGE]
     for group, keys in keys_by_section().items():
         lines.append(group)

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from driver import commands
-from exarl_lite import __version__
+from exarl_lite import __version__, console, paths
+from exarl_lite.backend import startup
 from exarl_lite.errors import UsageError, account
-from exarl_lite.workflows.mpi.launchers import launcher_rank
+from exarl_lite.workflows.mpi.launchers import launcher_rank, without_launcher
 from exarl_lite.workflows.mpi.world import leave
 
 _SECONDS_FOR_THREADS = 2.0
@@ -21,18 +22,26 @@ _SECONDS_FOR_THREADS = 2.0
 
 def main(arguments: Sequence[str]) -> int:
     """0: done. 2: the user's input is wrong. 1: the run failed."""
+    with paths.start_kept(), console.tolerant(BrokenPipeError):
+        return _main(arguments)
+
+
+def _main(arguments: Sequence[str]) -> int:
     speaks = launcher_rank() == 0
     try:
         if {"-h", "--help"} & set(arguments):
             from driver.help import help_text
 
-            print(help_text() if speaks else "", end="")
+            print(help_text(arguments[0]) if speaks else "", end="")
         elif "--version" in arguments:
             print(f"exarl-lite {__version__}\n" if speaks else "", end="")
         elif not arguments or arguments[0].startswith("-"):
             commands.train(arguments)
-        elif speaks or arguments[0] in commands.ON_EVERY_RANK:
-            return commands.named(arguments[0])(arguments[1:]) or 0
+        elif arguments[0] in commands.ON_EVERY_RANK:
+            commands.named(arguments[0])(arguments[1:])
+        elif speaks:
+            with without_launcher():
+                return commands.named(arguments[0])(arguments[1:]) or 0
     except UsageError as error:
         if speaks:
             print(f"Error: {error}", file=sys.stderr)
@@ -47,7 +56,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> NoReturn:
+    startup.owns_process = True
     status = main(sys.argv[1:])
+    _end_children()
     mpi = sys.modules.get("mpi4py.MPI")
     among_ranks = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
     # Python would wait for an env's threads forever. End without it, but as it would have.
@@ -59,6 +70,15 @@ def run() -> NoReturn:
         sys.stderr.flush()
         os._exit(status)
     sys.exit(status)
+
+
+def _end_children() -> None:
+    """Python would wait for ever for a process that an env has left running."""
+    if (multiprocessing := sys.modules.get("multiprocessing")) is not None:
+        deadline = time.monotonic() + _SECONDS_FOR_THREADS
+        for child in multiprocessing.active_children():
+            child.join(0 if child.daemon else max(0, deadline - time.monotonic()))
+            child.terminate()
 
 
 def _threads_linger() -> bool:

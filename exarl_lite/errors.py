@@ -19,6 +19,13 @@ class RunError(RuntimeError):
     """A run that had started cannot go on."""
 
 
+class WriteError(OSError, RunError):
+    """A file of ours cannot be written, as on a full disk."""
+
+    def __str__(self) -> str:
+        return f"{self.filename} cannot be written: {self.strerror}."
+
+
 class BadAnswerError(RunError):
     """An env's answer cannot be used. `kind` names the fault, as `check` reports it."""
 

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
+import ast
+import copy
+import filecmp
+import functools
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+import sysconfig
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from exarl_lite import paths
+from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
 
 Reference = str | Callable[..., Any]
@@ -24,7 +33,8 @@ _PACKAGES = {  # of the modules that envs often need
     "pygame": "pygame-ce",
     **{name: name for name in ("minigrid", "mujoco", "popgym", "scipy", "shimmy")},
 }
-_FILE_MODULE = "_exarl_lite_file_"
+_FILES = "_exarl_lite_files"  # the package of the root folder
+_searched: list[str] = []  # what has been added to `sys.path`
 _file_being_read: ContextVar[Path | None] = ContextVar("file_being_read", default=None)
 
 
@@ -50,12 +60,11 @@ def load(reference: Reference, setting: str) -> Any:
 
 def import_source(source: str, setting: str) -> ModuleType:
     if source.endswith(".py"):
-        return _import_file(Path(source).expanduser().resolve(), setting)
+        return _import_file(paths.absolute(source).resolve(), setting)
     if not all(word.isidentifier() for word in source.split(".")):
         raise UsageError(f"{setting} names {source!r}, which is neither a module nor a .py file.")
     # `python -m driver` finds modules in the current folder; the other ways to start do so too.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    _search(str(paths.start_folder()))
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
@@ -63,14 +72,14 @@ def import_source(source: str, setting: str) -> ModuleType:
 
 
 def _import_file(path: Path, setting: str) -> ModuleType:
-    name = _FILE_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    name = f"{_package_of(path.parent)}.{_as_name(path.stem)}"
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=None)
     if not path.is_file() or spec is None or spec.loader is None:
         raise UsageError(f"{setting} names the file {path}, which does not exist.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # so that the file can import its neighbours
+    _search(str(path.parent))  # so that the file can import its neighbours
+    _check_neighbours(path, setting, set())
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     token = _file_being_read.set(path)
     try:
@@ -83,6 +92,108 @@ def _import_file(path: Path, setting: str) -> ModuleType:
     finally:
         _file_being_read.reset(token)
     return module
+
+
+def _package_of(folder: Path) -> str:
+    """Every folder stands as a package, so that relative imports work. No `__init__.py` runs."""
+    name = f"{_package_of(folder.parent)}.{_as_name(folder.name)}" if folder.name else _FILES
+    if name not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    return name
+
+
+def _as_name(text: str) -> str:
+    return text if text.isidentifier() else "_" + os.fsencode(text).hex()
+
+
+def _check_neighbours(path: Path, setting: str, seen: set[Path]) -> None:
+    """`import x` must not give another `x` in silence, when the file has one beside it."""
+    seen.add(path)
+    for name in _imported_by(path):
+        files = path.with_name(f"{name}.py"), path.with_name(name) / "__init__.py"
+        if (own := next(filter(Path.is_file, files), None)) is None or own in seen:
+            continue
+        try:
+            spec = importlib.util.find_spec(name)
+        except ValueError:  # a module that was made by hand
+            continue
+        other = Path(spec.origin if spec and spec.origin else own)
+        if other.is_file() and filecmp.cmp(own, other, shallow=False):
+            if own == files[0]:
+                _check_neighbours(own, setting, seen)
+            continue
+        problem = (
+            f"{setting}: {path} imports {name}, which is {other} and not the {name} beside it. "
+            f"For that one, write `from . import {name}` or `from .{name} import ...`, "
+            "or rename it."
+        )
+        if name == "driver" or (other.is_file() and not is_installed(str(other))):
+            raise UsageError(problem)
+        tell(problem)  # it may well mean the library
+
+
+def _imported_by(path: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, OSError):  # importing it will say so
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether a module's file belongs to Python, to a library or to this package."""
+    package = Path(__file__).parent
+    homes = sysconfig.get_path("stdlib"), package, package.with_name("driver")
+    in_library = any(f"/{name}/" in file for name in ("site-packages", "dist-packages"))
+    return in_library or file.startswith(tuple(f"{home}/" for home in homes))
+
+
+def users_files() -> dict[str, Path]:
+    """By module: the imported Python files that are not installed."""
+    # Through the dict, as a module may load itself or others when it is asked for an attribute.
+    files = {
+        name: object.__getattribute__(module, "__dict__").get("__file__")
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), ModuleType)
+    }
+    return {
+        name: Path(file)
+        for name, file in files.items()
+        if isinstance(file, str) and file.endswith(".py") and not is_installed(file)
+    }
+
+
+def _search(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)
+        _searched.append(folder)
+
+
+@contextmanager
+def forgotten_after() -> Iterator[None]:
+    """Files that are named inside `with` are read anew the next time, as are their neighbours."""
+    before, searched = set(sys.modules), len(_searched)
+    try:
+        yield
+    finally:
+        folders = _searched[searched:]
+        del _searched[searched:]
+        sys.path[:] = [entry for entry in sys.path if entry not in folders]
+        roots = {_FILES} | {
+            name
+            for name, file in users_files().items()
+            if name not in before and str(file.parents[file.name == "__init__.py"]) in folders
+        }
+        for name in set(sys.modules) - before:
+            if name.partition(".")[0] in roots:
+                del sys.modules[name]
 
 
 def refuse_training_on_import() -> None:
@@ -107,10 +218,9 @@ def install_hint(module: str | None) -> str:
 
 
 def search_also(folder: str, setting: str) -> None:
-    if not os.path.isdir(folder):  # noqa: PTH112
+    if not os.path.isdir(path := paths.absolute(folder)):  # noqa: PTH112
         raise UsageError(f"{setting} is {folder!r}, which is not a folder.")
-    if folder not in sys.path:
-        sys.path.append(folder)
+    _search(str(path))
 
 
 def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
@@ -126,6 +236,19 @@ def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
     except TypeError as error:
         name = getattr(function, "__name__", "it")
         raise UsageError(f"{setting}: cannot call {name}{signature}: {error}.") from None
+
+
+def own_copy(value: Any) -> Any:
+    """Arguments that the user's code may change. Other objects and read-only arrays are shared."""
+    if type(value) in (dict, OrderedDict, defaultdict):
+        copied = copy.copy(value)
+        for key, item in value.items():
+            copied[key] = own_copy(item)
+        return copied
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    is_array = type(value).__name__ == "ndarray" and value.flags.writeable
+    return copy.copy(value) if is_array or type(value) in (set, deque) else value
 
 
 def takes_keyword(function: Any, name: str) -> bool:
@@ -144,30 +267,7 @@ def name_of(reference: Reference) -> str:
         return reference
     module = getattr(reference, "__module__", None) or "python"
     name = getattr(reference, "__qualname__", f"<{type(reference).__name__}>")
-    if module == "__main__" or module.startswith(_FILE_MODULE):
+    if module == "__main__" or module.startswith(_FILES):
         file = getattr(sys.modules.get(module), "__file__", None)
-        return f"{Path(file).resolve()}:{name}" if file else f"{module}:<{name}>"
+        return f"{paths.absolute(file).resolve()}:{name}" if file else f"{module}:<{name}>"
     return f"{module}:{name}"
-
-
-def anchored_folder(value: Any, *folders: Path) -> Any:
-    """A folder's path made absolute, from the first of `folders` that holds it."""
-    if isinstance(value, str | Path) and str(value):
-        for folder in folders:
-            if os.path.isdir(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH112
-                return str(path.resolve())
-    return value
-
-
-def anchored(value: Any, *folders: Path) -> Any:
-    """`file.py:name` with the path made absolute, from the first folder that holds the file."""
-    if isinstance(value, list | tuple):
-        return [anchored(item, *folders) for item in value]
-    if isinstance(value, Mapping) and "wrapper" in value:
-        return {**value, "wrapper": anchored(value["wrapper"], *folders)}
-    if isinstance(value, str) and ".py:" in value and "\0" not in value:
-        file, _, name = value.rpartition(":")
-        for folder in folders:
-            if os.path.isfile(folder / file):  # noqa: PTH113 (it never raises)
-                return f"{(folder / file).resolve()}:{name}"
-    return value

@@ -45,12 +45,18 @@ def seed_global_generators(seed: int) -> None:
 
 
 @contextmanager
-def global_generators_seeded(seed: int) -> Iterator[None]:
-    """Seed them inside `with`, and then let them go on from where they were."""
+def global_generators_kept() -> Iterator[None]:
+    """After `with`, they go on from where they were."""
     before = random.getstate(), np.random.get_state()  # noqa: NPY002
-    seed_global_generators(seed)
     try:
         yield
     finally:
         random.setstate(before[0])
         np.random.set_state(before[1])  # noqa: NPY002
+
+
+@contextmanager
+def global_generators_seeded(seed: int) -> Iterator[None]:
+    with global_generators_kept():
+        seed_global_generators(seed)
+        yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import UsageError, WriteError
 
 T = TypeVar("T")
 
@@ -26,12 +27,30 @@ FORMAT_VERSIONS = range(1, FORMAT_VERSION + 1)  # those that open
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once it is whole."""
     draft = path.with_name(f".draft-{path.name}")
+    with writing(path):
+        try:
+            yield draft
+            flush_to_disk(draft)
+            draft.replace(path)
+        finally:
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The system's error for a full disk names no file. This one does."""
     try:
-        yield draft
-        flush_to_disk(draft)
-        draft.replace(path)
-    finally:
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+def first_free(path: Path) -> Path:
+    """Beside `path`: its name with the lowest number that nothing has yet."""
+    names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def flush_to_disk(path: Path) -> None:

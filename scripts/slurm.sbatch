@@ -18,7 +18,12 @@ python=${PYTHON:-python}
 output_dir=${OUTPUT_DIR:-results}
 name=job$SLURM_JOB_ID
 run=$output_dir/EXP000/$name
-export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+# srun does not inherit --cpus-per-task. Giving it unasked would imply --exact, and leave CPUs idle.
+if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
+  export SRUN_CPUS_PER_TASK=${SRUN_CPUS_PER_TASK:-$SLURM_CPUS_PER_TASK}
+fi
+# The id of an array's last task is also that of the whole array.
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
 steps() { grep -so '"env_steps": [0-9]*' "$run/checkpoint/checkpoint.json" || echo '"env_steps": 0'; }
 before=$(steps)
@@ -38,7 +43,10 @@ if grep -qs '"stop_reason": "signal"' "$run/summary.json"; then
     echo "The signal came before any step was taken. Ask for more --time." >&2
     exit 1
   fi
-  echo "Saved before the wall time. Requeueing job $SLURM_JOB_ID."
-  scontrol requeue "$SLURM_JOB_ID"
+  echo "Saved before the wall time. Requeueing job $job."
+  scontrol requeue "$job"
+elif [[ -z ${status:-} && ( -e $run/UNFINISHED || ! -e $run/summary.json ) ]]; then
+  echo "The run in $run did not finish, though no rank reported a failure. Did an env exit?" >&2
+  exit 1
 fi
 exit "${status:-0}"

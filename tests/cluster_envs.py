@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -29,7 +31,7 @@ class Fragile(Counter):
 
 
 class Doomed(Toy):
-    """On one rank, at its `after`-th step, it hangs, freezes its process or has it killed."""
+    """On one rank, at its `after`-th step, it hangs, exits, freezes or is killed."""
 
     def __init__(self, fate, on_rank=0, after=100, pause=0.0):
         self.fate, self.left, self.pause = fate, after if rank() == on_rank else -1, pause
@@ -39,6 +41,8 @@ class Doomed(Toy):
         self.left -= 1
         if self.left == 0 and self.fate == "hang":
             time.sleep(600)
+        elif self.left == 0 and self.fate == "exit":
+            os._exit(0)
         elif self.left == 0:
             os.kill(os.getpid(), getattr(signal, self.fate))
         return 1.0
@@ -75,3 +79,12 @@ class Wide(Toy):
 
     def observe(self):
         return np.full(250_000, self.t, np.float32)
+
+
+class RunsAProgram(Toy):
+    """Starts a program that is linked to MPI, as a solver is, and which must be alone."""
+
+    def __init__(self):
+        for variables in (None, dict(os.environ)):
+            command = [sys.executable, "-c", "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"]
+            assert subprocess.check_output(command, env=variables, timeout=30).strip() == b"1"

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ from exarl_lite.config.settings import RankSettings, Settings
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 start_keras(threads=1)  # one thread, as two test workers share two cores
+gc.freeze()  # each run ends with a collection, which need not look through Keras
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
         kind.model_fields["backend"].default = os.environ["KERAS_BACKEND"]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, field_validator
 
+from exarl_lite import paths, references
 from exarl_lite.agents import settings as shared
 from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
@@ -57,6 +58,8 @@ def _settings_class(own: type[BaseModel] | None, learns: bool) -> type[Settings]
 
 
 def _agent_config(given: Settings) -> AgentConfig:
+    if given.load_env_path is not None and paths.absolute(given.load_env_path).is_dir():
+        references.search_also(given.load_env_path, "load_env_path")
     if given.agent not in BUILT_IN:  # its file may import Keras
         choose_backend(given.backend, verbose=given.verbose)
     found = find(given.agent)

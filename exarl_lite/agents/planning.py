@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from exarl_lite import references
+from exarl_lite.agents import footprint
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.table import BUILT_IN, algorithm_of
 from exarl_lite.config.settings import Settings
@@ -18,14 +19,14 @@ from exarl_lite.models.spec import ModelSpec
 from exarl_lite.seeding import Stream, derive_seed
 
 
-def plan_models(settings: Settings, env: EnvDescription) -> dict[str, ModelSpec]:
+def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dict[str, ModelSpec]:
     """By network. The first one acts; an agent without any gets one with no layers."""
     algorithm, actions = algorithm_of(settings), Actions(env.actions)
     acting = _way_to_act(settings.agent, algorithm, actions)
     networks = requested_networks(settings, actions)
     if problem := _problem(algorithm, networks, acting, actions):
         raise UsageError(f"agent {settings.agent}: {problem}.")
-    return {
+    specs = {
         name: plan_model(
             settings,
             env,
@@ -36,6 +37,8 @@ def plan_models(settings: Settings, env: EnvDescription) -> dict[str, ModelSpec]
         )
         for index, (name, network) in enumerate((networks or {"none": Network(heads={})}).items())
     }
+    footprint.refuse_too_large(settings, specs, actors)
+    return specs
 
 
 def requested_networks(settings: Settings, actions: Actions) -> Mapping[str, Network]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Annotated, Any
 
 from exarl_lite.config.consistency import NO_MEMORY, Rules
 from exarl_lite.config.settings import (
+    DEFAULT_TOTAL_STEPS,
+    STOP_RULES,
     LearningSettings,
     ModelSettings,
     Section,
@@ -122,6 +125,25 @@ class ReplayRules(Rules):
         if s.target_update_interval == 1 and s.tau == 1:
             name = given.get("target_update_interval", "target_update_interval")
             yield f"With this {name} the target is copied at every update, so it steadies nothing."
+        if s.total_steps is not None or all(getattr(s, rule) is None for rule in STOP_RULES):
+            steps = s.total_steps or DEFAULT_TOTAL_STEPS
+            updates = int((steps - s.min_replay_size) * s.updates_per_step)
+            if "min_replay_size" in given and steps < s.min_replay_size:
+                yield (
+                    f"Learning begins after min_replay_size ({s.min_replay_size:,}) steps, but the "
+                    f"run has only {steps:,}."
+                )
+            elif given.keys() & {"target_update_interval", "updates_per_step"}:
+                yield from target_notices(s, updates)
+
+
+def target_notices(s: AgentSettings, updates: int) -> Iterator[str]:
+    if 0 < updates < s.target_update_interval:
+        yield (
+            f"target_update_interval is {s.target_update_interval:,} updates, but the run has "
+            f"only {updates:,}. So the target network never changes, and values cannot look "
+            "further ahead than return_steps. Lower it: it counts updates, and not env steps."
+        )
 
 
 class EpsilonRules(Rules):
@@ -148,8 +170,28 @@ class EpsilonRules(Rules):
             keys = ["epsilon_min", "epsilon_decay_steps"]
             yield "epsilon_schedule is ladder, which is fixed", keys
 
+    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        steps = s.total_steps or math.inf
+        if (
+            given.get("epsilon_decay_steps") == "epsilon_decay_steps"
+            and s.epsilon_decay_steps > 10 * steps
+        ):
+            yield (
+                f"epsilon_decay_steps is {s.epsilon_decay_steps:,}, but the run has only "
+                f"{steps:,} steps, so epsilon will hardly fall."
+            )
 
-class WholeRolloutRules(Rules):
+
+class _RolloutRules(Rules):
+    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        if given.get("n_steps") == "n_steps" and "rollout_length" not in given:
+            yield (
+                f"n_steps cuts every episode off at {s.n_steps} steps. For the steps per rollout, "
+                "as in Stable-Baselines3, use rollout_length."
+            )
+
+
+class WholeRolloutRules(_RolloutRules):
     """A rollout is one sequence."""
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
@@ -170,7 +212,7 @@ class WholeRolloutRules(Rules):
         yield f"not used by {s.agent}", ["batch_size"]
 
 
-class MinibatchRules(Rules):
+class MinibatchRules(_RolloutRules):
     """A rollout is cut into equal sequences."""
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:

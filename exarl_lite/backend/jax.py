@@ -12,14 +12,17 @@ from exarl_lite.trajectory import Array, Tensor
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
-    """JAX takes its threads and devices from variables, which `startup` has set."""
-    jax.config.update(
-        "jax_cpu_enable_async_dispatch", False
-    )  # a hand-over costs more than it hides
+    """JAX takes its threads from a variable, which `startup` has set."""
+    # A hand-over costs more than it hides.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if not use_gpu:
+        jax.config.update("jax_platforms", "cpu")  # which holds if no device has started yet
+        if jax.devices()[0].platform != "cpu":
+            jax.config.update("jax_default_device", jax.devices("cpu")[0])
 
 
 def gpu_name() -> str | None:
-    device = jax.devices()[0]
+    (device,) = jax.device_put(np.zeros(())).devices()
     return str(device.device_kind) if device.platform == "gpu" else None
 
 

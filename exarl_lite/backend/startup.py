@@ -15,6 +15,11 @@ from contextlib import contextmanager, nullcontext
 from exarl_lite.errors import UsageError
 
 _BACKENDS = ("tensorflow", "jax")
+VARIABLES = (  # that this module sets and leaves
+    *("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL"),
+    *("TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"),
+)
+owns_process = False  # the command line sets it. A library may not freeze its host's objects.
 
 
 def choose_backend(name: str, *, verbose: bool = False) -> None:
@@ -45,9 +50,8 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     # Memory is taken as it is needed, so that learners can share a GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    variables = {"JAX_PLATFORMS": "cpu"} if name == "jax" and not use_gpu else {}
-    if name == "jax" and threads is not None:
-        variables["NPROC"] = str(threads)  # XLA sizes its thread pools by it
+    # XLA sizes its thread pools by NPROC.
+    variables = {"NPROC": str(threads)} if name == "jax" and threads is not None else {}
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with (
         output_held() if quiet else nullcontext(),
@@ -107,7 +111,8 @@ def quickly(hidden: Set[str]) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
-        gc.freeze()  # half a million objects that live for good need not be looked at again
+        if owns_process:
+            gc.freeze()  # half a million objects that live for good need not be looked at again
         if collecting:
             gc.enable()
 

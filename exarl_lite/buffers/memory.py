@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from exarl_lite.errors import UsageError
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _MOST_STEPS = 2**31 - 1  # slots are int32
 
 
-def machine_bytes() -> int:
+def machine_bytes(root: Path = Path("/")) -> int:
+    """Its memory, or the least limit of our control group and those above it, as under Slurm."""
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limit = min(limit, int(Path(path).read_text()))
+    for file in _limit_files(root):
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            limit = min(limit, int(file.read_text()))
     return limit
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    groups = {"": "/", "memory": "/"}  # by controller; version 2 names none
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), group)
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        own = Path(groups[controller].lstrip("/"))
+        yield from (root / "sys/fs/cgroup" / controller / x / name for x in (own, *own.parents))
 
 
 def check_fits(capacity: int, share: float, bytes_per_step: float) -> None:

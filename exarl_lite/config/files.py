@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import reprlib
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,25 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from exarl_lite import references, storage
-from exarl_lite.config.settings import Settings
+from exarl_lite import paths, references, storage
+from exarl_lite.config import origin
+from exarl_lite.config.settings import KEYWORDS, Settings
 from exarl_lite.config.values import parse_json
 from exarl_lite.errors import UsageError
 
 DEFAULT_FILE = "learner_cfg.json"
 RUN_FILE = "config.json"
 _MAX_BYTES = 1 << 20
+_AS_WE_WRITE = b'{\n  "format_version": '
+_PLACEHOLDER, _LONGEST_SMALL_VALUE = "$not_stored", 1000
 
 
 def find_config(path: Path) -> Path:
     """The file itself, or the one in a folder."""
     try:
         path = path.expanduser()
-        if path.is_dir():
-            return path / (RUN_FILE if (path / RUN_FILE).is_file() else DEFAULT_FILE)
+        if (folder := paths.absolute(path)).is_dir():
+            return path / (RUN_FILE if (folder / RUN_FILE).is_file() else DEFAULT_FILE)
     except (OSError, RuntimeError) as error:
         raise UsageError(f"Cannot read the config {reprlib.repr(str(path))}: {error}.") from None
     return path
@@ -36,18 +40,21 @@ def find_config(path: Path) -> Path:
 def read_config(path: Path) -> dict[str, Any]:
     content = read_object(path)
     content.pop("$schema", None)
+    is_a_runs = path.name == RUN_FILE and "format_version" in content
     storage.check_format_version(content.pop("format_version", storage.FORMAT_VERSION), path)
-    return content
+    return origin.relocated(content, paths.absolute(path).parent) if is_a_runs else content
 
 
 def read_object(path: Path) -> dict[str, Any]:
     """JSON as people save it: in any Unicode form, with comments and trailing commas."""
     try:
-        with path.open("rb") as file:
+        with paths.absolute(path).open("rb") as file:
             raw = file.read(_MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise UsageError(f"Cannot read the config {path}: {cause}.") from None
+    if len(raw) > _MAX_BYTES and raw.startswith(_AS_WE_WRITE):  # a run's, of any size
+        return {"format_version": storage.FORMAT_VERSION} | storage.read_json(paths.absolute(path))
     if len(raw) > _MAX_BYTES:
         raise UsageError(f"{path} is over 1 MB, too large to be a config.")
     try:
@@ -62,7 +69,43 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def write_config(path: Path, settings: Settings) -> None:
-    storage.write_json(path, plain(dict(settings)))
+    storage.write_json(path, stored(settings))
+
+
+def stored(settings: Settings) -> dict[str, Any]:
+    """With a placeholder for each object that has no JSON form, or too long a one."""
+    values = plain(dict(settings))
+    too_long = len(json.dumps(values, indent=2)) > _MAX_BYTES
+
+    def kept(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): kept(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [kept(item) for item in value]
+        if hasattr(value, "tolist"):
+            fits = not too_long or len(json.dumps(plain(value))) <= _LONGEST_SMALL_VALUE
+        else:
+            known = isinstance(value, Enum | Set | BaseModel | os.PathLike)
+            fits = known or callable(value) or survives_json(value)
+        return plain(value) if fits else {_PLACEHOLDER: type(value).__name__}
+
+    return values | {key: kept(getattr(settings, key)) for key in KEYWORDS}
+
+
+def refuse_placeholders(settings: Settings) -> None:
+    def placeholders(value: Any) -> Iterator[Any]:
+        if isinstance(value, dict):
+            yield from [value[_PLACEHOLDER]] if _PLACEHOLDER in value else []
+            value = list(value.values())
+        for item in value if isinstance(value, list | tuple) else ():
+            yield from placeholders(item)
+
+    for key in KEYWORDS:
+        for kind in placeholders(getattr(settings, key)):
+            raise UsageError(
+                f"{key} held Python objects, such as one of type {kind}, which are not stored. "
+                "Give it again."
+            )
 
 
 def plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,17 +12,16 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from exarl_lite import references
-from exarl_lite.config import consistency, files, foreign
+from exarl_lite import paths
+from exarl_lite.config import consistency, files, foreign, origin
 from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of, tidy_key
 from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, Settings
+from exarl_lite.config.values import as_list
 from exarl_lite.errors import UsageError
 
-_LOAD_THE_AGENT = ("agent", "workflow", "backend", "verbose", "log_level")
-_NAMES_CODE = ("agent", "env", "env_wrappers", "model_type", "custom_model")
+_LOAD_THE_AGENT = ("agent", "workflow", "backend", "verbose", "log_level", "load_env_path")
 _KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
-_NAMES_FOLDER = ("warm_start", "load_env_path")
 
 
 class AgentConfig(NamedTuple):
@@ -66,9 +66,9 @@ def resolve(
     def read_all(kind: type[Settings], remarks: Remarks, only: Sequence[str] = ()) -> Entries:
         entries: Entries = {}
         sources = [(values, str(path), path.parent) for path, values in contents.items()]
-        for values, source, folder in (*sources, (overrides, GIVEN, Path.cwd())):
+        for values, source, folder in (*sources, (overrides, GIVEN, paths.start_folder())):
             wanted = {key: x for key, x in values.items() if not only or tidy_key(key) in only}
-            entries |= _read(kind, wanted, source, entries, remarks, folder, Path.cwd())
+            entries |= _read(kind, wanted, source, entries, remarks, folder, paths.start_folder())
         return entries
 
     agent = find_agent(_validate(built_in, read_all(built_in, Remarks(), _LOAD_THE_AGENT)))
@@ -76,6 +76,8 @@ def resolve(
     given = read_all(kind, remarks)
     own = _read(kind, agent.own_defaults, "the agent's own defaults", {}, remarks)
     given = own | given
+    with _own_keys_aside(kind, given):
+        rllib.settle(given, remarks)
 
     def defaults_for(model_type: str) -> Entries:
         return _read(kind, agent.defaults(model_type), f"default for {agent.name}", {}, remarks)
@@ -107,6 +109,7 @@ def resolve(
     if "warm_start" in spellings and chosen["warm_start"].source not in complete:
         fixed -= {key for rule in rules for key in rule.follows_warm_start} - spellings.keys()
     settings = consistency.fit_defaults(unfitted, rules, fixed)
+    files.refuse_placeholders(settings)
     consistency.refuse_conflicts(settings, rules)
     consistency.remark(settings, rules, spellings, remarks)
     origins = _origins(settings, unfitted, usual | given)
@@ -115,7 +118,9 @@ def resolve(
 
 def check_alone(kind: type[Settings], key: str, value: Any, source: Path) -> Any:
     """`value` as the setting takes it, whatever the other settings are."""
-    entries = _read(kind, {key: value}, str(source), {}, Remarks(), source.parent, Path.cwd())
+    entries = _read(
+        kind, {key: value}, str(source), {}, Remarks(), source.parent, paths.start_folder()
+    )
     return getattr(_validate(kind, entries), next(iter(entries), ""), value)
 
 
@@ -128,6 +133,9 @@ def _read_files(
 ) -> dict[Path, dict[str, Any]]:
     path = files.find_config(config)
     contents = {path: files.read_config(path)}
+    if path.name == files.RUN_FILE:
+        for changed in origin.changed_files(paths.absolute(path).parent):
+            remarks.say(origin.change_notice(changed))
     if path.name == files.DEFAULT_FILE and exarl_folders.is_one(path.parent):
         top, flags = entries_of(contents[path], str(path)), entries_of(overrides, GIVEN)
         rllib.translate(flags, top)  # use_lstm picks a model's file too
@@ -151,14 +159,16 @@ def _read(
     for key, entry in entries.items():
         value = entry.value
         if key not in fields:
-            if key not in exarl_derived.KEYS:
+            if key not in foreign.SETTLED_LAST:
                 raise _unknown(kind, key, source)
         elif type(None) in get_args(fields[key].annotation) and _says_unset(value):
             value = None
-        elif key in _NAMES_CODE:
-            value = references.anchored(value, *folders)
-        elif key in _NAMES_FOLDER:
-            value = references.anchored_folder(value, *folders)
+        elif key in NAMES_CODE:
+            with contextlib.suppress(ValueError):  # which validation reports
+                value = as_list(value) if key == "env_wrappers" else value
+            value = paths.anchored(value, *map(paths.absolute, folders))
+        elif key in NAMES_FOLDER:
+            value = paths.anchored_folder(value, *map(paths.absolute, folders))
         entries[key] = entry._replace(value=value)
     return entries
 
@@ -177,9 +187,10 @@ def _own_keys_aside(kind: type[Settings], entries: Entries) -> Iterator[None]:
 
 
 def _unknown(kind: type[Settings], key: str, source: str) -> UsageError:
-    known = [*kind.model_fields, *foreign.FOREIGN_KEYS]
-    nearest = difflib.get_close_matches(key[:100], known, n=1, cutoff=0.5)
-    hint = f"Did you mean {nearest[0]}?" if nearest else "See --help for the settings."
+    known = foreign.SUGGESTIONS | {name: name for name in kind.model_fields}
+    nearest = difflib.get_close_matches(key[:100], known, n=1, cutoff=0.8)
+    nearest += [name for name in kind.model_fields if len(key) > 3 and name.startswith(key)]
+    hint = f"Did you mean {known[nearest[0]]}?" if nearest else "See --help for the settings."
     return UsageError(f"Unknown setting {reprlib.repr(key)}{_place(source)}. {hint}")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from exarl_lite import storage
 from exarl_lite.config.foreign import FOREIGN_KEYS
+from exarl_lite.config.foreign.training_keys import REFUSED
 from exarl_lite.config.settings import Settings
 
 
@@ -19,9 +20,9 @@ def schema_text(kind: type[Settings], describe: Callable[[str], str]) -> str:
     for key, field in generated["properties"].items():
         properties[key] = {name: item for name, item in field.items() if name != "title"}
         properties[key]["description"] = describe(key)
-    for key in FOREIGN_KEYS:
+    for key in (key for key in FOREIGN_KEYS if key not in REFUSED):
         properties.setdefault(
-            key, {"description": "A key of EXARL or RLlib.", "doNotSuggest": True}
+            key, {"description": "A key of another library.", "doNotSuggest": True}
         )
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",

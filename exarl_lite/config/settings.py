@@ -26,6 +26,10 @@ from exarl_lite.config.values import (
 )
 
 STOP_RULES = ("target_return", "total_steps", "n_episodes", "time_limit")
+DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
+NAMES_CODE = ("agent", "env", "env_wrappers", "load_env_module", "model_type", "custom_model")
+NAMES_FOLDER = ("warm_start", "load_env_path")
+KEYWORDS = ("env_kwargs", "env_wrappers", "custom_model_config")  # which may hold any object
 
 
 def key(default: Any, description: str) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from exarl_lite import references
+from exarl_lite import paths, references
+from exarl_lite.envs import interface
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
 from exarl_lite.envs.observations import (
     BadObservationError,
@@ -18,7 +20,7 @@ from exarl_lite.envs.observations import (
     is_short_vector,
     read_observation,
 )
-from exarl_lite.errors import BadAnswerError, OldInterfaceError
+from exarl_lite.errors import BadAnswerError
 from exarl_lite.trajectory import Array, Timesteps
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -53,22 +55,28 @@ class GuardedEnv:
         self._label = label
         self._max_steps = max_steps or math.inf
         self._episode = 0
+        self._looked_at: Any = None
+        self._mask_method: Callable[[], Any] | None = None
         self._short_vector = parts[0].shape if is_short_vector(parts) else None
 
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
         self.episode_steps, self.episode_return = 0, 0.0
         if seed is not None and not references.takes_keyword(self.env.reset, "seed"):
-            raise _old_interface("reset takes no seed")
+            raise interface.old_interface("reset takes no seed")
+        if self._looked_at is not self.env:
+            self._looked_at = self.env
+            self._mask_method = None if self.actions.continuous else interface.mask_method(self.env)
         self.before_call()
         try:
             answer = self.env.reset() if seed is None else self.env.reset(seed=seed)
         except Exception as error:
+            interface.refuse_if_old(error, self.env, "reset")
             error.add_note(f"Raised by {self._where()}.")
             raise
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
-            raise _old_interface("reset returns no (observation, info) pair")
-        return Outcome(*self._read(*answer, ended=False), episode_start=True)
+            raise interface.old_interface("reset returns no (observation, info) pair")
+        return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
         self.episode_steps += 1
@@ -76,10 +84,11 @@ class GuardedEnv:
         try:
             answer = self.env.step(action)
         except Exception as error:
+            interface.refuse_if_old(error, self.env, "step")
             error.add_note(f"Raised by {self._where()}.")
             raise
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
-            raise _old_interface("step does not return five values")
+            raise interface.old_interface("step does not return five values")
         observation, reward, terminated, truncated, info = answer
         if type(reward) is not float:
             try:
@@ -89,24 +98,32 @@ class GuardedEnv:
         if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
             raise self.fault(f"the reward is {reward}, not a finite float32", "nan")
         self.episode_return += reward
-        terminated = bool(terminated)
-        truncated = not terminated and (bool(truncated) or self.episode_steps >= self._max_steps)
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = (
+                self._flag("terminated", terminated),
+                self._flag("truncated", truncated),
+            )
+        truncated = not terminated and (truncated or self.episode_steps >= self._max_steps)
         if (  # the commonest case, in which a fast env costs less than reading it the long way
             type(observation) is np.ndarray
             and observation.shape == self._short_vector
             and observation.dtype is _FLOAT32
             and type(info) is dict
             and "action_mask" not in info
+            and self._mask_method is None
             and math.isfinite(sum(observation.tolist()))
         ):
             arrays, mask = [observation.copy()], self.actions.all_legal
         else:
-            arrays, mask = self._read(observation, info, ended=terminated or truncated)
+            arrays, mask = self._read(observation, info, terminated, truncated)
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
-            self.env.close()
+            try:
+                self.env.close()
+            finally:
+                paths.leave_if_deleted()
 
     def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
         return BadAnswerError(f"{self._where()}: {problem}.", kind)
@@ -114,8 +131,21 @@ class GuardedEnv:
     def _where(self) -> str:
         return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
 
-    def _read(self, observation: Any, info: Any, *, ended: bool) -> tuple[list[Array], Array]:
-        mask = find_mask(info, observation)
+    def _flag(self, name: str, value: Any) -> bool:
+        flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
+        if flag is None:
+            raise self.fault(
+                f"{name} should be True or False, but is {reprlib.repr(value)}. step returns "
+                "(observation, reward, terminated, truncated, info)"
+            )
+        return flag
+
+    def _read(
+        self, observation: Any, info: Any, terminated: bool, truncated: bool
+    ) -> tuple[list[Array], Array]:
+        mask, ended = find_mask(info, observation), terminated or truncated
+        if mask is None and self._mask_method is not None and not terminated:
+            mask = self._mask_method()
         self.gave_mask |= mask is not None
         try:
             arrays = read_observation(self.parts, observation)
@@ -133,12 +163,4 @@ def as_timesteps(outcomes: Sequence[Outcome], previous_action: Array) -> Timeste
         np.array(rewards, np.float32),
         np.array(starts),
         np.array(masks),
-    )
-
-
-def _old_interface(sign: str) -> OldInterfaceError:
-    return OldInterfaceError(
-        f"The env's {sign}, as in the old Gym interface. Follow Gymnasium's: "
-        "reset(seed=None, options=None) returns (observation, info), and step returns "
-        "(observation, reward, terminated, truncated, info). Or wrap it with shimmy."
     )

@@ -12,9 +12,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from exarl_lite import references
 from exarl_lite.config.foreign.exarl import ENV_IDS
 from exarl_lite.config.settings import EnvSettings
+from exarl_lite.envs import interface
 from exarl_lite.errors import UsageError
 
 _LACKS_PACKAGE = gymnasium.error.DependencyNotInstalled, ModuleNotFoundError
+_NOT_A_GYMNASIUM_ENV = ("must inherit from the gymnasium.Env", "Gym is incompatible")
 _FAMILIES = {  # only for the message, when such an id is unknown
     "ALE/": "Atari needs pip install ale-py, and the id as ale_py:ALE/...",
     "popgym-": "POPGym needs pip install popgym, and the id as popgym:popgym-...",
@@ -28,7 +30,7 @@ def build_env(settings: EnvSettings, **kwargs: Any) -> Any:
         references.search_also(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
-    return _build(settings.env, settings.env_kwargs | kwargs)
+    return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
 
 
 def wrap_env(built: Any, settings: EnvSettings) -> Any:
@@ -36,7 +38,7 @@ def wrap_env(built: Any, settings: EnvSettings) -> Any:
         wrapper = references.load(entry["wrapper"], "env_wrappers")
         references.check_call(wrapper, "env_wrappers", built, **entry.get("kwargs", {}))
         try:
-            built = wrapper(built, **entry.get("kwargs", {}))
+            built = wrapper(built, **references.own_copy(entry.get("kwargs", {})))
         except _LACKS_PACKAGE as error:
             raise _needs_package(f"env_wrappers {references.name_of(wrapper)}", error) from None
     needs = ("observation_space", "action_space", "reset", "step")
@@ -56,7 +58,7 @@ def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
         if "<" not in name:
             module = references.import_source(source, "env")
             is_python_name = all(word.isidentifier() for word in name.split("."))
-            registered = name in gymnasium.registry or not is_python_name
+            registered = _registered_id(name) is not None or not is_python_name
             if registered and not hasattr(module, name):
                 return _make_registered(name, kwargs)
     factory = references.load(env, "env")
@@ -80,6 +82,7 @@ def _check_arguments(factory: Any, kwargs: Mapping[str, Any]) -> None:
 
 
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:
+    name = _registered_id(name) or name
     wanted: str | EnvSpec = name
     if name in ENV_IDS and name not in gymnasium.registry:
         wanted = gymnasium.registry[ENV_IDS[name]]
@@ -98,6 +101,10 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:
         return gymnasium.make(wanted, disable_env_checker=True, **kwargs)
     except _LACKS_PACKAGE as error:
         raise _needs_package(f"env {name}", error) from None
+    except TypeError as error:
+        if not any(sign in str(error) for sign in _NOT_A_GYMNASIUM_ENV):
+            raise
+        raise interface.old_interface("class does not derive from gymnasium.Env") from None
     except gymnasium.error.Error as error:
         family = next((hint for start, hint in _FAMILIES.items() if name.startswith(start)), None)
         way_out = family or "For an id that a package registers, use module:id"
@@ -105,6 +112,14 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:
             f"Cannot make env {name!r}: {error} {way_out}; for your own class, use "
             "path/file.py:Class."
         ) from None
+
+
+def _registered_id(name: str) -> str | None:
+    """Without a version, an id means its latest."""
+    if name in gymnasium.registry:
+        return name
+    specs = [x for x in gymnasium.registry.values() if x.id.rpartition("-v")[0] == name]
+    return max(specs, key=lambda spec: spec.version or 0).id if specs else None
 
 
 def _given(creator: Any, comm: Any) -> Any:

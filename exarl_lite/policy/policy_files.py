@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from exarl_lite import storage
+from exarl_lite import paths, storage
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models import layout
@@ -51,11 +51,16 @@ def save_policy(folder: Path, blueprint: Blueprint, snapshot: Snapshot, **notes:
         storage.write_json(folder / _DESCRIPTION, storage.as_json(blueprint))
 
 
+def is_whole(folder: Path) -> bool:
+    return (folder / _ARRAYS).is_file() and (folder / _DESCRIPTION).is_file()
+
+
 def find_policy(path: Path) -> Path:
-    for folder in (path, path / FOLDER):
+    place = paths.absolute(path)
+    for folder in (place, place / FOLDER):
         if (folder / _DESCRIPTION).is_file():
             return folder
-    problem = f"holds no {_DESCRIPTION}" if path.is_dir() else "is not a folder"
+    problem = f"holds no {_DESCRIPTION}" if place.is_dir() else "is not a folder"
     raise UsageError(f"Expected a run's folder or its {FOLDER}/ folder, but {path} {problem}.")
 
 
@@ -102,7 +107,7 @@ def _flat(shapes: Layout, arrays: dict[str, Array], path: Path) -> Array:
 def load_network(
     path: Path, custom_model: Reference | None = None, custom_core: Reference | None = None
 ) -> NumpyNetwork:
-    folder = find_policy(path.expanduser())
+    folder = find_policy(path)
     blueprint, snapshot = load_policy(folder)
     kinds = {layer.kind for layer in blueprint.spec.custom_layers()}
     for kind, code in (("custom_model", custom_model), ("custom_core", custom_core)):

@@ -12,7 +12,7 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.output.callbacks import Callback, checked
-from exarl_lite.run.process import sharing_cores, stopping_on_signals
+from exarl_lite.run.process import left_as_found, sharing_cores, stopping_on_signals
 from exarl_lite.workflows.mpi.world import World, joined
 
 
@@ -67,7 +67,12 @@ def resume(
 @contextmanager
 def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
     """This process among its ranks, and a test of whether a signal has asked it to stop."""
-    with stopping_on_signals() as interrupted, joined() as world, sharing_cores(world):
+    with (
+        left_as_found(),
+        stopping_on_signals() as interrupted,
+        joined() as world,
+        sharing_cores(world),
+    ):
         yield world, interrupted
 
 

@@ -80,7 +80,7 @@ def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
     return KerasNetwork(
         spec,
         custom_model=settings.custom_model,
-        custom_model_config=settings.custom_model_config,
+        custom_model_config=references.own_copy(settings.custom_model_config),
         custom_core=settings.model_type,
         mixed_precision=settings.mixed_precision,
     )

@@ -50,6 +50,10 @@ def replay_part(learner: int) -> str:
     return f"replay-{learner}"
 
 
+def exists(run_dir: Path) -> bool:
+    return (run_dir / FOLDER / _MANIFEST).exists()
+
+
 def read_manifest(run_dir: Path) -> Manifest | None:
     path = run_dir / FOLDER / _MANIFEST
     return storage.read_record(path, TypeAdapter(Manifest)) if path.exists() else None
@@ -57,9 +61,10 @@ def read_manifest(run_dir: Path) -> Manifest | None:
 
 def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> Checksums:
     folder = _folder(run_dir, number) / part
-    folder.mkdir(parents=True, exist_ok=True)
-    checksums = {name: _write(folder / f"{name}.npy", value) for name, value in arrays.items()}
-    storage.flush_to_disk(folder)
+    with storage.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        checksums = {name: _write(folder / f"{name}.npy", value) for name, value in arrays.items()}
+        storage.flush_to_disk(folder)
     return checksums
 
 
@@ -148,18 +153,18 @@ class Saver:
 
     def __init__(
         self,
-        run_dir: Path,
         learner: Learner,
         group: LearnerGroup,
         last: Manifest | None,
         describe: Callable[[int, dict[str, Checksums]], Manifest] | None,
     ) -> None:
-        self._run_dir, self._learner, self._group = run_dir, learner, group
+        self._learner, self._group = learner, group
         self._last, self._describe = last, describe
         self._number = 0 if last is None else last.number
 
-    def save(self) -> str | None:
+    def save(self, run_dir: Path) -> str | None:
         """All learners call it together. On the leader it returns why it failed, if it did."""
+        self._run_dir = run_dir
         self._number += 1
         written = self._group.gather(self._write_own_parts())
         if self._describe is None:
@@ -170,9 +175,12 @@ class Saver:
         remove_all_but(self._run_dir, 0 if self._last is None else self._last.number)
         return problem
 
-    def amend(self) -> None:
+    def amend(self, run_dir: Path) -> None:
         """On the leader, after the last save: take in what the closing evaluations have logged."""
-        if self._last is not None and self._last.number == self._number:
+        self._run_dir = run_dir
+        if self._group.replicas.size == 1 and not exists(run_dir):  # deleted meanwhile
+            self.save(run_dir)
+        elif self._last is not None and self._last.number == self._number:
             self._commit(self._last.parts)
 
     def _write_own_parts(self) -> dict[str, Checksums] | str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite.agents.configure import configure
-from exarl_lite.config.files import RUN_FILE, plain
+from exarl_lite.config import origin
+from exarl_lite.config.files import RUN_FILE, plain, stored
 from exarl_lite.config.resolve import Request
-from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, STOP_RULES, Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.run import checkpoints
@@ -17,7 +19,7 @@ from exarl_lite.run.output import folder
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.ranks import Ranks
 
-_DEFAULT_TOTAL_STEPS = 500_000
+_WORK = ("policy*", "*.csv", folder.SUMMARY)  # a run has none of it before its first checkpoint
 _MAY_MOVE = ("agent", "model_type", "custom_model")  # as code; the model itself is checked
 
 
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
     ranks: Ranks
     run_dir: Path | None = None  # of a run that is resumed
     manifest: Manifest | None = None  # of its checkpoint, unless it was killed before the first
+    changed_files: Sequence[Path] = ()  # of its env, since its last start
+    env_files: origin.Checksums = {}  # noqa: RUF012 (known once an actor has built the env)
 
     @property
     def reseeded(self) -> Settings:
@@ -38,31 +42,40 @@ class Plan(NamedTuple):
 
     def has_changed(self, *keys: str) -> bool:
         """Since the checkpoint."""
-        stored = {} if self.manifest is None else self.manifest.settings
-        return any(key in stored and stored[key] != self._plain(key) for key in keys)
+        return not self.changes().keys().isdisjoint(keys)
 
-    def _plain(self, key: str) -> Any:
-        return plain(getattr(self.settings, key))
+    def changes(self) -> dict[str, tuple[Any, Any]]:
+        """By setting: its value in the checkpoint, and now."""
+        before = {} if self.manifest is None else self.manifest.settings
+        now, whole = stored(self.settings), plain(dict(self.settings))  # as format 1 stored them
+        keys = [key for key in now if key in before and before[key] not in (now[key], whole[key])]
+        return {key: (before[key], now[key]) for key in keys}
+
+
+def read_manifest(run_dir: Path) -> Manifest | None:
+    """With the paths in its settings as they are now."""
+    manifest = checkpoints.read_manifest(run_dir)
+    return manifest and manifest._replace(settings=origin.relocated(manifest.settings, run_dir))
 
 
 def make_plan(request: Request, world_size: int) -> Plan:
-    run_dir, manifest = None, None
+    run_dir, manifest, changed = None, None, []
     config: Path | dict[str, Any] | None = request.config
     if request.resume is not None:
         run_dir = folder.find_run(request.resume)
-        manifest = checkpoints.read_manifest(run_dir)
+        manifest, changed = read_manifest(run_dir), origin.changed_files(run_dir)
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
             config = manifest.settings
     settings, notices, *_ = configure(config, request.overrides, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()
-    plan = Plan(settings, notices, ranks, run_dir, manifest)
+    plan = Plan(settings, notices, ranks, run_dir, manifest, changed)
     if manifest is not None:
-        _refuse_changes(plan, manifest)
+        _refuse_changes(plan, manifest, request.overrides)
         for key in set(manifest.lossy) - request.overrides.keys():
             raise UsageError(f"{key} held Python objects, which are not stored. Give it again.")
-    elif run_dir is not None and (run_dir / folder.EPISODES).exists():
+    elif run_dir is not None and any(any(run_dir.glob(name)) for name in _WORK):
         raise UsageError(
             f"{request.resume} has no checkpoint, so it cannot be resumed. Start a new run from "
             f"its policy: --config {request.resume} --warm_start {request.resume}"
@@ -70,13 +83,15 @@ def make_plan(request: Request, world_size: int) -> Plan:
     return plan
 
 
-def _refuse_changes(plan: Plan, manifest: Manifest) -> None:
-    stored, fields = manifest.settings, type(plan.settings).model_fields
-    changed = [key for key, field in fields.items() if field.frozen and plan.has_changed(key)]
+def _refuse_changes(plan: Plan, manifest: Manifest, given: Mapping[str, Any]) -> None:
+    changes, fields = plan.changes(), type(plan.settings).model_fields
+    changed = [key for key in changes if fields[key].frozen]
+    if "warm_start" in changed and "warm_start" not in given:  # only the first start reads it
+        changed.remove("warm_start")
     if bool(manifest.blueprint.weights) != plan.settings.learns:
         changed.append("workflow")
     for key in changed:
-        before, now = stored[key], plain(getattr(plan.settings, key))
+        before, now = manifest.settings[key], plain(getattr(plan.settings, key))
         if not (key in _MAY_MOVE and ":" in str(before) and ":" in str(now)):
             raise UsageError(
                 f"{key} is {now!r}, but the checkpoint was made with {before!r}, and resume cannot "
@@ -88,6 +103,4 @@ def with_stop_rule(settings: Settings, env: EnvDescription) -> Settings:
     if any(getattr(settings, rule) is not None for rule in STOP_RULES):
         return settings
     target = env.reward_threshold if settings.eval_episodes else None
-    return settings.model_copy(
-        update={"total_steps": _DEFAULT_TOTAL_STEPS, "target_return": target}
-    )
+    return settings.model_copy(update={"total_steps": DEFAULT_TOTAL_STEPS, "target_return": target})

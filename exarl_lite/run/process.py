@@ -1,19 +1,36 @@
-"""What a run asks of its process: a fair share of threads, and notice of signals."""
+"""What a run asks of its process, and gives back at its end: threads, signals and variables."""
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from exarl_lite import console, forks, paths, references
+from exarl_lite.backend.startup import VARIABLES
 from exarl_lite.workflows.mpi.world import World
+from exarl_lite.workflows.watchdog import stop_signals
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@contextmanager
+def left_as_found() -> Iterator[None]:
+    """For a host that goes on afterwards, such as a notebook. Imported libraries stay."""
+    before = {name: os.environ.get(name) for name in VARIABLES}
+    try:
+        with paths.start_kept(), references.forgotten_after(), console.tolerant():
+            yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+        gc.collect()  # a learner and its compiled functions hold each other, and so its replay
 
 
 @contextmanager
@@ -41,11 +58,5 @@ def stopping_on_signals() -> Iterator[Callable[[], bool]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-    may_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in numbers if may_handle}
-    try:
+    with forks.handling(dict.fromkeys(stop_signals(), note)):
         yield lambda: bool(received)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -17,8 +17,10 @@ from exarl_lite.errors import UsageError, account
 from exarl_lite.run.assembly import make_actor
 from exarl_lite.run.output import summary_file
 from exarl_lite.run.output.callbacks import Callback
+from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan, make_plan
 from exarl_lite.run.training import hold_folder, learn
+from exarl_lite.seeding import global_generators_kept
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.actor import seed_actors_generators
 from exarl_lite.workflows.context import Context
@@ -45,7 +47,7 @@ def run(
     stopwatch = Stopwatch()
     monitor = Watchdog() if world.size == 1 else Channel(world, stopwatch)
     context = Context(world, interrupted, monitor, stopwatch)
-    with context.resources:
+    with global_generators_kept(), context.resources:
         if isinstance(monitor, Watchdog):
             return _alone(_plan(request(), world), callbacks, monitor, context)
         if world.rank == LEADER:
@@ -67,11 +69,12 @@ def _plan(request: Request, world: World, channel: Channel | None = None) -> Pla
 def _alone(
     plan: Plan, callbacks: Sequence[Callback], watchdog: Watchdog, context: Context
 ) -> dict[str, Any]:
-    hold_folder(plan, context)
+    held = hold_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
     actor = make_actor(plan.reseeded, 0, 1, functools.partial(build_env, plan.settings), context)
-    context.resources.callback(actor.close)
-    summary = learn(plan, LocalLink(actor, watchdog), LoneLearner(), callbacks, context)
+    context.resources.callback(actor.close)  # if building an env is interrupted
+    link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
+    summary = learn(plan, link, LoneLearner(), callbacks, context, held)
     assert summary is not None
     own = summary_file.own_usage(context.stopwatch)
     summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own})
@@ -79,13 +82,17 @@ def _alone(
 
 
 def _learn(
-    plan: Plan, callbacks: Sequence[Callback], channel: Channel, context: Context
+    plan: Plan,
+    callbacks: Sequence[Callback],
+    channel: Channel,
+    context: Context,
+    held: RunFolder | None,
 ) -> dict[str, Any] | None:
     group: LearnerGroup = LoneLearner(plan.ranks.actors)
     if plan.ranks.learners > 1:
         group = MpiLearnerGroup(context.world, plan.ranks, channel, context.stopwatch)
     context.resources.callback(group.close)
-    return learn(plan, MpiLink(channel, plan.ranks), group, callbacks, context)
+    return learn(plan, MpiLink(channel, plan.ranks), group, callbacks, context, held)
 
 
 def _lead(
@@ -97,8 +104,7 @@ def _lead(
     world, mailbox = context.world, channel.mailbox
     try:
         plan = _plan(request(), world, channel)
-        hold_folder(plan, context)
-        summary = _learn(plan, callbacks, channel, context)
+        summary = _learn(plan, callbacks, channel, context, hold_folder(plan, context))
         assert summary is not None
         own = summary_file.own_usage(context.stopwatch)
         timeout = max(plan.settings.actor_timeout or math.inf, _SECONDS_AFTER_FAILURE)
@@ -123,8 +129,7 @@ def _lead(
                 leave(1)
         finally:
             world.abort(1)
-    with contextlib.suppress(OSError):
-        summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **usages})
+    summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **usages})
     if late:
         print(f"The run is saved, but rank {late[0]} is still inside its env.", file=sys.stderr)
         world.abort(0 if hurried() else 1)
@@ -139,7 +144,7 @@ def _follow(request: Callable[[], Request], channel: Channel, context: Context) 
         try:
             plan = _plan(request(), world, channel)
             if learns := world.rank < plan.ranks.learners:
-                _learn(plan, (), channel, context)
+                _learn(plan, (), channel, context, None)
             else:
                 _act(plan, channel, context)
         except (Exception, SystemExit, KeyboardInterrupt) as error:

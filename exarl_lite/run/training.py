@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.files import RUN_FILE
+from exarl_lite.console import tell
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
@@ -18,10 +20,9 @@ from exarl_lite.run.assembly import Learning, make_learning
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.display import tell
-from exarl_lite.run.output.folder import locked
+from exarl_lite.run.output.folder import RunFolder, locked
 from exarl_lite.run.output.step_log import StepLog
-from exarl_lite.run.plan import Plan, with_stop_rule
+from exarl_lite.run.plan import Plan, read_manifest, with_stop_rule
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordinator import is_lockstep
 from exarl_lite.workflows.heartbeat import IMPORT_GRACE
@@ -30,62 +31,82 @@ from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Hello, Setup
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 from exarl_lite.workflows.ranks import LEADER
+from exarl_lite.workflows.watchdog import Watchdog
 
 
-def hold_folder(plan: Plan, context: Context) -> None:
+def hold_folder(plan: Plan, context: Context) -> RunFolder | None:
     """On the leader, before anything slow: the run's folder must be to be had."""
     if plan.run_dir is None:
         folder.check_usable(plan.settings)
-    else:
-        context.resources.enter_context(locked(plan.run_dir))
+        return None
+    return context.resources.enter_context(locked(plan.run_dir))
 
 
 def learn(
-    plan: Plan, link: Link, group: LearnerGroup, callbacks: Sequence[Callback], context: Context
+    plan: Plan,
+    link: Link,
+    group: LearnerGroup,
+    callbacks: Sequence[Callback],
+    context: Context,
+    held: RunFolder | None,  # on the leader of a run that is resumed
 ) -> dict[str, Any] | None:
     """All learners run this in step. On the leader it returns the summary, with `run_dir` added."""
     leads, monitor = context.world.rank == LEADER, context.monitor
-    envs = {actor: env for own in group.gather(_receive_hellos(link)) for actor, env in own}
+    hellos = dict(sorted(pair for own in group.gather(_receive_hellos(link)) for pair in own))
+    specs = None
     if leads:
-        plan = plan._replace(settings=with_stop_rule(plan.settings, envs[min(envs)]))
-    specs = group.broadcast(_plan_models(plan, envs) if leads else None)
+        env, files, notices = next(iter(hellos.values()))
+        settings = with_stop_rule(plan.settings, env)
+        plan = plan._replace(settings=settings, env_files=files)
+        specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
+        for notice in (*plan.notices, *notices):
+            tell(notice)
+    specs = group.broadcast(specs)
     if plan.run_dir is not None:  # again, now that the folder is locked
-        plan = plan._replace(manifest=checkpoints.read_manifest(plan.run_dir))
-    for notice in plan.notices if leads else ():
-        tell(notice)
+        plan = plan._replace(manifest=read_manifest(plan.run_dir))
 
     monitor.heartbeat(IMPORT_GRACE)  # the slow import comes after the checks that do without it
     learning = _prepare(plan, specs, group.replicas, context)
     checkpoints.broadcast_weights(learning.learner, group)
     link.send(link.actors, Setup(learning.blueprint))
 
-    leader = Leader(plan, learning, _run_dir(plan, context), callbacks) if leads else None
-    run_dir = Path(group.broadcast(leader and str(leader.run_dir)))
+    leader = Leader(plan, learning, held or _claim(plan, context), callbacks) if leads else None
+    run_dir = Path(group.broadcast(leader and str(leader.held.path)))
     if not (run_dir / RUN_FILE).exists():
         raise UsageError(
             f"Rank {context.world.rank} cannot see {run_dir}. With several learners, output_dir "
             "must be on a file system that they share."
         )
     describe = leader.manifest if leader else None
-    saver = checkpoints.Saver(run_dir, learning.learner, group, plan.manifest, describe)
+    saver = checkpoints.Saver(learning.learner, group, plan.manifest, describe)
 
     def save() -> str | None:
         monitor.heartbeat(IMPORT_GRACE)
         with context.stopwatch.during("saving"):
-            drifted, problem = checkpoints.broadcast_weights(learning.learner, group), saver.save()
+            if leader is not None:
+                leader.mend_folder()
+            run_dir = Path(group.broadcast(leader and str(leader.held.path)))
+            if log is not None:
+                log.follow(run_dir)
+            drifted = checkpoints.broadcast_weights(learning.learner, group)
+            problem = saver.save(run_dir)
         monitor.heartbeat()
         if leader is not None:
             leader.on_checkpoint(problem, drifted=drifted)
         return problem
 
     # A first checkpoint at once, so that the run can be resumed from any moment.
-    if plan.manifest is None and (problem := saver.save()) is not None:
+    if plan.manifest is None and (problem := saver.save(run_dir)) is not None:
         raise RunError(f"The first checkpoint could not be written: {problem}")
-    env = learning.blueprint.spec.env
-    log = StepLog(run_dir, group.replicas.position, env) if plan.settings.step_log else None
-    with contextlib.closing(log) if log else contextlib.nullcontext():
-        coordinator = leader.make_coordinator(link, monitor.incidents) if leader else None
-        lockstep = is_lockstep(plan.settings, link)
+    with contextlib.ExitStack() as stack:
+        log, coordinator = None, None
+        if plan.settings.step_log:
+            log = StepLog(run_dir, group.replicas.position, learning.blueprint.spec.env)
+            stack.callback(log.close)
+        if leader is not None:
+            coordinator = stack.enter_context(contextlib.closing(leader)).open(
+                link, monitor.incidents
+            )
         loop = LearnerLoop(
             link,
             group,
@@ -94,26 +115,29 @@ def learn(
             context,
             save=save,
             log_rollout=log.write if log else lambda *_: None,
-            lockstep=lockstep,
+            lockstep=is_lockstep(plan.settings, link),
         )
         context.stopwatch.restart()
-        if leader is not None:
-            return leader.run(loop, link, save, saver.amend)
-        loop.train()
-        save()
-        return None
+        if leader is None:
+            loop.train()
+            save()
+            return None
+        if isinstance(monitor, Watchdog):
+            monitor.rescue = functools.partial(leader.rescue, save=save)
+            stack.callback(setattr, monitor, "rescue", None)
+        return leader.run(loop, link, save, lambda: saver.amend(leader.held.path))
 
 
-def _receive_hellos(link: Link) -> list[tuple[int, EnvDescription]]:
-    envs: dict[int, EnvDescription] = {}
+def _receive_hellos(link: Link) -> list[tuple[int, Hello]]:
+    hellos: dict[int, Hello] = {}
     while True:
         if link.failure is not None:
             raise link.failure
-        if envs and envs.keys() >= set(link.actors):
-            return list(envs.items())
+        if hellos and hellos.keys() >= set(link.actors):
+            return list(hellos.items())
         if (received := link.receive(0.1)) is not None:
             assert isinstance(received[1], Hello)
-            envs[received[0]] = received[1].env
+            hellos[received[0]] = received[1]
 
 
 def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, ModelSpec]:
@@ -126,7 +150,7 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
             )
-    specs = plan_models(plan.settings, expected)
+    specs = plan_models(plan.settings, expected, plan.ranks.actors)
     if plan.manifest is not None:
         return _as_stored(specs, plan.manifest)
     policy = plan.settings.warm_start
@@ -179,10 +203,7 @@ def _prepare(
     return learning
 
 
-def _run_dir(plan: Plan, context: Context) -> Path:
-    if plan.run_dir is not None:
-        return plan.run_dir
-    run_dir = folder.claim(plan.settings)
-    context.resources.enter_context(locked(run_dir))
-    folder.check_still_free(run_dir)
-    return run_dir
+def _claim(plan: Plan, context: Context) -> RunFolder:
+    held = context.resources.enter_context(locked(folder.claim(plan.settings)))
+    folder.check_still_free(held.path)
+    return held

@@ -13,7 +13,7 @@ from exarl_lite.policy import policy_files
 
 def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
     try:
-        return policy_files.load_policy(policy_files.find_policy(Path(path).expanduser()))
+        return policy_files.load_policy(policy_files.find_policy(Path(path)))
     except UsageError as error:
         raise UsageError(f"warm_start: {error}") from None
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,10 +14,12 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from exarl_lite import storage
+from exarl_lite import paths, storage
 from exarl_lite.agents.configure import configure
+from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, read_config
 from exarl_lite.config.settings import Settings
+from exarl_lite.console import tell
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.serial import SerialEnvs, open_env
 from exarl_lite.errors import CodeNeededError, UsageError
@@ -78,6 +82,8 @@ def open_trained(
     if not config.is_file() and "env" not in overrides:
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
     trained = read_config(config) if config.is_file() else {}
+    for changed in origin.changed_files(folder.parent) if "env" not in overrides else ():
+        tell(origin.change_notice(changed))
     values = {**trained, **overrides}
     settings = configure(None, {k: values[k] for k in _ENV_KEYS if k in values}).settings
     home = folder.parent if trained else folder
@@ -89,7 +95,7 @@ def score_run(
 ) -> list[float]:
     """The return of each greedy episode."""
     trained = open_trained(path, overrides, "evaluate", ("episodes", "video"))
-    seeds = trained.seeds(episodes)
+    seeds, video = trained.seeds(episodes), video and paths.absolute(video)
     with trained.envs(1, **({} if video is None else {"render_mode": "rgb_array"})) as opened:
         envs = SerialEnvs(opened)
         if video is None:
@@ -128,10 +134,12 @@ def recording(path: Path, env: GuardedEnv) -> Iterator[Callable[[], None]]:
         raise UsageError('--video needs the video extra: pip install ".[video]".') from None
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen, and no sound
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    fps = getattr(env.env, "metadata", {}).get("render_fps", _DEFAULT_FPS)
-    options = {"fps": fps, "macro_block_size": 2}
+    fps = (getattr(env.env, "metadata", None) or {}).get("render_fps")
+    if not (isinstance(fps, numbers.Real) and 0 < float(fps) < math.inf):
+        fps = _DEFAULT_FPS
+    options: dict[str, Any] = {"fps": fps, "macro_block_size": 2}
     if path.suffix.lower() == ".gif":
-        options = {"duration": 1000 / fps, "loop": 0}
+        options = {"duration": 1000 / float(fps), "loop": 0}
 
     with storage.replacing(path) as draft, imageio.get_writer(draft, **options) as writer:
 

@@ -14,12 +14,12 @@ from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
 from exarl_lite.config.schema import schema_text
+from exarl_lite.console import tell
 from exarl_lite.envs.serial import describe, open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
 from exarl_lite.policy import policy_files
 from exarl_lite.run.assembly import lone_env_arguments, make_network
-from exarl_lite.run.output.display import tell
 
 
 def summary_of_run(path: Path) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.errors import UsageError
+from exarl_lite.paths import as_typed
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.curves import plot_run, plot_runs
-from exarl_lite.run.output.display import as_typed
 
 _FORMATS = (".png", ".svg", ".pdf")
 

@@ -9,8 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from exarl_lite.agents.behaviours import Behaviour
+from exarl_lite.config import origin
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.interface import pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
 from exarl_lite.envs.serial import SerialEnvs, describe, guard
@@ -32,10 +34,7 @@ from exarl_lite.workflows.messages import (
     Setup,
 )
 from exarl_lite.workflows.stepping import play_episodes, returns_of
-
-
-class _Signalled(BaseException):
-    """Cuts an order short, so that a slow env does not hold up the checkpoint."""
+from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 
 class Actor:
@@ -63,7 +62,7 @@ class Actor:
         ]
         self._envs = SerialEnvs(envs)
         self._envs.reset(seeds)
-        return Hello(describe(envs[0]))
+        return Hello(describe(envs[0]), origin.env_files(settings), tuple(pitfalls(envs[0].env)))
 
     def handle(self, order: Order) -> Report | None:
         stopwatch = self._context.stopwatch
@@ -81,21 +80,24 @@ class Actor:
                     return self._collector.collect(order.env_steps)
             with stopwatch.during("evaluating"):
                 return self._evaluate(order)
-        except _Signalled:
+        except Signalled:
             return Interrupted()
 
     def close(self) -> None:
         """An env that fails to close must not cost the run its result, or hide an earlier error."""
-        while self._opened:
+        opened, self._opened = self._opened, []  # if one is stuck, the rest are not tried
+        while opened:
+            if isinstance(self._context.monitor, Watchdog):
+                self._context.monitor.poll()
             try:
-                self._opened.pop().close()
+                opened.pop().close()
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
 
     def _before_env_call(self) -> None:
         self._context.monitor.poll()
         if self._working and self._context.interrupted():
-            raise _Signalled
+            raise Signalled
 
     def _report_restart(self, detail: str) -> None:
         self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))

@@ -25,7 +25,8 @@ class Observer(Protocol):
 
     def on_incident(self, incident: Incident, counters: Counters) -> None: ...
 
-    def on_round(self, counters: Counters) -> None: ...
+    def on_round(self, counters: Counters) -> bool:
+        """Returns whether a checkpoint is needed at once."""
 
 
 class Coordinator:
@@ -56,9 +57,9 @@ class Coordinator:
         for arrival in arrivals if take else ():
             self._count(arrival)
         self.log_incidents()
-        self._observer.on_round(counters)
+        must_save = self._observer.on_round(counters)
         stop = self._stop_reason(any(report.interrupted for report in reports))
-        return RoundDecision(take, self._save_is_due(), stop, counters.env_steps)
+        return RoundDecision(take, self._save_is_due() or must_save, stop, counters.env_steps)
 
     def read_clock(self) -> None:
         """The clock starts at the first reading."""

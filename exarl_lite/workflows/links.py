@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from exarl_lite.console import tell
 from exarl_lite.errors import RunError
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.messages import Order, Report
 from exarl_lite.workflows.mpi.channel import Channel, error_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
-from exarl_lite.workflows.watchdog import Stuck, Watchdog
+from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 
 class Link(Protocol):
@@ -56,11 +57,20 @@ class LocalLink:
                 report = work()
         except Stuck as stuck:
             self.failure = RunError(str(stuck))
+        except Signalled:  # outside an order, so with no report to take the place of
+            self.failure = RunError("a signal came while the env was starting.")
         except (Exception, SystemExit) as error:
             self.failure = error
         else:
             if report is not None:
                 self._reports.append(report)
+
+    def close(self) -> None:
+        try:
+            with self._watchdog:
+                self._actor.close()
+        except (Stuck, Signalled):
+            tell("The env's close() did not return, so the run ends without it.")
 
 
 class MpiLink:

@@ -16,6 +16,8 @@ class Hello(NamedTuple):
     """An actor's first report, made unasked."""
 
     env: EnvDescription
+    files: dict[str, int]  # the checksums of the user's files that it came from
+    notices: tuple[str, ...]
 
 
 class Setup(NamedTuple):

@@ -1,59 +1,79 @@
-"""`actor_timeout` in a lone process, where there is no other rank to notice a stuck env."""
+"""Watches the env of a lone process, where no other rank can notice that it is stuck, or save."""
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
+import os
+import select
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
+from exarl_lite import forks
+from exarl_lite.workflows.heartbeat import IMPORT_GRACE
 from exarl_lite.workflows.messages import Incident
 
-_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGALRM)
-_STANDARD_ERROR = 2
+_INTERRUPT = getattr(signal, "SIGRTMAX", signal.SIGALRM)
+_LAST_RESORT = _INTERRUPT - 1 if _INTERRUPT != signal.SIGALRM else signal.SIGVTALRM
+_TICK = 0.1
+# Seconds after a signal: until a step is interrupted, or else the building or closing of an env.
+_PATIENCE, _PATIENCE_WITH_NOTHING_TO_SAVE = 1.0, 10.0
+# Seconds after an interrupt that compiled code did not heed: until the run saves, and ends.
+_UNTIL_RESCUE, _UNTIL_EXIT = 1.0, 30.0
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Those that ask a run to save and stop. Under `nohup`, SIGHUP stays ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU]
+    return numbers + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
 
 class Stuck(BaseException):
     """Raised inside an env that does not return. It is no `Exception`, which an env may catch."""
 
 
+class Signalled(BaseException):
+    """Cuts an order short, so that a slow env does not hold up the checkpoint."""
+
+
 class Watchdog:
     """Inside `with`, the env must let `poll` be called every `timeout` seconds.
 
-    A thread interrupts it if not. Compiled code cannot be interrupted, so as a last resort the
-    process ends with a traceback of where it was.
+    If it does not, or if a signal has come, a thread interrupts it. Compiled code need not heed
+    that. The thread then calls `rescue` with the stop reason, and later ends the process. Time is
+    counted in the thread's ticks, so a process that was stopped finds nothing stuck.
     """
 
     def __init__(self) -> None:
         self.incidents: list[Incident] = []
+        self.rescue: Callable[[str], None] | None = None
         self._timeout: float | None = None
-        self._heartbeats: Heartbeats | None = None
-        self._in_env = False
-        self._next_heartbeat = 0.0
+        self._in_env = self._polled = self._entered = False
+        self._grace = 0.0
+        self._pending: BaseException | None = None
+        self._rescuing = threading.Lock()
 
     def __enter__(self) -> None:
-        self.poll()
-        self._in_env = True
+        self._pending, self._entered, self._in_env = None, True, True
 
     def __exit__(self, *_: object) -> None:
-        self._in_env = False
+        self._pending = None
+        with self._rescuing:
+            self._in_env = False
 
     def poll(self) -> None:
-        if time.monotonic() >= self._next_heartbeat:
-            self.heartbeat()
+        self._polled, self._grace = True, 0.0
 
     def heartbeat(self, grace: float = 0.0) -> None:
-        if self._heartbeats is None:
-            return
-        timeout = self._heartbeats.timeout
-        self._heartbeats.record(0, grace)
-        self._next_heartbeat = time.monotonic() + heartbeat_interval(timeout)
-        last_resort = min(1.2 * timeout + max(grace, LEARNER_GRACE), 1e9)
-        faulthandler.dump_traceback_later(last_resort, exit=True, file=_STANDARD_ERROR)
+        self._polled, self._grace = True, grace
 
     def report(self, message: Incident) -> None:
         self.incidents.append(message)
@@ -61,47 +81,126 @@ class Watchdog:
     @contextmanager
     def running(self, timeout: float | None) -> Iterator[None]:
         self._timeout = timeout
-        if self._timeout is None or threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():
             yield
             return
-        self._heartbeats, done = Heartbeats([0], self._timeout), threading.Event()
-        handlers = {_SIGNAL: self._interrupt, signal.SIGTSTP: self._suspend}
-        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        thread = threading.Thread(target=self._watch, args=(self._heartbeats, done), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-            self._heartbeats = None
-            faulthandler.cancel_dump_traceback_later()
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        with (
+            forks.handling({_INTERRUPT: self._interrupt}),
+            _signals_on_a_socket() as (signals, wake),
+            _last_resort(timeout) as tell_outside,
+        ):
+            thread = threading.Thread(target=self._watch, args=(signals, tell_outside), daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                wake.send(b"\0")
+                thread.join()
 
-    def _watch(self, heartbeats: Heartbeats, done: threading.Event) -> None:
-        while not done.wait(min(heartbeat_interval(heartbeats.timeout), 1.0)):
-            if not self._in_env:
-                heartbeats.record(0, 0.0)
-                self._disarm()  # the learner may take as long as it likes
-            if heartbeats.overdue():
-                signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+    def _watch(self, signals: socket.socket, tell_outside: Callable[[bytes], None]) -> None:
+        received: set[int] = set()
+        cause: BaseException = Signalled()
+        silent = signalled = unheeded = 0.0  # seconds of each
+        while 0 not in received:
+            before, was_signalled = time.monotonic(), bool(received)
+            if _readable(signals):
+                received |= set(signals.recv(256)) & {0, *stop_signals()}
+            tick = min(time.monotonic() - before, 2 * _TICK)
+            tell_outside(b".")
+            if self._entered or not self._in_env:
+                self._entered, silent, signalled, unheeded = False, 0.0, 0.0, 0.0
+                continue
+            silent, self._polled = 0.0 if self._polled else silent + tick, False
+            signalled += tick * was_signalled
+            patience = _PATIENCE if self.rescue else _PATIENCE_WITH_NOTHING_TO_SAVE
+            if unheeded:
+                if unheeded < _UNTIL_RESCUE <= unheeded + tick:
+                    self._rescue(cause)
+                unheeded += tick
+                # Ctrl-C may be a notebook's, whose kernel is not ours to end.
+                if unheeded > _UNTIL_EXIT and (
+                    received != {signal.SIGINT} or self._is_stuck(silent)
+                ):
+                    tell_outside(b"q")
+                    self._exit(cause)
+            elif self._is_stuck(silent) or signalled > patience:
+                self._pending = cause = Signalled() if signalled > patience else self._stuck()
+                signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+                unheeded = 1e-9
 
-    def _disarm(self) -> None:
-        faulthandler.cancel_dump_traceback_later()
-        self._next_heartbeat = 0.0
+    def _is_stuck(self, silent: float) -> bool:
+        return self._timeout is not None and silent > self._timeout + self._grace
+
+    def _stuck(self) -> Stuck:
+        return Stuck(
+            f"the env is stuck: silent for longer than actor_timeout ({self._timeout:g} s). "
+            "If it is only slow, raise actor_timeout."
+        )
 
     def _interrupt(self, *_: Any) -> None:
-        if self._in_env:
-            raise Stuck(
-                f"the env is stuck: silent for longer than actor_timeout ({self._timeout:g} s). "
-                "If it is only slow, raise actor_timeout."
-            )
+        if (pending := self._pending) is not None:
+            self._pending = None
+            raise pending
 
-    def _suspend(self, *_: Any) -> None:
-        """Time spent under Ctrl-Z, or suspended by Slurm, must not count."""
-        self._disarm()
-        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, self._suspend)
-        self._next_heartbeat = time.monotonic() + 3  # Slurm follows up with SIGSTOP
+    def _rescue(self, cause: BaseException) -> None:
+        """The main thread cannot leave the env meanwhile, so the learner stands still."""
+        with self._rescuing:
+            if self._in_env and self.rescue is not None:
+                self.rescue("error" if isinstance(cause, Stuck) else "signal")
+
+    def _exit(self, cause: BaseException) -> None:
+        saved = "The run is saved, but its env" if self.rescue else "The env"
+        print(f"{saved} does not return from compiled code.", file=sys.stderr)
+        if isinstance(cause, Stuck):
+            print(f"The run failed: {cause}", file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0 if self.rescue and isinstance(cause, Signalled) else 1)
+
+
+def _readable(connection: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(1000 * _TICK))
+
+
+@contextmanager
+def _signals_on_a_socket() -> Iterator[tuple[socket.socket, socket.socket]]:
+    """Python's handlers wait for compiled code to return. The numbers arrive here at once."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        try:
+            with forks.undone_in_children(lambda: signal.set_wakeup_fd(-1)):
+                yield reader, writer
+        finally:
+            signal.set_wakeup_fd(before)
+
+
+@contextmanager
+def _last_resort(timeout: float | None) -> Iterator[Callable[[bytes], None]]:
+    """Code that holds Python's lock stops our thread too. Then another process ends this one."""
+    if timeout is None:
+        yield lambda _: None
+        return
+    program = Path(__file__).with_name("last_resort.py")
+    arguments = os.getpid(), int(_LAST_RESORT), timeout + IMPORT_GRACE
+    command = [sys.executable, "-I", "-S", str(program), *map(str, arguments)]
+    with subprocess.Popen(
+        command, 0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as outside:
+        pipe = outside.stdin
+        assert pipe is not None
+        os.set_blocking(pipe.fileno(), False)
+
+        def tell_outside(word: bytes) -> None:
+            with contextlib.suppress(OSError):
+                pipe.write(word)
+
+        faulthandler.register(_LAST_RESORT, file=2, all_threads=True)
+        try:
+            yield tell_outside
+        finally:
+            faulthandler.unregister(_LAST_RESORT)
+            outside.kill()

@@ -101,7 +101,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    s, (notice,), *_ = configure(tmp_path / "learner_cfg.json", {})
+    s, (notice, _), *_ = configure(tmp_path / "learner_cfg.json", {})
     assert (s.seed, s.n_steps, s.gamma) == (1, 5, 0.3)
     assert "agent_cfg has no PPO.json" in notice
 

@@ -3,6 +3,7 @@ import re
 import shutil
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -177,3 +178,17 @@ def test_a_failure_ends_the_process_though_a_thread_of_the_env_lives_on(tmp_path
     done = python("-m", "driver", *options, cwd=tmp_path, timeout=60)
     assert done.returncode == 1
     assert done.stderr.count("Traceback") == 1 and "rank 0" in done.stderr
+
+
+class Unhurried(toy_envs.Toy):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": None}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render = lambda: np.full((8, 8, 3), 40 * self.t, np.uint8)
+
+
+def test_a_video_of_an_env_with_no_frame_rate_gets_a_default_one(tmp_path):
+    folder = Rig(**BRIEF, env=toy_envs.Toy).save(tmp_path)
+    env = "tests.driver.test_main:Unhurried"
+    assert main(["evaluate", str(folder), "--env", env, "--episodes", "1", "--video", "v.gif"]) == 0
+    assert len(imageio.imread(tmp_path / "v.gif")) == 6

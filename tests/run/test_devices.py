@@ -1,7 +1,7 @@
 import pytest
 
 from exarl_lite.run.devices import gpu_for
-from tests.support import BRIEF
+from tests.support import BRIEF, python
 
 
 @pytest.mark.parametrize(
@@ -12,12 +12,35 @@ from tests.support import BRIEF
         ({}, 0, [None] * 4),
         ({"CUDA_VISIBLE_DEVICES": "5,GPU-ab"}, None, ["5", "GPU-ab", "5", "GPU-ab"]),
         ({"CUDA_VISIBLE_DEVICES": ""}, 1, [None] * 4),
+        ({"CUDA_VISIBLE_DEVICES": "0,-1,1"}, None, ["0"] * 4),
     ],
 )
 def test_each_learner_of_a_node_takes_one_of_its_gpus(tmp_path, variables, num_gpus, expected):
     for name in ("nvidia0", "nvidia1", "nvidia7", "nvidiactl", "nvidia-uvm"):
         (tmp_path / name).touch()
     assert [gpu_for(rank, num_gpus, variables, tmp_path) for rank in range(4)] == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "4,6"}, ["0", "1", "0"]),
+        ({"ROCR_VISIBLE_DEVICES": "4,6", "HIP_VISIBLE_DEVICES": "1,2"}, ["1"] * 3),
+        ({"ROCR_VISIBLE_DEVICES": ""}, [None] * 3),
+    ],
+)
+def test_amd_gpus_are_counted_within_rocrs_list(tmp_path, variables, expected):
+    assert [gpu_for(rank, None, variables, tmp_path) for rank in range(3)] == expected
+
+
+@pytest.mark.slow
+def test_num_gpus_0_holds_when_jax_was_imported_first(tmp_path):
+    code = (
+        "import jax, exarl_lite; exarl_lite.train(backend='jax', num_gpus=0, total_steps=1)\n"
+        "assert jax.config.jax_platforms == 'cpu'"
+    )
+    done = python("-c", code, cwd=tmp_path, env={"KERAS_BACKEND": "jax"})
+    assert done.returncode == 0, done.stderr
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_said(train, capsys, monkeypatch):

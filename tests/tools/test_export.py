@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import gymnasium
 import keras
 import numpy as np
 import onnxruntime
@@ -119,3 +120,18 @@ def test_a_wrong_request_writes_nothing(tmp_path, file_format, name, message):
     with pytest.raises(UsageError, match=message):
         export_run(folder, file_format, tmp_path / name)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("file_format", ["onnx", "saved_model"])
+def test_inputs_with_names_in_another_script_are_told_apart_and_listed(tmp_path, file_format):
+    keys = {"压力": (1,), "温度": (2,), "Débit": (3,)}
+    space = gymnasium.spaces.Dict({key: gymnasium.spaces.Box(-1, 1, x) for key, x in keys.items()})
+    folder = Rig(**BRIEF, env=toy_envs.AnySpaces, env_kwargs={"observations": space}).save(tmp_path)
+    lines = export_run(folder, file_format, tmp_path / "export").splitlines()
+    listed = {x.split()[0]: keys[x.rpartition(".")[2]] for x in lines if " is observation." in x}
+    if file_format == "onnx":
+        inputs = onnxruntime.InferenceSession(tmp_path / "export").get_inputs()
+    else:
+        signature = tf.saved_model.load(tmp_path / "export").signatures["serving_default"]
+        inputs = signature.structured_input_signature[1].values()
+    assert len(listed) == 3 and listed == {x.name: tuple(x.shape[1:]) for x in inputs}

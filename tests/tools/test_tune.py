@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import json
 import signal
 
@@ -6,7 +8,8 @@ from optuna.distributions import FloatDistribution
 
 from driver.main import main
 from exarl_lite.agents.configure import configure
-from exarl_lite.tools.tune.study import Study
+from exarl_lite.run.output.folder import locked
+from exarl_lite.tools.tune.study import Study, mend_journal
 from tests import support
 from tests.support import TOYS, flags
 
@@ -129,3 +132,17 @@ def test_a_search_keeps_its_config_and_says_which_keys_are_idle(tmp_path, monkey
     assert "epochs is searched, but has no effect in any trial" in capsys.readouterr().err
     best = json.loads((tmp_path / "results/EXP000/TUNE/best.json").read_text())
     assert best == config | {"epochs": 2, "format_version": 2}
+
+
+def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    for name in ("lockf", "flock"):
+        monkeypatch.setattr(fcntl, name, no_locks)
+    for name in ("study.jsonl.lock", ".asking.lock"):  # as a kill leaves them
+        (tmp_path / name).touch()
+    with locked(tmp_path):
+        mend_journal(tmp_path)
+        assert not list(tmp_path.glob("?*.lock"))
+        assert Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0).next_trial(1).number == 0

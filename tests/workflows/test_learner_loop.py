@@ -13,7 +13,7 @@ from exarl_lite.workflows.coordinator import Coordinator, is_lockstep
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.messages import Collect, Episode, Evaluation, Experience
 from exarl_lite.workflows.mpi.learner_group import LoneLearner
-from exarl_lite.workflows.selection import Counters, Selection
+from exarl_lite.workflows.selection import Candidate, Counters, Selection, Start
 from tests.support import settings_of
 
 
@@ -62,14 +62,14 @@ class ScriptedLink:
         return actor, Evaluation((score,), order.target is not None and score >= order.target)
 
 
-def run(actors=1, scores=None, **given):
+def run(actors=1, scores=None, start=None, **given):
     settings, link, learner = (
         settings_of(**given),
         ScriptedLink(actors, scores or {}),
         CountingLearner(),
     )
     observer, counters = Mock(wants_to_stop=False), Counters()
-    selection = Selection(settings, learner.policy, observer, None)
+    selection = Selection(settings, learner.policy, observer, observer.on_best, start)
     coordinator = Coordinator(settings, link, [], learner, selection, observer, counters)
     loop = LearnerLoop(
         link,
@@ -120,6 +120,13 @@ def test_the_version_that_reached_the_target_is_kept_though_learning_went_on(wor
     done = run(2, scores, workflow=workflow, target_return=9, eval_interval=20)
     assert done.reason == "target_return"
     assert done.best.snapshot.version == min(v for v in done.link.evaluated if v >= 5)
+
+
+def test_a_version_that_reaches_the_target_does_not_replace_a_better_one():
+    saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, 500.0), is_saved=True)
+    done = run(1, dict.fromkeys(range(99), 9.0), saved, target_return=9, eval_interval=20)
+    assert done.reason == "target_return" and done.best.score == 500
+    done.observer.on_best.assert_not_called()
 
 
 def test_with_evaluation_off_the_last_version_is_kept():

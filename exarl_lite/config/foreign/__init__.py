@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from exarl_lite.config.entries import Entries, Remarks
-from exarl_lite.config.foreign import exarl, exarl_derived, rllib
+from exarl_lite.config.foreign import exarl, exarl_derived, rllib, training_keys
 
-FOREIGN_KEYS = (*rllib.KEYS, *exarl.KEYS, *exarl_derived.KEYS)
+FOREIGN_KEYS = (*rllib.KEYS, *exarl.KEYS, *exarl_derived.KEYS, *training_keys.KEYS)
+SETTLED_LAST = (*exarl_derived.KEYS, *rllib.SETTLED_LAST)
+# For a key that is misspelt: the key to suggest. One that has no effect here is not suggested.
+SUGGESTIONS = (
+    {key: key for key in (*rllib.KEYS, *exarl_derived.KEYS)} | exarl.RENAMED | training_keys.RENAMED
+)
 
 
 def translate(entries: Entries, earlier: Entries, remarks: Remarks) -> None:
@@ -14,4 +19,5 @@ def translate(entries: Entries, earlier: Entries, remarks: Remarks) -> None:
     Keys whose meaning depends on others stay, for `exarl_derived` to settle at the end.
     """
     rllib.translate(entries, earlier)
+    training_keys.translate(entries)
     exarl.translate(entries, remarks)

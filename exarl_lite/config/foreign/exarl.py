@@ -21,7 +21,7 @@ _NEAREST_AGENTS = {
     **dict.fromkeys(("drqn", "r2d"), "R2D2"),
     **dict.fromkeys(("dqn", "rainbow", "c51", "apex"), "DQN"),
 }
-_RENAMED = {
+RENAMED = {
     "discount": "gamma",
     "priority_scale": "priority_exponent",
     "num_discrete_step": "action_bins",
@@ -65,11 +65,11 @@ _NEVER_LINEAR = 1e9  # a huber_delta that no error reaches
 _Rates = Annotated[list[FractionBelowOne], BeforeValidator(as_list)]
 _Levels = Annotated[list[Number], BeforeValidator(as_list)]
 
-KEYS = (*_RENAMED, *_NO_EFFECT, *_ONLY_AS, "loss", "gauss_noise", "log_level")
+KEYS = (*RENAMED, *_NO_EFFECT, *_ONLY_AS, "loss", "gauss_noise", "log_level")
 
 
 def translate(entries: Entries, remarks: Remarks) -> None:
-    for foreign, ours in _RENAMED.items():
+    for foreign, ours in RENAMED.items():
         if foreign in entries:
             put(entries, ours, entries.pop(foreign))
     for key in [key for key in entries if key in _NO_EFFECT]:

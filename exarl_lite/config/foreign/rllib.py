@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from exarl_lite.config.entries import Entries, Entry, put, read_as, tidy_key
+from exarl_lite.config.entries import Entries, Entry, Remarks, put, read_as, tidy_key
 from exarl_lite.config.values import Keywords
 from exarl_lite.errors import UsageError
 
@@ -18,7 +18,8 @@ _RENAMED = {
 }
 _CORE_SWITCHES = {"use_lstm": "LSTM", "use_attention": "Attention"}
 
-KEYS = (*_RENAMED, *_CORE_SWITCHES, "model")
+SETTLED_LAST = ("attention_dim",)
+KEYS = (*_RENAMED, *_CORE_SWITCHES, *SETTLED_LAST, "model")
 
 
 def translate(entries: Entries, earlier: Entries) -> None:
@@ -42,6 +43,22 @@ def translate(entries: Entries, earlier: Entries) -> None:
             f"custom_model is {name!r}, but there is no registry of model names. "
             f"Say where the function is: path/file.py:{name} or module:{name}."
         )
+
+
+def settle(entries: Entries, remarks: Remarks) -> None:
+    """Once all sources are read. RLlib's configs often keep the keys of the core that is off."""
+    core = entries.get("model_type")
+    if core is not None and core.spelling.endswith("use_attention"):
+        for key, entry in list(entries.items()):
+            name = entry.spelling.removeprefix("model.")
+            if name in _RENAMED and name.startswith("lstm_"):
+                reason = "use_attention is on. Attention's width is attention_dim"
+                remarks.no_effect(entries.pop(key).spelling, reason)
+    if width := entries.pop("attention_dim", None):
+        if core is not None and str(core.value).lower() == "attention":
+            put(entries, "lstm_layers", width)
+        else:
+            remarks.no_effect(width.spelling, "model_type is not Attention")
 
 
 def _switch_core(entries: Entries, earlier: Entries) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from exarl_lite import storage
 from exarl_lite.agents.configure import settings_class
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.files import RUN_FILE, plain, read_config
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
+from exarl_lite.run.output.figures import new_figure, save_figure
 from exarl_lite.trajectory import Array
 
 _MOST_DOTS, _POINTS = 5000, 300
@@ -69,7 +69,7 @@ def plot_runs(run_dirs: Sequence[Path], path: Path) -> Path:
     for label, curves in groups.items():
         steps, least, mean, most = band(curves)
         count = f"{len(curves)} runs" if len(curves) > 1 else "1 run"
-        (line,) = axes.plot(steps, mean, label=f"{label} ({count})".replace("$", r"\$"))
+        (line,) = axes.plot(steps, mean, label=f"{label} ({count})")
         axes.fill_between(steps, least, most, color=line.get_color(), alpha=0.2, linewidth=0)
     titles = {title(config) for config in configs}
     return _finish(figure, titles.pop() if len(titles) == 1 else "", path, 1)
@@ -98,25 +98,6 @@ def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     return names
 
 
-def new_figure(x_label: str, y_label: str) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(8, 4.5), layout="constrained")  # no pyplot: no window, no global state
-    axes = figure.subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.grid(alpha=0.3)
-    return figure, axes
-
-
-def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
-    (axes,) = figure.axes
-    if axes.lines:
-        figure.legend(loc="outside lower center", ncols=columns, frameon=False)
-    axes.set_title(heading, parse_math=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with storage.replacing(path) as draft:
-        figure.savefig(draft, dpi=110)
-    return path
-
-
 def _finish(figure: Figure, heading: str, path: Path, columns: int) -> Path:
     figure.axes[0].set_xlim(left=0)
     figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -136,8 +117,8 @@ def _running_mean(values: Array) -> Array:
 def _curve(path: Path) -> Array:
     """A run may be writing, so a last line that is not whole is left out."""
     try:
-        with path.open(newline="", encoding="utf-8") as file:
-            whole = (line for line in file if line.endswith("\n"))
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            whole = (line for line in file if line.endswith(("\n", "\r")))
             rows = (
                 (float(row["env_steps"]), float(row["return"])) for row in csv.DictReader(whole)
             )

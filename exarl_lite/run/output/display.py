@@ -20,16 +20,13 @@ from rich.text import Text
 from exarl_lite import references
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.paths import as_typed
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.selection import Counters
 
 _RECENT_EPISODES = 20
 _SECONDS_PER_FRAME, _SECONDS_PER_LINE = 0.2, 5.0
 _STOPPED = {"signal": "Stopped by a signal", "callbacks": "Stopped by a callback"}
-
-
-def tell(notice: str) -> None:
-    print(f"Notice: {notice}", file=sys.stderr, flush=True)
 
 
 def title(config: Mapping[str, Any]) -> str:
@@ -42,10 +39,6 @@ def title(config: Mapping[str, Any]) -> str:
     )
     player = "Random play" if plays_at_random(config) else f"{agent} with {core}"
     return f"{player} on {env}"
-
-
-def as_typed(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def program() -> str:
@@ -119,6 +112,7 @@ class Display:
             self._live.update(Group(*lines, bar), refresh=True)
 
     def conclude(self, summary: dict[str, Any]) -> None:
+        self._run_dir = as_typed(Path(summary["run_dir"]))  # which may have moved
         s, run, reason = self._settings, shlex.quote(str(self._run_dir)), summary["stop_reason"]
         self._say(
             f"{_STOPPED.get(reason, f'Reached {reason}')} after {summary['env_steps']:,} steps "

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import fcntl
 import os
 import re
 import socket
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
-from exarl_lite import storage
+from exarl_lite import forks, paths, storage
+from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, write_config
 from exarl_lite.config.settings import OutputSettings, Settings
+from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.models.summary import summarize
-from exarl_lite.run.output.display import tell
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
@@ -26,6 +27,7 @@ INCIDENTS = "events.csv"
 TENSORBOARD = "tensorboard"
 SUMMARY = "summary.json"
 PLOTS = "Plots"
+UNFINISHED = "UNFINISHED"
 _NUMBERED = re.compile(r"RUN(\d+)")
 
 
@@ -65,7 +67,7 @@ def check_still_free(run_dir: Path) -> None:
 
 
 def find_run(path: Path) -> Path:
-    run_dir = path.expanduser().resolve()
+    run_dir = paths.absolute(path).resolve()
     if not any(map(os.path.exists, (run_dir / RUN_FILE, run_dir / "checkpoint"))):
         problem = f"holds no {RUN_FILE}" if os.path.isdir(run_dir) else "is not a folder"  # noqa: PTH112
         raise UsageError(
@@ -75,9 +77,18 @@ def find_run(path: Path) -> Path:
 
 
 def describe(
-    run_dir: Path, settings: Settings, blueprint: Blueprint, others: Mapping[str, Blueprint]
+    run_dir: Path,
+    settings: Settings,
+    env_files: origin.Checksums,
+    blueprint: Blueprint,
+    others: Mapping[str, Blueprint],
 ) -> None:
+    """At each start. It marks the run as unfinished, since a kill gives no chance to."""
+    with storage.replacing(run_dir / UNFINISHED) as draft:
+        draft.write_text("This run is still going, or it failed or was killed.\n")
+    (run_dir / SUMMARY).unlink(missing_ok=True)  # it told of an end that is past
     write_config(run_dir / RUN_FILE, settings)
+    origin.write(run_dir, settings, env_files)
     text = (
         summarize(blueprint, others) if blueprint.weights else "No model: the actions are random."
     )
@@ -86,12 +97,13 @@ def describe(
 
 
 def _experiment(settings: OutputSettings) -> Path:
-    return (Path(settings.output_dir).expanduser() / settings.experiment_id).resolve()
+    return (paths.absolute(settings.output_dir) / settings.experiment_id).resolve()
 
 
 def _is_free(run_dir: Path) -> bool:
-    """A run that was killed as it began leaves only hidden files."""
-    return not run_dir.exists() or (run_dir.is_dir() and not any(run_dir.glob("[!.]*")))
+    """A run that was killed as it began leaves nothing of worth."""
+    names = {path.name for path in run_dir.glob("[!.]*")}
+    return not run_dir.exists() or (run_dir.is_dir() and names <= {UNFINISHED})
 
 
 def _taken(run_dir: Path) -> UsageError:
@@ -108,40 +120,64 @@ def _first_free(experiment: Path, number: int) -> Path:
             return run_dir
 
 
-_FILE = ".lock"
-_held: set[Path] = set()  # the system's locks do not keep the threads of one process apart
+class RunFolder:
+    """A folder that this process has locked, and that it follows if the user renames it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._held = contextlib.ExitStack()
+        self._lock()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def follow(self) -> str | None:
+        """Make `path` true again, if need be by making the folder anew. Says what had happened."""
+        if self._is_at(self.path):
+            return None
+        old, link = self.path, Path(f"/proc/self/fd/{self._folder}")
+        if link.is_symlink() and self._is_at(new := link.readlink()):
+            self.path = new
+            return f"{old} was renamed. The run goes on in {new}."
+        self.path = old if _is_free(old) else storage.first_free(old)
+        with storage.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        self.close()
+        self._lock()
+        return f"{old} was deleted, or moved to another disk. The run is saved anew in {self.path}."
+
+    def _is_at(self, path: Path) -> bool:
+        try:
+            return os.path.samestat(path.stat(), os.fstat(self._folder))
+        except OSError:
+            return False
+
+    def _lock(self) -> None:
+        """Unlike a POSIX lock, `flock` holds when this process opens and closes the file again."""
+        with contextlib.ExitStack() as held:
+            try:
+                self._folder = os.open(self.path, os.O_RDONLY)
+                held.callback(os.close, self._folder)
+                lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            except OSError as error:
+                raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            file = held.enter_context(os.fdopen(lock, "r+b", buffering=0))
+            held.enter_context(forks.undone_in_children(file.close))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    holder = os.read(lock, 200).decode(errors="replace").strip()
+                    raise UsageError(
+                        f"{self.path} is in use by another run ({holder or 'another process'}). "
+                        "Stop that one first."
+                    ) from None
+                tell(f"This file system has no locks. Do not start a second run in {self.path}.")
+            with contextlib.suppress(OSError):  # the name is only for that message
+                os.ftruncate(lock, 0)
+                os.write(lock, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+            self._held = held.pop_all()
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """A POSIX lock: it ends with its process, and no forked simulator keeps it alive."""
-    path = folder.resolve() / _FILE
-    if path in _held:
-        raise _in_use(folder, "this process")
-    try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        _take(descriptor, folder)
-        _held.add(path)
-        yield
-    finally:
-        _held.discard(path)
-        os.close(descriptor)
-
-
-def _take(descriptor: int, folder: Path) -> None:
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            holder = os.read(descriptor, 200).decode(errors="replace").strip()
-            raise _in_use(folder, holder or "another process") from None
-        tell(f"This file system has no locks. Do not start a second run in {folder}.")
-    os.ftruncate(descriptor, 0)
-    os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
-
-
-def _in_use(folder: Path, holder: str) -> UsageError:
-    return UsageError(f"{folder} is in use by another run ({holder}). Stop that one first.")
+def locked(path: Path) -> contextlib.closing[RunFolder]:
+    return contextlib.closing(RunFolder(path))

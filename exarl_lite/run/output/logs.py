@@ -2,65 +2,127 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import csv
-import itertools
+import io
+import math
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from exarl_lite import storage
+from exarl_lite.console import tell
 from exarl_lite.run.output import folder
 
 _PATTERNS = (
     *(folder.EPISODES, folder.EVALUATIONS, folder.METRICS),
     *("steps.csv", "steps-[0-9]*.csv", f"{folder.TENSORBOARD}/events.out.tfevents.*"),
 )
+_MOST_BYTES_HELD = 64 << 20
 
 
-class Table:
+class Log:
+    """No fault of the disk is raised: what cannot be written is held, and tried again."""
+
+    def __init__(self, run_dir: Path, name: str) -> None:
+        self.path, self._name = run_dir / name, name
+        self._held, self._failing = bytearray(), False
+        with storage.writing(self.path):
+            self._open()
+
+    def _open(self) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        self._file = self.path.open("a+b", buffering=0)
+
+    def append(self, data: bytes) -> None:
+        if len(self._held) < _MOST_BYTES_HELD:
+            self._held += data
+
+    def flush(self) -> None:
+        try:
+            while self._held:
+                del self._held[: self._file.write(self._held)]
+        except OSError as error:
+            self._fail(error)
+
+    def follow(self, run_dir: Path) -> None:
+        """If the file has been deleted or replaced, it is written anew from the one still open."""
+        self.path = run_dir / self._name
+        with contextlib.suppress(OSError):
+            if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
+                return
+        try:
+            self.path.parent.mkdir(exist_ok=True)
+            with (
+                storage.replacing(self.path) as draft,
+                draft.open("wb") as new,
+                contextlib.suppress(OSError),  # NFS keeps no file that another node deletes
+            ):
+                self._file.seek(0)
+                shutil.copyfileobj(self._file, new)
+            self._reopen()
+        except OSError as error:
+            self._fail(error)
+
+    def close(self) -> None:
+        self.flush()
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def _reopen(self) -> None:
+        old = self._file
+        self._open()
+        with contextlib.suppress(OSError):
+            old.close()
+
+    def _fail(self, error: OSError) -> None:
+        if not self._failing:
+            self._failing = True
+            tell(f"{self.path} cannot be written: {error.strerror}. The run goes on, and retries.")
+
+
+class Table(Log):
     """A file that is there already keeps its own columns."""
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self._path = path
-        self._open()
-        if self._file.tell():
-            with path.open(newline="", encoding="utf-8-sig") as file:
-                self.columns = next(csv.reader(file))
-        else:
+    def __init__(self, run_dir: Path, name: str, columns: Sequence[str]) -> None:
+        super().__init__(run_dir, name)
+        self._text = io.StringIO()
+        self._writer = csv.writer(self._text, lineterminator="\n")
+        self.columns = _header(self.path)
+        if not self.columns:
             self.columns = list(columns)
             self.write(columns)
             self.flush()
 
-    def _open(self) -> None:
-        self._file = self._path.open("a", newline="", encoding="utf-8")
-        self._writer = csv.writer(self._file, lineterminator="\n")
-
     def add_columns(self, names: Sequence[str]) -> None:
-        """At the right, and empty in the rows so far."""
+        """At the right, and empty in the rows so far. On a full disk, they are not added."""
         self.flush()
-        with (
-            storage.replacing(self._path) as draft,
-            self._path.open(newline="", encoding="utf-8-sig") as old,
-            draft.open("w", newline="", encoding="utf-8") as new,
-        ):
-            rows, writer = csv.reader(old), csv.writer(new, lineterminator="\n")
-            writer.writerow([*next(rows), *names])
-            writer.writerows(row + [""] * len(names) for row in rows)
-        self.columns += names
-        self.close()
-        self._open()
+        with contextlib.suppress(OSError):
+            if self._held:
+                return
+            with (
+                storage.replacing(self.path) as draft,
+                self.path.open(newline="", encoding="utf-8-sig") as old,
+                draft.open("w", newline="", encoding="utf-8") as new,
+            ):
+                rows, writer = csv.reader(old), csv.writer(new, lineterminator="\n")
+                writer.writerow([*next(rows), *names])
+                writer.writerows(row + [""] * len(names) for row in rows)
+            self.columns += names
+            self._reopen()
 
     def write(self, row: Iterable[Any]) -> None:
         self._writer.writerow(row)
 
     def flush(self) -> None:
-        self._file.flush()
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # a flush has reported it
-            self._file.close()
+        if self._text.tell():
+            self.append(self._text.getvalue().encode(errors="backslashreplace"))
+            self._text.seek(0)
+            self._text.truncate()
+        super().flush()
 
 
 def sizes(run_dir: Path) -> dict[str, int]:
@@ -76,20 +138,63 @@ def line_counts(run_dir: Path) -> dict[str, int]:
     """Of the tables. Unlike its size, a table's count holds when it has been written anew."""
     counts = {}
     for path in (path for path in _logs(run_dir) if path.suffix == ".csv"):
-        with path.open("rb") as file:
-            counts[path.name] = sum(1 for _ in file)
+        with _as_lines(path) as file:
+            counts[path.name] = sum(line.endswith(("\n", "\r")) for line in file)
     return counts
 
 
-def rewind(run_dir: Path, sizes: Mapping[str, int], lines: Mapping[str, int]) -> None:
+def rewind(
+    run_dir: Path, env_steps: int, sizes: Mapping[str, int], lines: Mapping[str, int]
+) -> None:
+    """Back to a checkpoint. A table may have been saved again, by an editor or a spreadsheet."""
     for path in _logs(run_dir):
         name = path.relative_to(run_dir).as_posix()
-        if name in lines:
-            with path.open("rb") as file:
-                size = sum(map(len, itertools.islice(file, lines[name])))
-        else:
-            size = min(path.stat().st_size, sizes.get(name, 0))
-        os.truncate(path, size)
+        size = sizes.get(name, 0)
+        with storage.writing(path):
+            if path.suffix != ".csv" or not size:
+                os.truncate(path, min(path.stat().st_size, size))
+            elif _header(path)[:1] in ([], ["env_steps"], ["actor"]):
+                _cut(path, env_steps, size, lines.get(name))
+            else:
+                aside = path.rename(storage.first_free(path.with_stem(f"old-{path.stem}")))
+                tell(f"{path} is no longer as it was written. It is now {aside.name}.")
+
+
+def _cut(path: Path, env_steps: int, size: int, lines: int | None) -> None:
+    """A row's own step decides. Where it cannot, its place does: format 1 noted only `size`."""
+    kept, written, last = 0, 0, "\n"  # bytes as they are, and as we wrote them
+    has_steps = _header(path)[:1] == ["env_steps"]
+    with _as_lines(path) as file:
+        for number, line in enumerate(file):
+            row = line.removeprefix(codecs.BOM_UTF8.decode("latin-1")).rstrip("\r\n")
+            written += len(row) + 1
+            step = _number(row.partition(",")[0]) if has_steps else math.nan
+            earlier = step < env_steps and line.endswith(("\n", "\r"))
+            counted = written <= size if lines is None else number < lines
+            if step > env_steps or not (earlier or counted or (has_steps and not number)):
+                break
+            kept, last = kept + len(line), line
+    os.truncate(path, kept)
+    if not last.endswith(("\n", "\r")):
+        with path.open("ab") as file:
+            file.write(b"\n")
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.strip('"'))
+    except ValueError:
+        return math.nan
+
+
+def _as_lines(path: Path) -> io.TextIOWrapper:
+    """With one character for each byte, and any kind of line end."""
+    return path.open(newline="", encoding="latin-1")
+
+
+def _header(path: Path) -> list[str]:
+    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        return next(csv.reader([file.readline(1 << 16)]), [])
 
 
 def _logs(run_dir: Path) -> list[Path]:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 
+from exarl_lite.console import tell
 from exarl_lite.learning.averages import Averages
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback, Event
-from exarl_lite.run.output.display import Display, tell
-from exarl_lite.run.output.logs import Table
+from exarl_lite.run.output.display import Display
+from exarl_lite.run.output.logs import Log, Table
 from exarl_lite.workflows.messages import Episode, Incident
+from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.selection import Candidate, Counters
 
 _STEPS_PER_METRICS_ROW = 1000
@@ -37,30 +39,30 @@ class Recorder:
         self,
         run_dir: Path,
         take_metrics: Callable[[], dict[str, float]],
-        save_policy: Callable[[Candidate], None],
+        on_round: Callable[[], bool],
         display: Display,
         callbacks: Sequence[Callback],
     ) -> None:
         self.wants_to_stop = False
-        self.on_best = save_policy
+        self._on_round = on_round
         self._run_dir, self._take_metrics = run_dir, take_metrics
         self._display, self._callbacks = display, callbacks
         self._tables: dict[str, Table] = {}
         self._chart: Callable[[int, Mapping[str, float]], None] = lambda *_: None
-        self._closers: list[Callable[[], None]] = []
+        self._logs: list[Log] = []
         self._lag, self._episodes = Averages(), Averages()
 
     def open(self, counters: Counters, *, tensorboard: bool) -> None:
         self._last_metrics_at = counters.env_steps
         for kind, (name, columns) in _TABLES.items():
-            self._tables[kind] = Table(self._run_dir / name, columns)
-            self._closers.append(self._tables[kind].close)
+            self._tables[kind] = Table(self._run_dir, name, columns)
+            self._logs.append(self._tables[kind])
         if tensorboard:
             from exarl_lite.run.output.tensorboard_events import EventFile
 
-            events = EventFile(self._run_dir / folder.TENSORBOARD)
+            events = EventFile(self._run_dir, counters.env_steps)
             self._chart = events.add
-            self._closers.append(events.close)
+            self._logs.append(events)
 
     def on_episode(self, actor: int, episode: Episode, counters: Counters) -> None:
         steps, total, length = episode
@@ -75,8 +77,9 @@ class Recorder:
         if counters.env_steps - self._last_metrics_at >= _STEPS_PER_METRICS_ROW:
             self.write_metrics(counters)
 
-    def on_round(self, counters: Counters) -> None:
+    def on_round(self, counters: Counters) -> bool:
         self._display.update(counters)
+        return self._on_round()
 
     def on_evaluation(self, candidate: Candidate, returns: tuple[float, ...]) -> None:
         pinned = candidate.env_steps, candidate.snapshot.version
@@ -85,6 +88,10 @@ class Recorder:
         self._tables["evaluation"].flush()
         self._chart(candidate.env_steps, {"evaluation/return": fmean(returns)})
         self._display.add_evaluation(fmean(returns))
+
+    def on_rescoring(self, candidate: Candidate, counters: Counters) -> None:
+        detail = f"the saved policy scores {candidate.score:.6g} now, which a new one must beat"
+        self.on_incident(Incident(LEADER, "policy scored again", detail), counters, aloud=False)
 
     def on_incident(self, incident: Incident, counters: Counters, *, aloud: bool = True) -> None:
         rank, kind, detail = incident.rank, incident.kind, " ".join(incident.detail.split())
@@ -115,14 +122,20 @@ class Recorder:
         self._chart(counters.env_steps, learning | self._episodes.take())
 
     def close(self) -> None:
-        for close in self._closers:
-            close()
+        for log in self._logs:
+            log.close()
+
+    def follow(self, run_dir: Path) -> None:
+        self._run_dir = run_dir
+        for log in self._logs:
+            log.follow(run_dir)
+            log.flush()
 
     def _log(self, kind: str, env_steps: int, *cells: float | None) -> None:
         table, row = self._tables[kind], (env_steps, *cells)
         table.write(row)
         if self._callbacks:
-            pairs = zip(table.columns, row, strict=True)
+            pairs = zip(table.columns, row, strict=False)
             self._call_back(kind, env_steps, {key: x for key, x in pairs if x is not None})
 
     def _call_back(self, kind: str, env_steps: int, values: Mapping[str, float]) -> None:

@@ -20,11 +20,9 @@ _COLUMNS = (
 
 class StepLog:
     def __init__(self, run_dir: Path, learner: int, env: EnvDescription) -> None:
-        self._table = Table(
-            run_dir / (f"steps-{learner}.csv" if learner else "steps.csv"), _COLUMNS
-        )
+        self._table = Table(run_dir, f"steps-{learner}.csv" if learner else "steps.csv", _COLUMNS)
         self._parts, self._actions = env.parts, Actions(env.actions)
-        self.close = self._table.close
+        self.close, self.follow = self._table.close, self._table.follow
 
     def write(self, actor: int, rollout: Trajectory) -> None:
         finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}

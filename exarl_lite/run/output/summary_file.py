@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import resource
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import storage
+from exarl_lite.console import tell
+from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.ranks import Ranks
@@ -49,7 +52,10 @@ def write(
     storage.write_json(run_dir / folder.SUMMARY, summary)
     from exarl_lite.run.output.curves import plot_run  # matplotlib is slow to import
 
-    plot_run(run_dir)
+    try:
+        plot_run(run_dir)
+    except (OSError, UsageError) as error:
+        tell(f"The learning curve is not drawn. {error}")
     return summary
 
 
@@ -61,7 +67,8 @@ def add_usage(run_dir: Path, ranks: Ranks, usages: Mapping[int, Mapping[str, Any
     """They come last, as each rank gives its own on leaving."""
     rows = [{"rank": rank, "role": ranks.role(rank), **usages[rank]} for rank in sorted(usages)]
     path = run_dir / folder.SUMMARY
-    storage.write_json(path, storage.read_json(path) | {"ranks": rows})
+    with contextlib.suppress(OSError, UsageError):  # the run is whole without them
+        storage.write_json(path, storage.read_json(path) | {"ranks": rows})
 
 
 def peak_memory_mb() -> float:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
+import io
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from exarl_lite.run.output import folder
+from exarl_lite.run.output.logs import Log
 
-class EventFile:
+
+class EventFile(Log):
     """One for each start of the run. TensorBoard reads them in the order of their names."""
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        self._file = (folder / f"events.out.tfevents.{time.time():.6f}").open("ab")
-        self._records = RecordWriter(self._file)
+    def __init__(self, run_dir: Path, env_steps: int) -> None:
+        super().__init__(run_dir, f"{folder.TENSORBOARD}/events.out.tfevents.{time.time():.6f}")
         self._write(Event(file_version="brain.Event:2"))
+        # A TensorBoard that is running drops what it has read from this step on.
+        self._write(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         event = Event(step=step)
@@ -26,11 +29,8 @@ class EventFile:
             event.summary.value.add(tag=tag, simple_value=value)
         self._write(event)
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # a write has reported it
-            self._file.close()
-
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
-        self._records.write(event.SerializeToString())
-        self._file.flush()
+        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        self.append(record.getvalue())
+        self.flush()

@@ -8,18 +8,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exarl_lite import storage
+from exarl_lite import paths, storage
 from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
+from exarl_lite.console import tell
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.serial import describe, guard
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
-from exarl_lite.run.output.display import program, tell
+from exarl_lite.run.output.display import program
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, timing
@@ -54,7 +55,7 @@ def check(request: CheckRequest) -> tuple[str, bool]:
     )
     (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
     folder.check_usable(settings)
-    path = request.output or Path(settings.output_dir).expanduser() / "check.json"
+    path = paths.absolute(request.output or Path(settings.output_dir, "check.json"))
     storage.check_report_place(path, "ok")
     for notice in resolved.notices:
         tell(notice)
@@ -79,7 +80,7 @@ def check(request: CheckRequest) -> tuple[str, bool]:
     ok = not any(finding.severity == ERROR for finding in found)
     content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
     storage.write_report(path, storage.as_json(content))
-    return "\n".join([*report_lines(settings, play, content), f"Wrote {path}"]), ok
+    return "\n".join([*report_lines(settings, play, content), f"Wrote {paths.as_typed(path)}"]), ok
 
 
 def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding]) -> GuardedEnv:
@@ -104,7 +105,7 @@ def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding
             env.env = raw
         found += findings.from_play(play, env, settings)
         found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
-        if not play.masks_given:
+        if not env.gave_mask:
             found += findings.from_gymnasium(raw)
     return env
 

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs import interface
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
@@ -74,6 +75,8 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
         yield Finding(WARNING, "bad_mask", text)
     if play.masks_given and env.actions.continuous:
         yield Finding(WARNING, "bad_mask", "Box actions are not masked, so action_mask is ignored.")
+    for text in interface.pitfalls(env.env):
+        yield Finding(WARNING, "normalizing_wrapper", text)
     yield from _about_endings(play, env, settings)
     yield from _about_scales(play, env, settings)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from exarl_lite.envs.actions import find_mask, flatten_mask
 from exarl_lite.envs.guard import GuardedEnv, Outcome
+from exarl_lite.envs.interface import read_flag
 from exarl_lite.models.numpy import distributions
 from exarl_lite.seeding import global_generators_seeded
 
@@ -60,7 +61,7 @@ class Recorded:
         self._play.seconds += time.perf_counter() - wall
         self._play.cpu_seconds += time.process_time() - cpu
         if isinstance(answer, tuple | list) and len(answer) in (2, 5):
-            self._look_at(answer[0], answer[-1], ended=any(map(np.any, answer[2:4])))
+            self._look_at(answer[0], answer[-1], ended=any(map(read_flag, answer[2:4])))
         return answer
 
     def _look_at(self, observation: Any, info: Any, *, ended: bool) -> None:

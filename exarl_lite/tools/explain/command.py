@@ -12,7 +12,7 @@ from exarl_lite import seeding, storage
 from exarl_lite.envs.batched import Ending
 from exarl_lite.envs.serial import SerialEnvs
 from exarl_lite.errors import UsageError
-from exarl_lite.run.output.display import as_typed
+from exarl_lite.paths import as_typed
 from exarl_lite.tools.evaluate import Trained, open_trained
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import Score, advice, draw, report_lines

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite.run.output import folder
-from exarl_lite.run.output.curves import new_figure, save_figure
 from exarl_lite.run.output.display import title
+from exarl_lite.run.output.figures import new_figure, save_figure
 from exarl_lite.tools.evaluate import Trained
 
 

@@ -8,7 +8,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from exarl_lite import storage
+from exarl_lite import paths, storage
 from exarl_lite.backend.startup import choose_backend, output_held, start_keras
 from exarl_lite.errors import UsageError
 from exarl_lite.policy import policy_files
@@ -34,19 +34,19 @@ def export_run(
         raise UsageError('--format onnx needs the onnx extra: pip install ".[onnx]".')
     folder = policy_files.find_policy(path)
     blueprint, snapshot = policy_files.load_policy(folder)
-    storage.prepare_new(output)
+    storage.prepare_new(place := paths.absolute(output))
 
     choose_backend("tensorflow")  # whichever trained it
     start_keras()
     from exarl_lite.backend import tensorflow
     from exarl_lite.policy.policy_files import restore_network
-    from exarl_lite.tools.export.step_model import step_model
+    from exarl_lite.tools.export.step_model import input_names, step_model
 
     model = step_model(
         restore_network(folder, blueprint, custom_model, custom_core), blueprint, snapshot
     )
     with (
-        storage.replacing(output) as draft,
+        storage.replacing(place) as draft,
         output_held(),
         contextlib.redirect_stdout(io.StringIO()),
     ):
@@ -54,14 +54,18 @@ def export_run(
             model.save(draft)
         else:
             tensorflow.export(model, draft, onnx=file_format == "onnx")
-    return "\n".join(
-        [f"Wrote {output}", "Inputs", *_listed(model.input), "Outputs", *_listed(model.output)]
-    )
+    parts = blueprint.spec.env.parts
+    sources = {
+        name: f"  is {x.name}" for name, x in zip(input_names(parts), parts, strict=True) if x.path
+    }
+    inputs, outputs = _listed(model.input, sources), _listed(model.output, {})
+    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs])
 
 
-def _listed(tensors: dict[str, Any]) -> list[str]:
+def _listed(tensors: dict[str, Any], remarks: dict[str, str]) -> list[str]:
     width = max(map(len, tensors))
     return [
         f"  {name:{width}}  {tensor.dtype:8} {('batch', *tensor.shape[1:])}".replace("'", "")
+        + remarks.get(name, "")
         for name, tensor in tensors.items()
     ]

@@ -7,12 +7,14 @@ Every input `x` that has an output `next_x` is state: zero at an episode's start
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 from keras import ops
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
@@ -33,13 +35,11 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     inputs: Named = {}
 
     def add_input(name: str, shape: tuple[int, ...], dtype: str = "float32") -> Tensor:
-        name = re.sub(r"[^a-z0-9]+", "_", name.lower())  # what all three formats allow
-        while name in inputs:
-            name += "_"
         inputs[name] = keras.Input(shape, dtype=dtype, name=name)
         return inputs[name]
 
-    parts = [add_input(part.name, part.shape, part.dtype) for part in spec.env.parts]
+    named = zip(input_names(spec.env.parts), spec.env.parts, strict=True)
+    parts = [add_input(name, part.shape, part.dtype) for name, part in named]
     previous = []
     if spec.use_prev_action:
         previous.append(add_input("previous_action", (actions.width,)))
@@ -73,6 +73,19 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         outputs["next_previous_action"] = network.preprocessing.action(action)
     outputs = {"action": _for_env(actions, action), **outputs}
     return keras.Model(inputs, outputs, name="policy")
+
+
+def input_names(parts: Sequence[Part]) -> list[str]:
+    """In the characters that all three formats allow. A key in another script gives its number."""
+    names: list[str] = []
+    for index, part in enumerate(parts):
+        name = re.sub(r"[^a-z0-9]+", "_", part.name.lower())
+        if not part.name.isascii() and name.endswith("_"):
+            name += str(index)
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
 
 
 def _width(rows: Tensor) -> int:

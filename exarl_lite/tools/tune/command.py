@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, account
-from exarl_lite.run.output.display import as_typed
+from exarl_lite.paths import as_typed
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
 from exarl_lite.tools.tune.space import values_of

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from exarl_lite import paths
 from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.files import plain
+from exarl_lite.console import tell
 from exarl_lite.envs.serial import open_env
 from exarl_lite.errors import UsageError
-from exarl_lite.run.output.display import tell
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.tools.tune.space import examples_of, read_space
 
@@ -66,7 +67,7 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         open_env(s, "env 0", None).close()  # a mistake here would fail every trial
         for notice in notices:
             tell(notice)
-    folder = (Path(s.output_dir).expanduser() / s.experiment_id / (s.run_id or "TUNE")).resolve()
+    folder = (paths.absolute(s.output_dir) / s.experiment_id / (s.run_id or "TUNE")).resolve()
     say = (lambda _: None) if s.quiet else functools.partial(print, flush=True)
     return SearchPlan(search, start, space, folder, s.seed, say)
 

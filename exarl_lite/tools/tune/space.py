@@ -10,7 +10,7 @@ from typing import Any
 import optuna
 from optuna import distributions
 
-from exarl_lite import references
+from exarl_lite import paths
 from exarl_lite.config.entries import tidy_key
 from exarl_lite.config.files import read_object
 from exarl_lite.config.resolve import check_alone
@@ -56,7 +56,7 @@ def _distribution(kind: type[Settings], key: str, form: Any, path: Path) -> Any:
     if isinstance(form, dict) and form.keys() == {"choices"}:
         form = form["choices"]
     if isinstance(form, list):
-        form = [references.anchored(choice, path.parent) for choice in form]
+        form = [paths.anchored(choice, paths.absolute(path).parent) for choice in form]
         for choice in form:
             check_alone(kind, key, choice, path)
         return distributions.CategoricalDistribution([json.dumps(choice) for choice in form])

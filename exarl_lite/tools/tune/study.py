@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,49 +10,41 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from exarl_lite.errors import UsageError
 
-_JOURNAL = "study.jsonl"
+_JOURNAL, _ASKING = "study.jsonl", ".asking"
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 6, 3
 
 
 def mend_journal(folder: Path) -> None:
-    """A kill may have cut its last line short."""
+    """A kill may have cut its last line short, or left a lock behind."""
+    for name in (_JOURNAL, _ASKING):
+        (folder / f"{name}.lock").unlink(missing_ok=True)
     if (journal := folder / _JOURNAL).exists():
         os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
 
 
-class _Lock:
-    """Optuna's own is a file, which a kill leaves behind. This one ends with its process."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def acquire(self) -> bool:
-        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-        return True
-
-    def release(self) -> None:
-        os.close(self._descriptor)
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        self.acquire()
-        try:
-            yield
-        finally:
-            self.release()
+@contextmanager
+def _holding(lock: JournalFileOpenLock) -> Iterator[None]:
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Study:
     def __init__(self, folder: Path, space: Mapping[str, Any], seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed, self._asking = dict(space), seed, _Lock(folder / ".asking")
-        backend = JournalFileBackend(str(folder / _JOURNAL), _Lock(folder / ".journal"))
+        self._space, self._seed = dict(space), seed
+        # These locks are files, so they work where the file system has no locks of its own.
+        self._asking = JournalFileOpenLock(str(folder / _ASKING))
+        backend = JournalFileBackend(
+            journal := str(folder / _JOURNAL), JournalFileOpenLock(journal)
+        )
         self._study = optuna.create_study(
             storage=JournalStorage(backend),
             study_name="tune",
@@ -91,7 +82,7 @@ class Study:
         trial.set_user_attr("stopped", True)
 
     def next_trial(self, wanted: int) -> Any | None:
-        with self._asking.held(), warnings.catch_warnings():
+        with _holding(self._asking), warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             running = self._study.get_trials(states=[TrialState.RUNNING])
             if len(self.trials()) + len(running) >= wanted:

@@ -11,7 +11,8 @@ from typing import Any
 
 from exarl_lite import storage
 from exarl_lite.errors import RunError
-from exarl_lite.run.output.display import as_typed, program
+from exarl_lite.paths import as_typed
+from exarl_lite.run.output.display import program
 from exarl_lite.tools.tune.search import SearchPlan, shown
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -16,56 +17,127 @@ from typing import Any, NamedTuple
 
 from exarl_lite.errors import UsageError
 
-_RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 _OPEN_MPI, _MPICH = "Open MPI", "MPICH"
 _LIBRARIES = {_OPEN_MPI: ("libmpi.so.40",), _MPICH: ("libmpi.so.12", "libmpich.so.12")}
 _PROGRAMS = ("mpiexec", "mpirun", "hydra_", "pmi_proxy", "prte", "orte")
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release")
 
 
+# What a launcher tells its ranks. A program that finds it tries to join their job.
+_OF_A_LAUNCHER = re.compile(
+    r"(PMI|PMI2|PMIX|PALS|ALPS|HYDI|PRTE|MV2_COMM_WORLD)_.*|MPI_LOCAL(NRANKS|RANKID)"
+    r"|OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT|CC$|CXX$|FC$).*"
+    r"|OMPI_MCA_(ess|orte|prte|pmix|mpi_oversubscribe|initial_wdir|num_procs|shmem_RUNTIME).*"
+)
+_SAYS_THE_RANK = re.compile(
+    r"PMI_(RANK|SIZE)|PMIX_RANK|(OMPI|MV2)_COMM_WORLD_.*|MPI_LOCAL.*|PALS_RANKID|ALPS_APP_PE"
+)
+_THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
+
+
 class Launcher(NamedTuple):
     name: str
+    rank: int
     size: int | None  # None where only MPI can tell
     suits: str | None  # the kind of library, if that is known
+    native: str = ""  # a word in the version of the only library whose count of 1 can be trusted
 
 
 def find_launcher() -> Launcher | None:
-    """None for a lone process. Under `salloc ... mpiexec`, Slurm's variables are not about us."""
-    slurm_size = _number("SLURM_STEP_NUM_TASKS")
-    if size := _number("OMPI_COMM_WORLD_SIZE"):
-        launcher = Launcher("Open MPI's mpiexec", size, _OPEN_MPI)
-    elif size := _number("PMI_SIZE", "MV2_COMM_WORLD_SIZE"):
-        launcher = Launcher("MPICH's mpiexec or srun --mpi=pmi2", size, _MPICH)
-    elif _number("PMIX_RANK") is not None:
-        launcher = Launcher("PMIx (as in srun --mpi=pmix)", slurm_size, _OPEN_MPI)
-    elif _number("PALS_RANKID") is not None:
-        launcher = Launcher("Cray's mpiexec", None, None)
-    else:
-        launcher = Launcher("srun", slurm_size or 1, None)
+    """None for a lone process."""
+    launcher = _launcher()
     return None if launcher.size == 1 else launcher
 
 
 def launcher_rank() -> int:
     """Known without MPI, so that just one rank speaks even where MPI cannot start."""
-    return _number(*_RANK_VARIABLES) or 0
+    return launcher.rank if (launcher := find_launcher()) else 0
+
+
+def _launcher() -> Launcher:
+    """The innermost: under `salloc ... mpiexec`, Slurm's variables are not about us."""
+    slurm_size = _number("SLURM_STEP_NUM_TASKS")
+    if _alone:
+        return _NO_LAUNCHER
+    if size := _number("OMPI_COMM_WORLD_SIZE"):
+        return Launcher("Open MPI's mpiexec", _number("OMPI_COMM_WORLD_RANK") or 0, size, _OPEN_MPI)
+    if _typed_in_sruns_shell() and not any(_launcher_prefixes()):
+        return _NO_LAUNCHER
+    if size := _number("PMI_SIZE", "MV2_COMM_WORLD_SIZE"):
+        rank = _number("PMI_RANK", "MV2_COMM_WORLD_RANK") or 0
+        return Launcher("MPICH's mpiexec or srun --mpi=pmi2", rank, size, _MPICH)
+    for variable, launcher in {
+        "PMI_ID": Launcher("MPICH's mpiexec -pmi-port", 0, None, _MPICH, "mpich"),
+        "PMIX_RANK": Launcher("PMIx (as in srun --mpi=pmix)", 0, slurm_size, _OPEN_MPI),
+        "PALS_RANKID": Launcher("Cray's mpiexec", 0, None, None),
+        "ALPS_APP_PE": Launcher("Cray's aprun", 0, None, None, "cray"),
+    }.items():
+        if (number := _number(variable)) is not None:
+            return launcher._replace(rank=number)
+    return Launcher("srun", _number("SLURM_PROCID") or 0, slurm_size or 1, None)
+
+
+_NO_LAUNCHER = Launcher("no launcher", 0, 1, None)
+_alone: list[Launcher] = []  # those that `without_launcher` has set aside
+
+
+def _typed_in_sruns_shell() -> bool:
+    """The shell of `srun --pty bash` is the task. It gives each command a process group."""
+    return "SLURM_PTY_PORT" in os.environ and _number("SLURM_TASK_PID") != os.getpgrp()
+
+
+@contextlib.contextmanager
+def hidden_from_children(*, keep_rank: bool = True) -> Iterator[None]:
+    """An MPI program that an env starts must run as it does alone.
+
+    With `keep_rank`, `os.environ` still gives the rank, by which envs often name their files.
+    """
+    hidden = {name: x for name, x in os.environ.items() if _OF_A_LAUNCHER.fullmatch(name)}
+    for name in hidden:
+        if keep_rank and _SAYS_THE_RANK.fullmatch(name):
+            os.unsetenv(name)
+        else:
+            del os.environ[name]
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+@contextlib.contextmanager
+def without_launcher(*, keep_rank: bool = False) -> Iterator[None]:
+    """For work that one rank does alone. If its env starts MPI, that must not wait for the rest."""
+    launcher = _launcher()
+    _choose_library(launcher)
+    _alone.append(launcher)
+    try:
+        with hidden_from_children(keep_rank=keep_rank):
+            yield
+    finally:
+        _alone.pop()
 
 
 def start_mpi(launcher: Launcher | None) -> Any:
     """Returns mpi4py's `MPI`, started."""
     try:
-        return _start(launcher or Launcher("no launcher", 1, None))
+        return _start(launcher or _NO_LAUNCHER)
     except UsageError:
         if launcher_rank():
             time.sleep(3)  # or the launcher may end rank 0 before it has said why
         raise
 
 
+def _choose_library(launcher: Launcher) -> None:
+    wanted = launcher.suits and "mpi4py.MPI" not in sys.modules
+    if wanted and (library := _find_library(str(launcher.suits))):
+        os.environ.setdefault("MPI4PY_LIBMPI", library)
+
+
 def _start(launcher: Launcher) -> Any:
     import mpi4py
 
+    _choose_library(launcher)
     if "mpi4py.MPI" not in sys.modules:
-        if launcher.suits and (library := _find_library(launcher.suits)):
-            os.environ.setdefault("MPI4PY_LIBMPI", library)
         mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
     try:
         from mpi4py import MPI
@@ -78,10 +150,21 @@ def _start(launcher: Launcher) -> Any:
     if not MPI.Is_initialized():
         if launcher.suits == _OPEN_MPI and vendor == _MPICH and "pmix" not in version:
             raise _mismatch(launcher, vendor)
-        MPI.Init_thread()
-    if launcher.size not in (None, MPI.COMM_WORLD.size):
+        MPI.Init_thread(getattr(MPI, f"THREAD_{_thread_level(mpi4py.rc).upper()}"))
+    size = MPI.COMM_WORLD.size
+    alone_by_mistake = size == 1 and (launcher.rank or launcher.native not in version)
+    if launcher is not _NO_LAUNCHER and (launcher.size not in (None, size) or alone_by_mistake):
         raise _mismatch(launcher, vendor)
     return MPI
+
+
+def _thread_level(options: Any) -> str:
+    """As mpi4py would choose it, had it started MPI itself."""
+    threads = os.environ.get("MPI4PY_RC_THREADS", options.threads)
+    level = str(os.environ.get("MPI4PY_RC_THREAD_LEVEL") or options.thread_level).lower()
+    if level not in _THREAD_LEVELS:
+        raise UsageError(f"MPI4PY_RC_THREAD_LEVEL is {level!r}. Use {', '.join(_THREAD_LEVELS)}.")
+    return "single" if str(threads).lower() in ("0", "false", "no", "n", "off") else level
 
 
 def _mismatch(launcher: Launcher, vendor: str) -> UsageError:

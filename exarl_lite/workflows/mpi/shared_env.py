@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs import interface
 from exarl_lite.envs.loading import build_env
 from exarl_lite.errors import ActorError, BeyondRepairError
 from exarl_lite.stopwatch import Stopwatch
@@ -129,7 +130,25 @@ class SharedEnv(gymnasium.Env[Any, Any]):
     def unwrapped(self) -> Any:
         return getattr(self._part, "unwrapped", self._part)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._part, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        holders = (x for x in (self, *interface.layers(self._part)) if hasattr(x, name))
+        return getattr(next(holders, self._part), name)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return any(hasattr(x, name) for x in (self, *interface.layers(self._part)))
+
+    def render(self) -> Any:
+        return self._part.render()
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        # Wrappers draw from a generator of their own. Drawing from the part's would put it out of
+        # step with those of the other ranks.
+        super().reset(seed=seed)
         given = {"seed": seed, "options": options}
         arguments = {name: value for name, value in given.items() if value is not None}
         return self._ranks.call("reset", self._number, arguments)

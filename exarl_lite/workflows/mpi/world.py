@@ -12,7 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from exarl_lite.workflows.mpi.launchers import find_launcher, start_mpi
+from exarl_lite.workflows.mpi.launchers import (
+    find_launcher,
+    hidden_from_children,
+    start_mpi,
+    without_launcher,
+)
 
 T = TypeVar("T")
 
@@ -86,7 +91,10 @@ def lone_comm() -> Any:
 def joined() -> Iterator[World]:
     cores = own_cores()
     if (launcher := find_launcher()) is None:
-        yield World(0, 1, len(cores))
+        with without_launcher(
+            keep_rank=True
+        ):  # whose variables may be those of a shell, or of a single rank
+            yield World(0, 1, len(cores))
         return
     mpi = start_mpi(launcher)
     comm, request = mpi.COMM_WORLD.Idup()  # our messages cannot then meet a simulator's
@@ -99,7 +107,8 @@ def joined() -> Iterator[World]:
     threads, node_rank = max(1, len(cores) // first_cores.count(cores[0])), node.rank
     node.Free()
     try:
-        yield World(comm.rank, comm.size, threads, comm, node_rank)
+        with hidden_from_children():
+            yield World(comm.rank, comm.size, threads, comm, node_rank)
     finally:
         comm.Free()
 

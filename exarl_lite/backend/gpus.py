@@ -1,0 +1,46 @@
+"""Which GPUs this process may use, going by the variables that CUDA and ROCm document."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+_CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_DEVICES = Path("/dev")
+
+
+def usable_gpus(
+    num_gpus: int | None, variables: Mapping[str, str] = os.environ, devices: Path = _DEVICES
+) -> list[str]:
+    """As `showing` takes them. ROCR's list is applied first, and the others count within it."""
+    nvidia = [str(index) for index, _ in enumerate(devices.glob("nvidia[0-9]*"))]
+    chooser = next((x for x in ([_CUDA] if nvidia else [_HIP, _CUDA]) if x in variables), None)
+    present = nvidia if chooser is None else _listed(variables[chooser])
+    if _ROCR in variables and not nvidia:
+        within = [str(index) for index, _ in enumerate(_listed(variables[_ROCR]))]
+        present = list(itertools.takewhile(within.__contains__, present)) if chooser else within
+    return present[:num_gpus]
+
+
+def _listed(text: str) -> list[str]:
+    """An entry that names no device, such as -1, hides all that follow it."""
+    names = (name.strip() for name in text.split(","))
+    return list(itertools.takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, names))
+
+
+@contextmanager
+def showing(gpu: str | None) -> Iterator[None]:
+    """The libraries read the variables once. Afterwards they are put back, for simulators."""
+    names = [] if gpu is None else [_CUDA] + [_HIP] * bool({_HIP, _ROCR} & os.environ.keys())
+    before = {name: os.environ.get(name) for name in names}
+    os.environ.update(dict.fromkeys(names, gpu or ""))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})

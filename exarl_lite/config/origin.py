@@ -1,0 +1,143 @@
+"""`origin.json`: where a run was, and which of the user's files its env came from.
+
+A run's config names files by absolute paths. With this, they follow a project that is moved or
+copied, and a change to the env's code is noticed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from exarl_lite import paths, references, storage
+from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, EnvSettings, Settings
+from exarl_lite.errors import UsageError
+
+FILE = "origin.json"
+
+Checksums = dict[str, int]  # the CRC-32 of each file, by its path
+
+
+class Origin(NamedTuple):
+    run_dir: str | None = None
+    env_files: Checksums = {}  # noqa: RUF012
+    module_folder: str | None = None  # where the run began, if a module that it names was there
+
+
+def read(run_dir: Path) -> Origin:
+    """A run of format 1 has none, and one can do without."""
+    try:
+        return storage.read_record(run_dir / FILE, TypeAdapter(Origin))
+    except UsageError:
+        return Origin()
+
+
+def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
+    start = paths.start_folder()
+    modules = (x.partition(".")[0] for x in _sources(settings, NAMES_CODE) if not x.endswith(".py"))
+    local = any((start / f"{x}.py").is_file() or (start / x).is_dir() for x in modules)
+    origin = Origin(str(run_dir), env_files, str(start) if local else None)
+    storage.write_json(run_dir / FILE, storage.as_json(origin))
+
+
+def env_files(settings: EnvSettings) -> Checksums:
+    """Once the env is built: the user's files that name it, and those imported from beside them."""
+    imported = references.users_files()
+    sources = _sources(settings, ("env", "env_wrappers", "load_env_module"))
+    named = {imported.get(x) or paths.absolute(x) for x in sources} & set(imported.values())
+    imported.pop("__main__", None)
+    imported.pop("__mp_main__", None)
+    beside = {x for x in imported.values() if any(x.is_relative_to(y.parent) for y in named)}
+    return {str(path): _checksum(path) for path in sorted(named | beside)}
+
+
+def changed_files(run_dir: Path) -> list[Path]:
+    """Those of the run's env that are not as they were."""
+    origin = read(run_dir)
+    files = {_moved(x, origin, run_dir): checksum for x, checksum in origin.env_files.items()}
+    return [Path(x) for x, checksum in files.items() if _checksum(Path(x)) not in (checksum, -1)]
+
+
+def change_notice(path: Path) -> str:
+    return f"The env's file {paths.as_typed(path)} has changed since the run last used it."
+
+
+def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
+    """A run's stored settings, with each path as it is now."""
+    origin, moved = read(run_dir), dict(values)
+    for key in values.keys() & NAMES_CODE:
+        moved[key] = paths.with_files(values[key], lambda file: _moved(file, origin, run_dir))
+    for key in values.keys() & NAMES_FOLDER:
+        if isinstance(values[key], str):
+            moved[key] = _moved(values[key], origin, run_dir)
+    if origin.module_folder and moved.get("load_env_path") is None:
+        folder = Path(_moved(origin.module_folder, origin, run_dir))
+        if folder.is_dir() and folder != paths.start_folder():
+            moved["load_env_path"] = str(folder)
+    return moved
+
+
+def _moved(path: str, origin: Origin, run_dir: Path) -> str:
+    """The file that lies to the run as `path` did, if there is one."""
+    old, run_dir = Path(path), run_dir.resolve()
+    if not old.is_absolute() or (origin.run_dir == str(run_dir) and os.path.exists(old)):  # noqa: PTH110
+        return path
+    with contextlib.suppress(OSError, ValueError):
+        if origin.run_dir is not None:
+            alike = Path(os.path.normpath(run_dir / os.path.relpath(old, origin.run_dir)))
+            # Any folder has folders above it, so a run that has moved alone says nothing of them.
+            if alike.is_file() or (alike.is_dir() and _same_way(run_dir, alike, origin, old)):
+                return str(alike)
+            if old.exists():
+                return path
+        for old_root in reversed(old.parents):
+            for root in run_dir.parents:
+                new, original = (
+                    root / old.relative_to(old_root),
+                    old_root / run_dir.relative_to(root),
+                )
+                if new.exists() and (not old.exists() or _is_copy(run_dir, original)):
+                    return str(new)
+    return path
+
+
+def _is_copy(run_dir: Path, original: Path) -> bool:
+    """Their first episodes have the same times, to the millisecond."""
+    with (
+        contextlib.suppress(OSError),
+        (run_dir / "episodes.csv").open("rb") as one,
+        (original / "episodes.csv").open("rb") as other,
+    ):
+        return run_dir != original and one.read(200) == other.read(200)
+    return False
+
+
+def _same_way(run_dir: Path, folder: Path, origin: Origin, old: Path) -> bool:
+    """Whether the first step from the folder towards the run is as it was."""
+    now, then = os.path.relpath(run_dir, folder), os.path.relpath(origin.run_dir or "", old)
+    return Path(now).parts[:1] == Path(then).parts[:1]
+
+
+def _sources(settings: EnvSettings, keys: tuple[str, ...]) -> Iterator[str]:
+    """The modules and files that these settings name."""
+    for key in keys:
+        value = getattr(settings, key)
+        if key == "load_env_module":
+            yield from [value] if value else []
+            continue
+        for code in [x["wrapper"] for x in value] if key == "env_wrappers" else [value or ""]:
+            if source := references.name_of(code).rpartition(":")[0]:
+                yield source
+
+
+def _checksum(path: Path) -> int:
+    try:
+        return zlib.crc32(path.read_bytes())
+    except OSError:
+        return -1

@@ -1,0 +1,88 @@
+"""Envs as people write them, beside Gymnasium's interface: what is understood, and what is told."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from exarl_lite import references
+from exarl_lite.errors import OldInterfaceError
+
+_MOST_WRAPPERS = 100
+_KEEP_STATISTICS = {
+    gymnasium.wrappers.NormalizeObservation: (
+        "Its statistics differ between copies of the env and are not saved with the policy, which "
+        "will do worse elsewhere than its score says. Drop it: normalize_observations does its job."
+    ),
+    gymnasium.wrappers.NormalizeReward: (
+        "Returns are then logged in a unit that drifts, so the best policy cannot be told. "
+        "Drop it: normalize_rewards does its job."
+    ),
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env, and all that it wraps."""
+    for _ in range(_MOST_WRAPPERS):
+        yield env
+        if not hasattr(env := getattr(env, "env", None), "step"):
+            return
+
+
+def pitfalls(env: Any) -> Iterator[str]:
+    for kind, why in _KEEP_STATISTICS.items():
+        for layer in layers(env):
+            if isinstance(layer, kind) and getattr(layer, "update_running_mean", True):
+                yield f"The env is wrapped in {kind.__name__}. {why}"
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """sb3-contrib's `action_masks()`, unless a wrapper has changed the actions that it is about."""
+    for layer in layers(env):
+        method = getattr(layer, "action_masks", None)
+        if callable(method) and getattr(layer, "action_space", None) == env.action_space:
+            return method
+    return None
+
+
+def read_flag(value: Any) -> bool | None:
+    """`terminated` or `truncated`; None if it is no flag. Python takes `[False]` for true."""
+    if isinstance(value, Mapping):  # RLlib's form, for several agents
+        return read_flag(value["__all__"]) if "__all__" in value else None if value else False
+    try:
+        array = np.asarray(False if value is None else value)
+    except (TypeError, ValueError):
+        return None
+    if array.dtype.kind not in "biuf" or array.size > 1 or (array.astype(float) % 1 != 0).any():
+        return None
+    return bool(array.any())
+
+
+def old_interface(sign: str) -> OldInterfaceError:
+    return OldInterfaceError(
+        f"The env's {sign}, as in the old Gym interface. Follow Gymnasium's: "
+        "reset(seed=None, options=None) returns (observation, info), and step returns "
+        "(observation, reward, terminated, truncated, info). Or wrap it with shimmy."
+    )
+
+
+def refuse_if_old(error: Exception, env: Any, method: str) -> None:
+    """A wrapper trips over the old interface before we see its answer."""
+    if isinstance(error, TypeError) and method == "reset":
+        *_, innermost = layers(env)
+        for keyword in ("seed", "options"):
+            if repr(keyword) in str(error) and not references.takes_keyword(
+                innermost.reset, keyword
+            ):
+                raise old_interface(f"reset takes no {keyword}") from None
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_wrapper = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper)
+    if in_wrapper and frame.f_code.co_name == method and "unpack" in str(error):
+        if method == "reset" and "expected 2" in str(error):
+            raise old_interface("reset returns no (observation, info) pair") from None
+        if "expected 5, got 4" in str(error):
+            raise old_interface("step does not return five values") from None

@@ -1,0 +1,85 @@
+"""What a user's path means. Their code may change the current folder, so ours cannot use it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+_start: ContextVar[Path | None] = ContextVar("start", default=None)
+
+
+@contextmanager
+def start_kept() -> Iterator[None]:
+    """Inside `with`, paths are read from the folder that is current now, and will be after."""
+    leave_if_deleted()
+    token = _start.set(start := Path.cwd())
+    try:
+        yield
+    finally:
+        _start.reset(token)
+        with contextlib.suppress(OSError):
+            if not _has_current_folder() or Path.cwd() != start:
+                os.chdir(start)
+
+
+def start_folder() -> Path:
+    return _start.get() or Path.cwd()
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return start_folder() / os.path.expanduser(path)  # noqa: PTH111 (it never raises)
+
+
+def as_typed(path: Path) -> Path:
+    return path.relative_to(start_folder()) if path.is_relative_to(start_folder()) else path
+
+
+def leave_if_deleted() -> None:
+    """An env may delete the folder that it worked in, and many libraries fail without one."""
+    if not _has_current_folder():
+        start = _start.get()
+        os.chdir(start if start is not None and start.is_dir() else Path.home())
+
+
+def _has_current_folder() -> bool:
+    try:
+        return Path.cwd().is_dir()
+    except OSError:
+        return False
+
+
+def anchored_folder(value: Any, *folders: Path) -> Any:
+    """A folder's path made absolute, from the first of `folders` that holds it."""
+    if isinstance(value, str | Path) and str(value):
+        for folder in folders:
+            if os.path.isdir(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH112
+                return str(path.resolve())
+    return value
+
+
+def anchored(value: Any, *folders: Path) -> Any:
+    """`file.py:name` with the path made absolute, from the first folder that holds the file."""
+
+    def found(file: str) -> str:
+        tried = (folder / os.path.expanduser(file) for folder in folders)  # noqa: PTH111
+        return next((str(path.resolve()) for path in tried if os.path.isfile(path)), file)  # noqa: PTH113
+
+    return with_files(value, found)
+
+
+def with_files(value: Any, change: Callable[[str], str]) -> Any:
+    """A setting that names code, with `change` applied to the path of each file in it."""
+    if isinstance(value, list | tuple):
+        return [with_files(item, change) for item in value]
+    if isinstance(value, Mapping) and "wrapper" in value:
+        return {**value, "wrapper": with_files(value["wrapper"], change)}
+    if isinstance(value, str) and "\0" not in value:
+        file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
+        if file.endswith(".py"):
+            return change(file) + colon + name
+    return value

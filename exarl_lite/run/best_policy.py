@@ -1,0 +1,139 @@
+"""The run's `policy/`. Nothing but a better policy replaces it.
+
+A score is stored with a checksum of all that decides scores. Under another checksum the policy is
+scored again, and a copy of it is kept as `policy-N` in any case.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from exarl_lite import paths, storage
+from exarl_lite.config.files import plain
+from exarl_lite.config.origin import Checksums
+from exarl_lite.errors import UsageError, WriteError
+from exarl_lite.policy import policy_files
+from exarl_lite.run.assembly import Learning, save_policy
+from exarl_lite.run.output.folder import RunFolder
+from exarl_lite.run.plan import Plan
+from exarl_lite.workflows.selection import Candidate, Start
+
+_DECIDE_SCORES = (
+    *("env", "env_kwargs", "env_wrappers", "load_env_module"),
+    *("n_steps", "eval_max_steps"),
+)
+
+
+def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
+    """A file counts by its name and content, and not by where it is."""
+    values = [plain(settings.get(key)) for key in _DECIDE_SCORES]
+    named = paths.with_files(values, lambda file: Path(file).name)
+    return zlib.crc32(json.dumps([named, sorted(env_files.values())], sort_keys=True).encode())
+
+
+class BestPolicy:
+    """`note` takes an event's kind and detail."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        learning: Learning,
+        held: RunFolder,
+        note: Callable[[str, str], None],
+    ) -> None:
+        self.problem: WriteError | None = None  # why the best is not on disk
+        self._plan, self._learning, self._held, self._note = plan, learning, held, note
+        self._scoring = scoring(dict(plan.settings), plan.env_files)
+        self._best: Candidate | None = None
+        self._must_keep_old = False
+
+    @property
+    def _path(self) -> Path:
+        return self._held.path / policy_files.FOLDER
+
+    def start(self) -> Start | None:
+        """`policy/` may be newer than the checkpoint. If there is one, it is the one to beat."""
+        settings, learner = self._plan.settings, self._learning.learner
+        if self._learning.network is None:
+            return None
+        if (saved := self._read()) is not None and (saved.snapshot.version or settings.warm_start):
+            return Start(saved, is_saved=True)
+        if settings.warm_start and not learner.updates:
+            return Start(Candidate(learner.policy(), 0, 0.0), is_saved=False)
+        return None
+
+    def _read(self) -> Candidate | None:
+        """With its score, if that can be compared with this start's."""
+        if not self._path.exists():
+            return None
+        try:
+            blueprint, snapshot = policy_files.load_policy(self._path)
+            if storage.as_json(blueprint.spec) != storage.as_json(self._learning.blueprint.spec):
+                raise UsageError("It is of another model.")
+        except UsageError as error:
+            aside = self._path.rename(storage.first_free(self._path))
+            self._note("policy kept", f"the run cannot use its policy, now {aside.name}. {error}")
+            return None
+        notes = policy_files.load_notes(self._path)
+        evaluates = bool(self._plan.settings.eval_episodes)
+        score = notes.get("score") if evaluates and self._has_this_scoring(notes) else None
+        self._must_keep_old = score is None and ("score" in notes or not evaluates)
+        when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
+        self._best = Candidate(snapshot, *when, score)
+        return self._best
+
+    def _has_this_scoring(self, notes: Mapping[str, float]) -> bool:
+        if "scoring" in notes:
+            return notes["scoring"] == self._scoring
+        before = self._plan.manifest.settings if self._plan.manifest else {}  # format 1
+        return scoring(before, self._plan.env_files) == self._scoring
+
+    def save(self, candidate: Candidate) -> None:
+        """If the disk refuses it, it is held in memory for `ensure_saved`."""
+        if self._learning.network is None:
+            return
+        old = self._best
+        if old and candidate.score is None and _same(old, candidate) and self._is_saved():
+            return
+        self._best = candidate
+        snapshot, env_steps, seconds, score = candidate
+        notes = {"env_steps": env_steps, "seconds": seconds}
+        notes |= {} if score is None else {"score": score, "scoring": self._scoring}
+        try:
+            with storage.writing(self._path):
+                self._keep_old()
+                save_policy(self._path, self._learning.network, snapshot, **notes)
+        except WriteError as error:
+            if self.problem is None:
+                self._note("policy not saved", f"{error} The run holds it, and tries again.")
+            self.problem = error
+        else:
+            self.problem = None
+
+    def ensure_saved(self) -> None:
+        if self._best is not None and not self._is_saved():
+            self.save(self._best)
+
+    def _is_saved(self) -> bool:
+        return self.problem is None and policy_files.is_whole(self._path)
+
+    def _keep_old(self) -> None:
+        if self._must_keep_old and self._path.exists():
+            with storage.replacing(aside := storage.first_free(self._path)) as draft:
+                shutil.copytree(self._path, draft)
+            self._note(
+                "policy kept",
+                f"new scores cannot be compared with its own, so the policy so far is {aside.name}",
+            )
+        self._must_keep_old = False
+
+
+def _same(one: Candidate, other: Candidate) -> bool:
+    return all(map(np.array_equal, one.snapshot[1:], other.snapshot[1:]))

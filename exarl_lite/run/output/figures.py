@@ -1,0 +1,72 @@
+"""The frame of every plot, and its text: the user's names may be long, and in any script."""
+
+from __future__ import annotations
+
+import contextlib
+import textwrap
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
+
+from exarl_lite import storage
+from exarl_lite.console import tell
+
+_WIDTH, _HEIGHT, _LINE_HEIGHT = 8.0, 4.5, 0.2  # inches
+_TITLE_COLUMNS, _LABEL_COLUMNS, _MOST_LINES = 70, 80, 6
+
+
+def new_figure(x_label: str, y_label: str) -> tuple[Figure, Any]:
+    figure = Figure((_WIDTH, _HEIGHT), layout="constrained")  # no pyplot: no window or global state
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.3)
+    return figure, axes
+
+
+def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
+    (axes,) = figure.axes
+    texts = {axes.set_title(heading): _TITLE_COLUMNS}
+    if axes.lines:
+        legend = figure.legend(loc="outside lower center", ncols=columns, frameon=False)
+        texts |= dict.fromkeys(legend.get_texts(), _LABEL_COLUMNS)
+    lacking = set().union(*(_make_legible(text, width) for text, width in texts.items()))
+    if lacking:
+        tell(
+            f"No font here has {''.join(sorted(lacking))[:20]}, so {path.name} shows codes for it."
+        )
+    lines = sum(text.get_text().count("\n") + (columns == 1) for text in texts)
+    figure.set_figheight(_HEIGHT + _LINE_HEIGHT * max(0, lines - 3))
+    with storage.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with storage.replacing(path) as draft:
+        figure.savefig(draft, dpi=110)
+    return path
+
+
+def _make_legible(text: Text, columns: int) -> set[str]:
+    """Returns the characters that no font has."""
+    content = " ".join(text.get_text().split())
+    usual = font_manager.findfont(text.get_fontproperties())
+    lacking, families = _lacking(set(content), usual), list(text.get_fontfamily())
+    for font in font_manager.fontManager.ttflist if lacking else ():
+        is_plain = font.style == "normal" and "Last Resort" not in font.name  # which draws boxes
+        if lacking and is_plain and (rest := _lacking(lacking, font.fname)) != lacking:
+            lacking, families = rest, [*families, font.name]
+    content = "".join(x.encode("unicode_escape").decode() if x in lacking else x for x in content)
+    if any(unicodedata.east_asian_width(x) == "W" for x in content):
+        columns //= 2
+    wrapped = textwrap.fill(content, columns, max_lines=_MOST_LINES, placeholder=" ...")
+    text.set(text=wrapped, fontfamily=families, parse_math=False)
+    return lacking
+
+
+def _lacking(characters: set[str], font_file: str) -> set[str]:
+    with contextlib.suppress(OSError, RuntimeError):  # the font has been removed
+        font = FT2Font(font_file)
+        return {x for x in characters if not font.get_char_index(ord(x))}
+    return characters
