@@ -21,7 +21,9 @@ class Glitch(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         observation, reward, *rest = self.env.step(action)
-        self._steps_left -= 1
+        self._steps_left -= not (
+            self._steps_left == 1 and rest[0]
+        )  # nothing sees a last observation
         if self._steps_left == 0 and self._where == "reward":
             reward = self._size
         if self._steps_left == 0 and self._where == "observation":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import filecmp
 import functools
@@ -13,7 +14,7 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections import OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,8 +34,8 @@ _PACKAGES = {  # of the modules that envs often need
     "pygame": "pygame-ce",
     **{name: name for name in ("minigrid", "mujoco", "popgym", "scipy", "shimmy")},
 }
-_FILES = "_exarl_lite_files"  # the package of the root folder
-_searched: list[str] = []  # what has been added to `sys.path`
+FILES = "_exarl_lite_files"  # the package of the root folder
+_searched: list[tuple[str, bool]] = []  # folders, and whether each was added to `sys.path`
 _file_being_read: ContextVar[Path | None] = ContextVar("file_being_read", default=None)
 
 
@@ -79,7 +80,8 @@ def _import_file(path: Path, setting: str) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise UsageError(f"{setting} names the file {path}, which does not exist.")
     _search(str(path.parent))  # so that the file can import its neighbours
-    _check_neighbours(path, setting, set())
+    importlib.invalidate_caches()  # they may be new
+    _check_neighbours(path, path.parent, setting, set())
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     token = _file_being_read.set(path)
     try:
@@ -96,7 +98,7 @@ def _import_file(path: Path, setting: str) -> ModuleType:
 
 def _package_of(folder: Path) -> str:
     """Every folder stands as a package, so that relative imports work. No `__init__.py` runs."""
-    name = f"{_package_of(folder.parent)}.{_as_name(folder.name)}" if folder.name else _FILES
+    name = f"{_package_of(folder.parent)}.{_as_name(folder.name)}" if folder.name else FILES
     if name not in sys.modules:
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
@@ -108,42 +110,43 @@ def _as_name(text: str) -> str:
     return text if text.isidentifier() else "_" + os.fsencode(text).hex()
 
 
-def _check_neighbours(path: Path, setting: str, seen: set[Path]) -> None:
-    """`import x` must not give another `x` in silence, when the file has one beside it."""
+def _check_neighbours(path: Path, folder: Path, setting: str, seen: set[Path]) -> None:
+    """`import x` must not give another `x` in silence, when the named file's `folder` has one."""
     seen.add(path)
-    for name in _imported_by(path):
-        files = path.with_name(f"{name}.py"), path.with_name(name) / "__init__.py"
+    for level, name in _imported_by(path):
+        home = path.parents[min(level, len(path.parents)) - 1] if level else folder
+        files = home / f"{name}.py", home / name / "__init__.py"
         if (own := next(filter(Path.is_file, files), None)) is None or own in seen:
             continue
         try:
-            spec = importlib.util.find_spec(name)
+            spec = None if level else importlib.util.find_spec(name)
         except ValueError:  # a module that was made by hand
             continue
         other = Path(spec.origin if spec and spec.origin else own)
         if other.is_file() and filecmp.cmp(own, other, shallow=False):
-            if own == files[0]:
-                _check_neighbours(own, setting, seen)
+            if not is_installed(str(own)):
+                _check_neighbours(own, folder, setting, seen)
             continue
         problem = (
-            f"{setting}: {path} imports {name}, which is {other} and not the {name} beside it. "
-            f"For that one, write `from . import {name}` or `from .{name} import ...`, "
-            "or rename it."
+            f"{setting}: {path} imports {name}, which is {other} and not {own}. For that one, "
+            f"write `from . import {name}` or `from .{name} import ...`, or rename it."
         )
         if name == "driver" or (other.is_file() and not is_installed(str(other))):
             raise UsageError(problem)
         tell(problem)  # it may well mean the library
 
 
-def _imported_by(path: Path) -> Iterator[str]:
+def _imported_by(path: Path) -> Iterator[tuple[int, str]]:
+    """The leading dots of each import, and its first name."""
     try:
         tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError, OSError):  # importing it will say so
         return
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = getattr(node, "module", None)
+            for name in [module] if module else [alias.name for alias in node.names]:
+                yield getattr(node, "level", 0), name.partition(".")[0]
 
 
 @functools.cache
@@ -157,43 +160,59 @@ def is_installed(file: str) -> bool:
 
 def users_files() -> dict[str, Path]:
     """By module: the imported Python files that are not installed."""
-    # Through the dict, as a module may load itself or others when it is asked for an attribute.
-    files = {
-        name: object.__getattribute__(module, "__dict__").get("__file__")
-        for name, module in list(sys.modules.items())
-        if issubclass(type(module), ModuleType)
-    }
-    return {
-        name: Path(file)
-        for name, file in files.items()
-        if isinstance(file, str) and file.endswith(".py") and not is_installed(file)
-    }
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    return {name: Path(x) for name, x in files.items() if x.endswith(".py") and not is_installed(x)}
 
 
-def _search(folder: str) -> None:
-    if folder not in sys.path:
-        sys.path.append(folder)
-        _searched.append(folder)
+def _search(folder: str, *, before: str | None = None) -> None:
+    """Last, or else just ahead of the folder `before`."""
+    entries = [entry or str(paths.start_folder()) for entry in sys.path]
+    place = entries.index(before) if before in entries and before != folder else len(entries)
+    is_new = folder not in entries[:place]
+    if is_new:
+        sys.path.insert(place, folder)
+    _searched.append((folder, is_new))
 
 
 @contextmanager
 def forgotten_after() -> Iterator[None]:
     """Files that are named inside `with` are read anew the next time, as are their neighbours."""
-    before, searched = set(sys.modules), len(_searched)
+    before, count = set(sys.modules), len(_searched)
     try:
         yield
     finally:
-        folders = _searched[searched:]
-        del _searched[searched:]
-        sys.path[:] = [entry for entry in sys.path if entry not in folders]
-        roots = {_FILES} | {
+        searched, _searched[count:] = _searched[count:], []
+        for folder, is_new in searched:
+            if is_new and folder in sys.path:
+                sys.path.remove(folder)
+        folders = {folder for folder, _ in searched}
+        new = {name: sys.modules[name] for name in set(sys.modules) - before}
+        roots = {FILES} | {
             name
-            for name, file in users_files().items()
-            if name not in before and str(file.parents[file.name == "__init__.py"]) in folders
+            for name, module in new.items()
+            if "." not in name and _folder_of(module) in folders
         }
-        for name in set(sys.modules) - before:
+        # Compiled code cannot be loaded twice.
+        roots -= {x.partition(".")[0] for x in new if "." in x and _file_of(new[x]).endswith(".so")}
+        for name in new:
             if name.partition(".")[0] in roots:
                 del sys.modules[name]
+
+
+def _file_of(module: object) -> str:
+    """Through its dict, as a module may load itself or others when asked for an attribute."""
+    is_module = issubclass(type(module), ModuleType)
+    file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+    return file if isinstance(file, str) else ""
+
+
+def _folder_of(module: object) -> str | None:
+    """In which a module or package of the user's was found."""
+    if (file := _file_of(module)).endswith(".py") and not is_installed(file):
+        return str(Path(file).parents[Path(file).name == "__init__.py"])
+    if not file and type(module) is ModuleType:  # a folder with no `__init__.py`
+        return next((str(Path(x).parent) for x in vars(module).get("__path__", ())), None)
+    return None
 
 
 def refuse_training_on_import() -> None:
@@ -220,7 +239,7 @@ def install_hint(module: str | None) -> str:
 def search_also(folder: str, setting: str) -> None:
     if not os.path.isdir(path := paths.absolute(folder)):  # noqa: PTH112
         raise UsageError(f"{setting} is {folder!r}, which is not a folder.")
-    _search(str(path))
+    _search(str(path), before=str(paths.start_folder()))
 
 
 def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
@@ -240,13 +259,14 @@ def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
 
 def own_copy(value: Any) -> Any:
     """Arguments that the user's code may change. Other objects and read-only arrays are shared."""
-    if type(value) in (dict, OrderedDict, defaultdict):
-        copied = copy.copy(value)
-        for key, item in value.items():
-            copied[key] = own_copy(item)
-        return copied
-    if type(value) in (list, tuple):
-        return type(value)(map(own_copy, value))
+    if isinstance(value, dict | list):
+        with contextlib.suppress(TypeError, AttributeError, KeyError):  # a subclass may be frozen
+            copied = copy.copy(value)
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                copied[key] = own_copy(item)
+            return copied
+    if type(value) is tuple:
+        return tuple(map(own_copy, value))
     is_array = type(value).__name__ == "ndarray" and value.flags.writeable
     return copy.copy(value) if is_array or type(value) in (set, deque) else value
 
@@ -267,7 +287,7 @@ def name_of(reference: Reference) -> str:
         return reference
     module = getattr(reference, "__module__", None) or "python"
     name = getattr(reference, "__qualname__", f"<{type(reference).__name__}>")
-    if module == "__main__" or module.startswith(_FILES):
+    if module == "__main__" or module.startswith(FILES):
         file = getattr(sys.modules.get(module), "__file__", None)
         return f"{paths.absolute(file).resolve()}:{name}" if file else f"{module}:<{name}>"
     return f"{module}:{name}"

@@ -78,15 +78,14 @@ def stored(settings: Settings) -> dict[str, Any]:
     too_long = len(json.dumps(values, indent=2)) > _MAX_BYTES
 
     def kept(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {str(key): kept(item) for key, item in value.items()}
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {key: plain(x) if key == "wrapper" else kept(x) for key, x in value.items()}
         if isinstance(value, list | tuple):
             return [kept(item) for item in value]
         if hasattr(value, "tolist"):
             fits = not too_long or len(json.dumps(plain(value))) <= _LONGEST_SMALL_VALUE
         else:
-            known = isinstance(value, Enum | Set | BaseModel | os.PathLike)
-            fits = known or callable(value) or survives_json(value)
+            fits = isinstance(value, Set | os.PathLike) or survives_json(value)
         return plain(value) if fits else {_PLACEHOLDER: type(value).__name__}
 
     return values | {key: kept(getattr(settings, key)) for key in KEYWORDS}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, EnvSettings, Se
 from exarl_lite.errors import UsageError
 
 FILE = "origin.json"
+_NAME_THE_ENV = ("env", "env_wrappers", "load_env_module")
 
 Checksums = dict[str, int]  # the CRC-32 of each file, by its path
 
@@ -46,15 +47,22 @@ def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
     storage.write_json(run_dir / FILE, storage.as_json(origin))
 
 
-def env_files(settings: EnvSettings) -> Checksums:
-    """Once the env is built: the user's files that name it, and those imported from beside them."""
+def env_files(settings: Settings, layers: Iterable[object]) -> Checksums:
+    """The user's files that name the env or define its `layers`, and those imported beside them."""
     imported = references.users_files()
-    sources = _sources(settings, ("env", "env_wrappers", "load_env_module"))
-    named = {imported.get(x) or paths.absolute(x) for x in sources} & set(imported.values())
-    imported.pop("__main__", None)
-    imported.pop("__mp_main__", None)
-    beside = {x for x in imported.values() if any(x.is_relative_to(y.parent) for y in named)}
-    return {str(path): _checksum(path) for path in sorted(named | beside)}
+    sources = [*_sources(settings, _NAME_THE_ENV), *(type(layer).__module__ for layer in layers)]
+    own, folders = set(), set()
+    for source in sources:
+        if (file := imported.get(source) or paths.absolute(source)) in imported.values():
+            own.add(file)
+            in_package = source in imported and not source.startswith(references.FILES)
+            folders.add(file.parents[max(0, source.count(".") - 1) if in_package else 0])
+    others = {imported.get(x) or paths.absolute(x) for x in _sources(settings, NAMES_CODE)}
+    for name, file in imported.items():
+        is_near = name.startswith(references.FILES) or any(map(file.is_relative_to, folders))
+        if is_near and file not in others and name not in ("__main__", "__mp_main__"):
+            own.add(file)
+    return {str(path): _checksum(path) for path in sorted(own)}
 
 
 def changed_files(run_dir: Path) -> list[Path]:

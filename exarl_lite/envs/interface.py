@@ -57,7 +57,7 @@ def read_flag(value: Any) -> bool | None:
         array = np.asarray(False if value is None else value)
     except (TypeError, ValueError):
         return None
-    if array.dtype.kind not in "biuf" or array.size > 1 or (array.astype(float) % 1 != 0).any():
+    if array.dtype.kind not in "biuf" or array.size > 1 or not np.isin(array, (0, 1)).all():
         return None
     return bool(array.any())
 

@@ -10,6 +10,9 @@ from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.trajectory import Array
 
 RECURS = 16  # a value recurs once this many have been as far out on its side
+# Wild values in a burst, as of a stuck sensor or of all envs at once, are few events: one in so
+# many env steps counts, and so many in an update.
+_STEPS_PER_EVENT, _EVENTS_PER_UPDATE = 64, 4
 
 Bounds = tuple[Array, Array]
 
@@ -55,7 +58,8 @@ class RobustMoments(Moments):
     def __init__(self, shape: tuple[int, ...], widen: Callable[[Array, Array], Bounds]) -> None:
         super().__init__(shape)
         self._widen = widen
-        self.seen = 0  # less than `count` if the moments came from a policy
+        self.seen = 0
+        self.calm = _STEPS_PER_EVENT  # env steps since a wild value last counted
         # (RECURS, 2, entries), most extreme first: the lowest values negated, and the highest.
         self.extremes = np.full((RECURS, 2, self.mean.size), -np.inf)
         self.moved = False  # whether the last update may have changed `usual` or `extremes`
@@ -72,11 +76,20 @@ class RobustMoments(Moments):
         held = self.extremes[: self.seen]
         return np.concatenate([-held[:, 0], held[:, 1]])
 
-    def update(self, pieces: Sequence[Array], replicas: Replicas = ALONE) -> None:
+    def inherit(self) -> None:
+        """The moments have come from elsewhere, without their extremes."""
+        spread = 3 * np.sqrt(self.variance)
+        if self.count > RECURS:
+            self.extremes[:] = np.reshape([spread - self.mean, spread + self.mean], (2, -1))
+            self.seen = self.count
+
+    def update(self, pieces: Sequence[Array], replicas: Replicas = ALONE, steps: int = 0) -> None:
+        """`steps` are the env steps that the values came in."""
         rows = _rows(pieces, self.mean.size)
         low, high = self.extremes[-1]
         beyond = np.count_nonzero(rows > high) or np.count_nonzero(rows < -low)
-        count, any_beyond = replicas.totals(len(rows), int(beyond))
+        count, any_beyond, all_steps = replicas.totals(len(rows), int(beyond), steps)
+        self.calm += int(all_steps)
         self.moved = bool(count) and (bool(any_beyond) or self.seen <= 4 * RECURS)
         if not self.moved:
             self.seen += int(count)
@@ -86,13 +99,25 @@ class RobustMoments(Moments):
         # The first few values are all among the extremes, so they are judged again as more come.
         first = self.extremes[: self.seen, 1] if self.count == self.seen <= RECURS else None
         own = _most_extreme(np.stack([-rows, rows], axis=1))
-        self.extremes = _most_extreme(np.concatenate([self.extremes, *replicas.gather(own)]))
+        new = _most_extreme(np.concatenate(replicas.gather(own)))
+        furthest = np.maximum(self.extremes[0], new[0])
+        if self.seen > RECURS:
+            self._thin_out(new)
+        self.extremes = _most_extreme(np.concatenate([self.extremes, new]))
+        self.extremes[0] = furthest
         self.seen += int(count)
         bounds = self._widen(*self.usual)
         if first is not None:
             self.count, self.mean, self.variance = 0, 0 * self.mean, 0 * self.variance
             self._add(first.clip(*bounds), len(first), ALONE)
         self._add(rows.clip(*bounds), count, replicas)
+
+    def _thin_out(self, new: Array) -> None:
+        low, high = self._widen(*self.usual)
+        if (wild := new > np.stack([-low, high])).any():
+            events = min(self.calm // _STEPS_PER_EVENT, _EVENTS_PER_UPDATE)
+            new[events:][wild[events:]] = -np.inf
+            self.calm *= not events
 
 
 def _most_extreme(values: Array) -> Array:

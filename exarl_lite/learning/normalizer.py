@@ -49,6 +49,8 @@ class Normalizer:
         self.reward_limit: float | None = None
         self.outliers: dict[str, str] = {}  # by subject
         self._observations: dict[int, RobustMoments] = {}
+        kinds = ({layer.kind for layer in encoder.layers} for encoder in spec.encoders)
+        self._windows = {index for index, own in enumerate(kinds) if "window_lstm" in own}
         self._names = [part.name for part in spec.env.parts]
         self._values: dict[str, Array] = {
             name: np.full(shape, float(name.endswith("/scale")))
@@ -76,7 +78,9 @@ class Normalizer:
                 changes["action_mask/seen"] = np.ones(())
         for index, moments in self._observations.items():
             seen = [rollout.steps.observation[index][:, :-1] for rollout in rollouts]
-            moments.update(seen, self._replicas)
+            if index in self._windows:  # each reading passes through every row
+                seen = [x[:, :, -1] for x in seen]
+            moments.update(seen, self._replicas, sum(x.reward.size for x in rollouts))
             if moments.moved:
                 self._look_at_observations(index, moments)
             deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
@@ -97,7 +101,7 @@ class Normalizer:
         if self._reward_size is None:
             return
         paid = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
-        self._rewards.update(paid, self._replicas)
+        self._rewards.update(paid, self._replicas, sum(x.reward.size for x in rollouts))
         if self._rewards.moved:
             self._look_at_rewards()
         if self._rewards.count:
@@ -142,6 +146,7 @@ class Normalizer:
             arrays[f"{name}_mean"] = np.asarray(moments.mean)
             arrays[f"{name}_variance"] = np.asarray(moments.variance)
             arrays[f"{name}_seen"] = np.array(moments.seen)
+            arrays[f"{name}_calm"] = np.array(moments.calm)
             arrays[f"{name}_extremes"] = moments.extremes
         return arrays
 
@@ -153,7 +158,10 @@ class Normalizer:
             moments.variance = np.array(stored[f"{name}_variance"])
             if f"{name}_seen" in stored:  # which format 1 lacks
                 moments.seen = int(stored[f"{name}_seen"])
+                moments.calm = int(stored[f"{name}_calm"])
                 moments.extremes = np.array(stored[f"{name}_extremes"])
+            else:
+                moments.inherit()
         if self._rewards.seen:
             self._look_at_rewards()
         for index, moments in self._observations.items():
@@ -173,6 +181,8 @@ class Normalizer:
             moments.count = _STEPS_BEHIND_A_POLICY
             moments.mean = values[f"{self._names[index]}/mean"]
             moments.variance = values[f"{self._names[index]}/scale"] ** -2
+        for moments in self._named_moments().values():
+            moments.inherit()
         self._publish()
 
     def _named_moments(self) -> dict[str, RobustMoments]:

@@ -7,7 +7,9 @@ scored again, and a copy of it is kept as `policy-N` in any case.
 from __future__ import annotations
 
 import json
+import re
 import shutil
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,7 +37,10 @@ def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
     """A file counts by its name and content, and not by where it is."""
     values = [plain(settings.get(key)) for key in _DECIDE_SCORES]
     named = paths.with_files(values, lambda file: Path(file).name)
-    return zlib.crc32(json.dumps([named, sorted(env_files.values())], sort_keys=True).encode())
+    text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
+    if re.search(r":[\w.]*<\w+>", text):  # of a lambda or a partial, the name says nothing
+        text += str(time.time_ns())
+    return zlib.crc32(text.encode())
 
 
 class BestPolicy:

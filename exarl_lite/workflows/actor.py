@@ -12,7 +12,7 @@ from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.config import origin
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import GuardedEnv
-from exarl_lite.envs.interface import pitfalls
+from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
 from exarl_lite.envs.serial import SerialEnvs, describe, guard
@@ -62,7 +62,11 @@ class Actor:
         ]
         self._envs = SerialEnvs(envs)
         self._envs.reset(seeds)
-        return Hello(describe(envs[0]), origin.env_files(settings), tuple(pitfalls(envs[0].env)))
+        return Hello(
+            describe(envs[0]),
+            origin.env_files(settings, layers(envs[0].env)),
+            tuple(pitfalls(envs[0].env)),
+        )
 
     def handle(self, order: Order) -> Report | None:
         stopwatch = self._context.stopwatch

@@ -42,7 +42,7 @@ def test_a_flag_in_a_container_is_read_rightly(form, flag):
 
 
 @pytest.mark.parametrize(
-    "value", [{"cost": 1}, [False, False], "False", 0.37, np.nan, print], ids=str
+    "value", [{"cost": 1}, [False, False], "False", 0.37, -1.0, np.nan, print], ids=str
 )
 def test_what_is_no_flag_is_refused_with_its_env_and_step(value):
     with pytest.raises(RunError, match="env 0, step 1 of episode 1: truncated should be True or"):
@@ -57,7 +57,7 @@ def test_each_instance_gets_containers_of_its_own(train):
         start += 1
         return toy_envs.Toy()
 
-    kwargs = {"config": {"plant": {"length": 3}}, "start": np.zeros(2)}
+    kwargs = {"config": {"plant": type("Config", (dict,), {})(length=3)}, "start": np.zeros(2)}
     wrapper = {"wrapper": lambda env, names: names.pop() and env, "kwargs": {"names": ["a"]}}
     run_dir = train(**RANDOM, env=make, env_kwargs=kwargs, env_wrappers=[wrapper]).run_dir
     assert seen == [(3, 0)] * 4 and '"length": 3' in (run_dir / "config.json").read_text()
@@ -131,12 +131,21 @@ def test_a_neighbour_that_another_module_hides_is_named_with_the_cure(tmp_path, 
         load("a/other.py")
 
 
+def test_a_hidden_neighbour_is_found_behind_a_relative_import_too(tmp_path, load):
+    files(tmp_path, a__env="from params import X", a__params="X = 1", b__params="X = 2")
+    files(tmp_path, b__env="from . import physics", b__physics="import params")
+    assert load("a/env.py") == 1
+    with pytest.raises(UsageError, match="imports params"):
+        load("b/env.py")
+
+
 def test_a_neighbour_that_a_library_hides_gets_a_notice(tmp_path, load, capsys):
     files(tmp_path, env="import signal\nX = 1", signal="")
     assert load("env.py") == 1 and "from . import signal" in capsys.readouterr().err
 
 
-def test_each_run_of_a_process_reads_its_own_files_anew(train, tmp_path):
+def test_each_run_of_a_process_reads_its_own_files_anew(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "b")])  # as a script's folder is
     env = "from params import LENGTH\nfrom tests.toy_envs import Ones\nmake = lambda: Ones(LENGTH)"
     for folder, length in (("a", 2), ("b", 3), ("b", 10)):
         files(tmp_path / folder, env=env, params=f"LENGTH = {length}")

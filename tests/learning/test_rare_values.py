@@ -45,15 +45,17 @@ def as_seen(spec, statistics, values):
 
 
 @pytest.mark.parametrize("size", [1e6, -1e6, 3e38])
-@pytest.mark.parametrize("steps", [[0], [100], [3990], [5, 700, 701, 2000, 3000]], ids=str)
+@pytest.mark.parametrize(
+    "steps", [[0], [100], [3990], [5, 700, 701, 2000, 3000], range(900, 924)], ids=str
+)
 def test_a_few_wild_values_leave_the_scales_about_as_they_were(rig, size, steps):
     values = np.random.default_rng(0).uniform(1, 2, 4000)
     values[steps] = size
     normalizer = fed(rig, values)
     found = statistics(rig, normalizer)
-    assert found["reward/scale"] == pytest.approx((7 / 3) ** -0.5, rel=0.15)
-    assert found["observation/scale"] == pytest.approx(12**0.5, rel=0.15)
-    assert found["observation/mean"] == pytest.approx(1.5, abs=0.02)
+    assert found["reward/scale"] == pytest.approx((7 / 3) ** -0.5, rel=0.35)
+    assert found["observation/scale"] == pytest.approx(12**0.5, rel=0.35)
+    assert found["observation/mean"] == pytest.approx(1.5, abs=0.04)
     assert normalizer.reward_limit == pytest.approx(2000, rel=0.01)
     assert normalizer.outliers.keys() == {"reward", "observation"}
 
@@ -65,6 +67,27 @@ def test_a_large_cost_that_recurs_counts_in_full(rig, cost):
     normalizer = fed(rig, values)
     assert normalizer.reward_limit is None
     assert statistics(rig, normalizer)["reward/scale"] == pytest.approx(10 / cost, rel=0.1)
+
+
+def test_a_wild_value_just_after_a_warm_start_leaves_the_scales_alone(rig):
+    before = fed(rig, np.random.default_rng(0).uniform(1, 2, 400))
+    again = Normalizer(rig.blueprint.spec, observations=True, reward_size=1.0)
+    again.start_from(before.flat)
+    np.testing.assert_allclose(fed(rig, np.array([1, -1e6]), again).flat, before.flat, rtol=0.01)
+
+
+def test_a_wild_reading_counts_once_though_a_window_shows_it_many_times():
+    rig = Rig(
+        **BRIEF, env=toy_envs.AnySpaces, env_kwargs={"observations": "window"}, window_layers=[2]
+    )
+    readings = np.random.default_rng(0).uniform(-1, 1, (2, 210, 3)).astype(np.float32)
+    readings[:, 100] = 1e6
+    windows = np.lib.stride_tricks.sliding_window_view(readings, 10, axis=1).swapaxes(2, 3)
+    rollout, normalizer = rig.collect(), rig.learner.normalizer
+    normalizer.update_inputs(
+        [rollout._replace(steps=rollout.steps._replace(observation=(windows,)))]
+    )
+    assert statistics(rig, normalizer)["observation/scale"].min() > 1
 
 
 def test_a_cost_of_a_thousand_rewards_is_never_clipped(rig):

@@ -1,9 +1,11 @@
 """Nothing but a better policy replaces a saved one, whatever its user does in between."""
 
+import functools
 import json
 import random
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from exarl_lite import UsageError
 from exarl_lite.policy.policy_files import load_notes
 from tests.run.projects import LEARNS, RUN, make_project, skill
 from tests.support import ROOT, rows, summary_of, weights_of
+from tests.toy_envs import Sign
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +91,28 @@ def test_a_module_beside_the_run_is_found_from_another_folder(tmp_path, monkeypa
     run_dir = exarl_lite.train(
         agent="random", env="my_plant:Toy", total_steps=1, quiet=True
     ).run_dir
-    monkeypatch.chdir("/")
+    (other := tmp_path / "other").mkdir()
+    (other / "my_plant.py").write_text("raise AssertionError('this is another plant')")
+    monkeypatch.chdir(other)
+    monkeypatch.setattr(sys, "path", [str(other), *sys.path])  # as under python -m
     assert exarl_lite.resume(run_dir, total_steps=200).env_steps == 256
+
+
+def test_a_change_anywhere_in_the_envs_package_is_told(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("plant/envs").mkdir(parents=True)
+    Path("plant/physics.py").write_text("G = 9.8")
+    Path("plant/envs/e.py").write_text("import plant.physics\nfrom tests.toy_envs import Toy")
+    run_dir = exarl_lite.train(agent="random", env="plant.envs.e:Toy", total_steps=1).run_dir
+    Path("plant/physics.py").write_text("G = 1.62")
+    exarl_lite.resume(run_dir)
+    assert "physics.py has changed" in capsys.readouterr().err
+
+
+def test_scores_on_an_env_without_a_name_are_never_compared(train):
+    run_dir = train(**LEARNS | {"total_steps": 32}, env=functools.partial(Sign, pay=1)).run_dir
+    exarl_lite.resume(run_dir, total_steps=64, env=functools.partial(Sign, pay=100))
+    assert load_notes(run_dir / "policy-1")["score"] <= 1
 
 
 @pytest.mark.parametrize("change", [{"env_kwargs": {"label": 1}}, {"eval_episodes": 0}], ids=str)

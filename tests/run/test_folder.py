@@ -212,6 +212,13 @@ def test_a_large_array_is_not_stored_and_is_asked_for_again(train, capsys):
     assert not list(run_dir.glob("policy-*"))
 
 
+@pytest.mark.parametrize("table", [{0: 1.0}, [len]], ids=["numbers as keys", "a function"])
+def test_an_argument_that_json_would_alter_is_not_stored(train, table):
+    run_dir = train(agent="random", total_steps=1, env=Table, env_kwargs={"table": table}).run_dir
+    with pytest.raises(UsageError, match="env_kwargs held Python objects"):
+        train(config=run_dir)
+
+
 def test_a_config_of_format_1_opens_whatever_its_size(tmp_path):
     config = json.loads((ROOT / "tests/stored/format_1/random/config.json").read_text())
     config |= {

@@ -24,7 +24,7 @@ both_launchers = pytest.mark.parametrize(
         ({"PMI_SIZE": 3, "PMI_RANK": 1, **SRUN}, 1, 3),
         ({"PMI_ID": 2}, 2, None),
         ({"ALPS_APP_PE": 5}, 5, None),
-        (SRUN | {"SLURM_PTY_PORT": 1, "SLURM_TASK_PID": os.getpgrp()}, 0, 4),
+        (SRUN | {"SLURM_PTY_PORT": 1, "SLURM_TASK_PID": os.getpid()}, 0, 4),
         (SRUN | {"SLURM_PTY_PORT": 1, "SLURM_TASK_PID": 0, "PMI_SIZE": 4}, 0, "alone"),
         ({"PMI_RANK": 3}, 0, "alone"),
     ],
@@ -39,12 +39,22 @@ def test_the_rank_is_that_of_the_launcher_that_was_found(monkeypatch, variables,
 
 
 def test_a_child_sees_the_users_variables_and_not_the_launchers(monkeypatch):
-    for name in ("PMI_FD", "PMI_RANK", "PMIX_NAMESPACE", "OMPI_MCA_ess", "OMPI_MCA_btl"):
+    for name in (
+        "PMI_FD",
+        "PMI_RANK",
+        "PMIX_NAMESPACE",
+        "OMPI_MCA_ess",
+        "OMPI_MCA_btl",
+        "PMIX_MCA_gds",
+    ):
         monkeypatch.setenv(name, "1")
     with hidden_from_children():
         seen = subprocess.check_output(["env"], text=True).splitlines()
         assert os.environ["PMI_RANK"] == "1" and "PMI_FD" not in os.environ
-    assert [x for x in seen if x.startswith(("PMI", "OMPI"))] == ["OMPI_MCA_btl=1"]
+    assert {x for x in seen if x.startswith(("PMI", "OMPI"))} == {
+        "OMPI_MCA_btl=1",
+        "PMIX_MCA_gds=1",
+    }
     assert b"PMI_FD=1" in subprocess.check_output(["env"])
 
 

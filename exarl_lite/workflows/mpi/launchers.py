@@ -25,7 +25,7 @@ _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release")
 
 # What a launcher tells its ranks. A program that finds it tries to join their job.
 _OF_A_LAUNCHER = re.compile(
-    r"(PMI|PMI2|PMIX|PALS|ALPS|HYDI|PRTE|MV2_COMM_WORLD)_.*|MPI_LOCAL(NRANKS|RANKID)"
+    r"(PMI|PMI2|PMIX|PALS|ALPS|HYDI|PRTE|MV2_COMM_WORLD)_(?!MCA_).*|MPI_LOCAL(NRANKS|RANKID)"
     r"|OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT|CC$|CXX$|FC$).*"
     r"|OMPI_MCA_(ess|orte|prte|pmix|mpi_oversubscribe|initial_wdir|num_procs|shmem_RUNTIME).*"
 )
@@ -83,7 +83,12 @@ _alone: list[Launcher] = []  # those that `without_launcher` has set aside
 
 def _typed_in_sruns_shell() -> bool:
     """The shell of `srun --pty bash` is the task. It gives each command a process group."""
-    return "SLURM_PTY_PORT" in os.environ and _number("SLURM_TASK_PID") != os.getpgrp()
+    if "SLURM_PTY_PORT" not in os.environ:  # which the tasks of an srun that is typed there inherit
+        return False
+    try:
+        return os.getpgid(_number("SLURM_TASK_PID") or -1) != os.getpgrp()
+    except OSError:
+        return True
 
 
 @contextlib.contextmanager
@@ -92,7 +97,10 @@ def hidden_from_children(*, keep_rank: bool = True) -> Iterator[None]:
 
     With `keep_rank`, `os.environ` still gives the rank, by which envs often name their files.
     """
-    hidden = {name: x for name, x in os.environ.items() if _OF_A_LAUNCHER.fullmatch(name)}
+    launched = any(map(_SAYS_THE_RANK.fullmatch, os.environ)) or "PMI_ID" in os.environ
+    hidden = {
+        name: x for name, x in os.environ.items() if launched and _OF_A_LAUNCHER.fullmatch(name)
+    }
     for name in hidden:
         if keep_rank and _SAYS_THE_RANK.fullmatch(name):
             os.unsetenv(name)
