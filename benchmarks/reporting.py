@@ -44,9 +44,9 @@ def verdict(met: bool) -> str:
 
 def fresh_score(run_dir: Path) -> float:
     """The saved policy's mean return on greedy episodes that its run never played."""
-    from exarl_lite.tools.evaluate import score_run  # NumPy must not load before a core is pinned
+    from exarl_lite.tools.evaluate import evaluate  # NumPy must not load before a core is pinned
 
-    return fmean(score_run(run_dir, FRESH_EPISODES, None, {}))
+    return fmean(x.episode_return for x in evaluate(run_dir, FRESH_EPISODES, {}).episodes)
 
 
 def machine() -> str:

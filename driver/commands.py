@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
-import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from driver import options
+from exarl_lite import paths
 from exarl_lite.errors import UsageError
 
 _EPISODES_TO_EVALUATE, _EPISODES_TO_EXPLAIN = 20, 100
@@ -55,10 +55,12 @@ def plot(arguments: Sequence[str]) -> None:
 
     runs, flags = options.parse(arguments)
     output = Path(options.text_of(flags, "output")) if "output" in flags else None
+    key = options.text_of(flags, "y") if "y" in flags else None
+    episode = options.count_of(flags, "episode", 0, least=0) if "episode" in flags else None
     _refuse_others("plot", flags)
     if not runs:
         raise UsageError("plot takes the folders of runs, such as results/EXP000/RUN000.")
-    print(f"Wrote {draw([Path(run) for run in runs], output)}")
+    print(f"Wrote {draw([Path(run) for run in runs], output, key, episode)}")
 
 
 def summary(arguments: Sequence[str]) -> None:
@@ -73,19 +75,26 @@ def summary(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    from exarl_lite.tools.evaluate import score_run
+    from exarl_lite.tools.evaluate import Files, evaluate
 
-    run, flags = _run_and_flags("evaluate", arguments)
+    words, flags = options.parse(arguments)
+    controller = options.text_of(flags, "controller") if "controller" in flags else None
+    if controller is not None and "config" in flags:
+        words.append(options.text_of(flags, "config"))
+    if len(words) > 1 or not (words or controller):
+        raise UsageError(
+            "evaluate takes one run's folder first, such as results/EXP000/RUN000, or --controller."
+        )
     episodes = options.count_of(flags, "episodes", _EPISODES_TO_EVALUATE)
-    video = Path(options.text_of(flags, "video")) if "video" in flags else None
-    returns = score_run(run, episodes, video, flags)
-    print(
-        f"Mean return {statistics.fmean(returns):.6g} +- {statistics.pstdev(returns):.3g} "
-        f"(standard deviation) over {len(returns)} episodes; "
-        f"min {min(returns):.6g}, max {max(returns):.6g}"
-    )
-    if video is not None:
-        print(f"Video of the first episode: {video}")
+    typed = {key: options.text_of(flags, key) for key in Files._fields if key in flags}
+    files = Files(**{key: paths.absolute(text) for key, text in typed.items()})
+    scores = evaluate(Path(words[0]) if words else None, episodes, flags, files, controller)
+    print(*scores.lines(), sep="\n")
+    for key, path in files._asdict().items():
+        if path is not None and path.exists():
+            print("Video of the first episode:" if key == "video" else "Wrote", typed[key])
+    if scores.failure is not None:
+        raise scores.failure
 
 
 def export(arguments: Sequence[str]) -> None:

@@ -14,9 +14,10 @@ Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train
 Commands, each with a --help of its own (OPTIONS are --config and the settings below)
   resume RUN [--KEY VALUE]...         go on from the checkpoint, on any number of ranks
   summary (RUN | OPTIONS)             show the whole model
-  evaluate RUN [--episodes N] [--video FILE.mp4]
+  evaluate (RUN | --controller FILE.py:NAME --env ENV) [--episodes N] [--output FILE.json]
+           [--record FILE.npz] [--video FILE.mp4]
   export RUN --format onnx|saved_model|keras --output PATH
-  plot RUN... [--output FILE.png]     learning curves, with a band across seeds
+  plot (RUN... | FILE.npz) [--y KEY]  learning curves with intervals, or a recorded episode
   check OPTIONS [--ranks N] [--seconds S] [--output FILE.json]
                                       try the env, and propose a layout of ranks
   explain RUN [--episodes N]          how much of the past the policy uses
@@ -32,7 +33,9 @@ Write a list as 64,64 and an empty one as [].
 
 _ENV_FLAGS = """
 The env is the run's. These change it: --env, --env_kwargs, --env_wrappers, --n_steps,
---eval_max_steps, --seed, --load_env_module and --load_env_path. A copied policy/ needs --env.
+--eval_max_steps, --seed, --env_restarts, --crash_penalty, --load_env_module and --load_env_path.
+A copied policy/ needs --env. --step_budget caps this command's simulator steps.
+--eval_actions greedy or sample overrides the policy's way to act.
 --custom_model and --custom_core name the code of a policy with layers of your own.
 """
 _OPTIONS = """
@@ -51,12 +54,15 @@ that the checkpoint depends on, such as the model, are refused. python -m driver
 Shows the model of a run, or the one that these settings would give. It trains nothing.
 """
     + _OPTIONS,
-    "evaluate": """RUN [--episodes N] [--video FILE]
+    "evaluate": """[RUN] [--controller FILE.py:NAME] [--episodes N] ...
 
-Plays greedy episodes of the saved policy, and prints their returns' mean, deviation and range.
+Plays fresh episodes of the saved policy or of a controller, and prints their scores and cost.
 
-  --episodes N    how many; 20 by default
-  --video FILE    records the first one, as .mp4 or .gif
+  --controller NAME    in place of the policy; without RUN or --config it needs --env
+  --episodes N         how many; 20 by default
+  --output FILE        each episode's figures, as JSON
+  --record FILE        every step, as a new .npz file, which plot draws
+  --video FILE         the first episode, as .mp4 or .gif
 """
     + _ENV_FLAGS,
     "export": """RUN --format FORMAT --output PATH
@@ -67,11 +73,13 @@ Writes one greedy step of the policy in a format that runs without this package.
   --output PATH      a new file or folder
   --custom_model, --custom_core    the code of a policy with layers of your own
 """,
-    "plot": """RUN... [--output FILE]
+    "plot": """(RUN... | FILE.npz) [--y KEY] [--episode N] [--output FILE]
 
-Draws learning curves. Runs that differ only in seed make one line, in a band. An experiment's
-folder stands for all its runs.
+Draws learning curves. Runs that differ only in seed make one line, in its 95% interval. An
+experiment's folder stands for all its runs. Given a file of evaluate --record, it draws an episode.
 
+  --y KEY          return (the default), length, terminated, crashed, or a key of the env's info
+  --episode N      of a recording; 0 by default
   --output FILE    a new .png, .svg or .pdf; by default it goes in the first run's Plots/
 """,
     "check": """OPTIONS [--ranks N] [--seconds S] [--output FILE]
@@ -96,6 +104,7 @@ Finds how much of the past the saved policy uses, by hiding all but its last k s
 Searches for better settings. Under mpiexec, each rank runs trials of its own.
 
   --space FILE       the settings to search, as JSON
+  --step_budget N    caps the simulator steps of the whole search
   --trials N         20 by default
   --seeds N          per trial; 2 by default
   --fresh_seeds N    on which the best and the start are compared; 3 by default

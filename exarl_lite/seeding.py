@@ -6,6 +6,7 @@ import enum
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Stream(enum.IntEnum):
     RESUME = 8
     TUNING = 9
     LOSS_NOISE = 10
+    SAMPLED_PLAY = 11
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -44,15 +46,26 @@ def seed_global_generators(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002
 
 
+GeneratorStates = tuple[Any, Any]
+
+
+def generator_states() -> GeneratorStates:
+    return random.getstate(), np.random.get_state()  # noqa: NPY002
+
+
+def set_generator_states(states: GeneratorStates) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])  # noqa: NPY002
+
+
 @contextmanager
 def global_generators_kept() -> Iterator[None]:
     """After `with`, they go on from where they were."""
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    before = generator_states()
     try:
         yield
     finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002
+        set_generator_states(before)
 
 
 @contextmanager

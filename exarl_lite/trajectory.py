@@ -74,3 +74,14 @@ class Trajectory(NamedTuple):
     @property
     def ended(self) -> Array:
         return self.terminated | self.truncated
+
+    def head(self, time: int) -> Trajectory:
+        """Its first `time` steps."""
+        kept = np.broadcast_to(np.arange(self.reward.shape[1]) < time, self.reward.shape)
+        timed = "action", "reward", "terminated", "truncated", "episode_step", "log_prob"
+        return self._replace(
+            steps=self.steps.select(np.s_[:, : time + 1]),
+            final_steps=self.final_steps.select(kept[self.ended]),
+            state=self.state[kept[self.has_state]],
+            **{x: getattr(self, x)[:, :time] for x in (*timed, "final_value", "has_state")},
+        )

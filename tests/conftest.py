@@ -13,13 +13,19 @@ from exarl_lite.config.settings import RankSettings, Settings
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 start_keras(threads=1)  # one thread, as two test workers share two cores
-gc.freeze()  # each run ends with a collection, which need not look through Keras
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
         kind.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
         kind.model_rebuild(force=True)
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "rlax_vectors.json"
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Each would otherwise look through Keras, and through all that earlier tests have left."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

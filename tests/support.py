@@ -22,8 +22,10 @@ from exarl_lite.learning.replicas import ALONE
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
 from exarl_lite.run import assembly, checkpoints
+from exarl_lite.tools.evaluate import evaluate
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.messages import Collect, Setup
+from exarl_lite.workflows.messages import Assignment, Collect, Evaluate, Setup
+from exarl_lite.workflows.stepping import returns_of
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
@@ -76,6 +78,14 @@ class Rig:
     def collect(self, actor=0):
         order = Collect(self.learner.snapshot(), self.learner.env_steps)
         return self.actors[actor].handle(order).trajectory
+
+    def evaluate(self, seeds, piece=10**9, max_steps=10**6):
+        assignment = Assignment("greedy", self.learner.snapshot(), tuple(seeds), max_steps, False)
+        ended = {}
+        while len(ended) < len(seeds):
+            ended.update(self.actors[0].handle(Evaluate(assignment, piece)).episodes)
+            assignment = None
+        return [ended[seed] for seed in seeds]
 
     def feed(self, rollouts, actor=0):
         for _ in range(rollouts):
@@ -205,3 +215,7 @@ def contents(run_dir):
 def stored_replay(rig):
     arrays = rig.learner.get_replay().items()
     return {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}
+
+
+def score_run(run_dir, episodes):
+    return returns_of(evaluate(run_dir, episodes, {}).episodes)

@@ -5,9 +5,8 @@ import shutil
 import pytest
 
 from exarl_lite import Policy, UsageError
-from exarl_lite.tools.evaluate import score_run
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, Rig, python
+from tests.support import BRIEF, ROOT, Rig, python, score_run
 
 EXAMPLES = ROOT / "examples"
 SHORT = {
@@ -19,6 +18,7 @@ SHORT = {
 }
 
 
+@pytest.mark.slow
 def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_path):
     """Acting on the newest reading alone earns about 55 of 100, and at random about -13."""
     result = train(config=EXAMPLES / "sensor_window.json", target_return=65)
@@ -40,6 +40,7 @@ def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_
         - {"sensor_window.json", "heat_rod.json", "tune_space.json"}
     ),
 )
+@pytest.mark.slow
 def test_a_config_trains(train, name):
     assert train(config=EXAMPLES / name, **SHORT).updates > 0
 
@@ -49,7 +50,7 @@ def test_a_core_from_the_users_file_learns_and_is_evaluated_from_its_run(train):
     stop = {"target_return": 1, "total_steps": 20_000, "eval_interval": 500, "eval_episodes": 20}
     result = train(agent="PPO", model_type=core, env="tests.toy_envs:Recall", **stop)
     assert "OneGateCell" in (result.run_dir / "model.txt").read_text()
-    assert score_run(result.run_dir, 30, None, {}) == [1] * 30
+    assert score_run(result.run_dir, 30) == [1] * 30
 
 
 def test_an_agent_from_the_users_file_brings_its_defaults_and_its_loss():

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 from exarl_lite import Policy, UsageError
-from exarl_lite.seeding import Stream, derive_seed
-from exarl_lite.workflows.messages import Evaluate
 from tests import toy_envs
 from tests.support import BRIEF, Rig, play, python
 
@@ -22,10 +20,9 @@ def folder(tmp_path):
 @pytest.mark.parametrize("core", ["LSTM", "GRU", "Attention"])
 def test_a_loaded_policy_plays_just_as_evaluation_did(tmp_path, core):
     rig = Rig(**R2D2 | {"env": "CartPole-v1", "eval_episodes": 8}, model_type=core).scramble()
-    evaluation = rig.actors[0].handle(Evaluate(rig.learner.snapshot(), None))
     policy, env = Policy.load(rig.save(tmp_path)), gymnasium.make("CartPole-v1")
-    seeds = [derive_seed(0, Stream.EVALUATION, number) for number in range(8)]
-    assert tuple(play(policy, env, seed)[1] for seed in seeds) == evaluation.returns
+    returns = [episode.episode_return for episode in rig.evaluate(range(8))]
+    assert [play(policy, env, seed)[1] for seed in range(8)] == returns
 
 
 def test_a_copy_acts_alike_in_a_new_process_with_no_tensorflow_mpi_or_env(tmp_path):

@@ -11,9 +11,8 @@ import pytest
 import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, UsageError
-from exarl_lite.tools.evaluate import score_run
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, Rig, flags, python, summary_of
+from tests.support import BRIEF, ROOT, Rig, flags, python, score_run, summary_of
 
 FILE = ROOT / "examples" / "qr_dqn.py"
 AGENT = f"{FILE}:qr_dqn"
@@ -82,4 +81,4 @@ def test_it_learns_cartpole(tmp_path, model_type, ranks):
     assert done.returncode == 0, done.stderr
     run_dir = tmp_path / "EXP000" / "RUN000"
     assert summary_of(run_dir)["stop_reason"] == "target_return"
-    assert np.mean(score_run(run_dir, 20, None, {})) > 400
+    assert np.mean(score_run(run_dir, 20)) > 400

@@ -55,7 +55,8 @@ def test_a_stored_run_resumes_whole_and_goes_on(tmp_path, run):
     assert result.updates > summary["updates"] or run.name == "random"
     for log in ("episodes.csv", "metrics.csv"):
         old, new = rows(run / log), rows(run_dir / log)
-        assert len(new) > len(old) and new[: len(old)] == old
+        assert len(new) > len(old)
+        assert all(now.items() >= then.items() for then, now in zip(old, new, strict=False))
 
 
 @pytest.mark.slow

@@ -4,7 +4,16 @@ import argparse
 import subprocess
 import sys
 
-PARTS = ("throughput", "time_to_learn", "matmul", "scaling", "replay", "long_run", "forecasts")
+PARTS = (
+    "throughput",
+    "time_to_learn",
+    "matmul",
+    "scaling",
+    "evaluation",
+    "replay",
+    "long_run",
+    "forecasts",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")

@@ -17,9 +17,13 @@ import exarl_lite
 class Slow(gymnasium.Wrapper):
     """It sleeps, or keeps its core busy. With `log`, it leaves the time of each step there."""
 
-    def __init__(self, seconds: float, busy: bool = False, log: str | None = None) -> None:
+    def __init__(
+        self, seconds: float, busy: bool = False, log: str | None = None, never_falls: bool = False
+    ) -> None:
         super().__init__(gymnasium.make("CartPole-v1", disable_env_checker=True))
         self._seconds, self._busy, self._log = seconds, busy, log
+        if never_falls:
+            self.unwrapped.theta_threshold_radians = self.unwrapped.x_threshold = float("inf")
         self._times: list[float] = []
 
     def step(self, action: Any) -> Any:

@@ -125,8 +125,8 @@ class ReplayRules(Rules):
         if s.target_update_interval == 1 and s.tau == 1:
             name = given.get("target_update_interval", "target_update_interval")
             yield f"With this {name} the target is copied at every update, so it steadies nothing."
-        if s.total_steps is not None or all(getattr(s, rule) is None for rule in STOP_RULES):
-            steps = s.total_steps or DEFAULT_TOTAL_STEPS
+        if s.training_steps or all(getattr(s, rule) is None for rule in STOP_RULES):
+            steps = s.training_steps or DEFAULT_TOTAL_STEPS
             updates = int((steps - s.min_replay_size) * s.updates_per_step)
             if "min_replay_size" in given and steps < s.min_replay_size:
                 yield (
@@ -171,7 +171,7 @@ class EpsilonRules(Rules):
             yield "epsilon_schedule is ladder, which is fixed", keys
 
     def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
-        steps = s.total_steps or math.inf
+        steps = s.training_steps or math.inf
         if (
             given.get("epsilon_decay_steps") == "epsilon_decay_steps"
             and s.epsilon_decay_steps > 10 * steps
@@ -246,7 +246,7 @@ class NoLearningRules(Rules):
         keys = type(s).model_fields.keys() - Settings.model_fields.keys()
         keys |= {*ModelSettings.model_fields, *LearningSettings.model_fields}
         keys |= {"backend", "num_gpus", "mixed_precision", "xla", "verbose"}
-        keys |= {"eval_episodes", "eval_interval", "eval_max_steps"}
+        keys |= {"eval_episodes", "eval_interval", "eval_max_steps", "eval_actions", "baseline"}
         yield (
             "a random agent learns nothing",
             keys | ({"agent"} if s.workflow == "random" else set()),

@@ -38,6 +38,13 @@ class GeneralRules(Rules):
             yield "With process_per_env above 1 the env is given comm. Remove it from env_kwargs."
         if s.target_return is not None and s.eval_episodes == 0:
             yield "target_return is judged by evaluation, but eval_episodes is 0. Change either."
+        if s.crash_penalty is not None and not s.env_restarts:
+            yield "crash_penalty needs env_restarts, as a crash otherwise ends the run. Set both."
+        if s.step_budget is not None and s.step_budget < s.envs_per_actor:
+            yield (
+                f"step_budget is {s.step_budget}, too few for one step of each env. Raise it, or "
+                f"lower envs_per_actor ({s.envs_per_actor})."
+            )
         if s.has_memory and not s.lstm_layers:
             yield f"model_type is {s.model_type}, but lstm_layers is empty. Add a width or use MLP."
         if "attention_heads" in _core_keys(s) and any(x % s.attention_heads for x in s.lstm_layers):
@@ -63,13 +70,20 @@ class GeneralRules(Rules):
         if not s.normalize_rewards:
             yield "normalize_rewards is false", ["reward_size"]
         if s.eval_episodes == 0:
-            yield "eval_episodes is 0", ["eval_interval", "eval_max_steps"]
+            yield (
+                "eval_episodes is 0",
+                ["eval_interval", "eval_max_steps", "eval_share", "baseline"],
+            )
+        if s.step_budget is None:
+            yield "there is no step_budget", ["eval_share"]
         if not (s.dense or s.head_dense):
             yield "dense and head_dense are empty", ["activation", "layer_norm"]
 
     def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
         if s.learns and s.has_memory and s.trajectory_length == 1:
             yield "A trajectory_length of 1 cannot learn what to remember. Try 16."
+        if "crash_penalty" in given and (s.crash_penalty or 0) > 0:
+            yield "crash_penalty is the reward for a crash, so one above 0 pays the agent to crash."
 
 
 NO_MEMORY = "model_type is MLP, which has no memory"

@@ -115,7 +115,7 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, Enum | Set | BaseModel):  # as an algorithm's own settings may be
         return to_jsonable_python(value, fallback=str)
-    if callable(value):
+    if callable(value) or hasattr(value, "act"):  # the second is a controller
         return references.name_of(value)
     if hasattr(value, "tolist"):
         return plain(value.tolist())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,8 +47,11 @@ def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
     storage.write_json(run_dir / FILE, storage.as_json(origin))
 
 
-def env_files(settings: Settings, layers: Iterable[object]) -> Checksums:
-    """The user's files that name the env or define its `layers`, and those imported beside them."""
+def env_files(settings: Settings, layers: Iterable[object], earlier: Container[str]) -> Checksums:
+    """The user's files that name the env or define its `layers`, and those imported beside them.
+
+    `earlier` are the modules that had been imported before the env was built.
+    """
     imported = references.users_files()
     sources = [*_sources(settings, _NAME_THE_ENV), *(type(layer).__module__ for layer in layers)]
     own, folders = set(), set()
@@ -59,7 +62,8 @@ def env_files(settings: Settings, layers: Iterable[object]) -> Checksums:
             folders.add(file.parents[max(0, source.count(".") - 1) if in_package else 0])
     others = {imported.get(x) or paths.absolute(x) for x in _sources(settings, NAMES_CODE)}
     for name, file in imported.items():
-        is_near = name.startswith(references.FILES) or any(map(file.is_relative_to, folders))
+        is_relative = name.startswith(references.FILES) and name not in earlier  # from ..x import
+        is_near = is_relative or any(map(file.is_relative_to, folders))
         if is_near and file not in others and name not in ("__main__", "__mp_main__"):
             own.add(file)
     return {str(path): _checksum(path) for path in sorted(own)}

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from exarl_lite.config.cores import CORES, Core, core_of
 from exarl_lite.config.values import (
     Code,
+    Controller,
     ConvLayers,
     Count,
     CountOrZero,
@@ -25,9 +26,13 @@ from exarl_lite.config.values import (
     one_of,
 )
 
-STOP_RULES = ("target_return", "total_steps", "n_episodes", "time_limit")
+STOP_RULES = ("target_return", "total_steps", "n_episodes", "step_budget", "time_limit")
 DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
-NAMES_CODE = ("agent", "env", "env_wrappers", "load_env_module", "model_type", "custom_model")
+LONGEST_EVALUATION = 30_000  # steps of an episode, without eval_max_steps
+NAMES_CODE = (
+    *("agent", "env", "env_wrappers", "load_env_module"),
+    *("model_type", "custom_model", "baseline"),
+)
 NAMES_FOLDER = ("warm_start", "load_env_path")
 KEYWORDS = ("env_kwargs", "env_wrappers", "custom_model_config")  # which may hold any object
 
@@ -50,6 +55,7 @@ class Section(BaseModel):
 class RunSettings(Section):
     agent: str = fixed_key("", "Its names and default come from the table of agents.")
     seed: CountOrZero = fixed_key(0, "Decides every random stream.")
+    seeds: Count = fixed_key(1, "Train this many runs, with seeds from seed up, and report them.")
     warm_start: Folder | None = fixed_key(
         None, "A run or policy folder, of the same model, whose weights this run starts from."
     )
@@ -103,6 +109,9 @@ class RankSettings(Section):
     env_restarts: CountOrZero = key(
         0, "How often each failing env may be rebuilt before the run ends."
     )
+    crash_penalty: Number | None = key(
+        None, "With env_restarts: a crash terminates its episode with this reward, such as -10."
+    )
     actor_timeout: Positive | None = key(
         1800.0, "Seconds of silence, as in one env call, until a rank is stuck; null: never."
     )
@@ -119,6 +128,9 @@ class RankSettings(Section):
 class StopSettings(Section):
     n_episodes: Count | None = key(None, "Stop after this many episodes, over all actors.")
     total_steps: Count | None = key(None, "Stop after this many env steps, over all actors.")
+    step_budget: Count | None = key(
+        None, "The most simulator steps of the run, evaluation and all resumes included."
+    )
     target_return: Number | None = key(
         None, "Stop when two batches of evaluation episodes in a row average this much."
     )
@@ -126,11 +138,30 @@ class StopSettings(Section):
         None, "Stop after this many seconds of training, counted from each start or resume."
     )
     n_steps: Count | None = key(None, "Cap on an episode's steps; reaching it truncates.")
-    eval_episodes: CountOrZero = key(10, "Greedy episodes per evaluation; 0 turns it off.")
+    eval_episodes: CountOrZero = key(10, "Episodes per evaluation; 0 turns it off.")
     eval_interval: Count = key(2500, "Env steps between evaluations.")
-    eval_max_steps: Count = key(
-        30_000, "Cap on an evaluation episode's steps, for an env that never ends."
+    eval_max_steps: Count | None = key(
+        None, "Cap on an evaluation episode's steps. Unset: 30,000, or less if none ever ends."
     )
+    eval_share: FractionBelowOne = key(0.15, "The most of step_budget that evaluation may take.")
+    eval_actions: Annotated[str, *one_of("greedy", "sample", "auto")] = key(
+        "greedy", "How the saved policy acts: greedy, sample, or auto to sample if clearly better."
+    )
+    baseline: Controller | None = key(
+        None, "A controller to compare with, on the same episodes: path/file.py:name."
+    )
+
+    @property
+    def training_steps(self) -> int | None:
+        """How many the run takes, as far as its stop rules say."""
+        share = self.eval_share * bool(self.eval_episodes)
+        limits = self.total_steps, self.step_budget and round(self.step_budget * (1 - share))
+        return min(filter(None, limits), default=None)
+
+    @property
+    def evaluation_cap(self) -> int:
+        cap = self.eval_max_steps or LONGEST_EVALUATION
+        return min(self.n_steps or cap, cap)
 
 
 class ModelSettings(Section):

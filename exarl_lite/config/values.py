@@ -92,6 +92,12 @@ def _code(value: Any) -> Any:
     raise ValueError("expected a name, or from Python a class or function that builds it")
 
 
+def _controller(value: Any) -> Any:
+    if callable(value) or hasattr(value, "act") or (isinstance(value, str) and ":" in value):
+        return value
+    raise ValueError("expected path/file.py:name, or from Python a function or an object with act")
+
+
 def _wrappers(value: Any) -> Any:
     wrappers = [item if isinstance(item, dict) else {"wrapper": item} for item in as_list(value)]
     for wrapper in wrappers:
@@ -150,6 +156,7 @@ FolderName = Annotated[str, BeforeValidator(_folder_name)]
 Code = Annotated[
     str | Callable[..., Any], BeforeValidator(_code), WithJsonSchema({"type": "string"})
 ]
+Controller = Annotated[object, BeforeValidator(_controller), WithJsonSchema({"type": "string"})]
 Wrappers = Annotated[
     tuple[dict[str, Any], ...],
     BeforeValidator(_wrappers),

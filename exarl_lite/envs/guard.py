@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exarl_lite import paths, references
+from exarl_lite.envs import info as info_numbers
 from exarl_lite.envs import interface
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
+from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import (
     BadObservationError,
     Part,
@@ -50,10 +52,16 @@ class GuardedEnv:
         self.actions = actions
         self.episode_steps = 0
         self.episode_return = 0.0
+        self.episode_info: info_numbers.Totals = {}
+        self.observation: Any = None  # the latest, as the env gave it
+        self.info: Any = {}  # of the latest step
+        self.crash: str | None = None  # what ended the episode, if the env failed
+        self.meter = Meter()
         self.gave_mask = False
-        self.before_call: Callable[[], None] = lambda: None
+        self.before_reset: Callable[[], None] = lambda: None
+        self.before_step: Callable[[], None] = lambda: None
         self._label = label
-        self._max_steps = max_steps or math.inf
+        self.max_steps = max_steps or math.inf
         self._episode = 0
         self._looked_at: Any = None
         self._mask_method: Callable[[], Any] | None = None
@@ -62,12 +70,13 @@ class GuardedEnv:
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
         self.episode_steps, self.episode_return = 0, 0.0
+        self.episode_info, self.crash = {}, None
         if seed is not None and not references.takes_keyword(self.env.reset, "seed"):
             raise interface.old_interface("reset takes no seed")
         if self._looked_at is not self.env:
             self._looked_at = self.env
             self._mask_method = None if self.actions.continuous else interface.mask_method(self.env)
-        self.before_call()
+        self.before_reset()
         try:
             answer = self.env.reset() if seed is None else self.env.reset(seed=seed)
         except Exception as error:
@@ -76,11 +85,16 @@ class GuardedEnv:
             raise
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
             raise interface.old_interface("reset returns no (observation, info) pair")
+        self.observation = answer[0]
         return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
+        self.before_step()
+        meter = self.meter
+        if meter.steps >= meter.limit:
+            raise OutOfSteps
+        meter.steps += 1
         self.episode_steps += 1
-        self.before_call()
         try:
             answer = self.env.step(action)
         except Exception as error:
@@ -97,13 +111,12 @@ class GuardedEnv:
                 raise self.fault(f"the reward should be one number, but is {reward!r}") from None
         if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
             raise self.fault(f"the reward is {reward}, not a finite float32", "nan")
-        self.episode_return += reward
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = (
                 self._flag("terminated", terminated),
                 self._flag("truncated", truncated),
             )
-        truncated = not terminated and (truncated or self.episode_steps >= self._max_steps)
+        truncated = not terminated and (truncated or self.episode_steps >= self.max_steps)
         if (  # the commonest case, in which a fast env costs less than reading it the long way
             type(observation) is np.ndarray
             and observation.shape == self._short_vector
@@ -116,6 +129,12 @@ class GuardedEnv:
             arrays, mask = [observation.copy()], self.actions.all_legal
         else:
             arrays, mask = self._read(observation, info, terminated, truncated)
+        self.episode_return += reward
+        self.observation, self.info = observation, info
+        if type(info) is not dict or info:
+            for key, value in info_numbers.numbers_in(info):
+                info_numbers.add(self.episode_info, key, value, 1, value)
+                info_numbers.add(meter.info, key, value, 1, value)
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from exarl_lite.config.settings import EnvSettings
 from exarl_lite.envs import spaces
 from exarl_lite.envs.actions import Actions
-from exarl_lite.envs.batched import Ending, StartOver
+from exarl_lite.envs.batched import Ending, Episode, StartOver
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
 from exarl_lite.envs.loading import build_env, wrap_env
@@ -36,6 +37,13 @@ def open_env(settings: EnvSettings, label: str, max_steps: int | None, **kwargs:
     return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
 
 
+def time_limit(guarded: GuardedEnv) -> int | None:
+    """The most steps of an episode, if the env or `n_steps` says."""
+    own = getattr(getattr(guarded.env, "spec", None), "max_episode_steps", None)
+    limit = min(own or math.inf, guarded.max_steps)
+    return None if math.isinf(limit) else int(limit)
+
+
 def describe(guarded: GuardedEnv) -> EnvDescription:
     """Call after a reset, which shows whether the env masks its actions."""
     threshold = getattr(getattr(guarded.env, "spec", None), "reward_threshold", None)
@@ -51,13 +59,21 @@ def describe(guarded: GuardedEnv) -> EnvDescription:
 class SerialEnvs:
     def __init__(self, envs: Sequence[GuardedEnv]) -> None:
         self.size, self.actions, self._envs = len(envs), envs[0].actions, envs
+        self.meter = envs[0].meter
+        self._given: list[Any] | None = None
 
-    def reset(self, seeds: Sequence[int], *, once: bool = False) -> None:
+    def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
         envs, self._once = self._envs[: len(seeds)], once
         outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
         no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
         self.current = as_timesteps(outcomes, no_action)
         self._play(envs)
+
+    def observations(self) -> list[Any]:
+        return [env.observation for env in self._playing]
+
+    def act_as_given(self, actions: list[Any]) -> None:
+        self._given = actions
 
     def episode_steps(self) -> list[int]:
         return [env.episode_steps for env in self._playing]
@@ -71,7 +87,8 @@ class SerialEnvs:
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         outcomes: list[Outcome] = []
         endings = []
-        for env, action in zip(self._playing, self.actions.to_env(actions), strict=True):
+        given, self._given = self._given or self.actions.to_env(actions), None
+        for env, action in zip(self._playing, given, strict=True):
             outcome = env.step(action)
             while outcome.episode_start:
                 row = np.s_[len(outcomes) : len(outcomes) + 1]
@@ -80,9 +97,9 @@ class SerialEnvs:
             if outcome.terminated or outcome.truncated:
                 index = len(outcomes)
                 final = as_timesteps([outcome], actions[index : index + 1])
-                endings.append(
-                    Ending(index, final, outcome.terminated, env.episode_return, env.episode_steps)
-                )
+                totals = env.episode_return, env.episode_steps
+                episode = Episode(*totals, outcome.terminated, env.crash, env.episode_info)
+                endings.append(Ending(index, final, episode))
                 outcome = outcome if self._once else env.reset()
             outcomes.append(outcome)
         observations, masks, rewards, *_ = zip(*outcomes, strict=True)

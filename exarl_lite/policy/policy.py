@@ -73,20 +73,23 @@ class Policy:
         return summarize(self._network.blueprint)
 
     def reset(self, seed: int | None = None) -> None:
-        """Forget the past: call this at each episode's start. `seed` decides `sample=True`."""
+        """Forget the past: call this at each episode's start. `seed` decides sampling."""
         self._past = self._unpack(self.initial_state(1))
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
     def act(
-        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
+        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool | None = None
     ) -> Any:
-        """The action for this step, greedy unless `sample`. `reward` is that of the step before."""
+        """The action for this step. `reward` is that of the step before.
+
+        Unless `sample` is given, it acts as it was scored: greedily, if `eval_actions` was not set.
+        """
         self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
         return self._actions.to_env(self._past.action)[0]
 
     def decide(
-        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool = False
+        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool | None = None
     ) -> Decision:
         """Use in place of `act`, to get the Q-values or probabilities as well."""
         self._past, outputs, legal = self._step([obs], self._past, [reward], [action_mask], sample)
@@ -106,7 +109,7 @@ class Policy:
         rewards: Sequence[float] | None = None,
         action_masks: Sequence[Any] | None = None,
         *,
-        sample: bool = False,
+        sample: bool | None = None,
     ) -> Decision:
         """One step of several episodes. It remembers nothing: pass on each `Decision.state`."""
         if not isinstance(observations, list | tuple | np.ndarray) or not len(observations):
@@ -143,7 +146,7 @@ class Policy:
         past: _Past,
         rewards: Sequence[float],
         masks: Sequence[Any],
-        sample: bool,
+        sample: bool | None,
     ) -> tuple[_Past, Outputs, Array]:
         """The past after this step, the model's outputs, and which actions were legal."""
         parts = self._spec.env.parts
@@ -155,7 +158,7 @@ class Policy:
         steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
         outputs, memory = self._network(steps, past.memory)
         distribution = self._network.distribution
-        if sample:
+        if self._network.samples if sample is None else sample:
             action = distribution.draw(outputs, legal, self._rng)
         else:
             action = distribution.best(outputs, legal)

@@ -128,6 +128,7 @@ def load_network(
             f"The policy in {folder} is damaged: {error} is unknown or missing."
         ) from None
     network.load(snapshot)
+    network.samples = bool(load_notes(folder).get("samples"))
     return network
 
 

@@ -29,11 +29,17 @@ class TrainResult:
     eval_return: float | None  # None with evaluation off, or after a stop by signal
     stop_reason: str
     world_size: int
+    simulator_steps: int = 0  # all of them, evaluation and earlier starts included
+    eval_steps: int = 0
+    eval_crashes: int = 0  # among the episodes behind `eval_return`
+    baseline_return: float | None = None
+    runs: tuple[TrainResult, ...] = ()  # with `seeds`: of each. The rest are then sums or means
 
 
 def result_from(summary: dict[str, Any]) -> TrainResult:
-    values = {field.name: summary[field.name] for field in fields(TrainResult)}
-    return TrainResult(run_dir=Path(values.pop("run_dir")), **values)
+    values = {x.name: summary[x.name] for x in fields(TrainResult) if x.name != "runs"}
+    runs = tuple(map(result_from, summary.get("runs", ())))
+    return TrainResult(run_dir=Path(values.pop("run_dir")), runs=runs, **values)
 
 
 def train(
@@ -79,6 +85,6 @@ def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
 def launch(request: Callable[[], Request], callbacks: Sequence[Callback] = ()) -> TrainResult:
     """`request` is a function so that a mistake in it is told once, and ends every rank."""
     with this_process() as (world, interrupted):
-        from exarl_lite.run import roles  # only now: NumPy sizes its thread pool on import
+        from exarl_lite.run import seeds  # only now: NumPy sizes its thread pool on import
 
-        return result_from(roles.run(request, callbacks, world, interrupted))
+        return result_from(seeds.run(request, callbacks, world, interrupted))

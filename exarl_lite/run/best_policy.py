@@ -25,17 +25,19 @@ from exarl_lite.policy import policy_files
 from exarl_lite.run.assembly import Learning, save_policy
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
-from exarl_lite.workflows.selection import Candidate, Start
+from exarl_lite.workflows.coordination.selection import Candidate, Start
 
 _DECIDE_SCORES = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
-    *("n_steps", "eval_max_steps"),
+    *("n_steps", "eval_max_steps", "crash_penalty", "eval_actions"),
 )
 
 
 def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
     """A file counts by its name and content, and not by where it is."""
-    values = [plain(settings.get(key)) for key in _DECIDE_SCORES]
+    values = [
+        plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in _DECIDE_SCORES
+    ]
     named = paths.with_files(values, lambda file: Path(file).name)
     text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
     if re.search(r":[\w.]*<\w+>", text):  # of a lambda or a partial, the name says nothing
@@ -55,7 +57,7 @@ class BestPolicy:
     ) -> None:
         self.problem: WriteError | None = None  # why the best is not on disk
         self._plan, self._learning, self._held, self._note = plan, learning, held, note
-        self._scoring = scoring(dict(plan.settings), plan.env_files)
+        self.scoring = scoring(dict(plan.settings), plan.env_files)
         self._best: Candidate | None = None
         self._must_keep_old = False
 
@@ -91,14 +93,15 @@ class BestPolicy:
         score = notes.get("score") if evaluates and self._has_this_scoring(notes) else None
         self._must_keep_old = score is None and ("score" in notes or not evaluates)
         when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
-        self._best = Candidate(snapshot, *when, score)
+        way = notes.get("crashed", 0.0), bool(notes.get("samples")), int(notes.get("horizon", 0))
+        self._best = Candidate._make((snapshot, *when, score, *way))
         return self._best
 
     def _has_this_scoring(self, notes: Mapping[str, float]) -> bool:
         if "scoring" in notes:
-            return notes["scoring"] == self._scoring
+            return notes["scoring"] == self.scoring
         before = self._plan.manifest.settings if self._plan.manifest else {}  # format 1
-        return scoring(before, self._plan.env_files) == self._scoring
+        return scoring(before, self._plan.env_files) == self.scoring
 
     def save(self, candidate: Candidate) -> None:
         """If the disk refuses it, it is held in memory for `ensure_saved`."""
@@ -108,9 +111,16 @@ class BestPolicy:
         if old and candidate.score is None and _same(old, candidate) and self._is_saved():
             return
         self._best = candidate
-        snapshot, env_steps, seconds, score = candidate
-        notes = {"env_steps": env_steps, "seconds": seconds}
-        notes |= {} if score is None else {"score": score, "scoring": self._scoring}
+        self._must_keep_old |= bool(old and candidate.score is None and old.snapshot.version)
+        snapshot, env_steps, seconds, score, crashed, samples, horizon = candidate
+        notes = {"env_steps": env_steps, "seconds": seconds, "samples": samples}
+        if score is not None:
+            notes |= {
+                "score": score,
+                "crashed": crashed,
+                "horizon": horizon,
+                "scoring": self.scoring,
+            }
         try:
             with storage.writing(self._path):
                 self._keep_old()
@@ -141,4 +151,5 @@ class BestPolicy:
 
 
 def _same(one: Candidate, other: Candidate) -> bool:
-    return all(map(np.array_equal, one.snapshot[1:], other.snapshot[1:]))
+    arrays = map(np.array_equal, one.snapshot[1:], other.snapshot[1:])
+    return one.samples == other.samples and all(arrays)

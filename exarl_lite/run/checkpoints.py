@@ -24,8 +24,8 @@ from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Blueprint, StoredBlueprint
 from exarl_lite.trajectory import Array, Arrays
+from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
-from exarl_lite.workflows.selection import Counters
 
 FOLDER = "checkpoint"
 LEARNER = "learner"  # the part that all learners have in common

@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import copy
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.settings import agent_settings, target_notices
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
 from exarl_lite.console import tell
-from exarl_lite.errors import RunError
+from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run import checkpoints
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import BestPolicy
 from exarl_lite.run.checkpoints import Checksums, Manifest
-from exarl_lite.run.output import folder, logs, summary_file
+from exarl_lite.run.output import folder, logs, scores, spent_file, summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
+from exarl_lite.run.output.logs import read_columns
 from exarl_lite.run.output.recorder import Recorder
 from exarl_lite.run.plan import Plan
-from exarl_lite.workflows.coordinator import Coordinator
+from exarl_lite.workflows.context import Monitor
+from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.coordinator import Coordinator
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.selection import Candidate, Final, Selection
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
-from exarl_lite.workflows.messages import Incident
-from exarl_lite.workflows.ranks import LEADER
-from exarl_lite.workflows.selection import Candidate, Counters, Selection
+from exarl_lite.workflows.messages import Progress
+from exarl_lite.workflows.stepping import returns_of
 
 _SECONDS_BETWEEN_LOOKS = 1.0  # at the folder, which may be on a slow file system
 _LONGEST_VALUE = 2000  # in an event
@@ -41,22 +46,52 @@ class Leader:
     ) -> None:
         self.held, self._plan, self._learning = held, plan, learning
         resumed = plan.manifest
-        self._counters = Counters() if resumed is None else dataclasses.replace(resumed.counters)
-        self._counters.reached_target &= not plan.has_changed(*STOP_RULES)
+        counters = Counters() if resumed is None else copy.deepcopy(resumed.counters)
+        self._counters, self._has_no_count = counters, counters.env_steps > counters.simulator_steps
+        counters.reached_target &= not plan.has_changed(*STOP_RULES)
+        steps, eval_steps = spent_file.read(held.path)  # after a kill, more than the checkpoint's
+        counters.simulator_steps = max(steps, counters.simulator_steps, counters.env_steps)
+        counters.eval_steps = max(counters.eval_steps, eval_steps)
+        self._spent_before = counters.simulator_steps
         self._describe()
         ends = ({}, {}) if resumed is None else (resumed.log_sizes, resumed.log_lines)
-        logs.rewind(held.path, self._counters.env_steps, *ends)
-        self._display = Display(plan.settings, plan.ranks, held.path, self._counters)
+        logs.rewind(held.path, counters.env_steps, *ends)
+        self._display = Display(plan.settings, plan.ranks, held.path, counters)
         self._recorder = Recorder(
-            held.path, learning.learner.take_metrics, self._on_round, self._display, callbacks
+            held.path,
+            counters,
+            learning.learner.take_metrics,
+            self._on_round,
+            self._display,
+            callbacks,
         )
+        self._note = self._recorder.note
         self._policy = BestPolicy(plan, learning, held, self._note)
         self._next_look, self._save_failed = 0.0, False
+        self._spent: spent_file.SpentFile | None = None
 
-    def open(self, link: Link, incidents: list[Incident]) -> Coordinator:
+    def open(self, link: Link, monitor: Monitor) -> Coordinator:
         """After the first checkpoint, so that a folder with logs can always be resumed."""
         plan, learner, recorder = self._plan, self._learning.learner, self._recorder
-        recorder.open(self._counters, tensorboard=plan.settings.tensorboard)
+        s, counters = plan.reseeded, self._counters
+        recorder.open(tensorboard=s.tensorboard)
+        self._note_changes()
+        spent = spent_file.SpentFile(
+            self.held.path, (counters.simulator_steps, counters.eval_steps)
+        )
+        budget = Budget(s, counters, schedule_of(s).rollout_length, plan.time_limit, spent.write)
+        start, self._spent = self._policy.start(), spent
+        selection = Selection(
+            s, counters, budget, learner.policy, recorder, self._on_best, start, plan.settings.seed
+        )
+        self._coordinator = Coordinator(
+            s, link, monitor.incidents, learner, selection, budget, recorder, counters
+        )
+        self._trains, monitor.on_progress = True, self._on_progress
+        return self._coordinator
+
+    def _note_changes(self) -> None:
+        plan = self._plan
         if plan.manifest is not None:
             self._note("resumed", f"on {plan.ranks.size} ranks", aloud=False)
         for key, values in plan.changes().items():
@@ -64,15 +99,14 @@ class Leader:
             self._note("setting changed", f"{key} from {before} to {now}", aloud=False)
         for path in plan.changed_files:
             self._note("env changed", str(path), aloud=False)
-        start = self._policy.start()
-        selection = Selection(plan.settings, learner.policy, recorder, self._on_best, start)
-        self._coordinator = Coordinator(
-            plan.settings, link, incidents, learner, selection, recorder, self._counters
-        )
-        return self._coordinator
+        if self._has_no_count:
+            detail = "an earlier version did not count the steps of its evaluations"
+            self._note("simulator_steps", detail, aloud=plan.settings.step_budget is not None)
 
     def close(self) -> None:
         self._recorder.close()
+        if self._spent is not None:
+            self._spent.close()
 
     def manifest(self, number: int, parts: dict[str, Checksums]) -> Manifest:
         self._counters.updates = self._learning.learner.updates
@@ -99,13 +133,15 @@ class Leader:
             if happened or not (self.held.path / RUN_FILE).exists():
                 self._describe()
             self._policy.ensure_saved()
+            if self._spent is not None:
+                self._spent.follow(self.held.path)
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
         self._save_failed = problem is not None
         if drifted:
             self._note("drift", "the learners' weights had parted, and were set to rank 0's")
         if problem is None:
-            self._recorder.on_checkpoint(self._counters)
+            self._recorder.on_checkpoint()
         else:
             self._note("checkpoint failed", f"the one before it is kept. {problem}")
 
@@ -117,15 +153,16 @@ class Leader:
         amend: Callable[[], None],
     ) -> dict[str, Any]:
         """Returns the summary, with `run_dir` added."""
-        counters, selection = self._counters, self._coordinator.selection
+        counters, coordinator = self._counters, self._coordinator
         started_at = counters.env_steps
         reason = "error"
-        returns: tuple[float, ...] = ()
+        final: Final | None = None
         with self._display:
             try:
                 stopped_by = loop.train()
                 self._coordinator.read_clock()
-                self._recorder.write_metrics(counters)
+                self._trains = False
+                self._recorder.write_metrics()
                 problem = save()  # before the closing evaluations, for which time may be short
                 if stopped_by == "error" and link.failure is not None:
                     raise link.failure
@@ -133,33 +170,55 @@ class Leader:
                     self._note("failed while stopping", str(link.failure), aloud=False)
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
-                if stopped_by != "signal" and link.failure is None:
-                    loop.settle()
-                    returns = selection.conclude(loop.ask, counters)
+                if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
+                    if loop.evaluate():  # one that is under way counts
+                        uses_up = stopped_by == "step_budget"
+                        coordinator.begin(coordinator.selection.conclude(uses_up=uses_up))
+                        final = coordinator.result if loop.evaluate() else None
+                    self._keep_scores(final)
+                    stopped_by = "signal" if final is None else stopped_by
                     self.mend_folder()
                     amend()
+                if self._recorder.failure is not None:
+                    raise self._recorder.failure
                 reason = stopped_by
             finally:
                 # After a failure, keep what can be kept without hiding its cause.
                 with contextlib.suppress(*[OSError] * (reason == "error")):
                     self._coordinator.log_incidents()
-                    self._display.update(counters, final=True)
-                    summary = self._conclude(reason, returns)
+                    self._display.update(final=True)
+                    self._recorder.sum_up_incidents()
+                    summary = self._conclude(reason)
         self._remark_on_ending(reason, idle=counters.env_steps == started_at)
-        self._display.conclude(summary)
-        return summary
+        self._display.conclude(summary, self._remarks(summary, final))
+        return summary | {"spent_before": self._spent_before}
 
-    def rescue(self, reason: str, save: Callable[[], object]) -> None:
-        """From another thread, while the main one is inside an env that may never return."""
+    def rescue(self, reason: str, save: Callable[[], str | None]) -> bool:
+        """From another thread, while the main one is inside its env. Returns whether it saved."""
         self._coordinator.read_clock()
         with contextlib.suppress(OSError):
-            save()
-            self._conclude(reason, ())
-            tell(f"The run is saved in {self.held.path}. It waits for its env to return.")
+            is_saved = save() is None
+            self._conclude(reason if is_saved else "error")
+            if is_saved:
+                tell(f"The run is saved in {self.held.path}. It waits for its env to return.")
+            return is_saved
+        return False
 
-    def _conclude(self, reason: str, returns: Sequence[float]) -> dict[str, Any]:
+    def _keep_scores(self, final: Final | None) -> None:
+        """In the checkpoint, for a later start that has no steps to score the same policy again."""
+        if final is not None and final.policy and (best := self._coordinator.selection.best):
+            self._counters.scores = {"of": self._identity(best), **scores.figures(final)}
+
+    def _identity(self, policy: Candidate) -> list[int]:
+        return [policy.env_steps, policy.snapshot.version, self._policy.scoring]
+
+    def _conclude(self, reason: str) -> dict[str, Any]:
         self.mend_folder()
-        kept = self._coordinator.selection.keep_latest_if_none(self._counters)
+        self._coordinator.budget.record()
+        kept = self._coordinator.selection.keep_latest_if_none()
+        figures = dict(self._counters.scores)
+        if figures.pop("of", None) != self._identity(kept) or reason in ("signal", "error"):
+            figures = scores.figures(Final())
         run_dir, plan = self.held.path, self._plan
         if self._policy.problem is not None:
             reason = "error"
@@ -167,9 +226,10 @@ class Leader:
             run_dir,
             plan.ranks.size,
             self._counters,
+            self._coordinator.budget.most_spent(),
             kept,
             reason,
-            returns,
+            figures,
             learns=plan.settings.learns,
         )
         if self._policy.problem is not None:
@@ -191,9 +251,38 @@ class Leader:
         self.mend_folder()
         return not self._save_failed and not checkpoints.exists(self.held.path)
 
+    def _on_progress(self, progress: Progress) -> None:
+        if self._trains:
+            self._coordinator.read_clock()
+        self._display.add_progress(progress)
+
     def _on_best(self, candidate: Candidate) -> None:
         self.mend_folder()
         self._policy.save(candidate)
+
+    def _remarks(self, summary: dict[str, Any], final: Final | None) -> Iterator[str]:
+        """On what the score means."""
+        s = self._plan.settings
+        if final is None or not s.learns:
+            return
+        if s.step_budget and s.eval_episodes and summary["eval_return"] is None:
+            yield (
+                f"There is no score: no whole episode fits in what eval_share ({s.eval_share:g}) "
+                "leaves for evaluation. Raise that or step_budget, or set eval_max_steps."
+            )
+        elif final.policy and s.baseline is not None and not final.baseline:
+            yield "The baseline has no score: eval_share leaves no room for an episode of it."
+        with contextlib.suppress(UsageError):
+            log = read_columns(self.held.path / folder.EPISODES, "return", "length")
+            returns, lengths = log.tolist()
+            yield from scores.on_shorter_episodes(returns, lengths)
+            if (
+                s.eval_actions == "greedy"
+                and final.policy
+                and max(lengths, default=0) <= s.evaluation_cap
+                and not self._counters.horizon
+            ):
+                yield from scores.on_sampling(returns, returns_of(final.policy))
 
     def _remark_on_ending(self, reason: str, *, idle: bool) -> None:
         if idle and reason in STOP_RULES and self._plan.manifest is not None:
@@ -204,12 +293,9 @@ class Leader:
                 f"The run ended after {self._counters.env_steps:,} env steps, before learning "
                 f"began, so its policy is {state}. Run for longer."
             )
-        elif self._learning.learner.replay_bytes and self._plan.settings.total_steps is None:
+        elif self._learning.learner.replay_bytes and self._plan.settings.training_steps is None:
             # With total_steps, it was said at the start.
             for notice in target_notices(
                 agent_settings(self._plan.settings), self._counters.updates
             ):
                 tell(notice)
-
-    def _note(self, kind: str, detail: str, *, aloud: bool = True) -> None:
-        self._recorder.on_incident(Incident(LEADER, kind, detail), self._counters, aloud=aloud)

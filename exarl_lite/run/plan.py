@@ -30,7 +30,8 @@ class Plan(NamedTuple):
     run_dir: Path | None = None  # of a run that is resumed
     manifest: Manifest | None = None  # of its checkpoint, unless it was killed before the first
     changed_files: Sequence[Path] = ()  # of its env, since its last start
-    env_files: origin.Checksums = {}  # noqa: RUF012 (known once an actor has built the env)
+    time_limit: int | None = None  # of its episodes; known once an actor has built the env
+    env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
 
     @property
     def reseeded(self) -> Settings:

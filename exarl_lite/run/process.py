@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -30,7 +29,6 @@ def left_as_found() -> Iterator[None]:
         for name, value in before.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
-        gc.collect()  # a learner and its compiled functions hold each other, and so its replay
 
 
 @contextmanager

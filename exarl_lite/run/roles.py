@@ -130,6 +130,12 @@ def _lead(
         finally:
             world.abort(1)
     summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **usages})
+    before = summary.pop("spent_before")
+    if len(usages) == world.size - 1:
+        steps = before + sum(usage["simulator_steps"] for usage in usages.values())
+        if steps != summary["simulator_steps"]:
+            summary["simulator_steps"] = steps
+            summary_file.correct_spent(Path(summary["run_dir"]), steps)
     if late:
         print(f"The run is saved, but rank {late[0]} is still inside its env.", file=sys.stderr)
         world.abort(0 if hurried() else 1)
@@ -150,7 +156,7 @@ def _follow(request: Callable[[], Request], channel: Channel, context: Context) 
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             channel.report(failure_of(error, world.rank, may_save=not learns))
         channel.wait(lambda: channel.stopped)
-    own = summary_file.own_usage(context.stopwatch)
+    own = summary_file.own_usage(context.stopwatch) | {"simulator_steps": context.meter.steps}
     context.resources.close()
     outcome = shutdown.confirm_stop(channel.mailbox, own)
     if outcome.usage_error is not None:

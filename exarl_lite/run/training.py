@@ -24,7 +24,7 @@ from exarl_lite.run.output.folder import RunFolder, locked
 from exarl_lite.run.output.step_log import StepLog
 from exarl_lite.run.plan import Plan, read_manifest, with_stop_rule
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.coordinator import is_lockstep
+from exarl_lite.workflows.coordination.coordinator import is_lockstep
 from exarl_lite.workflows.heartbeat import IMPORT_GRACE
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
@@ -55,9 +55,9 @@ def learn(
     hellos = dict(sorted(pair for own in group.gather(_receive_hellos(link)) for pair in own))
     specs = None
     if leads:
-        env, files, notices = next(iter(hellos.values()))
+        env, files, notices, time_limit = next(iter(hellos.values()))
         settings = with_stop_rule(plan.settings, env)
-        plan = plan._replace(settings=settings, env_files=files)
+        plan = plan._replace(settings=settings, env_files=files, time_limit=time_limit)
         specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
         for notice in (*plan.notices, *notices):
             tell(notice)
@@ -67,6 +67,7 @@ def learn(
 
     monitor.heartbeat(IMPORT_GRACE)  # the slow import comes after the checks that do without it
     learning = _prepare(plan, specs, group.replicas, context)
+    context.resources.callback(learning.learner.close)
     checkpoints.broadcast_weights(learning.learner, group)
     link.send(link.actors, Setup(learning.blueprint))
 
@@ -104,9 +105,7 @@ def learn(
             log = StepLog(run_dir, group.replicas.position, learning.blueprint.spec.env)
             stack.callback(log.close)
         if leader is not None:
-            coordinator = stack.enter_context(contextlib.closing(leader)).open(
-                link, monitor.incidents
-            )
+            coordinator = stack.enter_context(contextlib.closing(leader)).open(link, monitor)
         loop = LearnerLoop(
             link,
             group,

@@ -1,50 +1,53 @@
-"""The `evaluate` command: a saved policy on its env, for a score and perhaps a video."""
+"""The `evaluate` command: a saved policy or a controller on its env, for a score."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import numbers
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean, pstdev
 from typing import Any, NamedTuple
-
-import gymnasium
-import numpy as np
 
 from exarl_lite import paths, storage
 from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
-from exarl_lite.config.files import RUN_FILE, read_config
+from exarl_lite.config.files import RUN_FILE, find_config, read_config
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
+from exarl_lite.envs.batched import Episode
+from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv
-from exarl_lite.envs.serial import SerialEnvs, open_env
-from exarl_lite.errors import CodeNeededError, UsageError
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.meter import Meter
+from exarl_lite.envs.restarts import RestartingEnv, Restarts
+from exarl_lite.envs.serial import SerialEnvs, guard
+from exarl_lite.errors import CodeNeededError, RunError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import lone_env_arguments
-from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
-from exarl_lite.workflows.actor import evaluation_cap
-from exarl_lite.workflows.stepping import play_episodes, returns_of
+from exarl_lite.run.output.scores import info_of
+from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
+from exarl_lite.tools.recording import RecordingEnv
+from exarl_lite.tools.video import filming
+from exarl_lite.workflows.players import Controller, Sampled
+from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
 
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
+    *("env_restarts", "crash_penalty"),
 )
+_PLAY_KEYS = ("step_budget", "eval_actions")  # of the command, and never the run's
 _CODE_KEYS = ("custom_model", "custom_core")
 
 
-class Trained(NamedTuple):
-    """A saved policy, with what is known of its env."""
+class Plant(NamedTuple):
+    """The env of a command, and the meter of all its copies."""
 
-    network: NumpyNetwork
     settings: Settings  # only those of the env are the run's
-    config: dict[str, Any]  # the run's, if the policy is still in its folder
-    home: Path  # the run's folder, or else the policy's
+    meter: Meter
 
     def seeds(self, episodes: int) -> list[int]:
         """None of these episodes was played during training."""
@@ -52,57 +55,207 @@ class Trained(NamedTuple):
         return [derive_seed(self.settings.seed, Stream.SCORING, i) for i in range(episodes)]
 
     @contextlib.contextmanager
-    def envs(self, count: int, **kwargs: Any) -> Iterator[list[GuardedEnv]]:
-        s, trained = self.settings, self.network.blueprint.spec.env
+    def envs(
+        self, count: int, network: NumpyNetwork | None, **kwargs: Any
+    ) -> Iterator[list[GuardedEnv]]:
+        """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
+        s = self.settings
         kwargs |= lone_env_arguments(s)
+
+        def make() -> Any:
+            return wrap_env(build_env(s, **kwargs), s)
+
+        def opened(label: str) -> GuardedEnv:
+            restarts = Restarts(s.env_restarts, label, tell)
+            kind = functools.partial(
+                RestartingEnv, restarts, make, penalty=s.crash_penalty, scores=True
+            )
+            env = guard(restarts.build(make), s, label, s.evaluation_cap, kind)
+            env.meter = self.meter
+            return env
+
         with contextlib.ExitStack() as stack:
-            opened = (open_env(s, f"env {i}", evaluation_cap(s), **kwargs) for i in range(count))
-            envs = [stack.enter_context(contextlib.closing(env)) for env in opened]
-            for what, expected, given in (
-                ("observations", trained.parts, tuple(envs[0].parts)),
-                ("actions", trained.actions, envs[0].actions.spec),
-            ):
-                if expected != given:
-                    raise UsageError(
-                        f"The policy expected {what} of {expected}, but the env has {given}."
-                    )
+            envs = [
+                stack.enter_context(contextlib.closing(opened(f"env {i}"))) for i in range(count)
+            ]
+            if network is not None:
+                _check_spaces(network.blueprint.spec.env, envs[0])
             yield envs
+
+
+def _check_spaces(trained: EnvDescription, env: GuardedEnv) -> None:
+    for what, expected, given in (
+        ("observations", trained.parts, tuple(env.parts)),
+        ("actions", trained.actions, env.actions.spec),
+    ):
+        if expected != given:
+            raise UsageError(f"The policy expected {what} of {expected}, but the env has {given}.")
+
+
+class Trained(NamedTuple):
+    """A saved policy, with what is known of its env."""
+
+    network: NumpyNetwork
+    plant: Plant
+    config: dict[str, Any]  # the run's, if the policy is still in its folder
+    home: Path  # the run's folder, or else the policy's
+
+    def playing(self, player: Player, seed: int) -> Player:
+        """The network or a stand-in for it, in the policy's way to act."""
+        if not self.network.samples:
+            return player
+        return Sampled(player, self.network, generator(seed, Stream.SAMPLED_PLAY))
+
+
+def _refuse_unknown(overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]) -> None:
+    known = (*_ENV_KEYS, *_PLAY_KEYS, *_CODE_KEYS)
+    if unknown := [key for key in overrides if key not in known]:
+        raise UsageError(
+            f"{command} does not take --{unknown[0]}. It takes {', '.join((*own_flags, *known))}."
+        )
+
+
+def _plant(config: Mapping[str, Any], overrides: Mapping[str, Any], command: str) -> Plant:
+    values = {key: x for key, x in config.items() if key in _ENV_KEYS}
+    values |= {key: x for key, x in overrides.items() if key not in _CODE_KEYS}
+    settings = configure(None, values | {"envs_per_actor": 1}).settings
+    if settings.eval_actions == "auto":
+        raise UsageError(f"{command} takes --eval_actions greedy or sample. auto is for training.")
+    return Plant(settings, Meter(settings.step_budget))
+
+
+def _horizon(folder: Path, overrides: Mapping[str, Any]) -> dict[str, int]:
+    """The length of the episodes that a policy was scored on, if its env never ends."""
+    notes = policy_files.load_notes(folder) if policy_files.is_whole(folder) else {}
+    is_known = notes.get("horizon") and overrides.keys().isdisjoint(("n_steps", "env"))
+    return {"eval_max_steps": int(notes["horizon"])} if is_known else {}
 
 
 def open_trained(
     path: Path, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
 ) -> Trained:
-    if unknown := [key for key in overrides if key not in _ENV_KEYS + _CODE_KEYS]:
-        raise UsageError(
-            f"{command} does not take --{unknown[0]}. It takes "
-            f"{', '.join((*own_flags, *_ENV_KEYS, *_CODE_KEYS))}."
-        )
+    _refuse_unknown(overrides, command, own_flags)
     folder = policy_files.find_policy(path).resolve()
-    config = folder.parent / RUN_FILE
-    if not config.is_file() and "env" not in overrides:
+    has_config = (folder.parent / RUN_FILE).is_file()
+    config = read_config(folder.parent / RUN_FILE) if has_config else {}
+    network = _load(folder, config, overrides)
+    plant = _plant(config | _horizon(folder, overrides), overrides, command)
+    if not has_config and "env" not in overrides:
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
-    trained = read_config(config) if config.is_file() else {}
     for changed in origin.changed_files(folder.parent) if "env" not in overrides else ():
         tell(origin.change_notice(changed))
-    values = {**trained, **overrides}
-    settings = configure(None, {k: values[k] for k in _ENV_KEYS if k in values}).settings
-    home = folder.parent if trained else folder
-    return Trained(_load(folder, trained, overrides), settings, trained, home)
+    if "eval_actions" in overrides:
+        network.samples = plant.settings.eval_actions == "sample"
+    return Trained(network, plant, config, folder.parent if config else folder)
 
 
-def score_run(
-    path: Path, episodes: int, video: Path | None, overrides: Mapping[str, Any]
-) -> list[float]:
-    """The return of each greedy episode."""
-    trained = open_trained(path, overrides, "evaluate", ("episodes", "video"))
-    seeds, video = trained.seeds(episodes), video and paths.absolute(video)
-    with trained.envs(1, **({} if video is None else {"render_mode": "rgb_array"})) as opened:
-        envs = SerialEnvs(opened)
-        if video is None:
-            return returns_of(play_episodes(trained.network, envs, seeds))
-        with recording(video, opened[0]) as watch:
-            first = play_episodes(trained.network, envs, seeds[:1], watch)
-        return returns_of(first + play_episodes(trained.network, envs, seeds[1:]))
+class Files(NamedTuple):
+    """What `evaluate` is to write, by flag."""
+
+    output: Path | None = None
+    record: Path | None = None
+    video: Path | None = None
+
+
+class Scores(NamedTuple):
+    episodes: list[Episode]
+    spent: int  # simulator steps
+    sampled: bool
+    cut_short: str | None  # why there are fewer episodes than were asked for
+    failure: BaseException | None  # to raise, once the rest has been told
+
+    def lines(self) -> Iterator[str]:
+        if returns := returns_of(self.episodes):
+            yield (
+                f"Mean return {fmean(returns):.6g} +- {pstdev(returns):.3g} (standard deviation) "
+                f"over {len(returns)} episodes; min {min(returns):.6g}, max {max(returns):.6g}"
+            )
+            way = " Its actions were sampled." * self.sampled
+            yield (
+                f"Mean length {fmean(x.length for x in self.episodes):.4g}; "
+                f"{sum(x.terminated for x in self.episodes)} terminated.{way}"
+            )
+        if crashes := [x.crash for x in self.episodes if x.crash is not None]:
+            yield f"{len(crashes)} of {len(returns)} episodes crashed the env. The first:"
+            yield f"  {crashes[0]}"
+        for key, figures in info_of(self.episodes).items():
+            yield f"  {key}: {figures['mean']:.4g} over steps, {figures['last']:.4g} at the end"
+        if self.cut_short:
+            which = "Only these" if returns else "There is no score: no"
+            yield f"{which} episodes ended before {self.cut_short}."
+        yield f"Spent {self.spent:,} simulator steps."
+
+
+def evaluate(
+    path: Path | None,
+    episodes: int,
+    overrides: Mapping[str, Any],
+    files: Files = Files(),  # noqa: B008
+    controller: str | None = None,
+) -> Scores:
+    """Of a run's policy, or of a `controller` on that run's env or on any."""
+    own_flags = ("episodes", "controller", *Files._fields)
+    if controller is None:
+        assert path is not None
+        trained = open_trained(path, overrides, "evaluate", own_flags)
+        plant, network = trained.plant, trained.network
+    else:
+        _refuse_unknown(overrides, "evaluate", own_flags)
+        config = {} if path is None else read_config(find_config(path))
+        config |= _horizon(paths.absolute(path) / policy_files.FOLDER, overrides) if path else {}
+        if "env" not in config and "env" not in overrides:
+            raise UsageError(
+                "evaluate --controller needs --env, or a run or config that names one."
+            )
+        plant, network = _plant(config, overrides, "evaluate"), None
+    if files.output is not None:
+        storage.check_report_place(files.output, "returns")
+    if files.record is not None:
+        storage.prepare_new(files.record)
+
+    seeds, rendering = plant.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
+    user = None if controller is None else Controller(controller, "controller")
+    with plant.envs(1, network, **rendering) as (env,), contextlib.ExitStack() as stack:
+        recorded: Any = RecordingEnv(env) if files.record else env
+        envs = SerialEnvs([recorded])
+        player = trained.playing(trained.network, seeds[0]) if user is None else user.on(envs)
+        add_frame = files.video and stack.enter_context(filming(files.video, env))
+
+        def watch() -> None:
+            if add_frame and not filmed and not env.crash:
+                add_frame()
+            filmed.extend(play.finished if not filmed else ())
+
+        filmed: list[int] = []
+        play, cut_short, failure = Episodes(player, envs, seeds, 1, watch), None, None
+        try:
+            cut_short = None if play.play().done else "step_budget was spent"
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            if not play.finished:
+                raise
+            cut_short, failure = "it was stopped", error
+    scores = Scores(
+        play.in_order(), plant.meter.steps, bool(network and network.samples), cut_short, failure
+    )
+    if files.record is not None and scores.episodes:
+        recorded.save(files.record)
+    if files.output is not None:
+        storage.write_report(files.output, _as_json(scores))
+    if 0 < crashes_of(scores.episodes) == len(scores.episodes) and not plant.settings.env_restarts:
+        scores = scores._replace(failure=failure or RunError("every episode crashed the env."))
+    return scores
+
+
+def _as_json(scores: Scores) -> dict[str, Any]:
+    episodes = scores.episodes
+    return {
+        "returns": returns_of(episodes),
+        "lengths": [x.length for x in episodes],
+        "terminated": [x.terminated for x in episodes],
+        "crashed": [x.crash is not None for x in episodes],
+        "info": info_of(episodes),
+        "simulator_steps": scores.spent,
+    }
 
 
 def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]) -> NumpyNetwork:
@@ -117,39 +270,3 @@ def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]
             "custom_core": core if ":" in core else None,
         }
         return load_network(folder, **named | given)
-
-
-_DEFAULT_FPS = 30
-
-
-@contextmanager
-def recording(path: Path, env: GuardedEnv) -> Iterator[Callable[[], None]]:
-    """Yield a function that adds the env's current frame to the video."""
-    if path.suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")
-    storage.prepare_new(path)
-    try:
-        import imageio.v2 as imageio
-    except ImportError:
-        raise UsageError('--video needs the video extra: pip install ".[video]".') from None
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen, and no sound
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    fps = (getattr(env.env, "metadata", None) or {}).get("render_fps")
-    if not (isinstance(fps, numbers.Real) and 0 < float(fps) < math.inf):
-        fps = _DEFAULT_FPS
-    options: dict[str, Any] = {"fps": fps, "macro_block_size": 2}
-    if path.suffix.lower() == ".gif":
-        options = {"duration": 1000 / float(fps), "loop": 0}
-
-    with storage.replacing(path) as draft, imageio.get_writer(draft, **options) as writer:
-
-        def add_frame() -> None:
-            try:
-                frame = env.env.render()
-            except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
-                raise UsageError(f"--video needs an env that renders: {error!r}.") from None
-            if np.ndim(frame) != 3:
-                raise UsageError("--video needs render() to return an RGB array, but it does not.")
-            writer.append_data(np.asarray(frame, np.uint8))
-
-        yield add_frame

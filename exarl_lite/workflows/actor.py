@@ -3,38 +3,45 @@
 from __future__ import annotations
 
 import functools
+import math
+import sys
+import time
 import warnings
 from collections.abc import Callable
-from statistics import fmean
 from typing import Any
 
 from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.config import origin
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
-from exarl_lite.envs.serial import SerialEnvs, describe, guard
+from exarl_lite.envs.serial import SerialEnvs, describe, guard, time_limit
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
+from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
 from exarl_lite.workflows.collector import Collector
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import (
-    Collect,
+    Assignment,
     Evaluate,
     Evaluation,
+    Experience,
     Hello,
     Incident,
-    Interrupted,
     Order,
+    Progress,
     Report,
     Setup,
 )
-from exarl_lite.workflows.stepping import play_episodes, returns_of
+from exarl_lite.workflows.players import Controller, Sampled
+from exarl_lite.workflows.stepping import Episodes, Player
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
+
+_SECONDS_BETWEEN_REPORTS = 1.0
 
 
 class Actor:
@@ -46,30 +53,37 @@ class Actor:
         build_model: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
         context: Context,
     ) -> None:
+        self.meter = context.meter
         self._settings, self._index, self._context = settings, index, context
         self._build_env, self._build_model = build_env, build_model
         self._working = False
+        self._collecting_since: int | None = None  # a reading of the meter
+        self._next_report = math.inf
         self._opened: list[GuardedEnv] = []
-        self._evaluation_envs: SerialEnvs | None = None
-        self._evaluated = 0
+        self._evaluation_envs: list[GuardedEnv] = []
+        self._episodes: Episodes  # of the evaluation under way
 
     def hello(self) -> Hello:
         settings, count = self._settings, self._settings.envs_per_actor
         seed_actors_generators(settings, self._index)
-        envs = [self._open(f"env {i}", settings.n_steps) for i in range(count)]
+        earlier = set(sys.modules)
+        envs = [self._open(f"env {i}", scores=False) for i in range(count)]
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
         ]
         self._envs = SerialEnvs(envs)
         self._envs.reset(seeds)
-        return Hello(
-            describe(envs[0]),
-            origin.env_files(settings, layers(envs[0].env)),
+        if settings.baseline is not None and settings.eval_episodes:  # a mistake is told now
+            self._baseline = Controller(settings.baseline, "baseline")
+            self._baseline.try_on(self._envs)
+        files, notices = (
+            origin.env_files(settings, layers(envs[0].env), earlier),
             tuple(pitfalls(envs[0].env)),
         )
+        return Hello(describe(envs[0]), files, notices, time_limit(envs[0]))
 
     def handle(self, order: Order) -> Report | None:
-        stopwatch = self._context.stopwatch
+        stopwatch, meter = self._context.stopwatch, self.meter
         if isinstance(order, Setup):
             self._network, behaviour = self._build_model(order.blueprint)
             self._collector = Collector(self._envs, self._network, behaviour, stopwatch)
@@ -77,15 +91,20 @@ class Actor:
         if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
             stopwatch.restart()
-        self._network.load(order.snapshot)
-        try:
-            if isinstance(order, Collect):
-                with stopwatch.during("acting"):
-                    return self._collector.collect(order.env_steps)
+        before, meter.info = meter.steps, {}
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        if isinstance(order, Evaluate):
+            self._collecting_since = None
             with stopwatch.during("evaluating"):
-                return self._evaluate(order)
-        except Signalled:
-            return Interrupted()
+                episodes = self._evaluate(order)
+            return Evaluation(episodes, meter.steps - before, self._context.interrupted())
+        self._collecting_since = before
+        self._network.load(order.snapshot)
+        length, limit = order.grant or (None, None)
+        meter.allow(limit)
+        with stopwatch.during("acting"):
+            collected = self._collector.collect(order.env_steps, length)
+        return Experience(*collected, meter.steps - before, meter.info, self._context.interrupted())
 
     def close(self) -> None:
         """An env that fails to close must not cost the run its result, or hide an earlier error."""
@@ -98,10 +117,16 @@ class Actor:
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
 
-    def _before_env_call(self) -> None:
-        self._context.monitor.poll()
-        if self._working and self._context.interrupted():
+    def _before_step(self) -> None:
+        monitor, since = self._context.monitor, self._collecting_since
+        monitor.poll()
+        if self._working and (
+            self._context.interrupted() or (monitor.halted and since is not None)
+        ):
             raise Signalled
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report, steps = now + _SECONDS_BETWEEN_REPORTS, self.meter.steps
+            monitor.report(Progress(self._index, steps, 0 if since is None else steps - since))
 
     def _report_restart(self, detail: str) -> None:
         self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))
@@ -110,7 +135,7 @@ class Actor:
         self._context.monitor.poll()
         return wrap_env(self._build_env(), self._settings)
 
-    def _open(self, label: str, max_steps: int | None) -> GuardedEnv:
+    def _open(self, label: str, *, scores: bool) -> GuardedEnv:
         s = self._settings
         restarts = Restarts(s.env_restarts, label, self._report_restart)
         env = restarts.build(self._make_env)
@@ -119,34 +144,46 @@ class Actor:
             raise UsageError(
                 "env returned the same object twice. It must build a new env each time."
             )
-        kind = functools.partial(RestartingEnv, restarts, self._make_env)
-        guarded = guard(env, s, label, max_steps, kind if s.env_restarts else GuardedEnv)
-        guarded.before_call = self._before_env_call
+        # Random play is scored by the episodes of its run, so its crashes must be among them.
+        penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
+        kind = functools.partial(
+            RestartingEnv, restarts, self._make_env, penalty=penalty, scores=scores
+        )
+        guarded = guard(env, s, label, s.n_steps, kind if s.env_restarts else GuardedEnv)
+        guarded.before_reset, guarded.before_step = self._context.monitor.poll, self._before_step
+        guarded.meter = self.meter
         self._opened.append(guarded)
         return guarded
 
-    def _evaluate(self, order: Evaluate) -> Evaluation:
-        returns = self._play()
-        if order.target is None or fmean(returns) < order.target:
-            return Evaluation(tuple(returns), reached_target=False)
-        second = self._play()
-        return Evaluation((*returns, *second), reached_target=fmean(second) >= order.target)
+    def _evaluate(self, order: Evaluate) -> tuple[tuple[int, Episode], ...]:
+        self.meter.allow(order.limit)
+        known: set[int] = set() if order.assignment else set(self._episodes.finished)
+        try:
+            if order.assignment is not None:
+                self._assignment, self._episodes = order.assignment, self._begin(order.assignment)
+            if self._assignment.snapshot is not None:  # a rollout may have come in between
+                self._network.load(self._assignment.snapshot)
+            self._episodes.play()
+        except Signalled:
+            return ()
+        seeds, finished = self._assignment.seeds, self._episodes.finished.items()
+        return tuple((seeds[position], x) for position, x in finished if position not in known)
 
-    def _play(self) -> list[float]:
-        """One batch of episodes that have not been played before."""
-        s = self._settings
-        if self._evaluation_envs is None:
-            labels = (f"evaluation env {i}" for i in range(min(s.envs_per_actor, s.eval_episodes)))
-            self._evaluation_envs = SerialEnvs([self._open(x, evaluation_cap(s)) for x in labels])
-        numbers = range(self._evaluated, self._evaluated + s.eval_episodes)
-        self._evaluated = numbers.stop
-        seeds = [derive_seed(s.seed, Stream.EVALUATION, number) for number in numbers]
-        return returns_of(play_episodes(self._network, self._evaluation_envs, seeds))
+    def _begin(self, assignment: Assignment) -> Episodes:
+        how, _, seeds, max_steps, one_at_a_time = assignment
+        count = 1 if one_at_a_time else min(self._settings.envs_per_actor, len(seeds))
+        while len(opened := self._evaluation_envs) < count:
+            opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
+        for env in opened:
+            env.max_steps = max_steps
+        envs = SerialEnvs(opened[:count])
+        player: Player = self._network
+        if how == "baseline":
+            player = self._baseline.on(envs)
+        elif how == "sample":
+            player = Sampled(player, self._network, generator(seeds[0], Stream.SAMPLED_PLAY))
+        return Episodes(player, envs, seeds, 1 if one_at_a_time else None)
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:
     seed_global_generators(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS, actor))
-
-
-def evaluation_cap(settings: Settings) -> int:
-    return min(settings.n_steps or settings.eval_max_steps, settings.eval_max_steps)

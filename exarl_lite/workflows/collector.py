@@ -5,14 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from exarl_lite.agents.behaviours import Behaviour
-from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.batched import BatchedEnv, Episode
+from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
-from exarl_lite.workflows.messages import Episode, Experience
 from exarl_lite.workflows.stepping import Stepper
+from exarl_lite.workflows.watchdog import Signalled
 
 
 class _Rollout:
@@ -28,7 +29,13 @@ class _Rollout:
         self.final_value = np.zeros(shape, np.float32)
         self.finals: dict[tuple[int, int], Timesteps] = {}
         self.restarted = np.zeros(envs.size, bool)
-        self.episodes: list[Episode] = []
+        self.episodes: list[tuple[int, Episode]] = []
+
+    def shorten(self, time: int) -> None:
+        del self.steps[time:]
+        self.terminated, self.truncated = self.terminated[:, :time], self.truncated[:, :time]
+        self.final_value = self.final_value[:, :time]
+        self.finals = {(env, t): step for (env, t), step in self.finals.items() if t < time}
 
     def episode_step(self, episode_start: Array) -> Array:
         time = np.arange(episode_start.shape[1], dtype=np.int32)
@@ -46,29 +53,46 @@ class Collector:
     ) -> None:
         self._envs, self._network, self._behaviour = envs, network, behaviour
         self._no_steps = envs.current.select(np.s_[:0])
+        self._out_of_step = False  # some envs have taken a step that the others have not
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
-    def collect(self, env_steps: int) -> Experience:
-        envs, stepper, schedule = self._envs, self._stepper, self._behaviour.schedule
+    def collect(
+        self, env_steps: int, length: int | None = None
+    ) -> tuple[Trajectory | None, tuple[tuple[int, Episode], ...]]:
+        """A rollout that is cut short keeps the steps that all its envs have taken."""
+        envs, length = self._envs, length or self._behaviour.schedule.rollout_length
         self._behaviour.begin_rollout(env_steps)
-        rollout = self._rollout = _Rollout(envs, schedule.rollout_length)
-        interval = self._network.state_size and schedule.state_interval
+        rollout = self._rollout = _Rollout(envs, length)
+        try:
+            if self._out_of_step:
+                envs.reset([None] * envs.size)
+                rollout = self._rollout = _Rollout(envs, length)
+                rollout.restarted[:], self._out_of_step = True, False
+            self._fill(rollout, length)
+        except (Signalled, OutOfSteps):
+            self._out_of_step = True
+            rollout.shorten(len(rollout.outputs))
+        if not rollout.outputs:
+            return None, ()
+        rollout.steps.append(envs.current)
+        return self._packed(rollout), tuple(rollout.episodes)
 
-        for t in range(schedule.rollout_length):
+    def _fill(self, rollout: _Rollout, length: int) -> None:
+        stepper, size = self._stepper, self._envs.size
+        interval = self._network.state_size and self._behaviour.schedule.state_interval
+        for t in range(length):
             if interval and t % interval == 0:
                 rollout.states[t] = stepper.state
-            for env, final_step, is_terminal, episode_return, length in stepper.step():
+            for env, final_step, episode in stepper.step():
                 rollout.finals[env, t] = final_step
-                (rollout.terminated if is_terminal else rollout.truncated)[env, t] = True
-                if not is_terminal and VALUE in stepper.outputs:
+                (rollout.terminated if episode.terminated else rollout.truncated)[env, t] = True
+                if not episode.terminated and VALUE in stepper.outputs:
                     # Only the actor has the state in which the episode's last step is seen.
                     last, _ = self._network(final_step, stepper.state[env : env + 1])
                     rollout.final_value[env, t] = last[VALUE].item()
-                rollout.episodes.append(Episode(t * envs.size + env + 1, episode_return, length))
+                rollout.episodes.append((t * size + env + 1, episode))
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
-        rollout.steps.append(envs.current)
-        return Experience(self._packed(rollout), tuple(rollout.episodes))
 
     def _act(self, outputs: Outputs, action_mask: Array) -> Array:
         return self._behaviour.act(len(self._rollout.steps), outputs, action_mask)

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from exarl_lite.envs.meter import Meter
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.workflows.messages import Incident
+from exarl_lite.workflows.messages import Incident, Progress
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.watchdog import Watchdog
 
@@ -17,6 +18,8 @@ class Monitor(Protocol):
     """Notices a rank that is stuck: the `Watchdog` in a lone process, and else the `Channel`."""
 
     incidents: list[Incident]  # on the leader: those of the whole run that it has yet to log
+    on_progress: Callable[[Progress], None]  # the leader sets it
+    halted: bool  # on an actor: whether its learner has said `Halt`
 
     def poll(self) -> None:
         """Send a heartbeat if one is due, and check for failures. Cheap enough for every step."""
@@ -24,7 +27,7 @@ class Monitor(Protocol):
     def heartbeat(self, grace: float = 0.0) -> None:
         """Say that this rank is alive, and may now be silent for `grace` seconds more."""
 
-    def report(self, message: Incident) -> None:
+    def report(self, message: Incident | Progress) -> None:
         """Tell the leader."""
 
 
@@ -36,4 +39,5 @@ class Context:
     interrupted: Callable[[], bool] = lambda: False  # whether a signal has asked the run to stop
     monitor: Monitor = field(default_factory=Watchdog)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    meter: Meter = field(default_factory=Meter)  # of its envs
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the run has ended

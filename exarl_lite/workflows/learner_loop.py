@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 
 from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.trajectory import Trajectory
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.coordinator import Coordinator
+from exarl_lite.workflows.coordination.coordinator import Coordinator
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import (
     Arrival,
@@ -16,12 +17,15 @@ from exarl_lite.workflows.messages import (
     Evaluate,
     Evaluation,
     Experience,
+    Grant,
+    Hello,
     RoundDecision,
     RoundReport,
 )
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 _LONGEST_ROUND, _SHORTEST_ROUND = 0.25, 0.001  # seconds of waiting for actors
+_SECONDS_IN_A_HURRY = 2.0  # for them to report at a stop, before the checkpoint is written
 
 
 class LearnerLoop:
@@ -47,8 +51,10 @@ class LearnerLoop:
         self._link, self._group, self._learner = link, group, learner
         self._coordinator, self._context, self._lockstep = coordinator, context, lockstep
         self._save, self._log_rollout = save, log_rollout
-        self._busy: set[int] = set()
+        self._busy: dict[int, bool] = {}  # by actor: whether its order is to collect
         self._held: dict[int, Experience] = {}
+        self._granted: dict[int, Grant] = {}  # rollouts that have yet to be ordered
+        self._spent: list[tuple[int, int]] = []
         self._unlearned = self._signalled = False
         self._last_taken = time.monotonic()
 
@@ -56,56 +62,80 @@ class LearnerLoop:
         """Run until a stop rule holds or an actor fails, and return the stop reason."""
         while True:
             decision = self._decide()
-            if decision.take:
-                self._take()
-            if self._lockstep or decision.stop:
+            if self._lockstep:
                 self._learn()
             if decision.stop:
+                self._wind_up(decision.stop)
                 return decision.stop
             self._send_orders(decision.env_steps)
             self._learn()
             if decision.save:
                 self._save()
-            self._await_rollouts()
+            self._await_reports()
 
-    def ask(self, order: Evaluate) -> Evaluation | None:
-        """After training: one more evaluation. None if a signal cuts it short."""
-        while not (self._signalled or self._context.interrupted()):
+    def evaluate(self) -> bool:
+        """After training: see the coordinator's procedure through. False if a signal comes."""
+        coordinator = self._coordinator
+        assert coordinator is not None
+        while coordinator.is_evaluating:
+            if self._signalled or self._context.interrupted():
+                return False
             if (failure := self._link.failure) is not None:
                 raise failure
-            if (evaluator := next(iter(self._link.actors), None)) not in self._busy:
-                self._order([evaluator] if evaluator is not None else [], order)
-            if (report := self._receive(_LONGEST_ROUND)) is not None:
-                return report
-        return None
+            self._send_evaluation_orders()
+            if self._busy:
+                self._receive(_LONGEST_ROUND)
+            coordinator.settle(self._take_spent())
+        return True
 
-    def settle(self) -> None:
-        """After training: wait for an evaluation that is under way, so that it counts."""
-        assert self._coordinator is not None
-        selection = self._coordinator.selection
-        while selection.evaluator in self._busy.intersection(self._link.actors):
-            if self._link.failure is not None or self._context.interrupted():
-                return
-            if (report := self._receive(_LONGEST_ROUND)) is not None:
-                selection.take(report, self._coordinator.counters)
+    def _wind_up(self, reason: str) -> None:
+        """Take in the rollouts that are under way, as far as they have got."""
+        self._spent += [(actor, 0) for actor in self._granted]
+        self._granted.clear()
+        self._link.halt([actor for actor, collects in self._busy.items() if collects])
+        deadline = math.inf
+        while self._busy.keys() & set(self._link.actors) and time.monotonic() < deadline:
+            if self._link.failure is not None and self._link.concurrent:
+                break
+            self._receive(_LONGEST_ROUND)
+            if reason in ("signal", "time_limit") or self._context.interrupted():
+                deadline = min(deadline, time.monotonic() + _SECONDS_IN_A_HURRY)
+        if reason == "error":
+            self._held.clear()
+        self._decide(reason)
+        self._learn()
+        if reason == "step_budget":
+            with self._context.stopwatch.during("learning"):
+                self._learner.finish()
 
-    def _decide(self) -> RoundDecision:
-        updates = self._learner.updates
-        arrivals = tuple(
-            Arrival(actor, rollout.reward.size, updates - rollout.policy_version, episodes)
-            for actor, (rollout, episodes) in self._held.items()
-        )
+    def _decide(self, stop: str | None = None) -> RoundDecision:
+        arrivals = tuple(self._arrival(actor, report) for actor, report in self._held.items())
         interrupted = self._signalled or self._context.interrupted()
-        report = RoundReport(arrivals, len(arrivals) == len(self._link.actors), interrupted)
+        report = RoundReport(arrivals, self._take_spent(), tuple(self._link.actors), interrupted)
         reports = self._group.gather(report)
         decision: RoundDecision = self._group.broadcast(
-            self._coordinator and self._coordinator.decide(reports)
+            self._coordinator and self._coordinator.decide(reports, stop)
         )
+        if decision.take:
+            self._take()
+        self._granted.update(pair for pair in decision.grants if pair[0] in report.actors)
         return decision
+
+    def _arrival(self, actor: int, report: Experience) -> Arrival:
+        rollout = report.trajectory
+        assert rollout is not None
+        lag = self._learner.updates - rollout.policy_version
+        longest = max(rollout.episode_step[:, -1].tolist()) + 1
+        return Arrival(actor, rollout.reward.size, lag, report.episodes, report.info, longest)
+
+    def _take_spent(self) -> tuple[tuple[int, int], ...]:
+        spent, self._spent = tuple(self._spent), []
+        return spent
 
     def _take(self) -> None:
         for actor in sorted(self._held):
             trajectory = self._held.pop(actor).trajectory
+            assert trajectory is not None
             self._learner.add(actor, trajectory)
             self._log_rollout(actor, trajectory)
         self._unlearned, self._last_taken = True, time.monotonic()
@@ -117,42 +147,51 @@ class LearnerLoop:
                 self._learner.learn()
 
     def _send_orders(self, env_steps: int) -> None:
-        actors = self._link.actors
-        idle = [actor for actor in actors if actor not in self._busy and actor not in self._held]
-        if self._coordinator is not None and idle and idle[0] == actors[0]:
-            order = self._coordinator.selection.order_if_due(idle[0], self._coordinator.counters)
-            if order is not None:
-                self._order([idle.pop(0)], order)
-        if idle:
-            self._order(idle, Collect(self._learner.snapshot(), env_steps))
+        if (coordinator := self._coordinator) is not None:
+            if not coordinator.is_evaluating and self._granted:
+                coordinator.begin(coordinator.selection.due())
+            if coordinator.is_evaluating:
+                self._send_evaluation_orders()
+                if self._lockstep:  # its outcome may end the run
+                    return
+        by_grant: dict[Grant, list[int]] = {}
+        for actor in [actor for actor in self._granted if actor not in self._busy]:
+            by_grant.setdefault(self._granted.pop(actor), []).append(actor)
+        for grant, actors in by_grant.items():
+            self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
+
+    def _send_evaluation_orders(self) -> None:
+        assert self._coordinator is not None
+        idle = [actor for actor in self._link.actors if actor not in self._busy]
+        for actor, order in self._coordinator.evaluation_orders(idle).items():
+            self._order([actor], order)
 
     def _order(self, actors: list[int], order: Collect | Evaluate) -> None:
-        self._busy.update(actors)
+        self._busy.update(dict.fromkeys(actors, isinstance(order, Collect)))
         self._link.send(actors, order)
 
-    def _await_rollouts(self) -> None:
+    def _await_reports(self) -> None:
         now = time.monotonic()
         patience = _LONGEST_ROUND
         if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
             patience = min(max((now - self._last_taken) / 8, _SHORTEST_ROUND), _LONGEST_ROUND)
-        while self._busy and self._link.failure is None:
-            report = self._receive(max(0.0, now + patience - time.monotonic()))
-            if report is not None and self._coordinator is not None:
-                self._coordinator.selection.take(report, self._coordinator.counters)
-                return
+        while self._busy.keys() & set(self._link.actors) and self._link.failure is None:
+            self._receive(max(0.0, now + patience - time.monotonic()))
             if not self._lockstep or time.monotonic() >= now + patience:
                 return
 
-    def _receive(self, seconds: float) -> Evaluation | None:
-        """A rollout is held for the next decision. An evaluation is returned."""
+    def _receive(self, seconds: float) -> None:
+        """A rollout is held for the next decision."""
         if (received := self._link.receive(seconds)) is None:
-            return None
+            return
         actor, report = received
-        self._busy.remove(actor)
+        del self._busy[actor]
+        assert not isinstance(report, Hello)
+        self._signalled |= report.interrupted
         if isinstance(report, Evaluation):
-            return report
-        if isinstance(report, Experience):
-            self._held[actor] = report
+            assert self._coordinator is not None
+            self._coordinator.take_evaluation(actor, report)
         else:
-            self._signalled = True
-        return None
+            self._spent.append((actor, report.spent))
+            if report.trajectory is not None:
+                self._held[actor] = report

@@ -9,7 +9,7 @@ from typing import Protocol
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.messages import Order, Report
+from exarl_lite.workflows.messages import Evaluate, Evaluation, Experience, Halt, Order, Report
 from exarl_lite.workflows.mpi.channel import Channel, error_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
@@ -31,6 +31,9 @@ class Link(Protocol):
 
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
+    def halt(self, actors: Sequence[int]) -> None:
+        """Have those that are collecting report after their next step."""
+
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         """The next report to arrive and whose it is, or None if none does within `seconds`."""
 
@@ -46,7 +49,18 @@ class LocalLink:
         self._run(actor.hello)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
+        before = self._actor.meter.steps
         self._run(lambda: self._actor.handle(order))
+        if self.failure is not None:  # its steps count all the same
+            spent = self._actor.meter.steps - before
+            self._reports.append(
+                Evaluation((), spent)
+                if isinstance(order, Evaluate)
+                else Experience(None, (), spent)
+            )
+
+    def halt(self, actors: Sequence[int]) -> None:
+        """The one actor works only inside `send`."""
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         return (0, self._reports.popleft()) if self._reports else None
@@ -90,6 +104,9 @@ class MpiLink:
 
     def send(self, actors: Sequence[int], order: Order) -> None:
         self._channel.send(map(self._ranks.rank_of, actors), order, Tag.WORK)
+
+    def halt(self, actors: Sequence[int]) -> None:
+        self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.ALARM)
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         received = self._channel.receive(Tag.WORK, seconds=seconds)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.info import Totals
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.trajectory import Trajectory
@@ -18,6 +20,7 @@ class Hello(NamedTuple):
     env: EnvDescription
     files: dict[str, int]  # the checksums of the user's files that it came from
     notices: tuple[str, ...]
+    time_limit: int | None  # of its episodes
 
 
 class Setup(NamedTuple):
@@ -26,38 +29,57 @@ class Setup(NamedTuple):
     blueprint: Blueprint
 
 
+class Grant(NamedTuple):
+    length: int  # steps per env
+    limit: int | None  # simulator steps, of which those that fail are not in the rollout
+
+
 class Collect(NamedTuple):
     snapshot: Snapshot
     env_steps: int  # over all actors
-
-
-class Episode(NamedTuple):
-    rollout_steps: int  # env steps of its rollout, up to its end
-    episode_return: float
-    length: int
+    grant: Grant | None = None  # None: a whole rollout
 
 
 class Experience(NamedTuple):
-    trajectory: Trajectory
-    episodes: tuple[Episode, ...]
+    trajectory: Trajectory | None  # shorter than usual, or none, if the order was cut short
+    episodes: tuple[
+        tuple[int, Episode], ...
+    ] = ()  # each with the rollout's env steps up to its end
+    spent: int = 0  # simulator steps
+    info: Totals = {}  # noqa: RUF012
+    interrupted: bool = False  # a signal has reached the actor
+
+
+class Assignment(NamedTuple):
+    """An actor's share of an evaluation."""
+
+    player: str  # "greedy", "sample" or "baseline"
+    snapshot: Snapshot | None
+    seeds: tuple[int, ...]
+    max_steps: int  # of an episode
+    one_at_a_time: bool
 
 
 class Evaluate(NamedTuple):
-    snapshot: Snapshot
-    target: float | None  # a batch that reaches it is followed by a second, to confirm
+    """Evaluation goes in pieces no larger than a rollout, so that the leader can count it."""
+
+    assignment: Assignment | None  # None: go on with the last one
+    limit: int  # simulator steps
 
 
 class Evaluation(NamedTuple):
-    returns: tuple[float, ...]
-    reached_target: bool
-
-
-class Interrupted(NamedTuple):
-    """In place of any report: a signal has reached the actor."""
+    episodes: tuple[tuple[int, Episode], ...]  # those that have just ended, by their seeds
+    spent: int = 0
+    interrupted: bool = False
 
 
 Order = Setup | Collect | Evaluate
-Report = Hello | Experience | Evaluation | Interrupted
+Report = Hello | Experience | Evaluation
+
+
+class Halt(NamedTuple):
+    """Beside the orders: training is over, so report what has been collected."""
+
 
 # Each round, every learner tells the leader what has arrived, and all follow its decision.
 
@@ -66,12 +88,17 @@ class Arrival(NamedTuple):
     actor: int
     env_steps: int
     policy_lag: int
-    episodes: tuple[Episode, ...]
+    episodes: tuple[tuple[int, Episode], ...]
+    info: Totals
+    longest_under_way: int  # the steps of an episode that has not ended
 
 
 class RoundReport(NamedTuple):
     arrivals: tuple[Arrival, ...]
-    complete: bool  # every actor of this learner has sent its rollout
+    spent: tuple[
+        tuple[int, int], ...
+    ]  # by actor: the simulator steps of its report, if that is new
+    actors: tuple[int, ...]  # those that are alive
     interrupted: bool
 
 
@@ -80,6 +107,7 @@ class RoundDecision(NamedTuple):
     save: bool
     stop: str | None  # the stop reason
     env_steps: int
+    grants: tuple[tuple[int, Grant], ...] = ()  # by actor: its next rollout
 
 
 # An actor calls its env on the other ranks that share it.
@@ -106,6 +134,14 @@ class Incident(NamedTuple):
     rank: int
     kind: str
     detail: str
+
+
+class Progress(NamedTuple):
+    """For the display, from an actor whose order takes long."""
+
+    actor: int
+    spent: int  # simulator steps since this start
+    collected: int  # of those, the ones for a rollout that it has not yet sent
 
 
 class Failure(NamedTuple):

@@ -19,7 +19,7 @@ from typing import Any
 
 from exarl_lite import forks
 from exarl_lite.workflows.heartbeat import IMPORT_GRACE
-from exarl_lite.workflows.messages import Incident
+from exarl_lite.workflows.messages import Incident, Progress
 
 _INTERRUPT = getattr(signal, "SIGRTMAX", signal.SIGALRM)
 _LAST_RESORT = _INTERRUPT - 1 if _INTERRUPT != signal.SIGALRM else signal.SIGVTALRM
@@ -54,9 +54,11 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.incidents: list[Incident] = []
-        self.rescue: Callable[[str], None] | None = None
+        self.on_progress: Callable[[Progress], None] = lambda _: None
+        self.halted = False
+        self.rescue: Callable[[str], bool] | None = None
         self._timeout: float | None = None
-        self._in_env = self._polled = self._entered = False
+        self._in_env = self._polled = self._entered = self._is_saved = False
         self._grace = 0.0
         self._pending: BaseException | None = None
         self._rescuing = threading.Lock()
@@ -75,8 +77,11 @@ class Watchdog:
     def heartbeat(self, grace: float = 0.0) -> None:
         self._polled, self._grace = True, grace
 
-    def report(self, message: Incident) -> None:
-        self.incidents.append(message)
+    def report(self, message: Incident | Progress) -> None:
+        if isinstance(message, Progress):
+            self.on_progress(message)
+        else:
+            self.incidents.append(message)
 
     @contextmanager
     def running(self, timeout: float | None) -> Iterator[None]:
@@ -146,16 +151,16 @@ class Watchdog:
         """The main thread cannot leave the env meanwhile, so the learner stands still."""
         with self._rescuing:
             if self._in_env and self.rescue is not None:
-                self.rescue("error" if isinstance(cause, Stuck) else "signal")
+                self._is_saved = self.rescue("error" if isinstance(cause, Stuck) else "signal")
 
     def _exit(self, cause: BaseException) -> None:
-        saved = "The run is saved, but its env" if self.rescue else "The env"
+        saved = "The run is saved, but its env" if self._is_saved else "The env"
         print(f"{saved} does not return from compiled code.", file=sys.stderr)
         if isinstance(cause, Stuck):
             print(f"The run failed: {cause}", file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(0 if self.rescue and isinstance(cause, Signalled) else 1)
+        os._exit(0 if self._is_saved and isinstance(cause, Signalled) else 1)
 
 
 def _readable(connection: socket.socket) -> bool:

@@ -37,6 +37,7 @@ def test_an_mlp_cannot(score):
     assert 0.4 < score(toy_envs.Recall, 1, steps=5000, agent="DQN", model_type="MLP") < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["LSTM", "GRU", "Attention"])
 @pytest.mark.parametrize("agent", ["R2D2", "PPO"])
 def test_every_core_remembers(score, agent, core):
@@ -48,6 +49,7 @@ def test_use_lstm_gives_a_custom_model_memory(score):
     assert score(toy_envs.Recall, 1, agent="PPO", model=model) >= 0.98
 
 
+@pytest.mark.slow
 def test_the_conv_encoder_learns_an_image_task(score):
     assert score(toy_envs.Quadrant, 1, agent="PPO") >= 0.95
 
@@ -61,6 +63,7 @@ def test_defaults_cope_with_rewards_and_observations_of_any_scale(score, agent, 
 
 @pytest.mark.parametrize("agent", ["R2D2", "PPO"])
 @pytest.mark.parametrize("paid", [0, 5], ids=["first step", "last step"])
+@pytest.mark.slow
 def test_a_reward_on_only_the_first_or_last_step_is_learned(score, agent, paid):
     kwargs = {"length": 6, "paid": paid}
     assert score(toy_envs.Sign, 1, agent=agent, model_type="LSTM", env_kwargs=kwargs) >= 0.95
@@ -75,6 +78,7 @@ def test_a_reward_on_only_the_first_or_last_step_is_learned(score, agent, paid):
         ("PPO", "multi_discrete"),
     ],
 )
+@pytest.mark.slow
 def test_actions_of_several_dimensions_are_learned(score, agent, actions):
     assert score(toy_envs.Match, 0.99, 40_000, agent=agent, env_kwargs={"actions": actions}) >= 0.95
 

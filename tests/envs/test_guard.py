@@ -70,4 +70,6 @@ def test_the_old_gym_interface_is_named_with_the_cure(methods):
 @pytest.mark.parametrize(("max_steps", "terminated"), [(3, False), (5, True)])
 def test_the_step_cap_truncates_unless_the_env_terminates_there(max_steps, terminated):
     endings = run(toy_envs.Toy, max_steps, max_steps)[-1]
-    assert [(e.terminated, e.length) for e in endings] == [(terminated, max_steps)] * 2
+    assert [(e.episode.terminated, e.episode.length) for e in endings] == [
+        (terminated, max_steps)
+    ] * 2

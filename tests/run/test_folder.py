@@ -219,6 +219,7 @@ def test_an_argument_that_json_would_alter_is_not_stored(train, table):
         train(config=run_dir)
 
 
+@pytest.mark.slow
 def test_a_config_of_format_1_opens_whatever_its_size(tmp_path):
     config = json.loads((ROOT / "tests/stored/format_1/random/config.json").read_text())
     config |= {

@@ -93,6 +93,16 @@ def test_a_run_saves_while_its_env_is_in_compiled_code(train, tmp_path):
     assert_saved(run_dir, "signal")
 
 
+def test_a_callback_that_raises_leaves_the_run_saved(train, tmp_path):
+    def faulty(event):
+        if event.env_steps > 300:
+            raise KeyError("loss")
+
+    with pytest.raises(KeyError):
+        train(**RANDOM, callbacks=faulty)
+    assert_saved(tmp_path / "EXP000/RUN000", "error")
+
+
 def test_an_env_that_hangs_is_interrupted(train, tmp_path):
     with pytest.raises(RunError, match="stuck"):
         train(**RANDOM, env=doing(lambda: time.sleep(60)), actor_timeout=0.3)

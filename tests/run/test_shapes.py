@@ -28,13 +28,17 @@ def check(train, agent, model_type, workflow, observations, turn):
     assert actions  # the env has checked that each is in its space
 
 
-@pytest.mark.parametrize(("agent", "model_type"), PAIRS)
+@pytest.mark.parametrize(
+    ("agent", "model_type"),
+    [pytest.param(*x, marks=[pytest.mark.slow] * (x != ("PPO", "GRU"))) for x in PAIRS],
+)
 def test_all_spaces_at_once_as_parts_of_a_dict(train, agent, model_type):
     """In one process the two workflows take one path. `test_mpi.py` has those where they differ."""
     turn = PAIRS.index((agent, model_type))
     check(train, agent, model_type, ["sync", "async"][turn % 2], "everything", turn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observations", ALONE)
 def test_each_space_alone(train, observations):
     turn = ALONE.index(observations)

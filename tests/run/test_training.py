@@ -19,7 +19,7 @@ def test_a_run_leaves_a_whole_folder_that_agrees_with_itself(train, tmp_path):
     summary, episodes = summary_of(result.run_dir), rows(result.run_dir / "episodes.csv")
 
     assert summary["format_version"] == 2
-    assert all(summary[key] == value for key, value in vars(result).items() if key != "run_dir")
+    assert vars(result).items() <= (summary | {"run_dir": result.run_dir, "runs": ()}).items()
     assert (result.stop_reason, result.episodes, len(episodes)) == ("n_episodes", 25, 25)
     assert result.steps_per_second == result.env_steps / result.seconds
     lengths = np.array([int(row["length"]) for row in episodes])

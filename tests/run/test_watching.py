@@ -116,7 +116,10 @@ def test_runs_share_a_band_only_if_they_differ_in_nothing_that_matters():
     steps, least, mean, most = curves.band(
         [np.array([[0, 10], [0, 4]]), np.array([[0, 5], [2, 8]])]
     )
-    assert (steps[-1], least[-1], mean[-1], most[-1]) == (10, 4, 6, 8)
+    margin = 12.706 * 2  # Student's t for two values, times their standard error
+    assert (steps[-1], least[-1], mean[-1], most[-1]) == pytest.approx(
+        (10, 6 - margin, 6, 6 + margin), rel=1e-4
+    )
 
 
 def test_several_runs_in_one_process_do_not_affect_each_other(train):

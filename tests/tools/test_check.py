@@ -7,6 +7,7 @@ import pytest
 from driver.main import main
 from exarl_lite.tools.check.forecast import forecast, propose
 from exarl_lite.tools.check.timing import Costs
+from tests.budget_envs import counted
 from tests.support import BRIEF, flags, settings_of
 
 ENVS = "tests.tools.faulty_envs"
@@ -144,3 +145,21 @@ def test_more_learners_are_proposed_only_for_updates_worth_sharing(update, sever
     settings = settings_of(workflow="async")
     assert (propose(settings, costs(1e-3, update), 32, set()).learner_procs > 1) == several
     assert propose(settings, costs(1e-3, update), 32, {"learner_procs"}).learner_procs == 1
+
+
+@pytest.mark.parametrize(("ranks", "envs", "warned"), [(9, 2, False), (33, 1, True)])
+def test_a_proposal_leaves_enough_episodes_or_warns(tmp_path, ranks, envs, warned):
+    """17,000 steps of training are five episodes of 200 for each of 17 envs."""
+    kwargs = {"ledger": str(tmp_path), "shortest": 200, "longest": 200}
+    given = {"agent": "A3C", "dense": [], "xla": False, "env": "tests.budget_envs:Counted"}
+    given |= {
+        "env_kwargs": kwargs,
+        "step_budget": 20_000,
+        "ranks": ranks,
+        "output": tmp_path / "c.json",
+    }
+    assert main(["check", *flags(**given)]) == 0
+    report = json.loads((tmp_path / "c.json").read_text())
+    assert report["forecast"]["envs_per_actor"] == envs
+    assert ("too_many_envs" in [finding["name"] for finding in report["findings"]]) == warned
+    assert report["simulator_steps"] == counted(tmp_path) <= 2000

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from driver.main import main
+from exarl_lite.envs.batched import Episode
 from exarl_lite.policy.policy_files import load_network
-from exarl_lite.tools.explain.ablations import TruncatedHistory
+from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.trajectory import Timesteps
 from tests import toy_envs
+from tests.budget_envs import Counted, counted
 from tests.support import BRIEF, TOYS, Rig
 
 LEARNED = {"agent": "PPO", "model_type": "GRU", "dense": [], "lstm_layers": [32], "gamma": 0.5}
@@ -73,3 +75,33 @@ def test_forgetting_equals_starting_anew_k_steps_back(tmp_path, core, k):
         for seen in (first._replace(episode_start=np.ones(2, bool)), *rest):
             expected, memory = network(seen, memory)
         np.testing.assert_allclose(outputs["q_values"], expected["q_values"], atol=1e-5)
+
+
+def test_it_says_what_it_will_cost_and_takes_a_cap(train, tmp_path, capsys):
+    kwargs = {"ledger": str(tmp_path), "shortest": 9}
+    run_dir = train(**BRIEF, model_type="GRU", env=Counted, env_kwargs=kwargs).run_dir
+    before = counted(tmp_path)
+    report = explain(run_dir, "--step_budget", "500")
+    assert report["simulator_steps"] == counted(tmp_path) - before == 486  # 6 sets of 9 episodes
+    assert capsys.readouterr().out.startswith("This will take about 486 simulator steps")
+    assert main(["explain", str(run_dir), "--step_budget", "50"]) == 2
+    assert counted(tmp_path) - before == 486
+
+
+def test_advice_goes_by_the_k_that_cannot_be_told_from_full_memory(tmp_path, monkeypatch):
+    """Random play costs 1,000, so that a cost of 2 in place of 1 keeps 95% of the lead."""
+
+    class Scripted:
+        def __init__(self, player, envs, seeds):
+            k = getattr(player, "_copies", 99) - 1
+            cost = (
+                1000 if isinstance(player, RandomPolicy) else 500 if k == 0 else 2 if k < 4 else 1
+            )
+            self.done, self.play = True, lambda: self
+            self.in_order = lambda: [Episode(-cost - seed % 7 / 10, 50) for seed in seeds]
+
+    monkeypatch.setattr("exarl_lite.tools.explain.command.Episodes", Scripted)
+    policy = Rig(**BRIEF, model_type="GRU", env=toy_envs.Toy).save(tmp_path)
+    report = explain(policy, "--env", f"{TOYS}:Toy")
+    assert (report["memory_steps"], report["full_memory_steps"]) == (1, 4)
+    assert "its last 4 steps" in report["advice"]

@@ -11,6 +11,7 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.study import Study, mend_journal
 from tests import support
+from tests.budget_envs import counted
 from tests.support import TOYS, flags
 
 # Sign pays 1 once it is learned, and 0.5 by chance. At this learning rate nothing is learned.
@@ -146,3 +147,22 @@ def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path,
         mend_journal(tmp_path)
         assert not list(tmp_path.glob("?*.lock"))
         assert Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0).next_trial(1).number == 0
+
+
+def test_it_says_what_it_will_cost_and_takes_a_cap(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "space.json").write_text('{"gamma": [0.9, 0.99]}')
+    given = {
+        "agent": "A3C",
+        "dense": [],
+        "xla": False,
+        "space": "space.json",
+        "trials": 1,
+        "seeds": 1,
+    }
+    given |= {"env": "tests.budget_envs:Counted", "env_kwargs": {"ledger": str(tmp_path)}}
+    assert main(["tune", *flags(**given, fresh_seeds=1, step_budget=100)]) == 2
+    assert main(["tune", *flags(**given, fresh_seeds=1, step_budget=1200)]) == 0
+    report = json.loads((tmp_path / "results/EXP000/TUNE/tune.json").read_text())
+    assert 1140 <= report["simulator_steps"] == counted(tmp_path) <= 1200
+    assert "at most 1,200 simulator steps: 3 runs of 400" in capsys.readouterr().out

@@ -7,9 +7,8 @@ import pytest
 
 import exarl_lite
 from exarl_lite.run import checkpoints
-from exarl_lite.tools.evaluate import score_run
 from tests import support
-from tests.support import BRIEF, ROOT, TOYS, launch, rows, summary_of
+from tests.support import BRIEF, ROOT, TOYS, launch, rows, score_run, summary_of
 
 pytestmark = pytest.mark.slow
 ENVS = "tests.cluster_envs"
@@ -92,4 +91,4 @@ def test_the_heat_rod_is_learned(train):
     """Random play earns about -8.5, and full power whenever it is too cold about -2.9."""
     result = train(config=ROOT / "examples" / "heat_rod.json", process_per_env=1)
     assert result.stop_reason == "target_return"
-    assert np.mean(score_run(result.run_dir, 20, None, {})) > -2.5
+    assert np.mean(score_run(result.run_dir, 20)) > -2.5

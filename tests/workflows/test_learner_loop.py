@@ -7,20 +7,23 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from exarl_lite.envs.batched import Episode
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.coordinator import Coordinator, is_lockstep
+from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.coordinator import Coordinator, is_lockstep
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.selection import Candidate, Selection, Start
 from exarl_lite.workflows.learner_loop import LearnerLoop
-from exarl_lite.workflows.messages import Collect, Episode, Evaluation, Experience
+from exarl_lite.workflows.messages import Collect, Evaluation, Experience
 from exarl_lite.workflows.mpi.learner_group import LoneLearner
-from exarl_lite.workflows.selection import Candidate, Counters, Selection, Start
 from tests.support import settings_of
 
 
 class CountingLearner:
-    outliers = dict
-
     """One update per rollout."""
+
+    outliers = dict
 
     def __init__(self):
         self.updates, self.senders = 0, []
@@ -44,7 +47,7 @@ class ScriptedLink:
 
     def __init__(self, actors, scores):
         self.actors, self.scores = range(actors), scores
-        self.pending, self.evaluated = deque(), []
+        self.pending, self.evaluated, self.halted = deque(), [], set()
 
     def send(self, actors, order):
         for actor in actors:
@@ -53,24 +56,35 @@ class ScriptedLink:
 
     def receive(self, seconds):
         actor, order = self.pending.popleft()
-        version = order.snapshot.version
+        if actor in self.halted and isinstance(order, Collect):
+            return actor, Experience(None)
         if isinstance(order, Collect):
-            rollout = SimpleNamespace(reward=np.zeros(10), policy_version=version)
-            return actor, Experience(rollout, (Episode(1, 0.0, 1),) * 3)
-        self.evaluated.append(version)
-        score = self.scores.get(version, 0.0)
-        return actor, Evaluation((score,), order.target is not None and score >= order.target)
+            zeros = np.zeros((1, 10))
+            rollout = SimpleNamespace(
+                reward=zeros, episode_step=zeros, policy_version=order.snapshot.version
+            )
+            return actor, Experience(rollout, ((1, Episode(0.0, 1)),) * 3, 10)
+        _, snapshot, seeds, *_ = order.assignment
+        self.evaluated.append(snapshot.version)
+        score = self.scores.get(snapshot.version, 0.0)
+        score = score.pop(0) if isinstance(score, list) else score
+        episode = score if isinstance(score, Episode) else Episode(score, 1)
+        return actor, Evaluation(tuple((seed, episode) for seed in seeds), len(seeds))
+
+    def halt(self, actors):
+        """What is pending has not begun."""
+        self.halted.update(actors)
 
 
 def run(actors=1, scores=None, start=None, **given):
-    settings, link, learner = (
-        settings_of(**given),
-        ScriptedLink(actors, scores or {}),
-        CountingLearner(),
-    )
+    settings = settings_of(**{"eval_episodes": 1} | given)
+    link, learner = ScriptedLink(actors, scores or {}), CountingLearner()
     observer, counters = Mock(wants_to_stop=False), Counters()
-    selection = Selection(settings, learner.policy, observer, observer.on_best, start)
-    coordinator = Coordinator(settings, link, [], learner, selection, observer, counters)
+    budget = Budget(settings, counters, 10, None, Mock())
+    selection = Selection(
+        settings, counters, budget, learner.policy, observer, observer.on_best, start
+    )
+    coordinator = Coordinator(settings, link, [], learner, selection, budget, observer, counters)
     loop = LearnerLoop(
         link,
         LoneLearner(),
@@ -82,22 +96,30 @@ def run(actors=1, scores=None, start=None, **given):
         lockstep=is_lockstep(settings, link),
     )
     reason = loop.train()
-    loop.settle()
-    selection.conclude(loop.ask, counters)
-    best = selection.keep_latest_if_none(counters)
+    loop.evaluate()
+    coordinator.begin(selection.conclude(uses_up=False))
+    loop.evaluate()
+    best = selection.keep_latest_if_none()
     return SimpleNamespace(**locals())
 
 
 def test_sync_takes_rollouts_in_rank_order_with_no_lag():
     done = run(3, workflow="sync", total_steps=60)
     assert done.learner.senders == [0, 1, 2] * 2
-    assert {call.args[0] for call in done.observer.on_rollout.call_args_list} == {0}
+    assert {call.args[0].policy_lag for call in done.observer.on_rollout.call_args_list} == {0}
 
 
 def test_async_takes_rollouts_as_they_arrive_and_records_their_lag():
     done = run(3, workflow="async", total_steps=60)
     assert done.learner.senders == [2, 1, 0] * 2
-    assert [call.args[0] for call in done.observer.on_rollout.call_args_list] == [0, 1, 2, 3, 3, 3]
+    assert [call.args[0].policy_lag for call in done.observer.on_rollout.call_args_list] == [
+        0,
+        1,
+        2,
+        3,
+        3,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("workflow", ["sync", "async"])
@@ -127,6 +149,19 @@ def test_a_version_that_reaches_the_target_does_not_replace_a_better_one():
     done = run(1, dict.fromkeys(range(99), 9.0), saved, target_return=9, eval_interval=20)
     assert done.reason == "target_return" and done.best.score == 500
     done.observer.on_best.assert_not_called()
+
+
+@pytest.mark.parametrize(("batches", "reached"), [([1], False), ([9, 1], False), ([9, 5], True)])
+def test_a_target_is_confirmed_on_a_second_batch(batches, reached):
+    done = run(scores={2: [*batches, 0]}, total_steps=30, eval_interval=20, target_return=5)
+    assert (done.reason == "target_return") == reached
+    assert len(done.observer.on_evaluation.call_args_list[0].args[1]) == len(batches)
+
+
+def test_a_version_that_crashes_ranks_below_one_that_does_not_and_reaches_no_target():
+    scores = {2: -5.0, 4: Episode(100.0, 1, crash="diverged"), 5: -9.0}
+    done = run(scores=scores, total_steps=50, eval_interval=20, target_return=50)
+    assert (done.reason, done.best.snapshot.version) == ("total_steps", 2)
 
 
 def test_with_evaluation_off_the_last_version_is_kept():

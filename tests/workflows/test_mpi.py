@@ -132,6 +132,7 @@ def test_a_failing_actor_ends_every_rank_with_one_account(tmp_path, kwargs, word
         assert summary_of(tmp_path / "EXP000" / "RUN000")["stop_reason"] == "error"
 
 
+@pytest.mark.slow
 def test_a_failure_does_not_wait_for_an_actor_that_is_stuck(tmp_path):
     (tmp_path / "sim.py").write_text(
         "import os, time\n"
@@ -144,6 +145,7 @@ def test_a_failure_does_not_wait_for_an_actor_that_is_stuck(tmp_path):
     assert done.stderr.count("Traceback") == 1 and "rank 2" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failing_learner_ends_every_rank(tmp_path):
     (tmp_path / "agent.py").write_text(
         "import exarl_lite\nbroken = exarl_lite.Agent(based_on='DQN', loss=lambda terms: 1 / 0)"

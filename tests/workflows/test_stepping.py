@@ -3,7 +3,7 @@ import pytest
 from exarl_lite import Policy
 from exarl_lite.envs.serial import SerialEnvs, open_env
 from exarl_lite.policy.policy_files import load_network
-from exarl_lite.workflows.stepping import play_episodes
+from exarl_lite.workflows.stepping import Episodes
 from tests import toy_envs
 from tests.support import BRIEF, Rig, play
 
@@ -29,7 +29,7 @@ def test_episodes_side_by_side_are_those_that_each_seed_gives_alone(tmp_path, co
     rig = Rig(**BRIEF, agent="PPO", model_type="LSTM", use_prev_action=True, env=Steered)
     folder = rig.scramble().save(tmp_path)
     envs = SerialEnvs([open_env(rig.settings, "env", None) for _ in range(copies)])
-    endings = play_episodes(load_network(folder), envs, range(7))
+    endings = Episodes(load_network(folder), envs, range(7)).play().in_order()
 
     alone = [play(Policy.load(folder), Steered(), seed) for seed in range(7)]
     assert [x.length for x in endings] == [len(actions) for actions, _ in alone]

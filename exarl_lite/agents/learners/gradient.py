@@ -121,6 +121,12 @@ class GradientLearner:
         self.normalizer.update_rewards(rollouts)
         return rollouts
 
+    def finish(self) -> None:
+        """Replay has had all its steps."""
+
+    def close(self) -> None:
+        self._arrived.clear()
+
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.trainer.weights, self.normalizer.flat)
 

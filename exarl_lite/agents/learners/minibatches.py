@@ -55,7 +55,7 @@ class MinibatchLearner(RolloutLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         self._rollouts_per_round = replicas.own_actors
-        self._length = settings.trajectory_length if settings.has_memory else 1
+        self._length = self._sequence = settings.trajectory_length if settings.has_memory else 1
         steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
         self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
         self._rng = seeding.generator(
@@ -66,10 +66,11 @@ class MinibatchLearner(RolloutLearner):
     def own_metrics(self) -> tuple[str, ...]:
         return ("behaviour_log_ratio",)
 
-    def learn_from(self, rollouts: Rollouts | None) -> None:
+    def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
+        per_epoch = max(1, round(self._per_epoch * share))
         if rollouts is None:
             self._standardised(np.zeros(0))
-            self.update(None, self.settings.epochs * self._per_epoch)
+            self.update(None, self.settings.epochs * per_epoch)
             return
         log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
         log_ratio = log_prob - rollouts.log_prob
@@ -87,7 +88,7 @@ class MinibatchLearner(RolloutLearner):
             rollouts.state.reshape(count, rollouts.state.shape[2]),
             *map(cut, (rollouts.action, log_prob, advantage, value_target)),
         )
-        order = self.minibatches(count)
+        order = self.minibatches(count, per_epoch)
         fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
         for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
             with self.stopwatch.during("sampling"):
@@ -102,12 +103,13 @@ class MinibatchLearner(RolloutLearner):
             return advantage
         return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
 
-    def minibatches(self, count: int) -> Array:
+    def minibatches(self, count: int, per_epoch: int | None = None) -> Array:
         """Indices of sequences, (epochs, minibatches, sequences in each).
 
         Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
         """
-        shape = self._per_epoch, -(-count // self._per_epoch)
+        per_epoch = per_epoch or self._per_epoch
+        shape = per_epoch, -(-count // per_epoch)
         epochs = range(self.settings.epochs)
         return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
 

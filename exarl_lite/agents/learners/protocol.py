@@ -34,6 +34,12 @@ class Learner(Protocol):
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call."""
 
+    def finish(self) -> None:
+        """No more steps will come. Learn from any that were too few for `learn`."""
+
+    def close(self) -> None:
+        """Free what is large. A learner and its compiled functions hold each other, and linger."""
+
     def outliers(self) -> Mapping[str, str]:
         """By the name of the input: an account of the first wild value that it has had."""
 
@@ -72,6 +78,10 @@ class NoLearner:
 
     def take_metrics(self) -> dict[str, float]:
         return {}
+
+    def finish(self) -> None: ...
+
+    def close(self) -> None: ...
 
     def outliers(self) -> Mapping[str, str]:
         return {}

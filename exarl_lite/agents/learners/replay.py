@@ -132,6 +132,10 @@ class ReplayLearner(GradientLearner):
                 self._prefetched = drawing.result()
         return priorities
 
+    def close(self) -> None:
+        super().close()
+        del self.buffer, self._prefetched
+
     def get_state(self) -> dict[str, Array]:
         return super().get_state() | {"updates_owed": np.array(self._owed)}
 

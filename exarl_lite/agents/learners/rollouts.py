@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
+
+_LEAST_SHARE_OF_A_ROUND = 0.25
 
 
 class Rollouts(NamedTuple):
@@ -49,10 +52,14 @@ class RolloutLearner(GradientLearner):
         lockstep = settings.workflow == "sync"
         self._rollouts_per_round = replicas.own_actors if lockstep else 1
         self._pending: list[Trajectory] = []
+        self._short: deque[Trajectory] = deque(maxlen=2 * replicas.own_actors)
+        self._sequence = 1  # a rollout is learned from in whole sequences of this length
 
     def learn(self) -> None:
         with self.stopwatch.during("sampling"):
-            self._pending += self.take_arrivals()
+            for rollout in self.take_arrivals():
+                is_whole = rollout.reward.shape[1] == self.settings.rollout_length
+                (self._pending if is_whole else self._short).append(rollout)
             rounds = len(self._pending) // self._rollouts_per_round
             ready, overdue = self.replicas.totals(rounds > 0, rounds > 1)
             if ready < self.replicas.size and not overdue:
@@ -66,7 +73,30 @@ class RolloutLearner(GradientLearner):
             # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
             self.normalizer.update_inputs(taken)
 
-    def learn_from(self, rollouts: Rollouts | None) -> None:
+    def finish(self) -> None:
+        """One more round, of the rollouts that have the length with the most steps."""
+        by_length: dict[int, list[Trajectory]] = {}
+        for rollout in (*self._pending, *self._short):
+            length = rollout.reward.shape[1] // self._sequence * self._sequence
+            by_length.setdefault(length, []).append(rollout)
+        self._pending.clear()
+        self._short.clear()
+        length = max(by_length, key=lambda x: x * len(by_length[x]), default=0)
+        taken = by_length[length] if length else []
+        steps = length * len(taken) * self.settings.envs_per_actor
+        usual = (
+            self._rollouts_per_round * self.settings.envs_per_actor * self.settings.rollout_length
+        )
+        got, wanted = self.replicas.totals(steps, usual)
+        if got >= _LEAST_SHARE_OF_A_ROUND * wanted:  # fewer would only add noise
+            limit = self.normalizer.reward_limit
+            cut = [rollout.head(length) for rollout in taken]
+            self.learn_from(
+                side_by_side(cut, self.settings.gamma, limit) if cut else None, got / wanted
+            )
+
+    def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
+        """`share` is of the steps of a usual round."""
         if rollouts is not None:
             steps = rollouts.steps.select(None)
             rollouts = Rollouts(steps, *(array[None] for array in rollouts[1:]))

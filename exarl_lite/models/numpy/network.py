@@ -32,6 +32,7 @@ class NumpyNetwork:
         spec = blueprint.spec
         self.blueprint = blueprint
         self.version = 0
+        self.samples = False  # of a saved policy: its way to act
         self.distribution = distribution_of(spec)
         self.best_action = self.distribution.best
         self.state_size = layout.size(blueprint.state)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import csv
+import contextlib
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from exarl_lite import intervals, storage
 from exarl_lite.agents.configure import settings_class
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.files import RUN_FILE, plain, read_config
@@ -19,12 +21,15 @@ from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
 from exarl_lite.run.output.figures import new_figure, save_figure
+from exarl_lite.run.output.logs import columns_of, read_columns
+from exarl_lite.run.output.recorder import INFO, LAST_INFO
+from exarl_lite.run.output.scores import counted
 from exarl_lite.trajectory import Array
 
 _MOST_DOTS, _POINTS = 5000, 300
 # Runs that differ only in these are seeds of one experiment.
 _INCIDENTAL = (
-    *("seed", "output_dir", "experiment_id", "run_id", "quiet", "verbose", "tensorboard"),
+    *("seed", "seeds", "output_dir", "experiment_id", "run_id", "quiet", "verbose", "tensorboard"),
     *(
         "step_log",
         "checkpoint_interval",
@@ -34,52 +39,146 @@ _INCIDENTAL = (
         "time_limit",
     ),
 )
+_OF_EPISODES = {
+    "return": "return",
+    "length": "episode length",
+    "terminated": "share terminated",
+    "crashed": "share crashed",
+}
 _MAIN_KEYS = ("agent", "model_type", "env", "workflow")
 
 
-def plot_run(run_dir: Path, path: Path | None = None) -> Path:
-    config = read_config(run_dir / RUN_FILE)
-    figure, axes = new_figure("env steps", "return")
-    steps, returns = _curve(run_dir / folder.EPISODES)
+def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Path:
+    config, column = read_config(run_dir / RUN_FILE), _column([run_dir], key)
+    figure, axes = new_figure("env steps", _meaning(column))
+    steps, values = read_columns(run_dir / folder.EPISODES, "env_steps", column)
     if len(steps):
         every = -(-len(steps) // _MOST_DOTS)
         axes.plot(
-            steps[::every], returns[::every], ".", color="C0", alpha=0.3, label="training episode"
+            steps[::every], values[::every], ".", color="C0", alpha=0.3, label="training episode"
         )
         if (window := _window(len(steps))) > 1:
-            axes.plot(steps, _running_mean(returns), color="C0", label=f"mean of the last {window}")
-    steps, returns = _curve(run_dir / folder.EVALUATIONS)
-    if len(steps):
-        axes.plot(steps, returns, "o-", color="C1", markersize=4, label="greedy evaluation")
-    if config.get("target_return") is not None:
+            axes.plot(steps, _running_mean(values), color="C0", label=f"mean of the last {window}")
+    elif (curve := read_columns(run_dir / folder.METRICS, "env_steps", column)).size:
+        axes.plot(*curve, color="C0", label="training")  # in which no episode has ended
+    _draw_evaluations(axes, run_dir / folder.EVALUATIONS, column)
+    if (level := _baseline([run_dir], column)) is not None:
+        axes.axhline(level, color="C2", linestyle="-.", label="baseline")
+    if config.get("target_return") is not None and column == "return":
         axes.axhline(config["target_return"], color="grey", linestyle="--", label="target_return")
-    return _finish(figure, title(config), path or run_dir / folder.PLOTS / "Reward_plot.png", 4)
+    path = path or run_dir / folder.PLOTS / f"{_file_stem(column, 'Reward')}_plot.png"
+    return _finish(figure, title(config), path, 3)
 
 
-def plot_runs(run_dirs: Sequence[Path], path: Path) -> Path:
-    """A line for each set of settings: the mean over its seeds, in a band from least to most."""
+def _draw_evaluations(axes: Any, log: Path, column: str) -> None:
+    steps, values = read_columns(log, "env_steps", column)
+    if not len(steps):
+        return
+    label = "evaluation"
+    if column == "return":
+        deviation, count = read_columns(log, "return_std", "episodes")
+        if len(count) == len(steps) and (some := (count > 1) & (deviation > 0)).any():
+            deviation, count = deviation[some], count[some]
+            margin = intervals.margin(deviation * np.sqrt(count / (count - 1)), count)
+            axes.errorbar(steps[some], values[some], margin, fmt="none", color="C1", capsize=2)
+            label += ", with its 95% interval"
+    axes.plot(steps, values, "o-", color="C1", markersize=4, label=label)
+    steps, values, crashed = read_columns(log, "env_steps", column, "crashed")
+    if crashed.any():
+        some = crashed > 0
+        axes.plot(steps[some], values[some], "x", color="C3", markersize=10, label="some crashed")
+
+
+def plot_runs(run_dirs: Sequence[Path], path: Path, key: str = "return") -> Path:
+    """A line for each set of settings: the mean over its seeds, in its 95% interval."""
     configs = [read_config(run_dir / RUN_FILE) for run_dir in run_dirs]
-    figure, axes = new_figure("env steps", "training return: mean and range over runs")
-    groups: dict[str, list[Array]] = {}
-    for run_dir, label in zip(run_dirs, labels(configs), strict=True):
-        steps, returns = _curve(run_dir / folder.EPISODES)
-        if not len(steps):
-            raise UsageError(f"{run_dir} has no finished episode to plot.")
-        groups.setdefault(label, []).append(np.array([steps, _running_mean(returns)]))
-    for label, curves in groups.items():
-        steps, least, mean, most = band(curves)
-        count = f"{len(curves)} runs" if len(curves) > 1 else "1 run"
-        (line,) = axes.plot(steps, mean, label=f"{label} ({count})")
-        axes.fill_between(steps, least, most, color=line.get_color(), alpha=0.2, linewidth=0)
+    column, names = _column(run_dirs, key), labels(configs)
+    panels: dict[str, dict[str, list[Array]]] = {"training": {}, "evaluation": {}}
+    for run_dir, name in zip(run_dirs, names, strict=True):
+        steps, values = read_columns(run_dir / folder.EPISODES, "env_steps", column)
+        evaluations = read_columns(run_dir / folder.EVALUATIONS, "env_steps", column)
+        if not (len(steps) or evaluations.size):
+            raise UsageError(f"{run_dir} has no finished episode with {key} to plot.")
+        for panel, curve in zip(
+            panels.values(), (np.array([steps, _running_mean(values)]), evaluations), strict=True
+        ):
+            if curve.size:
+                panel.setdefault(name, []).append(curve)
+    panels = {what: groups for what, groups in panels.items() if groups}
+    figure, *all_axes = new_figure("env steps", *(f"{what}: {_meaning(column)}" for what in panels))
+    for axes, groups in zip(all_axes, panels.values(), strict=True):
+        _draw_groups(axes, groups, names)
+        if (level := _baseline(run_dirs, column)) is not None:
+            axes.axhline(level, color="black", linestyle="-.", label="baseline")
     titles = {title(config) for config in configs}
-    return _finish(figure, titles.pop() if len(titles) == 1 else "", path, 1)
+    heading = titles.pop() if len(titles) == 1 else ""
+    if len(set(names)) < len(names):
+        heading += ": " * bool(heading) + "means over runs, with 95% intervals"
+    return _finish(figure, heading, path, 1)
+
+
+def _draw_groups(axes: Any, groups: Mapping[str, Sequence[Array]], names: Sequence[str]) -> None:
+    for name, curves in groups.items():
+        steps, least, mean, most = band(curves)
+        colour = f"C{list(dict.fromkeys(names)).index(name)}"
+        marker = "o" if steps[0] == steps[-1] else None
+        label = f"{name} ({counted(names.count(name), 'run')})"
+        axes.plot(steps, mean, color=colour, marker=marker, label=label)
+        if marker:
+            axes.vlines(steps[0], least[0], most[0], color=colour)
+        axes.fill_between(steps, least, most, color=colour, alpha=0.2, linewidth=0)
+    # The interval of two or three runs is often many times as wide as anything that they did.
+    values = np.concatenate([curve[1] for curves in groups.values() for curve in curves])
+    (low, high), room = axes.get_ylim(), np.ptp(values) / 2 or np.inf
+    axes.set_ylim(max(low, values.min() - room), min(high, values.max() + room), auto=None)
 
 
 def band(curves: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
     """A run that ended early keeps its last value, or the mean would jump as runs drop out."""
     steps = np.linspace(min(c[0, 0] for c in curves), max(c[0, -1] for c in curves), _POINTS)
     values = np.array([np.interp(steps, *curve) for curve in curves])
-    return steps, values.min(axis=0), values.mean(axis=0), values.max(axis=0)
+    margin = intervals.margin(values.std(axis=0, ddof=1), len(curves)) if len(curves) > 1 else 0
+    mean = values.mean(axis=0)
+    return steps, mean - margin, mean, mean + margin
+
+
+def _column(run_dirs: Sequence[Path], key: str) -> str:
+    logs = folder.EPISODES, folder.EVALUATIONS, folder.METRICS
+    found = {name for run_dir in run_dirs for log in logs for name in columns_of(run_dir / log)}
+    known = [*_OF_EPISODES, *sorted(x for x in found if x.startswith((INFO, LAST_INFO)))]
+    if (column := next((x for x in (key, INFO + key) if x in known), None)) is None:
+        choices = ", ".join(x.removeprefix(INFO) for x in known)
+        raise UsageError(f"--y cannot be {key!r}. These runs have {choices}.")
+    return column
+
+
+def _meaning(column: str) -> str:
+    if column.startswith(LAST_INFO):
+        return f"{column.removeprefix(LAST_INFO)} at an episode's end"
+    return _OF_EPISODES.get(column, f"{column.removeprefix(INFO)}, mean over steps")
+
+
+def _file_stem(column: str, usual: str) -> str:
+    return usual if column == "return" else re.sub(r"\W+", "_", column)
+
+
+def comparison_file(run_dir: Path, key: str) -> Path:
+    stem = _file_stem(key, "")
+    return run_dir / folder.PLOTS / f"Comparison{'_' * bool(stem)}{stem}.png"
+
+
+def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
+    """Its mean over the runs that have scored one."""
+    levels = []
+    for run_dir in run_dirs:
+        with contextlib.suppress(UsageError):
+            summary = storage.read_json(run_dir / folder.SUMMARY)
+            known = {"return": summary.get("baseline_return")}
+            for key, figures in summary.get("baseline_info", {}).items():
+                known |= {INFO + key: figures["mean"], LAST_INFO + key: figures["last"]}
+            levels.append(known.get(column))
+    scored = [level for level in levels if level is not None]
+    return float(np.mean(scored)) if scored else None
 
 
 def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
@@ -100,7 +199,7 @@ def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
 
 def _finish(figure: Figure, heading: str, path: Path, columns: int) -> Path:
     figure.axes[0].set_xlim(left=0)
-    figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.axes[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     return save_figure(figure, heading, path, columns)
 
 
@@ -112,18 +211,3 @@ def _running_mean(values: Array) -> Array:
     ends = np.arange(1, len(values) + 1)
     starts, totals = np.maximum(ends - _window(len(values)), 0), np.cumsum([0, *values])
     return (totals[ends] - totals[starts]) / (ends - starts)
-
-
-def _curve(path: Path) -> Array:
-    """A run may be writing, so a last line that is not whole is left out."""
-    try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            whole = (line for line in file if line.endswith(("\n", "\r")))
-            rows = (
-                (float(row["env_steps"]), float(row["return"])) for row in csv.DictReader(whole)
-            )
-            return np.fromiter(rows, np.dtype((float, 2))).reshape(-1, 2).T
-    except FileNotFoundError:
-        return np.zeros((2, 0))
-    except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
-        raise UsageError(f"{path} is not a log that can be plotted: {error!r}.") from None

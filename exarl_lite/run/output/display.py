@@ -6,8 +6,9 @@ import dataclasses
 import datetime
 import shlex
 import sys
-from collections import deque
-from collections.abc import Mapping
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -20,9 +21,14 @@ from rich.text import Text
 from exarl_lite import references
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.console import tell
+from exarl_lite.envs.batched import Episode
 from exarl_lite.paths import as_typed
+from exarl_lite.run.output.scores import counted, number, score_lines
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.messages import Progress
 from exarl_lite.workflows.ranks import Ranks
-from exarl_lite.workflows.selection import Counters
+from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 _RECENT_EPISODES = 20
 _SECONDS_PER_FRAME, _SECONDS_PER_LINE = 0.2, 5.0
@@ -46,20 +52,22 @@ def program() -> str:
 
 
 class Display:
-    def __init__(self, settings: Settings, ranks: Ranks, run_dir: Path, start: Counters) -> None:
+    def __init__(self, settings: Settings, ranks: Ranks, run_dir: Path, counters: Counters) -> None:
         self._settings, self._ranks, self._run_dir = settings, ranks, as_typed(run_dir)
-        self._start = dataclasses.replace(start)  # of a resumed run
+        self._counters, self._start = counters, dataclasses.replace(counters)  # as it was resumed
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
-        self._evaluation: float | None = None
-        self._shown_at = start.seconds
+        self._evaluation = "-"
+        self._reported: Counter[int] = Counter()  # by actor: simulator steps since this start
+        self._progress: dict[int, Progress] = {}
+        self._shown_at = time.monotonic()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
         s, ranks = self._settings, self._ranks
-        layout = f"{_count(ranks.learners, 'learner')} and {_count(ranks.actors, 'actor')}"
+        layout = f"{counted(ranks.learners, 'learner')} and {counted(ranks.actors, 'actor')}"
         if ranks.per_env > 1:
             layout += f" of {ranks.per_env} ranks"
-        envs = _count(ranks.actors * s.envs_per_actor, "env")
+        envs = counted(ranks.actors * s.envs_per_actor, "env")
         rules = ((key, getattr(s, key)) for key in STOP_RULES)
         until = " or ".join(f"{key} {value:,.10g}" for key, value in rules if value is not None)
         since = f" from step {self._start.env_steps:,}" if self._start.env_steps else ""
@@ -83,23 +91,38 @@ class Display:
     def add_episode(self, episode_return: float) -> None:
         self._recent.append(episode_return)
 
-    def add_evaluation(self, mean_return: float) -> None:
-        self._evaluation = mean_return
+    def add_evaluation(self, episodes: Sequence[Episode]) -> None:
+        self._evaluation = number(fmean(returns_of(episodes)))
+        if crashes := crashes_of(episodes):
+            self._evaluation += f" ({crashes} of {len(episodes)} crashed)"
 
-    def update(self, counters: Counters, *, final: bool = False) -> None:
+    def add_report(self, actor: int, spent: int) -> None:
+        self._reported[actor] += spent
+
+    def add_progress(self, progress: Progress) -> None:
+        self._progress[progress.actor] = progress
+        self.update()
+
+    def update(self, *, final: bool = False) -> None:
         pause = _SECONDS_PER_FRAME if self._live else _SECONDS_PER_LINE
-        if counters.seconds - self._shown_at < pause and not final:
+        if time.monotonic() - self._shown_at < pause and not final:
             return
-        self._shown_at = counters.seconds
+        self._shown_at = time.monotonic()
+        counters = dataclasses.replace(self._counters)  # with the steps of orders under way
+        for actor, spent, collected in () if final else self._progress.values():
+            if spent > self._reported[actor]:
+                counters.simulator_steps += spent - self._reported[actor]
+                counters.env_steps += collected
         done, elapsed = self._share_done(counters), counters.seconds - self._start.seconds
         counts = [
             f"steps {counters.env_steps:,}",
+            f"spent {counters.simulator_steps:,}",
             f"episodes {counters.episodes:,}",
-            f"return {_number(fmean(self._recent) if self._recent else None)}",
-            f"eval {_number(self._evaluation)}",
+            f"return {number(fmean(self._recent) if self._recent else None)}",
+            f"eval {self._evaluation}",
         ]
         pace = [
-            f"{_number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
+            f"{number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
             f"{_clock(counters.seconds)} so far",
         ]
         if done and not final:
@@ -111,18 +134,25 @@ class Display:
             lines = Text("  ".join(counts), style="bold"), Text("  ".join(pace))
             self._live.update(Group(*lines, bar), refresh=True)
 
-    def conclude(self, summary: dict[str, Any]) -> None:
+    def conclude(self, summary: dict[str, Any], remarks: Iterable[str]) -> None:
         self._run_dir = as_typed(Path(summary["run_dir"]))  # which may have moved
         s, run, reason = self._settings, shlex.quote(str(self._run_dir)), summary["stop_reason"]
         self._say(
             f"{_STOPPED.get(reason, f'Reached {reason}')} after {summary['env_steps']:,} steps "
             f"and {summary['updates']:,} updates."
         )
-        score = f"{_number(summary['eval_return'])} +- {_number(summary['eval_return_std'])}"
-        if summary["eval_return"] is not None and not s.learns:
-            self._say(f"Random play scores {score} on {summary['episodes']:,} episodes.")
-        elif summary["eval_return"] is not None:
-            self._say(f"The saved policy scores {score} on {s.eval_episodes} fresh episodes.")
+        budget = f" of {s.step_budget:,}" if s.step_budget else ""
+        restarts = f" Envs were restarted {counted(summary['env_restarts'], 'time')}." * bool(
+            summary["env_restarts"]
+        )
+        self._say(
+            f"Spent {summary['simulator_steps']:,}{budget} simulator steps, "
+            f"{summary['eval_steps']:,} of them on evaluation.{restarts}"
+        )
+        for line in score_lines(summary, learns=s.learns):
+            self._say(line)
+        for remark in remarks:
+            tell(remark) if s.quiet else self._say(remark)
         self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
         if s.learns:
             self._say(f"Try it:  {program()} evaluate {run}")
@@ -135,6 +165,7 @@ class Display:
         s, start = self._settings, self._start
         spans = (
             (start.env_steps, counters.env_steps, s.total_steps),
+            (start.simulator_steps, counters.simulator_steps, s.step_budget),
             (start.episodes, counters.episodes, s.n_episodes),
             (0, counters.seconds - start.seconds, s.time_limit),
         )
@@ -144,14 +175,6 @@ class Display:
     def _say(self, line: str) -> None:
         if not self._settings.quiet:
             print(line, flush=True)
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number != 1)}"
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _clock(seconds: float) -> str:

@@ -16,31 +16,51 @@ from matplotlib.text import Text
 from exarl_lite import storage
 from exarl_lite.console import tell
 
-_WIDTH, _HEIGHT, _LINE_HEIGHT = 8.0, 4.5, 0.2  # inches
-_TITLE_COLUMNS, _LABEL_COLUMNS, _MOST_LINES = 70, 80, 6
+_WIDTH, _HEIGHT, _PANEL_HEIGHT, _LINE_HEIGHT = 8.0, 4.5, 2.0, 0.2  # inches
+_TITLE_COLUMNS, _LABEL_COLUMNS, _SIDE_COLUMNS, _MOST_LINES = 70, 80, 32, 6
 
 
-def new_figure(x_label: str, y_label: str) -> tuple[Figure, Any]:
+def new_figure(x_label: str, *y_labels: str) -> tuple[Figure, *tuple[Any, ...]]:
+    """With a panel for each label, one above the other."""
     figure = Figure((_WIDTH, _HEIGHT), layout="constrained")  # no pyplot: no window or global state
-    axes = figure.subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.grid(alpha=0.3)
-    return figure, axes
+    panels = figure.subplots(len(y_labels), sharex=True, squeeze=False)[:, 0]
+    for axes, label in zip(panels, y_labels, strict=True):
+        axes.set(ylabel=label)
+        axes.grid(alpha=0.3)
+    panels[-1].set(xlabel=x_label)
+    return figure, *panels
 
 
 def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
-    (axes,) = figure.axes
-    texts = {axes.set_title(heading): _TITLE_COLUMNS}
-    if axes.lines:
-        legend = figure.legend(loc="outside lower center", ncols=columns, frameon=False)
-        texts |= dict.fromkeys(legend.get_texts(), _LABEL_COLUMNS)
+    """The legend has so many `columns`. With none, each panel has its own."""
+    texts = {figure.axes[0].set_title(heading): _TITLE_COLUMNS}
+    texts |= {axes.yaxis.label: _SIDE_COLUMNS for axes in figure.axes}
+    entries = [axes.get_legend_handles_labels() for axes in figure.axes]
+    if by_label := {
+        y: x for handles, labels in entries for x, y in zip(handles, labels, strict=True)
+    }:
+        if columns:
+            place: dict[str, Any] = {
+                "loc": "outside lower center",
+                "ncols": columns,
+                "frameon": False,
+            }
+            legend = figure.legend(by_label.values(), by_label.keys(), **place)
+            texts |= dict.fromkeys(legend.get_texts(), _LABEL_COLUMNS)
+        for axes, (handles, _) in zip(figure.axes, entries, strict=True):
+            if handles and not columns:
+                legend = axes.legend(
+                    loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False
+                )
+                texts |= dict.fromkeys(legend.get_texts(), _SIDE_COLUMNS)
     lacking = set().union(*(_make_legible(text, width) for text, width in texts.items()))
     if lacking:
         tell(
             f"No font here has {''.join(sorted(lacking))[:20]}, so {path.name} shows codes for it."
         )
     lines = sum(text.get_text().count("\n") + (columns == 1) for text in texts)
-    figure.set_figheight(_HEIGHT + _LINE_HEIGHT * max(0, lines - 3))
+    panels = max(_HEIGHT, _PANEL_HEIGHT * (len(figure.axes) + 1))
+    figure.set_figheight(panels + _LINE_HEIGHT * max(0, lines - 5))
     with storage.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with storage.replacing(path) as draft:

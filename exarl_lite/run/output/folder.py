@@ -34,7 +34,7 @@ _NUMBERED = re.compile(r"RUN(\d+)")
 def check_usable(settings: OutputSettings) -> None:
     output_dir = settings.output_dir
     try:
-        wanted = _experiment(settings)
+        wanted = experiment_of(settings)
         nearest = next(path for path in (wanted, *wanted.parents) if path.exists())
     except (OSError, ValueError, RuntimeError) as error:
         raise UsageError(f"output_dir {output_dir!r} cannot be used: {error}.") from None
@@ -48,17 +48,21 @@ def check_usable(settings: OutputSettings) -> None:
 def claim(settings: OutputSettings) -> Path:
     name = settings.run_id or ""
     try:
-        experiment = _experiment(settings)
+        experiment = experiment_of(settings)
         experiment.mkdir(parents=True, exist_ok=True)
         if numbered := _NUMBERED.fullmatch(name):
             return _first_free(experiment, int(numbered[1]))
         if name:
             (experiment / name).mkdir(exist_ok=True)  # the lock settles a race for it
             return experiment / name
-        taken = (_NUMBERED.fullmatch(path.name) for path in experiment.iterdir())
-        return _first_free(experiment, max((int(m[1]) + 1 for m in taken if m), default=0))
+        return _first_free(experiment, int(next_numbered(experiment).name[3:]))
     except OSError as error:
         raise UsageError(f"Cannot write to output_dir {settings.output_dir}: {error}.") from None
+
+
+def next_numbered(experiment: Path) -> Path:
+    taken = (_NUMBERED.fullmatch(path.name) for path in experiment.iterdir())
+    return experiment / f"RUN{max((int(m[1]) + 1 for m in taken if m), default=0):03d}"
 
 
 def check_still_free(run_dir: Path) -> None:
@@ -96,7 +100,7 @@ def describe(
         draft.write_text(text + "\n", encoding="utf-8")
 
 
-def _experiment(settings: OutputSettings) -> Path:
+def experiment_of(settings: OutputSettings) -> Path:
     return (paths.absolute(settings.output_dir) / settings.experiment_id).resolve()
 
 

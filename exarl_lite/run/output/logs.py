@@ -13,9 +13,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from exarl_lite import storage
 from exarl_lite.console import tell
+from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
+from exarl_lite.trajectory import Array
 
 _PATTERNS = (
     *(folder.EPISODES, folder.EVALUATIONS, folder.METRICS),
@@ -123,6 +127,23 @@ class Table(Log):
             self._text.seek(0)
             self._text.truncate()
         super().flush()
+
+
+def columns_of(path: Path) -> list[str]:
+    return _header(path) if path.is_file() else []
+
+
+def read_columns(path: Path, *names: str) -> Array:
+    """(names, rows), of the rows that have them all. A run may be writing the last line."""
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            whole = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
+            cells = ([row.get(name) for name in names] for row in whole)
+            return np.array([row for row in cells if all(row)], float).reshape(-1, len(names)).T
+    except FileNotFoundError:
+        return np.zeros((len(names), 0))
+    except (OSError, ValueError, csv.Error) as error:
+        raise UsageError(f"{path} is not a log that can be read: {error!r}.") from None
 
 
 def sizes(run_dir: Path) -> dict[str, int]:

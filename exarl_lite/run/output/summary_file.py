@@ -6,44 +6,49 @@ import contextlib
 import math
 import re
 import resource
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from exarl_lite import storage
 from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
-from exarl_lite.run.output import folder
+from exarl_lite.run.output import folder, spent_file
 from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.selection import Candidate
 from exarl_lite.workflows.ranks import Ranks
-from exarl_lite.workflows.selection import Candidate, Counters
 
 
 def write(
     run_dir: Path,
     world_size: int,
     counters: Counters,
+    spent: tuple[int, int],
     kept: Candidate,
     reason: str,
-    returns: Sequence[float],
+    scores: Mapping[str, Any],
     *,
     learns: bool,
 ) -> dict[str, Any]:
-    mean, deviation = (
-        (statistics.fmean(returns), statistics.pstdev(returns)) if returns else (None, None)
-    )
+    scores = dict(scores)
     if not learns and counters.episodes:  # each episode is a fair sample
-        mean = counters.return_sum / counters.episodes
-        deviation = math.sqrt(max(0, counters.return_square_sum / counters.episodes - mean**2))
+        scores["eval_crashes"] = counters.crashed_episodes
+        scores["eval_return"] = mean = counters.return_sum / counters.episodes
+        scores["eval_return_std"] = math.sqrt(
+            max(0, counters.return_square_sum / counters.episodes - mean**2)
+        )
     summary = {
         "env_steps": counters.env_steps,
+        "simulator_steps": spent[0],
+        "eval_steps": spent[1],
         "episodes": counters.episodes,
+        "env_restarts": counters.restarts,
         "updates": counters.updates,
         "seconds": counters.seconds,
         "steps_per_second": counters.env_steps / counters.seconds if counters.seconds else 0.0,
-        "eval_return": mean,
-        "eval_return_std": deviation,
+        "eval_actions": "sample" if kept.samples else "greedy",
+        **scores,
         "policy_env_steps": kept.env_steps,
         "policy_seconds": kept.seconds,
         "stop_reason": reason,
@@ -61,6 +66,15 @@ def write(
 
 def own_usage(stopwatch: Stopwatch) -> dict[str, Any]:
     return {"seconds": stopwatch.read(), "peak_memory_mb": peak_memory_mb()}
+
+
+def correct_spent(run_dir: Path, steps: int) -> None:
+    """Once the actors that were still busy at the end have said what they really took."""
+    with contextlib.suppress(OSError, UsageError):
+        spent = steps, min(steps, spent_file.read(run_dir)[1])
+        spent_file.SpentFile(run_dir, spent).close()
+        path = run_dir / folder.SUMMARY
+        storage.write_json(path, storage.read_json(path) | {"simulator_steps": spent[0]})
 
 
 def add_usage(run_dir: Path, ranks: Ranks, usages: Mapping[int, Mapping[str, Any]]) -> None:

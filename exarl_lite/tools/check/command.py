@@ -16,7 +16,8 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
-from exarl_lite.envs.serial import describe, guard
+from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs.serial import SerialEnvs, describe, guard
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
@@ -25,14 +26,15 @@ from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, timing
 from exarl_lite.tools.check.findings import ERROR, Finding
-from exarl_lite.tools.check.forecast import Forecast, forecast, propose
+from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
 from exarl_lite.tools.check.report import report_lines
 from exarl_lite.workflows.mpi.world import own_cores
+from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Stuck, Watchdog
 
-_STEPS_PER_SEED = 50
+_STEPS_PER_SEED, _FEWEST_STEPS = 50, 1
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 
 
@@ -66,11 +68,12 @@ def check(request: CheckRequest) -> tuple[str, bool]:
 
     found: list[Finding] = []
     play, report = Play(), {}
+    meter = Meter(settings.step_budget and max(_FEWEST_STEPS, settings.step_budget // 10))
     choose_backend(settings.backend, verbose=settings.verbose)
     try:
-        env = _try_env(settings, play, request.seconds, found)
+        env = _try_env(settings, play, meter, request.seconds, found)
         if not any(finding.severity == ERROR for finding in found):
-            report = _try_training(settings, env, play, ranks, fixed)
+            report = _try_training(settings, env, play, ranks, fixed, found)
             report["command"] = _command(request, size, given, report["forecast"])
     except (Exception, SystemExit, Stuck) as error:
         if isinstance(error, UsageError) and not isinstance(error, OldInterfaceError):
@@ -78,12 +81,21 @@ def check(request: CheckRequest) -> tuple[str, bool]:
         found.append(findings.from_failure(error))
 
     ok = not any(finding.severity == ERROR for finding in found)
-    content = {"ok": ok, "ranks": size, "steps_tried": play.steps, "findings": found, **report}
+    content = {
+        "ok": ok,
+        "ranks": size,
+        "steps_tried": play.steps,
+        "simulator_steps": meter.steps,
+        "findings": found,
+        **report,
+    }
     storage.write_report(path, storage.as_json(content))
     return "\n".join([*report_lines(settings, play, content), f"Wrote {paths.as_typed(path)}"]), ok
 
 
-def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding]) -> GuardedEnv:
+def _try_env(
+    settings: Settings, play: Play, meter: Meter, seconds: float, found: list[Finding]
+) -> GuardedEnv:
     watchdog = Watchdog()
     seed_global_generators(settings.seed)
     with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
@@ -91,7 +103,7 @@ def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding
         env = stack.enter_context(
             contextlib.closing(guard(raw, settings, "the env", settings.n_steps))
         )
-        env.before_call = watchdog.poll
+        env.before_reset, env.before_step, env.meter = watchdog.poll, watchdog.poll, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
         env.env = Recorded(raw, play)
         try:
@@ -104,21 +116,29 @@ def _try_env(settings: Settings, play: Play, seconds: float, found: list[Finding
         finally:
             env.env = raw
         found += findings.from_play(play, env, settings)
-        found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
-        if not env.gave_mask:
-            found += findings.from_gymnasium(raw)
+        with contextlib.suppress(OutOfSteps):
+            found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
+            if not env.gave_mask:
+                found += findings.from_gymnasium(raw, meter)
+        if settings.baseline is not None:
+            (envs := SerialEnvs([env])).reset([settings.seed])
+            Controller(settings.baseline, "baseline").try_on(envs)
     return env
 
 
 def _try_training(
-    settings: Settings, env: GuardedEnv, play: Play, ranks: Ranks, fixed: set[str]
+    settings: Settings,
+    env: GuardedEnv,
+    play: Play,
+    ranks: Ranks,
+    fixed: set[str],
+    found: list[Finding],
 ) -> dict[str, Any]:
-    replays = schedule_of(settings).replays
-    # Without replay the number of envs is the size of a batch, so it is not a matter of speed.
-    counts = {
-        settings.envs_per_actor,
-        *((1, 16) if replays and "envs_per_actor" not in fixed else ()),
-    }
+    counts = {settings.envs_per_actor}
+    if "envs_per_actor" not in fixed and schedule_of(settings).replays:
+        counts |= {1, 16}
+    elif "envs_per_actor" not in fixed and settings.training_steps and settings.learns:
+        counts |= {count for count in (1, 2, 4) if count < settings.envs_per_actor}
     cores = len(own_cores())
     costs = timing.measure(
         settings,
@@ -131,6 +151,9 @@ def _try_training(
         env_counts=sorted(counts),
     )
     best = propose(settings, costs, ranks.size, fixed)
+    actors = Ranks(ranks.size, best.learner_procs, best.process_per_env).actors
+    if actors * best.envs_per_actor > (most := most_envs(best, costs)):
+        found.append(findings.too_many_envs(best, actors, int(most), costs.episode_length))
     return {
         "costs": costs,
         "forecast": forecast(best, costs, ranks.size, ranks.size),

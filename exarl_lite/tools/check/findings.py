@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,7 @@ from gymnasium.utils.env_checker import check_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
 from exarl_lite.workflows.watchdog import Stuck
@@ -96,7 +98,7 @@ def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding
             WARNING,
             "few_episodes" if play.episodes else "never_ends",
             f"{len(play.episodes)} episodes ended in the {play.steps:,} steps that there was time "
-            "for, too few to judge how they end. Give more --seconds.",
+            "for, too few to judge how they end. Give more --seconds, or a larger step_budget.",
         )
     longest = max((episode.length for episode in play.episodes), default=0)
     at_longest = sum(episode == (longest, True) for episode in play.episodes)
@@ -127,6 +129,18 @@ def _about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]
     yield from wild("the rewards", np.array([largest_reward]), "normalize_rewards")
 
 
+def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding:
+    envs, steps = actors * s.envs_per_actor, s.training_steps or 0
+    ranks = s.learner_procs + most * s.process_per_env
+    return Finding(
+        WARNING,
+        "too_many_envs",
+        f"{envs:,} envs get {steps // envs:,} steps each, and an episode has about {length:,.0f}. "
+        "That leaves too few episodes or rounds of updates to learn from. Use at most "
+        f"{most:,} envs in all, as with {ranks:,} ranks and envs_per_actor 1, or more steps.",
+    )
+
+
 def from_seeds(env: GuardedEnv, steps: int) -> Iterator[Finding]:
     first = fingerprint(env, 1, 1, steps)
     if fingerprint(env, 1, 1, steps) != first:
@@ -148,12 +162,22 @@ def from_seeds(env: GuardedEnv, steps: int) -> Iterator[Finding]:
         )
 
 
-def from_gymnasium(env: object) -> Iterator[Finding]:
+def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
     """Its checker ignores action masks, so do not give it an env that has them."""
     if not isinstance(env, gymnasium.Env):
         return
-    said = []
-    with warnings.catch_warnings(record=True) as caught:
+    said, step = [], env.unwrapped.step
+
+    def counted(action: Any) -> Any:
+        if meter.left < 1:
+            raise OutOfSteps
+        meter.steps += 1
+        return step(action)
+
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        mock.patch.object(env.unwrapped, "step", counted),
+    ):
         warnings.simplefilter("always")
         try:
             check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)

@@ -17,6 +17,7 @@ _LONGEST_NAP = 1e-3  # the mean delay of a rank that has waited long
 _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several learners
 _SHARED_PART_OF_UPDATE = 0.8
 _WORTH_A_CHANGE = 1.15
+_FEWEST_EPISODES, _FEWEST_ROUNDS = 5, 20  # of each env, over a run
 
 
 class Forecast(NamedTuple):
@@ -39,12 +40,12 @@ def forecast(s: Settings, costs: Costs, size: int, cores: float) -> Forecast:
     learning = costs.learning * _learners_factor(costs, ranks.learners)
     rate, limit = _rate(s, costs, ranks, learning, cores)
     whole = rate
-    if s.total_steps:
-        warm_up = min(schedule_of(s).warm_up_steps, s.total_steps)
+    if steps := s.training_steps:
+        warm_up = min(schedule_of(s).warm_up_steps, steps)
         seconds = warm_up / _rate(s, costs, ranks, 0.0, cores)[0]
-        if warm_up < s.total_steps:
-            seconds += costs.compiling + (s.total_steps - warm_up) / rate
-        whole = s.total_steps / seconds
+        if warm_up < steps:
+            seconds += costs.compiling + (steps - warm_up) / rate
+        whole = steps / seconds
     return Forecast(
         *(s.workflow, ranks.learners, ranks.actors, s.envs_per_actor, rate, whole, limit),
         most_useful_actors=math.ceil(stepping / (learning + _HAND_OVER / _rollout(s))),
@@ -54,23 +55,45 @@ def forecast(s: Settings, costs: Costs, size: int, cores: float) -> Forecast:
 
 
 def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
-    """The fastest layout, changing no `fixed` key, and others only where it is worth it."""
+    """The fastest layout, changing no `fixed` key, and others only where it is worth it.
+
+    It leaves the run enough episodes and rounds to learn from, if fewer envs can see to that.
+    """
 
     def speed(candidate: Settings) -> float:
         return forecast(candidate, costs, size, size).steady_steps_per_second
 
+    def has_room(candidate: Settings) -> bool:
+        actors = Ranks(size, candidate.learner_procs, s.process_per_env).actors
+        return actors * candidate.envs_per_actor <= most_envs(candidate, costs)
+
     best = s
-    for change in _changes(s, costs, size, fixed):
-        if speed(candidate := best.model_copy(update=change)) > speed(best) * _WORTH_A_CHANGE:
+    if "envs_per_actor" not in fixed and not has_room(s):
+        fewer = [s.model_copy(update={"envs_per_actor": x}) for x in sorted(costs.acting)]
+        best = next(filter(has_room, reversed(fewer)), fewer[0])
+    for change in _changes(s, costs, size, fixed) if has_room(best) else ():
+        candidate = best.model_copy(update=change)
+        if has_room(candidate) and speed(candidate) > speed(best) * _WORTH_A_CHANGE:
             best = candidate
-    if min(costs.acting) == 1 and "envs_per_actor" not in fixed and size > 1:
+    if schedule_of(s).replays and "envs_per_actor" not in fixed and size > 1:
         single = best.model_copy(update={"envs_per_actor": 1})  # fewer simulators, longer episodes
         best = single if speed(single) > 0.97 * speed(best) else best
     return best
 
 
+def most_envs(s: Settings, costs: Costs) -> float:
+    """With more, each env has too few episodes, or the policy too few turns to improve."""
+    if not (s.learns and s.training_steps):
+        return math.inf
+    schedule = schedule_of(s)
+    per_env = _FEWEST_ROUNDS * (1 if schedule.replays else schedule.rollout_length)
+    per_env = max(per_env, _FEWEST_EPISODES * math.ceil(costs.episode_length))
+    return max(1, s.training_steps // per_env)
+
+
 def _changes(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Iterator[dict[str, int]]:
-    if "envs_per_actor" not in fixed:
+    # Without replay the number of envs is the size of a batch, so it is not a matter of speed.
+    if "envs_per_actor" not in fixed and schedule_of(s).replays:
         yield from ({"envs_per_actor": count} for count in sorted(costs.acting))
     if "learner_procs" not in fixed and s.learns:
         for learners in range(2, min(size // (1 + s.process_per_env), s.batch_size) + 1):
@@ -84,13 +107,15 @@ def _rate(
     """Env steps per second, and what limits them. All the times here are per env step."""
     env, acting = costs.env_step / ranks.per_env, costs.acting[s.envs_per_actor]
     slower = "the env" if env > acting else "the actors' model"
-    # Steps of evaluation, which the first actor takes, for each step of training.
-    evaluation = s.eval_episodes * min(costs.episode_length, s.eval_max_steps) / s.eval_interval
+    # Steps of evaluation, for each step of training.
+    evaluation = s.eval_episodes * min(costs.episode_length, s.evaluation_cap) / s.eval_interval
+    if s.step_budget:
+        evaluation = min(evaluation, s.eval_share / (1 - s.eval_share))
     if ranks.size == 1:
         stepping = (env + acting) * (1 + evaluation)
         return 1 / (stepping + learning), slower if stepping > learning else "the learner"
 
-    rollout = _rollout(s)
+    rollout, evaluators = _rollout(s), max(1, min(len(ranks.actors_of(0)), s.eval_episodes))
     serving = (_HAND_OVER + costs.message / 2) / rollout
     napping = min(_LONGEST_NAP, (env + acting) * rollout / 32) / rollout
     cycle = env + acting + serving + napping + costs.message / 2 / rollout
@@ -99,7 +124,7 @@ def _rate(
         actors = cycle * (1 + evaluation) / ranks.actors
         limits = {slower: actors, "the learner": learner}
     else:
-        actors = cycle * (1 / ranks.actors + evaluation)
+        actors = cycle * (1 / ranks.actors + evaluation / evaluators)
         limits = {slower if actors > learner else "the learner": actors + learner}
     busy = (costs.env_step * costs.env_cpu_share + acting) * (1 + evaluation)
     limits["the cores"] = (busy + learner * ranks.learners) / cores

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -85,7 +86,8 @@ def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float) -> No
     rng, deadline = np.random.default_rng(seed), time.monotonic() + seconds
     outcome = env.reset(seed)
     room = _MOST_BYTES_KEPT // max(sum(x.nbytes for x in outcome.observation), 1)
-    while time.monotonic() < deadline or not play.steps:
+    spare = env.meter.limit // 4 if math.isfinite(env.meter.limit) else 0  # for the other checks
+    while (time.monotonic() < deadline and env.meter.left > spare) or not play.steps:
         if play.steps >= _ENOUGH_STEPS and len(play.episodes) >= ENOUGH_EPISODES:
             return
         if len(play.outcomes) < min(max(room, 2), _ENOUGH_STEPS):

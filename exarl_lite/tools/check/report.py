@@ -14,6 +14,7 @@ from exarl_lite.workflows.mpi.world import own_cores
 
 def report_lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> Iterator[str]:
     yield f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes"
+    yield f"  It spent {content['simulator_steps']:,} simulator steps."
     for severity, name, message in content["findings"]:
         yield textwrap.fill(
             f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome
+from exarl_lite.envs.serial import time_limit
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
@@ -32,7 +33,7 @@ class Costs(NamedTuple):
 
     env_step: float  # resets included
     env_cpu_share: float  # of that time; low for an env that waits for something else
-    episode_length: float  # of random play
+    episode_length: float  # of random play; if none has ended, its limit or the steps played
     acting: dict[int, float]  # per env step, by envs_per_actor
     learning: float  # per env step
     update: float
@@ -89,7 +90,9 @@ def measure(
     specs = plan_models(settings, description)
     if settings.warm_start is not None:
         specs = warm_start.fitted(specs, settings.warm_start)
-    s = settings.model_copy(update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0})
+    s = settings.model_copy(
+        update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0, "baseline": None}
+    )
     learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
     all_actors = [_actor(s, index, actors, env, play, learning) for index in range(actors)]
 
@@ -102,7 +105,9 @@ def measure(
     return Costs(
         env_step=play.seconds / play.steps,
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
-        episode_length=play.steps / max(len(play.episodes), 1),
+        episode_length=fmean(x.length for x in play.episodes)
+        if play.episodes
+        else time_limit(env) or play.steps,
         acting=acting,
         learning=seconds / steps,
         update=seconds / max(updates, 1),
@@ -130,7 +135,7 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
         while not steps or (learner.updates == before and s.learns):
             for index, actor in enumerate(all_actors):
                 report = actor.handle(order := Collect(learner.snapshot(), 10**9))
-                assert isinstance(report, Experience)
+                assert isinstance(report, Experience) and report.trajectory is not None
                 started = time.perf_counter()
                 learner.add(index, report.trajectory)
                 if s.workflow == "async" or actor is all_actors[-1]:
@@ -159,6 +164,6 @@ def _acting(actor: Actor, order: Collect) -> float:
     steps, started = 0, time.perf_counter()
     while not steps or time.perf_counter() < started + _SECONDS_OF_ACTING:
         report = actor.handle(order)
-        assert isinstance(report, Experience)
+        assert isinstance(report, Experience) and report.trajectory is not None
         steps += report.trajectory.reward.size
     return (time.perf_counter() - started) / steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -9,63 +10,95 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import seeding, storage
-from exarl_lite.envs.batched import Ending
-from exarl_lite.envs.serial import SerialEnvs
+from exarl_lite.config.settings import LONGEST_EVALUATION
+from exarl_lite.envs.batched import Episode
+from exarl_lite.envs.serial import SerialEnvs, time_limit
 from exarl_lite.errors import UsageError
+from exarl_lite.intervals import estimate, is_clearly_above, paired_difference
 from exarl_lite.paths import as_typed
+from exarl_lite.run.output import folder
 from exarl_lite.tools.evaluate import Trained, open_trained
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
-from exarl_lite.tools.explain.report import Score, advice, draw, report_lines
-from exarl_lite.workflows.stepping import Player, play_episodes, returns_of
+from exarl_lite.tools.explain.report import advice, draw, report_lines
+from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
 
-KEPT_SHARE = 0.95
+KEPT_SHARE, _SLIGHT_LOSS = 0.95, 0.01
 _GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
-_Z = 1.96  # standard errors in a 95% interval
 
 
 def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
     """Writes `explain.json` and a plot beside the policy, and returns the report."""
     trained = open_trained(path, overrides, "explain", ("episodes",))
-    with trained.envs(min(episodes, trained.config.get("envs_per_actor", 1))) as opened:
-        envs, seeds = SerialEnvs(opened), trained.seeds(episodes)
+    meter = trained.plant.meter
+    copies = (
+        1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))
+    )
+    with trained.plant.envs(copies, trained.network) as opened:
+        episodes = _within_budget(trained, time_limit(opened[0]) or 1, episodes)
+        envs, seeds = SerialEnvs(opened), trained.plant.seeds(episodes)
 
-        def play(player: Player) -> list[Ending]:
+        def play(player: Player) -> list[Episode] | None:
             seeding.seed_global_generators(seeds[0])
-            return play_episodes(player, envs, seeds)
+            played = Episodes(player, envs, seeds).play()
+            return played.in_order() if played.done else None
 
         rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
-        full_returns = returns_of(endings := play(trained.network))
-        reach = _reach(trained, max(ending.length for ending in endings))
-        random_returns = returns_of(play(RandomPolicy(envs.actions, rng)))
-        full, random = _score(full_returns), _score(random_returns)
-        learned = full.mean - random.mean > math.hypot(full.margin, random.margin)
-        curve, surplus = {}, {}
+        whole = play(trained.playing(trained.network, seeds[0]))
+        by_chance = play(RandomPolicy(envs.actions, rng))
+        if whole is None or by_chance is None:
+            raise UsageError(
+                f"All {meter.steps:,} steps of step_budget went before the policy and random play "
+                "had finished their episodes. Raise it, or give fewer --episodes."
+            )
+        reach = _reach(trained, max(episode.length for episode in whole))
+        full_returns, random_returns = returns_of(whole), returns_of(by_chance)
+        learned = is_clearly_above(full_returns, random_returns)
+        curve, surplus, crashes, enough, ran_out = {}, {}, {}, None, False
         for k in _GRID:
-            ablated = TruncatedHistory(trained.network, k)
-            returns = full_returns if k >= reach else returns_of(play(ablated))
+            ablated = trained.playing(TruncatedHistory(trained.network, k), seeds[0])
+            if (played := whole if k >= reach else play(ablated)) is None:
+                ran_out = True
+                break
+            returns = returns_of(played)
             # The three have played the same seeds, so much of their luck cancels out.
             triples = zip(returns, full_returns, random_returns, strict=True)
-            surplus[k] = _score([x - r - KEPT_SHARE * (f - r) for x, f, r in triples])
-            curve[k] = _score(returns)
-            passed = not learned or any(surplus[less].mean >= 0 for less in surplus if less < k)
-            if k >= _ALWAYS_UP_TO and (passed or k >= reach):
+            surplus[k] = estimate([x - r - KEPT_SHARE * (f - r) for x, f, r in triples])
+            curve[k], crashes[k] = estimate(returns), crashes_of(played)
+            if enough is None and _is_as_good(played, whole):
+                enough = k
+            passed = any(surplus[less].mean >= 0 for less in surplus if less < k)
+            settled = not learned or (passed and enough is not None)
+            if k >= _ALWAYS_UP_TO and (settled or k >= reach):
                 break
+    if not curve:
+        raise UsageError(
+            f"All {meter.steps:,} steps of step_budget went before any k had been tried. Raise it."
+        )
 
     memory_steps = next((k for k in curve if surplus[k].mean >= 0), None) if learned else None
+    enough = enough if learned else None
+    if enough is not None and memory_steps is not None:  # few episodes can tell nothing apart
+        enough = max(enough, memory_steps)
     unsure = [k for k in curve if abs(surplus[k].mean) < surplus[k].margin]
+    full, random = estimate(full_returns), estimate(random_returns)
     content = {
         "memory_steps": memory_steps,
+        "full_memory_steps": enough,
         "better_than_random": learned,
-        "advice": advice(trained, learned, memory_steps, max(curve)),
+        "advice": f"step_budget ran out after k = {max(curve)}, so there is no advice. Raise it."
+        if ran_out and learned and enough is None
+        else advice(trained, learned, enough, max(curve)),
         "unsure_at": [k for k in unsure if learned and (memory_steps is None or k <= memory_steps)],
         "episodes": episodes,
         "full_memory": full,
         "random": random,
-        "last_k_steps": [{"k": k, **kept._asdict()} for k, kept in curve.items()],
+        "last_k_steps": [{"k": k, **x._asdict(), "crashes": crashes[k]} for k, x in curve.items()],
+        "crashes": {"full_memory": crashes_of(whole), "random": crashes_of(by_chance)},
+        "simulator_steps": meter.steps,
     }
     storage.write_report(report := trained.home / "explain.json", storage.as_json(content))
     try:
-        picture = draw(trained, curve, full, random, memory_steps)
+        picture = draw(trained, curve, full, random, memory_steps, enough)
     except OSError as error:
         raise UsageError(f"Cannot write the plot in {trained.home}: {error.strerror}.") from None
     return "\n".join(
@@ -73,8 +106,38 @@ def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
     )
 
 
-def _score(returns: Sequence[float]) -> Score:
-    return Score(statistics.fmean(returns), _Z * statistics.stdev(returns) / len(returns) ** 0.5)
+def _within_budget(trained: Trained, cap: int, episodes: int) -> int:
+    """Says what it will cost, and returns the episodes for each player."""
+    length = cap
+    with contextlib.suppress(UsageError):
+        scored = storage.read_json(trained.home / folder.SUMMARY).get("eval_length")
+        length = min(cap, math.ceil(scored or cap))
+    grid = [k for k in _GRID if k < _reach(trained, length)]
+    least, most = (2 + sum(k <= top for k in grid) for top in (_ALWAYS_UP_TO, math.inf))
+    if math.isfinite(budget := trained.plant.meter.limit):
+        episodes = min(episodes, max(2, int(budget) // (most * length)))
+        if least * episodes * length > budget and length < LONGEST_EVALUATION:
+            raise UsageError(
+                f"step_budget is {budget:,}, but explain needs {least * episodes * length:,} steps "
+                f"at least: {least} sets of {episodes} episodes of about {length:,} steps."
+            )
+    costs = (f"{min(budget, sets * episodes * length):,}" for sets in (least, most))
+    print(
+        f"This will take about {' to '.join(dict.fromkeys(costs))} simulator steps, in sets of "
+        f"{episodes} episodes of about {length:,} steps."
+        + f" Worse play may last up to {cap:,}." * (length < cap < LONGEST_EVALUATION)
+        + " --step_budget caps it." * math.isinf(budget),
+        flush=True,
+    )
+    return episodes
+
+
+def _is_as_good(played: Sequence[Episode], whole: Sequence[Episode]) -> bool:
+    """Whether it cannot be told from full memory. A loss of under 1% is not worth telling."""
+    full = returns_of(whole)
+    loss = paired_difference(full, returns_of(played))
+    slight = max(loss.margin, _SLIGHT_LOSS * abs(statistics.fmean(full)))
+    return loss.mean <= slight and crashes_of(played) <= crashes_of(whole)
 
 
 def _reach(trained: Trained, longest: int) -> int:

@@ -5,17 +5,13 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from exarl_lite.intervals import Estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
 from exarl_lite.run.output.figures import new_figure, save_figure
 from exarl_lite.tools.evaluate import Trained
-
-
-class Score(NamedTuple):
-    mean: float
-    margin: float  # half the width of the mean's 95% interval
 
 
 def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> str:
@@ -43,7 +39,7 @@ def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> 
     )
 
 
-def report_lines(content: Mapping[str, Any], curve: Mapping[int, Score]) -> Iterator[str]:
+def report_lines(content: Mapping[str, Any], curve: Mapping[int, Estimate]) -> Iterator[str]:
     full, random = content["full_memory"], content["random"]
     yield f"Mean return of {content['episodes']} episodes, with its 95% interval:"
     rows = {
@@ -51,20 +47,37 @@ def report_lines(content: Mapping[str, Any], curve: Mapping[int, Score]) -> Iter
         **{f"last {k} steps": x for k, x in curve.items()},
         "all steps": full,
     }
-    for name, (mean, margin) in rows.items():
+    crashes = content["crashes"]
+    counts = (
+        crashes["random"],
+        *(x["crashes"] for x in content["last_k_steps"]),
+        crashes["full_memory"],
+    )
+    for (name, (mean, margin)), crashed in zip(rows.items(), counts, strict=True):
         lead = (mean - random.mean) / (full.mean - random.mean or 1)
         share = f"{lead:5.0%} of the lead" if content["better_than_random"] else ""
-        yield f"  {name:16}{mean:9.4g} +- {margin:<8.2g}{share}".rstrip()
+        yield (
+            f"  {name:16}{mean:9.4g} +- {margin:<8.2g}{share}".rstrip()
+            + f", {crashed} crashed" * bool(crashed)
+        )
     if content["memory_steps"] is not None:
-        yield f"memory_steps: {content['memory_steps']}"
+        yield f"memory_steps: {content['memory_steps']}, the least k that keeps 95% of the lead"
+    if (enough := content["full_memory_steps"]) is not None:
+        yield f"full_memory_steps: {enough}, the least k that cannot be told from all steps"
     yield textwrap.fill(content["advice"], 96)
     if content["unsure_at"]:
         close = ", ".join(map(str, content["unsure_at"]))
         yield f"It is a close call at k = {close}. More --episodes would settle it."
+    yield f"Spent {content['simulator_steps']:,} simulator steps."
 
 
 def draw(
-    trained: Trained, curve: Mapping[int, Score], full: Score, random: Score, steps: int | None
+    trained: Trained,
+    curve: Mapping[int, Estimate],
+    full: Estimate,
+    random: Estimate,
+    steps: int | None,
+    enough: int | None,
 ) -> Path:
     figure, axes = new_figure("past steps that the policy sees (k)", "mean return, 95% interval")
     means, margins = zip(*curve.values(), strict=True)
@@ -79,6 +92,9 @@ def draw(
         axes.axvline(
             list(curve).index(steps), color="C1", linestyle=":", label=f"memory_steps: {steps}"
         )
+    if enough is not None:
+        label = f"full_memory_steps: {enough}"
+        axes.axvline(list(curve).index(enough), color="C3", linestyle=(0, (6, 6)), label=label)
     axes.set_xticks(range(len(curve)), map(str, curve))
     heading = title(trained.config) if trained.config else ""
-    return save_figure(figure, heading, trained.home / folder.PLOTS / "Memory_plot.png", 4)
+    return save_figure(figure, heading, trained.home / folder.PLOTS / "Memory_plot.png", 3)

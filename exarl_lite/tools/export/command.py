@@ -54,12 +54,16 @@ def export_run(
             model.save(draft)
         else:
             tensorflow.export(model, draft, onnx=file_format == "onnx")
+    way = "Its action is the greedy one, as the policy's is."
+    if policy_files.load_notes(folder).get("samples"):
+        cure = "draw from probabilities" if "probabilities" in model.output else "use Policy"
+        way = f"Its action is the greedy one, but the policy was scored sampling. For that, {cure}."
     parts = blueprint.spec.env.parts
     sources = {
         name: f"  is {x.name}" for name, x in zip(input_names(parts), parts, strict=True) if x.path
     }
     inputs, outputs = _listed(model.input, sources), _listed(model.output, {})
-    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs])
+    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way])
 
 
 def _listed(tensors: dict[str, Any], remarks: dict[str, str]) -> list[str]:

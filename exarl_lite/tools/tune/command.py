@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from exarl_lite.agents.configure import configure
 from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, account
 from exarl_lite.paths import as_typed
@@ -13,18 +14,19 @@ from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study, mend_journal
-from exarl_lite.tools.tune.trials import SignalledError, Trainer
+from exarl_lite.tools.tune.trials import NoScoreError, SignalledError, Trainer, spent_by
 from exarl_lite.tools.tune.validation import conclude, fresh_runs, fresh_score
 from exarl_lite.workflows.mpi.world import World
+
+_FEWEST_STEPS = 100  # of a run
 
 
 def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], bool]) -> None:
     with contextlib.ExitStack() as held:
         with _together(world):
             plan = plan_search(request(), speaks=world.rank == 0)
-            if world.rank == 0:
-                _open_study(plan, held)
-        trainer = Trainer(plan.folder, world, interrupted)
+            each = _open_study(plan, held) if world.rank == 0 else None
+        trainer = Trainer(plan.folder, world, interrupted, world.from_rank_0(each))
         with _together(world), contextlib.suppress(SignalledError):
             study = Study(plan.folder, plan.space, plan.seed)
             _run_trials(plan, study, trainer)
@@ -35,7 +37,10 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
         if world.anywhere(interrupted()):
             done = len(study.trials())
             if world.rank == 0:
-                plan.say(f"Stopped by a signal after {done} trials. The same command goes on.")
+                plan.say(
+                    f"Stopped by a signal after {done} trials and {spent_by(plan.folder):,} "
+                    "simulator steps. The same command goes on."
+                )
         elif world.rank == 0:
             conclude(plan, study, trainer)
 
@@ -60,7 +65,8 @@ def _together(world: World) -> Iterator[None]:
         raise refusal or UsageError("tune could not start on every rank.")
 
 
-def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> None:
+def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> int | None:
+    """Returns the `step_budget` of each run."""
     search, folder = plan.search, plan.folder
     if (folder / "config.json").exists():
         raise UsageError(f"{folder} is a run's folder. Give another --run_id.")
@@ -85,6 +91,33 @@ def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> None:
         f"Tuning {', '.join(plan.space)} in {as_typed(folder)}: {search.trials} trials of "
         f"{search.seeds} seeds{done}"
     )
+    scored = (
+        len(list(folder.glob("runs/*/score-*.json"))) if len(study.trials()) >= search.trials else 0
+    )
+    runs = max(1, plan.runs - len(study.trials()) * search.seeds - scored)
+    if plan.step_budget is None:
+        plan.say(f"{_cost(plan, runs)} --step_budget caps it.")
+        return None
+    # Steps that a stop has wasted, or that earlier runs took, are not there to be shared.
+    each = max(0, min(plan.step_budget // plan.runs, (plan.step_budget - spent_by(folder)) // runs))
+    if each < _FEWEST_STEPS and len(study.trials()) < search.trials:
+        raise UsageError(
+            f"step_budget is for the whole search, and leaves {each:,} steps for each of its "
+            f"{runs} runs. Raise it, or give fewer --trials, --seeds or --fresh_seeds."
+        )
+    plan.say(f"This will take at most {each * runs:,} simulator steps: {runs} runs of {each:,}.")
+    return each
+
+
+def _cost(plan: SearchPlan, runs: int) -> str:
+    s = configure(None, plan.start).settings
+    if s.total_steps is None:
+        return f"This will take up to {runs} runs, whose steps no total_steps limits."
+    episodes = runs * s.eval_episodes * (s.total_steps // s.eval_interval + 2)
+    return (
+        f"This will take up to {runs * s.total_steps:,} simulator steps of training in {runs} "
+        f"runs, and about {episodes:,} episodes of evaluation."
+    )
 
 
 def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
@@ -98,8 +131,12 @@ def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
                 study.note_signal(trial)
                 return
             study.finish(trial, "failed", None, outcome := f"{type(error).__name__}: {error}")
+            if isinstance(error, NoScoreError) and all(x["score"] is None for x in study.trials()):
+                return  # the others would spend their steps in the same way
             outcome = f"failed ({' '.join(outcome.split())[:200]})"
         else:
             study.finish(trial, state, score, None)
             outcome = f"{score:.4g}" + " (pruned)" * (state == "pruned")
+            if crashed := trial.user_attrs.get("crashed"):
+                outcome += f" ({crashed:.0%} crashed)"
         plan.say(f"trial {trial.number}: {outcome} with {shown(values)}")

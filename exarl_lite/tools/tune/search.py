@@ -14,7 +14,7 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.files import plain
 from exarl_lite.console import tell
-from exarl_lite.envs.serial import open_env
+from exarl_lite.envs.serial import open_env, time_limit
 from exarl_lite.errors import UsageError
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.tools.tune.space import examples_of, read_space
@@ -33,7 +33,7 @@ class Search(NamedTuple):
     def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
         """Only what is set, in our own spelling, so that defaults follow what is tuned."""
         resolved = configure(self.config, {**self.overrides, **tuned})
-        keys = resolved.chosen - {"seed", "run_id", "quiet"}
+        keys = resolved.chosen - {"seed", "run_id", "quiet", "step_budget"}
         return {key: plain(value) for key, value in resolved.settings if key in keys}
 
 
@@ -46,6 +46,11 @@ class SearchPlan(NamedTuple):
     folder: Path
     seed: int
     say: Callable[[str], None]
+    step_budget: int | None  # of the whole search
+
+    @property
+    def runs(self) -> int:
+        return self.search.trials * self.search.seeds + 2 * self.search.fresh_seeds
 
     def seeds(self, first: int, count: int) -> list[int]:
         return [derive_seed(self.seed, Stream.TUNING, first + i) for i in range(count)]
@@ -57,19 +62,34 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
     if not s.eval_episodes:
         raise UsageError("tune goes by evaluation, so it needs eval_episodes and a learning agent.")
-    if not (s.total_steps or s.n_episodes or s.time_limit):
+    if s.seeds > 1:
+        raise UsageError("tune chooses its own seeds. Remove seeds from the config; see --seeds.")
+    if not (s.total_steps or s.n_episodes or s.time_limit or s.step_budget):
         search = search._replace(overrides={**search.overrides, "total_steps": _DEFAULT_STEPS})
         notices.append(f"No stop rule gives a trial its budget, so it is {_DEFAULT_STEPS:,} steps.")
     space, start = read_space(search.space, type(s)), search.settings_with({})
+    if "step_budget" in space:
+        raise UsageError(
+            "step_budget caps the whole search, so it cannot be searched. Use total_steps."
+        )
     notices += _idle_keys(search, space)
     choose_backend(s.backend, verbose=s.verbose)
     if speaks:
-        open_env(s, "env 0", None).close()  # a mistake here would fail every trial
+        with contextlib.closing(
+            open_env(s, "env 0", s.n_steps)
+        ) as env:  # a mistake fails all trials
+            limit = min(filter(None, (time_limit(env), s.eval_max_steps)), default=0)
+        runs = search.trials * search.seeds + 2 * search.fresh_seeds
+        if s.step_budget and (share := int(s.eval_share * (s.step_budget // runs))) < limit:
+            notices.append(
+                f"Each of the {runs} runs has {share:,} steps for "
+                f"evaluation, and an episode may take {limit:,}. If none fits, the search ends."
+            )
         for notice in notices:
             tell(notice)
     folder = (paths.absolute(s.output_dir) / s.experiment_id / (s.run_id or "TUNE")).resolve()
     say = (lambda _: None) if s.quiet else functools.partial(print, flush=True)
-    return SearchPlan(search, start, space, folder, s.seed, say)
+    return SearchPlan(search, start, space, folder, s.seed, say, s.step_budget)
 
 
 def _idle_keys(search: Search, space: Mapping[str, Any]) -> Iterator[str]:

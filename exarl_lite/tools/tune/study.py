@@ -109,6 +109,7 @@ class Study:
         first = self._study.user_attrs.get("first", 0)
         return [
             {"number": trial.number, **trial.user_attrs["outcome"], "parameters": trial.params}
+            | {"crashed": trial.user_attrs.get("crashed", 0.0)}
             for trial in self._study.trials
             if trial.state.is_finished() and "outcome" in trial.user_attrs and trial.number >= first
         ]

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from exarl_lite.errors import ActorError, UsageError, account
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
-from exarl_lite.workflows.messages import Failure, Incident, Stop
+from exarl_lite.workflows.messages import Failure, Halt, Incident, Progress, Stop
 from exarl_lite.workflows.mpi.mailbox import Mailbox, Tag, Transfer
 from exarl_lite.workflows.mpi.world import World, wait_for
 from exarl_lite.workflows.ranks import LEADER, Ranks
@@ -35,7 +35,8 @@ class Channel:
         self.mailbox = Mailbox(world.comm)
         self.failure: Failure | None = None  # the first, on a learner
         self.incidents: list[Incident] = []  # on the leader
-        self.stopped = self._stop_is_pending = False
+        self.on_progress: Callable[[Progress], None] = lambda _: None
+        self.halted = self.stopped = self._stop_is_pending = False
         self.raises_on_stop = True  # whether `Stop` raises `Stopped`
         self._world, self._stopwatch = world, stopwatch
         self._ranks = Ranks(world.size)
@@ -60,7 +61,7 @@ class Channel:
             self.mailbox.post([_LEADERS_WATCHER if rank == LEADER else LEADER], grace, Tag.ALARM)
             self._next_heartbeat = time.monotonic() + heartbeat_interval(self._heartbeats.timeout)
 
-    def report(self, message: Failure | Incident) -> None:
+    def report(self, message: Failure | Incident | Progress) -> None:
         self.mailbox.post([LEADER], message, Tag.ALARM)
 
     def send(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
@@ -138,6 +139,10 @@ class Channel:
                 self._heartbeats.record(rank, message)
             case Incident():
                 self.incidents.append(message)
+            case Progress():
+                self.on_progress(message)
+            case Halt():
+                self.halted = True
             case Failure(may_save=False):
                 raise error_of(self.failure or message)
             case Failure() if self.failure is None:

@@ -50,6 +50,14 @@ class World(NamedTuple):
         del own  # only now has MPI finished with it
         return bool(count[0])
 
+    def from_rank_0(self, value: T) -> T:
+        """Every rank must ask, and waits for the others."""
+        if self.size == 1:
+            return value
+        self.anywhere(False)  # a wait that does not spin
+        shared: T = self.comm.bcast(value)
+        return shared
+
     def abort(self, status: int) -> NoReturn:
         """End every rank by force. The launcher may then report a status of its own."""
         sys.stdout.flush()

@@ -1,0 +1,60 @@
+"""The numbers in an env's `info`, summed up over an episode or a rollout."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+MOST_KEYS = 32
+_MOST_DEPTH, _LONGEST_KEY = 3, 100
+_LARGEST = 1e150  # so that sums stay finite
+_NUMBERS: Any = (float, int, np.floating, np.integer, np.bool_)
+
+# By key: the sum, the count of steps that had it, and the last value.
+Totals = dict[str, list[float]]
+
+
+def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:
+    """Those that are finite. A nested dict's keys are joined by dots."""
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if isinstance(value, np.ndarray) and value.size == 1 and key != "action_mask":
+            value = value.item()
+        if isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64):
+            number = value if isinstance(value, int) else float(value)  # an int may exceed a float
+            if -_LARGEST < number < _LARGEST:
+                yield _printable(f"{prefix}{key}"), float(number)
+        elif depth < _MOST_DEPTH and isinstance(value, Mapping):
+            yield from numbers_in(value, f"{prefix}{key}.", depth + 1)
+
+
+def _printable(key: str) -> str:
+    return (key if key.isprintable() else re.sub(r"[^\w ./-]", "_", key))[:_LONGEST_KEY]
+
+
+def add(totals: Totals, key: str, total: float, count: float, last: float) -> None:
+    """It takes one key more than the limit, so that the leader can tell that there are too many."""
+    if (entry := totals.get(key)) is not None:
+        entry[0] += total
+        entry[1] += count
+        entry[2] = last
+    elif len(totals) <= MOST_KEYS:
+        totals[key] = [total, count, last]
+
+
+def summed_up(episodes: Iterable[Totals]) -> dict[str, dict[str, float]]:
+    """By key: the mean over steps, and the mean of the episodes' last values."""
+    by_key: dict[str, list[list[float]]] = {}
+    for totals in episodes:
+        for key, entry in totals.items():
+            by_key.setdefault(key, []).append(entry)
+    return {
+        key: {
+            "mean": sum(x[0] for x in entries) / sum(x[1] for x in entries),
+            "last": fmean(x[2] for x in entries),
+        }
+        for key, entries in list(by_key.items())[: MOST_KEYS + 1]
+    }

@@ -1,0 +1,106 @@
+"""What a set of episodes comes to, as figures and as sentences. Every "+-" says what it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+from exarl_lite import intervals
+from exarl_lite.envs import info
+from exarl_lite.envs.batched import Episode
+from exarl_lite.workflows.coordination.selection import Final
+from exarl_lite.workflows.stepping import crashes_of, returns_of
+
+_FEWEST_FOR_A_TREND, _MOST_RECENT = 10, 50  # episodes
+_MUCH_SHORTER = 0.75
+
+
+def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
+    return dict(list(info.summed_up(x.info for x in episodes).items())[: info.MOST_KEYS])
+
+
+def figures(final: Final) -> dict[str, Any]:
+    """The keys of `summary.json` that tell of the final episodes."""
+    own, others = final
+    returns = returns_of(own)
+    gain = intervals.paired_difference(returns, returns_of(others)) if others else None
+    return {
+        "eval_return": fmean(returns) if own else None,
+        "eval_return_std": pstdev(returns) if own else None,
+        "eval_episodes": len(own),
+        "eval_crashes": crashes_of(own),
+        "eval_length": fmean(x.length for x in own) if own else None,
+        "eval_terminated": fmean(x.terminated for x in own) if own else None,
+        "eval_info": info_of(own),
+        "baseline_return": fmean(returns_of(others)) if others else None,
+        "baseline_crashes": crashes_of(others) if others else None,
+        "baseline_info": info_of(others),
+        "baseline_difference": gain and gain.mean,
+        "baseline_difference_interval": gain and gain.interval,
+    }
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
+    if summary["eval_return"] is None:
+        return
+    mean, deviation = number(summary["eval_return"]), number(summary["eval_return_std"])
+    score = f"{mean} +- {deviation} (standard deviation)"
+    if not learns:
+        episodes = counted(summary["episodes"], "episode")
+        yield f"Random play scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
+        return
+    way = ", sampling its actions," * (summary["eval_actions"] == "sample")
+    episodes = counted(summary["eval_episodes"], "fresh episode")
+    yield f"The saved policy{way} scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
+    if summary["baseline_return"] is not None:
+        gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
+        line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
+        yield f"The baseline scores {line} on the same{_crashed(crashes)}."
+        shown = intervals.Estimate(gain, bounds[1] - gain if bounds else float("inf"))
+        verdict = "the policy is better" if gain > 0 else "the baseline is better"
+        if abs(gain) <= shown.margin:
+            verdict = "neither is clearly better"
+        if more := summary["eval_crashes"] - summary["baseline_crashes"]:
+            verdict = f"but the {'policy' if more > 0 else 'baseline'} crashes more often"
+        yield f"The paired difference is {shown}{', ' if more else ': '}{verdict}."
+
+
+def _crashed(count: int) -> str:
+    return f", of which {count:,} crashed the env" * bool(count)
+
+
+def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[str]:
+    """`training` has the returns of all its episodes."""
+    recent = training[-max(_FEWEST_FOR_A_TREND, min(_MOST_RECENT, len(training) // 4)) :]
+    if len(recent) >= _FEWEST_FOR_A_TREND and intervals.is_clearly_above(recent, greedy):
+        yield (
+            f"Greedy play scores clearly less than the last {len(recent)} episodes of training, "
+            f"which sample their actions and average {number(fmean(recent))}. Try --eval_actions "
+            "auto or sample; resume takes it too."
+        )
+
+
+def on_shorter_episodes(returns: Sequence[float], lengths: Sequence[float]) -> Iterator[str]:
+    """The first episodes of training beside the last: how much of the rise length explains."""
+    if len(returns) < _FEWEST_FOR_A_TREND:
+        return
+    count = max(_FEWEST_FOR_A_TREND // 2, min(_MOST_RECENT, len(returns) // 10))
+    (before, after), (long, short) = (
+        (fmean(x[:count]), fmean(x[-count:])) for x in (returns, lengths)
+    )
+    by_length = (short - long) * before / long
+    if short < _MUCH_SHORTER * long and 0 < after - before < 2 * by_length:
+        yield (
+            f"Returns rose from {number(before)} to {number(after)} mainly because episodes got "
+            f"shorter, from {number(long)} steps to {number(short)}. If an early end is a failure, "
+            "the agent is learning to fail: make that cost more than going on."
+        )

@@ -1,0 +1,297 @@
+"""`seeds`: several runs, one after another, and their report.
+
+Each is a run like any other. A folder beside them lists them, so that they can be continued.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from exarl_lite import intervals, paths, references, storage
+from exarl_lite.agents.configure import configure
+from exarl_lite.config.files import RUN_FILE, stored, survives_json
+from exarl_lite.config.resolve import Request
+from exarl_lite.config.settings import Settings
+from exarl_lite.console import tell
+from exarl_lite.errors import UsageError
+from exarl_lite.run import checkpoints, roles
+from exarl_lite.run.output import folder, spent_file
+from exarl_lite.run.output.callbacks import Callback, Event
+from exarl_lite.run.output.display import program
+from exarl_lite.run.output.scores import number
+from exarl_lite.workflows.mpi.world import World
+
+FILE = "seeds.json"
+_OF_THE_WHOLE = ("seed", "seeds", "output_dir", "experiment_id", "run_id")
+_SUMMED = (
+    "env_steps",
+    "simulator_steps",
+    "eval_steps",
+    "episodes",
+    "updates",
+    "seconds",
+    "eval_crashes",
+)
+
+
+def run(
+    request: Callable[[], Request],
+    callbacks: Sequence[Callback],
+    world: World,
+    interrupted: Callable[[], bool],
+) -> dict[str, Any]:
+    """One run or several. Returns the summary, on every rank."""
+    with contextlib.ExitStack() as held:
+        seeds, problem = None, None
+        if world.rank == 0 and _asks_for_several(request, world.size):
+            try:
+                seeds = _Seeds(request(), world.size, held)
+            except (UsageError, OSError) as error:
+                problem = str(error)
+        count, problem = world.from_rank_0((seeds.count if seeds else None, problem))
+        if problem is not None:
+            raise UsageError(problem)
+        if count is None:
+            return roles.run(request, callbacks, world, interrupted)
+        for index in range(count):
+            if world.anywhere(interrupted()):
+                break
+            if (step := world.from_rank_0(seeds.next_step(index) if seeds else None)) is None:
+                continue
+            own = functools.partial(_request_for, request(), step)
+            noting = [functools.partial(seeds.note_folder, index)] if seeds else []
+            with references.forgotten_after():
+                summary = roles.run(own, [*noting, *callbacks], world, interrupted)
+            if seeds is not None:
+                seeds.note_end(index, summary)
+            if summary["stop_reason"] == "signal":
+                break
+        report: dict[str, Any] = world.from_rank_0(seeds.conclude() if seeds else {})
+        return report
+
+
+def _asks_for_several(request: Callable[[], Request], ranks: int) -> bool:
+    """If the request is wrong, an ordinary run will say so."""
+    with contextlib.suppress(Exception, SystemExit):
+        config, overrides, resume = request()
+        if resume is not None:
+            return _find(resume) is not None
+        return configure(config, overrides, ranks).settings.seeds > 1
+    return False
+
+
+def _request_for(given: Request, own: Request) -> Request:
+    """The user's settings hold for each run, but for those that tell the runs apart."""
+    flags = {key: x for key, x in given.overrides.items() if key not in _OF_THE_WHOLE}
+    if own.resume is not None:
+        flags.pop("warm_start", None)
+    return own._replace(overrides={**own.overrides, **flags})
+
+
+def _find(path: Path) -> Path | None:
+    """The folder of several seeds, or an experiment's latest that has not finished."""
+    place = paths.absolute(path).resolve()
+    unfinished = (x for x in place.glob(f"*/{FILE}") if not storage.read_json(x)["finished"])
+    found = [*place.glob(FILE), *unfinished]
+    return max(found, key=lambda file: file.stat().st_mtime).parent if found else None
+
+
+def run_dirs(home: Path) -> Iterator[Path]:
+    """Those that have begun."""
+    runs = (home.parent / name for name in storage.read_json(home / FILE)["folders"])
+    return (run_dir for run_dir in runs if (run_dir / RUN_FILE).exists())
+
+
+class _Seeds:
+    """On rank 0."""
+
+    def __init__(self, request: Request, ranks: int, held: contextlib.ExitStack) -> None:
+        self._request, self._ranks = request, ranks
+        if request.resume is None:
+            self._home = _claim(
+                settings := configure(request.config, request.overrides, ranks).settings
+            )
+        else:
+            self._home = _find(request.resume) or Path()
+        held.enter_context(folder.locked(self._home))
+        if (self._home / FILE).exists():
+            self._record = storage.read_json(self._home / FILE)
+        else:
+            self._record = {
+                "finished": False,
+                "folders": [],
+                "changes": {},
+                "unchanged": [],
+                "settings": stored(settings),
+            }
+            self._save()
+        self._settings: dict[str, Any] = self._record["settings"]
+        if request.resume is not None and request.overrides:
+            self._take_changes(request.overrides)
+        self.count: int = self._settings["seeds"]
+
+    def _take_changes(self, given: Mapping[str, Any]) -> None:
+        """They hold for all the runs, also after another stop."""
+        changed = configure(self._settings, given, self._ranks).settings
+        for key in given.keys() & set(_OF_THE_WHOLE) - {"seeds"}:
+            raise UsageError(f"resume cannot change the {key} of several seeds.")
+        if changed.seeds < len(self._record["folders"]):
+            raise UsageError(f"seeds is {changed.seeds}, but more than that have begun.")
+        self._settings["seeds"] = changed.seeds
+        if flags := {key: x for key, x in given.items() if key != "seeds" and survives_json(x)}:
+            self._record["changes"] |= flags
+            self._record["unchanged"] = list(range(len(self._record["folders"])))
+        self._record["finished"] = False
+        self._save()
+
+    def note_end(self, index: int, summary: Mapping[str, Any]) -> None:
+        self.set_folder(index, Path(summary["run_dir"]))
+        if index in self._record["unchanged"]:
+            self._record["unchanged"].remove(index)
+            self._save()
+
+    def next_step(self, index: int) -> Request | None:
+        """With only the settings that are this run's own. None if it is finished."""
+        seed, experiment = self._settings["seed"] + index, self._home.parent
+        run_dir = self._folder(index)
+        if run_dir is not None and checkpoints.exists(run_dir):
+            if self._summary(index) is not None:
+                return None
+            step = Request(None, self._record["changes"], run_dir)
+        else:
+            config = self._request.config
+            if (
+                self._request.resume is not None
+                and (config := next(run_dirs(self._home), None)) is None
+            ):
+                config = self._home / "settings.json"
+                storage.write_json(config, self._settings)
+            self.set_folder(index, run_dir := self._new_folder(seed))
+            place = {"experiment_id": experiment.name, "run_id": run_dir.name}
+            place["output_dir"] = self._settings["output_dir"]
+            if paths.absolute(place["output_dir"]).resolve() != experiment.parent:
+                place["output_dir"] = str(experiment.parent)
+            step = Request(config, {**self._record["changes"], **place, "seed": seed, "seeds": 1})
+        self._say("\n" * bool(index) + f"Seed {seed}, {index + 1} of {self.count}")
+        return step
+
+    def note_folder(self, index: int, event: Event) -> None:
+        """Another job may have taken the name first."""
+        self.set_folder(index, event.run_dir)
+
+    def set_folder(self, index: int, run_dir: Path) -> None:
+        names = self._record["folders"]
+        if names[index : index + 1] != [run_dir.name]:
+            names[index : index + 1] = [run_dir.name]
+            self._save()
+
+    def conclude(self) -> dict[str, Any]:
+        runs = [x for index in range(self.count) if (x := self._summary(index)) is not None]
+        returns = [x["eval_return"] for x in runs if x["eval_return"] is not None]
+        lines = [x["baseline_return"] for x in runs if x["baseline_return"] is not None]
+        gains = [x["baseline_difference"] for x in runs if x["baseline_return"] is not None]
+        score, gain = (intervals.estimate(x) if x else None for x in (returns, gains))
+        report: dict[str, Any] = {key: sum(x[key] for x in runs) for key in _SUMMED}
+        report |= {
+            "simulator_steps": sum(spent_file.read(x)[0] for x in run_dirs(self._home)),
+            "eval_return": score and score.mean,
+            "eval_return_interval": score and score.interval,
+            "eval_returns": [x["eval_return"] for x in runs],
+            "baseline_return": fmean(lines) if lines else None,
+            "baseline_difference": gain and gain.mean,
+            "baseline_difference_interval": gain and gain.interval,
+            "finished": len(runs) == self.count,
+        }
+        self._record |= report
+        self._save()
+        self._tell_of(runs, score, gain)
+        reason = runs[-1]["stop_reason"] if report["finished"] else "signal"
+        rate = report["env_steps"] / report["seconds"] if report["seconds"] else 0.0
+        rest = {"stop_reason": reason, "steps_per_second": rate, "world_size": self._ranks}
+        return report | rest | {"run_dir": str(self._home), "runs": runs}
+
+    def _tell_of(
+        self,
+        runs: list[dict[str, Any]],
+        score: intervals.Estimate | None,
+        gain: intervals.Estimate | None,
+    ) -> None:
+        report, home = self._record, paths.as_typed(self._home)
+        self._say(
+            f"\n{len(runs)} of {self.count} seeds have finished, and spent "
+            f"{report['simulator_steps']:,} simulator steps."
+        )
+        if score is not None:
+            each = ", ".join(map(number, report["eval_returns"]))
+            self._say(f"Their mean score is {score}. Each: {each}")
+        if report["eval_crashes"]:
+            self._say(f"{report['eval_crashes']:,} of the episodes behind that crashed the env.")
+        if gain is not None:
+            self._say(
+                f"The baseline scores {number(report['baseline_return'])}. "
+                f"The difference is {gain}."
+            )
+        if runs:
+            from exarl_lite.run.output import curves  # matplotlib is slow to import
+
+            try:
+                folders = [Path(x["run_dir"]) for x in runs]
+                curves.plot_runs(folders, curves.comparison_file(self._home, "return"))
+            except (OSError, UsageError) as error:
+                tell(f"The seeds' curves are not drawn. {error}")
+        self._say(f"Files:   {home} ({FILE}, and the curves in Plots/Comparison.png)")
+        if not report["finished"]:
+            self._say(f"Go on:   {program()} resume {shlex.quote(str(home))}")
+
+    def _folder(self, index: int) -> Path | None:
+        names = self._record["folders"]
+        return self._home.parent / names[index] if index < len(names) else None
+
+    def _new_folder(self, seed: int) -> Path:
+        if (name := self._settings["run_id"]) is not None:
+            return self._home.with_name(f"{name}-seed{seed}")
+        return folder.next_numbered(self._home.parent)
+
+    def _summary(self, index: int) -> dict[str, Any] | None:
+        """Of a run that has reached a stop rule."""
+        if (run_dir := self._folder(index)) is None or not (run_dir / folder.SUMMARY).exists():
+            return None
+        summary = storage.read_json(run_dir / folder.SUMMARY) | {"run_dir": str(run_dir)}
+        goes_on = (
+            summary["stop_reason"] in ("signal", "error") or index in self._record["unchanged"]
+        )
+        return None if goes_on else summary
+
+    def _save(self) -> None:
+        storage.write_json(self._home / FILE, self._record)
+
+    def _say(self, line: str) -> None:
+        if not self._settings["quiet"]:
+            print(line, flush=True)
+
+
+def _claim(settings: Settings) -> Path:
+    """A new folder, or that of the same command if it has not finished."""
+    folder.check_usable(settings.model_copy(update={"run_id": None}))
+    experiment = folder.experiment_of(settings)
+    numbered = (f"SEEDS{number:03d}" for number in itertools.count())
+    for home in (
+        experiment / name for name in ([settings.run_id] if settings.run_id else numbered)
+    ):
+        with contextlib.suppress(UsageError):
+            record = storage.read_json(home / FILE)
+            if record["settings"] == stored(settings) and (
+                settings.run_id or not record["finished"]
+            ):
+                return home
+        with storage.writing(home), contextlib.suppress(FileExistsError):
+            home.mkdir(parents=True)
+            return home
+    raise UsageError(f"{home} exists already. Choose another run_id, or resume it.")

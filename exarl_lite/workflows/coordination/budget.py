@@ -1,0 +1,137 @@
+"""The leader's account of simulator steps. An actor takes only steps that it has been granted.
+
+Under a `step_budget`, what the closing evaluations need is kept back from training.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.messages import Grant
+
+LEAST_USE = 0.95  # of the budget
+_GROWTH = 4  # a policy's episodes may last up to this many times as long, if lengths vary
+_RECENT, _FEWEST_ALIKE = 20, 3  # episodes
+
+
+class Budget:
+    """`record` is given the most that may have been spent, in all and on evaluation."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        counters: Counters,
+        rollout_length: int,
+        time_limit: int | None,
+        record: Callable[[int, int], None],
+    ) -> None:
+        self._settings, self._counters, self._record = settings, counters, record
+        self._rollout_length, self.time_limit = rollout_length, time_limit
+        self.block = rollout_length * settings.envs_per_actor
+        self.total: float = settings.step_budget or math.inf
+        self._rollouts: dict[int, int] = {}  # by actor: steps granted and not yet reported
+        self._pieces: dict[int, int] = {}  # the same for evaluation
+        self._longest_under_way = 0
+
+    @property
+    def is_limited(self) -> bool:
+        return self._settings.step_budget is not None
+
+    @property
+    def awaited(self) -> set[int]:
+        """The actors that have been granted a rollout, and have not reported it."""
+        return set(self._rollouts)
+
+    @property
+    def left(self) -> float:
+        granted = sum(self._rollouts.values()) + sum(self._pieces.values())
+        return self.total - self._counters.simulator_steps - granted
+
+    @property
+    def for_evaluation(self) -> float:
+        if not self.is_limited:
+            return math.inf
+        spent = self._counters.eval_steps + sum(self._pieces.values())
+        return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
+
+    @property
+    def episode_length(self) -> int:
+        """The steps to plan for an episode of evaluation. While none has ended, the fewest."""
+        c, cap = self._counters, self._cap
+        if not (c.recent_lengths or c.eval_length):
+            return cap if self.time_limit else min(cap, self._longest_under_way + 1)
+        return min(cap, max(c.eval_length, self._longest_under_way, *c.recent_lengths))
+
+    @property
+    def longest_likely(self) -> int:
+        lengths = [*self._counters.recent_lengths, *filter(None, [self._counters.eval_length])]
+        if not lengths:
+            return self._cap
+        spread = self.episode_length / min(lengths) if len(lengths) >= _FEWEST_ALIKE else _GROWTH
+        return min(self._cap, math.ceil(self.episode_length * min(_GROWTH, max(1, spread) ** 2)))
+
+    @property
+    def _cap(self) -> int:
+        return min(self.time_limit or self._settings.evaluation_cap, self._settings.evaluation_cap)
+
+    def kept_back(self, players: int, episodes: int) -> float:
+        """For so many closing episodes, of which each of `players` needs one at least."""
+        length, funds = self.episode_length, self.for_evaluation
+        if not (self.is_limited and episodes) or funds < length:
+            return 0
+        if length == self.longest_likely:  # so no step beyond whole episodes can be of use
+            whole = min(episodes, funds // length)
+            return length * (whole - whole % players if players <= whole < episodes else whole)
+        return min(funds, max(length * episodes, self.longest_likely * players))
+
+    def grant(self, actors: Sequence[int], kept_back: float) -> dict[int, Grant]:
+        """A rollout each, or equal parts of what is left."""
+        envs, grants = self._settings.envs_per_actor, {}
+        funds = self.left - kept_back
+        length = self._rollout_length
+        if self.is_limited and actors:
+            length = max(1, min(length, int(funds) // (envs * len(actors))))
+            actors = actors[: max(0, int(funds) // (envs * length))]
+        steps = envs * length
+        if (
+            self.is_limited
+            and actors
+            and self._settings.env_restarts
+            and self._settings.crash_penalty is None
+        ):
+            steps = min(2 * steps, int(funds) // len(actors))  # room for steps that fail
+        for actor in actors:
+            grants[actor] = Grant(length, steps if self.is_limited else None)
+            self._rollouts[actor] = steps
+        return grants
+
+    def grant_piece(self, actor: int, steps: int) -> None:
+        self._pieces[actor] = steps
+
+    def settle(self, actor: int, spent: int | None, *, evaluating: bool) -> None:
+        """An actor has reported. One that has died is taken to have spent all that it could."""
+        granted = (self._pieces if evaluating else self._rollouts).pop(actor, 0)
+        self._counters.simulator_steps += (spent := granted if spent is None else spent)
+        self._counters.eval_steps += spent * evaluating
+
+    def note_episodes(self, lengths: Sequence[int], longest_under_way: int) -> None:
+        self._counters.recent_lengths[:] = [*self._counters.recent_lengths, *lengths][-_RECENT:]
+        self._longest_under_way = longest_under_way
+
+    def note_evaluation(self, length: int) -> None:
+        """An episode of the policy has lasted so long, or longer."""
+        self._counters.eval_length = max(self._counters.eval_length, length)
+
+    def most_spent(self) -> tuple[int, int]:
+        """In all, and on evaluation. An actor carries out one order at a time."""
+        c, granted = self._counters, self._rollouts
+        if self._pieces:
+            granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._pieces.items()}
+        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._pieces.values())
+
+    def record(self) -> None:
+        """Before orders go out, so that a kill loses no step."""
+        self._record(*self.most_spent())

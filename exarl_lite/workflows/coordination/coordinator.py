@@ -1,0 +1,195 @@
+"""The leader's part of each round: it counts what has arrived, and says what the actors do next."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from exarl_lite.agents.learners.protocol import Learner
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.batched import Episode
+from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.evaluation import BatchUnderWay
+from exarl_lite.workflows.coordination.selection import Procedure, Selection
+from exarl_lite.workflows.links import Link
+from exarl_lite.workflows.messages import (
+    Arrival,
+    Evaluate,
+    Evaluation,
+    Grant,
+    Incident,
+    RoundDecision,
+    RoundReport,
+)
+from exarl_lite.workflows.ranks import LEADER
+
+
+class Observer(Protocol):
+    wants_to_stop: bool
+
+    def on_episode(self, actor: int, env_steps: int, episode: Episode) -> None: ...
+
+    def on_rollout(self, arrival: Arrival) -> None: ...
+
+    def on_report(self, actor: int, spent: int) -> None: ...
+
+    def on_incident(self, incident: Incident) -> None: ...
+
+    def on_round(self) -> bool:
+        """Returns whether a checkpoint is needed at once."""
+
+
+class Coordinator:
+    def __init__(
+        self,
+        settings: Settings,
+        link: Link,
+        incidents: list[Incident],  # which it logs and removes
+        learner: Learner,
+        selection: Selection,
+        budget: Budget,
+        observer: Observer,
+        counters: Counters,
+    ) -> None:
+        self.selection, self.budget, self.counters = selection, budget, counters
+        self.result: Any = None  # of the last procedure
+        self._settings, self._link, self._learner = settings, link, learner
+        self._observer, self._lockstep = observer, is_lockstep(settings, link)
+        self._incidents = incidents
+        self._told = set(learner.outliers())  # before the run was resumed
+        self._seconds_before = counters.seconds  # of the run, before it was resumed
+        self._started: float | None = None
+        self._saved_at: float | None = None
+        self._procedure: Procedure[Any] | None = None
+        self._batch: BatchUnderWay | None = None
+
+    def decide(self, reports: Sequence[RoundReport], stop: str | None = None) -> RoundDecision:
+        """With `stop`, it is the round after the last, which takes whatever has come."""
+        counters, budget = self.counters, self.budget
+        self.read_clock()
+        alive = sorted(actor for report in reports for actor in report.actors)
+        self._settle(pair for report in reports for pair in report.spent)
+        for actor in budget.awaited.difference(alive):
+            budget.settle(actor, None, evaluating=False)
+        awaited = budget.awaited
+        arrivals = sorted((x for report in reports for x in report.arrivals), key=lambda x: x.actor)
+        take = bool(stop or not (self._lockstep and awaited))
+        for arrival in arrivals if take else ():
+            self._count(arrival)
+        self.log_incidents()
+        must_save = self._observer.on_round()
+        stop = stop or self._stop_reason(any(report.interrupted for report in reports))
+        grants: dict[int, Grant] = {}
+        if take and not stop:
+            free = [actor for actor in alive if actor not in awaited]
+            grants = budget.grant(free, self.selection.kept_back())
+            if not (grants or awaited or self.is_evaluating):
+                stop = "step_budget"
+        budget.record()
+        save = self._save_is_due() or must_save
+        take = take and bool(arrivals)
+        return RoundDecision(take, save, stop, counters.env_steps, tuple(grants.items()))
+
+    def settle(self, spent: Iterable[tuple[int, int]]) -> None:
+        """After the last round, in place of `decide`."""
+        self._settle(spent)
+        self._observer.on_round()
+
+    def _settle(self, spent: Iterable[tuple[int, int]]) -> None:
+        for actor, steps in spent:
+            self.budget.settle(actor, steps, evaluating=False)
+            self._observer.on_report(actor, steps)
+
+    def read_clock(self) -> None:
+        """The clock starts at the first reading."""
+        self._started = self._started or time.monotonic()
+        self.counters.seconds = self._seconds_before + time.monotonic() - self._started
+        self.counters.updates = self._learner.updates
+
+    def log_incidents(self) -> None:
+        for subject, notice in self._learner.outliers().items():
+            if subject not in self._told:
+                self._told.add(subject)
+                self._incidents.append(Incident(LEADER, "outlier", notice))
+        while self._incidents:
+            self._observer.on_incident(self._incidents.pop(0))
+
+    @property
+    def is_evaluating(self) -> bool:
+        return self._procedure is not None
+
+    def begin(self, procedure: Procedure[Any] | None) -> None:
+        self._procedure, self._batch = procedure, None
+        self._advance()
+
+    def evaluation_orders(self, idle: Sequence[int]) -> dict[int, Evaluate]:
+        while self._batch is not None:
+            if orders := self._batch.orders(idle, self._link.actors):
+                self.budget.record()
+            if not self._batch.is_over:
+                return orders
+            self._advance()
+        return {}
+
+    def take_evaluation(self, actor: int, report: Evaluation) -> None:
+        assert self._batch is not None
+        self._batch.take(actor, report)
+        self._observer.on_report(actor, report.spent)
+
+    def _advance(self) -> None:
+        if self._procedure is None:
+            return
+        try:
+            played = None if self._batch is None else self._batch.episodes()
+            batch = next(self._procedure) if played is None else self._procedure.send(played)
+        except StopIteration as end:
+            self._procedure, self._batch, self.result = None, None, end.value
+        else:
+            self._batch = BatchUnderWay(batch, self.budget, lockstep=self._lockstep)
+
+    def _count(self, arrival: Arrival) -> None:
+        counters = self.counters
+        for steps, episode in arrival.episodes:
+            if counters.episodes < (self._settings.n_episodes or math.inf):
+                counters.episodes += 1
+                counters.crashed_episodes += episode.crash is not None
+                counters.return_sum += episode.episode_return
+                counters.return_square_sum += episode.episode_return**2
+                self._observer.on_episode(arrival.actor, counters.env_steps + steps, episode)
+        counters.env_steps += arrival.env_steps
+        self.budget.note_episodes(
+            [x.length for _, x in arrival.episodes], arrival.longest_under_way
+        )
+        self._observer.on_rollout(arrival)
+
+    def _save_is_due(self) -> bool:
+        """The interval runs from the end of a save, so that slow saves leave time to train."""
+        if self._saved_at is None:
+            self._saved_at = self.counters.seconds
+        due = self.counters.seconds - self._saved_at >= (
+            self._settings.checkpoint_interval or math.inf
+        )
+        if due:
+            self._saved_at = None
+        return due
+
+    def _stop_reason(self, interrupted: bool) -> str | None:
+        s, counters = self._settings, self.counters
+        rules = {
+            # A signal often kills a simulator's own processes too. That is no failure of the run.
+            "error": self._link.failure is not None and not interrupted,
+            "target_return": counters.reached_target,
+            "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
+            "total_steps": counters.env_steps >= (s.total_steps or math.inf),
+            "signal": interrupted,
+            "time_limit": counters.seconds - self._seconds_before >= (s.time_limit or math.inf),
+            "callbacks": self._observer.wants_to_stop,
+        }
+        return next((key for key, holds in rules.items() if holds), None)
+
+
+def is_lockstep(settings: Settings, link: Link) -> bool:
+    return settings.workflow != "async" or not link.concurrent

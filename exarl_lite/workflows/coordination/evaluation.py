@@ -1,0 +1,97 @@
+"""One batch of evaluation episodes, spread over the leader's actors and paid for piece by piece."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from exarl_lite.envs.batched import Episode
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.messages import Assignment, Evaluate, Evaluation
+
+
+class Batch(NamedTuple):
+    player: str  # "greedy", "sample" or "baseline"
+    snapshot: Snapshot | None
+    seeds: Sequence[int]
+    max_steps: int
+    funds: float = math.inf  # simulator steps
+    paired: bool = False  # another player gets the same episodes
+    keeps_back: Callable[[], float] | None = None  # steps to leave, as episodes show their length
+
+
+class BatchUnderWay:
+    """In lockstep the pieces go in rounds, so that timing never decides who gets the last steps."""
+
+    def __init__(self, batch: Batch, budget: Budget, *, lockstep: bool) -> None:
+        self._batch, self._budget, self._lockstep = batch, budget, lockstep
+        self._funds = min(batch.funds, budget.for_evaluation)
+        self._unassigned = list(batch.seeds)
+        self._own: dict[int, list[int]] = {}  # by actor: the seeds that it has not finished
+        self._out: dict[int, int] = {}  # by actor: the steps of the piece that it has
+        self._taken: dict[int, int] = {}  # by actor: the steps of its assignment so far
+        self._ended: dict[int, Episode] = {}  # by seed
+
+    @property
+    def is_over(self) -> bool:
+        return not self._out and (self._available < 1 or not (self._own or self._may_start()))
+
+    def episodes(self) -> list[Episode]:
+        """Up to the first that has not ended, as those after it would be the shorter ones."""
+        ended = itertools.takewhile(self._ended.__contains__, self._batch.seeds)
+        return [self._ended[seed] for seed in ended]
+
+    def orders(self, idle: Sequence[int], alive: Collection[int]) -> dict[int, Evaluate]:
+        for actor in self._own.keys() - set(alive):
+            self._unassigned += self._own.pop(actor)
+            self._taken.pop(actor, None)
+            if self._out.pop(actor, None) is not None:
+                self._budget.settle(actor, None, evaluating=True)
+        if self._lockstep and self._out:
+            return {}
+        orders = {}
+        for actor in idle:
+            limit = min(self._budget.block, self._available)
+            if self._budget.is_limited:  # so that no one piece holds what others could use
+                limit = min(limit, self._budget.longest_likely)
+            if limit >= 1 and (actor in self._own or self._may_start()):
+                assignment = None if actor in self._own else self._assign(actor, len(alive))
+                orders[actor], self._out[actor] = Evaluate(assignment, int(limit)), int(limit)
+                self._budget.grant_piece(actor, int(limit))
+                self._funds -= int(limit)
+        return orders
+
+    @property
+    def _available(self) -> float:
+        kept = self._batch.keeps_back() if self._batch.keeps_back else 0
+        return min(self._funds, self._budget.for_evaluation - kept)
+
+    def _may_start(self) -> bool:
+        """Under a budget, only as many episodes are under way as are likely to end."""
+        if not (self._unassigned and self._budget.is_limited):
+            return bool(self._unassigned)
+        funds = self._available + sum(self._out.values()) + sum(self._taken.values())
+        if not self._own:
+            return funds >= (self._budget.episode_length if self._batch.keeps_back else 1)
+        return funds >= (len(self._own) + 1) * self._budget.longest_likely
+
+    def _assign(self, actor: int, actors: int) -> Assignment:
+        batch, is_limited = self._batch, self._budget.is_limited
+        count = 1 if is_limited else math.ceil(len(batch.seeds) / actors)
+        self._own[actor], self._unassigned = self._unassigned[:count], self._unassigned[count:]
+        seeds, one_at_a_time = tuple(self._own[actor]), batch.paired or is_limited
+        return Assignment(batch.player, batch.snapshot, seeds, batch.max_steps, one_at_a_time)
+
+    def take(self, actor: int, report: Evaluation) -> None:
+        self._budget.settle(actor, report.spent, evaluating=True)
+        self._funds += self._out.pop(actor) - report.spent
+        self._taken[actor] = self._taken.get(actor, 0) + report.spent
+        self._ended.update(report.episodes)
+        self._own[actor] = [seed for seed in self._own[actor] if seed not in self._ended]
+        if self._budget.is_limited and self._batch.snapshot is not None:
+            self._budget.note_evaluation(self._taken[actor] + bool(self._own[actor]))
+        if not self._own[actor]:
+            del self._own[actor], self._taken[actor]

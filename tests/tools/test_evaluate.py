@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pytest
+
+from driver.main import main
+from tests.budget_envs import counted
+from tests.support import flags
+
+ENVS = "tests.budget_envs"
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def scored(status=0, **given):
+    assert main(["evaluate", *flags(**given, output="scores.json")]) == status
+    with open("scores.json") as file:  # noqa: PTH123
+        return json.load(file)
+
+
+def coin(observation):
+    return np.random.randint(2)  # noqa: NPY002
+
+
+def tires(observation, calls=iter(range(25))):  # noqa: B008
+    return 15 + 0 * next(calls)
+
+
+def test_a_controller_is_scored_and_recorded(tmp_path, capsys):
+    scores = scored(controller=f"{ENVS}:perfect", env=f"{ENVS}:Tank", episodes=3, record="e.npz")
+    assert scores["returns"] == pytest.approx([0] * 3, abs=1e-4)
+    assert (scores["lengths"], scores["terminated"], scores["crashed"]) == (
+        [10] * 3,
+        [True] * 3,
+        [False] * 3,
+    )
+    assert scores["info"]["time"] == {"mean": 5.5, "last": 10} and scores["simulator_steps"] == 30
+    assert "Spent 30 simulator steps" in capsys.readouterr().out
+
+    record = np.load("e.npz", allow_pickle=False)
+    np.testing.assert_allclose(record["action"], 15 + record["observation"], rtol=1e-6)
+    assert record["episode"].tolist() == np.repeat([0, 1, 2], 10).tolist()
+    assert record["terminated"].nonzero()[0].tolist() == [9, 19, 29]
+    assert (
+        record["final_observation"].shape == (3, 1)
+        and np.isnan(record["info/pump.alarm"]).sum() == 27
+    )
+    assert (
+        main(["plot", "e.npz", "--episode", "2"]) == 0 and (tmp_path / "e_episode_2.png").exists()
+    )
+    assert main(["plot", "e.npz", "--episode", "3"]) == main(["plot", "e.npz", "--y", "drag"]) == 2
+    assert (
+        main(["evaluate", *flags(controller=f"{ENVS}:perfect", env=f"{ENVS}:Tank", record="e.npz")])
+        == 2
+    )
+
+
+def test_crashed_episodes_count_and_are_not_tried_again(capsys):
+    scores = scored(controller=f"{__name__}:coin", env=f"{ENVS}:Diverging", episodes=200)
+    assert 80 < sum(scores["crashed"]) < 120  # three or more heads in five tosses
+    assert sum(scores["lengths"]) == scores["simulator_steps"]
+    assert "solver diverged" in capsys.readouterr().out
+
+
+def test_finished_episodes_outlive_a_failure():
+    assert scored(1, controller=f"{__name__}:tires", env=f"{ENVS}:Tank")["lengths"] == [10, 10]
+
+
+def test_step_budget_caps_it(tmp_path):
+    env = {"env": f"{ENVS}:Counted", "env_kwargs": {"ledger": str(tmp_path), "shortest": 9}}
+    scores = scored(controller=f"{__name__}:coin", **env, step_budget=40)
+    assert scores["simulator_steps"] == counted(tmp_path) == 40 and scores["lengths"] == [9] * 4
