@@ -214,7 +214,7 @@ class Leader:
 
     def _conclude(self, reason: str) -> dict[str, Any]:
         self.mend_folder()
-        self._coordinator.budget.record()
+        self._coordinator.budget.record(at_the_end=True)
         kept = self._coordinator.selection.keep_latest_if_none()
         figures = dict(self._counters.scores)
         if figures.pop("of", None) != self._identity(kept) or reason in ("signal", "error"):

@@ -94,7 +94,7 @@ class LearnerLoop:
         self._granted.clear()
         self._link.halt([actor for actor, collects in self._busy.items() if collects])
         deadline = math.inf
-        while self._busy.keys() & set(self._link.actors) and time.monotonic() < deadline:
+        while self._awaits_any() and time.monotonic() < deadline:
             if self._link.failure is not None and self._link.concurrent:
                 break
             self._receive(_LONGEST_ROUND)
@@ -109,7 +109,7 @@ class LearnerLoop:
                 self._learner.finish()
 
     def _decide(self, stop: str | None = None) -> RoundDecision:
-        arrivals = tuple(self._arrival(actor, report) for actor, report in self._held.items())
+        arrivals = tuple(map(self._arrival, self._held, self._held.values()))
         interrupted = self._signalled or self._context.interrupted()
         report = RoundReport(arrivals, self._take_spent(), tuple(self._link.actors), interrupted)
         reports = self._group.gather(report)
@@ -118,7 +118,9 @@ class LearnerLoop:
         )
         if decision.take:
             self._take()
-        self._granted.update(pair for pair in decision.grants if pair[0] in report.actors)
+        for actor, grant in decision.grants:
+            if actor in report.actors:
+                self._granted[actor] = grant
         return decision
 
     def _arrival(self, actor: int, report: Experience) -> Arrival:
@@ -175,10 +177,13 @@ class LearnerLoop:
         patience = _LONGEST_ROUND
         if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
             patience = min(max((now - self._last_taken) / 8, _SHORTEST_ROUND), _LONGEST_ROUND)
-        while self._busy.keys() & set(self._link.actors) and self._link.failure is None:
+        while self._awaits_any() and self._link.failure is None:
             self._receive(max(0.0, now + patience - time.monotonic()))
             if not self._lockstep or time.monotonic() >= now + patience:
                 return
+
+    def _awaits_any(self) -> bool:
+        return bool(self._busy) and not self._busy.keys().isdisjoint(self._link.actors)
 
     def _receive(self, seconds: float) -> None:
         """A rollout is held for the next decision."""

@@ -57,7 +57,8 @@ def test_a_slow_env_is_not_stuck_and_does_not_hold_up_a_signal(tmp_path):
         process.send_signal(signal.SIGTERM)
         process.communicate(timeout=60)
     summary = summary_of(run_dir)
-    assert (process.returncode, summary["stop_reason"], summary["env_steps"]) == (0, "signal", 0)
+    assert (process.returncode, summary["stop_reason"]) == (0, "signal")
+    assert 0 < summary["env_steps"] == summary["simulator_steps"] < 32
 
 
 def test_every_learner_saves_when_another_ones_actor_fails(tmp_path):

@@ -27,8 +27,9 @@ PACE = {
 
 def assert_pace(run_dir):
     summary, last = summary_of(run_dir), rows(run_dir / "metrics.csv")[-1]
-    assert (summary["env_steps"], summary["updates"]) == (2048, (2048 - 256) // 8)
-    assert float(last["epsilon"]) == pytest.approx(0.51)  # halfway from 1 to 0.02
+    assert 2048 <= summary["env_steps"] <= 2048 + 16 * (summary["world_size"] - 1)  # a rollout each
+    assert summary["updates"] == (summary["env_steps"] - 256) // 16 * 2
+    assert float(last["epsilon"]) == pytest.approx(1 - 0.98 * summary["env_steps"] / 4096, rel=1e-5)
 
 
 @pytest.mark.slow

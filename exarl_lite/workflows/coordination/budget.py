@@ -6,6 +6,7 @@ Under a `step_budget`, what the closing evaluations need is kept back from train
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 
 from exarl_lite.config.settings import Settings
@@ -13,6 +14,7 @@ from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Grant
 
 LEAST_USE = 0.95  # of the budget
+_SECONDS_BETWEEN_RECORDS = 0.005  # without a budget; they would slow the fastest envs
 _GROWTH = 4  # a policy's episodes may last up to this many times as long, if lengths vary
 _RECENT, _FEWEST_ALIKE = 20, 3  # episodes
 
@@ -32,13 +34,12 @@ class Budget:
         self._rollout_length, self.time_limit = rollout_length, time_limit
         self.block = rollout_length * settings.envs_per_actor
         self.total: float = settings.step_budget or math.inf
+        self.is_limited = settings.step_budget is not None
+        self._usual = Grant(rollout_length, None)
+        self._next_record = 0.0
         self._rollouts: dict[int, int] = {}  # by actor: steps granted and not yet reported
         self._pieces: dict[int, int] = {}  # the same for evaluation
         self._longest_under_way = 0
-
-    @property
-    def is_limited(self) -> bool:
-        return self._settings.step_budget is not None
 
     @property
     def awaited(self) -> set[int]:
@@ -89,24 +90,18 @@ class Budget:
 
     def grant(self, actors: Sequence[int], kept_back: float) -> dict[int, Grant]:
         """A rollout each, or equal parts of what is left."""
-        envs, grants = self._settings.envs_per_actor, {}
-        funds = self.left - kept_back
-        length = self._rollout_length
+        grant, steps = self._usual, self.block
         if self.is_limited and actors:
-            length = max(1, min(length, int(funds) // (envs * len(actors))))
-            actors = actors[: max(0, int(funds) // (envs * length))]
-        steps = envs * length
-        if (
-            self.is_limited
-            and actors
-            and self._settings.env_restarts
-            and self._settings.crash_penalty is None
-        ):
-            steps = min(2 * steps, int(funds) // len(actors))  # room for steps that fail
-        for actor in actors:
-            grants[actor] = Grant(length, steps if self.is_limited else None)
-            self._rollouts[actor] = steps
-        return grants
+            s, funds = self._settings, max(0, int(self.left - kept_back))
+            envs = s.envs_per_actor
+            length = max(1, min(self._rollout_length, funds // (envs * len(actors))))
+            steps = envs * length
+            actors = actors[: funds // steps]
+            if actors and s.env_restarts and s.crash_penalty is None:
+                steps = min(2 * steps, funds // len(actors))  # room for steps that fail
+            grant = Grant(length, steps)
+        self._rollouts.update(dict.fromkeys(actors, steps))
+        return dict.fromkeys(actors, grant)
 
     def grant_piece(self, actor: int, steps: int) -> None:
         self._pieces[actor] = steps
@@ -118,7 +113,8 @@ class Budget:
         self._counters.eval_steps += spent * evaluating
 
     def note_episodes(self, lengths: Sequence[int], longest_under_way: int) -> None:
-        self._counters.recent_lengths[:] = [*self._counters.recent_lengths, *lengths][-_RECENT:]
+        if lengths:
+            self._counters.recent_lengths[:] = [*self._counters.recent_lengths, *lengths][-_RECENT:]
         self._longest_under_way = longest_under_way
 
     def note_evaluation(self, length: int) -> None:
@@ -132,6 +128,8 @@ class Budget:
             granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._pieces.items()}
         return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._pieces.values())
 
-    def record(self) -> None:
+    def record(self, *, at_the_end: bool = False) -> None:
         """Before orders go out, so that a kill loses no step."""
-        self._record(*self.most_spent())
+        if self.is_limited or at_the_end or time.monotonic() >= self._next_record:
+            self._next_record = time.monotonic() + _SECONDS_BETWEEN_RECORDS
+            self._record(*self.most_spent())

@@ -70,18 +70,25 @@ class Coordinator:
         """With `stop`, it is the round after the last, which takes whatever has come."""
         counters, budget = self.counters, self.budget
         self.read_clock()
-        alive = sorted(actor for report in reports for actor in report.actors)
-        self._settle(pair for report in reports for pair in report.spent)
-        for actor in budget.awaited.difference(alive):
+        alive: list[int] = []
+        arrivals: list[Arrival] = []
+        interrupted = False
+        for report in reports:
+            self._settle(report.spent)
+            alive += report.actors
+            arrivals += report.arrivals
+            interrupted |= report.interrupted
+        alive.sort()
+        arrivals.sort()  # by actor
+        for actor in (awaited := budget.awaited).difference(alive):
             budget.settle(actor, None, evaluating=False)
-        awaited = budget.awaited
-        arrivals = sorted((x for report in reports for x in report.arrivals), key=lambda x: x.actor)
+            awaited.remove(actor)
         take = bool(stop or not (self._lockstep and awaited))
         for arrival in arrivals if take else ():
             self._count(arrival)
         self.log_incidents()
         must_save = self._observer.on_round()
-        stop = stop or self._stop_reason(any(report.interrupted for report in reports))
+        stop = stop or self._stop_reason(interrupted)
         grants: dict[int, Grant] = {}
         if take and not stop:
             free = [actor for actor in alive if actor not in awaited]

@@ -97,7 +97,7 @@ class Selection:
     def kept_back(self) -> float:
         """The simulator steps that training must leave for `conclude`."""
         chooses = self.best is not None or self._start is not None or self._ways > 1
-        return self._kept_back(chooses=chooses)
+        return self._kept_back(chooses=chooses) if self._budget.is_limited else 0
 
     def _kept_back(self, *, chooses: bool) -> float:
         most = self._settings.eval_episodes
