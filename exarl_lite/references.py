@@ -6,7 +6,6 @@ import ast
 import contextlib
 import copy
 import filecmp
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -36,6 +35,14 @@ _PACKAGES = {  # of the modules that envs often need
 }
 FILES = "_exarl_lite_files"  # the package of the root folder
 _searched: list[tuple[str, bool]] = []  # folders, and whether each was added to `sys.path`
+_OUR_HOMES = tuple(
+    f"{home}/"
+    for home in (
+        sysconfig.get_path("stdlib"),
+        Path(__file__).parent,
+        Path(__file__).parents[1] / "driver",
+    )
+)
 _file_being_read: ContextVar[Path | None] = ContextVar("file_being_read", default=None)
 
 
@@ -149,13 +156,9 @@ def _imported_by(path: Path) -> Iterator[tuple[int, str]]:
                 yield getattr(node, "level", 0), name.partition(".")[0]
 
 
-@functools.cache
 def is_installed(file: str) -> bool:
     """Whether a module's file belongs to Python, to a library or to this package."""
-    package = Path(__file__).parent
-    homes = sysconfig.get_path("stdlib"), package, package.with_name("driver")
-    in_library = any(f"/{name}/" in file for name in ("site-packages", "dist-packages"))
-    return in_library or file.startswith(tuple(f"{home}/" for home in homes))
+    return "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_OUR_HOMES)
 
 
 def users_files() -> dict[str, Path]:
