@@ -75,6 +75,7 @@ def test_the_python_runs(tmp_path, monkeypatch, page):
     assert names["result"].updates > 0
 
 
+@pytest.mark.slow
 def test_the_recipe_for_an_algorithm_runs(train, tmp_path):
     (code,) = code_of(ROOT / "docs" / "algorithms.md", "python")
     (tmp_path / "recipe.py").write_text(code)

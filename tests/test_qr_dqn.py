@@ -51,6 +51,7 @@ def test_settings_shows_its_own(capsys):
     assert (lines["quantiles"], lines["kappa"]) == (["16", "given", "directly"], ["1.0", "default"])
 
 
+@pytest.mark.slow
 def test_it_resumes_and_its_policy_loads_and_exports_without_the_file(train, tmp_path):
     file = shutil.copy(FILE, tmp_path)
     run_dir = train(**BRIEF, agent=f"{file}:qr_dqn", quantiles=5, model_type="LSTM").run_dir

@@ -9,7 +9,6 @@ PARTS = (
     "time_to_learn",
     "matmul",
     "scaling",
-    "evaluation",
     "replay",
     "long_run",
     "forecasts",

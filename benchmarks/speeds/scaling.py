@@ -1,4 +1,4 @@
-"""How steps per second grow with the number of actors, on a slow env."""
+"""How training and evaluation speed up with the number of actors, on a slow env."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from benchmarks.reporting import ROOT, mpiexec, publish, table, verdict
 ACTORS = (1, 8, 32)
 SECONDS = {"A3C": 14, "R2D2": 26}  # of which the first are spent compiling
 WINDOW = 8.0
+EVALUATORS, EPISODES, STEPS, STEP_SECONDS = 8, 16, 25, 0.02
 
 
 class Outcome(NamedTuple):
@@ -49,7 +50,50 @@ def _outcome(folder: Path) -> Outcome:
     return Outcome(sum(end - WINDOW <= t < end for t in times) / WINDOW, summary)
 
 
+def seconds_per_evaluation(actors: int) -> dict[str, float]:
+    """By workflow: from the first step of the two closing evaluations to the last, halved."""
+    common = {"agent": "A3C", "env": "benchmarks.speeds.slow_envs:Slow", "envs_per_actor": 1}
+    common |= {"total_steps": 1, "eval_episodes": EPISODES, "n_steps": STEPS, "quiet": True}
+    with tempfile.TemporaryDirectory() as name:
+        folders = {workflow: Path(name, workflow) for workflow in ("sync", "async")}
+        plans = [
+            common
+            | {"workflow": workflow, "output_dir": str(folder)}
+            | {"env_kwargs": {"seconds": STEP_SECONDS, "log": str(folder), "never_falls": True}}
+            for workflow, folder in folders.items()
+        ]
+        program = sys.executable, "-m", "benchmarks.speeds.slow_envs", json.dumps(plans)
+        subprocess.run([*mpiexec(actors + 1), *program], cwd=ROOT, check=True)
+        return {workflow: _span(folder) / 2 for workflow, folder in folders.items()}
+
+
+def _span(folder: Path) -> float:
+    by_process: dict[str, list[list[float]]] = {}
+    for path in folder.glob("times-*"):
+        by_process.setdefault(path.name.split("-")[1], []).append(json.loads(path.read_text()))
+    times = [t for envs in by_process.values() for t in max(envs)]  # of the env that began last
+    assert len(times) == 2 * EPISODES * STEPS
+    return max(times) - min(times) + STEP_SECONDS
+
+
+def time_evaluation() -> None:
+    one, many = map(seconds_per_evaluation, (1, EVALUATORS))
+    rows = [
+        (
+            f"`{x}`",
+            f"{one[x]:.2f}",
+            f"{many[x]:.2f}",
+            f"**{many[x] / one[x]:.2f}**",
+            verdict(many[x] <= one[x] / 4),
+        )
+        for x in one
+    ]
+    header = "workflow", "seconds on 1 actor", f"on {EVALUATORS}", "ratio", "at most 0.25"
+    publish("speed.md", "evaluation", table(header, rows))
+
+
 def main() -> None:
+    time_evaluation()
     plans = {agent: {"agent": agent, "time_limit": seconds} for agent, seconds in SECONDS.items()}
     plans["R2D2"]["min_replay_size"] = 0  # or one actor would not get to learning in time
     runs = {actors: run(actors, plans, {"seconds": 0.02}) for actors in ACTORS}

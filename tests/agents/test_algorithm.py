@@ -111,6 +111,7 @@ def test_each_network_keeps_its_own_period_rate_and_target():
 
 
 @pytest.mark.parametrize("model_type", ["MLP", "LSTM"])
+@pytest.mark.slow
 def test_fused_updates_of_several_networks_are_those_made_one_at_a_time(model_type):
     given = BRIEF | BOX | {"model_type": model_type, "adam_epsilon": 0.01, "batch_norm": True}
     fused, single = (Rig(**given, agent=TD3) for _ in range(2))

@@ -56,6 +56,7 @@ def test_the_conv_encoder_learns_an_image_task(score):
 
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("pay", [1e-4, 1e4])
+@pytest.mark.slow
 def test_defaults_cope_with_rewards_and_observations_of_any_scale(score, agent, pay):
     kwargs = {"pay": pay, "scales": [1e-4, 1e4, 1e3]}
     assert score(toy_envs.Sign, 0.99 * pay, agent=agent, env_kwargs=kwargs) >= 0.97 * pay
@@ -86,5 +87,6 @@ def test_actions_of_several_dimensions_are_learned(score, agent, actions):
 @pytest.mark.parametrize(
     "settings", [{"agent": "A3C"}, {"agent": "PPO"}, {"convert_action_type": "Discrete"}]
 )
+@pytest.mark.slow
 def test_box_actions_are_learned_far_from_the_origin(score, settings):
     assert score(toy_envs.Aim, -0.15, **settings) >= -0.2

@@ -133,6 +133,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
     ("agent", "model_type"), [("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "MLP"), ("PPO", "LSTM")]
 )
 @pytest.mark.parametrize(("length", "value"), [(10**9, 10), (1, 1)], ids=["cut off", "terminates"])
+@pytest.mark.slow
 def test_a_time_limit_is_not_a_termination(train, agent, model_type, length, value):
     """Reward 1 forever is worth 1 / (1 - 0.9), even in episodes that are cut off after 3 steps."""
     quick = {"target_update_interval": 8, "updates_per_step": 0.25, "update_block": 16}

@@ -119,6 +119,7 @@ def test_learners_share_the_batch_and_the_replay_as_they_do_the_actors(monkeypat
 
 @pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer"])
 @pytest.mark.parametrize("agent", ["DQN", "R2D2"])
+@pytest.mark.slow
 def test_learners_with_unlike_replays_make_the_update_of_one_that_holds_both(agent, buffer):
     """One has three times the steps, and the other far higher priorities. Batches are so large
     that what is drawn hardly differs from what is expected.

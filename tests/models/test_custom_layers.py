@@ -27,6 +27,7 @@ def critic_in_keras(rig, rollout, run="online"):
         {"custom_model": user_models.random_features},
     ],
 )
+@pytest.mark.slow
 def test_the_learner_sees_what_the_actor_did(model):
     rig = Rig(**BASE | model).scramble()
     for _ in range(2):

@@ -55,6 +55,7 @@ def test_a_checkpoint_from_before_the_column_cuts_the_log_at_a_whole_row(train, 
         *((name, "must begin with a letter") for name in ("=1+1", "a\nb", 3)),
     ],
 )
+@pytest.mark.slow
 def test_a_name_that_cannot_be_a_column_is_refused(train, monkeypatch, name, message):
     losses = algorithms.td3.losses | {"actor": lambda *x: algorithms.actor_loss(*x) | {name: 1}}
     monkeypatch.setattr(algorithms, "td3", dataclasses.replace(algorithms.td3, losses=losses))

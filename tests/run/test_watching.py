@@ -122,6 +122,7 @@ def test_runs_share_a_band_only_if_they_differ_in_nothing_that_matters():
     )
 
 
+@pytest.mark.slow
 def test_several_runs_in_one_process_do_not_affect_each_other(train):
     first = train(**BRIEF, env=toy_envs.GlobalNoise)
     exarl_lite.train(

@@ -28,6 +28,7 @@ def explain(run_dir, *options):
 
 
 @pytest.mark.parametrize(("lag", "expected"), [(0, 0), (1, 1), (3, 4)])
+@pytest.mark.slow
 def test_the_lag_of_a_task_is_found_to_the_grids_precision(train, lag, expected):
     run_dir = train(
         **LEARNED, env=f"{TOYS}:Lagged", env_kwargs={"lag": lag}, target_return=1

@@ -76,6 +76,7 @@ def by_input_name(value, name="observation"):
 
 @pytest.mark.parametrize("file_format", FORMATS)
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_an_export_gives_the_policys_actions(tmp_path, model, file_format):
     settings = {**BRIEF, "env": toy_envs.AnySpaces, **MODELS[model]}
     folder = Rig(**settings).scramble().save(tmp_path)

@@ -122,6 +122,7 @@ def test_q_learning_keeps_its_pace_with_one_actor_or_eight_light_sleeping_ones(t
     ],
     ids=["every constructor", "one constructor", "step", "sys.exit", "nan"],
 )
+@pytest.mark.slow
 def test_a_failing_actor_ends_every_rank_with_one_account(tmp_path, kwargs, words, tracebacks):
     given = {"env": f"{TOYS}:Faulty", "env_kwargs": kwargs, "output_dir": tmp_path}
     options = flags(**given, workflow="random", quiet=True)  # which needs no TensorFlow
