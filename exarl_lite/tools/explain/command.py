@@ -124,7 +124,7 @@ def _within_budget(trained: Trained, cap: int, episodes: int) -> int:
     costs = (f"{min(budget, sets * episodes * length):,}" for sets in (least, most))
     print(
         f"This will take about {' to '.join(dict.fromkeys(costs))} simulator steps, in sets of "
-        f"{episodes} episodes of about {length:,} steps."
+        f"{episodes} episodes, if each lasts about {length:,} steps."
         + f" Worse play may last up to {cap:,}." * (length < cap < LONGEST_EVALUATION)
         + " --step_budget caps it." * math.isinf(budget),
         flush=True,
