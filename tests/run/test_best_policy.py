@@ -91,6 +91,7 @@ def test_a_module_beside_the_run_is_found_from_another_folder(tmp_path, monkeypa
     run_dir = exarl_lite.train(
         agent="random", env="my_plant:Toy", total_steps=1, quiet=True
     ).run_dir
+    assert "my_plant" not in sys.modules
     (other := tmp_path / "other").mkdir()
     (other / "my_plant.py").write_text("raise AssertionError('this is another plant')")
     monkeypatch.chdir(other)

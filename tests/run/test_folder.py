@@ -18,9 +18,8 @@ from driver.main import main
 from exarl_lite import Policy, RunError, UsageError
 from exarl_lite.run import checkpoints
 from exarl_lite.run.output import logs
-from exarl_lite.run.output.folder import locked
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, TOYS, flags, rows, summary_of
+from tests.support import BRIEF, ROOT, TOYS, flags, python, rows, summary_of
 
 RANDOM = {"agent": "random", "env": f"{TOYS}:Toy", "total_steps": 1280}
 
@@ -92,8 +91,7 @@ def test_a_run_whose_folder_is_deleted_saves_all_of_it_anew(train, capsys):
 def test_the_lock_holds_when_a_callback_copies_the_folder(train, tmp_path):
     def copy(run_dir):
         shutil.copytree(run_dir, tmp_path / "backup")
-        with pytest.raises(UsageError, match="in use"), locked(run_dir):
-            pass
+        assert "in use" in python("-m", "driver", "resume", run_dir).stderr
 
     train(**RANDOM, callbacks=at(0, copy))
     assert exarl_lite.resume(tmp_path / "backup").env_steps == 1280
