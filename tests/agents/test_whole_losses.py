@@ -149,7 +149,7 @@ def test_a3c(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_ppo(model):
     """The clip matters only from the second update. A run of one epoch shows where that starts."""
-    given = {"agent": "PPO", "trajectory_length": 4, "batch_size": 32, "learning_rate": 0.15}
+    given = {"agent": "PPO", "trajectory_length": 4, "batch_size": 32, "learning_rate": 0.1}
     once, start, on_it = stale_rollout(**given | MODELS[model], epochs=1)
     twice, _, _ = stale_rollout(**given | MODELS[model], epochs=2)
     second_start = once.snapshot().weights
