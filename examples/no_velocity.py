@@ -1,6 +1,7 @@
-"""CartPole-v1 with its two velocities hidden, so that balancing needs memory.
+"""CartPole-v1 and Pendulum-v1 with their velocities hidden, so that balancing needs memory.
 
 python -m driver --agent R2D2 --env examples/no_velocity.py:make
+python -m driver --agent SAC --model_type LSTM --env examples/no_velocity.py:pendulum
 """
 
 import gymnasium
@@ -14,3 +15,9 @@ def make(render_mode: str | None = None) -> gymnasium.Env:
     low, high = env.observation_space.low, env.observation_space.high
     space = gymnasium.spaces.Box(low[POSITIONS], high[POSITIONS])
     return TransformObservation(env, lambda observation: observation[POSITIONS], space)
+
+
+def pendulum(render_mode: str | None = None) -> gymnasium.Env:
+    env = gymnasium.make("Pendulum-v1", render_mode=render_mode, disable_env_checker=True)
+    space = gymnasium.spaces.Box(-1, 1, (2,))  # the cosine and sine of the angle
+    return TransformObservation(env, lambda observation: observation[:2], space)

@@ -85,6 +85,10 @@ class Batch:
         """Of the actions taken, under the policy whose heads gave `outputs`."""
         return self._distribution.log_prob_and_entropy(outputs, self.action_mask, self.action)
 
+    def sample(self, outputs: Named) -> tuple[Tensor, Tensor]:
+        """A new action from the policy whose heads gave `outputs`, and its log-probability."""
+        return self._distribution.sample(outputs, self.noise)
+
     def noise(self, shape: tuple[int, ...]) -> Tensor:
         """Standard normal. It is new in every call and every update, and follows the run's seed."""
         key = seeding.derive_seed(self._seed, seeding.Stream.LOSS_NOISE, next(self._draws))

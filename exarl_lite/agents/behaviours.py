@@ -22,6 +22,7 @@ from exarl_lite.trajectory import Array
 
 _LADDER_STEEPNESS = 7
 _LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
+_erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
 class Schedule(NamedTuple):
@@ -125,7 +126,7 @@ class EpsilonGreedy(Behaviour):
 
 
 class Sampling(Behaviour):
-    """After any warm-up, the policy's own spread is all the exploration there is."""
+    """The policy's own spread is all the exploration there is."""
 
     _distribution: Stochastic
 
@@ -146,6 +147,45 @@ class Sampling(Behaviour):
         return self._distribution.log_prob(stacked, action_mask, action)
 
 
+class NoisyBox(Behaviour):
+    """For replay, which needs no probabilities. So the noise may be correlated in time.
+
+    Replay holds the action that the env got, which is within the bounds.
+    """
+
+    _last: Array | None = None  # the noise of the step before
+
+    def begin_rollout(self, env_steps: int) -> None:
+        self._warming_up = env_steps < self.schedule.warm_up_steps
+
+    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+        s, distribution, noise = self._settings, self._distribution, self._next_noise()
+        if self._warming_up and s.initial_noise is not None:
+            action = distribution.best(outputs, action_mask) + s.initial_noise * noise
+        elif self._warming_up and not s.warm_start:
+            action = _erf(noise / math.sqrt(2))  # which is uniform
+        elif isinstance(distribution, Stochastic):
+            action = distribution.sample(outputs, action_mask, noise)
+        else:
+            action = distribution.best(outputs, action_mask) + s.action_noise * noise
+        return action.clip(-1, 1)
+
+    def _next_noise(self) -> Array:
+        """Standard normal at every step: a stationary Ornstein-Uhlenbeck process."""
+        shape, kept = (self._shape[1], self._distribution.actions.dimensions), self._last
+        noise = self._rng.standard_normal(shape, np.float32)
+        if kept is not None and (correlation := self._settings.noise_correlation):
+            noise = correlation * kept + math.sqrt(1 - correlation**2) * noise
+        self._last = noise
+        return noise
+
+
 def make_behaviour(settings: Settings, spec: ModelSpec, actor: int, actors: int) -> Behaviour:
-    kind = EpsilonGreedy if spec.acting == EPSILON_ACTING else Sampling
-    return (kind if settings.learns else Behaviour)(agent_settings(settings), spec, actor, actors)
+    kind: type[Behaviour] = Sampling
+    if not settings.learns:
+        kind = Behaviour
+    elif spec.acting == EPSILON_ACTING:
+        kind = EpsilonGreedy
+    elif spec.env.actions.kind == "box" and schedule_of(settings).replays:
+        kind = NoisyBox
+    return kind(agent_settings(settings), spec, actor, actors)

@@ -20,7 +20,7 @@ from exarl_lite.config.files import plain
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
 from exarl_lite.config.settings import SECTIONS, Section, Settings, fixed_key
 from exarl_lite.config.values import as_written, one_of
-from exarl_lite.models.request import DISCRETE_ACTING, EPSILON_ACTING
+from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
 
 _BUILT_IN_SETTINGS = tuple(dict.fromkeys(x.settings for x in BUILT_IN.values() if x.settings))
 
@@ -67,8 +67,10 @@ def _agent_config(given: Settings) -> AgentConfig:
     name = found.based_on if isinstance(found, Agent) else Path(given.agent).name
     source = source_of(running)
     rules = [source.rules, _AlgorithmRules(name, running)]
-    if _explores_by_epsilon(running):
+    if shared.EpsilonSettings in _exploration_sections(running):
         rules.append(shared.EpsilonRules())
+    if shared.NoiseSettings in _exploration_sections(running):
+        rules.append(shared.NoiseRules())
     return AgentConfig(
         name,
         settings_class(named.settings, learns=source.learner is not None),
@@ -84,8 +86,16 @@ def _defaults(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
     return {**source_of(algorithm).defaults(model_type), **own}
 
 
-def _explores_by_epsilon(algorithm: Algorithm) -> bool:
-    return EPSILON_ACTING in ways_to_act(algorithm)
+def _exploration_sections(algorithm: Algorithm) -> list[type[Section]]:
+    ways = ways_to_act(algorithm)
+    has_noise = bool(algorithm.losses) and any(way not in DISCRETE_ACTING for way in ways)
+    used: dict[type[Section], bool] = {
+        shared.EpsilonSettings: EPSILON_ACTING in ways,
+        shared.NoiseSettings: has_noise,
+        shared.ReplayNoiseSettings: has_noise and not source_of(algorithm).on_policy,
+        shared.AddedNoiseSettings: ADDED_NOISE_ACTING in ways,
+    }
+    return [section for section, is_used in used.items() if is_used]
 
 
 class _AlgorithmRules(Rules):
@@ -102,7 +112,7 @@ class _AlgorithmRules(Rules):
     def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
         algorithm = self._algorithm
         sections = [Settings, *source_of(algorithm).sections, algorithm.settings]
-        sections += [shared.EpsilonSettings] * _explores_by_epsilon(algorithm)
+        sections += _exploration_sections(algorithm)
         used = {key for section in sections if section for key in section.model_fields}
         yield f"not used by {self._name}", type(s).model_fields.keys() - used
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from exarl_lite import references
 from exarl_lite.agents import footprint
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm, source_of, ways_to_act
@@ -63,7 +65,16 @@ def _way_to_act(agent: str, algorithm: Algorithm, actions: Actions) -> str:
         raise UsageError(f"agent {agent}: acting cannot be {algorithm.acting!r}. Use {known}.")
     if suitable := _suitable(algorithm, actions):
         return suitable[0]
-    others = " or ".join(name for name, x in BUILT_IN.items() if x.losses and _suitable(x, actions))
+    *names, last = (name for name, x in BUILT_IN.items() if x.losses and _suitable(x, actions))
+    others = f"{', '.join(names)} or {last}"
+    if actions.continuous and any(True in DISTRIBUTIONS[way].continuous for way in ways):
+        low, high = actions.bounds
+        entry = int(np.isinf(high - low).argmax())
+        raise UsageError(
+            f"{agent} acts between the bounds of the action space, but entry {entry} goes from "
+            f"{low[entry]:g} to {high[entry]:g}. Give the Box the actuators' real limits, or use "
+            f"{others}."
+        )
     if actions.continuous:
         raise UsageError(
             f"{agent} chooses among a finite set of actions, but the action space is a Box. "
@@ -73,7 +84,13 @@ def _way_to_act(agent: str, algorithm: Algorithm, actions: Actions) -> str:
 
 
 def _suitable(algorithm: Algorithm, actions: Actions) -> list[str]:
-    return [x for x in ways_to_act(algorithm) if actions.continuous in DISTRIBUTIONS[x].continuous]
+    is_bounded = None not in (*actions.spec.low, *actions.spec.high)
+    kinds = {way: DISTRIBUTIONS[way] for way in ways_to_act(algorithm)}
+    return [
+        way
+        for way, kind in kinds.items()
+        if actions.continuous in kind.continuous and (is_bounded or not kind.needs_bounds)
+    ]
 
 
 def _problem(

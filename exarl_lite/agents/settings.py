@@ -23,6 +23,7 @@ from exarl_lite.config.values import (
     Fraction,
     FractionAboveZero,
     FractionBelowOne,
+    NonNegative,
     Positive,
     one_of,
 )
@@ -69,6 +70,26 @@ class EpsilonSettings(Section):
     epsilon_decay_steps: Count = key(10_000, "Env steps that the decay takes.")
 
 
+class NoiseSettings(Section):
+    initial_noise: Positive | None = fixed_key(
+        None,
+        "Standard deviation of the first Box actions, as a share of half their range. Unset: a "
+        "warm_start's own; else uniform before replay learns, and then 1.",
+    )
+
+
+class ReplayNoiseSettings(Section):
+    noise_correlation: FractionBelowOne = key(
+        0.0, "Of the exploration's noise from one step to the next, such as 0.9."
+    )
+
+
+class AddedNoiseSettings(Section):
+    action_noise: NonNegative = key(
+        0.2, "Standard deviation of the noise on actions after min_replay_size, in half ranges."
+    )
+
+
 class RolloutSettings(Section):
     rollout_length: Count = key(16, "Steps per env between sends.")
     gae_lambda: Fraction = key(0.95, "The lambda of GAE (PPO) or V-trace (A3C).")
@@ -78,13 +99,25 @@ class MinibatchSettings(Section):
     epochs: Count = key(10, "Passes over each round of rollouts.")
 
 
-class AgentSettings(MinibatchSettings, RolloutSettings, EpsilonSettings, ReplaySettings, Settings):
+class AgentSettings(
+    MinibatchSettings,
+    RolloutSettings,
+    AddedNoiseSettings,
+    ReplayNoiseSettings,
+    NoiseSettings,
+    EpsilonSettings,
+    ReplaySettings,
+    Settings,
+):
     """Every run's settings are of this class, whichever of its sections the agent uses."""
 
 
 SECTIONS: dict[str, type[Section]] = {
     "Replay": ReplaySettings,
     "Exploration by epsilon": EpsilonSettings,
+    "Exploration of Box actions": NoiseSettings,
+    "Exploration of Box actions, with replay": ReplayNoiseSettings,
+    "Exploration by added noise": AddedNoiseSettings,
     "Rollouts": RolloutSettings,
     "Minibatches": MinibatchSettings,
 }
@@ -179,6 +212,23 @@ class EpsilonRules(Rules):
             yield (
                 f"epsilon_decay_steps is {s.epsilon_decay_steps:,}, but the run has only "
                 f"{steps:,} steps, so epsilon will hardly fall."
+            )
+
+
+class NoiseRules(Rules):
+    follows_warm_start = ("initial_noise",)
+
+    def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if "initial_noise" not in given and s.warm_start:
+            yield "initial_noise", None
+        if "initial_noise" in given and "action_noise" not in given and s.initial_noise:
+            yield "action_noise", min(s.action_noise, s.initial_noise)
+
+    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        if "initial_noise" in given and (s.initial_noise or 0) > 1:
+            yield (
+                f"initial_noise is a share of half the action's range, and not in the env's units. "
+                f"With {s.initial_noise:g}, many actions will be at their bounds."
             )
 
 

@@ -9,12 +9,22 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.agents.actor_critic.algorithms import A3C, PPO
 from exarl_lite.agents.algorithm import Agent, Algorithm
+from exarl_lite.agents.continuous.algorithms import DDPG, SAC, TD3
 from exarl_lite.agents.dqn.algorithms import DQN, R2D2
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
 RANDOM = Algorithm(acting="uniform", data="none", networks=lambda *_: {}, losses={})
-BUILT_IN = {"DQN": DQN, "R2D2": R2D2, "A3C": A3C, "PPO": PPO, "random": RANDOM}
+BUILT_IN = {
+    "DQN": DQN,
+    "R2D2": R2D2,
+    "A3C": A3C,
+    "PPO": PPO,
+    "SAC": SAC,
+    "TD3": TD3,
+    "DDPG": DDPG,
+    "random": RANDOM,
+}
 
 
 def find(name: str) -> Algorithm | Agent:

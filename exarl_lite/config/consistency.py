@@ -7,7 +7,7 @@ from typing import Any
 
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.entries import Remarks
-from exarl_lite.config.settings import Settings
+from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.errors import UsageError
 
 
@@ -44,6 +44,12 @@ class GeneralRules(Rules):
             yield (
                 f"step_budget is {s.step_budget}, too few for one step of each env. Raise it, or "
                 f"lower envs_per_actor ({s.envs_per_actor})."
+            )
+        has_rule = any(getattr(s, rule) is not None for rule in STOP_RULES)
+        if s.learning_rate_schedule != "constant" and has_rule and not s.training_steps:
+            yield (
+                f"learning_rate_schedule is {s.learning_rate_schedule}, which must know the run's "
+                "length. Set total_steps or step_budget."
             )
         if s.has_memory and not s.lstm_layers:
             yield f"model_type is {s.model_type}, but lstm_layers is empty. Add a width or use MLP."

@@ -210,6 +210,9 @@ class ModelSettings(Section):
 class LearningSettings(Section):
     gamma: Fraction = key(0.99, "The discount per step.")
     learning_rate: Positive = key(1e-3, "Adam's step size.")
+    learning_rate_schedule: Annotated[str, *one_of("constant", "linear", "cosine")] = key(
+        "constant", "constant, or a linear or cosine fall to 0 at total_steps or step_budget."
+    )
     adam_epsilon: Positive = key(1e-7, "Gradients below this size take smaller steps.")
     max_grad_norm: Positive = key(10.0, "Gradients are clipped to this global norm.")
     batch_size: Count = key(64, "Per update: steps, or for replay with memory, sequences.")

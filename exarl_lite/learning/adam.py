@@ -20,14 +20,24 @@ class Adam(NamedTuple):
     max_grad_norm: float
 
     def step(
-        self, gradient: Tensor, mean: Tensor, mean_square: Tensor, count: Tensor
+        self,
+        gradient: Tensor,
+        mean: Tensor,
+        mean_square: Tensor,
+        count: Tensor,
+        factor: Tensor = 1.0,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For update number `count`: what to add to the weights, the new means, and the norm."""
+        """For update number `count`: what to add to the weights, the new means, and the norm.
+
+        `factor` is on the learning rate.
+        """
         norm = ops.sqrt(ops.sum(gradient * gradient))
         gradient = gradient * (self.max_grad_norm / ops.maximum(norm, self.max_grad_norm))
         mean = mean + (gradient - mean) * (1 - _BETA_1)
         mean_square = mean_square + (gradient * gradient - mean_square) * (1 - _BETA_2)
         count = ops.cast(count, "float32")
         unbias = ops.sqrt(1 - ops.power(_BETA_2, count)) / (1 - ops.power(_BETA_1, count))
-        change = mean * (-self.learning_rate * unbias) / (ops.sqrt(mean_square) + self.epsilon)
+        change = (
+            mean * (-self.learning_rate * factor * unbias) / (ops.sqrt(mean_square) + self.epsilon)
+        )
         return change, mean, mean_square, norm

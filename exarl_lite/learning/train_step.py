@@ -30,7 +30,7 @@ class Loss(NamedTuple):
     value: Tensor  # a scalar: a mean over steps
     steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
     metrics: Mapping[str, Tensor]  # scalars
-    priorities: Tensor | None = None  # (batch,); from at most one group, whose period is 1
+    priorities: Tensor | None = None  # (batch,); from at most one group, which always learns
 
 
 class TargetRule(NamedTuple):
@@ -47,6 +47,15 @@ class Group(NamedTuple):
     period: int
     # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
     loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
+    delay: int = 0  # updates that it sits out
+
+    @property
+    def always_learns(self) -> bool:
+        return self.period == 1 and not self.delay
+
+    def runs(self, updates: int) -> int:
+        """In how many of so many updates it learns."""
+        return max(0, updates - self.delay) // self.period
 
 
 class GroupState(NamedTuple):
@@ -128,29 +137,29 @@ class Trainer:
         return np.concatenate([parameters, backend.to_numpy(weights.moving)])
 
     def update(
-        self, batches: Any, count: int, statistics: Array, weight: float
+        self, batches: Any, count: int, statistics: Array, weight: float, factor: float = 1.0
     ) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
         Among several learners, each step counts by its learner's `weight`, and one with nothing to
-        learn from passes None.
+        learn from passes None. `factor` is on every learning rate.
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
+        rate = np.array(factor, np.float32)
         if self._replicas.size == 1:
-            self.state, rows = self._run_updates(self.state, batches, numbers, statistics)
+            self.state, rows = self._run_updates(self.state, batches, numbers, statistics, rate)
             rows = backend.to_numpy(rows)
             totals = iter(rows.sum(axis=0).tolist())
             sums = {group: [next(totals) for _ in names] for group, names in self._names.items()}
             priorities = rows[:, sum(map(len, sums.values())) :]
         else:
-            sums, priorities = self._update_together(batches, numbers, statistics, weight)
+            sums, priorities = self._update_together(batches, numbers, statistics, weight, rate)
         self.updates, self.weights = after, self._fetch(self._acting)
         means: dict[str, float] = {}
         for group, values in sums.items():
-            period = self._groups[group].period
-            if runs := after // period - before // period:
+            if runs := self._groups[group].runs(after) - self._groups[group].runs(before):
                 means.update(zip(self._names[group], [x / runs for x in values], strict=False))
         return means, priorities
 
@@ -188,12 +197,12 @@ class Trainer:
         return gradient, loss, own.weights._replace(moving=moving, seeds=seeds)
 
     def _apply(
-        self, name: str, own: GroupState, gradient: Tensor, number: Tensor
+        self, name: str, own: GroupState, gradient: Tensor, number: Tensor, rate: Tensor
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
-        count = number if group.period == 1 else number // group.period
+        count = number if group.always_learns else (number - group.delay) // group.period
         change, *means, norm = group.adam.step(
-            gradient, own.gradient_mean, own.gradient_mean_square, count
+            gradient, own.gradient_mean, own.gradient_mean_square, count, rate
         )
         parameters = constrained(group.network, own.weights.parameters + change)
         weights = own.weights._replace(parameters=parameters)
@@ -205,14 +214,14 @@ class Trainer:
         return GroupState(weights, *means), norm
 
     def _updates(
-        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor
+        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor, rate: Tensor
     ) -> tuple[TrainState, Tensor]:
         """With one learner there is nothing to reduce, so many updates are one call."""
 
         def step(state: TrainState, inputs: tuple[Any, Tensor]) -> tuple[TrainState, Tensor]:
             figures, priorities = [], []
             for name in self._learned:
-                own, row, given = self._update_if_due(name, state, *inputs, statistics)
+                own, row, given = self._update_if_due(name, state, *inputs, statistics, rate)
                 state = state | {name: own}
                 figures.append(row)
                 priorities += given
@@ -224,29 +233,40 @@ class Trainer:
         return state, ops.expand_dims(row, 0)
 
     def _update_if_due(
-        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
+        self,
+        name: str,
+        state: TrainState,
+        batch: Any,
+        number: Tensor,
+        statistics: Tensor,
+        rate: Tensor,
     ) -> tuple[GroupState, Tensor, list[Tensor]]:
         """The group's new state, its figures (zero if it was not due), and any priorities."""
 
         def update() -> tuple[GroupState, Tensor, list[Tensor]]:
             gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
-            own, norm = self._apply(name, state[name]._replace(weights=weights), gradient, number)
+            moved = state[name]._replace(weights=weights)
+            own, norm = self._apply(name, moved, gradient, number, rate)
             return own, joined([loss.value, norm, *loss.metrics.values()]), _priorities(loss)
 
-        period = self._groups[name].period
-        if period == 1:
+        group = self._groups[name]
+        if group.always_learns:
             return update()
         zeros = ops.zeros(update()[1].shape)  # traced for its shape, and dropped when compiled
-        return backend.cond(ops.equal(number % period, 0), update, lambda: (state[name], zeros, []))
+        since = number - group.delay
+        is_due = ops.logical_and(since > 0, ops.equal(since % group.period, 0))
+        return backend.cond(is_due, update, lambda: (state[name], zeros, []))
 
     def _update_together(
-        self, batches: Any, numbers: Array, statistics: Array, weight: float
+        self, batches: Any, numbers: Array, statistics: Array, weight: float, rate: Array
     ) -> tuple[dict[str, list[float]], Array]:
         """Several learners: each group's gradient is summed over them, between two calls."""
         figures: dict[str, list[Array]] = {name: [] for name in self._learned}
         priorities = []
         for index, number in enumerate(map(np.array, numbers)):
-            for name in (x for x in self._learned if number % self._groups[x].period == 0):
+            for name in self._learned:
+                if self._groups[name].runs(int(number)) == self._groups[name].runs(int(number) - 1):
+                    continue
                 own = self.state[name]
                 if batches is None:
                     summed, details = np.zeros(self._fetch(name).size + 2, np.float32), np.zeros(0)
@@ -257,7 +277,8 @@ class Trainer:
                     )
                     summed, details = map(backend.to_numpy, results)
                     own = own._replace(weights=own.weights._replace(seeds=seeds))
-                own, row = self._run_apply[name](own, self._replicas.total(summed * weight), number)
+                total = self._replicas.total(summed * weight)
+                own, row = self._run_apply[name](own, total, number, rate)
                 self.state = self.state | {name: own}
                 metrics = len(self._names[name]) - 2
                 figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))
@@ -277,11 +298,11 @@ class Trainer:
         return summed, details, weights.seeds
 
     def _apply_total(
-        self, name: str, own: GroupState, total: Tensor, number: Tensor
+        self, name: str, own: GroupState, total: Tensor, number: Tensor, rate: Tensor
     ) -> tuple[GroupState, Tensor]:
         mean, count = total[:-1] / total[-1], own.gradient_mean.shape[0]
         weights = own.weights._replace(moving=mean[count:-1])
-        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number)
+        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, rate)
         return own, joined([mean[-1], norm])
 
 

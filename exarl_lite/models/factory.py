@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
 
 from exarl_lite import references
 from exarl_lite.config.files import plain
@@ -35,6 +38,8 @@ def plan_model(
     acting: str | None,
     seed: int,
 ) -> ModelSpec:
+    if network.model:
+        settings = _changed(settings, network.model)
     if all(head.constant for head in network.heads.values()):  # nothing reads the observation
         settings = ModelSettings(dense=(), conv_layers=(), normalize_observations=False)
     encoders = tuple(_encoder(settings, part, index) for index, part in enumerate(env.parts))
@@ -70,6 +75,15 @@ def plan_model(
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
     return spec
+
+
+def _changed(settings: ModelSettings, changes: Mapping[str, Any]) -> ModelSettings:
+    try:
+        checked = ModelSettings(**changes)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        raise UsageError(f"A Network's model cannot have {changes[name]!r} as {name}.") from None
+    return settings.model_copy(update={name: getattr(checked, name) for name in changes})
 
 
 def _refuse_repeats(names: list[str]) -> None:

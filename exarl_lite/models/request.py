@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from exarl_lite.errors import UsageError
 
 VALUE = "value"  # the head that estimates a state's value
 Q_VALUES = "q_values"
-EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon; the others sample
+LOG_STD = "log_std"
+EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon
+ADDED_NOISE_ACTING = "deterministic"  # the one that explores by action_noise
 DISCRETE_ACTING = (EPSILON_ACTING, "categorical")
+_OWN_KEYS = ("dense", "head_dense", "activation", "layer_norm", "batch_norm", "dropout")
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,9 @@ class Network:
     """The user's encoder, core and dense layers, then these `heads`. It has its own optimizer.
 
     With `target` it has a copy that follows `target_update_interval` and `tau`.
-    It is updated once in `period` updates, at `learning_rate` if that is not the setting's.
+    It sits out the first `delay` updates, and then learns in one of every `period`, at
+    `learning_rate` if that is not the setting's.
+    `model` has the keys of the model that differ from the user's for this network.
     With `takes_action`, an action joins the features before the heads, as in a critic.
     With `dueling`, the head "q_values" is a state's value plus advantages of zero mean.
     With `value_rescaling`, that head gives h(Q), which a policy undoes when it reports values.
@@ -49,6 +55,8 @@ class Network:
     heads: Mapping[str, Head]
     target: bool = False
     period: int = 1
+    delay: int = 0
+    model: Mapping[str, Any] = field(default_factory=dict)
     learning_rate: float | None = None
     takes_action: bool = False
     dueling: bool = False
@@ -63,6 +71,10 @@ class Network:
             )
         if not _is_count(self.period):
             raise UsageError(f"A Network's period must be a whole number from 1: {self.period!r}.")
+        if not (self.delay == 0 or _is_count(self.delay)):
+            raise UsageError(f"A Network's delay must be a whole number from 0: {self.delay!r}.")
+        if not (isinstance(self.model, Mapping) and self.model.keys() <= set(_OWN_KEYS)):
+            raise UsageError(f"A Network's model must be a dict of any of {', '.join(_OWN_KEYS)}.")
         if self.learning_rate is not None and not self.learning_rate > 0:
             raise UsageError(f"A Network's learning_rate must be above 0: {self.learning_rate!r}.")
         if (self.dueling or self.value_rescaling) and Q_VALUES not in self.heads:

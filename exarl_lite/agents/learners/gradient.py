@@ -23,12 +23,14 @@ from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.learning.train_step import Group, Loss, TargetRule, Trainer
+from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.request import LOG_STD
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
 
-_LOGGED_ANYWAY = ("env_steps", "updates", "seconds", "policy_lag")
+_LOGGED_ANYWAY = ("env_steps", "updates", "seconds", "policy_lag", "learning_rate")
 
 
 class GradientLearner:
@@ -59,9 +61,11 @@ class GradientLearner:
             replicas=self.replicas,
         )
         self.env_steps = 0  # of all learners
+        self._earlier_steps = 0  # before the last that arrived; the learning rate follows them
         self.metrics = Averages()
         self._arrived: list[Trajectory] = []
-        self._averaged = self.trainer.weights
+        self._averaged: Array
+        self._start(self.trainer.weights)
 
     def sequences(self, batch: Any, statistics: Named) -> Sequences:
         """One of the batches that the subclass gives to `update`."""
@@ -79,6 +83,7 @@ class GradientLearner:
             TargetRule(s.target_update_interval, s.tau) if request.target else None,
             request.period,
             functools.partial(self._loss, name) if name in self._losses else None,
+            request.delay,
         )
 
     def _loss(self, name: str, passes: Mapping[str, Passes], given: Any, number: Tensor) -> Loss:
@@ -101,8 +106,11 @@ class GradientLearner:
                 )
         if loss.priorities is not None:
             self._prioritizer = self._prioritizer or name
-            if self._prioritizer != name or self._requests[name].period > 1:
-                raise UsageError("Only one loss may give td_error, and its period must be 1.")
+            request = self._requests[name]
+            if self._prioritizer != name or request.period > 1 or request.delay:
+                raise UsageError(
+                    "Only one loss may give td_error, and its period must be 1, with no delay."
+                )
         return loss
 
     @property
@@ -115,9 +123,8 @@ class GradientLearner:
     def take_arrivals(self) -> list[Trajectory]:
         """This learner's new rollouts. All learners' are counted, and move the reward scale."""
         rollouts, self._arrived = self._arrived, []
-        self.env_steps += int(
-            self.replicas.totals(sum(rollout.reward.size for rollout in rollouts))[0]
-        )
+        if steps := int(self.replicas.totals(sum(rollout.reward.size for rollout in rollouts))[0]):
+            self._earlier_steps, self.env_steps = self.env_steps, self.env_steps + steps
         self.normalizer.update_rewards(rollouts)
         return rollouts
 
@@ -142,7 +149,12 @@ class GradientLearner:
 
     def update(self, batches: Any, count: int, weight: float = 1.0) -> Array:
         """See `Trainer.update`. Returns the samples' priorities."""
-        metrics, priorities = self.trainer.update(batches, count, self.normalizer.flat, weight)
+        factor = learning_rate_factor(self.settings, self._earlier_steps)
+        metrics, priorities = self.trainer.update(
+            batches, count, self.normalizer.flat, weight, factor
+        )
+        if self.settings.learning_rate_schedule != "constant":
+            metrics["learning_rate"] = factor * self.settings.learning_rate
         for name in self.trainer.loss_names:
             if not math.isfinite(metrics.get(name, 0)):
                 raise RunError(
@@ -157,8 +169,17 @@ class GradientLearner:
         return priorities
 
     def start_from(self, policy: Snapshot) -> None:
-        self.trainer.start_from(policy.weights)
+        self._start(policy.weights)
         self.normalizer.start_from(policy.statistics)
+
+    def _start(self, weights: Array) -> None:
+        """From these weights of the network that acts, with `initial_noise` as its spread."""
+        weights, noise = weights.copy(), self.settings.initial_noise
+        if noise is not None and self.blueprint.spec.env.actions.kind == "box":
+            for name, values in layout.views(self.blueprint.weights, weights).items():
+                if name.startswith(f"{LOG_STD}/"):
+                    values[...] = 0 if name.endswith("/kernel") else math.log(noise)
+        self.trainer.start_from(weights)
         self._averaged = self.trainer.weights
 
     def get_state(self) -> dict[str, Array]:
@@ -169,10 +190,20 @@ class GradientLearner:
         self.trainer.set_state(stored)
         self.normalizer.set_state(stored)
         self._averaged = np.array(stored["averaged_weights"])
-        self.env_steps = int(stored["env_steps"])
+        self.env_steps = self._earlier_steps = int(stored["env_steps"])
 
     def get_replay(self) -> Arrays:
         return {}
 
     def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
         """An agent that keeps no experience has none to take back."""
+
+
+def learning_rate_factor(settings: AgentSettings, env_steps: int) -> float:
+    if settings.learning_rate_schedule == "constant":
+        return 1.0
+    steps = min(filter(None, (settings.total_steps, settings.step_budget)))
+    done = min(1.0, env_steps / steps)
+    if settings.learning_rate_schedule == "linear":
+        return 1 - done
+    return (1 + math.cos(math.pi * done)) / 2

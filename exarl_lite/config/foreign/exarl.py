@@ -14,9 +14,19 @@ from exarl_lite.errors import UsageError
 # Its CartPole is Gymnasium's, with 200 steps. It can be given ranks, but has no work for them.
 ENV_IDS = {"ExaCartPoleStatic-v0": "CartPole-v0"}
 
-_AGENTS = {"dqn-v0": "DQN", "dqn-v1": "DQN", "dqn-v2": "DQN", "a2c": "A3C"}
+_AGENTS = {
+    **dict.fromkeys(("dqn", "dqn-v0", "dqn-v1", "dqn-v2"), "DQN"),
+    **dict.fromkeys(("sac", "sac-v0", "sac-v1"), "SAC"),
+    **dict.fromkeys(("td3", "td3-v0", "td3-v1"), "TD3"),
+    **dict.fromkeys(("ddpg", "ddpg-v0", "ddpg-vtrace-v0"), "DDPG"),
+    "r2d2": "R2D2",
+    "a2c": "A3C",
+}
 _NEAREST_AGENTS = {
-    **dict.fromkeys(("ddpg", "td3", "sac", "trpo"), "PPO, which also takes continuous actions"),
+    **dict.fromkeys(("sac", "tqc", "crossq", "droq"), "SAC"),
+    **dict.fromkeys(("td3", "d4pg"), "TD3"),
+    "ddpg": "DDPG",
+    "trpo": "PPO",
     **dict.fromkeys(("impala", "appo", "a2c"), "A3C, which uses V-trace"),
     **dict.fromkeys(("drqn", "r2d"), "R2D2"),
     **dict.fromkeys(("dqn", "rainbow", "c51", "apex"), "DQN"),
@@ -88,15 +98,12 @@ def _word(entry: Entry | None) -> str:
 
 def _translate_agent(entries: Entries) -> None:
     name = _word(agent := entries.get("agent"))
-    if agent is None or ":" in name or name in ("dqn", "r2d2"):
+    if agent is None or ":" in name:
         return
     if name in _AGENTS:
         entries["agent"] = agent._replace(value=_AGENTS[name])
     elif nearest := [ours for theirs, ours in _NEAREST_AGENTS.items() if theirs in name]:
-        raise UsageError(
-            f"There is no agent {agent.value!r} here. Of DQN, R2D2, A3C, PPO, the nearest is "
-            f"{nearest[0]}."
-        )
+        raise UsageError(f"There is no agent {agent.value!r} here. The nearest is {nearest[0]}.")
     if name == "a2c":
         put(entries, "workflow", Entry("sync", "agent A2C (A3C in lockstep)", agent.source))
 

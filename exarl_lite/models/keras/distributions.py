@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from keras import ops
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
-from exarl_lite.models.numpy.distributions import LARGEST_TANH, LOG_SQRT_2PI
+from exarl_lite.models.numpy.distributions import LARGEST_TANH, LOG_SQRT_2PI, LOG_STD_RANGE
 from exarl_lite.models.request import Q_VALUES
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Tensor
@@ -83,6 +85,10 @@ class Distribution:
         """Summed over the action's dimensions."""
         raise UsageError("The agent's loss asks for a probability, but its way to act has none.")
 
+    def sample(self, outputs: _Heads, noise: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
+        """An action through which a gradient flows, and its log-probability."""
+        raise UsageError("The agent's loss asks for a sample, but its way to act is no Gaussian.")
+
 
 class GreedyQ(Distribution):
     def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
@@ -125,6 +131,11 @@ class Gaussian(Distribution):
         log_prob = -0.5 * noise * noise - log_std - LOG_SQRT_2PI
         return ops.sum(log_prob, axis=-1), ops.sum(log_std + LOG_SQRT_2PI + 0.5, axis=-1)
 
+    def sample(self, outputs: _Heads, noise: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
+        log_std, unit = outputs["log_std"], noise(outputs["mean"].shape)
+        log_prob = ops.sum(-0.5 * unit * unit - log_std - LOG_SQRT_2PI, axis=-1)
+        return outputs["mean"] + ops.exp(log_std) * unit, log_prob
+
 
 class TanhGaussian(Gaussian):
     """Its entropy has no closed form. That of the Gaussian before the tanh is given."""
@@ -136,8 +147,23 @@ class TanhGaussian(Gaussian):
         self, outputs: _Heads, mask: Tensor, action: Tensor
     ) -> tuple[Tensor, Tensor]:
         action = ops.clip(action, -LARGEST_TANH, LARGEST_TANH)
+        outputs = _with_bounded_spread(outputs)
         log_prob, entropy = super().log_prob_and_entropy(outputs, mask, ops.arctanh(action))
         return log_prob - ops.sum(ops.log(1 - action * action), axis=-1), entropy
+
+    def sample(self, outputs: _Heads, noise: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
+        x, log_prob = super().sample(_with_bounded_spread(outputs), noise)
+        log_slope = 2 * (math.log(2) - x - ops.softplus(-2 * x))  # of tanh; finite for any x
+        return ops.tanh(x), log_prob - ops.sum(log_slope, axis=-1)
+
+
+def _with_bounded_spread(outputs: _Heads) -> _Heads:
+    return {**outputs, "log_std": ops.clip(outputs["log_std"], *LOG_STD_RANGE)}
+
+
+class Deterministic(Distribution):
+    def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
+        return ops.tanh(outputs["mean"])
 
 
 DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
@@ -145,6 +171,7 @@ DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
     "categorical": Categorical,
     "gaussian": Gaussian,
     "tanh_gaussian": TanhGaussian,
+    "deterministic": Deterministic,
 }
 
 

@@ -16,7 +16,9 @@ from exarl_lite.trajectory import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
-_SAMPLING_EPSILON = 0.05  # Q-values give no distribution of their own to draw from
+LOG_STD_RANGE = -10.0, 2.0  # before a tanh
+# Q-values and a deterministic actor give no distribution of their own to draw from.
+_SAMPLING_EPSILON, _SAMPLING_NOISE = 0.05, 0.1
 
 
 def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
@@ -42,6 +44,7 @@ class Distribution:
 
     heads: ClassVar[dict[str, str]] = {}  # those that it reads, and what each is
     continuous: ClassVar[tuple[bool, ...]]  # whether it takes a Box, discrete actions, or both
+    needs_bounds: ClassVar[bool] = False  # it can act only between them
 
     def __init__(self, actions: Actions) -> None:
         self.actions = actions
@@ -158,17 +161,35 @@ class Gaussian(Stochastic):
 
 class TanhGaussian(Gaussian):
     heads: ClassVar = Gaussian.heads | {"mean": "the policy: the centre of a Gaussian, before tanh"}
+    needs_bounds = True
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
         return np.tanh(outputs["mean"])
 
     def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
-        return np.tanh(super().sample(outputs, mask, noise))
+        return np.tanh(super().sample(_with_bounded_spread(outputs), mask, noise))
 
     def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
         action = np.clip(action, -LARGEST_TANH, LARGEST_TANH)
         stretch = np.log(1 - action * action).sum(axis=-1)
-        return super().log_prob(outputs, mask, np.arctanh(action)) - stretch
+        return super().log_prob(_with_bounded_spread(outputs), mask, np.arctanh(action)) - stretch
+
+
+def _with_bounded_spread(outputs: Outputs) -> Outputs:
+    return outputs | {"log_std": outputs["log_std"].clip(*LOG_STD_RANGE)}
+
+
+class Deterministic(Distribution):
+    heads: ClassVar = {"mean": "the policy: the action, before tanh"}
+    continuous = (True,)
+    needs_bounds = True
+
+    def best(self, outputs: Outputs, mask: Array) -> Array:
+        return np.tanh(outputs["mean"])
+
+    def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal(outputs["mean"].shape, np.float32)
+        return (self.best(outputs, mask) + _SAMPLING_NOISE * noise).clip(-1, 1)
 
 
 DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
@@ -176,6 +197,7 @@ DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
     "categorical": Categorical,
     "gaussian": Gaussian,
     "tanh_gaussian": TanhGaussian,
+    "deterministic": Deterministic,
     "uniform": Uniform,
 }
 

@@ -1,0 +1,1 @@
+"""Actor-critics that learn Box actions from replay: SAC, TD3 and DDPG."""

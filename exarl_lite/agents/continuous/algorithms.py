@@ -1,0 +1,124 @@
+"""SAC, and TD3 with its preset DDPG: an actor, and critics that value its actions."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from exarl_lite.agents.algorithm import ActionSpace, Algorithm
+from exarl_lite.config.settings import Section, fixed_key, key
+from exarl_lite.config.values import Count, CountOrZero, NonNegative, Number, Positive, Widths
+from exarl_lite.models.request import Head, Network
+
+_TEMPERATURE_PERIOD, _TEMPERATURE_RATE = 4, 0.01
+
+
+class CriticSettings(Section):
+    critics: Count = fixed_key(2, "How many critics there are. Targets take the lowest value.")
+    critic_dense: Widths | None = fixed_key(
+        None, "Widths of each critic's own layers. Unset: head_dense, or without memory dense too."
+    )
+    critic_learning_rate: Positive | None = key(None, "The critics' own. Unset: learning_rate.")
+    policy_delay: Count = key(2, "The actor learns once in this many updates.")
+    critic_warm_up: CountOrZero = key(
+        2000, "After a warm_start: updates in which the new critics learn, and the actor waits."
+    )
+
+
+class SACSettings(CriticSettings):
+    temperature: Positive = fixed_key(0.01, "The first weight of entropy beside scaled rewards.")
+    learn_temperature: bool = fixed_key(True, "Move the temperature to hold target_entropy.")
+    target_entropy: Number | None = key(
+        None, "With the bounds at -1 and 1. Unset: -0.5 a dimension, or initial_noise's if less."
+    )
+
+
+class TD3Settings(CriticSettings):
+    target_noise: NonNegative = key(0.2, "Noise on a target's action, in half ranges.")
+    target_noise_clip: NonNegative = key(0.5, "The most of that noise.")
+
+
+def _wait(s: Any) -> int:
+    """A warm start brings no critics, and an actor that followed new ones would be spoilt."""
+    return s.critic_warm_up if s.warm_start else 0
+
+
+def _critic(s: Any) -> Network:
+    """The action joins after the core. All later layers are each critic's own."""
+    later = ("head_dense",) if s.has_memory else ("dense", "head_dense")
+    widths = sum((getattr(s, name) for name in later), ())
+    head = Head(1, hidden=widths if s.critic_dense is None else s.critic_dense)
+    return Network(
+        heads={f"q{index + 1}": head for index in range(s.critics)},
+        target=True,
+        takes_action=True,
+        learning_rate=s.critic_learning_rate,
+        model=dict.fromkeys(later, ()),
+    )
+
+
+def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
+    heads = dict.fromkeys(("mean", "log_std"), Head(actions.width, gain=0.01))
+    return {
+        "actor": Network(heads=heads, period=s.policy_delay, delay=_wait(s)),
+        "critic": _critic(s),
+        "temperature": Network(
+            heads={"log_factor": Head(1, constant=True)},
+            period=_TEMPERATURE_PERIOD,
+            delay=_wait(s),
+            learning_rate=_TEMPERATURE_RATE,
+        ),
+    }
+
+
+def _td3_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
+    heads = {"mean": Head(actions.width, gain=0.01)}
+    actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_wait(s))
+    return {"actor": actor, "critic": _critic(s)}
+
+
+def _defaults(model_type: str) -> dict[str, Any]:
+    defaults = {
+        "envs_per_actor": 1,
+        "buffer": "ReplayBuffer",
+        "buffer_capacity": 1_000_000,
+        "min_replay_size": 500,
+        "return_steps": 3,
+        "target_update_interval": 1,
+        "tau": 0.02,
+        "reward_size": 0.1,
+        "weight_averaging": 200,
+    }
+    if model_type == "MLP":
+        return defaults | {"updates_per_step": 1, "batch_size": 128}
+    return defaults | {
+        "use_prev_action": True,
+        "head_dense": (64, 64),
+        "updates_per_step": 0.5,
+        "update_block": 16,
+        "learning_rate": 1e-3,
+    }
+
+
+def _ddpg_defaults(model_type: str) -> dict[str, Any]:
+    return _defaults(model_type) | {"critics": 1, "policy_delay": 1, "target_noise": 0}
+
+
+_LOSSES = "exarl_lite.agents.continuous.losses"
+SAC = Algorithm(
+    acting="tanh_gaussian",
+    data="replay",
+    networks=_sac_networks,
+    losses={x: f"{_LOSSES}:sac_{x}_loss" for x in ("critic", "actor", "temperature")},
+    settings=SACSettings,
+    defaults=_defaults,
+)
+TD3 = Algorithm(
+    acting="deterministic",
+    data="replay",
+    networks=_td3_networks,
+    losses={x: f"{_LOSSES}:td3_{x}_loss" for x in ("critic", "actor")},
+    settings=TD3Settings,
+    defaults=_defaults,
+)
+DDPG = dataclasses.replace(TD3, defaults=_ddpg_defaults)

@@ -1,0 +1,84 @@
+"""The losses of SAC (Haarnoja et al., 2018) and TD3 (Fujimoto et al., 2018)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from keras import ops
+
+from exarl_lite.agents.batch import Batch, Networks
+from exarl_lite.agents.continuous.algorithms import SACSettings, TD3Settings
+from exarl_lite.models.keras.network import Named
+from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
+from exarl_lite.trajectory import Tensor
+
+_ENTROPY_PER_DIMENSION = -0.5
+_FREE_MEAN, _SATURATION_COST = 2.5, 1e-3  # before tanh; see `td3_actor_loss`
+
+
+def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
+    action, log_prob = batch.sample(networks["actor"].next())
+    later = ops.min(_values(networks["critic"].next(action, target=True)), axis=-1)
+    return _critic_loss(networks, batch, later - _temperature(settings, networks) * log_prob)
+
+
+def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
+    action, log_prob = batch.sample(networks["actor"].now())
+    value = ops.mean(_values(networks["critic"].now(action)), axis=-1)
+    return {"loss": _temperature(settings, networks) * log_prob - value, "entropy": -log_prob}
+
+
+def sac_temperature_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
+    """It falls while the entropy is above its target, and else rises."""
+    log_factor = networks["temperature"].now()["log_factor"][:, :, 0]
+    excess = ops.zeros_like(log_factor)
+    if settings.learn_temperature:
+        _, log_prob = batch.sample(networks["actor"].now())
+        excess = -log_prob - target_entropy(settings, batch.action.shape[-1])
+    return {"loss": log_factor * excess, "temperature": _temperature(settings, networks)}
+
+
+def target_entropy(settings: Any, dimensions: int) -> float:
+    if settings.target_entropy is not None:
+        return settings.target_entropy
+    at_first = math.log(settings.initial_noise or 1) + LOG_SQRT_2PI + 0.5
+    return dimensions * min(_ENTROPY_PER_DIMENSION, at_first)
+
+
+def _temperature(settings: SACSettings, networks: Networks) -> Tensor:
+    return settings.temperature * ops.exp(networks["temperature"].now()["log_factor"][:, :, 0])
+
+
+def td3_critic_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Named:
+    action = ops.tanh(networks["actor"].next(target=True)["mean"])
+    if settings.target_noise:
+        most = settings.target_noise_clip
+        noise = ops.clip(settings.target_noise * batch.noise(action.shape), -most, most)
+        action = ops.clip(action + noise, -1, 1)
+    later = ops.min(_values(networks["critic"].next(action, target=True)), axis=-1)
+    return _critic_loss(networks, batch, later)
+
+
+def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Tensor:
+    """A mean far out on the tanh would get no gradient, and so could never come back."""
+    mean = networks["actor"].now()["mean"]
+    value = ops.mean(_values(networks["critic"].now(ops.tanh(mean))), axis=-1)
+    saturation = ops.sum(ops.square(ops.relu(ops.abs(mean) - _FREE_MEAN)), axis=-1)
+    return _SATURATION_COST * saturation - value
+
+
+def _critic_loss(networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
+    target = batch.reward + batch.discount * bootstrap
+    values = _values(networks["critic"].now(batch.action))
+    errors = ops.expand_dims(target, -1) - values
+    return {
+        "loss": ops.mean(ops.square(errors), axis=-1),
+        "td_error": ops.mean(ops.abs(errors), axis=-1),
+        "q_value": ops.mean(values, axis=-1),
+    }
+
+
+def _values(heads: Named) -> Tensor:
+    """(batch, time, critics)."""
+    return ops.concatenate(list(heads.values()), axis=-1)
