@@ -61,7 +61,7 @@ class PI:
     The gains are the best that `python -m examples.search_gains` finds.
     """
 
-    def __init__(self, gain=0.5, integral_gain=0.0, neighbour_gain=0.0):
+    def __init__(self, gain=1.26, integral_gain=0.00234, neighbour_gain=-0.375):
         self.gains = gain, integral_gain, neighbour_gain
 
     def reset(self):

@@ -62,7 +62,7 @@ class PI:
     The gains are the best that `python -m examples.search_gains` finds.
     """
 
-    def __init__(self, gain=3.0, integral_gain=0.0, concentration_gain=0.0):
+    def __init__(self, gain=3.44, integral_gain=0.156, concentration_gain=84.1):
         self.gains = gain, integral_gain, concentration_gain
 
     def reset(self):

@@ -37,6 +37,10 @@ class Counted(Toy):
         os.close(self.file)
 
 
+class CountedBox(Counted):
+    action_space = spaces.Box(-1, 1, ())
+
+
 def counted(ledger):
     return sum(path.stat().st_size for path in Path(ledger).glob("steps-*"))
 

@@ -219,6 +219,10 @@ class NoiseRules(Rules):
     follows_warm_start = ("initial_noise",)
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if "min_replay_size" not in given and s.noise_correlation:  # fewer steps are independent
+            tenth = (s.training_steps or DEFAULT_TOTAL_STEPS) // 10
+            steps = min(s.min_replay_size / (1 - s.noise_correlation), tenth, s.buffer_capacity)
+            yield "min_replay_size", max(s.min_replay_size, round(steps))
         if "initial_noise" not in given and s.warm_start:
             yield "initial_noise", None
         if "initial_noise" in given and "action_noise" not in given and s.initial_noise:

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from exarl_lite.variables import set_to
+
 _CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 _DEVICES = Path("/dev")
 
@@ -36,11 +38,5 @@ def _listed(text: str) -> list[str]:
 def showing(gpu: str | None) -> Iterator[None]:
     """The libraries read the variables once. Afterwards they are put back, for simulators."""
     names = [] if gpu is None else [_CUDA] + [_HIP] * bool({_HIP, _ROCR} & os.environ.keys())
-    before = {name: os.environ.get(name) for name in names}
-    os.environ.update(dict.fromkeys(names, gpu or ""))
-    try:
+    with set_to(dict.fromkeys(names, gpu or "")):
         yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})

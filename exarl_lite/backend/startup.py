@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, nullcontext
 
 from exarl_lite.errors import UsageError
+from exarl_lite.variables import set_to
 
 _BACKENDS = ("tensorflow", "jax")
 VARIABLES = (  # that this module sets and leaves
@@ -51,28 +52,17 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # XLA sizes its thread pools by NPROC.
-    variables = {"NPROC": str(threads)} if name == "jax" and threads is not None else {}
+    sized = name == "jax" and threads is not None and "NPROC" not in os.environ
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with (
         output_held() if quiet else nullcontext(),
         quickly(hidden={*_BACKENDS} - {name}),
-        _set(variables),
+        set_to({"NPROC": str(threads)} if sized else {}),
     ):
         from exarl_lite.backend import interface as backend
 
         backend.configure(threads, use_gpu=use_gpu)
         backend.gpu_name()  # which starts the devices, and their messages
-
-
-@contextmanager
-def _set(variables: dict[str, str]) -> Iterator[None]:
-    added = variables.keys() - os.environ.keys()
-    os.environ.update({key: variables[key] for key in added})
-    try:
-        yield
-    finally:
-        for key in added:
-            del os.environ[key]
 
 
 @contextmanager

@@ -128,7 +128,9 @@ def load_network(
             f"The policy in {folder} is damaged: {error} is unknown or missing."
         ) from None
     network.load(snapshot)
-    network.samples = bool(load_notes(folder).get("samples"))
+    notes = load_notes(folder)
+    network.samples = bool(notes.get("samples"))
+    network.distribution.epsilon = notes.get("epsilon") or network.distribution.epsilon
     return network
 
 

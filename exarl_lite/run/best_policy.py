@@ -94,7 +94,7 @@ class BestPolicy:
         self._must_keep_old = score is None and ("score" in notes or not evaluates)
         when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
         way = notes.get("crashed", 0.0), bool(notes.get("samples")), int(notes.get("horizon", 0))
-        self._best = Candidate._make((snapshot, *when, score, *way))
+        self._best = Candidate._make((snapshot, *when, score, *way, notes.get("epsilon", 0.0)))
         return self._best
 
     def _has_this_scoring(self, notes: Mapping[str, float]) -> bool:
@@ -112,8 +112,8 @@ class BestPolicy:
             return
         self._best = candidate
         self._must_keep_old |= bool(old and candidate.score is None and old.snapshot.version)
-        snapshot, env_steps, seconds, score, crashed, samples, horizon = candidate
-        notes = {"env_steps": env_steps, "seconds": seconds, "samples": samples}
+        snapshot, env_steps, seconds, score, crashed, samples, horizon, epsilon = candidate
+        notes = {"env_steps": env_steps, "seconds": seconds, "samples": samples, "epsilon": epsilon}
         if score is not None:
             notes |= {
                 "score": score,
@@ -152,4 +152,4 @@ class BestPolicy:
 
 def _same(one: Candidate, other: Candidate) -> bool:
     arrays = map(np.array_equal, one.snapshot[1:], other.snapshot[1:])
-    return one.samples == other.samples and all(arrays)
+    return (one.samples, one.epsilon) == (other.samples, other.epsilon) and all(arrays)

@@ -15,6 +15,7 @@ from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError, UsageError
+from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.run import checkpoints
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import BestPolicy
@@ -81,8 +82,17 @@ class Leader:
         )
         budget = Budget(s, counters, schedule_of(s).rollout_length, plan.time_limit, spent.write)
         start, self._spent = self._policy.start(), spent
+        epsilons = DISTRIBUTIONS[self._learning.blueprint.spec.acting].epsilons
         selection = Selection(
-            s, counters, budget, learner.policy, recorder, self._on_best, start, plan.settings.seed
+            s,
+            counters,
+            budget,
+            learner.policy,
+            recorder,
+            self._on_best,
+            start,
+            plan.settings.seed,
+            epsilons,
         )
         self._coordinator = Coordinator(
             s, link, monitor.incidents, learner, selection, budget, recorder, counters

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from exarl_lite import console, forks, paths, references
 from exarl_lite.backend.startup import VARIABLES
+from exarl_lite.variables import restored, set_to
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.watchdog import stop_signals
 
@@ -21,14 +22,8 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 @contextmanager
 def left_as_found() -> Iterator[None]:
     """For a host that goes on afterwards, such as a notebook. Imported libraries stay."""
-    before = {name: os.environ.get(name) for name in VARIABLES}
-    try:
-        with paths.start_kept(), references.forgotten_after(), console.tolerant():
-            yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+    with restored(VARIABLES), paths.start_kept(), references.forgotten_after(), console.tolerant():
+        yield
 
 
 @contextmanager
@@ -37,13 +32,9 @@ def sharing_cores(world: World) -> Iterator[None]:
     if world.size == 1 or any(name in os.environ for name in _THREAD_VARIABLES):
         yield
         return
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(world.threads)))  # for later imports
-    try:
-        with threadpool_limits(world.threads):
-            yield
-    finally:
-        for name in _THREAD_VARIABLES:
-            os.environ.pop(name, None)
+    for_later_imports = dict.fromkeys(_THREAD_VARIABLES, str(world.threads))
+    with set_to(for_later_imports), threadpool_limits(world.threads):
+        yield
 
 
 @contextmanager

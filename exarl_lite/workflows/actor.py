@@ -170,7 +170,7 @@ class Actor:
         return tuple((seeds[position], x) for position, x in finished if position not in known)
 
     def _begin(self, assignment: Assignment) -> Episodes:
-        how, _, seeds, max_steps, one_at_a_time = assignment
+        how, _, seeds, max_steps, one_at_a_time, epsilon = assignment
         count = 1 if one_at_a_time else min(self._settings.envs_per_actor, len(seeds))
         while len(opened := self._evaluation_envs) < count:
             opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
@@ -181,6 +181,7 @@ class Actor:
         if how == "baseline":
             player = self._baseline.on(envs)
         elif how == "sample":
+            self._network.distribution.epsilon = epsilon
             player = Sampled(player, self._network, generator(seeds[0], Stream.SAMPLED_PLAY))
         return Episodes(player, envs, seeds, 1 if one_at_a_time else None)
 

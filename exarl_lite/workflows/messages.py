@@ -58,6 +58,7 @@ class Assignment(NamedTuple):
     seeds: tuple[int, ...]
     max_steps: int  # of an episode
     one_at_a_time: bool
+    epsilon: float = 0.0  # of a Q-learner that samples
 
 
 class Evaluate(NamedTuple):

@@ -12,7 +12,7 @@ from driver.main import main
 from exarl_lite import Policy, UsageError, intervals
 from exarl_lite.run.output import scores
 from tests import budget_envs, toy_envs
-from tests.support import BRIEF, flags, play, python, rows, summary_of
+from tests.support import BRIEF, flags, play, python, rows, score_run, summary_of
 
 ENVS = "tests.budget_envs"
 A3C = BRIEF | {"agent": "A3C", "learning_rate": 0.02, "rollout_length": 8, "eval_episodes": 10}
@@ -72,6 +72,16 @@ def test_greedy_play_that_fails_gets_advice_and_auto_then_samples(train, capsys,
     )
     main(["export", str(result.run_dir), *flags(format="keras", output=tmp_path / "p.keras")])
     assert "greedy one, but the policy was scored sampling" in capsys.readouterr().out
+
+
+def test_under_auto_a_q_learner_finds_how_often_to_act_at_random(train, capsys):
+    given = {"env": budget_envs.Lock, "total_steps": 1500, "xla": False, "quiet": False}
+    result = train(**given, agent="DQN")
+    assert result.eval_return == -20 and "--eval_actions auto" in "".join(capsys.readouterr())
+    assert exarl_lite.resume(result.run_dir, eval_actions="auto").eval_return > -6
+    assert "sampling with an epsilon of 1," in capsys.readouterr().out
+    assert summary_of(result.run_dir)["eval_epsilon"] == 1
+    assert np.mean(score_run(result.run_dir, 30)) > -5
 
 
 def test_auto_stays_greedy_where_that_is_as_good(train, capsys):

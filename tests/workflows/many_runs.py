@@ -1,9 +1,11 @@
 """Run under mpiexec with a JSON file of named settings: trains each in turn, on the same ranks.
 
-Settings with "resume" go on with that folder. Each learner leaves a checksum of its last weights.
+Settings with "resume" go on with that folder, and those with "signal_at" are stopped after so many
+steps. Each learner leaves a checksum of its last weights.
 """
 
 import json
+import signal
 import sys
 import zlib
 from pathlib import Path
@@ -21,8 +23,15 @@ def noting(learner, group):
     return broadcast_weights(learner, group)
 
 
+def stop(event):
+    if event.env_steps > signal_at:
+        signal.raise_signal(signal.SIGTERM)
+
+
 checkpoints.broadcast_weights = noting
 for name, settings in json.loads(plan.read_text()).items():
+    if signal_at := settings.pop("signal_at", None):
+        settings["callbacks"] = stop
     if "resume" in settings:
         result = exarl_lite.resume(settings.pop("resume"), **settings)
     else:

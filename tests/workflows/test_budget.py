@@ -22,6 +22,8 @@ AGENTS = {
     "R2D2": {"agent": "R2D2"},
     "A3C": {"agent": "A3C", "rollout_length": 32, "trajectory_length": 32, "model_type": "GRU"},
     "PPO": {"agent": "PPO", "rollout_length": 32, "model_type": "LSTM"},
+    "SAC": {"agent": "SAC", "env": f"{COUNTED}Box"},
+    "TD3": {"agent": "TD3", "env": f"{COUNTED}Box"},
     "random": {"agent": "random"},
 }
 
@@ -82,6 +84,9 @@ def test_the_same_holds_on_five_ranks_and_sync_repeats_exactly(tmp_path):
         env = {"env_kwargs": {"ledger": str(ledger), "fails": 0.02}, "env_restarts": 99}
         ranks = {"workflow": workflow, "learner_procs": learners, "step_budget": 1501}
         plan[str(number)] = RUN | AGENTS[agent] | env | ranks
+        if (agent, workflow.lower(), learners) != ("PPO", "sync", 1):  # those two must repeat
+            plan[str(number)]["signal_at"] = 400
+            plan[f"{number} resumed"] = {"resume": str(tmp_path / f"{number}/EXP000/RUN000")}
     (ledger := tmp_path / f"ledger-{len(layouts)}").mkdir()  # a stop rule, with actors still busy
     plan[str(len(layouts))] = RUN | {
         "env_kwargs": {"ledger": str(ledger), "pause": 0.001},
@@ -90,8 +95,10 @@ def test_the_same_holds_on_five_ranks_and_sync_repeats_exactly(tmp_path):
         "learner_procs": 2,
     }
     runs = launch(tmp_path, 5, plan)
-    for name, run_dir in runs.items():
-        assert_counted(run_dir, tmp_path / f"ledger-{name}", plan[name].get("step_budget"))
+    for name in filter(str.isdigit, runs):
+        assert_counted(runs[name], tmp_path / f"ledger-{name}", plan[name].get("step_budget"))
+        events = [row["event"] for row in rows(runs[name] / "events.csv")]
+        assert ("resumed" in events) == ("signal_at" in plan[name])
     first, again = (runs[str(layouts.index(("PPO", x, 1)))] for x in ("sync", "Sync"))
     assert episodes_without_times(first) == episodes_without_times(again)
     assert summary_of(first)["eval_return"] == summary_of(again)["eval_return"]

@@ -18,7 +18,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
 LOG_STD_RANGE = -10.0, 2.0  # before a tanh
 # Q-values and a deterministic actor give no distribution of their own to draw from.
-_SAMPLING_EPSILON, _SAMPLING_NOISE = 0.05, 0.1
+SAMPLING_EPSILON, _SAMPLING_NOISE = 0.05, 0.1
 
 
 def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
@@ -45,9 +45,10 @@ class Distribution:
     heads: ClassVar[dict[str, str]] = {}  # those that it reads, and what each is
     continuous: ClassVar[tuple[bool, ...]]  # whether it takes a Box, discrete actions, or both
     needs_bounds: ClassVar[bool] = False  # it can act only between them
+    epsilons: ClassVar[tuple[float, ...]] = ()  # to choose from, if it draws by one
 
     def __init__(self, actions: Actions) -> None:
-        self.actions = actions
+        self.actions, self.epsilon = actions, SAMPLING_EPSILON
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
         raise NotImplementedError
@@ -74,13 +75,14 @@ class GreedyQ(Distribution):
 
     heads: ClassVar = {Q_VALUES: "the value of each action"}
     continuous = (False,)
+    epsilons = SAMPLING_EPSILON, 0.3, 1.0
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
         return _best(legal_scores(self.actions, _q_values(outputs), mask))
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
         action = self.best(outputs, mask)
-        explores = rng.random(action.shape) < _SAMPLING_EPSILON
+        explores = rng.random(action.shape) < self.epsilon
         if explores.any():
             return np.where(explores, at_random(self.actions, mask, rng), action)
         return action

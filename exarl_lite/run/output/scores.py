@@ -59,6 +59,8 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
         yield f"Random play scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
         return
     way = ", sampling its actions," * (summary["eval_actions"] == "sample")
+    if epsilon := summary["eval_epsilon"]:
+        way = f", sampling with an epsilon of {epsilon:g},"
     episodes = counted(summary["eval_episodes"], "fresh episode")
     yield f"The saved policy{way} scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
     if summary["baseline_return"] is not None:

@@ -48,6 +48,7 @@ def write(
         "seconds": counters.seconds,
         "steps_per_second": counters.env_steps / counters.seconds if counters.seconds else 0.0,
         "eval_actions": "sample" if kept.samples else "greedy",
+        "eval_epsilon": kept.epsilon or None,
         **scores,
         "policy_env_steps": kept.env_steps,
         "policy_seconds": kept.seconds,

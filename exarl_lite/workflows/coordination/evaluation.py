@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     funds: float = math.inf  # simulator steps
     paired: bool = False  # another player gets the same episodes
     keeps_back: Callable[[], float] | None = None  # steps to leave, as episodes show their length
+    epsilon: float = 0.0  # of a Q-learner that samples
 
 
 class BatchUnderWay:
@@ -83,7 +84,9 @@ class BatchUnderWay:
         count = 1 if is_limited else math.ceil(len(batch.seeds) / actors)
         self._own[actor], self._unassigned = self._unassigned[:count], self._unassigned[count:]
         seeds, one_at_a_time = tuple(self._own[actor]), batch.paired or is_limited
-        return Assignment(batch.player, batch.snapshot, seeds, batch.max_steps, one_at_a_time)
+        return Assignment(
+            batch.player, batch.snapshot, seeds, batch.max_steps, one_at_a_time, batch.epsilon
+        )
 
     def take(self, actor: int, report: Evaluation) -> None:
         self._budget.settle(actor, report.spent, evaluating=True)

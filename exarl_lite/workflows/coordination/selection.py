@@ -39,6 +39,7 @@ class Candidate(NamedTuple):
     crashed: float = 0.0  # the share of the episodes behind its score
     samples: bool = False  # its way to act
     horizon: int = 0  # under which it was scored; see `Counters`
+    epsilon: float = 0.0  # of a Q-learner that samples
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -78,14 +79,16 @@ class Selection:
         on_best: Callable[[Candidate], None],
         start: Start | None,
         first_seed: int = 0,  # the run's own; that of `settings` changes with each resume
+        epsilons: Sequence[float] = (),  # rising; those with which a Q-learner may sample
     ) -> None:
-        self._first_seed = first_seed
+        self._first_seed, self._epsilons = first_seed, epsilons or (0.0,)
         self._start = start if start and start.candidate.score is None else None  # until scored
         self.best = start.candidate if start and not self._start else None
         self._settings, self._counters, self._budget = settings, counters, budget
         self._policy, self._observer, self._on_best = policy, observer, on_best
         self._players = 1 + (settings.baseline is not None)  # of the final episodes
-        self._ways = 1 + (settings.eval_actions == "auto")  # in which a candidate is played
+        # In which a candidate may be played.
+        self._ways = 1 + (settings.eval_actions == "auto") * len(self._epsilons)
         self._played = 0
         self._best_episodes: Sequence[
             Episode
@@ -156,8 +159,13 @@ class Selection:
         return latest
 
     def _latest(self) -> Candidate:
-        c, samples = self._counters, self._settings.eval_actions == "sample"
-        return Candidate(self._policy(), c.env_steps, c.seconds, samples=samples)
+        c = self._counters
+        return self._as_set(Candidate(self._policy(), c.env_steps, c.seconds))
+
+    def _as_set(self, candidate: Candidate) -> Candidate:
+        """In the way to act that `eval_actions` names. `auto` starts from greedy."""
+        samples = self._settings.eval_actions == "sample"
+        return candidate._replace(samples=samples, epsilon=self._epsilons[0] * samples)
 
     def _has_news(self) -> bool:
         return self._policy().version != self._counters.evaluated_version
@@ -220,21 +228,28 @@ class Selection:
     def _evaluate(
         self, candidate: Candidate, count: int, final: int
     ) -> Procedure[tuple[Candidate, list[Episode]]]:
-        """Under `auto`, it is played both ways on the same episodes."""
-        s, c, seeds = self._settings, self._counters, self._seeds(count)
+        """Under `auto`, it is played in each way on the same episodes."""
+        c, seeds = self._counters, self._seeds(count)
         if self._budget.is_limited:  # they are few, so all candidates play the same ones
             seeds = [derive_seed(self._first_seed, Stream.EVALUATION, -2 - x) for x in range(count)]
             c.choosing_episodes = c.choosing_episodes or count * (count >= _FEWEST_TO_CHOOSE_BY)
-        candidate = candidate._replace(samples=s.eval_actions == "sample")
+        candidate = self._as_set(candidate)
         if count:
             yield from self._find_horizon(candidate)
         episodes = yield from self._play(self._batch(candidate, seeds, final))
-        if self._ways > 1:
-            sampling = candidate._replace(samples=True)
-            sampled = yield from self._play(self._batch(sampling, seeds[: len(episodes)], final))
-            if _is_clearly_better(sampled, episodes[: len(sampled)]):
-                candidate, episodes = sampling, sampled
-        return self._scored(candidate, episodes) if episodes else candidate, episodes
+        if not episodes:
+            return candidate, episodes
+        greedy, candidate = episodes, self._scored(candidate, episodes)
+        for epsilon in self._epsilons[: self._ways - 1]:
+            sampling = candidate._replace(samples=True, epsilon=epsilon)
+            sampled = yield from self._play(self._batch(sampling, seeds[: len(greedy)], final))
+            if _is_clearly_better(episodes[: len(sampled)], sampled[: len(episodes)]):
+                break  # more randomness would be worse still
+            if _is_clearly_better(sampled, greedy[: len(sampled)]):
+                sampling = self._scored(sampling, sampled)
+                if not candidate.samples or sampling.rank > candidate.rank:
+                    candidate, episodes = sampling, sampled
+        return candidate, episodes
 
     def _find_horizon(self, candidate: Candidate) -> Procedure[None]:
         """Where no episode has been seen to end, one is tried before many are."""
@@ -244,7 +259,9 @@ class Selection:
             return
         patience = max(_LEAST_PROBE, _PROBE * c.env_steps)
         seeds = [derive_seed(s.seed, Stream.EVALUATION, -1)]
-        (probe,) = yield Batch(_way(candidate), candidate.snapshot, seeds, patience)
+        (probe,) = yield Batch(
+            _way(candidate), candidate.snapshot, seeds, patience, epsilon=candidate.epsilon
+        )
         if probe.terminated or probe.length < patience:
             c.eval_length = probe.length
             return
@@ -283,7 +300,9 @@ class Selection:
     def _batch(self, candidate: Candidate, seeds: Sequence[int], final: int = 0) -> Batch:
         """It leaves the steps for so many `final` episodes, however long they turn out to be."""
         budget, max_steps = self._budget, self._counters.horizon or self._settings.evaluation_cap
-        batch = Batch(_way(candidate), candidate.snapshot, seeds, max_steps)
+        batch = Batch(
+            _way(candidate), candidate.snapshot, seeds, max_steps, epsilon=candidate.epsilon
+        )
         if not (final and budget.is_limited):
             return batch
         return batch._replace(keeps_back=lambda: self._players * final * budget.episode_length)
