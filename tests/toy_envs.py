@@ -28,6 +28,7 @@ ACTIONS = {
     "multi_discrete": SPACES["multi_discrete"],
     "multi_binary": spaces.MultiBinary([2, 2]),
     "box": spaces.Box(np.float32([-2, 10, 0, -np.inf]), np.float32([2, 11, np.inf, np.inf])),
+    "bounded": spaces.Box(np.float32([-2, 10]), np.float32([2, 11])),
 }
 
 

@@ -19,7 +19,7 @@ from tests.agents import algorithms
 from tests.support import BRIEF, Rig, play, settings_of
 
 TD3, ONE_STEP, ASSORTED = (f"tests.agents.algorithms:{x}" for x in ("td3", "one_step", "assorted"))
-BOX = {"env": "tests.toy_envs:AnySpaces", "env_kwargs": {"actions": "box"}}
+BOX = {"env": "tests.toy_envs:AnySpaces", "env_kwargs": {"actions": "bounded"}}
 
 
 @pytest.mark.parametrize(

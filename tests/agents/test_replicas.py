@@ -66,7 +66,7 @@ def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_w
 
 
 def test_two_learners_make_the_update_of_one_for_each_of_several_networks():
-    given = BASE | {"agent": "tests.agents.algorithms:td3", "env_kwargs": {"actions": "box"}}
+    given = BASE | {"agent": "tests.agents.algorithms:td3", "env_kwargs": {"actions": "bounded"}}
     whole, pair = Rig(**given, smoothing=0), Pair(**given, smoothing=0)
     whole.feed(6)
     batches, _ = whole.learner.buffer.sample(4, 8)

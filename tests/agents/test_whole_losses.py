@@ -7,7 +7,10 @@ tests notice a wrong loss.
 
 import numpy as np
 import pytest
+from keras import ops
 
+from exarl_lite.backend import interface as backend
+from exarl_lite.models import layout
 from tests import toy_envs
 from tests.agents import transcriptions as paper
 from tests.support import Rig
@@ -165,3 +168,70 @@ def test_ppo(model):
     first_mean, second_mean = (learner.get_state()["gradient_mean"] for learner in (once, twice))
     assert_gradient(first_mean / (1 - BETA_1), loss, start)
     assert_gradient((second_mean - BETA_1 * first_mean) / (1 - BETA_1), loss, second_start)
+
+
+@pytest.mark.parametrize(
+    ("agent", "model_type"),
+    [
+        ("SAC", "LSTM"),
+        ("TD3", "MLP"),
+        pytest.param("SAC", "MLP", marks=pytest.mark.slow),
+        pytest.param("TD3", "LSTM", marks=pytest.mark.slow),
+        pytest.param("DDPG", "MLP", marks=pytest.mark.slow),
+    ],
+)
+def test_an_actor_and_its_critics(agent, model_type, monkeypatch):
+    noise = np.array([0.7, -1.6])
+    monkeypatch.setattr(backend, "normal", lambda shape, *_: ops.ones(shape) * noise.astype("f"))
+    env = {"env": toy_envs.AnySpaces, "env_kwargs": {"actions": "bounded"}, "min_replay_size": 999}
+    shape = {"trajectory_length": 4, "burn_in": 3, "critic_dense": [3], "policy_delay": 1}
+    given = {"temperature": 0.3, "learning_rate": 0.05, "update_block": 10, "updates_per_step": 0.5}
+    given |= {"target_noise": 0.5} if agent == "TD3" else {}
+    rig = Rig(**COMMON | env | shape | given, agent=agent, model_type=model_type)
+    s, learner = rig.settings, rig.learner
+    rig.assign(weights=(collector := moved(learner.snapshot().weights, 0)))
+    rollouts = [rig.collect() for _ in range(4)]
+    for rollout in rollouts:
+        learner.add(0, rollout)
+    learner.learn()  # which takes them in, and makes no update yet
+
+    stored = {x: "" if x == "actor" else f"{x}." for x in ("actor", *rig.others)}
+    shapes = {x: network.blueprint.weights for x, network in rig.others.items()}
+    shapes["actor"] = rig.blueprint.weights
+    start = learner.get_state()
+    keys = [key for key in start if key.split(".")[-1] in ("weights", "target")]
+    start |= {key: moved(start[key], seed, 0.6) for seed, key in enumerate(keys, 1)}
+    if agent != "SAC":  # on both sides of where saturation begins to cost
+        rig.named(start["weights"])["mean/bias"][0] = 2.5
+    rig.assign(**start | {"updates": np.array(3)})  # the temperature learns in every fourth
+    batch, _ = learner.buffer.sample(1, 24)
+    learner.update(batch, 1)
+    end, metrics = learner.get_state(), learner.take_metrics()
+
+    def views(name, weights):
+        return layout.views(shapes[name], np.asarray(weights, float))
+
+    before, after = ({x: views(x, at[f"{stored[x]}weights"]) for x in stored} for at in (start, end))
+    for name, prefix in stored.items():
+        if (old := start[f"{prefix}target"]).size:
+            before[f"{name} target"] = views(name, old)
+            expected = (1 - s.tau) * old + s.tau * end[f"{prefix}weights"]
+            np.testing.assert_allclose(end[f"{prefix}target"], expected, atol=1e-6)
+    steps = {x.observation.tobytes(): x for row in paper.steps_of(rollouts) for x in row}
+    firsts = batch.steps.observation[0][0, :, s.burn_in * s.has_memory].astype(float)
+    context = views("actor", collector), s, rms(rollouts), noise
+    sequences = [paper.Replayed(steps[first.tobytes()], *context) for first in firsts]
+    reached = [x.steps[-1] for x in sequences]
+    assert any(x.terminal for x in reached) and any(len(x.history()) > 9 for x in reached)
+
+    losses = (paper.sac_losses if agent == "SAC" else paper.td3_losses)(before, after, s)
+    assert losses.keys() == stored.keys()
+    for name, of_step in losses.items():
+
+        def loss(weights, name=name, of_step=of_step):
+            w = views(name, weights)
+            return np.mean([of_step(w, x, t) for x in sequences for t in x.learned])
+
+        at = start[f"{stored[name]}weights"]
+        assert metrics[f"{name}_loss"] == pytest.approx(loss(at), rel=1e-4), name
+        assert_gradient(end[f"{stored[name]}gradient_mean"] / (1 - BETA_1), loss, at)

@@ -59,10 +59,11 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-def unroll(w, steps, state=None, reward_unit=None):
+def unroll(w, steps, state=None, reward_unit=None, box=0):
     """Each step's features, and the last state. A tanh layer, then an LSTM if `w` has one.
 
-    With a `reward_unit`, the previous action and reward join the LSTM's input.
+    With a `reward_unit`, the previous action and reward join the LSTM's input. With `box`, the
+    previous action alone does, which has so many dimensions.
     """
     features = []
     for step in steps:
@@ -72,6 +73,8 @@ def unroll(w, steps, state=None, reward_unit=None):
             if step.previous:
                 extra[step.previous.action[0]], extra[-1] = 1, step.previous.reward * reward_unit
             x = np.concatenate([x, extra])
+        if box:
+            x = np.concatenate([x, step.previous.action if step.previous else np.zeros(box)])
         if "lstm_0/kernel" in w:
             h, c = state if state and step.previous else (np.zeros(UNITS), np.zeros(UNITS))
             z = x @ w["lstm_0/kernel"] + h @ w["lstm_0/recurrent_kernel"] + w["lstm_0/bias"]
@@ -235,3 +238,93 @@ def ppo_loss(rows, ended, w, start, actor, s, reward_rms):
 def _total(objective, learned, value_target, s):
     value_loss = (value_target - learned.value) ** 2
     return -objective + s.value_coefficient * value_loss - s.entropy_coefficient * learned.entropy
+
+
+class Replayed:
+    """The sequence that begins at `first`, for an actor and its critics.
+
+    `collector` has the weights that acted. Only an actor has a stored state; a critic starts its
+    burn-in from zero. `noise` stands for every draw from a standard normal.
+    """
+
+    def __init__(self, first, collector, s, reward_rms, noise):
+        length, burn_in = (s.trajectory_length, s.burn_in) if s.model_type == "LSTM" else (1, 0)
+        self.s, self.noise, self.reward_unit = s, noise, s.reward_size / reward_rms
+        self.box = len(noise) * s.use_prev_action
+        past = first.history()[:-1]
+        forgotten = max(0, len(past) - burn_in)
+        self.stored = unroll(collector, past[:forgotten], box=self.box)[1]
+        self.burn_in, self.steps = past[forgotten:], first.future(length + s.return_steps - 1)
+        self.learned = range(min(length, len(self.steps) - 1))
+
+    def _features(self, w, t, warmed_by, state):
+        state = unroll(warmed_by or w, self.burn_in, state, box=self.box)[1]
+        return unroll(w, self.steps[: t + 1], state, box=self.box)[0][-1]
+
+    def policy(self, w, t, name, warmed_by=None):
+        return head(w, name, self._features(w, t, warmed_by, self.stored))
+
+    def values(self, w, t, action, warmed_by=None):
+        has_memory = "lstm_0/kernel" in w
+        x = self._features(w, t, warmed_by, None) if has_memory else self.steps[t].observation
+        critics = [f"q{index + 1}" for index in range(self.s.critics)]
+        hidden = [np.tanh(head(w, f"{q}_dense_0", np.concatenate([x, action]))) for q in critics]
+        return np.array([head(w, q, x)[0] for q, x in zip(critics, hidden, strict=True)])
+
+    def sample(self, w, t, warmed_by=None):
+        """Haarnoja et al. (2018), equation 26."""
+        mean, log_std = (self.policy(w, t, name, warmed_by) for name in ("mean", "log_std"))
+        log_std = np.clip(log_std, -10, 2)
+        u = mean + np.exp(log_std) * self.noise
+        density = np.exp(-(self.noise**2) / 2) / np.sqrt(2 * np.pi) / np.exp(log_std)
+        return np.tanh(u), np.log(density * np.cosh(u) ** 2).sum()
+
+    def squared_error(self, w, t, critic, value_at):
+        s, n = self.s, min(self.s.return_steps, len(self.steps) - 1 - t)
+        paid = sum(s.gamma**k * self.steps[t + k].reward for k in range(n)) * self.reward_unit
+        later = 0 if self.steps[t + n].terminal else s.gamma**n * value_at(t + n)
+        return np.mean((paid + later - self.values(w, t, self.steps[t].action, critic)) ** 2)
+
+
+def sac_losses(before, after, s):
+    """Haarnoja et al. (2018), equations 5, 9 and 18. By network: (weights, sequence, t) -> loss.
+
+    `before` and `after` hold each network's weights on either side of the update.
+    """
+    alpha = s.temperature * np.exp(before["temperature"]["log_factor/value"][0])
+
+    def critic(w, x, t):
+        def soft_value(later):
+            action, log_prob = x.sample(before["actor"], later)
+            return x.values(before["critic target"], later, action).min() - alpha * log_prob
+
+        return x.squared_error(w, t, before["critic"], soft_value)
+
+    def actor(w, x, t):
+        action, log_prob = x.sample(w, t, before["actor"])
+        return alpha * log_prob - x.values(after["critic"], t, action).mean()
+
+    def temperature(w, x, t):
+        entropy, target = -x.sample(after["actor"], t)[1], -len(x.noise) / 2
+        return w["log_factor/value"][0] * (entropy - target)
+
+    return {"critic": critic, "actor": actor, "temperature": temperature}
+
+
+def td3_losses(before, after, s):
+    """Fujimoto et al. (2018), algorithm 1, with a cost on means that saturate the tanh."""
+
+    def critic(w, x, t):
+        def smoothed_value(later):
+            noise = np.clip(s.target_noise * x.noise, -s.target_noise_clip, s.target_noise_clip)
+            action = np.tanh(x.policy(before["actor target"], later, "mean")) + noise
+            return x.values(before["critic target"], later, np.clip(action, -1, 1)).min()
+
+        return x.squared_error(w, t, before["critic"], smoothed_value)
+
+    def actor(w, x, t):
+        mean = x.policy(w, t, "mean", before["actor"])
+        saturation = (np.maximum(abs(mean) - 2.5, 0) ** 2).sum() / 1000
+        return saturation - x.values(after["critic"], t, np.tanh(mean)).mean()
+
+    return {"critic": critic, "actor": actor}

@@ -116,6 +116,19 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
         ({"log_level": [0, 3]}, {"verbose": True}, None),
         ({"gauss_noise": [0.1, 0.3]}, {"dropout": 0.2}, "mean of gauss_noise"),
         ({"optimizer": "sgd"}, {}, "optimizer has no effect: the optimizer is always Adam"),
+        ({"agent": "TD3-v1", "model_type": "AC"}, {"agent": "TD3"}, None),
+        ({"agent": "DDPG-v0", "std_dev": 0.3}, {"agent": "DDPG", "action_noise": 0.3}, None),
+        ({"agent": "SAC-v0", "value_lr": 0.1}, {"agent": "SAC"}, "no value network"),
+        (
+            {"agent": "SAC", "sac_alpha": 0.2, "ent_coef": "auto", "target_entropy": "auto"},
+            {"agent": "SAC", "temperature": 0.2, "learn_temperature": False},
+            None,
+        ),
+        (
+            {"agent": "TD3", "actor_dense_act": "elu", "critic_dense_act": "tanh"},
+            {"agent": "TD3", "activation": "elu"},
+            "critic_dense_act has no effect",
+        ),
         ({"weight_file": "w.h5"}, {}, "pickles"),
         ({"agent": "PPO", "priority_scale": 0.6}, {"agent": "PPO"}, "priority_scale has no effect"),
     ],
@@ -126,6 +139,26 @@ def test_a_key_of_theirs_becomes_ours(theirs, ours, notice):
     assert [notice in said for said in notices] == [True] * bool(notice)
 
 
+def test_a_folder_for_an_actor_and_a_critic_keeps_its_meaning(tmp_path):
+    model = {"actor_lr": 0.002, "actor_lstm_layers": [8, 9], "actor_gauss_noise": [0.1, 0.1]}
+    model |= {"actor_out_act": "tanh", "actor_optimizer": "adam", "actor_activation": "tanh"}
+    model |= {"critic_lr": 0.004, "critic_lstm_layers": [8, 9], "critic_concat_dense": [5, 6]}
+    model |= {"critic_out_act": "tanh", "critic_regularizer": [0.1, 0.1], "std_dev": 0.4}
+    for name, content in {
+        "learner_cfg": {"agent": "TD3-v0", "model_type": "AC_LSTM", "n_episodes": 5},
+        "agent_cfg/TD3-v0": {"tau": 0.005, "epsilon": 1, "replay_buffer_type": "PER"},
+        "model_cfg/AC_LSTM": model,
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    s, (notice,), *_ = configure(tmp_path, {})
+    assert (s.agent, s.model_type, s.lstm_layers, s.dropout) == ("TD3", "LSTM", (8, 9), 0.1)
+    assert (s.learning_rate, s.critic_learning_rate, s.critic_dense) == (0.002, 0.004, (5, 6))
+    assert (s.tau, s.action_noise, s.buffer) == (0.005, 0.4, "PrioritizedReplayBuffer")
+    unused = {"critic_out_act", "critic_regularizer", "epsilon"}
+    assert set(re.findall(r"(\w+): ", notice)) == unused
+
+
 def test_clip_rewards_clips_the_logs_too(train):
     result = train(workflow="random", n_episodes=5, n_steps=4, clip_rewards="[0, 0.25]")
     assert result.eval_return == 1
@@ -133,7 +166,7 @@ def test_clip_rewards_clips_the_logs_too(train):
 
 @pytest.mark.parametrize(
     ("agent", "nearest"),
-    [("DDPG-v0", "PPO"), ("TD3-v1", "PPO"), ("BSUITE-DQN-v0", "DQN"), ("IMPALA", "A3C")],
+    [("DDPGSoftmax-v0", "DDPG"), ("TQC", "SAC"), ("BSUITE-DQN-v0", "DQN"), ("IMPALA", "A3C")],
 )
 def test_an_agent_that_we_lack_is_refused_with_the_nearest(agent, nearest):
     with pytest.raises(UsageError, match=f"{agent}.*nearest is {nearest}"):

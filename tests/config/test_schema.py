@@ -28,7 +28,7 @@ def test_it_accepts_the_examples_and_what_runs_write():
     [
         {"gama": 1},
         {"gamma": 2},
-        {"agent": "SAC"},
+        {"agent": "CMA"},
         {"dense": [0]},
         {"total_steps": 0.5},
         {"quiet": 3},

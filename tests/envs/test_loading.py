@@ -1,4 +1,5 @@
 import functools
+import sys
 
 import gymnasium
 import pytest
@@ -55,7 +56,8 @@ def test_keyword_arguments_and_wrappers_reach_the_env():
     ],
     ids=range(11),
 )
-def test_an_env_that_cannot_be_built_is_a_usage_error(env, kwargs, message):
+def test_an_env_that_cannot_be_built_is_a_usage_error(env, kwargs, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco", None)  # which the benchmarks may have installed
     with pytest.raises(UsageError, match=message):
         make_env(env, kwargs)
 

@@ -80,7 +80,7 @@ def test_an_env_that_hangs_is_an_error(check):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--env Pendulum-v1", "Use A3C or PPO"),
+        ("--env Pendulum-v1", "Use A3C, PPO, SAC, TD3 or DDPG"),
         ("--window_layers 8", "window_layers needs"),
         ("--warm_start no", "warm_start"),
     ],

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from exarl_lite.config.entries import Entries, Remarks
-from exarl_lite.config.foreign import exarl, exarl_derived, rllib, training_keys
+from exarl_lite.config.foreign import exarl, exarl_actor_critic, exarl_derived, rllib, training_keys
 
 FOREIGN_KEYS = (*rllib.KEYS, *exarl.KEYS, *exarl_derived.KEYS, *training_keys.KEYS)
 SETTLED_LAST = (*exarl_derived.KEYS, *rllib.SETTLED_LAST)
 # For a key that is misspelt: the key to suggest. One that has no effect here is not suggested.
 SUGGESTIONS = (
-    {key: key for key in (*rllib.KEYS, *exarl_derived.KEYS)} | exarl.RENAMED | training_keys.RENAMED
+    {key: key for key in (*rllib.KEYS, *exarl_derived.KEYS)} | exarl.RENAMED | exarl_actor_critic.RENAMED | training_keys.RENAMED
 )
 
 

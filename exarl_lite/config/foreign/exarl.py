@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from exarl_lite.config.entries import Entries, Entry, Remarks, put, read_as
+from exarl_lite.config.foreign import exarl_actor_critic
 from exarl_lite.config.values import FractionBelowOne, Number, as_list
 from exarl_lite.errors import UsageError
 
@@ -57,6 +58,7 @@ _NO_EFFECT = {
             *("data_structure", "loss_data_structure"),
             *("target_weight_structure", "data_structure_length"),
         ): "there is no one-sided MPI here",
+        **exarl_actor_critic.NO_EFFECT,
     }.items()
     for key in keys
 }
@@ -70,23 +72,25 @@ _ONLY_AS = {
     "cutoff": (_OFF, "steady returns are as often a failure as a success; use target_return"),
     "save_weights_per_episode": (_OFF, "the best policy is kept, and checkpoints go by time"),
     "weight_file": (_OFF, "EXARL's weights are pickles, which are never opened; see warm_start"),
+    **exarl_actor_critic.ONLY_AS,
 }
 _NEVER_LINEAR = 1e9  # a huber_delta that no error reaches
 _Rates = Annotated[list[FractionBelowOne], BeforeValidator(as_list)]
 _Levels = Annotated[list[Number], BeforeValidator(as_list)]
 
-KEYS = (*RENAMED, *_NO_EFFECT, *_ONLY_AS, "loss", "gauss_noise", "log_level")
+KEYS = (*RENAMED, *_NO_EFFECT, *_ONLY_AS, "loss", "gauss_noise", "log_level", *exarl_actor_critic.KEYS)
 
 
 def translate(entries: Entries, remarks: Remarks) -> None:
+    exarl_actor_critic.translate(entries, remarks)
     for foreign, ours in RENAMED.items():
         if foreign in entries:
             put(entries, ours, entries.pop(foreign))
     for key in [key for key in entries if key in _NO_EFFECT]:
         remarks.no_effect(entries.pop(key).spelling, _NO_EFFECT[key])
     for key, (values, reason) in _ONLY_AS.items():
-        if key in entries and _word(entries.pop(key)) not in values:
-            remarks.no_effect(key, reason)
+        if (entry := entries.pop(key, None)) and _word(entry) not in values:
+            remarks.no_effect(entry.spelling, reason)
     _translate_agent(entries)
     _translate_names(entries, remarks)
     _translate_model(entries, remarks)

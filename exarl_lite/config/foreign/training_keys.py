@@ -15,7 +15,7 @@ _SAME_MEANING = {
     "n_steps": ("max_episode_steps", "horizon"),
     "envs_per_actor": ("n_envs", "num_envs", "num_envs_per_worker", "num_envs_per_env_runner"),
     "eval_episodes": ("n_eval_episodes",),
-    "learning_rate": ("lr",),
+    "learning_rate": ("lr", "policy_lr"),
     "max_grad_norm": ("grad_clip",),
     "batch_size": ("minibatch_size", "sgd_minibatch_size"),
     "buffer_capacity": ("buffer_size",),
@@ -31,6 +31,13 @@ _SAME_MEANING = {
     "dense": ("net_arch",),
     "head_dense": ("head_fcnet_hiddens",),
     "lstm_layers": ("lstm_hidden_size",),
+    "critics": ("n_critics",),
+    "critic_learning_rate": ("q_lr", "qf_learning_rate"),
+    "policy_delay": ("policy_frequency",),
+    "target_noise": ("target_policy_noise", "policy_noise"),
+    "target_noise_clip": ("noise_clip",),
+    "action_noise": ("noise_std", "exploration_noise"),
+    "learn_temperature": ("autotune",),
 }
 RENAMED = {theirs: ours for ours, keys in _SAME_MEANING.items() for theirs in keys}
 _INSTEAD = {
@@ -84,16 +91,23 @@ _INSTEAD = {
     "Use model_type LSTM, or Gymnasium's FrameStackObservation in env_wrappers": ("frame_stack",),
     "Use num_gpus": ("device", "cuda", "num_gpus_per_learner"),
     "Use output_dir; TensorBoard's files go in the run's folder": ("tensorboard_log",),
-    "Remove it: the noise on Box actions is learned, and has no setting": (
-        *("log_std_init", "free_log_std", "use_sde", "sde_sample_freq"),
+    "Use initial_noise, the first standard deviation of the noise on Box actions": (
+        *("log_std_init", "free_log_std"),
     ),
+    "Use noise_correlation, with SAC or TD3": ("use_sde", "sde_sample_freq", "noise_type"),
+    "Use temperature, which weighs entropy beside scaled rewards, and learn_temperature": (
+        *("alpha", "initial_alpha"),
+    ),
+    "Use learning_rate_schedule": ("lr_schedule", "anneal_lr"),
     "Remove it: nothing here does that": (
-        *("clip_range_vf", "vf_clip_param", "target_kl", "kl_coeff", "kl_target", "lr_schedule"),
-        *("anneal_lr", "normalize_advantage", "ortho_init", "vf_share_layers", "use_rms_prop"),
+        *("clip_range_vf", "vf_clip_param", "target_kl", "kl_coeff", "kl_target"),
+        *("normalize_advantage", "ortho_init", "vf_share_layers", "use_rms_prop"),
         *("noisy", "num_atoms", "optimize_memory_usage", "batch_mode"),
     ),
 }
 REFUSED = {theirs: advice for advice, keys in _INSTEAD.items() for theirs in keys}
+
+_LEFT_TO_SAC = ("ent_coef", "target_entropy")  # by "auto", as they are here unless set
 
 KEYS = (*RENAMED, *REFUSED)
 
@@ -102,5 +116,8 @@ def translate(entries: Entries) -> None:
     for key in list(entries):
         if key in REFUSED:
             raise UsageError(f"{entries[key].spelling} is another library's key. {REFUSED[key]}.")
-        if key in RENAMED:
+        if key in _LEFT_TO_SAC and str(entries[key].value).lower().startswith("auto"):
+            if str(entries.pop(key).value).lower() != "auto":
+                raise UsageError(f"{key} can be auto or a number. For its start, use temperature.")
+        elif key in RENAMED:
             put(entries, RENAMED[key], entries.pop(key))
