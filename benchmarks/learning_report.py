@@ -20,70 +20,93 @@ _COLUMNS = 3
 
 class Outcome(NamedTuple):
     steps: int  # when the saved policy was taken
-    seconds: float
+    seconds: float  # of the whole run, on one core
     score: float  # of the saved policy, on fresh episodes
+    baseline: float | None  # on the same episodes
     curve: Sequence[tuple[int, float]]  # the run's own evaluations
 
 
-Outcomes = Mapping[Row, Sequence[Outcome]]
+Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
 
 
-def write(outcomes: Outcomes, seeds: Sequence[int]) -> None:
+def write(name: str, outcomes: Outcomes) -> None:
     header = (
         *("#", "task", "agent", "config", "mark", "budget", "met", "median steps"),
-        f"steps, seeds {', '.join(map(str, seeds))}",
-        "fresh scores",
+        *("steps, from seed 0 up", "fresh scores", "median seconds"),
     )
-    text = table(header, (_line(row, runs) for row, runs in outcomes.items()))
-    one, eight = (median(_to_mark(row, runs)) for row, runs in outcomes.items() if row.number == 12)
-    text += f"\n\nRow 12: 8 actors take {eight / one:.2f} times the steps of 1."
-    publish("learning.md", "table", text)
-    _plot(outcomes)
+    text = table(header, (line(row, list(runs.values())) for row, runs in outcomes.items()))
+    if ranks := [
+        median(_to_mark(x, list(outcomes[x].values()))) for x in outcomes if x.number == 12
+    ]:
+        text += f"\n\nRow 12: 8 actors take {ranks[1] / ranks[0]:.2f} times the steps of 1."
+    publish("learning.md", name, text)
+    _plot(name, outcomes)
+
+
+def _mark(row: Row, run: Outcome) -> float | None:
+    return run.baseline if row.task.mark is None else row.task.mark
 
 
 def _to_mark(row: Row, runs: Sequence[Outcome]) -> list[float]:
     """Infinite for a seed that did not reach the mark within the budget."""
-    return [
-        run.steps if run.score >= row.task.mark and run.steps <= row.budget else math.inf
-        for run in runs
-    ]
+
+    def reached(run: Outcome) -> bool:
+        mark = _mark(row, run)
+        return (mark is None or run.score >= mark) and run.steps <= row.budget
+
+    return [run.steps if reached(run) else math.inf for run in runs]
 
 
-def _line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
+def line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
     steps = _to_mark(row, runs)
-    reached = math.isfinite(median(steps))
+    reached = sum(map(math.isfinite, steps)) >= (row.needs or row.seeds // 2 + 1)
     verdict = "yes" if reached else "**no**"
     if row.must_fail:
-        verdict = "**did not fail**" if reached else "fails, as it must"
-    return (
-        *(row.number, row.task.title, row.label, f"`{row.config}`" if row.config else "defaults"),
-        *(f"{row.task.mark:g}", _thousands(row.budget), verdict, _thousands(median(steps))),
-        ", ".join(map(_thousands, steps)),
-        ", ".join(f"{run.score:.3g}" for run in runs),
+        verdict = "**did not fail**" if math.isfinite(median(steps)) else "fails, as it must"
+    mark = "the baseline" if row.task.mark is None else f"{row.task.mark:g}"
+    mark += f", on {row.needs} seeds" if row.needs else ""
+    if _mark(row, runs[0]) is None:
+        mark = verdict = "-"
+    config = [f"`{row.config}`"] * bool(row.config) + [f"`{x}` {value}" for x, value in row.flags]
+    scores = (
+        f"{_figure(run.score)}{'' if run.baseline is None else f' ({_figure(run.baseline)})'}"
+        for run in runs
     )
+    return (
+        *(row.number, row.task.title, row.label, ", ".join(config) or "defaults", mark),
+        *(_thousands(row.budget), verdict, _thousands(median(steps))),
+        *(", ".join(map(_thousands, steps)), ", ".join(scores)),
+        round(median(run.seconds for run in runs)),
+    )
+
+
+def _figure(score: float) -> str:
+    return f"{score:.3g}" if abs(score) < 999 else f"{score:,.0f}"
 
 
 def _thousands(steps: float) -> str:
     return f"{steps / 1000:,.0f}k" if math.isfinite(steps) else "-"
 
 
-def _plot(outcomes: Outcomes) -> None:
+def _plot(name: str, outcomes: Outcomes) -> None:
     panels = [list(rows) for _, rows in itertools.groupby(outcomes, lambda row: row.number)]
     height = math.ceil(len(panels) / _COLUMNS)
     figure = Figure(figsize=(4.2 * _COLUMNS, 2.8 * height), layout="constrained")
     for index, rows in enumerate(panels):
         axes = figure.add_subplot(height, _COLUMNS, index + 1)
         for colour, row in enumerate(rows):
-            for run in outcomes[row]:
+            for run in outcomes[row].values():
                 steps, returns = zip(*run.curve, strict=True)
                 style = {"color": f"C{colour}", "linewidth": 1, "alpha": 0.7, "markersize": 4}
                 axes.plot(steps, returns, "o-", markevery=[-1], **style)
-        axes.axhline(rows[0].task.mark, color="grey", linestyle="--", linewidth=1)
+        marks = [_mark(rows[0], run) for run in outcomes[rows[0]].values()]
+        if known := [mark for mark in marks if mark is not None]:
+            axes.axhline(median(known), color="grey", linestyle="--", linewidth=1)
         axes.set_title(f"{rows[0].number}. {rows[0].task.title}", fontsize=10)
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         keys = [Line2D([], [], color=f"C{colour}") for colour in range(len(rows))]
         axes.legend(keys, [row.label for row in rows], fontsize=8, loc="lower right")
     figure.supxlabel("env steps")
-    figure.supylabel("mean return of greedy evaluation")
-    figure.savefig(DOCS / "learning.png", dpi=80)
+    figure.supylabel("mean return of evaluation")
+    figure.savefig(DOCS / f"{name}.png", dpi=80)

@@ -1,70 +1,78 @@
-"""Trains every row of the learning table on every seed, then writes the table and its curves."""
+"""Trains every row of the learning tables on every seed, then writes the tables and curves."""
 
 from __future__ import annotations
 
 import argparse
 import csv
-import itertools
 import json
 import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 import exarl_lite
 from benchmarks import learning_report
-from benchmarks.learning_tasks import ROWS, Row
+from benchmarks.learning_report import Outcome
+from benchmarks.learning_tasks import TABLES, Row
 from benchmarks.reporting import RESULTS, ROOT, fresh_score
 
-
-def folder_of(row: Row, seed: int) -> Path:
-    name = f"{row.number}-{row.label}".replace(", ", "-").replace(" ", "-")
-    return RESULTS / "learning" / name / f"seed-{seed}"
+OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
 
 
-def train(row: Row, seed: int) -> None:
-    folder = folder_of(row, seed)
+def train(row: Row, seed: int) -> Outcome:
+    folder = RESULTS / "learning" / row.name / f"seed-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
-    settings: dict[str, Any] = {
+    given = {
         "agent": row.agent,
+        "model_type": row.model_type,
+        "config": row.config and f"examples/{row.config}",
         "env": row.task.env,
         "workflow": row.workflow,
         "seed": seed,
-        "total_steps": row.budget,
+        "step_budget" if row.counts_evaluation else "total_steps": row.budget,
         "target_return": row.task.stop_at,
         "eval_episodes": row.task.eval_episodes,
         "output_dir": str(folder),
         "quiet": True,
+        **dict(row.flags),
     }
-    if row.model_type:
-        settings["model_type"] = row.model_type
-    if row.config:
-        settings["config"] = f"examples/{row.config}"
+    settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    started = time.monotonic()
     if row.ranks == 1:
         exarl_lite.train(**settings)
     else:
         mpiexec = [str(Path(sys.executable).with_name("mpiexec")), "-n", str(row.ranks)]
         flags = [f"--{key}={value}" for key, value in settings.items()]
         subprocess.run([*mpiexec, sys.executable, "-m", "driver", *flags], check=True)
+    seconds = round(time.monotonic() - started)
 
     run_dir = folder / "EXP000" / "RUN000"
     summary = json.loads((run_dir / "summary.json").read_text())
     if summary["stop_reason"] == "signal":
         raise KeyboardInterrupt
     with (run_dir / "evaluations.csv").open(newline="") as file:
-        curve = [(int(line["env_steps"]), float(line["return"])) for line in csv.DictReader(file)]
-    outcome = learning_report.Outcome(
-        summary["policy_env_steps"], summary["policy_seconds"], fresh_score(run_dir), curve
-    )
-    (folder / "outcome.json").write_text(json.dumps(outcome._asdict()))
-    print(
-        f"{row.number:2} {row.label}, seed {seed}: {outcome.score:.4g} at {outcome.steps:,}",
-        flush=True,
-    )
+        curve = [(int(x["env_steps"]), round(float(x["return"]), 3)) for x in csv.DictReader(file)]
+    baseline = json.loads((run_dir / "config.json").read_text())["baseline"]
+    line = baseline and fresh_score(run_dir, baseline)
+    return Outcome(summary["policy_env_steps"], seconds, fresh_score(run_dir), line, curve)
+
+
+def stored(row: Row) -> dict[int, Outcome]:
+    """By seed."""
+    path = OUTCOMES / f"{row.name}.jsonl"
+    lines = map(json.loads, path.read_text().splitlines() if path.exists() else ())
+    return {line.pop("seed"): Outcome(**line) for line in lines}
+
+
+def store(row: Row, seed: int, outcome: Outcome) -> None:
+    outcomes = sorted((stored(row) | {seed: outcome}).items())
+    lines = (json.dumps({"seed": x} | run._asdict(), separators=(",", ":")) for x, run in outcomes)
+    (OUTCOMES / f"{row.name}.jsonl").write_text("".join(f"{line}\n" for line in lines))
 
 
 def take_a_core(cores: Any) -> None:
@@ -73,41 +81,41 @@ def take_a_core(cores: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--rows", type=int, nargs="*", help="train only these; keep the others")
+    parser.add_argument("--seeds", type=int, nargs="+", help="train only these of a row's seeds")
+    parser.add_argument(
+        "--rows", nargs="*", help="train only these, as 3 or 3-PPO-LSTM; keep the others"
+    )
     parser.add_argument("--missing", action="store_true", help="train only what has no result yet")
     options = parser.parse_args()
     os.chdir(ROOT)
 
-    def outcome_file(row: Row, seed: int) -> Path:
-        return folder_of(row, seed) / "outcome.json"
-
     jobs = [
         (row, seed)
-        for row in ROWS
-        for seed in options.seeds
-        if options.rows is None or row.number in options.rows
-        if not (options.missing and outcome_file(row, seed).exists())
+        for rows in TABLES.values()
+        for row in rows
+        if options.rows is None or {str(row.number), row.name} & set(options.rows)
+        for seed in range(row.seeds)
+        if options.seeds is None or seed in options.seeds
+        if not (options.missing and seed in stored(row))
     ]
     context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
     free = context.SimpleQueue()
     for core in cores:
         free.put(core)
     with ProcessPoolExecutor(len(cores), context, take_a_core, (free,)) as pool:
-        for future in [pool.submit(train, *job) for job in jobs]:
-            future.result()
+        futures = {pool.submit(train, *job): job for job in jobs}
+        for future in as_completed(futures):
+            (row, seed), run = futures[future], future.result()
+            store(row, seed, run)
+            figures = f"{run.score:.4g} at {run.steps:,} steps, in {run.seconds} s"
+            print(f"{row.name}, seed {seed}: {figures}", flush=True)
 
-    files = {
-        row: list(itertools.takewhile(Path.exists, (outcome_file(row, x) for x in options.seeds)))
-        for row in ROWS
-    }
-    if lacking := sorted({row.number for row in ROWS if 2 * len(files[row]) <= len(options.seeds)}):
-        raise SystemExit(f"The docs are unchanged: rows {lacking} lack results for most seeds.")
-    outcomes = {
-        row: [learning_report.Outcome(**json.loads(path.read_text())) for path in paths]
-        for row, paths in files.items()
-    }
-    learning_report.write(outcomes, options.seeds)
+    for name, rows in TABLES.items():
+        outcomes = {row: dict(sorted(stored(row).items())) for row in rows}
+        if lacking := sorted({row.number for row in rows if 2 * len(outcomes[row]) <= row.seeds}):
+            print(f"The table {name} is unchanged: rows {lacking} lack results for most seeds.")
+        else:
+            learning_report.write(name, outcomes)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The rows of the learning table."""
+"""The rows of the learning tables."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ NO_VELOCITY = "examples/no_velocity.py:make"
 class Task(NamedTuple):
     title: str
     env: str
-    mark: float
+    mark: float | None  # None: the config's baseline, or else a figure that is only reported
     # A run stops at this target_return, a little above the mark, so that a lucky evaluation does
     # not end it with a policy that then falls short on the fresh episodes which decide.
-    stop_at: float
-    eval_episodes: int
+    stop_at: float | None = None
+    eval_episodes: int | None = None
 
 
 class Row(NamedTuple):
@@ -27,11 +27,19 @@ class Row(NamedTuple):
     ranks: int = 1
     workflow: str = "sync"
     must_fail: bool = False
+    flags: tuple[tuple[str, object], ...] = ()
+    counts_evaluation: bool = False  # the budget is a step_budget
+    seeds: int = 5
+    needs: int | None = None  # how many seeds must reach the mark; None: most
 
     @property
     def label(self) -> str:
         layout = f"{self.ranks} ranks {self.workflow}" if self.ranks > 1 else None
         return ", ".join(filter(None, (self.agent, self.model_type, layout)))
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}-{self.label}".replace(", ", "-").replace(" ", "-")
 
 
 def _popgym(name: str, mark: float, stop_at: float, episodes: int = 20) -> Task:
@@ -43,7 +51,7 @@ HIDDEN = Task("CartPole-v1 without velocities", NO_VELOCITY, 475, 495, 20)
 ACROBOT = Task("Acrobot-v1", "Acrobot-v1", -90, -84, 20)
 PREVIOUS = _popgym("RepeatPreviousEasy", 0.98, 0.99)
 
-ROWS = (
+CLASSIC = (
     *(Row(1, CARTPOLE, agent, 50_000) for agent in ("DQN", "R2D2", "PPO")),
     *(Row(2, CARTPOLE, "A3C", 150_000, model) for model in ("MLP", "LSTM")),
     *(Row(2, CARTPOLE, "A3C", 150_000, m, ranks=3, workflow="async") for m in ("MLP", "LSTM")),
@@ -69,3 +77,32 @@ ROWS = (
     Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=9),
     Row(13, _popgym("RepeatPreviousMedium", 0.8, 0.85, 10), "R2D2", 1_000_000, "Attention"),
 )
+
+PENDULUM = Task("Pendulum-v1", "Pendulum-v1", -200)
+HIDDEN_PENDULUM = Task("Pendulum-v1 without velocity", "examples/no_velocity.py:pendulum", -200)
+MOUNTAIN = Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 90, 93)
+LANDER = Task("LunarLanderContinuous-v3", "LunarLanderContinuous-v3", 200, 235)
+
+
+def _example(number: int, title: str, name: str, kind: str) -> Row:
+    task = Task(title, f"examples/{name}.py:{kind}", None)
+    return Row(number, task, "SAC", 20_000, "LSTM", f"{name}.json", counts_evaluation=True, needs=4)
+
+
+def _mujoco(number: int, env: str) -> Row:
+    return Row(number, Task(env, env, None), "SAC", 100_000, config="mujoco.json", seeds=1)
+
+
+CONTINUOUS = (
+    Row(14, PENDULUM, "SAC", 4000),
+    Row(14, PENDULUM, "TD3", 10_000),
+    Row(15, HIDDEN_PENDULUM, "SAC", 15_000, "LSTM", needs=5),
+    Row(16, HIDDEN_PENDULUM._replace(mark=-250), "PPO", 100_000, "LSTM"),
+    _example(17, "the reactor", "reactor", "Reactor"),
+    _example(18, "Kuramoto-Sivashinsky", "kuramoto_sivashinsky", "KuramotoSivashinsky"),
+    Row(19, MOUNTAIN, "SAC", 50_000, flags=(("noise_correlation", 0.95),)),
+    Row(20, LANDER, "SAC", 60_000, seeds=3),
+    _mujoco(21, "HalfCheetah-v4"),
+    _mujoco(22, "Hopper-v4"),
+)
+TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS}  # by the name of its place and its picture

@@ -42,11 +42,12 @@ def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def fresh_score(run_dir: Path) -> float:
-    """The saved policy's mean return on greedy episodes that its run never played."""
+def fresh_score(run_dir: Path, controller: str | None = None) -> float:
+    """The mean return of the saved policy, or a controller, on episodes new to the run."""
     from exarl_lite.tools.evaluate import evaluate  # NumPy must not load before a core is pinned
 
-    return fmean(x.episode_return for x in evaluate(run_dir, FRESH_EPISODES, {}).episodes)
+    scores = evaluate(run_dir, FRESH_EPISODES, {}, controller=controller)
+    return fmean(x.episode_return for x in scores.episodes)
 
 
 def machine() -> str:

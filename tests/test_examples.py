@@ -37,7 +37,7 @@ def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_
     "name",
     sorted(
         {path.name for path in EXAMPLES.glob("*.json")}
-        - {"sensor_window.json", "heat_rod.json", "tune_space.json"}
+        - {"sensor_window.json", "heat_rod.json", "tune_space.json", "mujoco.json"}
     ),
 )
 @pytest.mark.slow

@@ -16,12 +16,14 @@ _DQN = {"agent": "DQN", "envs_per_actor": 1, "batch_size": 32, "updates_per_step
 _DQN |= {"buffer": "ReplayBuffer", "double_q": False, "dueling": False, "return_steps": 1}
 _DQN |= {"advantage_learning": 0, "layer_norm": False, "weight_averaging": 0, "epsilon": 0.05}
 _PPO = {"agent": "PPO", "rollout_length": 128, "batch_size": 256, "epochs": 4}
+_TANH = {"activation": "tanh", "layer_norm": False, "use_prev_action": False}
+_LSTM = {"model_type": "LSTM", "head_dense": [], "envs_per_actor": 8, "trajectory_length": 16}
 WORK = {
     "dqn_64": (_DQN | {"update_block": 64}, 1),  # with the updates that it must make per step
     "dqn_1": (_DQN | {"update_block": 1}, 1),
     "a2c": ({"agent": "A2C", "rollout_length": 5}, 1 / 40),
     "ppo": (_PPO, 1 / 64),
-    "ppo_lstm": (_PPO | {"model_type": "LSTM"}, 1 / 64),
+    "ppo_lstm": (_PPO | _TANH | _LSTM | {"weight_averaging": 0}, 1 / 64),
 }
 
 
@@ -54,7 +56,7 @@ def train(work: str, backend: str, folder: str) -> None:
 def act(folder: str) -> None:
     model = {"model_type": "LSTM", "dense": [], "lstm_layers": [64], "head_dense": [64, 64]}
     run = exarl_lite.train(
-        agent="PPO", **model, total_steps=1, output_dir=folder, quiet=True, xla=False
+        agent="PPO", **model | _TANH, total_steps=1, output_dir=folder, quiet=True, xla=False
     )
     policy, turns, done = exarl_lite.Policy.load(run.run_dir), Turns(), 0
     observations = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)

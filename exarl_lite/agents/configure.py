@@ -20,6 +20,7 @@ from exarl_lite.config.files import plain
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
 from exarl_lite.config.settings import SECTIONS, Section, Settings, fixed_key
 from exarl_lite.config.values import as_written, one_of
+from exarl_lite.errors import UsageError
 from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
 
 _BUILT_IN_SETTINGS = tuple(dict.fromkeys(x.settings for x in BUILT_IN.values() if x.settings))
@@ -71,14 +72,27 @@ def _agent_config(given: Settings) -> AgentConfig:
         rules.append(shared.EpsilonRules())
     if shared.NoiseSettings in _exploration_sections(running):
         rules.append(shared.NoiseRules())
+    inherited = _model_of(given.warm_start) if given.warm_start else {}
     return AgentConfig(
         name,
         settings_class(named.settings, learns=source.learner is not None),
-        functools.partial(_defaults, named),
+        lambda model_type: _defaults(named, model_type) | inherited,
         found.defaults if isinstance(found, Agent) else {},
         rules,
         discrete_only=all(way in DISCRETE_ACTING for way in ways_to_act(named)),
     )
+
+
+def _model_of(warm_start: str) -> dict[str, Any]:
+    """A policy's weights fit the model that it was trained with, whatever the defaults are now."""
+    from exarl_lite.models.factory import settings_behind  # these two import NumPy
+    from exarl_lite.policy import policy_files
+
+    try:
+        blueprint, _ = policy_files.load_policy(policy_files.find_policy(Path(warm_start)))
+    except UsageError:  # a new run reports it, and a resumed one no longer needs the folder
+        return {}
+    return settings_behind(blueprint.spec)
 
 
 def _defaults(algorithm: Algorithm, model_type: str) -> dict[str, Any]:

@@ -20,8 +20,18 @@ from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, Settings
 from exarl_lite.config.values import as_list
 from exarl_lite.errors import UsageError
 
-_LOAD_THE_AGENT = ("agent", "workflow", "backend", "verbose", "log_level", "load_env_path")
+_LOAD_THE_AGENT = (
+    "agent",
+    "workflow",
+    "backend",
+    "verbose",
+    "log_level",
+    "load_env_path",
+    "warm_start",
+)
 _KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
+# For a run's config that is older than a key: the value that does what its release did.
+_AS_RELEASED = {"initial_noise": None}
 
 
 class AgentConfig(NamedTuple):
@@ -62,6 +72,8 @@ def resolve(
         contents = {Path("the stored settings"): config}
     else:
         contents = {} if config is None else _read_files(config, overrides, remarks)
+    complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
+    contents = {x: (_AS_RELEASED if str(x) in complete else {}) | contents[x] for x in contents}
 
     def read_all(kind: type[Settings], remarks: Remarks, only: Sequence[str] = ()) -> Entries:
         entries: Entries = {}
@@ -98,7 +110,6 @@ def resolve(
     chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
     unfitted = _validate(kind, usual | given)
     # A run's own config lists every key. There, only a changed one was really chosen.
-    complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
     defaults = consistency.fit_defaults(_validate(kind, usual | own), rules, set())
     spellings = {
         key: entry.spelling

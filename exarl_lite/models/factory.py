@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
 from exarl_lite import references
+from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.config.files import plain
 from exarl_lite.config.settings import ModelSettings
 from exarl_lite.envs.description import EnvDescription
@@ -75,6 +76,27 @@ def plan_model(
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
     return spec
+
+
+def settings_behind(spec: ModelSpec) -> dict[str, Any]:
+    """Those keys of the model whose defaults differ between agents and releases."""
+
+    def widths(layers: Sequence[LayerSpec], kinds: Container[str]) -> list[int]:
+        return [layer.options["units"] for layer in layers if layer.kind in kinds]
+
+    found: dict[str, Any] = {
+        "dense": widths(spec.dense, ["dense"]),
+        "head_dense": widths(spec.trunk, ["dense"]),
+        "use_prev_action": spec.use_prev_action,
+        "use_prev_reward": spec.use_prev_reward,
+    }
+    if cores := widths(spec.trunk, CORES_BY_KIND):
+        found["lstm_layers"] = cores
+    layers = (*spec.dense, *spec.trunk)
+    if activations := [x.options["activation"] for x in layers if "activation" in x.options]:
+        found["activation"] = activations[-1]
+        found["layer_norm"] = any(layer.kind == "layer_norm" for layer in layers)
+    return found
 
 
 def _changed(settings: ModelSettings, changes: Mapping[str, Any]) -> ModelSettings:

@@ -211,7 +211,9 @@ def test_an_actor_and_its_critics(agent, model_type, monkeypatch):
     def views(name, weights):
         return layout.views(shapes[name], np.asarray(weights, float))
 
-    before, after = ({x: views(x, at[f"{stored[x]}weights"]) for x in stored} for at in (start, end))
+    before, after = (
+        {x: views(x, at[f"{stored[x]}weights"]) for x in stored} for at in (start, end)
+    )
     for name, prefix in stored.items():
         if (old := start[f"{prefix}target"]).size:
             before[f"{name} target"] = views(name, old)

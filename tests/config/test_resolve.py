@@ -112,9 +112,9 @@ def test_a_setting_without_effect_gets_a_notice(given, notice):
 @pytest.mark.parametrize(
     ("given", "rollout", "sequence"),
     [
-        ({"agent": "PPO", "rollout_length": 50}, 50, 25),
+        ({"agent": "PPO", "rollout_length": 100}, 100, 50),
         ({"agent": "PPO", "rollout_length": 5}, 5, 5),
-        ({"agent": "PPO", "trajectory_length": 20}, 80, 20),
+        ({"agent": "PPO", "trajectory_length": 20}, 260, 20),
         ({"agent": "A3C", "trajectory_length": 20}, 20, 20),
         ({"agent": "A3C", "rollout_length": 7}, 7, 7),
     ],

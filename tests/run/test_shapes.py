@@ -14,12 +14,13 @@ PAIRS = [
         ["DQN", "R2D2", "A3C", "PPO"], ["MLP", "LSTM", "GRU", "Attention"]
     )
     if pair != ("R2D2", "MLP")
-]
+] + [("SAC", "MLP"), ("SAC", "Attention"), ("TD3", "LSTM")]
 ALONE = [name for name in toy_envs.SPACES if name != "everything"]
 
 
 def check(train, agent, model_type, workflow, observations, turn):
     kinds = list(toy_envs.ACTIONS)[: 3 if agent in ("DQN", "R2D2") else 4]
+    kinds = ["bounded"] if agent in ("SAC", "TD3") else kinds
     kwargs = {"observations": observations, "actions": kinds[turn % len(kinds)]}
     settings = {"agent": agent, "model_type": model_type, "workflow": workflow}
     result = train(**BRIEF, **settings, env=toy_envs.AnySpaces, env_kwargs=kwargs)

@@ -34,6 +34,8 @@ MODELS = {
         "env_kwargs": {"actions": "box"},
         **REMINDED,
     },
+    "SAC": {"agent": "SAC", "model_type": "LSTM", "env_kwargs": {"actions": "bounded"}},
+    "TD3": {"agent": "TD3", "env_kwargs": {"actions": "bounded"}},
     "custom": {"model_type": "keras.layers:GRUCell", "custom_model": user_models.plain},
 }
 

@@ -24,6 +24,7 @@ def test_two_learners_stay_identical_learn_and_take_over_from_one(tmp_path, trai
     plan["DQN sync"] |= {"batch_norm": True, "dropout": 0.1, "batch_size": 7}
     plan["again"] = plan["DQN sync"]
     plan["R2D2 async"] = base | {"agent": "R2D2", "workflow": "async", "step_log": True}
+    plan["SAC"] = base | {"agent": "SAC", "env_kwargs": {"actions": "bounded"}}
     plan["CartPole"] = {"agent": "PPO", "learner_procs": 2, "total_steps": 60_000, "xla": False}
     plan["CartPole"] |= {"target_return": 475, "batch_size": 256}
     alone = train(**base | {"learner_procs": 1}).run_dir

@@ -35,8 +35,8 @@ def assert_pace(run_dir):
 @pytest.mark.slow
 def test_every_agent_trains_in_both_workflows(tmp_path):
     models = {
-        "sync": {"DQN": "MLP", "R2D2": "GRU", "A3C": "Attention", "PPO": "LSTM"},
-        "async": {"DQN": "LSTM", "R2D2": "Attention", "A3C": "MLP", "PPO": "GRU"},
+        "sync": {"DQN": "MLP", "R2D2": "GRU", "A3C": "Attention", "PPO": "LSTM", "SAC": "MLP"},
+        "async": {"DQN": "LSTM", "R2D2": "Attention", "A3C": "MLP", "PPO": "GRU", "TD3": "LSTM"},
     }
     base = BRIEF | {"env": f"{TOYS}:AnySpaces", "total_steps": 200, "eval_interval": 100}
     plan = {
@@ -46,6 +46,8 @@ def test_every_agent_trains_in_both_workflows(tmp_path):
     }
     for name in ("DQN sync", "A3C async"):
         plan[name]["env_kwargs"] = {"observations": "everything"}
+    for name in ("SAC sync", "TD3 async"):
+        plan[name]["env_kwargs"] = {"actions": "bounded"}
     plan["PPO async"] |= {
         "custom_model": "tests.models.user_models:for_dict",
         "env_kwargs": {"observations": "dict", "actions": "box"},

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.config.settings import Section, key
 from exarl_lite.config.values import NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
+_INITIAL_NOISE = 0.5
+
 
 class ActorCriticSettings(Section):
-    entropy_coefficient: NonNegative = key(0.01, "Weight of the entropy bonus.")
+    entropy_coefficient: NonNegative | None = key(
+        None, "Weight of the entropy bonus. Unset: 0.01, or 0 for Box actions."
+    )
     value_coefficient: NonNegative = key(0.5, "Weight of the value loss.")
 
 
@@ -26,13 +32,33 @@ def _networks(settings: ActorCriticSettings, actions: ActionSpace) -> dict[str, 
     return {"policy": Network(heads=heads | {"value": Head(1)})}
 
 
+def _ppo_defaults(model_type: str) -> dict[str, Any]:
+    if model_type == "MLP":
+        return {"initial_noise": _INITIAL_NOISE}
+    # Envs start together. A round that held only one phase of their episodes would undo the others.
+    return {
+        "initial_noise": 0.3,
+        "envs_per_actor": 4,
+        "rollout_length": 256,
+        "trajectory_length": 32,
+        "batch_size": 256,
+        "gae_lambda": 0.9,
+        "reward_size": 0.3,
+        "weight_averaging": 100,
+        "use_prev_action": True,
+        "head_dense": (64, 64),
+        "activation": "relu",
+        "layer_norm": True,
+    }
+
+
 A3C = Algorithm(
     acting=("categorical", "gaussian"),
     data="rollouts",
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:a3c_loss"},
     settings=ActorCriticSettings,
-    defaults={"eval_interval": 5000},
+    defaults={"eval_interval": 5000, "initial_noise": _INITIAL_NOISE},
 )
 PPO = Algorithm(
     acting=("categorical", "gaussian"),
@@ -40,4 +66,5 @@ PPO = Algorithm(
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:ppo_loss"},
     settings=PPOSettings,
+    defaults=_ppo_defaults,
 )

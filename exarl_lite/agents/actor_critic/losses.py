@@ -15,7 +15,10 @@ from exarl_lite.agents.actor_critic.algorithms import ActorCriticSettings, PPOSe
 from exarl_lite.agents.batch import Batch, Networks, StepLoss
 from exarl_lite.learning.advantages import vtrace
 from exarl_lite.models.keras.network import Named
+from exarl_lite.models.request import LOG_STD
 from exarl_lite.trajectory import Tensor
+
+_DISCRETE_ENTROPY_BONUS = 0.01
 
 
 class PolicyTerms(NamedTuple):
@@ -46,7 +49,7 @@ def a3c_loss(
     terms = PolicyTerms(
         log_prob, ratio, advantage, entropy, learned["value"][:, :, 0], value_target
     )
-    total = _total(settings, terms, log_prob * advantage, step_loss)
+    total = _total(settings, learned, terms, log_prob * advantage, step_loss)
     return total | {"behaviour_log_ratio": ops.abs(log_ratio)}
 
 
@@ -63,7 +66,7 @@ def ppo_loss(
     value = learned["value"][:, :, 0]
     terms = PolicyTerms(log_prob, ratio, batch.advantage, entropy, value, batch.value_target)
     objective = clipped_surrogate(ratio, batch.advantage, settings.clip_range)
-    total = _total(settings, terms, objective, step_loss)
+    total = _total(settings, learned, terms, objective, step_loss)
     return total | {"clip_fraction": ops.abs(ratio - 1) > settings.clip_range}
 
 
@@ -74,12 +77,18 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: float) -> Te
 
 
 def _total(
-    settings: ActorCriticSettings, terms: PolicyTerms, objective: Tensor, step_loss: StepLoss | None
+    settings: ActorCriticSettings,
+    heads: Named,
+    terms: PolicyTerms,
+    objective: Tensor,
+    step_loss: StepLoss | None,
 ) -> Named:
     value_loss = ops.square(terms.value_target - terms.value)
     if step_loss is None:
-        loss = settings.value_coefficient * value_loss
-        loss = loss - settings.entropy_coefficient * terms.entropy - objective
+        bonus = settings.entropy_coefficient
+        if bonus is None:  # a Gaussian's entropy has no maximum, so a bonus would hold its noise up
+            bonus = 0.0 if LOG_STD in heads else _DISCRETE_ENTROPY_BONUS
+        loss = settings.value_coefficient * value_loss - bonus * terms.entropy - objective
     else:
         loss = step_loss(terms)
     return {"loss": loss, "entropy": terms.entropy, "value_loss": value_loss}

@@ -93,6 +93,7 @@ def _defaults(model_type: str) -> dict[str, Any]:
         return defaults | {"updates_per_step": 1, "batch_size": 128}
     return defaults | {
         "use_prev_action": True,
+        "gamma": 0.98,
         "head_dense": (64, 64),
         "updates_per_step": 0.5,
         "update_block": 16,

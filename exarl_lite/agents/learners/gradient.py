@@ -15,6 +15,7 @@ from exarl_lite.agents.learners.reduction import reduced
 from exarl_lite.agents.planning import requested_networks
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.table import algorithm_of
+from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.adam import Adam
@@ -202,7 +203,8 @@ class GradientLearner:
 def learning_rate_factor(settings: AgentSettings, env_steps: int) -> float:
     if settings.learning_rate_schedule == "constant":
         return 1.0
-    steps = min(filter(None, (settings.total_steps, settings.step_budget)))
+    limits = settings.total_steps, settings.step_budget
+    steps = min(filter(None, limits), default=DEFAULT_TOTAL_STEPS)
     done = min(1.0, env_steps / steps)
     if settings.learning_rate_schedule == "linear":
         return 1 - done

@@ -9,7 +9,10 @@ FOREIGN_KEYS = (*rllib.KEYS, *exarl.KEYS, *exarl_derived.KEYS, *training_keys.KE
 SETTLED_LAST = (*exarl_derived.KEYS, *rllib.SETTLED_LAST)
 # For a key that is misspelt: the key to suggest. One that has no effect here is not suggested.
 SUGGESTIONS = (
-    {key: key for key in (*rllib.KEYS, *exarl_derived.KEYS)} | exarl.RENAMED | exarl_actor_critic.RENAMED | training_keys.RENAMED
+    {key: key for key in (*rllib.KEYS, *exarl_derived.KEYS)}
+    | exarl.RENAMED
+    | exarl_actor_critic.RENAMED
+    | training_keys.RENAMED
 )
 
 

@@ -78,7 +78,15 @@ _NEVER_LINEAR = 1e9  # a huber_delta that no error reaches
 _Rates = Annotated[list[FractionBelowOne], BeforeValidator(as_list)]
 _Levels = Annotated[list[Number], BeforeValidator(as_list)]
 
-KEYS = (*RENAMED, *_NO_EFFECT, *_ONLY_AS, "loss", "gauss_noise", "log_level", *exarl_actor_critic.KEYS)
+KEYS = (
+    *RENAMED,
+    *_NO_EFFECT,
+    *_ONLY_AS,
+    "loss",
+    "gauss_noise",
+    "log_level",
+    *exarl_actor_critic.KEYS,
+)
 
 
 def translate(entries: Entries, remarks: Remarks) -> None:

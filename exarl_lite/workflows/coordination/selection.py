@@ -230,8 +230,11 @@ class Selection:
     ) -> Procedure[tuple[Candidate, list[Episode]]]:
         """Under `auto`, it is played in each way on the same episodes."""
         c, seeds = self._counters, self._seeds(count)
-        if self._budget.is_limited:  # they are few, so all candidates play the same ones
+        # All candidates play the same episodes, so that luck does not choose between them. Only a
+        # run that waits for its target takes new ones, as hard ones could keep it waiting for good.
+        if self._budget.is_limited or self._settings.target_return is None:
             seeds = [derive_seed(self._first_seed, Stream.EVALUATION, -2 - x) for x in range(count)]
+        if self._budget.is_limited:
             c.choosing_episodes = c.choosing_episodes or count * (count >= _FEWEST_TO_CHOOSE_BY)
         candidate = self._as_set(candidate)
         if count:
