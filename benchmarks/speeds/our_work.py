@@ -15,15 +15,16 @@ _PLAIN = {"dense": [64, 64], "normalize_observations": False, "normalize_rewards
 _DQN = {"agent": "DQN", "envs_per_actor": 1, "batch_size": 32, "updates_per_step": 1}
 _DQN |= {"buffer": "ReplayBuffer", "double_q": False, "dueling": False, "return_steps": 1}
 _DQN |= {"advantage_learning": 0, "layer_norm": False, "weight_averaging": 0, "epsilon": 0.05}
-_PPO = {"agent": "PPO", "rollout_length": 128, "batch_size": 256, "epochs": 4}
 _TANH = {"activation": "tanh", "layer_norm": False, "use_prev_action": False}
-_LSTM = {"model_type": "LSTM", "head_dense": [], "envs_per_actor": 8, "trajectory_length": 16}
+_PPO = {"agent": "PPO", "envs_per_actor": 8, "rollout_length": 128, "batch_size": 256, "epochs": 4}
+_PPO |= _TANH | {"weight_averaging": 0}
+_LSTM = {"model_type": "LSTM", "head_dense": [], "trajectory_length": 16}
 WORK = {
     "dqn_64": (_DQN | {"update_block": 64}, 1),  # with the updates that it must make per step
     "dqn_1": (_DQN | {"update_block": 1}, 1),
     "a2c": ({"agent": "A2C", "rollout_length": 5}, 1 / 40),
     "ppo": (_PPO, 1 / 64),
-    "ppo_lstm": (_PPO | _TANH | _LSTM | {"weight_averaging": 0}, 1 / 64),
+    "ppo_lstm": (_PPO | _LSTM, 1 / 64),
 }
 
 

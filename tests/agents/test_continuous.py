@@ -100,7 +100,7 @@ def first_actions(**given):
 @pytest.mark.parametrize(
     ("given", "spread"),
     [
-        ({"agent": "PPO"}, 0.5),
+        ({"agent": "PPO"}, 0.3),
         ({"agent": "A3C", "initial_noise": 0.1}, 0.1),
         ({"agent": "SAC"}, 3**-0.5),  # uniform
         ({"agent": "SAC", "initial_noise": 0.1}, 0.1),
@@ -188,5 +188,7 @@ def test_sac_resumes_warm_starts_and_serves_every_tool(train, tmp_path, capsys):
     assert main(["explain", str(run_dir), "--episodes", "2"]) == 0
     assert main(["check", "--config", str(run_dir), "--seconds", "1"]) == 0
     brief = ["--trials", "2", "--seeds", "1", "--fresh_seeds", "1", "--output_dir", str(tmp_path)]
-    (space := tmp_path / "space.json").write_text('{"critic_learning_rate": {"low": 1e-3, "high": 1e-2}}')
+    (space := tmp_path / "space.json").write_text(
+        '{"critic_learning_rate": {"low": 1e-3, "high": 1e-2}}'
+    )
     assert main(["tune", "--config", str(run_dir), "--space", str(space), *brief]) == 0

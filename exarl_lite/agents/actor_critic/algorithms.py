@@ -9,8 +9,6 @@ from exarl_lite.config.settings import Section, key
 from exarl_lite.config.values import NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
-_INITIAL_NOISE = 0.5
-
 
 class ActorCriticSettings(Section):
     entropy_coefficient: NonNegative | None = key(
@@ -33,23 +31,21 @@ def _networks(settings: ActorCriticSettings, actions: ActionSpace) -> dict[str, 
 
 
 def _ppo_defaults(model_type: str) -> dict[str, Any]:
-    if model_type == "MLP":
-        return {"initial_noise": _INITIAL_NOISE}
     # Envs start together. A round that held only one phase of their episodes would undo the others.
-    return {
-        "initial_noise": 0.3,
+    defaults = {
         "envs_per_actor": 4,
         "rollout_length": 256,
-        "trajectory_length": 32,
         "batch_size": 256,
         "gae_lambda": 0.9,
+        "initial_noise": 0.3,
         "reward_size": 0.3,
         "weight_averaging": 100,
-        "use_prev_action": True,
-        "head_dense": (64, 64),
         "activation": "relu",
         "layer_norm": True,
     }
+    if model_type == "MLP":
+        return defaults
+    return defaults | {"trajectory_length": 32, "use_prev_action": True, "head_dense": (64, 64)}
 
 
 A3C = Algorithm(
@@ -58,7 +54,7 @@ A3C = Algorithm(
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:a3c_loss"},
     settings=ActorCriticSettings,
-    defaults={"eval_interval": 5000, "initial_noise": _INITIAL_NOISE},
+    defaults={"eval_interval": 5000, "initial_noise": 0.5},
 )
 PPO = Algorithm(
     acting=("categorical", "gaussian"),
