@@ -70,6 +70,7 @@ class Trajectory(NamedTuple):
     state: Array  # (kept states, state size), in row-major order of `has_state`
     restarted: Array  # (envs,): rebuilt at the first step, so not going on from the rollout before
     policy_version: int  # the learner's count of updates when these weights were sent
+    discount_index: Array = np.zeros((0, 0), np.int8)  # of the discount that acted, among several
 
     @property
     def ended(self) -> Array:

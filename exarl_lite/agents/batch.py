@@ -25,7 +25,7 @@ class Sequences(NamedTuple):
     """A learner's batch, in the one form that serves every source of data."""
 
     steps: Timesteps  # (batch, burn-in + time + any that follow, ...)
-    state: Tensor  # (batch, state size): of the network that acts, on entering the first step
+    state: Tensor  # (batch, state size or 0): of the network that acts, before the first step
     action: Tensor  # (batch, time, action dimensions)
     fields: Named  # the source's own, each (batch, time)
     burn_in: int = 0
@@ -108,13 +108,9 @@ class NetworkOnBatch:
 
     def __init__(self, name: str, passes: Passes, sequences: Sequences, *, learns: bool) -> None:
         self._name, self._passes, self._sequences, self._learns = name, passes, sequences, learns
-        network = passes.network
-        self._spec, shapes = network.spec, network.blueprint.state
-        if self._spec.acting:
-            self._stored = passes.state(sequences.state)
-        else:  # actors have no state of it to store
-            batch = sequences.action.shape[0]
-            self._stored = {piece: ops.zeros((batch, *shape)) for piece, shape in shapes.items()}
+        self._spec = passes.network.spec
+        # Actors have the state of only the network that acts.
+        self._stored = passes.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
         self._done: dict[Any, Any] = {}
 
     def now(self, action: Tensor = None, *, target: bool = False, training: bool = True) -> Named:
@@ -163,9 +159,10 @@ class NetworkOnBatch:
     def _run(self, mode: Mode, steps: Timesteps, state: Named) -> tuple[Named, Named]:
         if mode == "target" and not self._passes.has_target:
             raise UsageError(f"The agent's loss asks for a target that {self._name} does not have.")
-        return self._passes.run(
-            mode, steps, state, self._sequences.valid if mode == "train" else None
-        )
+        valid = self._sequences.valid if mode == "train" else None
+        if valid is not None and (following := steps.episode_start.shape[1] - valid.shape[1]):
+            valid = ops.concatenate([valid, ops.zeros_like(valid[:, :following])], axis=1)
+        return self._passes.run(mode, steps, state, valid)
 
     def _warmed(self) -> Named:
         """The online network's state after burn-in."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,15 @@ from exarl_lite.buffers.trajectories import Windows
 from exarl_lite.config.settings import Settings
 from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
 from exarl_lite.models.numpy.layers import Outputs
-from exarl_lite.models.request import EPSILON_ACTING
-from exarl_lite.models.spec import ModelSpec
-from exarl_lite.trajectory import Array
+from exarl_lite.models.request import EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
+from exarl_lite.models.spec import ACTING_DISCOUNT, ModelSpec
+from exarl_lite.trajectory import Array, Timesteps
 
 _LADDER_STEEPNESS = 7
 _LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
+LONGEST_ROW = 1024  # steps of an episode that are learned from at once
+LONGEST_TRIAL = 1000  # steps of an episode for which one discount acts
+_SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
@@ -46,26 +49,29 @@ class Schedule(NamedTuple):
         return keeps
 
 
-def schedule_of(settings: Settings) -> Schedule:
+def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     s = agent_settings(settings)
     if not s.learns:
         return Schedule(_RANDOM_ROLLOUT)
     if source_of(algorithm_of(s)).on_policy:
-        return Schedule(s.rollout_length, s.trajectory_length)
+        return Schedule(s.rollout_length, s.sequence_length or s.rollout_length)
     # Enough steps per env for one rollout to earn one fused call of updates.
     steps = min(s.update_block / s.updates_per_step / s.envs_per_actor, _LONGEST_ROLLOUT)
-    windows = windows_of(s)
+    windows = windows_of(s, actors)
     length = max(1, math.ceil(steps - 1e-9))
     return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
 
 
-def windows_of(s: AgentSettings) -> Windows:
-    length = s.trajectory_length
-    stride = max(1, round(length * (1 - s.trajectory_overlap)))
+def windows_of(s: AgentSettings, actors: int = 1) -> Windows:
+    if (length := s.sequence_length) is None:  # replay must hold several windows of every env
+        room = s.buffer_capacity // (4 * actors * s.envs_per_actor)
+        length = stride = max(1, min(LONGEST_ROW, room))
+    else:
+        stride = max(1, round(length * (1 - s.trajectory_overlap)))
     if s.core is None:
         return Windows(length, stride, 0, False)
     if s.core.reach:  # each layer sees that much further back
-        return Windows(length, stride, getattr(s, s.core.reach) * len(s.lstm_layers), False)
+        return Windows(length, stride, s.core_option(s.core.reach) * len(s.lstm_layers), False)
     return Windows(length, stride, s.burn_in, True)
 
 
@@ -89,18 +95,19 @@ class Behaviour:
     """How one actor acts while training. This one acts at random, and the others vary it."""
 
     def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
-        self.schedule = schedule_of(settings)
+        self.schedule = schedule_of(settings, actors)
+        self.discount_index = np.zeros((0, 0), np.int8)  # see `Trajectory`
         self._settings, self._actor, self._actors = settings, actor, actors
         self._distribution = distribution_of(spec)
         self._shape = self.schedule.rollout_length, settings.envs_per_actor
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
 
-    def begin_rollout(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         """`env_steps` counts over all actors; schedules follow it."""
 
-    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+    def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         """The actions for step `t` of the rollout, (envs, dimensions)."""
-        return at_random(self._distribution.actions, action_mask, self._rng)
+        return at_random(self._distribution.actions, seen.action_mask, self._rng)
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
         """Of a whole rollout's actions, (envs, time), where the learner needs it; else zero."""
@@ -110,7 +117,7 @@ class Behaviour:
 class EpsilonGreedy(Behaviour):
     """Each dimension of an action explores on its own."""
 
-    def begin_rollout(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         rates = exploration_rates(self._settings, env_steps, self._actors * self._shape[1])
         # Interleaved, so that a slow actor does not hold all of one end of the ladder.
         epsilon = rates[self._actor :: self._actors, None]
@@ -118,11 +125,33 @@ class EpsilonGreedy(Behaviour):
         self._explores = self._rng.random(shape) < epsilon
         self._exploring_steps = set(self._explores.nonzero()[0].tolist())
 
-    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
-        action = self._distribution.best(outputs, action_mask)
+    def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
+        action = self._distribution.best(outputs, seen.action_mask)
         if t in self._exploring_steps:
-            return np.where(self._explores[t], super().act(t, outputs, action_mask), action)
+            return np.where(self._explores[t], super().act(t, outputs, seen), action)
         return action
+
+
+class DiscountsOnTrial(EpsilonGreedy):
+    """Each episode acts by one discount: the best so far, or else any."""
+
+    def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
+        super().__init__(settings, spec, actor, actors)
+        self._count, self._envs = len(spec.discounts), np.arange(settings.envs_per_actor)
+        self._index, self._age = np.zeros((2, settings.envs_per_actor), int)
+
+    def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
+        super().begin_rollout(env_steps, statistics)
+        on_trial = self._rng.random(self._shape) < _SHARE_OF_TRIALS
+        drawn = self._rng.integers(self._count, size=self._shape)
+        self._next = np.where(on_trial, drawn, int(statistics[ACTING_DISCOUNT]))
+        self.discount_index, self._t = np.zeros(self._shape[::-1], np.int8), -1
+
+    def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
+        self._age = np.where(seen.episode_start, 0, self._age + (t != self._t))
+        self._index = np.where(self._age % LONGEST_TRIAL, self._index, self._next[t])
+        self.discount_index[:, t], self._t = self._index, t  # a step comes twice at a restart
+        return super().act(t, {Q_VALUES: outputs[Q_BY_DISCOUNT][self._envs, self._index]}, seen)
 
 
 class Sampling(Behaviour):
@@ -130,14 +159,14 @@ class Sampling(Behaviour):
 
     _distribution: Stochastic
 
-    def begin_rollout(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         self._warming_up = env_steps < self.schedule.warm_up_steps and not self._settings.warm_start
         self._noise = self._distribution.noise(self._shape, self._rng)
 
-    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+    def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         if self._warming_up:
-            return super().act(t, outputs, action_mask)
-        return self._distribution.sample(outputs, action_mask, self._noise[t])
+            return super().act(t, outputs, seen)
+        return self._distribution.sample(outputs, seen.action_mask, self._noise[t])
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
         if self.schedule.replays:
@@ -155,19 +184,19 @@ class NoisyBox(Behaviour):
 
     _last: Array | None = None  # the noise of the step before
 
-    def begin_rollout(self, env_steps: int) -> None:
+    def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         self._warming_up = env_steps < self.schedule.warm_up_steps
 
-    def act(self, t: int, outputs: Outputs, action_mask: Array) -> Array:
+    def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
         if self._warming_up and s.initial_noise is not None:
-            action = distribution.best(outputs, action_mask) + s.initial_noise * noise
+            action = distribution.best(outputs, seen.action_mask) + s.initial_noise * noise
         elif self._warming_up and not s.warm_start:
             action = _erf(noise / math.sqrt(2))  # which is uniform
         elif isinstance(distribution, Stochastic):
-            action = distribution.sample(outputs, action_mask, noise)
+            action = distribution.sample(outputs, seen.action_mask, noise)
         else:
-            action = distribution.best(outputs, action_mask) + s.action_noise * noise
+            action = distribution.best(outputs, seen.action_mask) + s.action_noise * noise
         return action.clip(-1, 1)
 
     def _next_noise(self) -> Array:
@@ -185,7 +214,7 @@ def make_behaviour(settings: Settings, spec: ModelSpec, actor: int, actors: int)
     if not settings.learns:
         kind = Behaviour
     elif spec.acting == EPSILON_ACTING:
-        kind = EpsilonGreedy
+        kind = DiscountsOnTrial if spec.discounts else EpsilonGreedy
     elif spec.env.actions.kind == "box" and schedule_of(settings).replays:
         kind = NoisyBox
     return kind(agent_settings(settings), spec, actor, actors)

@@ -19,7 +19,7 @@ from exarl_lite.config.consistency import Rules
 from exarl_lite.config.files import plain
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
 from exarl_lite.config.settings import SECTIONS, Section, Settings, fixed_key
-from exarl_lite.config.values import as_written, one_of
+from exarl_lite.config.values import AUTO, as_written, one_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
 
@@ -76,7 +76,7 @@ def _agent_config(given: Settings) -> AgentConfig:
     return AgentConfig(
         name,
         settings_class(named.settings, learns=source.learner is not None),
-        lambda model_type: _defaults(named, model_type) | inherited,
+        lambda model_type: _inheriting(_defaults(named, model_type), inherited),
         found.defaults if isinstance(found, Agent) else {},
         rules,
         discrete_only=all(way in DISCRETE_ACTING for way in ways_to_act(named)),
@@ -93,6 +93,12 @@ def _model_of(warm_start: str) -> dict[str, Any]:
     except UsageError:  # a new run reports it, and a resumed one no longer needs the folder
         return {}
     return settings_behind(blueprint.spec)
+
+
+def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
+    if inherited and defaults.get("gamma") == AUTO:  # unless the policy has several, it has one
+        defaults = {key: value for key, value in defaults.items() if key != "gamma"}
+    return defaults | inherited
 
 
 def _defaults(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
@@ -159,13 +165,19 @@ def describe_default(key: str) -> str:
     usual = settings_class().model_fields[key].default
     others: dict[str, list[str]] = {}
     for name, algorithm in BUILT_IN.items():
-        so_far, first = usual, _defaults(algorithm, "MLP").get("model_type", "MLP")
-        models = {"": first, " with memory": "LSTM", " with attention": "Attention"}
-        for label, model_type in models.items():
-            value = _defaults(algorithm, model_type).get(key, usual)
-            if value != so_far:
+        first = _defaults(algorithm, "MLP").get("model_type", "MLP")
+        plain_one, lstm, attention, memory = (
+            _defaults(algorithm, model_type).get(key, usual)
+            for model_type in (first, "LSTM", "Attention", "Memory")
+        )
+        for label, value, otherwise in (
+            ("", plain_one, usual),
+            (" with memory", lstm, plain_one),
+            (" with attention", attention, lstm),
+            (" with LRU or Memory", memory, lstm),
+        ):
+            if value != otherwise:
                 others.setdefault(_shown(value), []).append(name + label)
-            so_far = value
     exceptions = (f"{', '.join(who)}: {value}" for value, who in others.items())
     return "; ".join([_shown(usual), *exceptions])
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from exarl_lite.agents.behaviours import schedule_of, windows_of
-from exarl_lite.agents.settings import agent_settings
+from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, agent_settings
 from exarl_lite.backend.gpus import usable_gpus
 from exarl_lite.buffers.memory import machine_bytes
 from exarl_lite.config.cores import CORES_BY_KIND
@@ -43,7 +43,7 @@ class _Size:
                 units, recurs = options["units"], kind in (*CORES_BY_KIND, "window_lstm")
                 if kind not in ("constant", "custom_core"):
                     self.parameters += units * (shape[-1] + 3 * units * recurs)
-                self.activations += options.get("memory", 0)
+                self.activations += min(options.get("memory", 0), STEPS_PER_SEQUENCE)
                 shape = (units,)
             self.activations += math.prod(shape) * (kind not in ("permute", "reshape"))
         return math.prod(shape)
@@ -73,7 +73,9 @@ def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors:
         sum(x.size * (1 if x.dtype == "uint8" else _FLOAT) for x in parts) + _OTHER_BYTES_PER_STEP
     )
     if schedule_of(s).replays:
-        length = windows_of(s).burn_in + s.trajectory_length if s.has_memory else 1
+        length = STEPS_PER_SEQUENCE
+        if s.sequence_length is not None:
+            length = windows_of(s).burn_in + s.sequence_length
         learned = s.batch_size * length // s.learner_procs
         held, keys = (
             2 * learned * s.update_block,

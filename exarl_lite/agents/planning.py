@@ -16,7 +16,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models.factory import plan_model
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS, Stochastic
-from exarl_lite.models.request import Q_VALUES, VALUE, Network, axes_of, is_name
+from exarl_lite.models.request import EPSILON_ACTING, Q_VALUES, VALUE, Network, axes_of, is_name
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.seeding import Stream, derive_seed
 
@@ -28,6 +28,9 @@ def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dic
     networks = requested_networks(settings, actions)
     if problem := _problem(algorithm, networks, acting, actions):
         raise UsageError(f"agent {settings.agent}: {problem}.")
+    several = settings.discounts if len(settings.discounts) > 1 and networks else ()
+    if several and not (next(iter(networks.values())).by_discount and acting == EPSILON_ACTING):
+        raise UsageError(f"{settings.agent} learns one discount, so give gamma a number, not auto.")
     specs = {
         name: plan_model(
             settings,
@@ -36,6 +39,7 @@ def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dic
             agent=settings.agent,
             acting=None if index else acting,
             seed=derive_seed(settings.seed, Stream.WEIGHTS, index),
+            discounts=several * network.by_discount,
         )
         for index, (name, network) in enumerate((networks or {"none": Network(heads={})}).items())
     }

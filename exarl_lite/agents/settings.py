@@ -18,6 +18,7 @@ from exarl_lite.config.settings import (
     key,
 )
 from exarl_lite.config.values import (
+    AUTO,
     Count,
     CountOrZero,
     Fraction,
@@ -30,6 +31,14 @@ from exarl_lite.config.values import (
 
 # The top of the ladder. Horgan et al.'s 0.4 leaves most of a few envs nearly greedy.
 LADDER_EPSILON = 0.7
+STEPS_PER_SEQUENCE = 16  # what each of batch_size stands for, with whole episodes
+_OF_WINDOWS = (
+    "trajectory_overlap",
+    "priority_exponent",
+    "importance_exponent",
+    "priority_max_share",
+)
+_USUAL_SPAN = ModelSettings().memory_length
 
 
 class ReplaySettings(Section):
@@ -132,6 +141,11 @@ class ReplayRules(Rules):
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if "min_replay_size" not in given:
             yield "min_replay_size", min(s.min_replay_size, s.buffer_capacity)
+        chose_windows = given & {"burn_in", *_OF_WINDOWS}
+        if s.trajectory_length == AUTO and "trajectory_length" not in given and chose_windows:
+            yield "trajectory_length", STEPS_PER_SEQUENCE
+        if "memory_length" not in given and (chose_windows or s.sequence_length):
+            yield "memory_length", _USUAL_SPAN if s.memory_length == AUTO else s.memory_length
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         if s.min_replay_size > s.buffer_capacity:
@@ -148,6 +162,8 @@ class ReplayRules(Rules):
         elif s.core.reach:
             reason = f"{s.core.kind} rebuilds its state from {s.core.reach} steps per layer"
             yield reason, ["burn_in"]
+        if s.sequence_length is None:
+            yield "trajectory_length is auto, which draws whole episodes uniformly", _OF_WINDOWS
         if s.buffer == "ReplayBuffer":
             keys = ["priority_exponent", "importance_exponent", "priority_max_share"]
             yield "ReplayBuffer samples uniformly", keys
@@ -251,10 +267,15 @@ class WholeRolloutRules(_RolloutRules):
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if s.has_memory and "trajectory_length" not in given:
             yield "trajectory_length", s.rollout_length
-        elif s.has_memory and "rollout_length" not in given:
-            yield "rollout_length", s.trajectory_length
+        elif s.has_memory and s.sequence_length and "rollout_length" not in given:
+            yield "rollout_length", s.sequence_length
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        if s.sequence_length is None:
+            yield (
+                f"{s.agent} learns from each rollout as it comes, so trajectory_length cannot be "
+                "auto. Raise rollout_length, or use PPO."
+            )
         if s.has_memory and s.trajectory_length != s.rollout_length:
             yield (
                 f"{s.agent} learns from whole rollouts, but trajectory_length is "
@@ -270,7 +291,11 @@ class MinibatchRules(_RolloutRules):
     """A rollout is cut into equal sequences."""
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
-        length, rollout = s.trajectory_length, s.rollout_length
+        length, rollout = s.sequence_length, s.rollout_length
+        if length is None:
+            return
+        if "memory_length" not in given and s.memory_length == AUTO:
+            yield "memory_length", _USUAL_SPAN
         if s.has_memory and "trajectory_length" not in given:
             lengths = range(min(length, rollout), rollout + 1)
             yield "trajectory_length", next(n for n in lengths if rollout % n == 0)
@@ -278,7 +303,7 @@ class MinibatchRules(_RolloutRules):
             yield "rollout_length", -(-rollout // length) * length
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
-        if s.has_memory and s.rollout_length % s.trajectory_length:
+        if s.sequence_length and s.rollout_length % s.sequence_length:
             yield (
                 f"rollout_length ({s.rollout_length}) must be a multiple of trajectory_length "
                 f"({s.trajectory_length}), so that sequences stay whole."

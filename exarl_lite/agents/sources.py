@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from exarl_lite.agents import settings
 from exarl_lite.config.consistency import Rules
 from exarl_lite.config.settings import Section
+from exarl_lite.config.values import AUTO
 
+WHOLE_EPISODE_MODELS = ("LRU", "Memory")
 _LEARNERS = "exarl_lite.agents.learners"
 
 
@@ -37,6 +39,9 @@ def _replay_defaults(model_type: str) -> dict[str, Any]:
     }
     if model_type == "Attention":
         defaults |= {"trajectory_length": 32, "learning_rate": 1e-3}
+    if model_type in WHOLE_EPISODE_MODELS:
+        defaults |= {"trajectory_length": AUTO, "memory_length": AUTO, "attention_heads": 2}
+        defaults |= {"dense": (), "batch_size": 48}
     return defaults
 
 
@@ -71,7 +76,7 @@ SOURCES = {
         on_policy=True,
     ),
     "minibatches": Source(
-        f"{_LEARNERS}.minibatches:MinibatchLearner",
+        f"{_LEARNERS}.episodes:minibatch_learner",
         (settings.RolloutSettings, settings.MinibatchSettings),
         settings.MinibatchRules(),
         _minibatch_defaults,

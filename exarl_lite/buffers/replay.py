@@ -36,7 +36,7 @@ class Samples(NamedTuple):
     steps: Timesteps  # (batch, burn-in + length + lookahead, ...)
     state: Array  # (batch, state size), on entering the first step
     action: Array  # (batch, length, action dimensions)
-    reward: Array  # the discounted sum of up to n raw rewards
+    reward: Array  # the discounted sum of up to n raw rewards; with several discounts, by each
     discount: Array  # on the bootstrap value; 0 after a termination
     bootstrap: Array  # the step to bootstrap from, counted from the second one after burn-in
     valid: Array  # false for padding
@@ -50,12 +50,13 @@ class ReplayBuffer:
         self,
         store: StepStore,
         rng: np.random.Generator,
-        gamma: float,
+        gamma: float | Sequence[float],
         return_steps: int,
         prioritization: Prioritization,
     ) -> None:
         self.store = store
-        self._rng, self._gamma, self._return_steps = rng, gamma, return_steps
+        self._rng, self._return_steps = rng, return_steps
+        self._gamma = np.array(gamma, np.float32)
         self._prioritization = prioritization
         self.reward_limit: float | None = None  # the size to which sampled rewards are clipped
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
@@ -171,11 +172,14 @@ class ReplayBuffer:
         )
         return steps, state, action, reward, discount, np.zeros_like(count), valid
 
-    def _transitions(self, path: Array) -> tuple[Array, Array, Array, Array, Array]:
+    def _transitions(
+        self, path: Array, valid: Array | None = None
+    ) -> tuple[Array, Array, Array, Array, Array]:
         """(n, length + return_steps) slots -> actions, n-step sums and validity of (n, length)."""
         arrivals, length = path[:, 1:], path.shape[1] - self._return_steps
-        valid = arrivals != path[:, :-1]
-        discount = (self.store.columns["kind"].take(arrivals) != TERMINAL) * np.float32(self._gamma)
+        valid = arrivals != path[:, :-1] if valid is None else valid
+        goes_on = self.store.columns["kind"].take(arrivals) != TERMINAL
+        discount = np.multiply.outer(goes_on, self._gamma)
         discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
         reward = self.store.columns["reward"].take(arrivals)
         if self.reward_limit is not None:

@@ -20,15 +20,20 @@ class NStep(NamedTuple):
 def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:
     """Inputs are (batch, length + n - 1), per transition; outputs are (batch, length).
 
-    `discount` is 0 for a transition that terminates. `valid` is false for padding at the end.
+    `discount` is 0 for a transition that terminates. It may have a last axis of discounts, which
+    the sums then have too. A sum ends before the first transition that is not `valid`.
     """
-    length = reward.shape[1] - n + 1
-    if np.count_nonzero(valid) < valid.size:
-        reward, discount = np.where(valid, reward, 0), np.where(valid, discount, 1)
-    total, carried = (x[:, :length].astype(np.float32) for x in (reward, discount))
-    count = valid[:, :length].astype(np.int32)
-    for k in range(1, n):
-        total += carried * reward[:, k : k + length]
-        carried *= discount[:, k : k + length]
-        count += valid[:, k : k + length]
+    length, has_gaps = reward.shape[1] - n + 1, np.count_nonzero(valid) < valid.size
+    widen = np.s_[..., None] if discount.ndim > reward.ndim else np.s_[...]
+    shape = len(reward), length, *discount.shape[2:]
+    total, carried = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+    going, count = valid[:, :length], np.full(shape[:2], 0 if has_gaps else n, np.int32)
+    for k in range(n):
+        paid, kept = reward[:, k : k + length][widen], discount[:, k : k + length]
+        if has_gaps:
+            going = going & valid[:, k : k + length]
+            paid, kept = np.where(going[widen], paid, 0), np.where(going[widen], kept, 1)
+            count += going
+        total += carried * paid
+        carried *= kept
     return NStep(total, carried, count)

@@ -45,7 +45,7 @@ class TrajectoryBuffer(ReplayBuffer):
         self,
         store: StepStore,
         rng: np.random.Generator,
-        gamma: float,
+        gamma: float | Sequence[float],
         return_steps: int,
         prioritization: Prioritization,
         windows: Windows,
@@ -160,7 +160,14 @@ class TrajectoryBuffer(ReplayBuffer):
         path = self.store.walk_forward(slots, length + self._return_steps - 1)
         action, reward, discount, count, valid = self._transitions(path)
         steps = self.store.gather(np.concatenate([before[:, :-1], path], axis=1))
-        state = self._states.take(self._state_row.take(before[:, 0], mode="clip"), axis=0)
-        state[steps.episode_start[:, 0]] = 0
-        bootstrap = np.maximum(np.arange(length, dtype=np.int32) + count - 1, 0)
-        return steps, state, action, reward, discount, bootstrap, valid
+        state = self._state_at(before[:, 0])
+        return steps, state, action, reward, discount, self._bootstrap(count), valid
+
+    def _state_at(self, slots: Array) -> Array:
+        state = self._states.take(self._state_row.take(slots, mode="clip"), axis=0)
+        state[self.store.columns["kind"][slots] == EPISODE_START] = 0
+        return state
+
+    @staticmethod
+    def _bootstrap(count: Array) -> Array:
+        return np.maximum(np.arange(count.shape[1], dtype=np.int32) + count - 1, 0)

@@ -65,7 +65,7 @@ class GeneralRules(Rules):
     def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
         if not s.has_memory:
             yield NO_MEMORY, ["lstm_layers", "trajectory_length"]
-        for name, core in CORES.items():
+        for name, core in CORES.items():  # a key gets the first core that has it
             yield f"model_type is not {name}", set(core.options.values()) - _core_keys(s)
         if s.backend == "jax" and not s.xla:
             yield "the jax backend always compiles with XLA", ["xla"]

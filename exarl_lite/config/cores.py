@@ -19,21 +19,26 @@ class Core(NamedTuple):
     # steps. Without one the core reaches back to the episode's start, and its state is stored.
     reach: str | None = None
     widest_for_xla: float = float("inf")  # beyond it, TensorFlow's own kernels are faster on a CPU
+    stack: tuple[Core, ...] = ()  # the cores that it is made of, for each width in lstm_layers
 
 
+_ATTENTION = Core(
+    "attention",
+    f"{_KERAS}:AttentionCore",
+    f"{_NUMPY}:attention",
+    {"heads": "attention_heads", "memory": "memory_length"},
+    reach="memory_length",
+)
+_LRU = Core("lru", f"{_KERAS}:LinearRecurrentCore", f"{_NUMPY}:lru")
 CORES = {
     "LSTM": Core("lstm", f"{_KERAS}:lstm", f"{_NUMPY}:lstm", widest_for_xla=255),
     "GRU": Core("gru", f"{_KERAS}:gru", f"{_NUMPY}:gru", widest_for_xla=255),
-    "Attention": Core(
-        "attention",
-        f"{_KERAS}:AttentionCore",
-        f"{_NUMPY}:attention",
-        {"heads": "attention_heads", "memory": "memory_length"},
-        reach="memory_length",
-    ),
+    "LRU": _LRU,
+    "Attention": _ATTENTION,
+    "Memory": Core("memory", None, None, _ATTENTION.options, stack=(_LRU, _ATTENTION)),
 }
 CUSTOM_CORE = Core("custom_core", None, None, {"source": "model_type"})
-CORES_BY_KIND = {core.kind: core for core in (*CORES.values(), CUSTOM_CORE)}
+CORES_BY_KIND = {core.kind: core for core in (*CORES.values(), CUSTOM_CORE) if not core.stack}
 
 
 def core_of(model_type: str) -> Core | None:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from exarl_lite.config.cores import CORES, Core, core_of
 from exarl_lite.config.values import (
+    AUTO,
+    Auto,
     Code,
     Controller,
     ConvLayers,
@@ -29,6 +31,8 @@ from exarl_lite.config.values import (
 STOP_RULES = ("target_return", "total_steps", "n_episodes", "step_budget", "time_limit")
 DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
 LONGEST_EVALUATION = 30_000  # steps of an episode, without eval_max_steps
+LONGEST_SPAN = 256  # of attention, with a memory_length of auto
+DISCOUNTS = (0.0, 0.8, 0.96, 0.992)  # with a gamma of auto; they look 1, 5, 25 and 125 steps ahead
 NAMES_CODE = (
     *("agent", "env", "env_wrappers", "load_env_module"),
     *("model_type", "custom_model", "baseline"),
@@ -174,7 +178,9 @@ class ModelSettings(Section):
     activation: Annotated[str, *one_of("relu", "tanh", "elu", "sigmoid", "linear")] = fixed_key(
         "relu", "Of the dense layers: relu, tanh, elu, sigmoid or linear."
     )
-    memory_length: Count = fixed_key(48, "How many past steps an attention layer sees.")
+    memory_length: Count | Auto = fixed_key(
+        48, f"How many past steps attention sees. auto: the whole episode, up to {LONGEST_SPAN}."
+    )
     attention_heads: Count = fixed_key(4, "Heads of an attention layer.")
     window_layers: Widths = fixed_key(
         (), "Widths of LSTMs run down the rows (time steps) of a 2-D observation."
@@ -206,9 +212,15 @@ class ModelSettings(Section):
     def has_memory(self) -> bool:
         return self.core is not None
 
+    def core_option(self, key: str) -> Any:
+        value = getattr(self, key)
+        return LONGEST_SPAN if value == AUTO else value
+
 
 class LearningSettings(Section):
-    gamma: Fraction = key(0.99, "The discount per step.")
+    gamma: Fraction | Auto = key(
+        0.99, "The discount per step. auto, for Q-learning: learn several, and act by the best."
+    )
     learning_rate: Positive = key(1e-3, "Adam's step size.")
     learning_rate_schedule: Annotated[str, *one_of("constant", "linear", "cosine")] = key(
         "constant", "constant, or a linear or cosine fall to 0 at total_steps or step_budget."
@@ -216,7 +228,9 @@ class LearningSettings(Section):
     adam_epsilon: Positive = key(1e-7, "Gradients below this size take smaller steps.")
     max_grad_norm: Positive = key(10.0, "Gradients are clipped to this global norm.")
     batch_size: Count = key(64, "Per update: steps, or for replay with memory, sequences.")
-    trajectory_length: Count = fixed_key(16, "Steps of a sequence that are learned from.")
+    trajectory_length: Count | Auto = fixed_key(
+        16, "Steps of a sequence that are learned from. auto: whole episodes, laid end to end."
+    )
     weight_averaging: CountOrZero = key(
         500, "Evaluate and save the mean weights of about this many updates; 0: the last."
     )
@@ -224,6 +238,10 @@ class LearningSettings(Section):
         True, "Scale rewards so that the non-zero ones have the size reward_size."
     )
     reward_size: Positive = fixed_key(0.3, "Root mean square of the scaled non-zero rewards.")
+
+    @property
+    def discounts(self) -> tuple[float, ...]:
+        return DISCOUNTS if self.gamma == AUTO else (self.gamma,)
 
 
 class Settings(  # pydantic lists the keys of the last class first
@@ -238,6 +256,13 @@ class Settings(  # pydantic lists the keys of the last class first
     """One flat set of keys, spelt alike in JSON, as flags and as Python keywords."""
 
     learns: ClassVar[bool] = True  # false for an agent with no network
+
+    @property
+    def sequence_length(self) -> int | None:
+        """None for whole episodes."""
+        if not self.has_memory:
+            return 1
+        return None if self.trajectory_length == AUTO else self.trajectory_length
 
 
 SECTIONS: dict[str, type[Section]] = {

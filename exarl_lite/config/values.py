@@ -9,7 +9,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Final, Literal
 
 import json5
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -136,6 +136,8 @@ def _folder_name(value: Any) -> Any:
     return name
 
 
+AUTO: Final = "auto"
+Auto = Annotated[Literal["auto"], BeforeValidator(lambda x: str(x).strip().lower())]
 _NUMBER = BeforeValidator(_number)
 Count = Annotated[int, Field(ge=1, le=2**62), _NUMBER]
 CountOrZero = Annotated[int, Field(ge=0, le=2**62), _NUMBER]

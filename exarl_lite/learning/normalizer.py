@@ -108,6 +108,14 @@ class Normalizer:
             self._values["reward/scale"] = self._reward_unit() * self._reward_size
             self._publish()
 
+    def set(self, name: str, value: float) -> None:
+        """A statistic that another part of the learner keeps."""
+        self._values[name] = np.array(value)
+        self._publish()
+
+    def get(self, name: str) -> float:
+        return float(self._values[name])
+
     def _look_at_observations(self, index: int, moments: RobustMoments) -> None:
         """A rare reading hardly adds to the deviation, so it would lie far out once scaled."""
         (low, high), values = moments.usual, moments.values

@@ -43,14 +43,16 @@ class Passes:
         return bool(self._weights.target.shape[0])
 
     def state(self, flat: Tensor) -> Named:
-        return split(self.network.blueprint.state, flat)
+        """From (batch, 0), each piece is None: it is known to be zero."""
+        shapes = self.network.blueprint.state
+        return split(shapes, flat) if flat.shape[-1] else dict.fromkeys(shapes)
 
     def run(
         self, mode: Mode, steps: Timesteps, state: Named, valid: Tensor | None = None
     ) -> tuple[Named, Named]:
         training = mode == "train"
         if not training:
-            state = {name: ops.stop_gradient(piece) for name, piece in state.items()}
+            state = {name: x if x is None else ops.stop_gradient(x) for name, x in state.items()}
         with self._scope(mode):
             result = self.network(steps, state, self.statistics, training=training, valid=valid)
             if training:

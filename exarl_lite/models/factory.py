@@ -14,6 +14,7 @@ from exarl_lite import references
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.config.files import plain
 from exarl_lite.config.settings import ModelSettings
+from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
@@ -38,6 +39,7 @@ def plan_model(
     agent: str,
     acting: str | None,
     seed: int,
+    discounts: tuple[float, ...] = (),  # if there are several
 ) -> ModelSpec:
     if network.model:
         settings = _changed(settings, network.model)
@@ -51,6 +53,10 @@ def plan_model(
         options = {"source": source, "config": plain(settings.custom_model_config)}
         custom_model = LayerSpec("custom_model", "custom_model", options)
     heads = dict(network.heads)
+    if discounts:
+        heads[Q_VALUES] = dataclasses.replace(
+            heads[Q_VALUES], shape=(len(discounts), *axes_of(heads[Q_VALUES]))
+        )
     if network.dueling:
         q_values = heads.pop(Q_VALUES)
         state_value = dataclasses.replace(q_values, shape=(*axes_of(q_values)[:-1], 1))
@@ -73,6 +79,7 @@ def plan_model(
         dueling=network.dueling,
         takes_action=network.takes_action,
         soft_clip=True,
+        discounts=discounts,
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
     return spec
@@ -90,8 +97,14 @@ def settings_behind(spec: ModelSpec) -> dict[str, Any]:
         "use_prev_action": spec.use_prev_action,
         "use_prev_reward": spec.use_prev_reward,
     }
-    if cores := widths(spec.trunk, CORES_BY_KIND):
-        found["lstm_layers"] = cores
+    if cores := [layer for layer in spec.trunk if layer.kind in CORES_BY_KIND]:
+        found["lstm_layers"] = widths(cores, [cores[0].kind])
+    for layer in cores:
+        if "memory" in layer.options:
+            found["memory_length"] = layer.options["memory"]
+            found["attention_heads"] = layer.options["heads"]
+    if spec.discounts:
+        found["gamma"] = AUTO
     layers = (*spec.dense, *spec.trunk)
     if activations := [x.options["activation"] for x in layers if "activation" in x.options]:
         found["activation"] = activations[-1]
@@ -210,10 +223,11 @@ def _dense(settings: ModelSettings, prefix: str, widths: tuple[int, ...]) -> Ite
 def _core(settings: ModelSettings) -> Iterator[LayerSpec]:
     if (core := settings.core) is None:
         return
-    options = {option: getattr(settings, key) for option, key in core.options.items()}
     for i, units in enumerate(settings.lstm_layers):
-        yield LayerSpec(core.kind, f"{core.kind}_{i}", {"units": units, **options})
-        yield from _regularisers(settings, f"{core.kind}_{i}")
+        for part in core.stack or (core,):
+            options = {option: settings.core_option(key) for option, key in part.options.items()}
+            yield LayerSpec(part.kind, f"{part.kind}_{i}", {"units": units, **options})
+            yield from _regularisers(settings, f"{part.kind}_{i}")
 
 
 def _regularisers(settings: ModelSettings, name: str) -> Iterator[LayerSpec]:

@@ -10,6 +10,7 @@ from exarl_lite.errors import UsageError
 
 VALUE = "value"  # the head that estimates a state's value
 Q_VALUES = "q_values"
+Q_BY_DISCOUNT = "q_by_discount"  # what actors see beside the acting discount's Q_VALUES
 LOG_STD = "log_std"
 EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon
 ADDED_NOISE_ACTING = "deterministic"  # the one that explores by action_noise
@@ -50,6 +51,7 @@ class Network:
     With `takes_action`, an action joins the features before the heads, as in a critic.
     With `dueling`, the head "q_values" is a state's value plus advantages of zero mean.
     With `value_rescaling`, that head gives h(Q), which a policy undoes when it reports values.
+    With `by_discount` and a `gamma` of auto, that head gets a first axis of discounts.
     """
 
     heads: Mapping[str, Head]
@@ -61,6 +63,7 @@ class Network:
     takes_action: bool = False
     dueling: bool = False
     value_rescaling: bool = False
+    by_discount: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.heads, Mapping) or not all(
@@ -77,8 +80,12 @@ class Network:
             raise UsageError(f"A Network's model must be a dict of any of {', '.join(_OWN_KEYS)}.")
         if self.learning_rate is not None and not self.learning_rate > 0:
             raise UsageError(f"A Network's learning_rate must be above 0: {self.learning_rate!r}.")
-        if (self.dueling or self.value_rescaling) and Q_VALUES not in self.heads:
-            raise UsageError(f"A Network with dueling or value_rescaling needs a head {Q_VALUES}.")
+        if (
+            self.dueling or self.value_rescaling or self.by_discount
+        ) and Q_VALUES not in self.heads:
+            raise UsageError(
+                f"A Network with dueling, value_rescaling or by_discount needs a head {Q_VALUES}."
+            )
 
 
 def axes_of(head: Head) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 
 CUSTOM_KINDS = ("custom_model", "custom_core")
+ACTING_DISCOUNT = "discount/index"  # among the statistics
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
 
@@ -50,6 +51,7 @@ class ModelSpec(NamedTuple):
     dueling: bool  # q_values = state_value + advantage - mean(advantage)
     takes_action: bool  # an action joins the features before the heads
     soft_clip: bool  # beyond its bound an input grows as a logarithm; in format 1 it did not grow
+    discounts: tuple[float, ...] = ()  # along the first axis of q_values, if there are several
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
@@ -76,6 +78,8 @@ class ModelSpec(NamedTuple):
         layout: dict[str, tuple[int, ...]] = dict.fromkeys(
             ("reward/scale", "previous_reward/scale", "action_mask/seen"), ()
         )
+        if self.discounts:
+            layout[ACTING_DISCOUNT] = ()
         for part, encoder in zip(self.env.parts, self.encoders, strict=True):
             if (shape := encoder.statistics_shape) is not None:
                 layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}

@@ -50,6 +50,7 @@ def _network(title: str, blueprint: Blueprint) -> str:
             "",
             "Heads",
             *_table(heads),
+            *[f"  The first axis has the discounts {list(spec.discounts)}."] * bool(spec.discounts),
             "",
             f"Parameters: {layout.size(blueprint.weights):,}",
         ]

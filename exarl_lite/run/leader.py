@@ -15,7 +15,9 @@ from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError, UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
+from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.run import checkpoints
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import BestPolicy
@@ -239,7 +241,7 @@ class Leader:
             self._coordinator.budget.most_spent(),
             kept,
             reason,
-            figures,
+            figures | {"chosen": self._chosen(kept)},
             learns=plan.settings.learns,
         )
         if self._policy.problem is not None:
@@ -247,6 +249,14 @@ class Leader:
         if reason != "error":
             (run_dir / folder.UNFINISHED).unlink(missing_ok=True)
         return {"run_dir": str(run_dir), **summary}
+
+    def _chosen(self, policy: Candidate) -> dict[str, float]:
+        """What the settings that are auto came to. The discount is the saved policy's."""
+        chosen, spec = self._learning.learner.chosen(), self._learning.blueprint.spec
+        if spec.discounts:
+            statistics = layout.views(spec.statistics_layout(), policy.snapshot.statistics)
+            chosen["gamma"] = spec.discounts[int(statistics[ACTING_DISCOUNT])]
+        return chosen
 
     def _describe(self) -> None:
         plan, learning = self._plan, self._learning

@@ -61,7 +61,7 @@ class Collector:
     ) -> tuple[Trajectory | None, tuple[tuple[int, Episode], ...]]:
         """A rollout that is cut short keeps the steps that all its envs have taken."""
         envs, length = self._envs, length or self._behaviour.schedule.rollout_length
-        self._behaviour.begin_rollout(env_steps)
+        self._behaviour.begin_rollout(env_steps, self._network.statistics)
         rollout = self._rollout = _Rollout(envs, length)
         try:
             if self._out_of_step:
@@ -95,7 +95,7 @@ class Collector:
             rollout.outputs.append(stepper.outputs)
 
     def _act(self, outputs: Outputs, action_mask: Array) -> Array:
-        return self._behaviour.act(len(self._rollout.steps), outputs, action_mask)
+        return self._behaviour.act(len(self._rollout.steps), outputs, self._stepper.seen)
 
     def _cut_off(self, env: int) -> None:
         """An env was rebuilt in place of taking this step.
@@ -139,4 +139,5 @@ class Collector:
             state=np.array(kept, np.float32).reshape(len(kept), self._network.state_size),
             restarted=rollout.restarted,
             policy_version=self._network.version,
+            discount_index=self._behaviour.discount_index[:, : reward.shape[1]],
         )

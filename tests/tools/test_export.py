@@ -34,6 +34,7 @@ MODELS = {
         "env_kwargs": {"actions": "box"},
         **REMINDED,
     },
+    "Memory": {"agent": "R2D2", "model_type": "Memory", "gamma": "auto"},
     "SAC": {"agent": "SAC", "model_type": "LSTM", "env_kwargs": {"actions": "bounded"}},
     "TD3": {"agent": "TD3", "env_kwargs": {"actions": "bounded"}},
     "custom": {"model_type": "keras.layers:GRUCell", "custom_model": user_models.plain},

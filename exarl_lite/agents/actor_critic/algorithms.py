@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
+from exarl_lite.agents.sources import WHOLE_EPISODE_MODELS
 from exarl_lite.config.settings import Section, key
-from exarl_lite.config.values import NonNegative, Positive
+from exarl_lite.config.values import AUTO, NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
 
@@ -45,7 +46,10 @@ def _ppo_defaults(model_type: str) -> dict[str, Any]:
     }
     if model_type == "MLP":
         return defaults
-    return defaults | {"trajectory_length": 32, "use_prev_action": True, "head_dense": (64, 64)}
+    defaults |= {"trajectory_length": 32, "use_prev_action": True, "head_dense": (64, 64)}
+    if model_type in WHOLE_EPISODE_MODELS:
+        defaults |= {"trajectory_length": AUTO, "memory_length": AUTO}
+    return defaults
 
 
 A3C = Algorithm(

@@ -7,9 +7,10 @@ from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.settings import LADDER_EPSILON
+from exarl_lite.agents.sources import WHOLE_EPISODE_MODELS
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.settings import ModelSettings, Section, fixed_key, key
-from exarl_lite.config.values import FractionBelowOne, Positive
+from exarl_lite.config.values import AUTO, FractionBelowOne, Positive
 from exarl_lite.models.request import Head, Network
 
 
@@ -29,6 +30,7 @@ def _networks(settings: QSettings, actions: ActionSpace) -> dict[str, Network]:
         target=True,
         dueling=settings.dueling,
         value_rescaling=settings.value_rescaling,
+        by_discount=True,
     )
     return {"q": network}
 
@@ -49,6 +51,7 @@ def _r2d2_defaults(model_type: str) -> dict[str, Any]:
         "priority_exponent": 0.9,
         "importance_exponent": 0.6,
         **({} if model_type == "Attention" else {"updates_per_step": 0.1}),
+        **({"gamma": AUTO, "updates_per_step": 0.05} if model_type in WHOLE_EPISODE_MODELS else {}),
     }
 
 

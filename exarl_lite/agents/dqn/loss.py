@@ -26,23 +26,47 @@ def q_loss(
     settings: QSettings, networks: Networks, batch: Batch, step_loss: StepLoss | None = None
 ) -> Named:
     q = networks["q"]
-    q_values = q.now()["q_values"]  # (batch, time, width)
+    passes = {"now": q.now(), "later": q.next(target=True)}
+    if settings.advantage_learning:
+        passes["now by target"] = q.now(target=True)
+    if settings.double_q:
+        passes["later by online"] = q.next()
+    given = {name: heads["q_values"] for name, heads in passes.items()}
+    given |= {"reward": batch.reward, "discount": batch.discount}
+    if len(batch.reward.shape) == 2:
+        return _one_discount(settings, batch, given, step_loss)
+    # Each discount has values and best actions of its own.
+    apart = {name: ops.unstack(x, axis=2) for name, x in given.items()}
+    results = [
+        _one_discount(settings, batch, dict(zip(apart, own, strict=True)), step_loss)
+        for own in zip(*apart.values(), strict=True)
+    ]
+    return {
+        "loss": sum(result["loss"] for result in results) / len(results),
+        "td_error": sum(ops.abs(result["td_error"]) for result in results) / len(results),
+        "q_value": results[-1]["q_value"],
+    }
+
+
+def _one_discount(
+    settings: QSettings, batch: Batch, given: Named, step_loss: StepLoss | None
+) -> Named:
+    q_values = given["now"]  # (batch, time, width)
     q_taken = batch.value_of(q_values, batch.action)  # (batch, time)
 
     # Advantage learning (Bellemare et al., 2016) takes a share of the action's gap off the target.
     # The best action and its value stay as they are, but noise is less able to hide it.
     gap = 0.0
     if settings.advantage_learning:
-        values = q.now(target=True)["q_values"]
+        values = given["now by target"]
         best = batch.value_of(values, batch.best_action(values, batch.action_mask))
         gap = settings.advantage_learning * (best - batch.value_of(values, batch.action))
 
     # One network chooses the action and the other values it (van Hasselt et al., 2016).
-    later = q.next(target=True)["q_values"]
-    selector = q.next()["q_values"] if settings.double_q else later
-    bootstrap = batch.value_of(later, batch.best_action(selector, batch.next_action_mask))
+    selector = given.get("later by online", given["later"])
+    bootstrap = batch.value_of(given["later"], batch.best_action(selector, batch.next_action_mask))
     rescaled = settings.value_rescaling
-    target = n_step_target(batch.reward, batch.discount, bootstrap, rescaled=rescaled) - gap
+    target = n_step_target(given["reward"], given["discount"], bootstrap, rescaled=rescaled) - gap
 
     error = target - q_taken
     if step_loss is None:

@@ -143,7 +143,10 @@ class GradientLearner:
         return Snapshot(self.updates, self._averaged, self.normalizer.flat)
 
     def take_metrics(self) -> dict[str, float]:
-        return self.metrics.take()
+        return self.metrics.take() | self.chosen()
+
+    def chosen(self) -> dict[str, float]:
+        return {}
 
     def outliers(self) -> Mapping[str, str]:
         return self.normalizer.outliers

@@ -55,7 +55,7 @@ class MinibatchLearner(RolloutLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         self._rollouts_per_round = replicas.own_actors
-        self._length = self._sequence = settings.trajectory_length if settings.has_memory else 1
+        self._length = self._sequence = settings.sequence_length or settings.rollout_length
         steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
         self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
         self._rng = seeding.generator(
@@ -73,10 +73,7 @@ class MinibatchLearner(RolloutLearner):
             self.update(None, self.settings.epochs * per_epoch)
             return
         log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
-        log_ratio = log_prob - rollouts.log_prob
-        self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
-        staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
-        advantage = (self._standardised(advantage) * staleness).astype(np.float32)
+        advantage = self._weighted(advantage, log_prob - rollouts.log_prob)
 
         count = advantage.size // self._length
 
@@ -94,6 +91,11 @@ class MinibatchLearner(RolloutLearner):
             with self.stopwatch.during("sampling"):
                 batches = _take(sequences, indices)
             self.update(batches, len(indices))
+
+    def _weighted(self, advantage: Array, log_ratio: Array) -> Array:
+        self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
+        staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
+        return (self._standardised(advantage) * staleness).astype(np.float32)
 
     def _standardised(self, advantage: Array) -> Array:
         """By the mean and deviation over all learners."""

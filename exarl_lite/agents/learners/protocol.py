@@ -40,6 +40,9 @@ class Learner(Protocol):
     def close(self) -> None:
         """Free what is large. A learner and its compiled functions hold each other, and linger."""
 
+    def chosen(self) -> dict[str, float]:
+        """By key: what the settings that are auto have come to."""
+
     def outliers(self) -> Mapping[str, str]:
         """By the name of the input: an account of the first wild value that it has had."""
 
@@ -82,6 +85,9 @@ class NoLearner:
     def finish(self) -> None: ...
 
     def close(self) -> None: ...
+
+    def chosen(self) -> dict[str, float]:
+        return {}
 
     def outliers(self) -> Mapping[str, str]:
         return {}

@@ -12,10 +12,13 @@ import numpy as np
 from exarl_lite import seeding
 from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.behaviours import exploration_rates, schedule_of, windows_of
+from exarl_lite.agents.learners.discounts import DiscountTrials
 from exarl_lite.agents.learners.gradient import GradientLearner
-from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
+from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
 from exarl_lite.buffers import memory
+from exarl_lite.buffers.episodes import EpisodeBuffer
 from exarl_lite.buffers.replay import (
     IGNORED_KEY,
     UNIFORM,
@@ -32,11 +35,12 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.request import EPSILON_ACTING
-from exarl_lite.models.spec import Blueprint
+from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 _TRIAL_CAPACITY = 1024
+_FEWEST_ROWS = 4  # of whole episodes in an update
 
 
 class _Draw(NamedTuple):
@@ -61,12 +65,21 @@ class ReplayLearner(GradientLearner):
             backend.gpu_name() is not None if settings.prefetch is None else settings.prefetch
         )
         self._prefetched: _Draw | None = None
-        self._batch_size = replicas.shares(settings.batch_size)[replicas.position]
+        self._batch_size = settings.batch_size  # of all learners
+        self._rows: RowLength | None = None
+        self._trials: DiscountTrials | None = None
+        if isinstance(self.buffer, EpisodeBuffer):
+            self._rows = RowLength(windows_of(settings, replicas.actors).length, replicas)
+        if discounts := self.blueprint.spec.discounts:
+            self._trials = DiscountTrials(len(discounts), replicas)
+            self.normalizer.set(ACTING_DISCOUNT, len(discounts) // 2)
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         super().add(actor, trajectory)
         with self.stopwatch.during("sampling"):
             grown = self.buffer.add(actor, trajectory)
+            if self._trials is not None:
+                self._trials.add(actor, trajectory)
             if len(grown) and self._prefetched is not None:
                 keys = self._prefetched.keys
                 keys[np.isin(keys, grown)] = IGNORED_KEY  # their errors will lack the new steps
@@ -74,12 +87,42 @@ class ReplayLearner(GradientLearner):
     def learn(self) -> None:
         s, before = self.settings, self.env_steps
         with self.stopwatch.during("sampling"):
-            self.normalizer.update_inputs(self.take_arrivals())
+            self.normalizer.update_inputs(rollouts := self.take_arrivals())
+            if self._trials is not None:
+                so_far = int(self.normalizer.get(ACTING_DISCOUNT))
+                self.normalizer.set(ACTING_DISCOUNT, self._trials.best(so_far))
+            if self._rows is not None:
+                self._rows.see(max((int(x.episode_step.max()) + 1 for x in rollouts), default=0))
         self.buffer.reward_limit = self.normalizer.reward_limit
         self._owed += max(0, self.env_steps - max(before, s.min_replay_size)) * s.updates_per_step
         while self._owed + 1e-6 >= s.update_block:
-            self._owed -= s.update_block
+            if self._owed + 1e-6 < (cost := s.update_block * self._fit_batch()):
+                break
+            self._owed -= cost
             self._update_block()
+
+    def _fit_batch(self) -> float:
+        """To the episodes' length. Returns how many updates a large one counts as."""
+        if self._rows is None:
+            return 1
+        assert isinstance(self.buffer, EpisodeBuffer)
+        steps, length = self.settings.batch_size * STEPS_PER_SEQUENCE, self._rows.settle()
+        self.buffer.row_length, self.buffer.cuts_episodes = length, self._rows.cuts_episodes
+        fewest = max(min(_FEWEST_ROWS, self.settings.batch_size), self.replicas.size)
+        self._batch_size = max(fewest, round(steps / length))
+        return max(1, fewest * length / steps)
+
+    @property
+    def _own_batch_size(self) -> int:
+        if self.replicas.size == 1:
+            return self._batch_size
+        return self.replicas.shares(self._batch_size)[self.replicas.position]
+
+    def chosen(self) -> dict[str, float]:
+        chosen = {} if self._rows is None else lengths_chosen(self.settings, self._rows.steps)
+        if discounts := self.blueprint.spec.discounts:
+            chosen["gamma"] = discounts[int(self.normalizer.get(ACTING_DISCOUNT))]
+        return chosen
 
     def _update_block(self) -> None:
         with self.stopwatch.during("sampling"):
@@ -101,7 +144,7 @@ class ReplayLearner(GradientLearner):
     def _draw(self) -> _Draw | None:
         if self.replicas.size > 1 and self.buffer.is_empty:  # no word from its actors yet
             return None
-        batches, keys = self.buffer.sample(self.settings.update_block, self._batch_size)
+        batches, keys = self.buffer.sample(self.settings.update_block, self._own_batch_size)
         return _Draw(batches, keys, self.buffer.census(keys) if self.replicas.size > 1 else None)
 
     def _as_from_one_replay(self, drawn: _Draw | None) -> tuple[Samples | None, float]:
@@ -121,7 +164,7 @@ class ReplayLearner(GradientLearner):
         least = everyones[totals > 0, 1:].min(axis=0)
         factor = ((least / own[1:]) ** s.importance_exponent).astype(np.float32)
         batches = drawn.batches._replace(weight=drawn.batches.weight * factor[:, None])
-        return batches, float(own[0] / totals.sum()) * s.batch_size / self._batch_size
+        return batches, float(own[0] / totals.sum()) * self._batch_size / self._own_batch_size
 
     def _update_while_sampling(self, batches: Samples | None, weight: float) -> Array:
         """A GPU leaves the CPU free. The next batches then miss the latest steps and priorities."""
@@ -137,11 +180,17 @@ class ReplayLearner(GradientLearner):
         del self.buffer, self._prefetched
 
     def get_state(self) -> dict[str, Array]:
-        return super().get_state() | {"updates_owed": np.array(self._owed)}
+        state = super().get_state() | {"updates_owed": np.array(self._owed)}
+        for part in (self._rows, self._trials):
+            state |= part.get_state() if part else {}
+        return state
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         super().set_state(stored)
         self._owed = float(stored["updates_owed"])
+        for part in (self._rows, self._trials):
+            if part is not None:
+                part.set_state(stored)
 
     def get_replay(self) -> Arrays:
         return self.buffer.get_state()
@@ -162,12 +211,16 @@ class ReplayLearner(GradientLearner):
         return super().take_metrics() | {"epsilon": float(rates.mean())}
 
     def sequences(self, batch: Samples, statistics: Named) -> Sequences:
+        burn_in = windows_of(self.settings).burn_in
+        if self._rows is not None:  # a row has one step that follows, and only cut episodes burn in
+            burn_in = batch.steps.episode_start.shape[1] - batch.action.shape[1] - 1
         return Sequences(
             batch.steps,
             batch.state,
             batch.action,
             {"reward": batch.reward * statistics["reward/scale"], "discount": batch.discount},
-            windows_of(self.settings).burn_in,
+            burn_in,
+            lookahead_in_training=self._rows is not None,
             bootstrap=batch.bootstrap,
             valid=batch.valid,
             weight=batch.weight,
@@ -176,7 +229,7 @@ class ReplayLearner(GradientLearner):
 
 def make_buffer(settings: AgentSettings, blueprint: Blueprint, replicas: Replicas) -> ReplayBuffer:
     """One learner's share of `buffer_capacity`."""
-    counts, windows = replicas.actor_counts, windows_of(settings)
+    counts, windows = replicas.actor_counts, windows_of(settings, replicas.actors)
     # A rollout takes up to two slots a step, and each env needs room for one whole sequence.
     reach = windows.burn_in + windows.stride if settings.has_memory else 1
     per_env = math.ceil(schedule_of(settings).rollout_length * replicas.actors / min(counts))
@@ -196,15 +249,16 @@ def _build(
     settings: AgentSettings, blueprint: Blueprint, capacity: int, replicas: Replicas
 ) -> ReplayBuffer:
     """A model with memory gets trajectories, whichever `buffer` was named."""
-    uniform = settings.buffer == "ReplayBuffer"
+    uniform = settings.buffer == "ReplayBuffer" or settings.sequence_length is None
     by_priority = Prioritization(settings.priority_exponent, settings.importance_exponent)
     common = (
         StepStore(blueprint.spec.env, capacity, links_back=settings.has_memory),
         seeding.generator(settings.seed, seeding.Stream.SAMPLING, replicas.position),
-        settings.gamma,
+        settings.discounts if blueprint.spec.discounts else settings.discounts[0],
         settings.return_steps,
         UNIFORM if uniform else by_priority,
     )
     if settings.has_memory:
-        return TrajectoryBuffer(*common, windows_of(settings), layout.size(blueprint.state))
+        kind = TrajectoryBuffer if settings.sequence_length else EpisodeBuffer
+        return kind(*common, windows_of(settings, replicas.actors), layout.size(blueprint.state))
     return UniformReplayBuffer(*common) if uniform and replicas.size == 1 else ReplayBuffer(*common)

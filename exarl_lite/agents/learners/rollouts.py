@@ -49,6 +49,7 @@ class RolloutLearner(GradientLearner):
         stopwatch: Stopwatch,
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
+        (self._gamma,) = settings.discounts
         lockstep = settings.workflow == "sync"
         self._rollouts_per_round = replicas.own_actors if lockstep else 1
         self._pending: list[Trajectory] = []
@@ -67,7 +68,7 @@ class RolloutLearner(GradientLearner):
             count = self._rollouts_per_round if rounds else 0
             taken, self._pending = self._pending[:count], self._pending[count:]
             limit = self.normalizer.reward_limit
-            rollouts = side_by_side(taken, self.settings.gamma, limit) if taken else None
+            rollouts = side_by_side(taken, self._gamma, limit) if taken else None
         self.learn_from(rollouts)
         with self.stopwatch.during("sampling"):
             # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
@@ -91,9 +92,7 @@ class RolloutLearner(GradientLearner):
         if got >= _LEAST_SHARE_OF_A_ROUND * wanted:  # fewer would only add noise
             limit = self.normalizer.reward_limit
             cut = [rollout.head(length) for rollout in taken]
-            self.learn_from(
-                side_by_side(cut, self.settings.gamma, limit) if cut else None, got / wanted
-            )
+            self.learn_from(side_by_side(cut, self._gamma, limit) if cut else None, got / wanted)
 
     def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
         """`share` is of the steps of a usual round."""

@@ -15,7 +15,10 @@ from exarl_lite.models.keras.layers import as_float32
 from exarl_lite.models.spec import NORM_EPSILON, LayerSpec
 from exarl_lite.trajectory import Tensor
 
+_Complex = tuple[Tensor, ...]  # the real part, and the imaginary
 _NEVER = -1e9
+_BLOCK = 256  # steps that attend at once, so that the cost of a long sequence is linear
+_LONGEST_TIMESCALE = 1024  # steps, of an LRU's slowest unit at first
 
 
 class Core(Protocol):
@@ -25,7 +28,10 @@ class Core(Protocol):
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        """`x` is (batch, time, features). `running` is (batch, time): 0 at an episode's start."""
+        """`x` is (batch, time, features). `running` is (batch, time): 0 at an episode's start.
+
+        Each piece of `state` is None where all of it is known to be zero.
+        """
 
 
 class CellCore(Core):
@@ -53,6 +59,8 @@ class CellCore(Core):
                 output, state = self._cell(x, state, training=training)
             return [as_float32(piece) for piece in state], as_float32(output)
 
+        if state[0] is None:
+            state = [ops.zeros((x.shape[0], *shape)) for shape in self.state.values()]
         if x.shape[1] == 1:
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
@@ -64,7 +72,44 @@ class CellCore(Core):
         return ops.transpose(outputs, (1, 0, 2)), list(state)
 
 
-class AttentionCore(Core):
+class _Block(Core):
+    """A residual stream through a layer that remembers, and then through a small MLP."""
+
+    def __init__(self, spec: LayerSpec) -> None:
+        self._name, self._units = spec.name, spec.options["units"]
+        self._parts: dict[str, keras.Layer] = {}
+        self.layers = {}
+        self._add("embed", layers.Dense, self._units)
+        self._add("norm", layers.LayerNormalization, epsilon=NORM_EPSILON)
+        self._add_own(spec)
+        self._add("output", layers.Dense, self._units)
+        self._add("expand_norm", layers.LayerNormalization, epsilon=NORM_EPSILON)
+        self._add("expand", layers.Dense, self._units, activation="relu")
+        self._add("contract", layers.Dense, self._units)
+
+    def _add(self, name: str, kind: Any, *args: Any, **kwargs: Any) -> None:
+        layer = kind(*args, name=f"{self._name}_{name}", **kwargs)
+        self._parts[name] = self.layers[f"{self._name}/{name}"] = layer
+
+    def _add_own(self, spec: LayerSpec) -> None:
+        raise NotImplementedError
+
+    def _remember(
+        self, now: Tensor, running: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        raise NotImplementedError
+
+    def __call__(
+        self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        part = self._parts
+        x = part["embed"](x)
+        read, state = self._remember(part["norm"](x), running, state)
+        x = x + part["output"](read)
+        return x + part["contract"](part["expand"](part["expand_norm"](x))), state
+
+
+class AttentionCore(_Block):
     """A pre-norm transformer layer over the current step and the `memory` steps before it.
 
     Position enters as a learned key per head and distance (Shaw et al., 2018), so a step is seen
@@ -73,46 +118,45 @@ class AttentionCore(Core):
     """
 
     def __init__(self, spec: LayerSpec, dtype: str) -> None:
-        units, heads, memory = (spec.options[key] for key in ("units", "heads", "memory"))
-        self._units, self._heads, self._memory = units, heads, memory
-        self.state = {f"{spec.name}_memory": (memory, units), f"{spec.name}_filled": (memory,)}
-        self._parts: dict[str, keras.Layer] = {}
+        self._heads, self._memory = spec.options["heads"], spec.options["memory"]
+        super().__init__(spec)
+        self.state = {
+            f"{spec.name}_memory": (self._memory, self._units),
+            f"{spec.name}_filled": (self._memory,),
+        }
 
-        def add(name: str, kind: Any, *args: Any, **kwargs: Any) -> None:
-            self._parts[name] = kind(*args, name=f"{spec.name}_{name}", **kwargs)
+    def _add_own(self, spec: LayerSpec) -> None:
+        self._add("query", layers.Dense, self._units)
+        self._add("key", layers.Dense, self._units, use_bias=False)
+        self._add("value", layers.Dense, self._units, use_bias=False)
+        shape = None, self._heads, self._memory + 1
+        self._add("position", layers.EinsumDense, "bthd,hdm->bthm", shape, bias_axes="hm")
 
-        add("embed", layers.Dense, units)
-        add("norm", layers.LayerNormalization, epsilon=NORM_EPSILON)
-        add("query", layers.Dense, units)
-        add("key", layers.Dense, units, use_bias=False)
-        add("value", layers.Dense, units, use_bias=False)
-        add(
-            "position",
-            layers.EinsumDense,
-            "bthd,hdm->bthm",
-            (None, heads, memory + 1),
-            bias_axes="hm",
-        )
-        add("output", layers.Dense, units)
-        add("expand_norm", layers.LayerNormalization, epsilon=NORM_EPSILON)
-        add("expand", layers.Dense, units, activation="relu")
-        add("contract", layers.Dense, units)
-        self.layers = {f"{spec.name}/{name}": layer for name, layer in self._parts.items()}
-
-    def __call__(
-        self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
+    def _remember(
+        self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        part, (memory, filled) = self._parts, state
-        time, span, depth = x.shape[1], self._memory + x.shape[1], self._units // self._heads
-        x = part["embed"](x)
-        now = part["norm"](x)
-        seen = ops.concatenate([memory, now], axis=1)  # (batch, span, units)
+        size = max(_BLOCK, self._memory)
+        if now.shape[1] <= size + 1:
+            return self._attend(now, running, *state)
+        reads = []
+        for start in range(0, now.shape[1], size):
+            block = np.s_[:, start : start + size]
+            read, state = self._attend(now[block], running[block], *state)
+            reads.append(read)
+        return ops.concatenate(reads, axis=1), list(state)
 
+    def _attend(
+        self, now: Tensor, running: Tensor, memory: Tensor, filled: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        part, time, depth = self._parts, now.shape[1], self._units // self._heads
         # Episodes are numbered from 0, the one in memory. Empty memory belongs to none: -1.
-        episode = ops.cumsum(1 - running, axis=1)
-        seen_episode = ops.concatenate([filled - 1, episode], axis=1)
+        seen, seen_episode = now, (episode := ops.cumsum(1 - running, axis=1))
+        if memory is not None:
+            seen = ops.concatenate([memory, now], axis=1)
+            seen_episode = ops.concatenate([filled - 1, episode], axis=1)
+        span = seen.shape[1]
         same = ops.equal(ops.expand_dims(episode, 2), ops.expand_dims(seen_episode, 1))
-        lag = np.arange(time)[:, None] + self._memory - np.arange(span)
+        lag = np.arange(span - time, span)[:, None] - np.arange(span)
         visible = ops.cast(same, "float32") * ((lag >= 0) & (lag <= self._memory)).astype("float32")
 
         query = ops.reshape(part["query"](now), (-1, time, self._heads, depth))
@@ -121,27 +165,120 @@ class AttentionCore(Core):
             for name in ("key", "value")
         )
         logits = ops.einsum("bthd,bshd->bhts", query, key) * depth**-0.5
-        by_distance = ops.transpose(part["position"](query), (0, 2, 1, 3))
-        logits = logits + self._slide(by_distance, time)
+        logits = logits + self._by_position(query, span)
         weights = ops.softmax(logits + ops.expand_dims((1 - visible) * _NEVER, 1))
-        read = ops.einsum("bhts,bshd->bthd", weights, value)
-        x = x + part["output"](ops.reshape(read, (-1, time, self._units)))
-        x = x + part["contract"](part["expand"](part["expand_norm"](x)))
+        read = ops.reshape(ops.einsum("bhts,bshd->bthd", weights, value), (-1, time, self._units))
 
-        filled = ops.cast(ops.equal(seen_episode[:, time:], episode[:, time - 1 :]), "float32")
-        return x, [seen[:, time:] * ops.expand_dims(filled, -1), filled]
+        kept = np.s_[:, max(0, span - self._memory) :]
+        filled = ops.cast(ops.equal(seen_episode[kept], episode[:, time - 1 :]), "float32")
+        memory = seen[kept] * ops.expand_dims(filled, -1)
+        if span < self._memory:
+            empty = (0, 0), (self._memory - span, 0)
+            memory, filled = ops.pad(memory, (*empty, (0, 0))), ops.pad(filled, empty)
+        return read, [memory, filled]
 
-    def _slide(self, by_distance: Tensor, time: int) -> Tensor:
-        """(batch, heads, time, memory + 1) -> (batch, heads, time, span): row t moves t right."""
+    def _by_position(self, query: Tensor, span: int) -> Tensor:
+        """The logits of distance, (batch, heads, time, span)."""
+        layer, time = self._parts["position"], query.shape[1]
+        if span > self._memory:
+            by_distance = layer(query)
+        else:  # the greater distances cannot occur
+            kernel, bias = (
+                ops.convert_to_tensor(x)[..., -span:] for x in (layer.kernel, layer.bias)
+            )
+            by_distance = ops.einsum("bthd,hdm->bthm", query, kernel) + bias
+        by_distance = ops.transpose(by_distance, (0, 2, 1, 3))
         if time == 1:
             return by_distance
-        span = self._memory + time
+        # Row t moves t to the right.
+        width = by_distance.shape[3] - 1 + time
         padded = ops.pad(by_distance, ((0, 0), (0, 0), (0, 0), (0, time)))
-        flat = ops.reshape(padded, (-1, self._heads, time * (span + 1)))
-        return ops.reshape(flat[:, :, : time * span], (-1, self._heads, time, span))
+        flat = ops.reshape(padded, (-1, self._heads, time * (width + 1)))
+        slid = ops.reshape(flat[:, :, : time * width], (-1, self._heads, time, width))
+        return slid[:, :, :, width - span :]
 
 
-# `dtype` is the policy of a cell. Its state, and all of attention, stay in float32.
+class LinearRecurrentCore(_Block):
+    """An LRU (Orvieto et al., 2023): h = lambda h + sqrt(1 - |lambda|^2) B x, in complex numbers.
+
+    Each lambda is exp(-exp(a) + i exp(b)), so no unit can grow.
+    """
+
+    def __init__(self, spec: LayerSpec, dtype: str) -> None:
+        super().__init__(spec)
+        self.state = {f"{spec.name}_{piece}": (self._units,) for piece in ("real", "imaginary")}
+
+    def _add_own(self, spec: LayerSpec) -> None:
+        # Timescales are spread evenly on a log scale. Slow units turn slowly, each at its own rate.
+        timescale = np.geomspace(1, _LONGEST_TIMESCALE, self._units)
+        turn = np.pi * (np.arange(1, self._units + 1) * 0.618 % 1 + 1e-3) / np.sqrt(timescale)
+        start = keras.initializers.Constant([np.log([*1 / timescale, *turn]).tolist()])
+        self._add("input", layers.Dense, 2 * self._units, use_bias=False)
+        # A layer of Keras's own, so that an export needs no code. Its input is 1.
+        self._add("lambda", layers.Dense, 2 * self._units, use_bias=False, kernel_initializer=start)
+
+    def _remember(
+        self, now: Tensor, running: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        n = self._units
+        rates = ops.exp(self._parts["lambda"](ops.ones_like(now[:1, :1, :1])))
+        kept, turn = ops.exp(-rates[:, :, :n]), rates[:, :, n:]
+        # XLA would work a cosine out anew for every step that uses it, but not a product's result.
+        real, imaginary = ops.unstack(
+            ops.einsum(
+                "ij,jbtn->ibtn",
+                np.eye(2, dtype=np.float32),
+                ops.stack([ops.cos(turn), ops.sin(turn)]),
+            ),
+            axis=0,
+        )
+        factor = kept * real, kept * imaginary
+        given, size = self._parts["input"](now), ops.sqrt(1 + 1e-6 - kept * kept)
+        inputs = given[:, :, :n] * size, given[:, :, n:] * size
+        linked = ops.expand_dims(running, -1)
+        before = None if state[0] is None else tuple(ops.expand_dims(x, 1) for x in state)
+        real, imaginary = _linear_recurrence(factor, inputs, linked, before)
+        return ops.concatenate([real, imaginary], axis=2), [real[:, -1], imaginary[:, -1]]
+
+
+def _carried(factor: _Complex, earlier: _Complex, linked: Tensor, inputs: _Complex) -> _Complex:
+    (a, b), (c, d) = factor, earlier
+    return inputs[0] + linked * (a * c - b * d), inputs[1] + linked * (a * d + b * c)
+
+
+def _linear_recurrence(
+    factor: _Complex, inputs: _Complex, linked: Tensor, before: _Complex | None
+) -> _Complex:
+    """h[t] = linked[t] factor h[t - 1] + inputs[t], on (batch, time, units), from h = `before`.
+
+    Neighbouring steps are joined in pairs, which leaves the same problem at half the length. So
+    the work is in proportion to the time, and the depth to its logarithm (Blelloch, 1990).
+    """
+    time = linked.shape[1]
+    if time == 1:
+        return inputs if before is None else _carried(factor, before, linked, inputs)
+
+    def halves(x: Tensor) -> list[Tensor]:
+        x = ops.pad(x, ((0, 0), (0, 1), (0, 0))) if time % 2 else x
+        return ops.unstack(ops.reshape(x, (-1, x.shape[1] // 2, 2, x.shape[2])), axis=2)
+
+    (first, second), (into_first, into_second) = (
+        zip(*map(halves, inputs), strict=True),
+        halves(linked),
+    )
+    squared = factor[0] * factor[0] - factor[1] * factor[1], 2 * factor[0] * factor[1]
+    pairs = _carried(factor, first, into_second, second)
+    odd = _linear_recurrence(squared, pairs, into_first * into_second, before)
+    start = before or tuple(ops.zeros_like(x[:, :1]) for x in odd)
+    earlier = tuple(
+        ops.concatenate([s, x[:, :-1]], axis=1) for s, x in zip(start, odd, strict=True)
+    )
+    even = _carried(factor, earlier, into_first, first)
+    woven = (ops.stack(pair, axis=2) for pair in zip(even, odd, strict=True))
+    return tuple(ops.reshape(x, (-1, 2 * x.shape[1], x.shape[3]))[:, :time] for x in woven)
+
+
+# `dtype` is the policy of a cell. Its state, and all of the other cores, stay in float32.
 
 
 def lstm(spec: LayerSpec, dtype: str) -> Core:

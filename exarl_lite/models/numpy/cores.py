@@ -42,6 +42,23 @@ def gru(w: Weights, options: Options) -> Step:
     return step
 
 
+def _block(w: Weights, remember: Step) -> Step:
+    """See `models.keras.cores._Block`."""
+
+    def step(x: Array, *state: Array) -> tuple[Array, ...]:
+        x = _dense(w, "embed", x)
+        read, *later = remember(normalized(x, w["norm/gamma"], w["norm/beta"]), *state)
+        x = x + _dense(w, "output", read)
+        hidden = _dense(w, "expand", normalized(x, w["expand_norm/gamma"], w["expand_norm/beta"]))
+        return x + _dense(w, "contract", np.maximum(hidden, 0)), *later
+
+    return step
+
+
+def _dense(w: Weights, name: str, x: Array) -> Array:
+    return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
+
+
 def attention(w: Weights, options: Options) -> Step:
     """See `models.keras.cores.AttentionCore`."""
     units, heads = options["units"], options["heads"]
@@ -49,27 +66,39 @@ def attention(w: Weights, options: Options) -> Step:
     key_kernel = w["key/kernel"].reshape(units, heads, depth).transpose(1, 2, 0)
     value_kernel = w["value/kernel"].reshape(units, heads, depth).transpose(1, 0, 2)
 
-    def dense(name: str, x: Array) -> Array:
-        return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
-
-    def step(x: Array, memory: Array, filled: Array) -> tuple[Array, ...]:
-        x = dense("embed", x)
-        now = normalized(x, w["norm/gamma"], w["norm/beta"])
-        seen = np.concatenate([memory, now[:, None]], axis=1)  # (batch, memory + 1, units)
+    def attend(now: Array, memory: Array, filled: Array) -> tuple[Array, ...]:
+        every = np.concatenate([memory, now[:, None]], axis=1)  # (batch, memory + 1, units)
         present = np.concatenate([filled, np.ones_like(filled[:, :1])], axis=1)
-        query = (
-            dense("query", now).reshape(-1, heads, depth).swapaxes(0, 1)
-        )  # (heads, batch, depth)
+        first = present.any(axis=0).argmax()  # no episode reaches further back
+        seen, visible = every[:, first:], present[:, None, first:] > 0
+        query = _dense(w, "query", now).reshape(-1, heads, depth).swapaxes(0, 1)
         # The key and value kernels move to the query's side: one row, not the whole memory.
         logits = (query @ key_kernel).swapaxes(0, 1) @ seen.swapaxes(1, 2) * depth**-0.5
-        logits += (query @ w["position/kernel"]).swapaxes(0, 1) + w["position/bias"]
-        weights = softmax(np.where(present[:, None] > 0, logits, -np.inf))  # (batch, heads, seen)
+        logits += (query @ w["position/kernel"][:, :, first:]).swapaxes(0, 1)
+        logits += w["position/bias"][:, first:]
+        weights = softmax(np.where(visible, logits, -np.inf))  # (batch, heads, seen)
         read = ((weights @ seen).swapaxes(0, 1) @ value_kernel).swapaxes(0, 1)
-        x = x + dense("output", read.reshape(-1, units))
-        hidden = dense("expand", normalized(x, w["expand_norm/gamma"], w["expand_norm/beta"]))
-        return x + dense("contract", np.maximum(hidden, 0)), seen[:, 1:], present[:, 1:]
+        return read.reshape(-1, units), every[:, 1:], present[:, 1:]
 
-    return step
+    return _block(w, attend)
+
+
+def lru(w: Weights, options: Options) -> Step:
+    """See `models.keras.cores.LinearRecurrentCore`."""
+    n = options["units"]
+
+    def recur(now: Array, real: Array, imaginary: Array) -> tuple[Array, ...]:
+        rates = np.exp(w["lambda/kernel"])
+        kept, turn = np.exp(-rates[:, :n]), rates[:, n:]
+        cosine, sine = kept * np.cos(turn), kept * np.sin(turn)
+        given, size = now @ w["input/kernel"], np.sqrt(1 + 1e-6 - kept * kept)
+        real, imaginary = (
+            cosine * real - sine * imaginary + size * given[:, :n],
+            sine * real + cosine * imaginary + size * given[:, n:],
+        )
+        return np.concatenate([real, imaginary], axis=1), real, imaginary
+
+    return _block(w, recur)
 
 
 def window_lstm(w: Weights, options: Options) -> Layer:

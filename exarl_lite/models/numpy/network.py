@@ -15,7 +15,8 @@ from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
 from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs
 from exarl_lite.models.preprocessing import Preprocessing
-from exarl_lite.models.spec import Blueprint, LayerSpec
+from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES
+from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
 
 _LAYERS = {**LAYERS, "window_lstm": window_lstm}
@@ -41,6 +42,7 @@ class NumpyNetwork:
         self.statistics = layout.views(spec.statistics_layout(), self._statistics)
         self._named_weights = layout.views(blueprint.weights, self._weights)
         self._custom, self._dueling = custom, spec.dueling
+        self._has_discounts = bool(spec.discounts)
         self._preprocessing = Preprocessing(spec, np, lambda x: x.astype(np.float32, copy=False))
         self._encoders = [self._chain(encoder.layers) for encoder in spec.encoders]
         self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
@@ -80,6 +82,9 @@ class NumpyNetwork:
             advantage = outputs.pop("advantage")
             mean = advantage.sum(axis=-1, keepdims=True) / advantage.shape[-1]
             outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+        if self._has_discounts:
+            outputs[Q_BY_DISCOUNT] = every = outputs[Q_VALUES]
+            outputs[Q_VALUES] = every[:, int(self.statistics[ACTING_DISCOUNT])]
         return outputs, state
 
     def _weights_of(self, layer: LayerSpec) -> dict[str, Array]:

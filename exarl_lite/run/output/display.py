@@ -149,6 +149,8 @@ class Display:
             f"Spent {summary['simulator_steps']:,}{budget} simulator steps, "
             f"{summary['eval_steps']:,} of them on evaluation.{restarts}"
         )
+        if chosen := summary["chosen"]:
+            self._say(f"auto came to {', '.join(f'{key} {x:g}' for key, x in chosen.items())}.")
         for line in score_lines(summary, learns=s.learns):
             self._say(line)
         for remark in remarks:

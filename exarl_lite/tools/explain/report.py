@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from exarl_lite.config.values import AUTO
 from exarl_lite.intervals import Estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
@@ -29,6 +30,8 @@ def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> 
     else:
         used, least = f"its last {steps} steps" if steps > 1 else "the step before", steps // 2 + 1
     length = trained.config.get("trajectory_length")
+    if length == AUTO:
+        return f"The policy uses {used}. So it needs its memory, and learns from whole episodes."
     if length is None or (steps or least) < length:
         covered = f", and trajectory_length ({length}) covers that" if length else ""
         return f"The policy uses {used}. So it needs its memory{covered}."

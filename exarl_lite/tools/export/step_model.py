@@ -19,8 +19,8 @@ from exarl_lite.models import layout
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.request import VALUE
-from exarl_lite.models.spec import Blueprint
+from exarl_lite.models.request import Q_VALUES, VALUE
+from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.trajectory import Tensor
 
@@ -57,6 +57,8 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         ops.reshape(observation[0], (-1, _width(observation[0])))[:, :1], "float32"
     )
     heads, next_state = network.on_rows(observation, previous, running, state, training=False)
+    if spec.discounts:
+        heads[Q_VALUES] = heads[Q_VALUES][:, int(statistics[ACTING_DISCOUNT])]
 
     outputs = {f"next_{name}": piece for name, piece in next_state.items()}
     reward_scale = float(statistics["reward/scale"])

@@ -1,0 +1,112 @@
+"""Fresh rollouts, joined into whole episodes and laid end to end in rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate
+
+_FIELDS = ("action", "log_prob", "reward", "terminated")
+
+
+@dataclass
+class _Piece:
+    """An episode, or a part of a long one."""
+
+    state: Array | None  # on entering it, unless it begins its episode
+    spans: list[tuple[Trajectory, tuple[int, slice]]] = field(default_factory=list)
+    length: int = 0
+    last: Timesteps | None = None  # what was seen after its last step
+
+    def steps(self) -> list[Timesteps]:
+        assert self.last is not None
+        return [*(rollout.steps.select(span) for rollout, span in self.spans), self.last]
+
+    def column(self, name: str) -> Array:
+        values = np.concatenate([getattr(rollout, name)[span] for rollout, span in self.spans])
+        return np.concatenate([values, np.zeros_like(values[:1])])
+
+
+class Pieces(NamedTuple):
+    """One after another. Each has a place for its last observation, which is not `valid`."""
+
+    steps: Timesteps
+    action: Array
+    log_prob: Array
+    reward: Array
+    terminated: Array
+    valid: Array
+    starts: Array  # of each piece, and then the end of all
+    states: dict[int, Array]  # by the start of a piece that does not begin its episode
+
+    @property
+    def longest(self) -> int:
+        return int(np.diff(self.starts).max()) - 1
+
+    def rows(self, length: int, rng: np.random.Generator) -> Array:
+        """The places of rows of `length` + 1, in which every piece stands whole once.
+
+        What room is left takes the beginnings of other episodes again, in place of padding.
+        """
+        pieces = [np.arange(*ends) for ends in zip(self.starts, self.starts[1:], strict=False)]
+        whole = [piece for piece in pieces if piece[0] not in self.states]
+        rows = [list(piece) for piece in pieces if piece[0] in self.states]
+        for piece in sorted(whole, key=len, reverse=True):
+            row = next((row for row in rows if len(row) + len(piece) <= length + 1), None)
+            rows.append(list(piece)) if row is None else row.extend(piece)
+        for row in rows:
+            while len(row) <= length:
+                row.extend(whole[rng.integers(len(whole))] if whole else row[-1:])
+        return np.array([row[: length + 1] for row in rows])
+
+
+class FreshEpisodes:
+    """An episode waits here until it has ended, or has reached `limit` steps at a rollout's end."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._open: dict[tuple[int, int], _Piece] = {}  # by actor and env
+        self._closed: list[_Piece] = []
+
+    def add(self, actor: int, rollout: Trajectory) -> None:
+        """It must hold the state that entered its first step, and no other."""
+        time, finals = rollout.reward.shape[1], iter(range(len(rollout.final_steps.episode_start)))
+        for env, ended in enumerate(rollout.ended):
+            key, start = (actor, env), 0
+            if rollout.restarted[env] and key in self._open:
+                self._closed.append(self._open.pop(key))
+            for stop in sorted({*(ended.nonzero()[0] + 1).tolist(), time}):
+                state = None if rollout.steps.episode_start[env, start] else rollout.state[env]
+                piece = self._open.setdefault(key, _Piece(state))
+                piece.spans.append((rollout, (env, slice(start, stop))))
+                piece.length, start = piece.length + stop - start, stop
+                if ended[stop - 1]:
+                    piece.last = rollout.final_steps.select([next(finals)])
+                else:
+                    piece.last = rollout.steps.select((env, slice(stop, stop + 1)))
+                if ended[stop - 1] or piece.length >= self._limit:
+                    self._closed.append(self._open.pop(key))
+
+    def close_all(self) -> None:
+        self._closed += self._open.values()
+        self._open.clear()
+
+    def take(self) -> Pieces | None:
+        taken, self._closed = self._closed, []
+        if not taken:
+            return None
+        starts = np.cumsum([0, *(piece.length + 1 for piece in taken)])
+        valid = np.ones(starts[-1], bool)
+        valid[starts[1:] - 1] = False
+        return Pieces._make(
+            [
+                concatenate([steps for piece in taken for steps in piece.steps()]),
+                *(np.concatenate([piece.column(name) for piece in taken]) for name in _FIELDS),
+                valid,
+                starts,
+                {int(starts[i]): x.state for i, x in enumerate(taken) if x.state is not None},
+            ]
+        )
