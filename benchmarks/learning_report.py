@@ -44,7 +44,9 @@ def write(name: str, outcomes: Outcomes) -> None:
 
 
 def _mark(row: Row, run: Outcome) -> float | None:
-    return run.baseline if row.task.mark is None else row.task.mark
+    if row.task.mark is None:
+        return run.baseline and run.baseline * row.task.times_baseline
+    return row.task.mark
 
 
 def _to_mark(row: Row, runs: Sequence[Outcome]) -> list[float]:
@@ -52,7 +54,9 @@ def _to_mark(row: Row, runs: Sequence[Outcome]) -> list[float]:
 
     def reached(run: Outcome) -> bool:
         mark = _mark(row, run)
-        return (mark is None or run.score >= mark) and run.steps <= row.budget
+        return (mark is None or run.score >= mark) and (
+            row.counts_evaluation or run.steps <= row.budget
+        )
 
     return [run.steps if reached(run) else math.inf for run in runs]
 
@@ -64,6 +68,8 @@ def line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
     if row.must_fail:
         verdict = "**did not fail**" if math.isfinite(median(steps)) else "fails, as it must"
     mark = "the baseline" if row.task.mark is None else f"{row.task.mark:g}"
+    if row.task.times_baseline != 1:
+        mark = f"{row.task.times_baseline:g} times {mark}"
     mark += f", on {row.needs} seeds" if row.needs else ""
     if _mark(row, runs[0]) is None:
         mark = verdict = "-"

@@ -15,6 +15,7 @@ class Task(NamedTuple):
     # not end it with a policy that then falls short on the fresh episodes which decide.
     stop_at: float | None = None
     eval_episodes: int | None = None
+    times_baseline: float = 1  # the mark, where that is the baseline's return
 
 
 class Row(NamedTuple):
@@ -105,4 +106,13 @@ CONTINUOUS = (
     _mujoco(21, "HalfCheetah-v4"),
     _mujoco(22, "Hopper-v4"),
 )
-TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS}  # by the name of its place and its picture
+RING = Task("a ring of 8 cells", "examples/ring.py:Ring", None, times_baseline=3)
+COPIES = Task("256 copies of NumPy CartPole", "gymnasium:make_vec", 475, 495, 20)
+SPREAD = Task("MPE2's simple_spread", "mpe2.simple_spread_v3:parallel_env", -22)
+MANY = (
+    Row(23, RING, "SAC", 3000, config="ring.json", counts_evaluation=True, seeds=3),
+    Row(24, COPIES, "PPO", 300_000, config="vector_cartpole.json", seeds=3),
+    Row(25, SPREAD, "PPO", 300_000, config="simple_spread.json", seeds=3),
+)
+# By the name of its place and its picture.
+TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY}

@@ -50,6 +50,12 @@ def schema(arguments: Sequence[str]) -> None:
     print(inspection.schema(agent), end="")
 
 
+def include(arguments: Sequence[str]) -> None:
+    if arguments:
+        raise UsageError(f"include takes nothing, but was given {arguments[0]!r}.")
+    print(Path(paths.__file__).with_name("include"))
+
+
 def plot(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.plot import draw
 
@@ -152,7 +158,10 @@ def tune(arguments: Sequence[str]) -> None:
 
 _COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     command.__name__: command
-    for command in (resume, summary, evaluate, export, plot, check, explain, tune, settings, schema)
+    for command in (
+        *(resume, summary, evaluate, export, plot, check, explain, tune),
+        *(settings, schema, include),
+    )
 }
 ON_EVERY_RANK = ("resume", "tune")  # under a launcher, rank 0 alone runs the others
 

@@ -16,7 +16,7 @@ Commands, each with a --help of its own (OPTIONS are --config and the settings b
   summary (RUN | OPTIONS)             show the whole model
   evaluate (RUN | --controller FILE.py:NAME --env ENV) [--episodes N] [--output FILE.json]
            [--record FILE.npz] [--video FILE.mp4]
-  export RUN --format onnx|saved_model|keras --output PATH
+  export RUN --format c|onnx|saved_model|keras --output PATH
   plot (RUN... | FILE.npz) [--y KEY]  learning curves with intervals, or a recorded episode
   check OPTIONS [--ranks N] [--seconds S] [--output FILE.json]
                                       try the env, and propose a layout of ranks
@@ -24,6 +24,7 @@ Commands, each with a --help of its own (OPTIONS are --config and the settings b
   tune OPTIONS --space FILE [--trials N] [--seeds N] [--fresh_seeds N]
   settings OPTIONS                    every setting's value, and where it came from
   schema [--agent FILE.py:NAME]       the settings' JSON Schema, for editors
+  include                             the folder of exarl.h and exarl.f90, for a solver
 
 Later wins: the agent's defaults, the config (--config, else ./learner_cfg.json), the flags.
 With no stop rule, a run ends at the env's reward threshold or at 500,000 steps.
@@ -67,10 +68,10 @@ Plays fresh episodes of the saved policy or of a controller, and prints their sc
     + _ENV_FLAGS,
     "export": """RUN --format FORMAT --output PATH
 
-Writes one greedy step of the policy in a format that runs without this package.
+Writes one step of the policy in a format that runs without this package.
 
-  --format FORMAT    onnx, saved_model or keras
-  --output PATH      a new file or folder
+  --format FORMAT    c, which Fortran can call too; onnx, saved_model or keras
+  --output PATH      a new file or folder; for c, any folder without a policy.c
   --custom_model, --custom_core    the code of a policy with layers of your own
 """,
     "plot": """(RUN... | FILE.npz) [--y KEY] [--episode N] [--output FILE]
@@ -115,6 +116,10 @@ Searches for better settings. Under mpiexec, each rank runs trials of its own.
 Prints every setting's value, and where it came from.
 """
     + _OPTIONS,
+    "include": """
+
+Prints the folder of exarl.h and exarl.f90, with which a solver in C, C++ or Fortran is built.
+""",
     "schema": """[--agent FILE.py:NAME]
 
 Prints the settings' JSON Schema, for editors. With --agent, it has that algorithm's own too.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from exarl_lite.agents.algorithm import Agent, Algorithm
+    from exarl_lite.envs.solver.env import Solver
     from exarl_lite.errors import RunError, UsageError
     from exarl_lite.models.request import Head, Network
     from exarl_lite.policy.policy import Decision, Policy
@@ -26,6 +27,7 @@ __all__ = [
     "Network",
     "Policy",
     "RunError",
+    "Solver",
     "TrainResult",
     "UsageError",
     "resume",
@@ -42,6 +44,7 @@ _HOMES = {
     "Network": "models.request",
     "Policy": "policy.policy",
     "RunError": "errors",
+    "Solver": "envs.solver.env",
     "TrainResult": "run.api",
     "UsageError": "errors",
     "resume": "run.api",

@@ -55,6 +55,9 @@ class Trajectory(NamedTuple):
 
     Index t is the transition out of `steps[:, t]`. Where that ends an episode, `steps[:, t + 1]`
     is the next episode's first step, and the true last one is in `final_steps`.
+
+    Between two episodes a row may wait, as for an autoreset or an agent's return. Such steps are
+    not `valid`. They are marked as an episode's start, and have no reward and no ending.
     """
 
     steps: Timesteps  # (envs, time + 1, ...); the last column starts the next rollout
@@ -71,6 +74,15 @@ class Trajectory(NamedTuple):
     restarted: Array  # (envs,): rebuilt at the first step, so not going on from the rollout before
     policy_version: int  # the learner's count of updates when these weights were sent
     discount_index: Array = np.zeros((0, 0), np.int8)  # of the discount that acted, among several
+    valid: Array | None = None  # None: of envs whose rows never wait
+
+    @property
+    def env_steps(self) -> int:
+        return self.reward.size if self.valid is None else int(np.count_nonzero(self.valid))
+
+    def where_valid(self, values: Array) -> Array:
+        """(envs, time, ...) -> the same or, if rows may wait, (env steps, ...)."""
+        return values if self.valid is None else values[self.valid]
 
     @property
     def ended(self) -> Array:
@@ -84,5 +96,6 @@ class Trajectory(NamedTuple):
             steps=self.steps.select(np.s_[:, : time + 1]),
             final_steps=self.final_steps.select(kept[self.ended]),
             state=self.state[kept[self.has_state]],
+            valid=None if self.valid is None else self.valid[:, :time],
             **{x: getattr(self, x)[:, :time] for x in (*timed, "final_value", "has_state")},
         )

@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import pytest
 
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.envs.loading import build_env
 from exarl_lite.learning.replicas import ALONE
@@ -54,9 +54,9 @@ def settings_of(**given):
     return configure(None, given).settings
 
 
-def make_actor(settings, index, actors, context):
+def make_actor(settings, index, actors, context, chosen=()):
     build = functools.partial(build_env, settings)
-    return assembly.make_actor(settings, index, actors, build, context)
+    return assembly.make_actor(settings, index, actors, build, context, chosen)
 
 
 class Rig:
@@ -66,9 +66,12 @@ class Rig:
         self.settings = settings = settings_of(**given)
         context = Context()
         self.restarts = context.monitor.incidents
-        self.actors = [make_actor(settings, i, actors, context) for i in range(actors)]
-        env, *_ = [actor.hello().env for actor in self.actors]
-        specs, replicas = plan_models(settings, env), replicas._replace(actors=actors)
+        self.actors = [
+            make_actor(settings, i, actors, context, given.keys()) for i in range(actors)
+        ]
+        hello, *_ = [actor.hello() for actor in self.actors]
+        self.settings = settings = fitted_to_env(settings, given.keys(), hello.layout)
+        specs, replicas = plan_models(settings, hello.env), replicas._replace(actors=actors)
         learning = assembly.make_learning(settings, specs, replicas, context)
         self.learner, self.blueprint, self.network, self.others = learning
         self.acting = next(iter(specs))

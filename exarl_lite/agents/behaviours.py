@@ -56,7 +56,7 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     if source_of(algorithm_of(s)).on_policy:
         return Schedule(s.rollout_length, s.sequence_length or s.rollout_length)
     # Enough steps per env for one rollout to earn one fused call of updates.
-    steps = min(s.update_block / s.updates_per_step / s.envs_per_actor, _LONGEST_ROLLOUT)
+    steps = min(s.update_block / s.updates_per_step / s.rows_per_actor, _LONGEST_ROLLOUT)
     windows = windows_of(s, actors)
     length = max(1, math.ceil(steps - 1e-9))
     return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
@@ -64,7 +64,7 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
 
 def windows_of(s: AgentSettings, actors: int = 1) -> Windows:
     if (length := s.sequence_length) is None:  # replay must hold several windows of every env
-        room = s.buffer_capacity // (4 * actors * s.envs_per_actor)
+        room = s.buffer_capacity // (4 * actors * s.rows_per_actor)
         length = stride = max(1, min(LONGEST_ROW, room))
     else:
         stride = max(1, round(length * (1 - s.trajectory_overlap)))
@@ -99,7 +99,7 @@ class Behaviour:
         self.discount_index = np.zeros((0, 0), np.int8)  # see `Trajectory`
         self._settings, self._actor, self._actors = settings, actor, actors
         self._distribution = distribution_of(spec)
-        self._shape = self.schedule.rollout_length, settings.envs_per_actor
+        self._shape = self.schedule.rollout_length, settings.rows_per_actor
         self._rng = seeding.generator(settings.seed, seeding.Stream.EXPLORATION, actor)
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
@@ -137,8 +137,8 @@ class DiscountsOnTrial(EpsilonGreedy):
 
     def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
         super().__init__(settings, spec, actor, actors)
-        self._count, self._envs = len(spec.discounts), np.arange(settings.envs_per_actor)
-        self._index, self._age = np.zeros((2, settings.envs_per_actor), int)
+        self._count, self._envs = len(spec.discounts), np.arange(settings.rows_per_actor)
+        self._index, self._age = np.zeros((2, settings.rows_per_actor), int)
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         super().begin_rollout(env_steps, statistics)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,14 +16,16 @@ from exarl_lite.agents import settings as shared
 from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
 from exarl_lite.backend.startup import choose_backend
-from exarl_lite.config.consistency import Rules
+from exarl_lite.config.consistency import Rules, budget_conflicts
 from exarl_lite.config.files import plain
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
-from exarl_lite.config.settings import SECTIONS, Section, Settings, fixed_key
+from exarl_lite.config.settings import SECTIONS, EnvLayout, Section, Settings, fixed_key
 from exarl_lite.config.values import AUTO, as_written, one_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
 
+FITTED_TO_ENV = frozenset({"envs_per_actor", "eval_interval", "rollout_length"})
+_SHORTEST_ROLLOUT = 16
 _BUILT_IN_SETTINGS = tuple(dict.fromkeys(x.settings for x in BUILT_IN.values() if x.settings))
 
 
@@ -37,6 +40,29 @@ def configure(
     config: Path | dict[str, Any] | None, overrides: Mapping[str, Any], ranks: int = 1
 ) -> Resolved:
     return resolve(config, overrides, settings_class(), _agent_config, ranks)
+
+
+def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Settings:
+    """With the defaults that depend on how many copies or agents an env object has.
+
+    A round of rollouts keeps its steps, and evaluation its share of the simulator's.
+    """
+    if not layout.is_enough:
+        return settings
+    s = shared.agent_settings(settings)
+    envs = s.envs_per_actor if "envs_per_actor" in chosen else 1
+    fitted = {"envs_per_actor": envs}
+    per_episode = layout.rows / min(layout.copies, s.eval_episodes or 1)
+    fitted["eval_interval"] = round(s.eval_interval * per_episode)
+    if shared.MinibatchSettings in source_of(algorithm_of(s)).sections:
+        steps = max(_SHORTEST_ROLLOUT, s.rollout_length * s.envs_per_actor / (envs * layout.rows))
+        sequence = s.sequence_length or 1
+        fitted["rollout_length"] = math.ceil(steps / sequence) * sequence
+    changes = {key: value for key, value in fitted.items() if key not in chosen}
+    settings = settings.with_layout(layout).model_copy(update=changes)
+    for message in budget_conflicts(settings):
+        raise UsageError(message)
+    return settings
 
 
 def settings_class(own: type[BaseModel] | None = None, *, learns: bool = True) -> type[Settings]:

@@ -83,7 +83,7 @@ def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors:
         )
     else:
         rollouts = actors // s.learner_procs if s.workflow == "sync" else 1
-        held = s.envs_per_actor * s.rollout_length * max(1, rollouts)
+        held = s.rows_per_actor * s.rollout_length * max(1, rollouts)
         learned, keys = min(s.batch_size, held), "rollout_length, envs_per_actor or batch_size"
     model = size.parameters * _FLOAT * (2 if on_gpu else _COPIES_OF_WEIGHTS)
     batch = held * step_bytes + (0 if on_gpu else learned * size.activations * _FLOAT)

@@ -79,6 +79,10 @@ class FreshEpisodes:
             if rollout.restarted[env] and key in self._open:
                 self._closed.append(self._open.pop(key))
             for stop in sorted({*(ended.nonzero()[0] + 1).tolist(), time}):
+                if rollout.valid is not None:  # a row waits only before an episode
+                    start = stop - int(np.count_nonzero(rollout.valid[env, start:stop]))
+                if start == stop:
+                    continue
                 state = None if rollout.steps.episode_start[env, start] else rollout.state[env]
                 piece = self._open.setdefault(key, _Piece(state))
                 piece.spans.append((rollout, (env, slice(start, stop))))

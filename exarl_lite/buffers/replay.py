@@ -153,7 +153,7 @@ class ReplayBuffer:
 
     def _starts(self, actor: int, trajectory: Trajectory, serials: Array) -> Array:
         """The serials, among a new rollout's, at which a sample starts."""
-        return serials.ravel()
+        return trajectory.where_valid(serials).ravel()
 
     def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
         return _NO_KEYS

@@ -11,6 +11,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 EPISODE_START, TERMINAL = 1, 2  # the kinds of step; any other is 0
+_NOT_STORED = -(2**62)  # in place of a serial
 
 
 class StepStore:
@@ -62,20 +63,41 @@ class StepStore:
 
     def add(self, actor: int, trajectory: Trajectory) -> Array:
         """Store a rollout. Returns the serial of the step that each transition leaves."""
-        envs, time = trajectory.reward.shape
-        tails = self._tails_for(actor, trajectory)
-        arrivals = trajectory.steps.map(lambda x: x[:, 1:].reshape(envs * time, *x.shape[2:]))
-        successors = self._append(arrivals).reshape(envs, time)
-        origins = np.concatenate([tails[:, None], successors[:, :-1]], axis=1)
+        append = self._append_all if trajectory.valid is None else self._append_valid
+        origins, successors = append(actor, trajectory)
         self._tails[actor] = successors[:, -1].copy()
         if len(trajectory.final_steps.episode_start):
             ended = trajectory.ended
             successors[ended] = finals = self._append(trajectory.final_steps)
             self.columns["kind"][finals % self.capacity] = trajectory.terminated[ended] * TERMINAL
-        self.following[origins % self.capacity] = successors % self.capacity
+        left, reached = trajectory.where_valid(origins), trajectory.where_valid(successors)
+        self.following[left % self.capacity] = reached % self.capacity
         if self._behind.size:
-            self._behind[successors % self.capacity] = successors - origins
+            self._behind[reached % self.capacity] = reached - left
         return origins
+
+    def _append_all(self, actor: int, trajectory: Trajectory) -> tuple[Array, Array]:
+        """The serials of `steps[:, :-1]` and of `steps[:, 1:]`."""
+        envs, time = trajectory.reward.shape
+        tails = self._tails_for(actor, trajectory)
+        arrivals = trajectory.steps.map(lambda x: x[:, 1:].reshape(envs * time, *x.shape[2:]))
+        successors = self._append(arrivals).reshape(envs, time)
+        return np.concatenate([tails[:, None], successors[:, :-1]], axis=1), successors
+
+    def _append_valid(self, actor: int, trajectory: Trajectory) -> tuple[Array, Array]:
+        """Likewise, but a row that waits takes no slots."""
+        assert trajectory.valid is not None
+        under_way = ~trajectory.steps.episode_start
+        wanted, serials = under_way.copy(), np.full(under_way.shape, _NOT_STORED)
+        wanted[:, :-1] = trajectory.valid
+        if (tails := self._tails.get(actor)) is not None:
+            room = under_way.size + len(trajectory.final_steps.episode_start)
+            known = under_way[:, 0] & (tails >= self.oldest + room)
+            wanted[known, 0], serials[known, 0] = False, tails[known]
+        serials[wanted] = self._append(trajectory.steps.select(wanted))
+        if self._behind.size:
+            self._behind[serials[wanted[:, 0] & under_way[:, 0], 0] % self.capacity] = self.capacity
+        return serials[:, :-1], serials[:, 1:].copy()
 
     def _tails_for(self, actor: int, trajectory: Trajectory) -> Array:
         """The serials of the rollout's first steps, most of which came with the rollout before."""

@@ -118,6 +118,8 @@ class TrajectoryBuffer(ReplayBuffer):
 
     def _starts(self, actor: int, trajectory: Trajectory, serials: Array) -> Array:
         starts = trajectory.episode_step % self._windows.stride == 0
+        if trajectory.valid is not None:
+            starts &= trajectory.valid
         if self._windows.stores_state:
             needed = list(self._needed_states(actor, trajectory, serials, starts))
             if needed:

@@ -32,19 +32,23 @@ class Rules:
         return ()
 
 
+def budget_conflicts(s: Settings) -> Iterator[str]:
+    if s.step_budget is not None and s.step_budget < (least := s.envs_per_actor * s.step_cost):
+        yield (
+            f"step_budget is {s.step_budget}, too few for one step of each env, which takes "
+            f"{least}. Raise it, or lower envs_per_actor ({s.envs_per_actor})."
+        )
+
+
 class GeneralRules(Rules):
     def conflicts(self, s: Settings) -> Iterator[str]:
+        yield from budget_conflicts(s)
         if s.process_per_env > 1 and "comm" in s.env_kwargs:
             yield "With process_per_env above 1 the env is given comm. Remove it from env_kwargs."
         if s.target_return is not None and s.eval_episodes == 0:
             yield "target_return is judged by evaluation, but eval_episodes is 0. Change either."
         if s.crash_penalty is not None and not s.env_restarts:
             yield "crash_penalty needs env_restarts, as a crash otherwise ends the run. Set both."
-        if s.step_budget is not None and s.step_budget < s.envs_per_actor:
-            yield (
-                f"step_budget is {s.step_budget}, too few for one step of each env. Raise it, or "
-                f"lower envs_per_actor ({s.envs_per_actor})."
-            )
         has_rule = any(getattr(s, rule) is not None for rule in STOP_RULES)
         if s.learning_rate_schedule != "constant" and has_rule and not s.training_steps:
             yield (

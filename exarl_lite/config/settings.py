@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -50,6 +50,14 @@ def fixed_key(default: Any, description: str) -> Any:
     return Field(default, description=description, frozen=True)
 
 
+class EnvLayout(NamedTuple):
+    """What one env object holds. That is known only once it has been built."""
+
+    rows: int = 1  # the actions that it takes in a call: one for each copy or agent
+    copies: int = 1  # the episodes that it plays at once, and the simulator steps of a call
+    is_enough: bool = False  # for an actor, unless envs_per_actor is given
+
+
 class Section(BaseModel):
     """A part of the package takes the section that it needs."""
 
@@ -81,6 +89,9 @@ class EnvSettings(Section):
     action_bins: Annotated[Count, Field(ge=2)] = fixed_key(
         11, "Bins per dimension for convert_action_type, both bounds included."
     )
+    action_repeat: Count = fixed_key(
+        1, "Hold each action for this many simulator steps, whose rewards are summed."
+    )
 
 
 class OutputSettings(Section):
@@ -105,7 +116,9 @@ class RankSettings(Section):
         "sync: in lockstep and reproducible. async: nobody waits for a slow actor. "
         "random: a baseline that learns nothing.",
     )
-    envs_per_actor: Count = key(4, "Envs that each actor steps together.")
+    envs_per_actor: Count = key(
+        4, "Envs that each actor steps together. For a Solver, vector or PettingZoo env it is 1."
+    )
     learner_procs: Count = key(1, "Ranks that learn. They share batch_size and the replay.")
     process_per_env: Count = key(
         1, "Ranks that share each actor's envs. Above 1, an env is built with comm=."
@@ -154,13 +167,6 @@ class StopSettings(Section):
     baseline: Controller | None = key(
         None, "A controller to compare with, on the same episodes: path/file.py:name."
     )
-
-    @property
-    def training_steps(self) -> int | None:
-        """How many the run takes, as far as its stop rules say."""
-        share = self.eval_share * bool(self.eval_episodes)
-        limits = self.total_steps, self.step_budget and round(self.step_budget * (1 - share))
-        return min(filter(None, limits), default=None)
 
     @property
     def evaluation_cap(self) -> int:
@@ -256,6 +262,36 @@ class Settings(  # pydantic lists the keys of the last class first
     """One flat set of keys, spelt alike in JSON, as flags and as Python keywords."""
 
     learns: ClassVar[bool] = True  # false for an agent with no network
+
+    _layout: EnvLayout = EnvLayout()
+
+    @property
+    def layout(self) -> EnvLayout:
+        return self._layout
+
+    def with_layout(self, layout: EnvLayout) -> Self:
+        changed = self.model_copy()
+        changed._layout = layout
+        return changed
+
+    @property
+    def rows_per_actor(self) -> int:
+        return self.envs_per_actor * self.layout.rows
+
+    @property
+    def step_cost(self) -> int:
+        """The simulator steps of one env object, from one decision to the next."""
+        return self.layout.copies * self.action_repeat
+
+    def env_steps_in(self, simulator_steps: float) -> int:
+        return max(1, round(simulator_steps * self.layout.rows / self.step_cost))
+
+    @property
+    def training_steps(self) -> int | None:
+        """How many env steps the run takes, as far as its stop rules say."""
+        share = 1 - self.eval_share * bool(self.eval_episodes)
+        limits = self.total_steps, self.step_budget and self.env_steps_in(self.step_budget * share)
+        return min(filter(None, limits), default=None)
 
     @property
     def sequence_length(self) -> int | None:

@@ -77,13 +77,18 @@ class Actions:
         """(batch, dimensions) -> for each row, a member of the env's action space."""
         if self.spec.kind == "discrete":
             return [index + self.spec.starts[0] for (index,) in actions.tolist()]
+        values = self.in_env_units(actions)
+        return [values[row, ...] for row in range(len(values))]
+
+    def in_env_units(self, actions: Array) -> Array:
+        """(batch, dimensions) -> (batch, *the action space's shape)."""
         origin, step = self.affine
         values = origin + step * actions
         if self.spec.low:
             values = np.clip(values, *self.bounds)
             if np.dtype(self.spec.dtype).kind != "f":
                 values = np.rint(values)
-        return [row.astype(self.spec.dtype).reshape(self.spec.shape) for row in values]
+        return values.astype(self.spec.dtype).reshape(len(values), *self.spec.shape)
 
     def read_mask(self, mask: Any, *, must_allow: bool = True) -> Array:
         """Any usual form of mask as a flat boolean vector.

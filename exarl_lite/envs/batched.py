@@ -10,8 +10,8 @@ from exarl_lite.envs.info import Totals
 from exarl_lite.envs.meter import Meter
 from exarl_lite.trajectory import Array, Timesteps
 
-# A copy was rebuilt in place of taking a step: its row and its first step -> the action for that.
-StartOver = Callable[[int, Timesteps], Array]
+# An env was rebuilt in place of taking a step: its rows and their first steps -> their actions.
+StartOver = Callable[[slice, Timesteps], Array]
 
 
 class Episode(NamedTuple):
@@ -23,22 +23,32 @@ class Episode(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """Of one row. Where agents share an episode, only the last to end has that."""
+
     row: int  # of the actions that ended it
     final_step: Timesteps  # (1, ...)
-    episode: Episode
+    terminated: bool
+    episode: Episode | None
+    position: int  # of the episode's seed, among those of the reset
 
 
 class BatchedEnv(Protocol):
-    size: int  # the number of copies
+    size: int  # the episodes that it plays at once
+    copies: int  # of those, how many are in one env object, and so cannot be played apart
     actions: Actions
     meter: Meter
-    current: Timesteps  # (rows, ...), a row for each copy that is playing
+    current: Timesteps  # (rows, ...), a row for each copy or agent
+    playing: Array | None  # the rows of `current` that await an action. None: all, always
+
+    @property
+    def step_cost(self) -> int:
+        """The most simulator steps that the next step takes, unless it fails."""
 
     def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
-        """Start a copy per seed. At an episode's end it starts over or, with `once`, drops out."""
+        """Start an episode per seed. At its end another starts or, with `once`, none does."""
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
-        """Move `current` on by one step. Returns the episodes that this ended, in row order."""
+        """Move `current` on by one step. Returns the rows that this ended, in their order."""
 
     def observations(self) -> list[Any]:
         """Those of `current`, as the env gave them."""
@@ -48,3 +58,6 @@ class BatchedEnv(Protocol):
 
     def episode_steps(self) -> list[int]:
         """How many steps each row's episode has taken."""
+
+    def info_of(self, row: int) -> dict[str, float]:
+        """The numbers of the latest step. Rows count as they did at the reset."""

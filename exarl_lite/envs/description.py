@@ -14,3 +14,4 @@ class EnvDescription(NamedTuple):
     observation_space: dict[str, Any]  # from `spaces.describe`, for a custom model
     masks_actions: bool
     reward_threshold: float | None
+    action_repeat: int = 1

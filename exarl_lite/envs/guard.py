@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import reprlib
@@ -11,21 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exarl_lite import paths, references
+from exarl_lite.config.settings import EnvLayout, EnvSettings
 from exarl_lite.envs import info as info_numbers
-from exarl_lite.envs import interface
+from exarl_lite.envs import interface, spaces
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
+from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import (
     BadObservationError,
-    Part,
     batch_observations,
     is_short_vector,
     read_observation,
 )
+from exarl_lite.envs.solver.env import Solver
 from exarl_lite.errors import BadAnswerError
 from exarl_lite.trajectory import Array, Timesteps
 
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -43,29 +46,92 @@ class Outcome(NamedTuple):
 _new_outcome = functools.partial(tuple.__new__, Outcome)  # which skips a call in Python
 
 
-class GuardedEnv:
-    def __init__(
-        self, env: Any, label: str, parts: Sequence[Part], actions: Actions, max_steps: int | None
-    ) -> None:
-        self.env = env
-        self.parts = parts
-        self.actions = actions
-        self.episode_steps = 0
-        self.episode_return = 0.0
-        self.episode_info: info_numbers.Totals = {}
-        self.observation: Any = None  # the latest, as the env gave it
-        self.info: Any = {}  # of the latest step
+class Guard:
+    """What is known of an env object of any kind. Its spaces are those of one copy or agent.
+
+    Its steps are decisions, each of which is held for `action_repeat` of the simulator's.
+    """
+
+    def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
+        self.env, self._label = env, label
+        self.observation_space, self.action_space, self.layout = self._look_at(env)
+        bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
+        self.parts = spaces.observation_parts(self.observation_space)
+        self.actions = Actions(spaces.action_spec(self.action_space, bins))
+        self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
         self.crash: str | None = None  # what ended the episode, if the env failed
         self.meter = Meter()
         self.gave_mask = False
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
-        self._label = label
-        self.max_steps = max_steps or math.inf
+
+    def _look_at(self, env: Any) -> tuple[Any, Any, EnvLayout]:
+        is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
+        return env.observation_space, env.action_space, EnvLayout(is_enough=is_solver)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The most steps of an episode, if the env or `n_steps` says."""
+        own = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        limit = min(math.ceil(own / self.repeat) if own else math.inf, self.max_steps)
+        return None if math.isinf(limit) else int(limit)
+
+    def describe(self) -> EnvDescription:
+        """Call after a reset, which shows whether the env masks its actions."""
+        threshold = getattr(getattr(self.env, "spec", None), "reward_threshold", None)
+        return EnvDescription(
+            self.parts,
+            self.actions.spec,
+            spaces.describe(self.observation_space),
+            self.gave_mask and not self.actions.continuous,
+            None if threshold is None else float(threshold),
+            self.repeat,
+        )
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            try:
+                self.env.close()
+            finally:
+                paths.leave_if_deleted()
+
+    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
+        return BadAnswerError(f"{self._where()}: {problem}.", kind)
+
+    def _where(self) -> str:
+        raise NotImplementedError
+
+    def _reward(self, reward: Any, whose: str = "the") -> float:
+        try:
+            number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            raise self.fault(f"{whose} reward should be one number, but is {reward!r}") from None
+        if not -LARGEST_REWARD <= number <= LARGEST_REWARD:
+            raise self.fault(f"{whose} reward is {number}, not a finite float32", "nan")
+        return number
+
+    def _flag(self, name: str, value: Any) -> bool:
+        flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
+        if flag is None:
+            raise self.fault(
+                f"{name} should be True or False, but is {reprlib.repr(value)}. step returns "
+                "(observation, reward, terminated, truncated, info)"
+            )
+        return flag
+
+
+class GuardedEnv(Guard):
+    def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
+        super().__init__(env, settings, label, max_steps)
+        self.episode_steps = 0
+        self.episode_return = 0.0
+        self.episode_info: info_numbers.Totals = {}
+        self.observation: Any = None  # the latest, as the env gave it
+        self.info: Any = {}  # of the latest step
         self._episode = 0
         self._looked_at: Any = None
         self._mask_method: Callable[[], Any] | None = None
-        self._short_vector = parts[0].shape if is_short_vector(parts) else None
+        self._short_vector = self.parts[0].shape if is_short_vector(self.parts) else None
 
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
@@ -89,6 +155,18 @@ class GuardedEnv:
         return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
+        if self.repeat == 1:
+            return self._step(action, self.max_steps)
+        decisions, total = self.episode_steps, 0.0
+        for left in reversed(range(self.repeat)):
+            self.episode_steps = decisions
+            outcome = self._step(copy.copy(action), math.inf if left else self.max_steps)
+            total += outcome.reward
+            if outcome.terminated or outcome.truncated:
+                break
+        return outcome._replace(reward=self._reward(total))
+
+    def _step(self, action: Any, max_steps: float) -> Outcome:
         self.before_step()
         meter = self.meter
         if meter.steps >= meter.limit:
@@ -104,19 +182,14 @@ class GuardedEnv:
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise interface.old_interface("step does not return five values")
         observation, reward, terminated, truncated, info = answer
-        if type(reward) is not float:
-            try:
-                reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-            except (TypeError, ValueError):
-                raise self.fault(f"the reward should be one number, but is {reward!r}") from None
-        if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
-            raise self.fault(f"the reward is {reward}, not a finite float32", "nan")
+        if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+            reward = self._reward(reward)
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = (
                 self._flag("terminated", terminated),
                 self._flag("truncated", truncated),
             )
-        truncated = not terminated and (truncated or self.episode_steps >= self.max_steps)
+        truncated = not terminated and (truncated or self.episode_steps >= max_steps)
         if (  # the commonest case, in which a fast env costs less than reading it the long way
             type(observation) is np.ndarray
             and observation.shape == self._short_vector
@@ -137,27 +210,8 @@ class GuardedEnv:
                 info_numbers.add(meter.info, key, value, 1, value)
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))
 
-    def close(self) -> None:
-        if hasattr(self.env, "close"):
-            try:
-                self.env.close()
-            finally:
-                paths.leave_if_deleted()
-
-    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
-        return BadAnswerError(f"{self._where()}: {problem}.", kind)
-
     def _where(self) -> str:
         return f"{self._label}, step {self.episode_steps} of episode {self._episode}"
-
-    def _flag(self, name: str, value: Any) -> bool:
-        flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
-        if flag is None:
-            raise self.fault(
-                f"{name} should be True or False, but is {reprlib.repr(value)}. step returns "
-                "(observation, reward, terminated, truncated, info)"
-            )
-        return flag
 
     def _read(
         self, observation: Any, info: Any, terminated: bool, truncated: bool

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 MOST_KEYS = 32
-_MOST_DEPTH, _LONGEST_KEY = 3, 100
-_LARGEST = 1e150  # so that sums stay finite
+MOST_DEPTH, _LONGEST_KEY = 3, 100
+LARGEST = 1e150  # so that sums stay finite
 _NUMBERS: Any = (float, int, np.floating, np.integer, np.bool_)
 
 # By key: the sum, the count of steps that had it, and the last value.
@@ -25,13 +25,13 @@ def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[st
             value = value.item()
         if isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64):
             number = value if isinstance(value, int) else float(value)  # an int may exceed a float
-            if -_LARGEST < number < _LARGEST:
-                yield _printable(f"{prefix}{key}"), float(number)
-        elif depth < _MOST_DEPTH and isinstance(value, Mapping):
+            if -LARGEST < number < LARGEST:
+                yield printable(f"{prefix}{key}"), float(number)
+        elif depth < MOST_DEPTH and isinstance(value, Mapping):
             yield from numbers_in(value, f"{prefix}{key}.", depth + 1)
 
 
-def _printable(key: str) -> str:
+def printable(key: str) -> str:
     return (key if key.isprintable() else re.sub(r"[^\w ./-]", "_", key))[:_LONGEST_KEY]
 
 

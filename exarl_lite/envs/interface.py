@@ -8,17 +8,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from exarl_lite import references
-from exarl_lite.errors import OldInterfaceError
+from exarl_lite.errors import OldInterfaceError, UsageError
 
 _MOST_WRAPPERS = 100
 _KEEP_STATISTICS = {
-    gymnasium.wrappers.NormalizeObservation: (
+    "NormalizeObservation": (
         "Its statistics differ between copies of the env and are not saved with the policy, which "
         "will do worse elsewhere than its score says. Drop it: normalize_observations does its job."
     ),
-    gymnasium.wrappers.NormalizeReward: (
+    "NormalizeReward": (
         "Returns are then logged in a unit that drifts, so the best policy cannot be told. "
         "Drop it: normalize_rewards does its job."
     ),
@@ -34,10 +35,29 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def pitfalls(env: Any) -> Iterator[str]:
-    for kind, why in _KEEP_STATISTICS.items():
+    for name, why in _KEEP_STATISTICS.items():
+        kind = getattr(gymnasium.wrappers, name), getattr(gymnasium.wrappers.vector, name)
         for layer in layers(env):
             if isinstance(layer, kind) and getattr(layer, "update_running_mean", True):
-                yield f"The env is wrapped in {kind.__name__}. {why}"
+                yield f"The env is wrapped in {name}. {why}"
+    if hasattr(env, "single_action_space") and autoreset_mode(env) is None:
+        yield (
+            "The vector env has no metadata['autoreset_mode']. Unless it gives final_obs, a copy "
+            "is taken to reset in the step after its episode's end, as is Gymnasium's default."
+        )
+
+
+def autoreset_mode(env: Any) -> AutoresetMode | None:
+    """A vector env's. The attribute comes first, as Gymnasium's vector envs share metadata."""
+    metadata = getattr(env, "metadata", None) or {}
+    own = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    if (mode := own or metadata.get("autoreset_mode")) is None:
+        return None
+    spelt = str(getattr(mode, "value", mode)).replace("_", "").replace("-", "").lower()
+    for known in AutoresetMode:
+        if known.value.lower() == spelt:
+            return known
+    raise UsageError(f"The vector env's autoreset_mode is {mode!r}, and no AutoresetMode.")
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:

@@ -11,8 +11,9 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from exarl_lite import references
 from exarl_lite.config.foreign.exarl import ENV_IDS
-from exarl_lite.config.settings import EnvSettings
+from exarl_lite.config.settings import EnvSettings, Settings
 from exarl_lite.envs import interface
+from exarl_lite.envs.solver.env import defaults_of_a_run
 from exarl_lite.errors import UsageError
 
 _LACKS_PACKAGE = gymnasium.error.DependencyNotInstalled, ModuleNotFoundError
@@ -24,13 +25,14 @@ _FAMILIES = {  # only for the message, when such an id is unknown
 }
 
 
-def build_env(settings: EnvSettings, **kwargs: Any) -> Any:
+def build_env(settings: Settings, **kwargs: Any) -> Any:
     """Without its wrappers. `kwargs` go on top of `env_kwargs`."""
     if settings.load_env_path is not None:
         references.search_also(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
-    return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
+    with defaults_of_a_run(f"{settings.output_dir}/solvers", settings.actor_timeout):
+        return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
 
 
 def wrap_env(built: Any, settings: EnvSettings) -> Any:

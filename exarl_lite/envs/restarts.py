@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from exarl_lite.envs.guard import GuardedEnv, Outcome
+from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome
 from exarl_lite.errors import BeyondRepairError, UsageError
 from exarl_lite.seeding import Stream, derive_seed
+
+T = TypeVar("T")
 
 
 def _cause(error: BaseException) -> str:
@@ -16,86 +18,95 @@ def _cause(error: BaseException) -> str:
 
 
 class Restarts:
-    """What is left of one env's allowance."""
+    """What becomes of one env when it fails, and what is left of its allowance.
 
-    def __init__(self, allowed: int, label: str, report: Callable[[str], None]) -> None:
-        self.used = 0
-        self._allowed, self._label, self._report = allowed, label, report
-
-    def spend_on(self, error: BaseException) -> None:
-        """Raises `error` if a restart cannot help, or none is left."""
-        if isinstance(error, UsageError | BeyondRepairError) or not self._allowed:
-            raise error
-        if self.used == self._allowed:
-            error.add_note(f"The env had used up its env_restarts ({self._allowed}).")
-            raise error
-        self.used += 1
-        self._report(
-            f"{self._label}, restart {self.used} of {self._allowed}, after {_cause(error)}"
-        )
-
-    def build(self, make: Callable[[], Any]) -> Any:
-        while True:
-            try:
-                return make()
-            except (Exception, SystemExit) as error:
-                self.spend_on(error)
-
-
-class RestartingEnv(GuardedEnv):
-    """A step that fails gives the first outcome of a new episode, and the broken one never ends.
-
-    With a `penalty`, or in an env that `scores` a policy, that step terminates the episode instead.
+    With a `penalty`, or in an env that `scores` a policy, a step that fails terminates its episode.
     A crash that is scored uses no restart, as evaluation has only so many episodes.
     """
 
     def __init__(
         self,
-        restarts: Restarts,
         make: Callable[[], Any],
-        *arguments: Any,
+        allowed: int,
+        label: str,
+        report: Callable[[str], None],
+        *,
         penalty: float | None = None,
         scores: bool = False,
     ) -> None:
-        super().__init__(*arguments)
-        self._restarts, self._make = restarts, make
+        self._make, self._allowed, self._label, self._report = make, allowed, label, report
         self._penalty, self._scores = penalty, scores
-        self._seed = 0
+        self._used = self._seed = 0
 
-    def reset(self, seed: int | None = None) -> Outcome:
+    def build(self) -> Any:
+        while True:
+            try:
+                return self._make()
+            except (Exception, SystemExit) as error:
+                self._spend_on(error)
+
+    def reset(self, guard: Guard, reset: Callable[[int | None], T], seed: int | None) -> T:
+        """On a new env if it has crashed, and again whenever that fails."""
         self._seed = self._seed if seed is None else seed
-        if self.crash is not None:
-            self._rebuild()
+        if guard.crash is not None:
+            self._rebuild(guard)
             seed = self._new_seed() if seed is None else seed
         while True:
             try:
-                self._last = super().reset(seed)
+                return reset(seed)
             except (Exception, SystemExit) as error:
-                self._restarts.spend_on(error)
-                self._rebuild()
+                self._spend_on(error)
+                self._rebuild(guard)
                 seed = self._new_seed()
-            else:
-                return self._last
+
+    def after_failed_step(self, guard: Guard, error: BaseException) -> float | None:
+        """The reward that terminates the episode, or None if it is dropped with no ending."""
+        if not self._scores or isinstance(error, UsageError | BeyondRepairError):
+            self._spend_on(error)
+        guard.crash = _cause(error)
+        return self._penalty or 0.0 if self._scores else self._penalty
+
+    def _spend_on(self, error: BaseException) -> None:
+        """Raises `error` if a restart cannot help, or none is left."""
+        if isinstance(error, UsageError | BeyondRepairError) or not self._allowed:
+            raise error
+        if self._used == self._allowed:
+            error.add_note(f"The env had used up its env_restarts ({self._allowed}).")
+            raise error
+        self._used += 1
+        self._report(
+            f"{self._label}, restart {self._used} of {self._allowed}, after {_cause(error)}"
+        )
+
+    def _rebuild(self, guard: Guard) -> None:
+        with contextlib.suppress(Exception, SystemExit):  # it is known to be broken
+            guard.close()
+        guard.env = None
+        guard.env = self.build()
+
+    def _new_seed(self) -> int:
+        """The old one may lead to the same fault."""
+        return derive_seed(self._seed, Stream.RESTART, self._used)
+
+
+class RestartingEnv(GuardedEnv):
+    """A step that fails and ends no episode gives the first outcome of a new one."""
+
+    def __init__(self, restarts: Restarts, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._restarts = restarts
+
+    def reset(self, seed: int | None = None) -> Outcome:
+        self._last = self._restarts.reset(self, super().reset, seed)
+        return self._last
 
     def step(self, action: Any) -> Outcome:
         try:
             self._last = super().step(action)
         except (Exception, SystemExit) as error:
-            if not self._scores or isinstance(error, UsageError | BeyondRepairError):
-                self._restarts.spend_on(error)
-            self.crash, self.info = _cause(error), {}
-            if self._penalty is None and not self._scores:
+            reward, self.info = self._restarts.after_failed_step(self, error), {}
+            if reward is None:
                 return self.reset()
-            self.episode_return += (reward := self._penalty or 0.0)
+            self.episode_return += reward
             return Outcome(*self._last[:2], reward, terminated=True)
         return self._last
-
-    def _rebuild(self) -> None:
-        with contextlib.suppress(Exception, SystemExit):  # it is known to be broken
-            self.close()
-        self.env = None
-        self.env = self._restarts.build(self._make)
-
-    def _new_seed(self) -> int:
-        """The old one may lead to the same fault."""
-        return derive_seed(self._seed, Stream.RESTART, self._restarts.used)

@@ -2,61 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from exarl_lite.config.settings import EnvSettings
-from exarl_lite.envs import spaces
-from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.batched import Ending, Episode, StartOver
-from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
-from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.info import numbers_in
 from exarl_lite.envs.observations import batch_observations
 from exarl_lite.trajectory import Array, Timesteps
 
 
-def guard(
-    env: Any,
-    settings: EnvSettings,
-    label: str,
-    max_steps: int | None,
-    kind: Callable[..., GuardedEnv] = GuardedEnv,
-) -> GuardedEnv:
-    bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
-    parts = spaces.observation_parts(env.observation_space)
-    actions = Actions(spaces.action_spec(env.action_space, bins))
-    return kind(env, label, parts, actions, max_steps)
-
-
-def open_env(settings: EnvSettings, label: str, max_steps: int | None, **kwargs: Any) -> GuardedEnv:
-    return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
-
-
-def time_limit(guarded: GuardedEnv) -> int | None:
-    """The most steps of an episode, if the env or `n_steps` says."""
-    own = getattr(getattr(guarded.env, "spec", None), "max_episode_steps", None)
-    limit = min(own or math.inf, guarded.max_steps)
-    return None if math.isinf(limit) else int(limit)
-
-
-def describe(guarded: GuardedEnv) -> EnvDescription:
-    """Call after a reset, which shows whether the env masks its actions."""
-    threshold = getattr(getattr(guarded.env, "spec", None), "reward_threshold", None)
-    return EnvDescription(
-        tuple(guarded.parts),
-        guarded.actions.spec,
-        spaces.describe(guarded.env.observation_space),
-        guarded.gave_mask and not guarded.actions.continuous,
-        None if threshold is None else float(threshold),
-    )
-
-
 class SerialEnvs:
+    copies = 1
+    playing: Array | None = None  # with `once`, a row leaves when its episode has ended
+
     def __init__(self, envs: Sequence[GuardedEnv]) -> None:
         self.size, self.actions, self._envs = len(envs), envs[0].actions, envs
         self.meter = envs[0].meter
@@ -69,6 +31,10 @@ class SerialEnvs:
         self.current = as_timesteps(outcomes, no_action)
         self._play(envs)
 
+    @property
+    def step_cost(self) -> int:
+        return len(self._playing) * self._envs[0].repeat
+
     def observations(self) -> list[Any]:
         return [env.observation for env in self._playing]
 
@@ -77,6 +43,9 @@ class SerialEnvs:
 
     def episode_steps(self) -> list[int]:
         return [env.episode_steps for env in self._playing]
+
+    def info_of(self, row: int) -> dict[str, float]:
+        return dict(numbers_in(self._envs[row].info))
 
     def _play(self, envs: Sequence[GuardedEnv]) -> None:
         self._playing = envs
@@ -92,14 +61,15 @@ class SerialEnvs:
             outcome = env.step(action)
             while outcome.episode_start:
                 row = np.s_[len(outcomes) : len(outcomes) + 1]
-                actions[row] = start_over(row.start, as_timesteps([outcome], actions[row]))
+                actions[row] = start_over(row, as_timesteps([outcome], actions[row]))
                 outcome = env.step(self.actions.to_env(actions[row])[0])
             if outcome.terminated or outcome.truncated:
                 index = len(outcomes)
                 final = as_timesteps([outcome], actions[index : index + 1])
                 totals = env.episode_return, env.episode_steps
                 episode = Episode(*totals, outcome.terminated, env.crash, env.episode_info)
-                endings.append(Ending(index, final, episode))
+                position = self._envs.index(env) if self._once else index
+                endings.append(Ending(index, final, outcome.terminated, episode, position))
                 outcome = outcome if self._once else env.reset()
             outcomes.append(outcome)
         observations, masks, rewards, *_ = zip(*outcomes, strict=True)

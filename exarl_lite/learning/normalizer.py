@@ -80,7 +80,8 @@ class Normalizer:
             seen = [rollout.steps.observation[index][:, :-1] for rollout in rollouts]
             if index in self._windows:  # each reading passes through every row
                 seen = [x[:, :, -1] for x in seen]
-            moments.update(seen, self._replicas, sum(x.reward.size for x in rollouts))
+            seen = [rollout.where_valid(x) for rollout, x in zip(rollouts, seen, strict=True)]
+            moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
             if moments.moved:
                 self._look_at_observations(index, moments)
             deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
@@ -101,7 +102,7 @@ class Normalizer:
         if self._reward_size is None:
             return
         paid = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
-        self._rewards.update(paid, self._replicas, sum(x.reward.size for x in rollouts))
+        self._rewards.update(paid, self._replicas, sum(x.env_steps for x in rollouts))
         if self._rewards.moved:
             self._look_at_rewards()
         if self._rewards.count:

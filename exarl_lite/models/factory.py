@@ -86,7 +86,7 @@ def plan_model(
 
 
 def settings_behind(spec: ModelSpec) -> dict[str, Any]:
-    """Those keys of the model whose defaults differ between agents and releases."""
+    """Those keys of the model whose defaults differ between agents and releases, or bind it."""
 
     def widths(layers: Sequence[LayerSpec], kinds: Container[str]) -> list[int]:
         return [layer.options["units"] for layer in layers if layer.kind in kinds]
@@ -96,6 +96,7 @@ def settings_behind(spec: ModelSpec) -> dict[str, Any]:
         "head_dense": widths(spec.trunk, ["dense"]),
         "use_prev_action": spec.use_prev_action,
         "use_prev_reward": spec.use_prev_reward,
+        "action_repeat": spec.env.action_repeat,
     }
     if cores := [layer for layer in spec.trunk if layer.kind in CORES_BY_KIND]:
         found["lstm_layers"] = widths(cores, [cores[0].kind])

@@ -15,7 +15,8 @@ def _bounds(size: float) -> tuple[Array, Array]:
     return np.array(-size, np.float32), np.array(size, np.float32)  # faster than Python's floats
 
 
-_PREVIOUS_CLIP = _bounds(10)
+PREVIOUS_BOUND = 10  # on the previous action and the scaled reward
+_PREVIOUS_CLIP = _bounds(PREVIOUS_BOUND)
 _FINITE = _bounds(1e30)
 
 

@@ -68,6 +68,11 @@ class Policy:
         """
         return cls(load_network(Path(path), custom_model, custom_core))
 
+    @property
+    def action_repeat(self) -> int:
+        """Hold each action for so many steps of the simulator, and sum their rewards."""
+        return self._spec.env.action_repeat
+
     def summary(self) -> str:
         """Every layer of the model in order, with its inputs, state and heads."""
         return summarize(self._network.blueprint)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,9 +41,14 @@ class Learning(NamedTuple):
 
 
 def make_actor(
-    settings: Settings, index: int, actors: int, build_env: Callable[[], Any], context: Context
+    settings: Settings,
+    index: int,
+    actors: int,
+    build_env: Callable[[], Any],
+    context: Context,
+    chosen: Set[str] = frozenset(),
 ) -> Actor:
-    def build_model(blueprint: Blueprint) -> tuple[NumpyNetwork, Behaviour]:
+    def build_model(settings: Settings, blueprint: Blueprint) -> tuple[NumpyNetwork, Behaviour]:
         spec, custom = blueprint.spec, {}
         if spec.custom_layers():
             context.monitor.heartbeat(IMPORT_GRACE)
@@ -56,7 +61,7 @@ def make_actor(
         behaviour = make_behaviour(settings, spec, index, actors)
         return NumpyNetwork(blueprint, custom), behaviour
 
-    return Actor(settings, index, build_env, build_model, context)
+    return Actor(settings, index, build_env, build_model, context, chosen)
 
 
 def make_learning(

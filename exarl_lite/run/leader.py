@@ -50,10 +50,11 @@ class Leader:
         self.held, self._plan, self._learning = held, plan, learning
         resumed = plan.manifest
         counters = Counters() if resumed is None else copy.deepcopy(resumed.counters)
-        self._counters, self._has_no_count = counters, counters.env_steps > counters.simulator_steps
+        self._counters = counters
+        self._has_no_count = counters.env_steps > 0 and not counters.simulator_steps
         counters.reached_target &= not plan.has_changed(*STOP_RULES)
         steps, eval_steps = spent_file.read(held.path)  # after a kill, more than the checkpoint's
-        counters.simulator_steps = max(steps, counters.simulator_steps, counters.env_steps)
+        counters.simulator_steps = max(steps, counters.simulator_steps or counters.env_steps)
         counters.eval_steps = max(counters.eval_steps, eval_steps)
         self._spent_before = counters.simulator_steps
         self._describe()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class Plan(NamedTuple):
     run_dir: Path | None = None  # of a run that is resumed
     manifest: Manifest | None = None  # of its checkpoint, unless it was killed before the first
     changed_files: Sequence[Path] = ()  # of its env, since its last start
+    chosen: Set[str] = frozenset()  # the keys that the user set
     time_limit: int | None = None  # of its episodes; known once an actor has built the env
     env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
 
@@ -68,10 +69,10 @@ def make_plan(request: Request, world_size: int) -> Plan:
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
             config = manifest.settings
-    settings, notices, *_ = configure(config, request.overrides, world_size)
+    settings, notices, _, chosen, _ = configure(config, request.overrides, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()
-    plan = Plan(settings, notices, ranks, run_dir, manifest, changed)
+    plan = Plan(settings, notices, ranks, run_dir, manifest, changed, chosen)
     if manifest is not None:
         _refuse_changes(plan, manifest, request.overrides)
         for key in set(manifest.lossy) - request.overrides.keys():

@@ -71,7 +71,8 @@ def _alone(
 ) -> dict[str, Any]:
     held = hold_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
-    actor = make_actor(plan.reseeded, 0, 1, functools.partial(build_env, plan.settings), context)
+    build = functools.partial(build_env, plan.settings)
+    actor = make_actor(plan.reseeded, 0, 1, build, context, plan.chosen)
     context.resources.callback(actor.close)  # if building an env is interrupted
     link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
     summary = learn(plan, link, LoneLearner(), callbacks, context, held)
@@ -181,6 +182,6 @@ def _act(plan: Plan, channel: Channel, context: Context) -> None:
         context.resources.callback(env_ranks.leave)
         build = env_ranks.build
 
-    actor = make_actor(settings, index, ranks.actors, build, context)
+    actor = make_actor(settings, index, ranks.actors, build, context, plan.chosen)
     context.resources.callback(actor.close)
     serve(actor, channel, ranks.learner_of(index))

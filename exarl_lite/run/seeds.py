@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any
 
 from exarl_lite import intervals, paths, references, storage
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import Settings
@@ -115,9 +115,8 @@ class _Seeds:
     def __init__(self, request: Request, ranks: int, held: contextlib.ExitStack) -> None:
         self._request, self._ranks = request, ranks
         if request.resume is None:
-            self._home = _claim(
-                settings := configure(request.config, request.overrides, ranks).settings
-            )
+            settings, _, _, chosen, _ = configure(request.config, request.overrides, ranks)
+            self._home = _claim(settings)
         else:
             self._home = _find(request.resume) or Path()
         held.enter_context(folder.locked(self._home))
@@ -129,6 +128,7 @@ class _Seeds:
                 "folders": [],
                 "changes": {},
                 "unchanged": [],
+                "left_to_the_env": sorted(FITTED_TO_ENV - chosen),
                 "settings": stored(settings),
             }
             self._save()
@@ -172,7 +172,10 @@ class _Seeds:
                 and (config := next(run_dirs(self._home), None)) is None
             ):
                 config = self._home / "settings.json"
-                storage.write_json(config, self._settings)
+                left = self._record.get("left_to_the_env", ())
+                storage.write_json(
+                    config, {x: y for x, y in self._settings.items() if x not in left}
+                )
             self.set_folder(index, run_dir := self._new_folder(seed))
             place = {"experiment_id": experiment.name, "run_id": run_dir.name}
             place["output_dir"] = self._settings["output_dir"]

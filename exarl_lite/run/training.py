@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.files import RUN_FILE
+from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import RunError, UsageError
@@ -53,9 +55,10 @@ def learn(
     """All learners run this in step. On the leader it returns the summary, with `run_dir` added."""
     leads, monitor = context.world.rank == LEADER, context.monitor
     hellos = dict(sorted(pair for own in group.gather(_receive_hellos(link)) for pair in own))
-    specs = None
+    specs, layout = None, group.broadcast(_common_layout(plan, hellos) if leads else None)
+    plan = plan._replace(settings=fitted_to_env(plan.settings, plan.chosen, layout))
     if leads:
-        env, files, notices, time_limit = next(iter(hellos.values()))
+        env, files, notices, time_limit, _ = next(iter(hellos.values()))
         settings = with_stop_rule(plan.settings, env)
         plan = plan._replace(settings=settings, env_files=files, time_limit=time_limit)
         specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
@@ -139,9 +142,22 @@ def _receive_hellos(link: Link) -> list[tuple[int, Hello]]:
             hellos[received[0]] = received[1]
 
 
+def _common_layout(plan: Plan, hellos: dict[int, Hello]) -> EnvLayout:
+    (first, expected), *others = ((plan.ranks.rank_of(x), y.layout) for x, y in hellos.items())
+    for rank, layout in others:
+        if layout != expected:
+            raise UsageError(
+                f"The env has {layout.rows} copies or agents on rank {rank}, but {expected.rows} "
+                f"on rank {first}. It must be the same on every rank."
+            )
+    return expected
+
+
 def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, ModelSpec]:
     stored = plan.manifest and plan.manifest.blueprint.spec
     expected = stored.env if stored else envs[min(envs)]
+    if expected.action_repeat != plan.settings.action_repeat:  # an older checkpoint lacks the key
+        raise UsageError(f"resume cannot change action_repeat from {expected.action_repeat}.")
     for actor, env in sorted(envs.items()):
         if (env.parts, env.actions) != (expected.parts, expected.actions):
             other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(min(envs))}"

@@ -43,6 +43,7 @@ def _meaning(spec: ModelSpec) -> dict[str, object]:
         "the observation space": spec.env.parts,
         "the action space": spec.env.actions,
         **storage.as_json(layers),
+        "action_repeat": spec.env.action_repeat,
         "use_prev_action": spec.use_prev_action,
         "use_prev_reward": spec.use_prev_reward,
         "normalize_observations": spec.clip is not None,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -17,11 +16,11 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.restarts import RestartingEnv, Restarts
-from exarl_lite.envs.serial import SerialEnvs, guard
+from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.restarts import Restarts
 from exarl_lite.errors import CodeNeededError, RunError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
@@ -29,7 +28,7 @@ from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output.scores import info_of
 from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
-from exarl_lite.tools.recording import RecordingEnv
+from exarl_lite.tools.recording import RecordingEnvs
 from exarl_lite.tools.video import filming
 from exarl_lite.workflows.players import Controller, Sampled
 from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
@@ -37,7 +36,7 @@ from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
-    *("env_restarts", "crash_penalty"),
+    *("env_restarts", "crash_penalty", "action_repeat"),
 )
 _PLAY_KEYS = ("step_budget", "eval_actions")  # of the command, and never the run's
 _CODE_KEYS = ("custom_model", "custom_core")
@@ -57,7 +56,7 @@ class Plant(NamedTuple):
     @contextlib.contextmanager
     def envs(
         self, count: int, network: NumpyNetwork | None, **kwargs: Any
-    ) -> Iterator[list[GuardedEnv]]:
+    ) -> Iterator[list[Guard]]:
         """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
         s = self.settings
         kwargs |= lone_env_arguments(s)
@@ -65,12 +64,11 @@ class Plant(NamedTuple):
         def make() -> Any:
             return wrap_env(build_env(s, **kwargs), s)
 
-        def opened(label: str) -> GuardedEnv:
-            restarts = Restarts(s.env_restarts, label, tell)
-            kind = functools.partial(
-                RestartingEnv, restarts, make, penalty=s.crash_penalty, scores=True
+        def opened(label: str) -> Guard:
+            restarts = Restarts(
+                make, s.env_restarts, label, tell, penalty=s.crash_penalty, scores=True
             )
-            env = guard(restarts.build(make), s, label, s.evaluation_cap, kind)
+            env = guard(restarts.build(), s, label, s.evaluation_cap, restarts)
             env.meter = self.meter
             return env
 
@@ -83,7 +81,7 @@ class Plant(NamedTuple):
             yield envs
 
 
-def _check_spaces(trained: EnvDescription, env: GuardedEnv) -> None:
+def _check_spaces(trained: EnvDescription, env: Guard) -> None:
     for what, expected, given in (
         ("observations", trained.parts, tuple(env.parts)),
         ("actions", trained.actions, env.actions.spec),
@@ -139,7 +137,8 @@ def open_trained(
     has_config = (folder.parent / RUN_FILE).is_file()
     config = read_config(folder.parent / RUN_FILE) if has_config else {}
     network = _load(folder, config, overrides)
-    plant = _plant(config | _horizon(folder, overrides), overrides, command)
+    held = {"action_repeat": network.blueprint.spec.env.action_repeat}
+    plant = _plant(config | held | _horizon(folder, overrides), overrides, command)
     if not has_config and "env" not in overrides:
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
     for changed in origin.changed_files(folder.parent) if "env" not in overrides else ():
@@ -216,18 +215,18 @@ def evaluate(
     seeds, rendering = plant.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
     user = None if controller is None else Controller(controller, "controller")
     with plant.envs(1, network, **rendering) as (env,), contextlib.ExitStack() as stack:
-        recorded: Any = RecordingEnv(env) if files.record else env
-        envs = SerialEnvs([recorded])
+        envs: Any = RecordingEnvs(together([env]), env) if files.record else together([env])
         player = trained.playing(trained.network, seeds[0]) if user is None else user.on(envs)
         add_frame = files.video and stack.enter_context(filming(files.video, env))
 
         def watch() -> None:
             if add_frame and not filmed and not env.crash:
                 add_frame()
-            filmed.extend(play.finished if not filmed else ())
+            filmed.extend(play.finished.keys() & {0} if not filmed else ())
 
         filmed: list[int] = []
-        play, cut_short, failure = Episodes(player, envs, seeds, 1, watch), None, None
+        play = Episodes(player, envs, seeds, one_at_a_time=True, watch=watch)
+        cut_short, failure = None, None
         try:
             cut_short = None if play.play().done else "step_budget was spent"
         except (Exception, SystemExit, KeyboardInterrupt) as error:
@@ -238,7 +237,7 @@ def evaluate(
         play.in_order(), plant.meter.steps, bool(network and network.samples), cut_short, failure
     )
     if files.record is not None and scores.episodes:
-        recorded.save(files.record)
+        envs.save(files.record, len(scores.episodes))
     if files.output is not None:
         storage.write_report(files.output, _as_json(scores))
     if 0 < crashes_of(scores.episodes) == len(scores.episodes) and not plant.settings.env_restarts:

@@ -11,48 +11,65 @@ import numpy as np
 
 from exarl_lite import storage
 from exarl_lite.envs import info
-from exarl_lite.envs.guard import GuardedEnv, Outcome
+from exarl_lite.envs.batched import BatchedEnv, Ending, StartOver
+from exarl_lite.envs.guard import Guard
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output.recorder import INFO
-from exarl_lite.trajectory import Array
+from exarl_lite.trajectory import Array, Timesteps
 
 _MOST_LINES, _MOST_INFO_PANELS = 10, 4
 _FLAGS = ("terminated", "truncated", "crashed")
 
 
-class RecordingEnv:
-    """Stands in for a guarded env. It keeps the episodes that have ended."""
+class RecordingEnvs:
+    """Stands in for the `BatchedEnv` of one env object, and keeps the episodes of each row."""
 
-    def __init__(self, env: GuardedEnv) -> None:
-        self._env = env
-        self._steps: list[dict[str, Any]] = []
-        self._finals: list[list[Array]] = []
-        self._whole = 0  # steps of the episodes that have ended
+    def __init__(self, envs: BatchedEnv, env: Guard) -> None:
+        self._envs, self._env = envs, env
+        self._given: list[Any] | None = None
+        self._open: dict[int, list[dict[str, Any]]] = {}  # by row
+        self._ended: list[tuple[int, int, list[dict[str, Any]], Timesteps]] = []
+        self._first = self._started = 0  # the positions of the episodes under way
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
+        return getattr(self._envs, name)
 
-    def reset(self, seed: int | None = None) -> Outcome:
-        self._seen = self._env.reset(seed)
-        return self._seen
+    def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
+        self._first, self._started = self._started, self._started + len(seeds)
+        self._envs.reset(seeds, once=once)
 
-    def step(self, action: Any) -> Outcome:
-        env, seen, taken = self._env, self._seen, np.array(action)
-        self._seen = outcome = env.step(action)
-        self._steps.append(
-            {part.name: x for part, x in zip(env.parts, seen.observation, strict=True)}
-            | {"episode": len(self._finals), "action": taken, "reward": outcome.reward}
-            | {"terminated": outcome.terminated, "truncated": outcome.truncated}
-            | {"crashed": env.crash is not None, "action_mask": seen.action_mask}
-            | {INFO + key: value for key, value in info.numbers_in(env.info)}
+    def act_as_given(self, actions: list[Any]) -> None:
+        self._given = actions
+        self._envs.act_as_given(actions)
+
+    def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
+        envs = self._envs
+        taken, self._given = np.array(self._given or envs.actions.to_env(actions)), None
+        seen, playing = (
+            envs.current,
+            [0] if envs.playing is None else envs.playing.nonzero()[0].tolist(),
         )
-        if outcome.terminated or outcome.truncated:
-            self._finals.append(outcome.observation)
-            self._whole = len(self._steps)
-        return outcome
+        endings = {ending.row: ending for ending in envs.step(actions, start_over)}
+        for row in playing:
+            ending = endings.get(row)
+            after = ending.final_step if ending else envs.current.select([row])
+            parts = zip(self._env.parts, seen.observation, strict=True)
+            self._open.setdefault(row, []).append(
+                {part.name: x[row] for part, x in parts}
+                | {"action": taken[row], "reward": float(after.previous_reward[0])}
+                | {"terminated": bool(ending and ending.terminated)}
+                | {"truncated": bool(ending and not ending.terminated)}
+                | {"crashed": self._env.crash is not None, "action_mask": seen.action_mask[row]}
+                | {INFO + key: value for key, value in envs.info_of(row).items()}
+            )
+            if ending:
+                self._ended.append((self._first + ending.position, row, self._open.pop(row), after))
+        return list(endings.values())
 
-    def save(self, path: Path) -> None:
-        steps = self._steps[: self._whole]
+    def save(self, path: Path, episodes: int) -> None:
+        """Of the first so many of the env's episodes."""
+        kept = sorted((x for x in self._ended if x[0] < episodes), key=lambda x: x[:2])
+        steps = [{"episode": number} | step for number, x in enumerate(kept) for step in x[2]]
         names = list(dict.fromkeys(name for step in steps for name in step))
         unwanted = [name for name in names if name.startswith(INFO)][info.MOST_KEYS :]
         unwanted += ["action_mask"] * (not self._env.gave_mask)
@@ -60,7 +77,7 @@ class RecordingEnv:
         for name in (name for name in names if name not in unwanted):
             arrays[name] = np.array([step.get(name, np.nan) for step in steps])
         for index, part in enumerate(self._env.parts):
-            arrays[f"final_{part.name}"] = np.array([final[index] for final in self._finals])
+            arrays[f"final_{part.name}"] = np.array([x[3].observation[index][0] for x in kept])
         with storage.replacing(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **arrays)
 

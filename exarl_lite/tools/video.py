@@ -14,14 +14,14 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import storage
-from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.guard import Guard
 from exarl_lite.errors import UsageError
 
 _DEFAULT_FPS = 30
 
 
 @contextmanager
-def filming(path: Path, env: GuardedEnv) -> Iterator[Callable[[], None]]:
+def filming(path: Path, env: Guard) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the env's current frame to the video."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")
@@ -46,6 +46,8 @@ def filming(path: Path, env: GuardedEnv) -> Iterator[Callable[[], None]]:
                 frame = env.env.render()
             except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
                 raise UsageError(f"--video needs an env that renders: {error!r}.") from None
+            if hasattr(env.env, "num_envs") and np.ndim(frame) == 4:
+                frame = frame[0]
             if np.ndim(frame) != 3:
                 raise UsageError("--video needs render() to return an RGB array, but it does not.")
             writer.append_data(np.asarray(frame, np.uint8))

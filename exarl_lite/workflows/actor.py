@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 from exarl_lite.agents.behaviours import Behaviour
+from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.config import origin
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
-from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
-from exarl_lite.envs.restarts import RestartingEnv, Restarts
-from exarl_lite.envs.serial import SerialEnvs, describe, guard, time_limit
+from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.restarts import Restarts
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
@@ -50,42 +50,43 @@ class Actor:
         settings: Settings,
         index: int,
         build_env: Callable[[], Any],  # without its wrappers
-        build_model: Callable[[Blueprint], tuple[NumpyNetwork, Behaviour]],
+        build_model: Callable[[Settings, Blueprint], tuple[NumpyNetwork, Behaviour]],
         context: Context,
+        chosen: Set[str],  # the keys that the user set
     ) -> None:
-        self.meter = context.meter
+        self.meter, self._chosen = context.meter, chosen
         self._settings, self._index, self._context = settings, index, context
         self._build_env, self._build_model = build_env, build_model
         self._working = False
         self._collecting_since: int | None = None  # a reading of the meter
         self._next_report = math.inf
-        self._opened: list[GuardedEnv] = []
-        self._evaluation_envs: list[GuardedEnv] = []
+        self._opened: list[Guard] = []
+        self._evaluation_envs: list[Guard] = []
         self._episodes: Episodes  # of the evaluation under way
 
     def hello(self) -> Hello:
-        settings, count = self._settings, self._settings.envs_per_actor
-        seed_actors_generators(settings, self._index)
+        seed_actors_generators(self._settings, self._index)
         earlier = set(sys.modules)
-        envs = [self._open(f"env {i}", scores=False) for i in range(count)]
+        first = self._open("env 0", scores=False)
+        settings = self._settings = fitted_to_env(self._settings, self._chosen, first.layout)
+        others = (self._open(f"env {i}", scores=False) for i in range(1, settings.envs_per_actor))
+        self._envs = together([first, *others])
+        count = self._envs.size
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
         ]
-        self._envs = SerialEnvs(envs)
         self._envs.reset(seeds)
         if settings.baseline is not None and settings.eval_episodes:  # a mistake is told now
             self._baseline = Controller(settings.baseline, "baseline")
             self._baseline.try_on(self._envs)
-        files, notices = (
-            origin.env_files(settings, layers(envs[0].env), earlier),
-            tuple(pitfalls(envs[0].env)),
-        )
-        return Hello(describe(envs[0]), files, notices, time_limit(envs[0]))
+        files = origin.env_files(settings, layers(first.env), earlier)
+        notices = tuple(pitfalls(first.env))
+        return Hello(first.describe(), files, notices, first.time_limit, first.layout)
 
     def handle(self, order: Order) -> Report | None:
         stopwatch, meter = self._context.stopwatch, self.meter
         if isinstance(order, Setup):
-            self._network, behaviour = self._build_model(order.blueprint)
+            self._network, behaviour = self._build_model(self._settings, order.blueprint)
             self._collector = Collector(self._envs, self._network, behaviour, stopwatch)
             return None
         if not self._working:  # the stopwatch leaves out the learner's start-up
@@ -135,21 +136,21 @@ class Actor:
         self._context.monitor.poll()
         return wrap_env(self._build_env(), self._settings)
 
-    def _open(self, label: str, *, scores: bool) -> GuardedEnv:
+    def _open(self, label: str, *, scores: bool) -> Guard:
         s = self._settings
-        restarts = Restarts(s.env_restarts, label, self._report_restart)
-        env = restarts.build(self._make_env)
+        # Random play is scored by the episodes of its run, so its crashes must be among them.
+        penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
+        report = self._report_restart
+        restarts = Restarts(
+            self._make_env, s.env_restarts, label, report, penalty=penalty, scores=scores
+        )
+        env = restarts.build()
         inner = getattr(env, "unwrapped", env)
         if any(inner is getattr(other.env, "unwrapped", other.env) for other in self._opened):
             raise UsageError(
                 "env returned the same object twice. It must build a new env each time."
             )
-        # Random play is scored by the episodes of its run, so its crashes must be among them.
-        penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
-        kind = functools.partial(
-            RestartingEnv, restarts, self._make_env, penalty=penalty, scores=scores
-        )
-        guarded = guard(env, s, label, s.n_steps, kind if s.env_restarts else GuardedEnv)
+        guarded = guard(env, s, label, s.n_steps, restarts if s.env_restarts else None)
         guarded.before_reset, guarded.before_step = self._context.monitor.poll, self._before_step
         guarded.meter = self.meter
         self._opened.append(guarded)
@@ -171,19 +172,20 @@ class Actor:
 
     def _begin(self, assignment: Assignment) -> Episodes:
         how, _, seeds, max_steps, one_at_a_time, epsilon = assignment
-        count = 1 if one_at_a_time else min(self._settings.envs_per_actor, len(seeds))
+        needed = 1 if one_at_a_time else math.ceil(len(seeds) / self._envs.copies)
+        count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
             opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
         for env in opened:
             env.max_steps = max_steps
-        envs = SerialEnvs(opened[:count])
+        envs = together(opened[:count])
         player: Player = self._network
         if how == "baseline":
             player = self._baseline.on(envs)
         elif how == "sample":
             self._network.distribution.epsilon = epsilon
             player = Sampled(player, self._network, generator(seeds[0], Stream.SAMPLED_PLAY))
-        return Episodes(player, envs, seeds, 1 if one_at_a_time else None)
+        return Episodes(player, envs, seeds, one_at_a_time=one_at_a_time)
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:

@@ -20,7 +20,8 @@ class _Rollout:
     """A rollout while it is collected. Its lists have an entry per step."""
 
     def __init__(self, envs: BatchedEnv, time: int) -> None:
-        shape = envs.size, time
+        shape = len(envs.current.episode_start), time
+        self.valid = None if envs.playing is None else np.zeros(shape, bool)
         self.first_episode_step = np.array(envs.episode_steps(), np.int32)
         self.steps: list[Timesteps] = []
         self.outputs: list[Outputs] = []
@@ -28,13 +29,14 @@ class _Rollout:
         self.terminated, self.truncated = np.zeros(shape, bool), np.zeros(shape, bool)
         self.final_value = np.zeros(shape, np.float32)
         self.finals: dict[tuple[int, int], Timesteps] = {}
-        self.restarted = np.zeros(envs.size, bool)
+        self.restarted = np.zeros(shape[0], bool)
         self.episodes: list[tuple[int, Episode]] = []
 
     def shorten(self, time: int) -> None:
         del self.steps[time:]
         self.terminated, self.truncated = self.terminated[:, :time], self.truncated[:, :time]
         self.final_value = self.final_value[:, :time]
+        self.valid = None if self.valid is None else self.valid[:, :time]
         self.finals = {(env, t): step for (env, t), step in self.finals.items() if t < time}
 
     def episode_step(self, episode_start: Array) -> Array:
@@ -78,19 +80,25 @@ class Collector:
         return self._packed(rollout), tuple(rollout.episodes)
 
     def _fill(self, rollout: _Rollout, length: int) -> None:
-        stepper, size = self._stepper, self._envs.size
+        stepper, size, taken = self._stepper, len(rollout.restarted), 0
         interval = self._network.state_size and self._behaviour.schedule.state_interval
         for t in range(length):
             if interval and t % interval == 0:
                 rollout.states[t] = stepper.state
-            for env, final_step, episode in stepper.step():
+            endings, acted = stepper.step(), size
+            if rollout.valid is not None:
+                rollout.valid[:, t] = stepper.acted
+                acted = int(np.count_nonzero(rollout.valid[:, t]))
+            for env, final_step, terminated, episode, _ in endings:
                 rollout.finals[env, t] = final_step
-                (rollout.terminated if episode.terminated else rollout.truncated)[env, t] = True
-                if not episode.terminated and VALUE in stepper.outputs:
+                (rollout.terminated if terminated else rollout.truncated)[env, t] = True
+                if not terminated and VALUE in stepper.outputs:
                     # Only the actor has the state in which the episode's last step is seen.
                     last, _ = self._network(final_step, stepper.state[env : env + 1])
                     rollout.final_value[env, t] = last[VALUE].item()
-                rollout.episodes.append((t * size + env + 1, episode))
+                if episode is not None:
+                    rollout.episodes.append((taken + min(env + 1, acted), episode))
+            taken += acted
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
 
@@ -140,4 +148,5 @@ class Collector:
             restarted=rollout.restarted,
             policy_version=self._network.version,
             discount_index=self._behaviour.discount_index[:, : reward.shape[1]],
+            valid=rollout.valid,
         )

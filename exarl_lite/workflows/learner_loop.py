@@ -128,7 +128,7 @@ class LearnerLoop:
         assert rollout is not None
         lag = self._learner.updates - rollout.policy_version
         longest = max(rollout.episode_step[:, -1].tolist()) + 1
-        return Arrival(actor, rollout.reward.size, lag, report.episodes, report.info, longest)
+        return Arrival(actor, rollout.env_steps, lag, report.episodes, report.info, longest)
 
     def _take_spent(self) -> tuple[tuple[int, int], ...]:
         spent, self._spent = tuple(self._spent), []

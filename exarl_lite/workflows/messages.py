@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.info import Totals
@@ -21,6 +22,7 @@ class Hello(NamedTuple):
     files: dict[str, int]  # the checksums of the user's files that it came from
     notices: tuple[str, ...]
     time_limit: int | None  # of its episodes
+    layout: EnvLayout
 
 
 class Setup(NamedTuple):

@@ -14,6 +14,7 @@ from exarl_lite import references
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.errors import UsageError
+from exarl_lite.models.numpy.distributions import first_legal
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
@@ -34,51 +35,86 @@ class Sampled:
         return self._draw(outputs, action_mask, self._rng)
 
 
+class _Instance:
+    """A controller's code, with whatever state it keeps."""
+
+    def __init__(self, found: Any, setting: str) -> None:
+        self.reset = getattr(found, "reset", lambda: None)
+        self.act: Callable[[Any, float], Any] = lambda observation, _: found(observation)
+        if hasattr(found, "act"):
+            references.check_call(found.act, setting, "observation", "reward")
+            self.act = found.act
+        else:
+            references.check_call(found, setting, "observation")
+
+
 class Controller:
     """A function of the observation, or a class or object with `act` and perhaps `reset`.
 
-    It may keep a state of its own, so it plays one episode at a time. `setting` names it in errors.
+    It may keep a state, so each copy or agent gets one of its own. `setting` names it in errors.
     """
 
     def __init__(self, reference: Any, setting: str) -> None:
-        found = references.load(reference, setting)
-        if inspect.isclass(found):
-            references.check_call(found, setting)
-            found = found()
-        self._setting, self._reset = setting, getattr(found, "reset", lambda: None)
-        self._act: Callable[[Any, float], Any] = lambda observation, _: found(observation)
-        if hasattr(found, "act"):
-            references.check_call(found.act, setting, "observation", "reward")
-            self._act = found.act
-        else:
-            references.check_call(found, setting, "observation")
+        self._found, self._setting = references.load(reference, setting), setting
+        if inspect.isclass(self._found):
+            references.check_call(self._found, setting)
+        self._instances: list[_Instance] = []
+        self._provide(1)
+
+    def _provide(self, rows: int) -> None:
+        while len(self._instances) < rows:
+            found = self._found
+            if inspect.isclass(found):
+                found = found()
+            elif self._instances:
+                try:
+                    found = copy.deepcopy(found)
+                except Exception as error:
+                    raise UsageError(
+                        f"Each env or agent needs a {self._setting} of its own, but this one "
+                        f"cannot be copied: {error}. Give its class."
+                    ) from None
+            self._instances.append(_Instance(found, self._setting))
 
     def on(self, envs: BatchedEnv) -> Controller:
         self._envs = envs
         return self
 
     def try_on(self, envs: BatchedEnv) -> None:
-        """Ask for one action, which is not taken."""
-        self._reset()
-        self._checked(self._act(copy.deepcopy(envs.observations()[0]), 0.0), envs.actions)
+        """Ask for its first actions, which are not taken."""
+        self.on(envs).actions_at(envs.current, at_most=1)
 
     def initial_state(self, batch: int) -> Array:
-        assert batch == 1
-        self._reset()
-        return np.zeros((1, 0), np.float32)
+        return np.zeros((batch, 0), np.float32)
 
     def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
-        (observation,) = copy.deepcopy(self._envs.observations())  # which it may keep, or change
-        try:
-            action = self._act(observation, float(steps.previous_reward[0]))
-        except Exception as error:
-            error.add_note(f"Raised by the {self._setting}.")
-            raise
-        self._envs.act_as_given([self._checked(action, self._envs.actions)])
+        self._envs.act_as_given(self.actions_at(steps))
         return {}, state
 
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
-        return np.zeros((1, self._envs.actions.dimensions), self._envs.actions.dtype)
+        return first_legal(self._envs.actions, action_mask)
+
+    def actions_at(self, steps: Timesteps, at_most: int | None = None) -> list[Any]:
+        """In the env's units. A row that is not playing gets any that is legal."""
+        envs = self._envs
+        actions = envs.actions.to_env(self.best_action({}, steps.action_mask))
+        rows = range(len(actions)) if envs.playing is None else np.flatnonzero(envs.playing)
+        observations = envs.observations()
+        for row in rows[:at_most]:
+            self._provide(row + 1)
+            instance, seen = (
+                self._instances[row],
+                copy.deepcopy(observations[row]),
+            )  # it may keep it
+            try:
+                if steps.episode_start[row]:
+                    instance.reset()
+                action = instance.act(seen, float(steps.previous_reward[row]))
+            except Exception as error:
+                error.add_note(f"Raised by the {self._setting}.")
+                raise
+            actions[row] = self._checked(action, envs.actions)
+        return actions
 
     def _checked(self, action: Any, actions: Actions) -> Any:
         """As a member of the action space. A Box's is clipped to its bounds, as a policy's is."""

@@ -27,6 +27,8 @@ class Player(Protocol):
 class Stepper:
     """After a step, `seen` and `outputs` are what its actions came from, and `state` is new.
 
+    `acted` is then what the envs' `playing` was.
+
     `on_restart` is told the row of a copy that was rebuilt, while those still show its old episode.
     `switch` is a stopwatch's.
     """
@@ -46,6 +48,7 @@ class Stepper:
     def step(self) -> list[Ending]:
         envs = self._envs
         self.seen = seen = envs.current
+        self.acted = envs.playing
         self.outputs, self._next_state = self._player(seen, self.state)
         action = self._choose(self.outputs, seen.action_mask)
         self._switch("env")
@@ -56,22 +59,23 @@ class Stepper:
             self.state = np.delete(self.state, [ending.row for ending in endings], axis=0)
         return endings
 
-    def _start_over(self, row: int, first_step: Timesteps) -> Array:
-        self._on_restart(row)
-        first_step = first_step._replace(previous_action=self.seen.previous_action[row : row + 1])
+    def _start_over(self, rows: slice, first_steps: Timesteps) -> Array:
+        for row in range(rows.start, rows.stop):
+            self._on_restart(row)
+        first_steps = first_steps._replace(previous_action=self.seen.previous_action[rows])
         self.seen = self.seen.map(np.copy)
-        for batch, first in zip(self.seen.arrays(), first_step.arrays(), strict=True):
-            batch[row] = first[0]
+        for batch, first in zip(self.seen.arrays(), first_steps.arrays(), strict=True):
+            batch[rows] = first
         self.outputs, self._next_state = self._player(self.seen, self.state)
-        return self._choose(self.outputs, self.seen.action_mask)[row]
+        return self._choose(self.outputs, self.seen.action_mask)[rows]
 
 
 class Episodes:
-    """One episode of best actions per seed, `at_once` at a time. It can be played in pieces.
+    """One episode of best actions per seed, as many at once as `envs` hold. It can go in pieces.
 
     Every episode is played to its end: taking the first to finish would favour short ones.
-    `watch` is called after each reset and each step. Played one at a time, an episode also has
-    global generators of its own, so that its seed repeats it for another player.
+    `watch` is called after each reset and each step. Played `one_at_a_time`, by one env object, an
+    episode also has global generators of its own, so that its seed repeats it for another player.
     """
 
     def __init__(
@@ -79,14 +83,15 @@ class Episodes:
         player: Player,
         envs: BatchedEnv,
         seeds: Sequence[int],
-        at_once: int | None = None,
+        *,
+        one_at_a_time: bool = False,
         watch: Callable[[], None] = lambda: None,
     ) -> None:
         self.finished: dict[int, Episode] = {}  # by the seed's position
         self._player, self._envs, self._seeds, self._watch = player, envs, seeds, watch
-        self._at_once, self._own_generators = min(at_once or envs.size, envs.size), at_once == 1
-        self._playing: list[int] = []
-        self._started = 0
+        self._at_once = envs.copies if one_at_a_time else envs.size
+        self._own_generators = one_at_a_time
+        self._first = self._started = 0  # the positions of those that are under way
         self._generators: seeding.GeneratorStates | None = None
 
     @property
@@ -112,17 +117,21 @@ class Episodes:
 
     def _play(self) -> None:
         envs = self._envs
-        while not self.done and envs.meter.left >= (len(self._playing) or 1):
-            if not self._playing:
-                end = min(self._started + self._at_once, len(self._seeds))
-                self._playing, self._started = list(range(self._started, end)), end
+        while not self.done:
+            between = len(self.finished) == self._started
+            if envs.meter.left < (1 if between else envs.step_cost):
+                return
+            if between:
+                seeds = self._seeds[self._started : self._started + self._at_once]
+                self._first, self._started = self._started, self._started + len(seeds)
                 if self._own_generators:
-                    seeding.seed_global_generators(self._seeds[end - 1])
-                envs.reset([self._seeds[position] for position in self._playing], once=True)
+                    seeding.seed_global_generators(seeds[0])
+                envs.reset(seeds, once=True)
                 self._stepper = Stepper(envs, self._player, self._player.best_action)
             else:
-                for ending in reversed(self._stepper.step()):
-                    self.finished[self._playing.pop(ending.row)] = ending.episode
+                for ending in self._stepper.step():
+                    if ending.episode is not None:
+                        self.finished[self._first + ending.position] = ending.episode
             self._watch()
 
 

@@ -264,12 +264,33 @@ class Replayed:
     def policy(self, w, t, name, warmed_by=None):
         return head(w, name, self._features(w, t, warmed_by, self.stored))
 
-    def values(self, w, t, action, warmed_by=None):
+    def _critics(self, w, t, action, warmed_by):
         has_memory = "lstm_0/kernel" in w
         x = self._features(w, t, warmed_by, None) if has_memory else self.steps[t].observation
         critics = [f"q{index + 1}" for index in range(self.s.critics)]
         hidden = [np.tanh(head(w, f"{q}_dense_0", np.concatenate([x, action]))) for q in critics]
-        return np.array([head(w, q, x)[0] for q, x in zip(critics, hidden, strict=True)])
+        return np.array([head(w, q, x) for q, x in zip(critics, hidden, strict=True)])
+
+    def _bins(self):
+        """Their values, and each one's probability before any learning, up to a factor."""
+        half = np.geomspace(0.03, 500.03, self.s.value_bins // 2 + 1) - 0.03
+        values = np.concatenate([-half[:0:-1], half])
+        return values * self.s.reward_size, 1 / (abs(values) + 0.03)
+
+    def _shares(self, w, t, action, warmed_by):
+        odds = np.exp(self._critics(w, t, action, warmed_by)) * self._bins()[1]
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def values(self, w, t, action, warmed_by=None):
+        if self.s.value_bins == 1:
+            return self._critics(w, t, action, warmed_by)[:, 0]
+        return self._shares(w, t, action, warmed_by) @ self._bins()[0]
+
+    def objective(self, w, t, action):
+        value, size = self.values(w, t, action).mean(), self.s.reward_size
+        if self.s.value_bins == 1:
+            return value
+        return 3 * size * np.sign(value) * np.log(1 + abs(value) / (0.3 * size))
 
     def sample(self, w, t, warmed_by=None):
         """Haarnoja et al. (2018), equation 26."""
@@ -279,11 +300,16 @@ class Replayed:
         density = np.exp(-(self.noise**2) / 2) / np.sqrt(2 * np.pi) / np.exp(log_std)
         return np.tanh(u), np.log(density * np.cosh(u) ** 2).sum()
 
-    def squared_error(self, w, t, critic, value_at):
+    def critic_loss(self, w, t, critic, value_at):
         s, n = self.s, min(self.s.return_steps, len(self.steps) - 1 - t)
         paid = sum(s.gamma**k * self.steps[t + k].reward for k in range(n)) * self.reward_unit
         later = 0 if self.steps[t + n].terminal else s.gamma**n * value_at(t + n)
-        return np.mean((paid + later - self.values(w, t, self.steps[t].action, critic)) ** 2)
+        taken = w, t, self.steps[t].action, critic
+        if s.value_bins == 1:
+            return np.mean((paid + later - self.values(*taken)) ** 2)
+        # Hafner et al. (2023), the two-hot loss.
+        wanted = [np.interp(paid + later, self._bins()[0], row) for row in np.eye(s.value_bins)]
+        return -np.mean(np.log(self._shares(*taken)) @ wanted)
 
 
 def sac_losses(before, after, s):
@@ -296,13 +322,14 @@ def sac_losses(before, after, s):
     def critic(w, x, t):
         def soft_value(later):
             action, log_prob = x.sample(before["actor"], later)
-            return x.values(before["critic target"], later, action).min() - alpha * log_prob
+            bonus = -alpha * log_prob if s.value_bins == 1 else 0
+            return x.values(before["critic target"], later, action).min() + bonus
 
-        return x.squared_error(w, t, before["critic"], soft_value)
+        return x.critic_loss(w, t, before["critic"], soft_value)
 
     def actor(w, x, t):
         action, log_prob = x.sample(w, t, before["actor"])
-        return alpha * log_prob - x.values(after["critic"], t, action).mean()
+        return alpha * log_prob - x.objective(after["critic"], t, action)
 
     def temperature(w, x, t):
         entropy, target = -x.sample(after["actor"], t)[1], -len(x.noise) / 2
@@ -320,11 +347,11 @@ def td3_losses(before, after, s):
             action = np.tanh(x.policy(before["actor target"], later, "mean")) + noise
             return x.values(before["critic target"], later, np.clip(action, -1, 1)).min()
 
-        return x.squared_error(w, t, before["critic"], smoothed_value)
+        return x.critic_loss(w, t, before["critic"], smoothed_value)
 
     def actor(w, x, t):
         mean = x.policy(w, t, "mean", before["actor"])
         saturation = (np.maximum(abs(mean) - 2.5, 0) ** 2).sum() / 1000
-        return saturation - x.values(after["critic"], t, np.tanh(mean)).mean()
+        return saturation - x.objective(after["critic"], t, np.tanh(mean))
 
     return {"critic": critic, "actor": actor}

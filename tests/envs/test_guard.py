@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from exarl_lite import RunError, UsageError
-from exarl_lite.envs.serial import SerialEnvs, open_env
+from exarl_lite.envs.opening import open_env
+from exarl_lite.envs.serial import SerialEnvs
 from tests import toy_envs
 from tests.support import settings_of
 

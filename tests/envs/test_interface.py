@@ -9,7 +9,7 @@ import pytest
 
 from driver.main import main
 from exarl_lite import RunError, UsageError, references
-from exarl_lite.envs.serial import open_env
+from exarl_lite.envs.opening import open_env
 from exarl_lite.workflows.mpi.shared_env import SharedEnv
 from tests import toy_envs
 from tests.support import flags, rows, settings_of

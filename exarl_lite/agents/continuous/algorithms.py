@@ -11,12 +11,16 @@ from exarl_lite.config.values import Count, CountOrZero, NonNegative, Number, Po
 from exarl_lite.models.request import Head, Network
 
 _TEMPERATURE_PERIOD, _TEMPERATURE_RATE = 4, 0.01
+_FEWEST_BINS = 11
 
 
 class CriticSettings(Section):
     critics: Count = fixed_key(2, "How many critics there are. Targets take the lowest value.")
     critic_dense: Widths | None = fixed_key(
         None, "Widths of each critic's own layers. Unset: head_dense, or without memory dense too."
+    )
+    value_bins: Count = fixed_key(
+        1, "Critics learn a value as shares of this many bins, on a log scale. 1: as a number."
     )
     critic_learning_rate: Positive | None = key(None, "The critics' own. Unset: learning_rate.")
     policy_delay: Count = key(2, "The actor learns once in this many updates.")
@@ -43,11 +47,22 @@ def _wait(s: Any) -> int:
     return s.critic_warm_up if s.warm_start else 0
 
 
+def bins_of(s: Any) -> int:
+    """Bins need to know the rewards' size."""
+    return s.value_bins if s.normalize_rewards else 1
+
+
+def _check(s: Any) -> None:
+    if 1 < s.value_bins < _FEWEST_BINS:
+        raise ValueError(f"value_bins is {s.value_bins}. Use 1, or {_FEWEST_BINS} or more.")
+
+
 def _critic(s: Any) -> Network:
     """The action joins after the core. All later layers are each critic's own."""
     later = ("head_dense",) if s.has_memory else ("dense", "head_dense")
     widths = sum((getattr(s, name) for name in later), ())
-    head = Head(1, hidden=widths if s.critic_dense is None else s.critic_dense)
+    hidden, bins = widths if s.critic_dense is None else s.critic_dense, bins_of(s)
+    head = Head(bins, hidden=hidden, gain=1.0 if bins == 1 else 0.1)
     return Network(
         heads={f"q{index + 1}": head for index in range(s.critics)},
         target=True,
@@ -94,6 +109,7 @@ def _defaults(model_type: str) -> dict[str, Any]:
     return defaults | {
         "use_prev_action": True,
         "gamma": 0.98,
+        "value_bins": 51,
         "head_dense": (64, 64),
         "updates_per_step": 0.5,
         "update_block": 16,
@@ -112,6 +128,7 @@ SAC = Algorithm(
     networks=_sac_networks,
     losses={x: f"{_LOSSES}:sac_{x}_loss" for x in ("critic", "actor", "temperature")},
     settings=SACSettings,
+    check=_check,
     defaults=_defaults,
 )
 TD3 = Algorithm(
@@ -120,6 +137,7 @@ TD3 = Algorithm(
     networks=_td3_networks,
     losses={x: f"{_LOSSES}:td3_{x}_loss" for x in ("critic", "actor")},
     settings=TD3Settings,
+    check=_check,
     defaults=_defaults,
 )
 DDPG = dataclasses.replace(TD3, defaults=_ddpg_defaults)

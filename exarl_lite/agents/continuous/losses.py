@@ -9,6 +9,7 @@ from keras import ops
 
 from exarl_lite.agents.batch import Batch, Networks
 from exarl_lite.agents.continuous.algorithms import SACSettings, TD3Settings
+from exarl_lite.agents.continuous.values import Numbers, values_for
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
 from exarl_lite.trajectory import Tensor
@@ -19,13 +20,16 @@ _FREE_MEAN, _SATURATION_COST = 2.5, 1e-3  # before tanh; see `td3_actor_loss`
 
 def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
     action, log_prob = batch.sample(networks["actor"].next())
-    later = ops.min(_values(networks["critic"].next(action, target=True)), axis=-1)
-    return _critic_loss(networks, batch, later - _temperature(settings, networks) * log_prob)
+    values = values_for(settings)
+    later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
+    if values.adds_entropy:
+        later = later - _temperature(settings, networks) * log_prob
+    return _critic_loss(values, networks, batch, later)
 
 
 def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
     action, log_prob = batch.sample(networks["actor"].now())
-    value = ops.mean(_values(networks["critic"].now(action)), axis=-1)
+    value = values_for(settings).objective(networks["critic"].now(action))
     return {"loss": _temperature(settings, networks) * log_prob - value, "entropy": -log_prob}
 
 
@@ -56,29 +60,24 @@ def td3_critic_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> 
         most = settings.target_noise_clip
         noise = ops.clip(settings.target_noise * batch.noise(action.shape), -most, most)
         action = ops.clip(action + noise, -1, 1)
-    later = ops.min(_values(networks["critic"].next(action, target=True)), axis=-1)
-    return _critic_loss(networks, batch, later)
+    values = values_for(settings)
+    later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
+    return _critic_loss(values, networks, batch, later)
 
 
 def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Tensor:
     """A mean far out on the tanh would get no gradient, and so could never come back."""
     mean = networks["actor"].now()["mean"]
-    value = ops.mean(_values(networks["critic"].now(ops.tanh(mean))), axis=-1)
+    value = values_for(settings).objective(networks["critic"].now(ops.tanh(mean)))
     saturation = ops.sum(ops.square(ops.relu(ops.abs(mean) - _FREE_MEAN)), axis=-1)
     return _SATURATION_COST * saturation - value
 
 
-def _critic_loss(networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
-    target = batch.reward + batch.discount * bootstrap
-    values = _values(networks["critic"].now(batch.action))
-    errors = ops.expand_dims(target, -1) - values
+def _critic_loss(values: Numbers, networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
+    target, heads = batch.reward + batch.discount * bootstrap, networks["critic"].now(batch.action)
+    estimates = values.of(heads)
     return {
-        "loss": ops.mean(ops.square(errors), axis=-1),
-        "td_error": ops.mean(ops.abs(errors), axis=-1),
-        "q_value": ops.mean(values, axis=-1),
+        "loss": ops.mean(values.loss(heads, target), axis=-1),
+        "td_error": ops.mean(ops.abs(ops.expand_dims(target, -1) - estimates), axis=-1),
+        "q_value": ops.mean(estimates, axis=-1),
     }
-
-
-def _values(heads: Named) -> Tensor:
-    """(batch, time, critics)."""
-    return ops.concatenate(list(heads.values()), axis=-1)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.behaviours import LONGEST_ROW
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
 from exarl_lite.agents.learners.minibatches import Minibatch, MinibatchLearner
@@ -20,15 +18,10 @@ from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.distributions import distribution_of
-from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory
-
-
-class Rows(NamedTuple):
-    minibatch: Minibatch
-    valid: Array
 
 
 class EpisodeLearner(MinibatchLearner):
@@ -83,7 +76,7 @@ class EpisodeLearner(MinibatchLearner):
         """In an epoch. Every learner makes as many as the one with the most rows."""
         return -(-int(self.replicas.gather(np.array(rows)).max()) // size)
 
-    def _with_advantages(self, pieces: Pieces, places: Array, size: int) -> Rows:
+    def _with_advantages(self, pieces: Pieces, places: Array, size: int) -> Minibatch:
         if pieces.states:
             self._state_size = layout.size(self.blueprint.state)
         state = np.zeros((len(places), self._state_size), np.float32)
@@ -99,11 +92,10 @@ class EpisodeLearner(MinibatchLearner):
             log_prob[at[real]], value[at[real]] = (x[real] for x in found)
 
         advantage, valid = self._gae(pieces, value), pieces.valid
-        weighted = np.zeros_like(advantage)
-        weighted[valid] = self._weighted(advantage[valid], (log_prob - pieces.log_prob)[valid])
+        weighted = self._weighted(advantage, log_prob - pieces.log_prob, valid)
         at = places[:, :-1]
-        columns = (x[at] for x in (pieces.action, log_prob, weighted, value + advantage))
-        return Rows(Minibatch(pieces.steps.select(at), state, *columns), valid[at])
+        columns = (x[at] for x in (pieces.action, log_prob, weighted, value + advantage, valid))
+        return Minibatch(pieces.steps.select(at), state, *columns)
 
     def _gae(self, pieces: Pieces, value: Array) -> Array:
         reward, limit = pieces.reward, self.normalizer.reward_limit
@@ -125,9 +117,9 @@ class EpisodeLearner(MinibatchLearner):
         log_prob, _ = distribution.log_prob_and_entropy(outputs, steps.action_mask, action)
         return log_prob, outputs[VALUE][:, :, 0]
 
-    def sequences(self, batch: Any, statistics: Named) -> Sequences:
-        whole = super().sequences(batch.minibatch, statistics)
-        return whole._replace(valid=batch.valid, weight=ops.ones(batch.valid.shape[:1]))
+    @property
+    def _is_masked(self) -> bool:
+        return True
 
     def chosen(self) -> dict[str, float]:
         return lengths_chosen(self.settings, self._rows.steps)

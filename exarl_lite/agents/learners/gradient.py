@@ -124,7 +124,7 @@ class GradientLearner:
     def take_arrivals(self) -> list[Trajectory]:
         """This learner's new rollouts. All learners' are counted, and move the reward scale."""
         rollouts, self._arrived = self._arrived, []
-        if steps := int(self.replicas.totals(sum(rollout.reward.size for rollout in rollouts))[0]):
+        if steps := int(self.replicas.totals(sum(rollout.env_steps for rollout in rollouts))[0]):
             self._earlier_steps, self.env_steps = self.env_steps, self.env_steps + steps
         self.normalizer.update_rewards(rollouts)
         return rollouts
@@ -206,7 +206,8 @@ class GradientLearner:
 def learning_rate_factor(settings: AgentSettings, env_steps: int) -> float:
     if settings.learning_rate_schedule == "constant":
         return 1.0
-    limits = settings.total_steps, settings.step_budget
+    budget = settings.step_budget
+    limits = settings.total_steps, budget and settings.env_steps_in(budget)
     steps = min(filter(None, limits), default=DEFAULT_TOTAL_STEPS)
     done = min(1.0, env_steps / steps)
     if settings.learning_rate_schedule == "linear":

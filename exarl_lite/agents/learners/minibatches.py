@@ -11,7 +11,7 @@ from keras import ops
 
 from exarl_lite import seeding
 from exarl_lite.agents.batch import Sequences
-from exarl_lite.agents.learners.rollouts import RolloutLearner, Rollouts
+from exarl_lite.agents.learners.rollouts import RolloutLearner, Rollouts, only_valid
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.learning.advantages import gae
 from exarl_lite.learning.moments import Moments
@@ -36,6 +36,7 @@ class Minibatch(NamedTuple):
     log_prob: Array  # under the weights with which this round began
     advantage: Array
     value_target: Array
+    valid: Array
 
 
 class MinibatchLearner(RolloutLearner):
@@ -56,7 +57,7 @@ class MinibatchLearner(RolloutLearner):
         super().__init__(settings, networks, replicas, stopwatch)
         self._rollouts_per_round = replicas.own_actors
         self._length = self._sequence = settings.sequence_length or settings.rollout_length
-        steps = replicas.actors * settings.envs_per_actor * settings.rollout_length
+        steps = replicas.actors * settings.rows_per_actor * settings.rollout_length
         self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
         self._rng = seeding.generator(
             settings.seed, seeding.Stream.SAMPLING, self.replicas.position
@@ -73,7 +74,7 @@ class MinibatchLearner(RolloutLearner):
             self.update(None, self.settings.epochs * per_epoch)
             return
         log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
-        advantage = self._weighted(advantage, log_prob - rollouts.log_prob)
+        advantage = self._weighted(advantage, log_prob - rollouts.log_prob, rollouts.valid)
 
         count = advantage.size // self._length
 
@@ -83,19 +84,21 @@ class MinibatchLearner(RolloutLearner):
         sequences = Minibatch(
             rollouts.steps.select(np.s_[:, :-1]).map(cut),
             rollouts.state.reshape(count, rollouts.state.shape[2]),
-            *map(cut, (rollouts.action, log_prob, advantage, value_target)),
+            *map(cut, (rollouts.action, log_prob, advantage, value_target, rollouts.valid)),
         )
-        order = self.minibatches(count, per_epoch)
+        order = self.minibatches(count, per_epoch, sequences.valid.max(axis=1))
         fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
         for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
             with self.stopwatch.during("sampling"):
                 batches = _take(sequences, indices)
             self.update(batches, len(indices))
 
-    def _weighted(self, advantage: Array, log_ratio: Array) -> Array:
+    def _weighted(self, advantage: Array, log_ratio: Array, valid: Array) -> Array:
+        weighted, log_ratio = np.zeros(advantage.shape, np.float32), log_ratio[valid]
         self.metrics.add({"behaviour_log_ratio": float(np.abs(log_ratio).mean())})
         staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
-        return (self._standardised(advantage) * staleness).astype(np.float32)
+        weighted[valid] = self._standardised(advantage[valid]) * staleness
+        return weighted
 
     def _standardised(self, advantage: Array) -> Array:
         """By the mean and deviation over all learners."""
@@ -105,15 +108,18 @@ class MinibatchLearner(RolloutLearner):
             return advantage
         return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
 
-    def minibatches(self, count: int, per_epoch: int | None = None) -> Array:
+    def minibatches(
+        self, count: int, per_epoch: int | None = None, used: Array | None = None
+    ) -> Array:
         """Indices of sequences, (epochs, minibatches, sequences in each).
 
         Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
+        They also take the places of those that are not `used`.
         """
         per_epoch = per_epoch or self._per_epoch
         shape = per_epoch, -(-count // per_epoch)
-        epochs = range(self.settings.epochs)
-        return np.array([np.resize(self._rng.permutation(count), shape) for _ in epochs])
+        epochs, among = range(self.settings.epochs), count if used is None else np.flatnonzero(used)
+        return np.array([np.resize(self._rng.permutation(among), shape) for _ in epochs])
 
     def compute_advantages(
         self, passes: Passes, rollouts: Rollouts
@@ -146,7 +152,12 @@ class MinibatchLearner(RolloutLearner):
 
     def sequences(self, batch: Minibatch, statistics: Named) -> Sequences:
         fields = {x: getattr(batch, x) for x in ("log_prob", "advantage", "value_target")}
-        return Sequences(batch.steps, batch.state, batch.action, fields)
+        whole = Sequences(batch.steps, batch.state, batch.action, fields)
+        return only_valid(whole, batch.valid) if self._is_masked else whole
+
+    @property
+    def _is_masked(self) -> bool:
+        return self._has_gaps and self._length > 1
 
 
 def _take(sequences: Minibatch, indices: Array) -> Minibatch:

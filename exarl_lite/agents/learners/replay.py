@@ -206,7 +206,7 @@ class ReplayLearner(GradientLearner):
     def take_metrics(self) -> dict[str, float]:
         if not self.own_metrics():
             return super().take_metrics()
-        envs = self.replicas.actors * self.settings.envs_per_actor
+        envs = self.replicas.actors * self.settings.rows_per_actor
         rates = exploration_rates(self.settings, self.env_steps, envs)
         return super().take_metrics() | {"epsilon": float(rates.mean())}
 
@@ -233,11 +233,11 @@ def make_buffer(settings: AgentSettings, blueprint: Blueprint, replicas: Replica
     # A rollout takes up to two slots a step, and each env needs room for one whole sequence.
     reach = windows.burn_in + windows.stride if settings.has_memory else 1
     per_env = math.ceil(schedule_of(settings).rollout_length * replicas.actors / min(counts))
-    least = 2 * settings.envs_per_actor * (per_env + replicas.actors * reach)
+    least = 2 * settings.rows_per_actor * (per_env + replicas.actors * reach)
     if settings.buffer_capacity < least:
         raise UsageError(
             f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
-            f"sequences of {replicas.actors * settings.envs_per_actor} envs. Use at least {least}."
+            f"sequences of {replicas.actors * settings.rows_per_actor} envs. Use at least {least}."
         )
     bytes_per_step = _build(settings, blueprint, _TRIAL_CAPACITY, replicas).nbytes / _TRIAL_CAPACITY
     memory.check_fits(settings.buffer_capacity, max(counts) / replicas.actors, bytes_per_step)

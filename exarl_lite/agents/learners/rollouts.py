@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from keras import ops
 
 from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.learners.gradient import GradientLearner
@@ -29,6 +30,7 @@ class Rollouts(NamedTuple):
     reward: Array  # raw
     discount: Array  # 0 at every episode's end
     final_value: Array  # discounted; stands in for the future that a truncation cut off
+    valid: Array
 
     def scaled_reward(self, statistics: Named) -> Tensor:
         return self.reward * statistics["reward/scale"] + self.final_value
@@ -54,11 +56,13 @@ class RolloutLearner(GradientLearner):
         self._rollouts_per_round = replicas.own_actors if lockstep else 1
         self._pending: list[Trajectory] = []
         self._short: deque[Trajectory] = deque(maxlen=2 * replicas.own_actors)
+        self._has_gaps = False  # which the first rollout shows, before anything is compiled
         self._sequence = 1  # a rollout is learned from in whole sequences of this length
 
     def learn(self) -> None:
         with self.stopwatch.during("sampling"):
             for rollout in self.take_arrivals():
+                self._has_gaps = rollout.valid is not None
                 is_whole = rollout.reward.shape[1] == self.settings.rollout_length
                 (self._pending if is_whole else self._short).append(rollout)
             rounds = len(self._pending) // self._rollouts_per_round
@@ -84,9 +88,9 @@ class RolloutLearner(GradientLearner):
         self._short.clear()
         length = max(by_length, key=lambda x: x * len(by_length[x]), default=0)
         taken = by_length[length] if length else []
-        steps = length * len(taken) * self.settings.envs_per_actor
+        steps = length * len(taken) * self.settings.rows_per_actor
         usual = (
-            self._rollouts_per_round * self.settings.envs_per_actor * self.settings.rollout_length
+            self._rollouts_per_round * self.settings.rows_per_actor * self.settings.rollout_length
         )
         got, wanted = self.replicas.totals(steps, usual)
         if got >= _LEAST_SHARE_OF_A_ROUND * wanted:  # fewer would only add noise
@@ -105,7 +109,12 @@ class RolloutLearner(GradientLearner):
         reward = batch.scaled_reward(statistics)
         fields = {"reward": reward, "discount": batch.discount, "log_prob": batch.log_prob}
         state = batch.state[:, 0]
-        return Sequences(batch.steps, state, batch.action, fields, lookahead_in_training=True)
+        whole = Sequences(batch.steps, state, batch.action, fields, lookahead_in_training=True)
+        return only_valid(whole, batch.valid) if self._has_gaps else whole
+
+
+def only_valid(sequences: Sequences, valid: Tensor) -> Sequences:
+    return sequences._replace(valid=valid, weight=ops.ones(valid.shape[:1]))
 
 
 def side_by_side(
@@ -124,4 +133,5 @@ def side_by_side(
         reward if reward_limit is None else reward.clip(-reward_limit, reward_limit),
         np.where(joined("ended"), 0, gamma).astype(np.float32),
         joined("final_value") * np.float32(gamma),
+        np.ones(reward.shape, bool) if rollouts[0].valid is None else joined("valid"),
     )

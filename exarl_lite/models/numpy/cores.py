@@ -83,15 +83,20 @@ def attention(w: Weights, options: Options) -> Step:
     return _block(w, attend)
 
 
+def lru_factors(w: Weights) -> tuple[Array, Array, Array]:
+    """Lambda's real and imaginary parts, and the size of the input; each (1, units)."""
+    rates = np.exp(w["lambda/kernel"])
+    n = rates.shape[1] // 2
+    kept, turn = np.exp(-rates[:, :n]), rates[:, n:]
+    return kept * np.cos(turn), kept * np.sin(turn), np.sqrt(1 + 1e-6 - kept * kept)
+
+
 def lru(w: Weights, options: Options) -> Step:
     """See `models.keras.cores.LinearRecurrentCore`."""
     n = options["units"]
 
     def recur(now: Array, real: Array, imaginary: Array) -> tuple[Array, ...]:
-        rates = np.exp(w["lambda/kernel"])
-        kept, turn = np.exp(-rates[:, :n]), rates[:, n:]
-        cosine, sine = kept * np.cos(turn), kept * np.sin(turn)
-        given, size = now @ w["input/kernel"], np.sqrt(1 + 1e-6 - kept * kept)
+        (cosine, sine, size), given = lru_factors(w), now @ w["input/kernel"]
         real, imaginary = (
             cosine * real - sine * imaginary + size * given[:, :n],
             sine * real + cosine * imaginary + size * given[:, n:],

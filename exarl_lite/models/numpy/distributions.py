@@ -18,7 +18,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
 LOG_STD_RANGE = -10.0, 2.0  # before a tanh
 # Q-values and a deterministic actor give no distribution of their own to draw from.
-SAMPLING_EPSILON, _SAMPLING_NOISE = 0.05, 0.1
+SAMPLING_EPSILON, SAMPLING_NOISE = 0.05, 0.1
 
 
 def legal_scores(actions: Actions, scores: Array, mask: Array) -> Array:
@@ -37,6 +37,13 @@ def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
     if actions.continuous:
         return rng.uniform(-1, 1, (len(mask), actions.dimensions)).astype(np.float32)
     return _best(legal_scores(actions, rng.random(mask.shape), mask))
+
+
+def first_legal(actions: Actions, mask: Array) -> Array:
+    """Or the middle of a box."""
+    if actions.continuous:
+        return np.zeros((len(mask), actions.dimensions), np.float32)
+    return _best(actions.by_dimension(mask, False))
 
 
 class Distribution:
@@ -191,7 +198,7 @@ class Deterministic(Distribution):
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal(outputs["mean"].shape, np.float32)
-        return (self.best(outputs, mask) + _SAMPLING_NOISE * noise).clip(-1, 1)
+        return (self.best(outputs, mask) + SAMPLING_NOISE * noise).clip(-1, 1)
 
 
 DISTRIBUTIONS: dict[str | None, type[Distribution]] = {

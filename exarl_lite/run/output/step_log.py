@@ -28,6 +28,8 @@ class StepLog:
         finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}
         for t in range(rollout.reward.shape[1]):
             for env, action in enumerate(self._actions.to_env(rollout.action[:, t])):
+                if rollout.valid is not None and not rollout.valid[env, t]:
+                    continue
                 row = finals.get((env, t))
                 after = (rollout.steps, (env, t + 1)) if row is None else (rollout.final_steps, row)
                 self._table.write(

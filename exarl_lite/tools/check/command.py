@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from exarl_lite import paths, storage
 from exarl_lite.agents.behaviours import schedule_of
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
-from exarl_lite.envs.guard import GuardedEnv
-from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.guard import Guard, GuardedEnv
+from exarl_lite.envs.many.rows import RowEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
-from exarl_lite.envs.serial import SerialEnvs, describe, guard
+from exarl_lite.envs.opening import open_env, together
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
@@ -29,6 +30,7 @@ from exarl_lite.tools.check.findings import ERROR, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
 from exarl_lite.tools.check.report import report_lines
+from exarl_lite.tools.check.stand_ins import FirstRow
 from exarl_lite.workflows.mpi.world import own_cores
 from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.ranks import Ranks
@@ -71,9 +73,13 @@ def check(request: CheckRequest) -> tuple[str, bool]:
     meter = Meter(settings.step_budget and max(_FEWEST_STEPS, settings.step_budget // 10))
     choose_backend(settings.backend, verbose=settings.verbose)
     try:
-        env = _try_env(settings, play, meter, request.seconds, found)
+        env, whole = _try_env(settings, play, meter, request.seconds, found)
+        settings, given = (
+            fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
+        )
+        fixed |= {"envs_per_actor"} if whole.layout.is_enough else set()
         if not any(finding.severity == ERROR for finding in found):
-            report = _try_training(settings, env, play, ranks, fixed, found)
+            report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
             report["command"] = _command(request, size, given, report["forecast"])
     except (Exception, SystemExit, Stuck) as error:
         if isinstance(error, UsageError) and not isinstance(error, OldInterfaceError):
@@ -95,24 +101,31 @@ def check(request: CheckRequest) -> tuple[str, bool]:
 
 def _try_env(
     settings: Settings, play: Play, meter: Meter, seconds: float, found: list[Finding]
-) -> GuardedEnv:
+) -> tuple[GuardedEnv, Guard]:
+    """Returns the single env that was played, and the user's, which may be the same."""
     watchdog = Watchdog()
     seed_global_generators(settings.seed)
     with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
-        raw = wrap_env(build_env(settings, **lone_env_arguments(settings)), settings)
-        env = stack.enter_context(
-            contextlib.closing(guard(raw, settings, "the env", settings.n_steps))
+        env = whole = open_env(
+            settings, "the env", settings.n_steps, **lone_env_arguments(settings)
         )
-        env.before_reset, env.before_step, env.meter = watchdog.poll, watchdog.poll, meter
+        stack.callback(whole.close)
+        whole.before_reset, whole.before_step = watchdog.poll, watchdog.poll
+        if isinstance(whole, RowEnv):
+            unheld = settings.model_copy(update={"action_repeat": 1})
+            env = GuardedEnv(FirstRow(whole, meter), unheld, "the env", settings.n_steps)
+        assert isinstance(env, GuardedEnv)
+        meter.limit = max(meter.limit, _FEWEST_STEPS * whole.layout.copies * whole.repeat)
+        raw, env.meter = env.env, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
         env.env = Recorded(raw, play)
         try:
-            play_at_random(env, play, settings.seed, seconds)
+            play_at_random(env, play, settings.seed, seconds, whole.layout.copies * whole.repeat)
         except (Exception, SystemExit) as error:
             if not (settings.env_restarts and play.episodes) or isinstance(error, UsageError):
                 raise
             found.append(findings.survivable(error, play))
-            return env
+            return env, whole
         finally:
             env.env = raw
         found += findings.from_play(play, env, settings)
@@ -121,14 +134,15 @@ def _try_env(
             if not env.gave_mask:
                 found += findings.from_gymnasium(raw, meter)
         if settings.baseline is not None:
-            (envs := SerialEnvs([env])).reset([settings.seed])
+            (envs := together([whole])).reset([settings.seed])
             Controller(settings.baseline, "baseline").try_on(envs)
-    return env
+    return env, whole
 
 
 def _try_training(
     settings: Settings,
     env: GuardedEnv,
+    description: EnvDescription,
     play: Play,
     ranks: Ranks,
     fixed: set[str],
@@ -143,7 +157,7 @@ def _try_training(
     costs = timing.measure(
         settings,
         env,
-        describe(env),
+        description,
         play,
         actors=ranks.actors,
         threads=cores if ranks.size == 1 else 1,
@@ -152,7 +166,7 @@ def _try_training(
     )
     best = propose(settings, costs, ranks.size, fixed)
     actors = Ranks(ranks.size, best.learner_procs, best.process_per_env).actors
-    if actors * best.envs_per_actor > (most := most_envs(best, costs)):
+    if actors * best.rows_per_actor > (most := most_envs(best, costs)):
         found.append(findings.too_many_envs(best, actors, int(most), costs.episode_length))
     return {
         "costs": costs,

@@ -16,6 +16,7 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs.solver.env import Solver
 from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
 from exarl_lite.workflows.watchdog import Stuck
@@ -84,7 +85,7 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
 
 
 def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
-    limit = s.n_steps or getattr(getattr(env.env, "spec", None), "max_episode_steps", None)
+    limit = env.time_limit
     if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
         only_rule = s.n_episodes is not None and not (s.total_steps or s.time_limit)
         yield Finding(
@@ -130,8 +131,8 @@ def _about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]
 
 
 def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding:
-    envs, steps = actors * s.envs_per_actor, s.training_steps or 0
-    ranks = s.learner_procs + most * s.process_per_env
+    envs, steps = actors * s.rows_per_actor, s.training_steps or 0
+    ranks = s.learner_procs + max(1, most // s.layout.rows) * s.process_per_env
     return Finding(
         WARNING,
         "too_many_envs",
@@ -164,7 +165,7 @@ def from_seeds(env: GuardedEnv, steps: int) -> Iterator[Finding]:
 
 def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
     """Its checker ignores action masks, so do not give it an env that has them."""
-    if not isinstance(env, gymnasium.Env):
+    if not isinstance(env, gymnasium.Env) or isinstance(env.unwrapped, Solver):
         return
     said, step = [], env.unwrapped.step
 

@@ -65,7 +65,7 @@ def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
 
     def has_room(candidate: Settings) -> bool:
         actors = Ranks(size, candidate.learner_procs, s.process_per_env).actors
-        return actors * candidate.envs_per_actor <= most_envs(candidate, costs)
+        return actors * candidate.rows_per_actor <= most_envs(candidate, costs)
 
     best = s
     if "envs_per_actor" not in fixed and not has_room(s):
@@ -109,6 +109,7 @@ def _rate(
     slower = "the env" if env > acting else "the actors' model"
     # Steps of evaluation, for each step of training.
     evaluation = s.eval_episodes * min(costs.episode_length, s.evaluation_cap) / s.eval_interval
+    evaluation *= max(s.layout.rows / min(s.layout.copies, s.eval_episodes or 1), 1)
     if s.step_budget:
         evaluation = min(evaluation, s.eval_share / (1 - s.eval_share))
     if ranks.size == 1:
@@ -133,7 +134,7 @@ def _rate(
 
 
 def _rollout(s: Settings) -> int:
-    return s.envs_per_actor * schedule_of(s).rollout_length
+    return s.rows_per_actor * schedule_of(s).rollout_length
 
 
 def _learners_factor(costs: Costs, learners: int) -> float:

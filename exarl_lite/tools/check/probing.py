@@ -81,13 +81,13 @@ class Recorded:
                 play.odd_mask |= bool((flat < 0).any() or (flat != np.rint(flat)).any())
 
 
-def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float) -> None:
+def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float, step_cost: int) -> None:
     """Adds to `play`, until it has seen enough or time is up. A fault is raised, as in training."""
     rng, deadline = np.random.default_rng(seed), time.monotonic() + seconds
     outcome = env.reset(seed)
     room = _MOST_BYTES_KEPT // max(sum(x.nbytes for x in outcome.observation), 1)
     spare = env.meter.limit // 4 if math.isfinite(env.meter.limit) else 0  # for the other checks
-    while (time.monotonic() < deadline and env.meter.left > spare) or not play.steps:
+    while (time.monotonic() < deadline and env.meter.left >= spare + step_cost) or not play.steps:
         if play.steps >= _ENOUGH_STEPS and len(play.episodes) >= ENOUGH_EPISODES:
             return
         if len(play.outcomes) < min(max(room, 2), _ENOUGH_STEPS):

@@ -6,18 +6,18 @@ import itertools
 import time
 from collections.abc import Iterator
 from statistics import fmean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import GuardedEnv, Outcome
-from exarl_lite.envs.serial import time_limit
+from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.tools.check.probing import Play
+from exarl_lite.tools.check.stand_ins import Replayed, ReplayedRows
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Collect, Experience, Setup
@@ -45,36 +45,6 @@ class Costs(NamedTuple):
     replay_mb: float  # when it is full
 
 
-class _Replayed:
-    def __init__(self, env: GuardedEnv, play: Play) -> None:
-        self.observation_space, self.action_space = env.env.observation_space, env.env.action_space
-        answers = [self._answer(env, outcome) for outcome in play.outcomes]
-        self._starts = itertools.cycle(
-            [x for x, o in zip(answers, play.outcomes, strict=True) if o.episode_start]
-        )
-        steps = [x for x, o in zip(answers, play.outcomes, strict=True) if not o.episode_start]
-        self._steps = itertools.cycle(steps or answers)
-
-    @staticmethod
-    def _answer(env: GuardedEnv, outcome: Outcome) -> tuple[Any, ...]:
-        root: dict[Any, Any] = {}
-        for part, array in zip(env.parts, outcome.observation, strict=True):
-            *outer, last = (None, *part.path)
-            level = root
-            for key in outer:
-                level = level.setdefault(key, {})
-            level[last] = array
-        info = {"action_mask": outcome.action_mask} if env.gave_mask else {}
-        return root[None], outcome.reward, outcome.terminated, outcome.truncated, info
-
-    def reset(self, seed: int | None = None) -> Any:
-        observation, *_, info = next(self._starts)
-        return observation, info
-
-    def step(self, action: Any) -> Any:
-        return next(self._steps)
-
-
 def measure(
     settings: Settings,
     env: GuardedEnv,
@@ -91,7 +61,14 @@ def measure(
     if settings.warm_start is not None:
         specs = warm_start.fitted(specs, settings.warm_start)
     s = settings.model_copy(
-        update={"min_replay_size": 0, "env_wrappers": (), "env_restarts": 0, "baseline": None}
+        update={
+            "min_replay_size": 0,
+            "env_wrappers": (),
+            "env_restarts": 0,
+            "baseline": None,
+            "action_repeat": 1,
+            "step_budget": None,
+        }
     )
     learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
     all_actors = [_actor(s, index, actors, env, play, learning) for index in range(actors)]
@@ -103,11 +80,11 @@ def measure(
         actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, env, play, learning)
         acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
     return Costs(
-        env_step=play.seconds / play.steps,
+        env_step=play.seconds / play.steps / settings.layout.rows,
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
         episode_length=fmean(x.length for x in play.episodes)
         if play.episodes
-        else time_limit(env) or play.steps,
+        else env.time_limit or play.steps,
         acting=acting,
         learning=seconds / steps,
         update=seconds / max(updates, 1),
@@ -141,7 +118,7 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
                 if s.workflow == "async" or actor is all_actors[-1]:
                     learner.learn()
                 seconds += time.perf_counter() - started
-                steps += report.trajectory.reward.size
+                steps += report.trajectory.env_steps
         started = time.perf_counter()
         wire.decode(wire.encode((order, report)))
         yield _Round(steps, learner.updates - before, seconds, time.perf_counter() - started)
@@ -153,7 +130,10 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
 def _actor(
     s: Settings, index: int, actors: int, env: GuardedEnv, play: Play, learning: Learning
 ) -> Actor:
-    actor = make_actor(s, index, actors, lambda: _Replayed(env, play), Context())
+    def build() -> Replayed:
+        return Replayed(env, play) if s.layout.rows == 1 else ReplayedRows(env, play, s.layout.rows)
+
+    actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
     actor.hello()
     actor.handle(Setup(learning.blueprint))
     return actor
@@ -165,5 +145,5 @@ def _acting(actor: Actor, order: Collect) -> float:
     while not steps or time.perf_counter() < started + _SECONDS_OF_ACTING:
         report = actor.handle(order)
         assert isinstance(report, Experience) and report.trajectory is not None
-        steps += report.trajectory.reward.size
+        steps += report.trajectory.env_steps
     return (time.perf_counter() - started) / steps

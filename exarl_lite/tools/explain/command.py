@@ -12,7 +12,8 @@ from typing import Any
 from exarl_lite import seeding, storage
 from exarl_lite.config.settings import LONGEST_EVALUATION
 from exarl_lite.envs.batched import Episode
-from exarl_lite.envs.serial import SerialEnvs, time_limit
+from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.opening import together
 from exarl_lite.errors import UsageError
 from exarl_lite.intervals import estimate, is_clearly_above, paired_difference
 from exarl_lite.paths import as_typed
@@ -34,8 +35,8 @@ def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
         1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))
     )
     with trained.plant.envs(copies, trained.network) as opened:
-        episodes = _within_budget(trained, time_limit(opened[0]) or 1, episodes)
-        envs, seeds = SerialEnvs(opened), trained.plant.seeds(episodes)
+        episodes = _within_budget(trained, opened[0], episodes)
+        envs, seeds = together(opened), trained.plant.seeds(episodes)
 
         def play(player: Player) -> list[Episode] | None:
             seeding.seed_global_generators(seeds[0])
@@ -106,22 +107,27 @@ def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
     )
 
 
-def _within_budget(trained: Trained, cap: int, episodes: int) -> int:
+def _within_budget(trained: Trained, env: Guard, episodes: int) -> int:
     """Says what it will cost, and returns the episodes for each player."""
-    length = cap
+    length = cap = env.time_limit or 1
+    copies = env.layout.copies
     with contextlib.suppress(UsageError):
         scored = storage.read_json(trained.home / folder.SUMMARY).get("eval_length")
         length = min(cap, math.ceil(scored or cap))
     grid = [k for k in _GRID if k < _reach(trained, length)]
     least, most = (2 + sum(k <= top for k in grid) for top in (_ALWAYS_UP_TO, math.inf))
+
+    def cost(sets: int, episodes: int) -> int:
+        return sets * math.ceil(episodes / copies) * copies * env.repeat * length
+
     if math.isfinite(budget := trained.plant.meter.limit):
-        episodes = min(episodes, max(2, int(budget) // (most * length)))
-        if least * episodes * length > budget and length < LONGEST_EVALUATION:
+        episodes = min(episodes, max(2, int(budget) // cost(most, 1) * copies))
+        if cost(least, episodes) > budget and length < LONGEST_EVALUATION:
             raise UsageError(
-                f"step_budget is {budget:,}, but explain needs {least * episodes * length:,} steps "
+                f"step_budget is {budget:,}, but explain needs {cost(least, episodes):,} steps "
                 f"at least: {least} sets of {episodes} episodes of about {length:,} steps."
             )
-    costs = (f"{min(budget, sets * episodes * length):,}" for sets in (least, most))
+    costs = (f"{min(budget, cost(sets, episodes)):,}" for sets in (least, most))
     print(
         f"This will take about {' to '.join(dict.fromkeys(costs))} simulator steps, in sets of "
         f"{episodes} episodes, if each lasts about {length:,} steps."

@@ -11,10 +11,14 @@ from typing import Any
 from exarl_lite import paths, storage
 from exarl_lite.backend.startup import choose_backend, output_held, start_keras
 from exarl_lite.errors import UsageError
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.spec import Blueprint
+from exarl_lite.models.summary import held_notice
 from exarl_lite.policy import policy_files
 from exarl_lite.references import Reference
+from exarl_lite.tools.export import c_policy
 
-_FORMATS = ("onnx", "saved_model", "keras")
+_FORMATS = ("c", "onnx", "saved_model", "keras")
 
 
 def export_run(
@@ -27,13 +31,15 @@ def export_run(
     """Returns an account of what was written: its inputs and outputs."""
     file_format = file_format.lower()
     if file_format not in _FORMATS:
-        raise UsageError(f"--format cannot be {file_format!r}: use onnx, saved_model or keras.")
+        raise UsageError(f"--format cannot be {file_format!r}: use c, onnx, saved_model or keras.")
     if file_format == "keras" and output.suffix != ".keras":
         raise UsageError(f"--output is {output}, but Keras opens only files that end in .keras.")
     if file_format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "tf2onnx"))):
         raise UsageError('--format onnx needs the onnx extra: pip install ".[onnx]".')
     folder = policy_files.find_policy(path)
     blueprint, snapshot = policy_files.load_policy(folder)
+    if file_format == "c":
+        return _export_c(folder, blueprint, snapshot, output)
     storage.prepare_new(place := paths.absolute(output))
 
     choose_backend("tensorflow")  # whichever trained it
@@ -63,7 +69,21 @@ def export_run(
         name: f"  is {x.name}" for name, x in zip(input_names(parts), parts, strict=True) if x.path
     }
     inputs, outputs = _listed(model.input, sources), _listed(model.output, {})
-    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way])
+    held = [held_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
+    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way, *held])
+
+
+def _export_c(folder: Path, blueprint: Blueprint, snapshot: Snapshot, output: Path) -> str:
+    """`output` may be the folder of the solver's own sources."""
+    notes, place = policy_files.load_notes(folder), paths.absolute(output)
+    files = c_policy.c_files(blueprint, snapshot, notes)
+    for name in files:
+        storage.prepare_new(place / name)
+    for name, text in files.items():
+        with storage.replacing(place / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+    account = c_policy.account(blueprint.spec, samples=bool(notes.get("samples")))
+    return "\n".join([f"Wrote {', '.join(files)} in {output}", *account])
 
 
 def _listed(tensors: dict[str, Any], remarks: dict[str, str]) -> list[str]:

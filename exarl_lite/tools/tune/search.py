@@ -14,7 +14,7 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.files import plain
 from exarl_lite.console import tell
-from exarl_lite.envs.serial import open_env, time_limit
+from exarl_lite.envs.opening import open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.tools.tune.space import examples_of, read_space
@@ -78,7 +78,8 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         with contextlib.closing(
             open_env(s, "env 0", s.n_steps)
         ) as env:  # a mistake fails all trials
-            limit = min(filter(None, (time_limit(env), s.eval_max_steps)), default=0)
+            limit = min(filter(None, (env.time_limit, s.eval_max_steps)), default=0)
+            limit *= env.layout.copies * env.repeat
         runs = search.trials * search.seeds + 2 * search.fresh_seeds
         if s.step_budget and (share := int(s.eval_share * (s.step_budget // runs))) < limit:
             notices.append(

@@ -20,7 +20,10 @@ _RECENT, _FEWEST_ALIKE = 20, 3  # episodes
 
 
 class Budget:
-    """`record` is given the most that may have been spent, in all and on evaluation."""
+    """`record` is given the most that may have been spent, in all and on evaluation.
+
+    A play is one episode of each of an env object's copies, which cost the same if fewer are used.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,8 @@ class Budget:
     ) -> None:
         self._settings, self._counters, self._record = settings, counters, record
         self._rollout_length, self.time_limit = rollout_length, time_limit
-        self.block = rollout_length * settings.envs_per_actor
+        self.step_cost, self.copies = settings.step_cost, settings.layout.copies
+        self.block = rollout_length * settings.envs_per_actor * self.step_cost
         self.total: float = settings.step_budget or math.inf
         self.is_limited = settings.step_budget is not None
         self._usual = Grant(rollout_length, None)
@@ -58,8 +62,19 @@ class Budget:
         spent = self._counters.eval_steps + sum(self._pieces.values())
         return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
 
+    def plays(self, episodes: int) -> int:
+        return -(-episodes // self.copies)
+
+    def episodes_in(self, steps: float) -> float:
+        """So many fit in these simulator steps."""
+        return steps if math.isinf(steps) else steps // self.play_cost * self.copies
+
     @property
-    def episode_length(self) -> int:
+    def play_cost(self) -> int:
+        return self._episode_length * self.step_cost
+
+    @property
+    def _episode_length(self) -> int:
         """The steps to plan for an episode of evaluation. While none has ended, the fewest."""
         c, cap = self._counters, self._cap
         if not (c.recent_lengths or c.eval_length):
@@ -68,34 +83,37 @@ class Budget:
 
     @property
     def longest_likely(self) -> int:
+        """The simulator steps of a play, if the policy's episodes grow."""
+        length = self._episode_length
         lengths = [*self._counters.recent_lengths, *filter(None, [self._counters.eval_length])]
         if not lengths:
-            return self._cap
-        spread = self.episode_length / min(lengths) if len(lengths) >= _FEWEST_ALIKE else _GROWTH
-        return min(self._cap, math.ceil(self.episode_length * min(_GROWTH, max(1, spread) ** 2)))
+            return self._cap * self.step_cost
+        spread = length / min(lengths) if len(lengths) >= _FEWEST_ALIKE else _GROWTH
+        grown = math.ceil(length * min(_GROWTH, max(1, spread) ** 2))
+        return min(self._cap, grown) * self.step_cost
 
     @property
     def _cap(self) -> int:
         return min(self.time_limit or self._settings.evaluation_cap, self._settings.evaluation_cap)
 
-    def kept_back(self, players: int, episodes: int) -> float:
-        """For so many closing episodes, of which each of `players` needs one at least."""
-        length, funds = self.episode_length, self.for_evaluation
-        if not (self.is_limited and episodes) or funds < length:
+    def kept_back(self, players: int, plays: int) -> float:
+        """For so many closing plays, of which each of `players` needs one at least."""
+        length, funds = self.play_cost, self.for_evaluation
+        if not (self.is_limited and plays) or funds < length:
             return 0
         if length == self.longest_likely:  # so no step beyond whole episodes can be of use
-            whole = min(episodes, funds // length)
-            return length * (whole - whole % players if players <= whole < episodes else whole)
-        return min(funds, max(length * episodes, self.longest_likely * players))
+            whole = min(plays, funds // length)
+            return length * (whole - whole % players if players <= whole < plays else whole)
+        return min(funds, max(length * plays, self.longest_likely * players))
 
     def grant(self, actors: Sequence[int], kept_back: float) -> dict[int, Grant]:
         """A rollout each, or equal parts of what is left."""
         grant, steps = self._usual, self.block
         if self.is_limited and actors:
             s, funds = self._settings, max(0, int(self.left - kept_back))
-            envs = s.envs_per_actor
-            length = max(1, min(self._rollout_length, funds // (envs * len(actors))))
-            steps = envs * length
+            each = s.envs_per_actor * self.step_cost
+            length = max(1, min(self._rollout_length, funds // (each * len(actors))))
+            steps = each * length
             actors = actors[: funds // steps]
             if actors and s.env_restarts and s.crash_penalty is None:
                 steps = min(2 * steps, funds // len(actors))  # room for steps that fail
@@ -117,8 +135,9 @@ class Budget:
             self._counters.recent_lengths[:] = [*self._counters.recent_lengths, *lengths][-_RECENT:]
         self._longest_under_way = longest_under_way
 
-    def note_evaluation(self, length: int) -> None:
-        """An episode of the policy has lasted so long, or longer."""
+    def note_evaluation(self, steps: int) -> None:
+        """A play of the policy has taken so many simulator steps, or more."""
+        length = -(-steps // self.step_cost)
         self._counters.eval_length = max(self._counters.eval_length, length)
 
     def most_spent(self) -> tuple[int, int]:

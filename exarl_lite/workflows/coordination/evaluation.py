@@ -38,7 +38,8 @@ class BatchUnderWay:
 
     @property
     def is_over(self) -> bool:
-        return not self._out and (self._available < 1 or not (self._own or self._may_start()))
+        is_spent = self._available < self._budget.step_cost
+        return not self._out and (is_spent or not (self._own or self._may_start()))
 
     def episodes(self) -> list[Episode]:
         """Up to the first that has not ended, as those after it would be the shorter ones."""
@@ -58,7 +59,7 @@ class BatchUnderWay:
             limit = min(self._budget.block, self._available)
             if self._budget.is_limited:  # so that no one piece holds what others could use
                 limit = min(limit, self._budget.longest_likely)
-            if limit >= 1 and (actor in self._own or self._may_start()):
+            if limit >= self._budget.step_cost and (actor in self._own or self._may_start()):
                 assignment = None if actor in self._own else self._assign(actor, len(alive))
                 orders[actor], self._out[actor] = Evaluate(assignment, int(limit)), int(limit)
                 self._budget.grant_piece(actor, int(limit))
@@ -76,12 +77,13 @@ class BatchUnderWay:
             return bool(self._unassigned)
         funds = self._available + sum(self._out.values()) + sum(self._taken.values())
         if not self._own:
-            return funds >= (self._budget.episode_length if self._batch.keeps_back else 1)
+            return funds >= (self._budget.play_cost if self._batch.keeps_back else 1)
         return funds >= (len(self._own) + 1) * self._budget.longest_likely
 
     def _assign(self, actor: int, actors: int) -> Assignment:
         batch, is_limited = self._batch, self._budget.is_limited
-        count = 1 if is_limited else math.ceil(len(batch.seeds) / actors)
+        plays = 1 if is_limited else math.ceil(self._budget.plays(len(batch.seeds)) / actors)
+        count = plays * self._budget.copies
         self._own[actor], self._unassigned = self._unassigned[:count], self._unassigned[count:]
         seeds, one_at_a_time = tuple(self._own[actor]), batch.paired or is_limited
         return Assignment(

@@ -103,11 +103,9 @@ class Selection:
         return self._kept_back(chooses=chooses) if self._budget.is_limited else 0
 
     def _kept_back(self, *, chooses: bool) -> float:
-        most = self._settings.eval_episodes
-        episodes = self._players * most + chooses * self._ways * (
-            self._counters.choosing_episodes or most
-        )
-        return self._budget.kept_back(self._players, episodes)
+        budget, most = self._budget, self._settings.eval_episodes
+        choosing = chooses * self._ways * budget.plays(self._counters.choosing_episodes or most)
+        return budget.kept_back(self._players, self._players * budget.plays(most) + choosing)
 
     def due(self) -> Procedure[None] | None:
         s, c = self._settings, self._counters
@@ -172,7 +170,7 @@ class Selection:
 
     def _affordable(self, rounds: int) -> int:
         """Episodes, if so many rounds of them share what is left."""
-        most = self._budget.for_evaluation / self._budget.episode_length / rounds
+        most = self._budget.episodes_in(self._budget.for_evaluation / rounds)
         return int(min(self._counters.choosing_episodes or self._settings.eval_episodes, most))
 
     def _affordable_now(self) -> int:
@@ -184,7 +182,7 @@ class Selection:
         done = min(1.0, c.env_steps / (s.training_steps or 1))
         funds = (spare + c.eval_steps) * done - c.eval_steps
         return int(
-            min(c.choosing_episodes or s.eval_episodes, funds / budget.episode_length / self._ways)
+            min(c.choosing_episodes or s.eval_episodes, budget.episodes_in(funds / self._ways))
         )
 
     def _score_start(self, count: int) -> Procedure[None]:
@@ -260,7 +258,8 @@ class Selection:
         known = budget.time_limit or s.eval_max_steps or c.recent_lengths or c.eval_length
         if known or c.horizon or budget.is_limited or s.target_return is not None:
             return
-        patience = max(_LEAST_PROBE, _PROBE * c.env_steps)
+        rows = s.layout.rows
+        patience = max(_LEAST_PROBE, _PROBE * c.env_steps // rows)
         seeds = [derive_seed(s.seed, Stream.EVALUATION, -1)]
         (probe,) = yield Batch(
             _way(candidate), candidate.snapshot, seeds, patience, epsilon=candidate.epsilon
@@ -269,7 +268,9 @@ class Selection:
             c.eval_length = probe.length
             return
         steps = min(c.env_steps, s.eval_interval) or s.eval_interval
-        c.horizon = max(1, min(_LONGEST_HORIZON, int(2.5 * steps / s.eval_episodes)))
+        c.horizon = max(
+            1, min(_LONGEST_HORIZON, int(2.5 * steps / rows / budget.plays(s.eval_episodes)))
+        )
         self._observer.note(
             "no episode ends",
             f"none has in training, nor in {patience:,} steps of evaluation. So a score is of an "
@@ -283,14 +284,17 @@ class Selection:
 
         def missing() -> int:
             unused = budget.left - (1 - LEAST_USE) * budget.total if uses_up else 0
-            more = math.ceil(unused / budget.episode_length / self._players)
+            more = math.ceil(unused / budget.play_cost / self._players) * budget.copies
             return max(self._settings.eval_episodes - len(own), more)
 
-        while missing() > 0 and budget.for_evaluation >= (1 if own else budget.episode_length):
-            funds, length = budget.for_evaluation, budget.episode_length
-            seeds = self._seeds(int(max(1, min(missing(), funds / length / self._players))))
+        while missing() > 0 and budget.for_evaluation >= (
+            budget.step_cost if own else budget.play_cost
+        ):
+            funds, length = budget.for_evaluation, budget.play_cost
+            most = max(budget.copies, budget.episodes_in(funds / self._players))
+            seeds = self._seeds(int(min(missing(), most)))
             if paired and funds >= 2 * length:
-                funds = max(funds / 2, funds - len(seeds) * length)
+                funds = max(funds / 2, funds - budget.plays(len(seeds)) * length)
             batch = self._batch(candidate, seeds)._replace(funds=funds, paired=paired)
             played = yield from self._play(batch)
             own += played
@@ -308,7 +312,8 @@ class Selection:
         )
         if not (final and budget.is_limited):
             return batch
-        return batch._replace(keeps_back=lambda: self._players * final * budget.episode_length)
+        plays = self._players * budget.plays(final)
+        return batch._replace(keeps_back=lambda: plays * budget.play_cost)
 
     def _play(self, batch: Batch) -> Procedure[list[Episode]]:
         if not batch.seeds:

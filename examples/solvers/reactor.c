@@ -1,0 +1,106 @@
+/* The stirred-tank reactor of examples/reactor.py, as a program with its own loop.
+ *
+ * As it is, it runs its PI controller on the seeds that it is given. With -DTRAIN it is trained on,
+ * and with -DPOLICY it runs an exported policy. docs/solvers.md has the commands.
+ */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SUBSTEPS = 4, DELAY = 3, STEPS = 100 };
+static const double SETPOINT = 350, CONCENTRATION = 0.5, COOLANT = 300, STEP = 0.04, TRIP = 10;
+
+static double temperature, concentration, drift, in_pipe[DELAY], readings[2];
+static int steps;
+
+static double uniform(void) {
+    return (rand() + 0.5) / (RAND_MAX + 1.0);
+}
+
+static double normal(void) {
+    const double radius = sqrt(-2 * log(uniform()));
+    return radius * cos(6.283185307179586 * uniform());
+}
+
+static void read_sensors(void) {
+    readings[0] = temperature + 0.2 * normal();
+    readings[1] = concentration + 0.01 * normal();
+}
+
+static void start(unsigned long seed) {
+    srand((unsigned)seed);
+    temperature = SETPOINT + 4 * uniform() - 2;
+    concentration = CONCENTRATION;
+    drift = steps = 0;
+    for (int i = 0; i < DELAY; i++) in_pipe[i] = COOLANT;
+    read_sensors();
+}
+
+static int tripped(void) {
+    return fabs(temperature - SETPOINT) > TRIP;
+}
+
+/* Returns the step's cost. */
+static double advance(double wanted) {
+    const double coolant = in_pipe[steps % DELAY];
+    in_pipe[steps++ % DELAY] = wanted;
+    drift = 0.95 * drift + 3 * sqrt(1 - 0.95 * 0.95) * normal();
+    for (int i = 0; i < SUBSTEPS; i++) {
+        const double reaction = 7.2e10 * exp(-8750 / temperature) * concentration;
+        const double heat = SETPOINT + drift - temperature + 209.2 * reaction;
+        temperature += STEP / SUBSTEPS * (heat + 2.092 * (coolant - temperature));
+        concentration += STEP / SUBSTEPS * (1 - concentration - reaction);
+    }
+    read_sensors();
+    if (tripped()) return 100;
+    return pow((temperature - SETPOINT) / TRIP, 2) + 0.01 * pow((wanted - COOLANT) / 20, 2);
+}
+
+#if defined(TRAIN)
+#include "exarl.h"
+int main(void) {
+    unsigned long seed;
+    exarl_open(2, 1, COOLANT - 20, COOLANT + 20);
+    while (exarl_next_episode(&seed)) {
+        double reward = 0, coolant;
+        int status = EXARL_RUNNING;
+        start(seed);
+        while (exarl_exchange(readings, reward, status, &coolant)) {
+            reward = -advance(coolant);
+            status = tripped() ? EXARL_TERMINATED : steps == STEPS ? EXARL_TRUNCATED : EXARL_RUNNING;
+            exarl_info("error_kelvin", fabs(temperature - SETPOINT));
+        }
+    }
+}
+#else
+
+#if defined(POLICY)
+#include "policy.h"
+static double control(double reward) {
+    static policy_state state;
+    const float seen[2] = {(float)readings[0], (float)readings[1]};
+    float coolant;
+    if (steps == 0) policy_reset(&state);
+    if (policy_act(&state, seen, (float)reward, NULL, &coolant) != POLICY_OK) abort();
+    return coolant;
+}
+#else
+static double control(double reward) {
+    static double integral;
+    const double error = readings[0] - SETPOINT;
+    (void)reward;
+    integral = (steps ? integral : 0) + STEP * error;
+    const double push = 3.44 * error + 0.156 * integral + 84.1 * (readings[1] - CONCENTRATION);
+    return COOLANT - fmax(-20, fmin(20, push));
+}
+#endif
+
+int main(int count, char **seeds) {
+    for (int i = 1; i < count; i++) {
+        double reward = 0, total = 0;
+        start(strtoul(seeds[i], NULL, 10));
+        while (!tripped() && steps < STEPS) total += reward = -advance(control(reward));
+        printf("seed %s: return %.6f\n", seeds[i], total);
+    }
+}
+#endif

@@ -1,0 +1,74 @@
+"""How a critic's heads stand for a value: as a number, or as shares of bins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from exarl_lite.agents.continuous.algorithms import bins_of
+from exarl_lite.models.keras.network import Named
+from exarl_lite.trajectory import Tensor
+
+# In units of reward_size. Below the first, bins are evenly spaced; above it, on a log scale.
+_SMALL, _LEAST_RANGE, _MOST_RANGE = 0.03, 500, 10_000
+_ACTORS_UNIT, _ACTORS_SIZE = 0.3, 3.0
+
+
+class Numbers:
+    adds_entropy = True  # to a target
+
+    def of(self, heads: Named) -> Tensor:
+        """(batch, time, critics)."""
+        return ops.concatenate(list(heads.values()), axis=-1)
+
+    def loss(self, heads: Named, target: Tensor) -> Tensor:
+        """(batch, time, critics)."""
+        return ops.square(ops.expand_dims(target, -1) - self.of(heads))
+
+    def objective(self, heads: Named) -> Tensor:
+        """What the actor raises, (batch, time)."""
+        return ops.mean(self.of(heads), axis=-1)
+
+
+class Bins(Numbers):
+    """A target is split between the two bins beside it, which keeps its mean (Hafner et al., 2023).
+
+    A squared error is ruled by the largest values, such as the cost of a shutdown, and hides the
+    small costs of running well. Cross-entropy is not. For the same reason the actor raises the
+    value's signed logarithm, which has the same best action. Its entropy is then in other units
+    than the rewards, so it stays out of the targets.
+    """
+
+    adds_entropy = False
+
+    def __init__(self, count: int, reward_size: float, gamma: float) -> None:
+        largest = max(_LEAST_RANGE, 1 / max(1 - gamma, 1 / _MOST_RANGE))
+        places = np.linspace(-1, 1, count) * np.log1p(largest / _SMALL)
+        centres = reward_size * _SMALL * np.sign(places) * np.expm1(np.abs(places))
+        self._centres, self._size = centres.astype(np.float32), reward_size
+        self._prior = -np.abs(places).astype(np.float32)  # so that far bins start with no more say
+        gaps = np.diff(self._centres)
+        self._below, self._above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
+
+    def _logits(self, heads: Named) -> Tensor:
+        return ops.stack(list(heads.values()), axis=2) + self._prior  # (batch, time, critics, bins)
+
+    def of(self, heads: Named) -> Tensor:
+        return ops.sum(ops.softmax(self._logits(heads)) * self._centres, axis=-1)
+
+    def loss(self, heads: Named, target: Tensor) -> Tensor:
+        target = ops.clip(target, *self._centres[[0, -1]].tolist())
+        offset = target[:, :, None, None] - self._centres
+        shares = ops.relu(1 - ops.maximum(-offset / self._below, offset / self._above))
+        return -ops.sum(shares * ops.log_softmax(self._logits(heads)), axis=-1)
+
+    def objective(self, heads: Named) -> Tensor:
+        value = super().objective(heads) / (_ACTORS_UNIT * self._size)
+        return _ACTORS_SIZE * self._size * ops.sign(value) * ops.log1p(ops.abs(value))
+
+
+def values_for(settings: Any) -> Numbers:
+    count = bins_of(settings)
+    return Numbers() if count == 1 else Bins(count, settings.reward_size, settings.gamma)

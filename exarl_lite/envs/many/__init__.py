@@ -1,0 +1,1 @@
+"""Envs that take many actions in a call: vector envs, and PettingZoo's parallel ones."""

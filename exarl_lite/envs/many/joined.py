@@ -1,0 +1,80 @@
+"""Env objects that each have many rows, side by side as one `BatchedEnv`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.envs import info
+from exarl_lite.envs.batched import Ending, StartOver
+from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.trajectory import Array, concatenate
+
+
+class JoinedEnvs:
+    """The copies of one env object get one seed, which is the first of theirs."""
+
+    def __init__(self, envs: Sequence[RowEnv]) -> None:
+        self._all, self.actions, self.meter = envs, envs[0].actions, envs[0].meter
+        self._rows, self.copies, _ = envs[0].layout
+        self.size = len(envs) * self.copies
+        self.playing: Array | None = None
+        self._given: list[Any] | None = None
+
+    @property
+    def step_cost(self) -> int:
+        return sum(self.copies * env.repeat for env in self._envs if env.playing.any())
+
+    def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
+        firsts = range(0, len(seeds), self.copies)
+        self._envs = self._all[: len(firsts)]
+        for env, first in zip(self._envs, firsts, strict=True):
+            env.reset(seeds[first], len(seeds) - first if once else None)
+        self._join()
+
+    def _join(self) -> None:
+        if len(envs := self._envs) == 1:
+            self.current, self.playing = envs[0].current, envs[0].playing
+        else:
+            self.current = concatenate([env.current for env in envs])
+            self.playing = np.concatenate([env.playing for env in envs])
+
+    def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
+        given = self.actions.in_env_units(actions) if self._given is None else np.array(self._given)
+        endings: list[Ending] = []
+        self._given = None
+        for index, (env, rows) in enumerate(self._with_rows()):
+            own = env.step(actions[rows], given[rows]) if env.playing.any() else []
+            while own is None:
+                assert self.playing is not None
+                self.playing[rows] = env.playing
+                actions[rows] = start_over(rows, env.current)
+                own = env.step(actions[rows], self.actions.in_env_units(actions[rows]))
+            first = index * self.copies
+            endings += [
+                x._replace(row=rows.start + x.row, position=first + x.position) if index else x
+                for x in own
+            ]
+        self._join()
+        return endings
+
+    def _with_rows(self) -> Iterator[tuple[RowEnv, slice]]:
+        for index, env in enumerate(self._envs):
+            yield env, slice(index * self._rows, (index + 1) * self._rows)
+
+    def observations(self) -> list[Any]:
+        return list(itertools.chain.from_iterable(env.observations() for env in self._envs))
+
+    def act_as_given(self, actions: list[Any]) -> None:
+        self._given = actions
+
+    def episode_steps(self) -> list[int]:
+        return [steps for env in self._envs for steps in env.episode_steps.tolist()]
+
+    def info_of(self, row: int) -> dict[str, float]:
+        copy = row % self._rows * self.copies // self._rows
+        numbers = ((key, float(x[copy])) for key, x in self._envs[row // self._rows].info.items())
+        return {key: number for key, number in numbers if abs(number) < info.LARGEST}

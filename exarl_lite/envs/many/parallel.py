@@ -1,0 +1,124 @@
+"""PettingZoo's `ParallelEnv`. Each of its possible agents has a row, and so its own memory."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.config.settings import EnvLayout
+from exarl_lite.envs import info
+from exarl_lite.envs.actions import BadMaskError, find_mask
+from exarl_lite.envs.many.rows import Answer, RowEnv, Seen
+from exarl_lite.envs.observations import BadObservationError, read_observation
+from exarl_lite.errors import UsageError
+from exarl_lite.trajectory import Array
+
+
+class Agents(RowEnv):
+    """An agent that leaves without a flag counts as truncated. One that comes back starts anew."""
+
+    def _look_at(self, env: Any) -> tuple[Any, Any, EnvLayout]:
+        if hasattr(env, "agent_iter"):
+            raise UsageError(
+                "The env is PettingZoo's AECEnv, whose agents take turns. Only agents that act at "
+                "once are supported: name its parallel_env, or wrap it in aec_to_parallel."
+            )
+        if not (names := list(getattr(env, "possible_agents", None) or ())):
+            raise UsageError("The PettingZoo env needs possible_agents, a list of all it may have.")
+        self._row_of = {name: row for row, name in enumerate(names)}
+        for kind in ("observation_space", "action_space"):
+            first, *others = map(getattr(env, kind), names)
+            for name, space in zip(names[1:], others, strict=True):
+                if space != first:
+                    raise UsageError(
+                        f"The agents share one policy, so they need the same {kind}, but "
+                        f"{names[0]!r} has {first} and {name!r} has {space}. Pad them to one "
+                        "space in a wrapper."
+                    )
+        layout = EnvLayout(len(self._row_of), 1, is_enough=True)
+        return env.observation_space(names[0]), env.action_space(names[0]), layout
+
+    def _reset(self, seed: int | None) -> None:
+        count = self.layout.rows
+        self._raw: list[Any] = [None] * count
+        self.seen = Seen(
+            [
+                np.full((count, *x.shape), np.reshape(x.starts or 0, -1)[0], x.dtype)
+                for x in self.parts
+            ],
+            np.tile(self.actions.all_legal, (count, 1)),
+        )
+        observations, said = self._call("reset", **({} if seed is None else {"seed": seed}))
+        live = self._present()
+        if not live.any():
+            raise self.fault("it has no agents after its reset")
+        self.seen, self.live = self._read(observations, said, live, live), live
+
+    def _step(self, actions: Array) -> Answer:
+        is_discrete = self.actions.spec.kind == "discrete"
+        own = actions.tolist() if is_discrete else actions
+        given = {name: own[self._row_of[name]] for name in self._agents}
+        observations, *by_agent, said = self._call("step", given)
+        for name, values in zip(("rewards", "terminations", "truncations"), by_agent, strict=True):
+            if not isinstance(values, Mapping):
+                raise self.fault(f"{name} should be a dict by agent, not {reprlib.repr(values)}")
+        rewards, terminations, truncations = by_agent
+        present, reward = self._present(), np.zeros(len(actions))
+        terminated, flagged = np.zeros((2, len(actions)), bool)
+        for name, row in self._row_of.items():
+            terminated[row] = self._flag("terminated", terminations.get(name, False))
+            flagged[row] = terminated[row] or self._flag("truncated", truncations.get(name, False))
+            if self.live[row]:
+                paid = rewards.get(name, None if present[row] else 0.0)
+                reward[row] = self._reward(paid, f"agent {name}'s")
+        before, live = self.live, present & ~flagged
+        self.seen, self.live = self._read(observations, said, live, live | before), live
+        over, came = np.array([not live.any()]), bool((live & ~before).any())
+        return Answer(
+            self.seen, reward, terminated, before & ~live, over, self._numbers(said), came
+        )
+
+    def observations(self) -> list[Any]:
+        return self._raw
+
+    def _present(self) -> Array:
+        self._agents, present = list(self.env.agents), np.zeros(self.layout.rows, bool)
+        for name in self._agents:
+            if name not in self._row_of:
+                raise self.fault(f"its agent {name!r} is not among its possible_agents")
+            present[self._row_of[name]] = True
+        return present
+
+    def _read(self, observations: Any, said: Any, needed: Array, wanted: Array) -> Seen:
+        """An agent that has left without a last observation keeps the one before."""
+        if not isinstance(observations, Mapping):
+            given = reprlib.repr(observations)
+            raise self.fault(f"observations should be a dict by agent, not {given}")
+        arrays, legal = [x.copy() for x in self.seen.observation], self.seen.action_mask.copy()
+        for name, row in self._row_of.items():
+            if not (needed[row] or (wanted[row] and name in observations)):
+                continue
+            if name not in observations:
+                raise self.fault(f"agent {name} is among its agents, but has no observation")
+            self._raw[row] = own = observations[name]
+            mask = find_mask(said.get(name) if isinstance(said, Mapping) else None, own)
+            self.gave_mask |= mask is not None
+            try:
+                for array, part in zip(arrays, read_observation(self.parts, own), strict=True):
+                    array[row] = part
+                legal[row] = self.actions.read_mask(mask, must_allow=bool(needed[row]))
+            except (BadObservationError, BadMaskError) as error:
+                raise self.fault(f"for agent {name}, {error}", error.kind) from None
+        return Seen(arrays, legal)
+
+    def _numbers(self, said: Any) -> dict[str, Array]:
+        """Each key's mean over the agents that have it."""
+        found: dict[str, list[float]] = {}
+        for name, own in said.items() if isinstance(said, Mapping) else ():
+            for key, number in info.numbers_in(own if name in self._row_of else {name: own}):
+                found.setdefault(key, []).append(number)
+        return {key: np.array([fmean(numbers)]) for key, numbers in found.items()}

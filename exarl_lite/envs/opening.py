@@ -1,0 +1,51 @@
+"""From a user's env, of whatever kind, to a guarded one, and from several to a `BatchedEnv`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from exarl_lite.config.settings import EnvSettings, Settings
+from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.guard import Guard, GuardedEnv
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.many.joined import JoinedEnvs
+from exarl_lite.envs.many.parallel import Agents
+from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.envs.many.vector import Copies
+from exarl_lite.envs.restarts import RestartingEnv, Restarts
+from exarl_lite.envs.serial import SerialEnvs
+from exarl_lite.errors import UsageError
+
+
+def guard(
+    env: Any,
+    settings: EnvSettings,
+    label: str,
+    max_steps: int | None,
+    restarts: Restarts | None = None,  # None: a failure is raised
+) -> Guard:
+    """Kinds are told by what an env has, so that a wrapper of any class may stand around it."""
+    arguments = env, settings, label, max_steps
+    if callable(env.observation_space):
+        return Agents(restarts, *arguments)
+    if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
+        return Copies(restarts, *arguments)
+    if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
+        raise UsageError(
+            "The env is a VecEnv of Stable-Baselines3's kind. Name the single env and set "
+            "envs_per_actor, or give a gymnasium.vector.VectorEnv."
+        )
+    return GuardedEnv(*arguments) if restarts is None else RestartingEnv(restarts, *arguments)
+
+
+def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> Guard:
+    return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
+
+
+def together(envs: Sequence[Guard]) -> BatchedEnv:
+    if any(env.layout != envs[0].layout for env in envs):
+        raise UsageError("env must build the same kind of env each time, and of the same size.")
+    if single := [env for env in envs if isinstance(env, GuardedEnv)]:
+        return SerialEnvs(single)
+    return JoinedEnvs([env for env in envs if isinstance(env, RowEnv)])

@@ -1,0 +1,1 @@
+"""A program that keeps its own loop, as an env."""

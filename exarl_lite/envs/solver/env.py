@@ -1,0 +1,244 @@
+"""`Solver`: the messages of `exarl.h`, as a Gymnasium env."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import reprlib
+import shutil
+import struct
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from exarl_lite import paths
+from exarl_lite.envs.solver.process import EndedError, SolverProcess
+from exarl_lite.errors import UsageError
+from exarl_lite.trajectory import Array
+
+_HEADER, _NUMBER, _ANSWER = struct.Struct("=4i"), struct.Struct("=d"), struct.Struct("=i")
+_MARK = 0x31525845
+_OPEN, _OPEN_DISCRETE, _READY, _EXCHANGE, _INFO = range(1, 6)
+_CALLS = {
+    **dict.fromkeys((_OPEN, _OPEN_DISCRETE), "exarl_open"),
+    _READY: "exarl_next_episode",
+    _EXCHANGE: "exarl_exchange",
+    _INFO: "exarl_info",
+}
+_RUNNING, _TERMINATED, _TRUNCATED = range(3)
+_GO_ON, _STOP = _ANSWER.pack(1), _ANSWER.pack(0)
+_MOST_VALUES, _LONGEST_KEY, _MOST_INFOS = 1 << 24, 1000, 10_000
+_LARGEST_SEED = 2**31 - 1
+_LARGEST = float(np.finfo(np.float32).max)
+_FEW = 64  # values, for which Python is faster than NumPy
+_SHARE_OF_ACTOR_TIMEOUT = 0.8  # so that the solver is found stuck before its actor is
+
+_defaults: ContextVar[tuple[str, float | None]] = ContextVar("solvers", default=("solvers", None))
+
+
+@contextlib.contextmanager
+def defaults_of_a_run(logs: str, actor_timeout: float | None) -> Iterator[None]:
+    """For the solvers that are built inside `with`, however deep in the user's code."""
+    token = _defaults.set((logs, actor_timeout and _SHARE_OF_ACTOR_TIMEOUT * actor_timeout))
+    try:
+        yield
+    finally:
+        _defaults.reset(token)
+
+
+class Solver(gymnasium.Env[Any, Any]):
+    """A program that keeps its own loop, and makes the calls of `exarl.h` or the Fortran module.
+
+    `command` is a list of words. It runs in `folder`, or with `own_folder` in a new folder beside
+    its log, which starts as a copy of any `folder`. All that it prints goes to a file in `logs`.
+    After `timeout` seconds of silence it is taken to hang.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        *,
+        folder: str | os.PathLike[str] | None = None,
+        own_folder: bool = False,
+        logs: str | os.PathLike[str] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        usual_logs, usual_timeout = _defaults.get()
+        self._folder = paths.absolute(folder or "")
+        if not self._folder.is_dir():
+            raise UsageError(f"The Solver's folder, {folder}, is no folder.")
+        if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+            raise UsageError(f"The Solver's timeout must be seconds above 0, not {timeout!r}.")
+        self._command, self._timeout = _checked(command, self._folder), timeout or usual_timeout
+        self._log = _new_log(paths.absolute(logs or usual_logs))
+        if own_folder:
+            self._folder = _own_folder(self._log, folder and self._folder)
+        try:
+            self.observation_space, self.action_space = self._start()
+        except BaseException:
+            self.close()
+            raise
+        self._shape = self.action_space.shape or ()
+
+    def _start(self) -> tuple[gymnasium.spaces.Box, gymnasium.Space[Any]]:
+        self._process = SolverProcess(self._command, self._folder, self._log, self._timeout)
+        self._awaits_action = False
+        kind, observations, actions, _ = self._next(_OPEN, _OPEN_DISCRETE)
+        if not (0 < observations <= _MOST_VALUES and 0 < actions <= _MOST_VALUES):
+            sizes = f"the sizes {observations} and {actions}"
+            raise self._process.fault(f"opened with {sizes}; each must be 1 to {_MOST_VALUES:,}")
+        self._observations = observations
+        self._few = struct.Struct(f"={observations + 1}d") if observations <= _FEW else None
+        seen = gymnasium.spaces.Box(-np.inf, np.inf, (observations,))
+        if kind == _OPEN_DISCRETE:
+            return seen, gymnasium.spaces.Discrete(actions)
+        low, high = np.frombuffer(self._process.receive(16 * actions)).reshape(2, actions)
+        for entry in np.flatnonzero(~(low < high)):
+            bounds = f"{low[entry]:g} to {high[entry]:g}"
+            raise self._process.fault(f"opened with action {entry} going from {bounds}")
+        return seen, gymnasium.spaces.Box(low, high, dtype=np.float64)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        if not self._is_ready():
+            if self._start() != (self.observation_space, self.action_space):
+                raise self._process.fault("opened with other sizes or bounds than before")
+            self._next(_READY)
+        drawn = int(self.np_random.integers(_LARGEST_SEED)) if seed is None else seed - 1
+        self._process.send(_ANSWER.pack(1 + drawn % _LARGEST_SEED))
+        observation, _, status, info = self._exchange()
+        if status != _RUNNING:
+            raise self._process.fault("began an episode with a status other than EXARL_RUNNING")
+        return observation, info
+
+    def _is_ready(self) -> bool:
+        """False if it must be started anew: after a fault, or if it runs one episode and ends."""
+        if not self._process.is_open:
+            return False
+        try:
+            if self._awaits_action:
+                self._process.send(_STOP)
+            self._next(_READY)
+        except EndedError as error:
+            if not error.clean:
+                raise
+            return False
+        return True
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if not (self._awaits_action and self._process.is_open):
+            raise gymnasium.error.ResetNeeded("The solver's episode is over. Call reset.")
+        values = np.asarray(action, np.float64)
+        if values.shape != self._shape and values.size != math.prod(self._shape):
+            raise UsageError(f"The solver takes actions of {self.action_space}, not {action!r}.")
+        self._process.send(_GO_ON + values.tobytes())
+        observation, reward, status, info = self._exchange()
+        return observation, reward, status == _TERMINATED, status == _TRUNCATED, info
+
+    def _exchange(self) -> tuple[Array, float, int, dict[str, Any]]:
+        process, self._awaits_action = self._process, False
+        _, size, status, info = self._next(_EXCHANGE)
+        if size != self._observations:
+            raise process.fault(f"sent {size} observations, but opened with {self._observations}")
+        if not _RUNNING <= status <= _TRUNCATED:
+            raise process.fault(f"sent the status {status}, which is none of EXARL_RUNNING, "
+                                "EXARL_TERMINATED and EXARL_TRUNCATED")  # fmt: skip
+        data = process.receive(8 * (size + 1))
+        values: Any = self._few.unpack(data) if self._few else np.frombuffer(data)
+        if not (math.hypot(*values) if self._few else np.abs(values).max()) <= _LARGEST:
+            for entry in np.flatnonzero(~(np.abs(values) <= _LARGEST)):
+                what = f"entry {entry - 1} of its observation" if entry else "its reward"
+                raise process.fault(f"sent {values[entry]:g} as {what}", "nan")
+        self._awaits_action = status == _RUNNING
+        return np.array(values[1:], np.float32), float(values[0]), status, info
+
+    def _next(self, *expected: int) -> tuple[int, int, int, dict[str, Any]]:
+        """The header of the next message but for infos, and those."""
+        process = self._process
+        info: dict[str, Any] = {}
+        for _ in range(_MOST_INFOS):
+            header = process.receive(_HEADER.size, mid_message=False)
+            mark, kind, first, second = _HEADER.unpack(header)
+            if mark == _MARK and kind in expected:
+                return kind, first, second, info
+            if mark != _MARK or kind not in _CALLS:
+                raise process.fault(f"sent {header!r}, which begins no message of exarl.h")
+            if kind != _INFO:
+                raise process.fault(_out_of_turn(kind, expected[0]))
+            if not 0 < first <= _LONGEST_KEY:
+                raise process.fault(f"gave info a key of {first} bytes, not 1 to {_LONGEST_KEY:,}")
+            data = process.receive(_NUMBER.size + first)
+            info[data[_NUMBER.size :].decode(errors="replace")] = _NUMBER.unpack_from(data)[0]
+        raise process.fault(f"called exarl_info {_MOST_INFOS:,} times without an exchange")
+
+    def close(self) -> None:
+        if hasattr(self, "_process"):
+            self._process.close()
+        with contextlib.suppress(OSError):
+            if not self._log.stat().st_size:
+                self._log.unlink()
+                self._log.parent.rmdir()
+
+
+def _out_of_turn(kind: int, expected: int) -> str:
+    problem = f"called {_CALLS[kind]} where {_CALLS[expected]} was due"
+    if (kind, expected) == (_READY, _EXCHANGE):
+        problem += ". An episode ends with an exchange whose status is not EXARL_RUNNING"
+    return problem
+
+
+def _checked(command: Any, folder: Path) -> list[str]:
+    """With the program's path in full, as it may run in another folder."""
+    words = command if isinstance(command, list | tuple) else [None]
+    if not words or not all(
+        isinstance(x, str | int | float | os.PathLike) and "\0" not in str(x) for x in words
+    ):
+        raise UsageError(
+            f'The Solver\'s command must be a list of words, such as ["./solver", "case1"], '
+            f"but is {reprlib.repr(command)}. No shell reads it."
+        )
+    program, *arguments = map(str, words)
+    places = [program]
+    if os.sep in program:
+        places = [str(paths.absolute(program)), str(folder / program)]
+    if (found := next(filter(None, map(shutil.which, places)), None)) is None:
+        where = f"in {paths.start_folder()}" if os.sep in program else "on the PATH"
+        hint = "Give each word as an item of its own" if " " in program else "Is it built?"
+        if os.sep not in program and paths.absolute(program).is_file():
+            hint = f"Write ./{program}."
+        raise UsageError(f"The Solver's command names {program!r}, no program {where}. {hint}")
+    return [found, *arguments]
+
+
+def _new_log(folder: Path) -> Path:
+    try:
+        while True:
+            folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # another copy has removed it, empty
+                handle, path = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
+                os.close(handle)
+                return Path(path)
+    except OSError as error:
+        raise UsageError(
+            f"The Solver cannot write its log in {folder}: {error.strerror}. Give it other logs."
+        ) from None
+
+
+def _own_folder(log: Path, original: Any) -> Path:
+    folder = log.with_suffix("")
+    if not original:
+        folder.mkdir()
+    elif folder.is_relative_to(original):
+        raise UsageError(f"own_folder would copy {original} into itself. Keep the case apart.")
+    else:
+        shutil.copytree(original, folder)
+    return folder

@@ -1,0 +1,84 @@
+"""A program that outlives a trainer to end its solver. Usage: keeper.py FOLDER STATUS COMMAND...
+
+It runs COMMAND, and writes its exit status to the descriptor STATUS. Once that has ended, or
+standard input has closed, it ends all that COMMAND has started, and removes FOLDER.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SECONDS_TO_END = 2.0  # after each request: a closed pipe, and then SIGTERM
+_TICK = 0.01
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):  # noqa: PTH208
+        with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:  # noqa: PTH123
+            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def _signal_group(solver: "subprocess.Popen[bytes]", number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(solver.pid, number)
+
+
+def _ends(solver: "subprocess.Popen[bytes]") -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        solver.wait(_SECONDS_TO_END)
+    return solver.returncode is not None
+
+
+def _end_all(solver: "subprocess.Popen[bytes]", *, patient: bool) -> None:
+    """A launcher passes SIGTERM on to its ranks on other nodes, which SIGKILL would leave."""
+    if not (patient and _ends(solver)):
+        _signal_group(solver, signal.SIGTERM)
+        _ends(solver)
+    _signal_group(solver, signal.SIGKILL)
+    solver.wait()
+    while orphans := _children():  # those that left the group have become ours
+        for pid in orphans:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+        time.sleep(_TICK)
+
+
+def keep(status: int, command: list[str]) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    # A scheduler's warning is for the run, which then closes its solvers in good order.
+    for name in ("CHLD", "INT", "TERM", "HUP", "USR1", "USR2", "XCPU"):
+        signal.signal(getattr(signal, f"SIG{name}"), lambda *_: None)
+    solver = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    said = b""
+    while solver.poll() is None:
+        if select.select([0, woken], [], [])[0][0] == 0:
+            said = os.read(0, 1)
+            break
+        os.read(woken, 1 << 10)
+    _end_all(solver, patient=said == b"p")
+    with contextlib.suppress(OSError):
+        os.write(status, b"%d" % solver.returncode)
+
+
+if __name__ == "__main__":
+    try:
+        keep(int(sys.argv[2]), sys.argv[3:])
+    except OSError as error:
+        sys.exit(f"It cannot be started: {error.strerror}.")
+    finally:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

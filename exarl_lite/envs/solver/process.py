@@ -1,0 +1,165 @@
+"""A solver's process, and the two named pipes to it.
+
+They have names because a launcher passes variables on to its ranks, but not open files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from exarl_lite import forks
+from exarl_lite.errors import BadAnswerError
+
+_LAST_LINES, _LAST_BYTES = 10, 2000
+_SECONDS_FOR_THE_REST = 5.0  # after its pipe has closed, for the solver to end by itself
+_SECONDS_TO_CLOSE = 10.0
+_LONGEST_POLL = 3600.0
+_CHUNK = 1 << 16
+
+
+class EndedError(BadAnswerError):
+    """The solver has ended. It is `clean` with a status of 0, and no message under way."""
+
+    clean = False
+
+
+class SolverProcess:
+    """Its keeper ends it when the keeper's input closes, as it does if this process is killed."""
+
+    def __init__(
+        self, command: Sequence[str], folder: Path, log: Path, timeout: float | None
+    ) -> None:
+        self._command, self._log, self._timeout = command, log, timeout or math.inf
+        self._milliseconds = 1000 * min(self._timeout, _LONGEST_POLL)
+        self._unread = b""
+        self._pipes = contextlib.ExitStack()
+        private = Path(tempfile.mkdtemp(prefix="exarl-"))
+        paths = {"EXARL_TO_SOLVER": private / "to", "EXARL_FROM_SOLVER": private / "from"}
+        for path in paths.values():
+            os.mkfifo(path, 0o600)
+        # Open for reading too, a write to a solver that has gone is no SIGPIPE.
+        self._out = self._kept(os.open(private / "to", os.O_RDWR | os.O_NONBLOCK))
+        self._in = self._kept(os.open(private / "from", os.O_RDONLY | os.O_NONBLOCK))
+        (status, its_status), (its_input, to_keeper) = os.pipe(), os.pipe()
+        self._status, self._to_keeper = self._kept(status), self._kept(to_keeper)
+        self._pipes.enter_context(forks.undone_in_children(self._pipes.close))
+        keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+        # Without `env`, a child lacks what `hidden_from_children` has taken out.
+        variables = ["env", *(f"{name}={path}" for name, path in paths.items())]
+        with log.open("ab") as output:
+            self._keeper = subprocess.Popen(
+                [*variables, *keeper, str(private), str(its_status), *command],
+                stdin=its_input,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                pass_fds=[its_status],
+                start_new_session=True,
+            )
+        os.close(its_status)
+        os.close(its_input)
+        self._readable = self._poll(self._in, select.POLLIN)
+        self._writable = self._poll(self._out, select.POLLOUT)
+
+    def _kept(self, descriptor: int) -> int:
+        self._pipes.callback(os.close, descriptor)
+        return descriptor
+
+    def _poll(self, descriptor: int, event: int) -> select.poll:
+        poll = select.poll()
+        poll.register(descriptor, event)
+        poll.register(self._status, select.POLLIN)
+        return poll
+
+    def send(self, data: bytes) -> None:
+        while True:
+            try:
+                sent = os.write(self._out, data)
+            except BlockingIOError:
+                sent = 0
+            if sent == len(data):
+                return
+            data = data[sent:]
+            if self._wait(self._writable, "has not read its action")[0][0] == self._status:
+                raise self._ended(mid_message=True)
+
+    def receive(self, size: int, *, mid_message: bool = True) -> bytes:
+        """So many bytes. Without `mid_message` they begin one."""
+        data = self._unread
+        if len(data) < size:
+            pieces, count = [data], len(data)
+            while count < size:
+                if not self._readable.poll(self._milliseconds):
+                    silence = "sent half a message" if mid_message or count else "has said nothing"
+                    self._wait(self._readable, silence, self._milliseconds / 1000)
+                try:
+                    piece = os.read(self._in, _CHUNK)
+                except BlockingIOError:  # it was the keeper that spoke
+                    piece = b""
+                if not piece:
+                    raise self._ended(mid_message=mid_message or bool(count))
+                pieces.append(piece)
+                count += len(piece)
+            data = b"".join(pieces)
+        self._unread = data[size:]
+        return data[:size]
+
+    def _wait(self, poll: select.poll, silence: str, waited: float = 0) -> list[tuple[int, int]]:
+        deadline = time.monotonic() + self._timeout - waited
+        while (left := deadline - time.monotonic()) > 0:
+            if events := poll.poll(1000 * min(left, _LONGEST_POLL)):
+                return events
+        cure = "If it is only slow, raise its timeout in env_kwargs, or actor_timeout"
+        raise self.fault(f"{silence} for {self._timeout:g} s, and was ended. {cure}", "stuck")
+
+    def _ended(self, *, mid_message: bool) -> EndedError:
+        poll, status = select.poll(), b""
+        poll.register(self._status, select.POLLIN)
+        if poll.poll(1000 * _SECONDS_FOR_THE_REST):
+            status = os.read(self._status, 16)
+        how = "closed its pipe" if self._keeper.poll() is None else "ended"
+        if status and (code := int(status)) < 0:
+            how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        elif status:
+            how = f"ended with status {code}"
+        problem = how + " in the middle of a message" * mid_message
+        error = EndedError(str(self.fault(problem)), "exception")
+        error.clean = status == b"0" and not mid_message
+        return error
+
+    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
+        """Ends the solver, so that all it has printed is in its log."""
+        self.close(patient=False)
+        lines = []
+        with contextlib.suppress(OSError), self._log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
+            lines = file.read().decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
+        printable = ("".join(x if x.isprintable() else " " for x in line) for line in lines)
+        output = f"Its last output, from {self._log}:" if lines else "It has printed nothing."
+        said = f"The solver `{shlex.join(self._command)}` {problem}. {output}"
+        return BadAnswerError("\n  | ".join([said, *printable]), kind)
+
+    def close(self, *, patient: bool = True) -> None:
+        """A `patient` keeper gives the solver a moment to end by itself."""
+        if self._to_keeper >= 0 and patient and self._keeper.poll() is None:
+            with contextlib.suppress(OSError):
+                os.write(self._to_keeper, b"p")
+        self._to_keeper = -1
+        self._pipes.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(_SECONDS_TO_CLOSE)
+
+    @property
+    def is_open(self) -> bool:
+        return self._to_keeper >= 0

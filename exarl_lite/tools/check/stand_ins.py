@@ -1,0 +1,112 @@
+"""Envs that `check` puts in place of the user's: one row of many, and a replay of its answers."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.envs.batched import Ending
+from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome
+from exarl_lite.envs.many.joined import JoinedEnvs
+from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.envs.meter import Meter
+from exarl_lite.models.numpy.distributions import at_random
+from exarl_lite.tools.check.probing import Play
+from exarl_lite.trajectory import Array, Timesteps
+
+
+def _nested(env: Guard, arrays: Any) -> Any:
+    """An observation from its parts. A Tuple comes as a dict by position."""
+    root: dict[Any, Any] = {}
+    for part, array in zip(env.parts, arrays, strict=True):
+        *outer, last = (None, *part.path)
+        level = root
+        for key in outer:
+            level = level.setdefault(key, {})
+        level[last] = array
+    return root[None]
+
+
+class FirstRow:
+    """The first copy or agent that plays, as a single env. The others act at random.
+
+    Its own guard counts one simulator step for each of its steps, and it adds the rest.
+    """
+
+    def __init__(self, env: RowEnv, meter: Meter) -> None:
+        self.env, self._envs, self._meter = env.env, JoinedEnvs([env]), meter
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.spec = getattr(env.env, "spec", None)
+        self._guard, self._rng = env, np.random.default_rng(0)
+
+    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Array]]:
+        self._rng = self._rng if seed is None else np.random.default_rng(0)
+        self._envs.reset([seed], once=True)
+        self._row = int(self._guard.playing.argmax())
+        return self._shown(self._envs.current, self._row)
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        envs, row, before = self._envs, self._row, self._envs.meter.steps
+        actions = at_random(envs.actions, envs.current.action_mask, self._rng)
+        given = envs.actions.in_env_units(actions)
+        given[row] = action
+        envs.meter.allow(None if np.isinf(self._meter.left) else int(self._meter.left) + 1)
+        try:
+            endings = self._guard.step(actions, given) or []
+        finally:
+            self._meter.steps += envs.meter.steps - before - 1
+        envs.current = self._guard.current
+        ending: Ending | None = next((x for x in endings if x.row == row), None)
+        steps, row = (ending.final_step, 0) if ending else (envs.current, row)
+        observation, info = self._shown(steps, row)
+        flags = (ending.terminated, not ending.terminated) if ending else (False, False)
+        return observation, float(steps.previous_reward[row]), *flags, info
+
+    def _shown(self, steps: Timesteps, row: int) -> tuple[Any, dict[str, Array]]:
+        info = {"action_mask": steps.action_mask[row]} if self._guard.gave_mask else {}
+        return _nested(self._guard, [x[row].copy() for x in steps.observation]), info
+
+    def close(self) -> None:
+        self._guard.close()
+
+
+class Replayed:
+    """Gives the answers of a play again, at no cost."""
+
+    def __init__(self, env: GuardedEnv, play: Play) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._env = env
+        starts = [self._answer(x) for x in play.outcomes if x.episode_start]
+        steps = [self._answer(x) for x in play.outcomes if not x.episode_start]
+        self._starts, self._steps = itertools.cycle(starts), itertools.cycle(steps or starts)
+
+    def _spread(self, value: Any) -> Any:
+        return value
+
+    def _answer(self, outcome: Outcome) -> tuple[Any, ...]:
+        info = {"action_mask": self._spread(outcome.action_mask)} if self._env.gave_mask else {}
+        observation = _nested(self._env, map(self._spread, outcome.observation))
+        numbers = outcome.reward, outcome.terminated, outcome.truncated
+        return observation, *map(self._spread, numbers), info
+
+    def reset(self, seed: int | None = None) -> Any:
+        observation, *_, info = next(self._starts)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        return next(self._steps)
+
+
+class ReplayedRows(Replayed):
+    """Likewise, as a vector env whose copies all do the same."""
+
+    def __init__(self, env: GuardedEnv, play: Play, rows: int) -> None:
+        self.num_envs = rows
+        super().__init__(env, play)
+        self.single_observation_space = self.observation_space
+        self.single_action_space = self.action_space
+
+    def _spread(self, value: Any) -> Any:
+        return np.broadcast_to(value, (self.num_envs, *np.shape(value)))

@@ -1,0 +1,317 @@
+"""A policy's network as C statements, with its weights as constant arrays."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.observations import Part
+from exarl_lite.models import layout
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.numpy.cores import lru_factors
+from exarl_lite.models.preprocessing import PREVIOUS_BOUND
+from exarl_lite.models.spec import ACTING_DISCOUNT, NORM_EPSILON, Blueprint, Encoder, LayerSpec
+from exarl_lite.trajectory import Array
+
+Weights = Mapping[str, Array]
+_PER_LINE = 6
+_ACTIVATIONS = {"relu": "relu", "tanh": "tangent", "elu": "elu", "sigmoid": "sigmoid"}
+
+
+class Vector(NamedTuple):
+    """Floats in C, in row-major order."""
+
+    pointer: str
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def at(self, index: object) -> str:
+        return f"({self.pointer})[{index}]" if " " in self.pointer else f"{self.pointer}[{index}]"
+
+
+def number(value: Any) -> str:
+    return f"{float(np.float32(value)):.8e}f"
+
+
+def in_comment(text: str) -> str:
+    return re.sub(r"[^\w .,:()-]", "_", text, flags=re.ASCII)
+
+
+class Program:
+    """The body of one function, the constants that it reads, and the floats that it remembers."""
+
+    def __init__(self) -> None:
+        self.constants: list[str] = []
+        self.statements: list[str] = []
+        self.memory_size = 0
+        self._names = 0
+
+    def say(self, *lines: str) -> None:
+        self.statements += lines
+
+    def constant(self, values: Any, about: str) -> str:
+        name, numbers = self._name("w"), list(map(number, np.ravel(values).tolist()))
+        lines = (", ".join(numbers[i : i + _PER_LINE]) for i in range(0, len(numbers), _PER_LINE))
+        head = f"/* {in_comment(about)} {np.shape(values)} */\n"
+        body = ",\n    ".join(lines)
+        self.constants.append(f"{head}static const float {name}[] = {{\n    {body}\n}};")
+        return name
+
+    def local(self, *shape: int, zeroed: bool = False) -> Vector:
+        self.say(f"float {(name := self._name('x'))}[{math.prod(shape)}]{' = {0}' * zeroed};")
+        return Vector(name, shape)
+
+    def remembered(self, *shape: int) -> Vector:
+        vector = Vector(f"state->memory + {self.memory_size}", shape)
+        self.memory_size += vector.size
+        return vector
+
+    def fill(self, y: Vector, value: str) -> Vector:
+        """`value` is an expression of the index i."""
+        self.say(f"for (int i = 0; i < {y.size}; i++) {y.at('i')} = {value};")
+        return y
+
+    def joined(self, pieces: Sequence[Vector]) -> Vector:
+        if len(pieces) == 1:
+            return pieces[0]
+        y, start = self.local(sum(piece.size for piece in pieces)), 0
+        for piece in pieces:
+            self.fill(Vector(f"{y.pointer} + {start}", piece.shape), piece.at("i"))
+            start += piece.size
+        return y
+
+    def _name(self, letter: str) -> str:
+        self._names += 1
+        return f"{letter}{self._names}"
+
+
+class CNetwork:
+    """It reads `observation`, `reward` and `state`. All checks come before `state` is changed."""
+
+    def __init__(self, program: Program, blueprint: Blueprint, snapshot: Snapshot) -> None:
+        self._c, self._spec = program, blueprint.spec
+        self._weights = layout.views(blueprint.weights, snapshot.weights)
+        self._statistics = layout.views(self._spec.statistics_layout(), snapshot.statistics)
+        self._limit = "soft_clipped" if self._spec.soft_clip else "clipped"
+        self._layers: dict[str, Callable[[Vector, Weights, LayerSpec], Vector]] = {
+            "dense": self._dense_layer,
+            "activation": lambda x, _, layer: self._activated(x, layer.options["activation"]),
+            "layer_norm": lambda x, w, layer: self._layer_norm(x, w, layer.name, ""),
+            "batch_norm": self._batch_norm,
+            "dropout": lambda x, *_: x,
+            "reshape": lambda x, _, layer: x._replace(shape=tuple(layer.options["shape"])),
+            "permute": self._permute,
+            "conv": self._convolution,
+            "constant": lambda _, w, layer: self._constant(w["value"], layer.name),
+            "window_lstm": self._window_lstm,
+            "lstm": self._lstm,
+            "gru": self._gru,
+            "lru": lambda x, w, layer: self._block(x, w, layer, self._lru),
+            "attention": lambda x, w, layer: self._block(x, w, layer, self._attention),
+        }
+
+    def features(self) -> Vector:
+        spec, start, encoded = self._spec, 0, []
+        for part, encoder in zip(spec.env.parts, spec.encoders, strict=True):
+            raw = Vector(f"observation + {start}", part.shape)
+            encoded.append(self._chain(self._preprocessed(raw, part, encoder), encoder.layers))
+            start += part.size
+        x = self._chain(self._c.joined(encoded), spec.dense)
+        return self._chain(self._c.joined([x, *self._previous()]), spec.trunk)
+
+    def head(self, features: Vector, name: str) -> Vector:
+        """With one axis. Discounts and averages are linear, so they go into the last weights."""
+        *hidden, last = (x for x in self._spec.heads[name] if x.kind != "reshape")
+        x, shape, weights = self._chain(features, hidden), self._spec.head_shape(name), {}
+        for key, values in self._weights_of(last).items():
+            values = values.reshape(*values.shape[:-1], *shape)
+            if self._spec.discounts and len(shape) > 1:
+                values = values.take(int(self._statistics[ACTING_DISCOUNT]), -len(shape))
+            weights[key] = values.mean(axis=tuple(range(key == "kernel", values.ndim - 1)))
+        return self._layers[last.kind](x, weights, last)
+
+    def _weights_of(self, layer: LayerSpec) -> Weights:
+        prefix = f"{layer.name}/"
+        return {x.removeprefix(prefix): w for x, w in self._weights.items() if x.startswith(prefix)}
+
+    def _chain(self, x: Vector, layers: Sequence[LayerSpec]) -> Vector:
+        for layer in layers:
+            x = self._layers[layer.kind](x, self._weights_of(layer), layer)
+        return x
+
+    def _constant(self, values: Array, about: str) -> Vector:
+        return Vector(self._c.constant(values, about), values.shape)
+
+    def _preprocessed(self, raw: Vector, part: Part, encoder: Encoder) -> Vector:
+        c = self._c
+        if part.sizes:
+            return self._one_hot(raw, part.sizes, part.starts, "if (!{}) return POLICY_BAD_INPUT;")
+        if encoder.statistics_shape is None:
+            return raw
+        names = f"{part.name}/mean", f"{part.name}/scale"
+        mean, scale = (self._constant(self._statistics[name], name) for name in names)
+        entry = f"i % {mean.size}"
+        value = f"({raw.at('i')} - {mean.at(entry)}) * {scale.at(entry)}"
+        if self._spec.clip is not None:
+            limit = "clipped" if encoder.takes_pixels(part) else self._limit
+            value = f"{limit}({value}, {number(self._spec.clip)})"
+        return c.fill(c.local(*part.shape), value)
+
+    def _one_hot(self, x: Vector, sizes: Sequence[int], starts: Sequence[int], form: str) -> Vector:
+        y, offset = self._c.local(sum(sizes), zeroed=True), 0
+        for entry, (size, start) in enumerate(zip(sizes, starts, strict=True)):
+            call = f"one_hot({y.pointer} + {offset}, {x.at(entry)}, {number(start)}, {size})"
+            self._c.say(form.format(call))
+            offset += size
+        return y
+
+    def _previous(self) -> list[Vector]:
+        """Zero at an episode's start, as `previous_action` then is."""
+        c, actions, inputs = self._c, Actions(self._spec.env.actions), []
+        action, bound = Vector("state->previous_action", (actions.dimensions,)), PREVIOUS_BOUND
+        if self._spec.use_prev_action and actions.continuous:
+            inputs.append(c.fill(c.local(action.size), f"clipped({action.at('i')}, {bound})"))
+        elif self._spec.use_prev_action:
+            starts = [0] * action.size
+            inputs.append(
+                self._one_hot(action, actions.spec.sizes, starts, "if (state->steps) {};")
+            )
+        if self._spec.use_prev_reward:
+            scaled = f"reward * {number(self._statistics['previous_reward/scale'])}"
+            inputs.append(
+                c.fill(c.local(1), f"state->steps ? {self._limit}({scaled}, {bound}) : 0")
+            )
+        return inputs
+
+    def _dense(self, x: Vector, kernel: Array, bias: Array | None, about: str) -> Vector:
+        c, y = self._c, self._c.local(kernel.shape[1])
+        weights = c.constant(kernel, f"{about}: kernel")
+        offsets = "NULL" if bias is None else c.constant(bias, f"{about}: bias")
+        c.say(f"dense({y.pointer}, {x.pointer}, {weights}, {offsets}, {x.size}, {y.size});")
+        return y
+
+    def _activated(self, x: Vector, name: str) -> Vector:
+        return x if name == "linear" else self._c.fill(x, f"{_ACTIVATIONS[name]}({x.at('i')})")
+
+    def _dense_layer(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        y = self._dense(x, w["kernel"], w["bias"], layer.name)
+        return self._activated(y, layer.options["activation"])
+
+    def _layer_norm(self, x: Vector, w: Weights, name: str, prefix: str) -> Vector:
+        c, y = self._c, self._c.local(x.size)
+        gamma, beta = (c.constant(w[prefix + key], f"{name}: {key}") for key in ("gamma", "beta"))
+        epsilon = number(NORM_EPSILON)
+        c.say(f"layer_norm({y.pointer}, {x.pointer}, {gamma}, {beta}, {x.size}, {epsilon});")
+        return y
+
+    def _batch_norm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        factor = w["gamma"] / np.sqrt(w["moving_variance"] + NORM_EPSILON)
+        mean, scale, beta = (
+            self._c.constant(values, f"{layer.name}: {key}")
+            for key, values in (("mean", w["moving_mean"]), ("scale", factor), ("beta", w["beta"]))
+        )
+        value = f"({x.at('i')} - {mean}[i]) * {scale}[i] + {beta}[i]"
+        return self._c.fill(self._c.local(x.size), value)
+
+    def _permute(self, x: Vector, _: Weights, layer: LayerSpec) -> Vector:
+        order = [axis - 1 for axis in layer.options["order"]]
+        shape = [x.shape[axis] for axis in order]
+        terms = (
+            f"i / {math.prod(shape[to + 1 :])} % {shape[to]} * {math.prod(x.shape[axis + 1 :])}"
+            for to, axis in enumerate(order)
+        )
+        return self._c.fill(self._c.local(*shape), x.at(" + ".join(terms)))
+
+    def _convolution(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        c, (side, stride) = self._c, (layer.options["kernel"], layer.options["stride"])
+        y = c.local(*((n - side) // stride + 1 for n in x.shape[:2]), layer.options["filters"])
+        weights = (c.constant(w[key], f"{layer.name}: {key}") for key in ("kernel", "bias"))
+        arguments = y.pointer, x.pointer, *weights, *x.shape[1:], side, stride, *y.shape
+        c.say(f"convolution({', '.join(map(str, arguments))});")
+        return y
+
+    def _lstm_step(self, x: Vector, h: Vector, cell: Vector, w: Weights, name: str) -> None:
+        gates = self._dense(x, w["kernel"], w["bias"], name)
+        recurrent = self._c.constant(w["recurrent_kernel"], f"{name}: recurrent_kernel")
+        self._c.say(
+            f"add_product({gates.pointer}, {h.pointer}, {recurrent}, {h.size}, {gates.size});",
+            f"lstm({h.pointer}, {cell.pointer}, {gates.pointer}, {h.size});",
+        )
+
+    def _lstm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        h, cell = (self._c.remembered(layer.options["units"]) for _ in range(2))
+        self._lstm_step(x, h, cell, w, layer.name)
+        return h
+
+    def _window_lstm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        c, (rows, width), units = self._c, x.shape, layer.options["units"]
+        h, cell = (c.local(units, zeroed=True) for _ in range(2))
+        y = c.local(rows, units) if layer.options["sequences"] else h
+        c.say(f"for (int row = 0; row < {rows}; row++) {{")
+        self._lstm_step(Vector(f"{x.pointer} + row * {width}", (width,)), h, cell, w, layer.name)
+        if y is not h:
+            c.fill(Vector(f"{y.pointer} + row * {units}", h.shape), h.at("i"))
+        c.say("}")
+        return y
+
+    def _gru(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        h = self._c.remembered(layer.options["units"])
+        from_x = self._dense(x, w["kernel"], w["bias"][0], layer.name)
+        from_h = self._dense(h, w["recurrent_kernel"], w["bias"][1], f"{layer.name}, recurrent")
+        self._c.say(f"gru({h.pointer}, {from_x.pointer}, {from_h.pointer}, {h.size});")
+        return h
+
+    def _block(
+        self,
+        x: Vector,
+        w: Weights,
+        layer: LayerSpec,
+        remember: Callable[[Vector, Weights, LayerSpec], Vector],
+    ) -> Vector:
+        def dense(name: str, x: Vector) -> Vector:
+            return self._dense(x, w[f"{name}/kernel"], w[f"{name}/bias"], f"{layer.name} {name}")
+
+        x = dense("embed", x)
+        read = dense("output", remember(self._layer_norm(x, w, layer.name, "norm/"), w, layer))
+        self._c.fill(x, f"{x.at('i')} + {read.at('i')}")
+        hidden = dense("expand", self._layer_norm(x, w, layer.name, "expand_norm/"))
+        added = dense("contract", self._activated(hidden, "relu"))
+        return self._c.fill(x, f"{x.at('i')} + {added.at('i')}")
+
+    def _lru(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        c, h = self._c, self._c.remembered(2 * now.size)
+        given = self._dense(now, w["input/kernel"], None, f"{layer.name} input")
+        factors = c.constant(np.concatenate(lru_factors(w)), f"{layer.name}: lambda and size")
+        c.say(f"lru({h.pointer}, {given.pointer}, {factors}, {now.size});")
+        return h
+
+    def _attention(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        c, name, units = self._c, layer.name, now.size
+        heads, span = layer.options["heads"], layer.options["memory"] + 1
+        steps, depth = c.remembered(span, 2 * units), units // heads
+        count = f"(state->steps < {span} ? state->steps + 1 : {span})"
+        kernel = np.concatenate([w["key/kernel"], w["value/kernel"]], axis=1)
+        new = self._dense(now, kernel, None, f"{name} key and value")
+        older = f"sizeof(float) * {new.size} * (size_t)({count} - 1)"
+        c.say(f"memmove({steps.pointer} + {new.size}, {steps.pointer}, {older});")
+        c.fill(Vector(steps.pointer, new.shape), new.at("i"))
+        query = self._dense(now, w["query/kernel"], w["query/bias"], f"{name} query")
+        read = c.local(units)
+        for head in range(heads):
+            own = Vector(f"{query.pointer} + {head * depth}", (depth,))
+            newest_first = (w[f"position/{key}"][head][..., ::-1] for key in ("kernel", "bias"))
+            kernel, bias = newest_first
+            logits = self._dense(own, kernel, bias, f"{name} position, head {head}")
+            c.say(
+                f"attend({read.pointer} + {head * depth}, {logits.pointer}, {own.pointer}, "
+                f"{steps.pointer} + {head * depth}, {count}, {depth}, {units});"
+            )
+        return read
