@@ -1,6 +1,10 @@
 import json
+import os
 import re
 import shlex
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +13,11 @@ from driver import options
 from driver.main import main
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.plan import make_plan
+from tests.compilers import output_of
 from tests.support import BRIEF, ROOT, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOLVERS = ROOT / "docs" / "solvers.md"
 
 
 def code_of(page, language):
@@ -54,7 +60,7 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = [line for page in PAGES for line in commands(page)]
+    lines = [line for page in PAGES if page != SOLVERS for line in commands(page)]
     assert len(lines) > 20
     for ranks, arguments in lines:
         words, flags = options.parse(arguments)
@@ -64,6 +70,18 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
         if command in ("train", "check", "tune"):
             flags |= SHORT | {"learner_procs": "1", "process_per_env": "1"}
         assert main([*words, *options.as_words(flags | SHORTER.get(command, {}))]) == 0, arguments
+
+
+@pytest.mark.slow
+def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path):
+    if not (shutil.which("cc") and shutil.which("gfortran")):
+        pytest.skip("there is no cc or no gfortran on the PATH")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    brief = "--step_budget 300 --xla false --output_dir"
+    script = "".join(code_of(SOLVERS, "bash")).replace("--output_dir", brief)
+    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
+    printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
+    assert len(re.findall(r"^seed \d: return -", printed, re.M)) == 6
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])

@@ -9,6 +9,7 @@ PARTS = (
     "time_to_learn",
     "matmul",
     "scaling",
+    "native",
     "replay",
     "long_run",
     "forecasts",

@@ -266,7 +266,7 @@ class Settings(  # pydantic lists the keys of the last class first
     _layout: EnvLayout = EnvLayout()
 
     @property
-    def layout(self) -> EnvLayout:
+    def env_layout(self) -> EnvLayout:
         return self._layout
 
     def with_layout(self, layout: EnvLayout) -> Self:
@@ -276,15 +276,15 @@ class Settings(  # pydantic lists the keys of the last class first
 
     @property
     def rows_per_actor(self) -> int:
-        return self.envs_per_actor * self.layout.rows
+        return self.envs_per_actor * self.env_layout.rows
 
     @property
     def step_cost(self) -> int:
         """The simulator steps of one env object, from one decision to the next."""
-        return self.layout.copies * self.action_repeat
+        return self.env_layout.copies * self.action_repeat
 
     def env_steps_in(self, simulator_steps: float) -> int:
-        return max(1, round(simulator_steps * self.layout.rows / self.step_cost))
+        return max(1, round(simulator_steps * self.env_layout.rows / self.step_cost))
 
     @property
     def training_steps(self) -> int | None:

@@ -68,8 +68,8 @@ class Display:
         if ranks.per_env > 1:
             layout += f" of {ranks.per_env} ranks"
         envs = counted(ranks.actors * s.envs_per_actor, "env")
-        if (rows := s.layout.rows) > 1:
-            envs += f" of {rows:,} {'copies' if s.layout.copies > 1 else 'agents'}"
+        if (rows := s.env_layout.rows) > 1:
+            envs += f" of {rows:,} {'copies' if s.env_layout.copies > 1 else 'agents'}"
         rules = ((key, getattr(s, key)) for key in STOP_RULES)
         until = " or ".join(f"{key} {value:,.10g}" for key, value in rules if value is not None)
         since = f" from step {self._start.env_steps:,}" if self._start.env_steps else ""

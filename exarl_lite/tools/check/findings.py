@@ -132,7 +132,7 @@ def _about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]
 
 def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding:
     envs, steps = actors * s.rows_per_actor, s.training_steps or 0
-    ranks = s.learner_procs + max(1, most // s.layout.rows) * s.process_per_env
+    ranks = s.learner_procs + max(1, most // s.env_layout.rows) * s.process_per_env
     return Finding(
         WARNING,
         "too_many_envs",

@@ -109,7 +109,7 @@ def _rate(
     slower = "the env" if env > acting else "the actors' model"
     # Steps of evaluation, for each step of training.
     evaluation = s.eval_episodes * min(costs.episode_length, s.evaluation_cap) / s.eval_interval
-    evaluation *= max(s.layout.rows / min(s.layout.copies, s.eval_episodes or 1), 1)
+    evaluation *= max(s.env_layout.rows / min(s.env_layout.copies, s.eval_episodes or 1), 1)
     if s.step_budget:
         evaluation = min(evaluation, s.eval_share / (1 - s.eval_share))
     if ranks.size == 1:

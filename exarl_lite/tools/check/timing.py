@@ -80,7 +80,7 @@ def measure(
         actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, env, play, learning)
         acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
     return Costs(
-        env_step=play.seconds / play.steps / settings.layout.rows,
+        env_step=play.seconds / play.steps / settings.env_layout.rows,
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
         episode_length=fmean(x.length for x in play.episodes)
         if play.episodes
@@ -131,7 +131,11 @@ def _actor(
     s: Settings, index: int, actors: int, env: GuardedEnv, play: Play, learning: Learning
 ) -> Actor:
     def build() -> Replayed:
-        return Replayed(env, play) if s.layout.rows == 1 else ReplayedRows(env, play, s.layout.rows)
+        return (
+            Replayed(env, play)
+            if s.env_layout.rows == 1
+            else ReplayedRows(env, play, s.env_layout.rows)
+        )
 
     actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
     actor.hello()

@@ -35,7 +35,7 @@ class Budget:
     ) -> None:
         self._settings, self._counters, self._record = settings, counters, record
         self._rollout_length, self.time_limit = rollout_length, time_limit
-        self.step_cost, self.copies = settings.step_cost, settings.layout.copies
+        self.step_cost, self.copies = settings.step_cost, settings.env_layout.copies
         self.block = rollout_length * settings.envs_per_actor * self.step_cost
         self.total: float = settings.step_budget or math.inf
         self.is_limited = settings.step_budget is not None

@@ -258,7 +258,7 @@ class Selection:
         known = budget.time_limit or s.eval_max_steps or c.recent_lengths or c.eval_length
         if known or c.horizon or budget.is_limited or s.target_return is not None:
             return
-        rows = s.layout.rows
+        rows = s.env_layout.rows
         patience = max(_LEAST_PROBE, _PROBE * c.env_steps // rows)
         seeds = [derive_seed(s.seed, Stream.EVALUATION, -1)]
         (probe,) = yield Batch(
