@@ -265,8 +265,9 @@ class Replayed:
         return head(w, name, self._features(w, t, warmed_by, self.stored))
 
     def _critics(self, w, t, action, warmed_by):
-        has_memory = "lstm_0/kernel" in w
-        x = self._features(w, t, warmed_by, None) if has_memory else self.steps[t].observation
+        x = self.steps[t].observation
+        if "lstm_0/kernel" in w:
+            x = np.concatenate([0.3 * self._features(w, t, warmed_by, None), x])
         critics = [f"q{index + 1}" for index in range(self.s.critics)]
         hidden = [np.tanh(head(w, f"{q}_dense_0", np.concatenate([x, action]))) for q in critics]
         return np.array([head(w, q, x) for q, x in zip(critics, hidden, strict=True)])
@@ -290,7 +291,7 @@ class Replayed:
         value, size = self.values(w, t, action).mean(), self.s.reward_size
         if self.s.value_bins == 1:
             return value
-        return 3 * size * np.sign(value) * np.log(1 + abs(value) / (0.3 * size))
+        return 2 * size * np.sign(value) * (np.sqrt(1 + abs(value) / (0.3 * size)) - 1)
 
     def sample(self, w, t, warmed_by=None):
         """Haarnoja et al. (2018), equation 26."""

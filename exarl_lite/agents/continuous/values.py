@@ -13,7 +13,7 @@ from exarl_lite.trajectory import Tensor
 
 # In units of reward_size. Below the first, bins are evenly spaced; above it, on a log scale.
 _SMALL, _LEAST_RANGE, _MOST_RANGE = 0.03, 500, 10_000
-_ACTORS_UNIT, _ACTORS_SIZE = 0.3, 3.0
+_ACTORS_UNIT = 0.3
 
 
 class Numbers:
@@ -37,7 +37,7 @@ class Bins(Numbers):
 
     A squared error is ruled by the largest values, such as the cost of a shutdown, and hides the
     small costs of running well. Cross-entropy is not. For the same reason the actor raises the
-    value's signed logarithm, which has the same best action. Its entropy is then in other units
+    value's signed square root, which has the same best action. Its entropy is then in other units
     than the rewards, so it stays out of the targets.
     """
 
@@ -66,7 +66,7 @@ class Bins(Numbers):
 
     def objective(self, heads: Named) -> Tensor:
         value = super().objective(heads) / (_ACTORS_UNIT * self._size)
-        return _ACTORS_SIZE * self._size * ops.sign(value) * ops.log1p(ops.abs(value))
+        return 2 * self._size * ops.sign(value) * (ops.sqrt(1 + ops.abs(value)) - 1)
 
 
 def values_for(settings: Any) -> Numbers:

@@ -25,6 +25,9 @@ from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
 FEATURES = "_features"  # the one output of a network that takes an action, for `on_action`
+# A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's are
+# many more, so they are damped, or the heads would be slow to find what an action does.
+_CORE_GAIN = 0.3
 
 
 class KerasNetwork:
@@ -168,8 +171,9 @@ class KerasNetwork:
                 next_state |= pieces
             else:
                 x = self._chain([layer], x, training, valid)
-        outputs = {FEATURES: x} if self.spec.takes_action else self._heads(x, training, valid)
-        return outputs, next_state
+        if not self.spec.takes_action:
+            return self._heads(x, training, valid), next_state
+        return {FEATURES: _join([_CORE_GAIN * x, *features]) if next_state else x}, next_state
 
     def _chain(
         self, layers: Sequence[LayerSpec], x: Tensor, training: bool, valid: Tensor | None
