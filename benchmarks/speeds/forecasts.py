@@ -16,7 +16,7 @@ STEPS = {0.1: 30_000, 1: 10_000, 10: 1600}  # by the milliseconds of a step
 
 def compare(milliseconds: float, ranks: int, folder: str) -> tuple[float, float]:
     env = {"seconds": milliseconds / 1000, "busy": milliseconds < 10}
-    flags = ["--env", "benchmarks.speeds.slow_envs:Slow", "--env_kwargs", json.dumps(env)]
+    flags = ["--env", "benchmarks.slow_envs:Slow", "--env_kwargs", json.dumps(env)]
     flags += [
         "--total_steps",
         str(STEPS[milliseconds]),

@@ -27,7 +27,7 @@ def run(
 ) -> dict[str, Outcome]:
     with tempfile.TemporaryDirectory() as name:
         folders = {key: Path(name, key) for key in plans}
-        common = {"env": "benchmarks.speeds.slow_envs:Slow", "workflow": "async", "quiet": True}
+        common = {"env": "benchmarks.slow_envs:Slow", "workflow": "async", "quiet": True}
         common |= {"envs_per_actor": 1, "eval_episodes": 0}
         listed = [
             common
@@ -38,7 +38,7 @@ def run(
             }
             for key, plan in plans.items()
         ]
-        program = sys.executable, "-m", "benchmarks.speeds.slow_envs", json.dumps(listed)
+        program = sys.executable, "-m", "benchmarks.slow_envs", json.dumps(listed)
         subprocess.run([*mpiexec(actors + 1), *program], cwd=ROOT, check=True)
         return {key: _outcome(folder) for key, folder in folders.items()}
 
@@ -52,7 +52,7 @@ def _outcome(folder: Path) -> Outcome:
 
 def seconds_per_evaluation(actors: int) -> dict[str, float]:
     """By workflow: from the first step of the two closing evaluations to the last, halved."""
-    common = {"agent": "A3C", "env": "benchmarks.speeds.slow_envs:Slow", "envs_per_actor": 1}
+    common = {"agent": "A3C", "env": "benchmarks.slow_envs:Slow", "envs_per_actor": 1}
     common |= {"total_steps": 1, "eval_episodes": EPISODES, "n_steps": STEPS, "quiet": True}
     with tempfile.TemporaryDirectory() as name:
         folders = {workflow: Path(name, workflow) for workflow in ("sync", "async")}
@@ -62,7 +62,7 @@ def seconds_per_evaluation(actors: int) -> dict[str, float]:
             | {"env_kwargs": {"seconds": STEP_SECONDS, "log": str(folder), "never_falls": True}}
             for workflow, folder in folders.items()
         ]
-        program = sys.executable, "-m", "benchmarks.speeds.slow_envs", json.dumps(plans)
+        program = sys.executable, "-m", "benchmarks.slow_envs", json.dumps(plans)
         subprocess.run([*mpiexec(actors + 1), *program], cwd=ROOT, check=True)
         return {workflow: _span(folder) / 2 for workflow, folder in folders.items()}
 

@@ -64,7 +64,8 @@ def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch)
     monkeypatch.setattr(behaviours, "LONGEST_ROW", 20)
     monkeypatch.setattr(cores, "_BLOCK", 7)
     span = 30 if core == "Memory" else 5  # more than a row, and less than a block
-    rig = Rig(**RUN, model_type=core, memory_length=span, env_kwargs={"longest": longest})
+    model = {"model_type": core, "memory_length": span, "gamma": 0.9}
+    rig = Rig(**RUN, **model, env_kwargs={"longest": longest})
     rig.learner.normalizer.update_inputs = lambda _: None
     seen, forward = {}, NumpyNetwork.__call__
 
@@ -112,8 +113,8 @@ def test_ppo_learns_from_every_step_within_its_whole_episode(monkeypatch):
     lengths = {"env_kwargs": {"shortest": 20, "longest": 20}}
     rig, batches = ppo_rows(monkeypatch, 5, **lengths)
     learned = set()
-    for batch, valid in batches:
-        step = batch.steps.observation[0][..., 1]
+    for batch in batches:
+        step, valid = batch.steps.observation[0][..., 1], batch.valid
         assert valid.all() and (step == np.arange(20)).all() and not batch.state.size
         expected = [sum(0.5**k * (t + k + 1) for k in range(20 - t)) for t in range(20)]
         np.testing.assert_allclose(batch.value_target, [expected] * len(step), rtol=1e-4)
@@ -128,8 +129,8 @@ def test_ppo_cuts_long_episodes_and_goes_on_from_the_actors_state(monkeypatch, s
     monkeypatch.setattr(toy_envs.Counter, "begin", small_names)
     lengths = {"env_kwargs": {"shortest": shortest, "longest": shortest + 40}}
     rig, batches = ppo_rows(monkeypatch, 9, **lengths)
-    learned = {tuple(x) for batch, valid in batches for x in batch.steps.observation[0][valid]}
-    assert len(learned) == 9 * 8 * 3 and any(batch.state.any() for batch, _ in batches)
+    learned = {tuple(x) for batch in batches for x in batch.steps.observation[0][batch.valid]}
+    assert len(learned) == 9 * 8 * 3 and any(batch.state.any() for batch in batches)
     assert rig.learner.take_metrics()["behaviour_log_ratio"] < 1e-6
 
 

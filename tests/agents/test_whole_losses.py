@@ -131,8 +131,9 @@ def stale_rollout(**given):
 
 
 MODELS = {
-    "LSTM, discrete": {"model_type": "LSTM"},
-    "MLP, box": {"env": toy_envs.AnySpaces, "env_kwargs": {"actions": "box"}, "seed": 1},
+    "LSTM, discrete": {"model_type": "LSTM", "use_prev_action": False},
+    "MLP, box": {"env": toy_envs.AnySpaces, "env_kwargs": {"actions": "box"}, "seed": 1}
+    | {"initial_noise": 1},
 }
 
 

@@ -62,7 +62,10 @@ def test_values_are_read_as_people_write_them(key, value, expected):
         ({"total_steps": True}, ["total_steps", "expected a number"]),
         ({"dense": "64,x"}, ["dense", "64,x"]),
         ({"agent": "CMA"}, ["'CMA'", "DQN, R2D2, A3C, PPO"]),
-        ({"agent": "R2D2", "model_type": "MLP"}, ["R2D2 needs", "LSTM, GRU or Attention"]),
+        (
+            {"agent": "R2D2", "model_type": "MLP"},
+            ["R2D2 needs", "LSTM, GRU, LRU, Attention or Memory"],
+        ),
         ({"agent": "A2C", "workflow": "async"}, ["A2C", "async"]),
         ({"target_return": 1, "eval_episodes": 0}, ["target_return", "eval_episodes"]),
         ({"min_replay_size": 500, "buffer_capacity": 100}, ["500", "100"]),

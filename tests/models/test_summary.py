@@ -45,7 +45,7 @@ def test_every_layer_is_listed_in_order_with_its_shapes_and_parameters():
 
 def test_use_lstm_puts_the_lstm_after_every_layer_of_a_custom_model():
     model = {"custom_model": user_models.plain, "use_lstm": True, "fcnet_hiddens": []}
-    text = summarize(Rig(agent="PPO", model=model).blueprint)
+    text = summarize(Rig(agent="PPO", model=model, use_prev_action=False).blueprint)
     assert section(text, "Layers")[1:5] == [
         ["custom_model/plain/first", "Dense", "(4,)", "(6,)", "30"],
         ["custom_model/plain/norm", "BatchNormalization", "(6,)", "(6,)", "24"],

@@ -122,6 +122,7 @@ def test_a_policy_that_samples_draws_from_the_same_distribution(tmp_path, agent)
 
 def test_bad_input_is_reported_and_changes_nothing(tmp_path):
     space = spaces.Dict(action_mask=spaces.MultiBinary(3), level=spaces.Discrete(2))
+    space["action_mask"].sample = lambda: np.ones(3, np.int8)
     c = Exported(tmp_path, observations=space, model_type="LSTM")
     bad = ["0 0 0 1 1 1 nan", "0 0 0 1 1 1 2", "0 0 inf 1 1 1 0", "0 0 0 0 0 0 1"]
     played = c.run(["1 0 0 0 0 1 0", *bad, "0 0 0 0 1 0 0", "0 1 0 0 1 0 0 1 0 0"])
