@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.learning_tasks import Row
-from benchmarks.reporting import DOCS, publish, table
+from benchmarks.reporting import DOCS, publish, spread, table
 
 _COLUMNS = 3
 
@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     score: float  # of the saved policy, on fresh episodes
     baseline: float | None  # on the same episodes
     curve: Sequence[tuple[int, float]]  # the run's own evaluations
+    decile: float | None = None  # of a taught run: nine training episodes in ten earn at least this
 
 
 Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
@@ -39,8 +40,25 @@ def write(name: str, outcomes: Outcomes) -> None:
         median(_to_mark(x, list(outcomes[x].values()))) for x in outcomes if x.number == 12
     ]:
         text += f"\n\nRow 12: 8 actors take {ranks[1] / ranks[0]:.2f} times the steps of 1."
+    text += "".join(f"\n\n{sentence}" for sentence in _on_teaching(outcomes))
     publish("learning.md", name, text)
     _plot(name, outcomes)
+
+
+def _on_teaching(outcomes: Outcomes) -> Iterator[str]:
+    costs = []
+    for row, runs in outcomes.items():
+        if row.start and (alone := outcomes.get(row._replace(start=None))):
+            steps = [median(_to_mark(row, list(x.values()))) for x in (runs, alone)]
+            ratio = steps[0] / steps[1]
+            yield f"Row {row.number}: with the teacher it takes {ratio:.2f} times the steps."
+        elif row.start and row.task.mark is None:
+            ratios = [run.decile / run.baseline for run in runs.values()]
+            costs.append((row.number, row.label, spread(ratios, ".1f")))
+    if costs:
+        yield table(
+            ("#", "agent", "nine training episodes in ten cost at most, in teachers"), costs
+        )
 
 
 def _mark(row: Row, run: Outcome) -> float | None:
@@ -91,7 +109,7 @@ def _figure(score: float) -> str:
 
 
 def _thousands(steps: float) -> str:
-    return f"{steps / 1000:,.0f}k" if math.isfinite(steps) else "-"
+    return f"{steps / 1000:,.{int(steps < 9950)}f}k" if math.isfinite(steps) else "-"
 
 
 def _plot(name: str, outcomes: Outcomes) -> None:
@@ -102,7 +120,7 @@ def _plot(name: str, outcomes: Outcomes) -> None:
         axes = figure.add_subplot(height, _COLUMNS, index + 1)
         for colour, row in enumerate(rows):
             for run in outcomes[row].values():
-                steps, returns = zip(*run.curve, strict=True)
+                steps, returns = zip(*run.curve or [(run.steps, run.score)], strict=True)
                 style = {"color": f"C{colour}", "linewidth": 1, "alpha": 0.7, "markersize": 4}
                 axes.plot(steps, returns, "o-", markevery=[-1], **style)
         marks = [_mark(rows[0], run) for run in outcomes[rows[0]].values()]

@@ -18,7 +18,7 @@ from typing import Any
 import exarl_lite
 from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
-from benchmarks.learning_tasks import TABLES, Row
+from benchmarks.learning_tasks import RECORDED_EPISODES, TABLES, Row
 from benchmarks.reporting import RESULTS, ROOT, fresh_score
 
 OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
@@ -39,6 +39,8 @@ def train(row: Row, seed: int) -> Outcome:
         "eval_episodes": row.task.eval_episodes,
         "output_dir": str(folder),
         "quiet": True,
+        "teacher": row.task.controller if row.start == "teacher" else None,
+        "demonstrations": record(row, seed, folder) if row.start == "demonstrations" else None,
         **dict(row.flags),
     }
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
@@ -57,9 +59,21 @@ def train(row: Row, seed: int) -> Outcome:
         raise KeyboardInterrupt
     with (run_dir / "evaluations.csv").open(newline="") as file:
         curve = [(int(x["env_steps"]), round(float(x["return"]), 3)) for x in csv.DictReader(file)]
-    baseline = json.loads((run_dir / "config.json").read_text())["baseline"]
+    with (run_dir / "episodes.csv").open(newline="") as file:
+        returns = sorted(float(x["return"]) for x in csv.DictReader(file))
+    baseline = row.task.controller or json.loads((run_dir / "config.json").read_text())["baseline"]
     line = baseline and fresh_score(run_dir, baseline)
-    return Outcome(summary["policy_env_steps"], seconds, fresh_score(run_dir), line, curve)
+    decile = returns[len(returns) // 10] if row.start else None
+    return Outcome(summary["policy_env_steps"], seconds, fresh_score(run_dir), line, curve, decile)
+
+
+def record(row: Row, seed: int, folder: Path) -> str:
+    """Its seed is none of the runs', so that these are not the episodes of the fresh score."""
+    from exarl_lite.tools.evaluate import Files, evaluate  # NumPy must wait for a pinned core
+
+    path, env = folder / "recorded.npz", {"env": row.task.env, "seed": 1000 + seed}
+    evaluate(None, RECORDED_EPISODES, env, Files(record=path), row.task.controller)
+    return str(path)
 
 
 def stored(row: Row) -> dict[int, Outcome]:

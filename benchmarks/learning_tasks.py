@@ -16,6 +16,7 @@ class Task(NamedTuple):
     stop_at: float | None = None
     eval_episodes: int | None = None
     times_baseline: float = 1  # the mark, where that is the baseline's return
+    controller: str | None = None  # the baseline, in place of a config's
 
 
 class Row(NamedTuple):
@@ -32,11 +33,12 @@ class Row(NamedTuple):
     counts_evaluation: bool = False  # the budget is a step_budget
     seeds: int = 5
     needs: int | None = None  # how many seeds must reach the mark; None: most
+    start: str | None = None  # "teacher" or "demonstrations", from the task's controller
 
     @property
     def label(self) -> str:
         layout = f"{self.ranks} ranks {self.workflow}" if self.ranks > 1 else None
-        return ", ".join(filter(None, (self.agent, self.model_type, layout)))
+        return ", ".join(filter(None, (self.agent, self.model_type, layout, self.start)))
 
     @property
     def name(self) -> str:
@@ -114,5 +116,38 @@ MANY = (
     Row(24, COPIES, "PPO", 300_000, config="vector_cartpole.json", seeds=3),
     Row(25, SPREAD, "PPO", 300_000, config="simple_spread.json", seeds=3),
 )
+
+
+def _plant(title: str, file: str, kind: str) -> Task:
+    return Task(title, f"examples/{file}:{kind}", None, controller=f"examples/{file}:p_controller")
+
+
+def _taught(number: int, task: Task, times: float, agent: str, budget: int, start: str) -> Row:
+    task = task._replace(times_baseline=times)
+    return Row(number, task, agent, budget, "LSTM", counts_evaluation=True, seeds=3, start=start)
+
+
+def _race(number: int, task: Task, mark: float, stop_at: float) -> tuple[Row, Row]:
+    """The mark is 0.75 of the controller's mean return, over 500 episodes."""
+    task = task._replace(mark=mark, stop_at=stop_at, eval_episodes=20)
+    row = Row(number, task, "SAC", 20_000, "LSTM", flags=(("eval_interval", 500),), seeds=3)
+    return row._replace(start="teacher"), row
+
+
+REACTOR = _plant("the reactor", "reactor.py", "Reactor")
+FLOW = _plant("Kuramoto-Sivashinsky", "kuramoto_sivashinsky.py", "KuramotoSivashinsky")
+LANDING = Task("LunarLander-v3", "LunarLander-v3", 200, controller="examples/controllers.py:land")
+TAUGHT = (
+    *(_taught(26, REACTOR, 1.1, agent, 4000, "teacher") for agent in ("SAC", "PPO")),
+    *(_taught(27, FLOW, 1.1, agent, 4000, "teacher") for agent in ("SAC", "PPO")),
+    _taught(28, REACTOR, 0.75, "SAC", 20_000, "teacher"),
+    _taught(29, FLOW, 0.75, "SAC", 20_000, "teacher"),
+    *_race(30, REACTOR, -2.07, -1.85),
+    *_race(31, FLOW, -63.8, -61),
+    _taught(32, REACTOR, 1.2, "SAC", 2000, "demonstrations"),
+    _taught(33, FLOW, 1.2, "SAC", 2000, "demonstrations"),
+    Row(34, LANDING, "DQN", 20_000, seeds=3, start="teacher"),
+)
+RECORDED_EPISODES = 50
 # By the name of its place and its picture.
-TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY}
+TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 
 def lean(observation: Sequence[float]) -> int:
@@ -21,3 +22,10 @@ class PD:
         change = 0.0 if self._last_angle is None else angle - self._last_angle
         self._last_angle = angle
         return int(angle + 10 * change > 0)
+
+
+def land(observation):
+    """For LunarLander-v3: the heuristic that comes with Gymnasium. It scores about 235."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic  # which needs Box2D
+
+    return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=False)), observation)

@@ -71,3 +71,8 @@ class PI:
         own, between = observation[::2], observation[1::2]
         self.integral += TIME_STEP * SUBSTEPS * own
         return -np.dot(self.gains, (own, self.integral, between + np.roll(between, 1)))
+
+
+def p_controller(observation, gain=0.5):
+    """Each actuator opposes its own sensor: a loop that a plant may have, and so a `teacher`."""
+    return -gain * observation[::2]

@@ -72,3 +72,8 @@ class PI:
         error, excess = observation - (SETPOINT, CONCENTRATION)
         self.integral += STEP * error
         return [COOLANT - np.dot(self.gains, (error, self.integral, excess))]
+
+
+def p_controller(observation, gain=3.0):
+    """On the temperature alone: a loop that a plant may have already, and so a `teacher`."""
+    return [COOLANT - gain * (observation[0] - SETPOINT)]

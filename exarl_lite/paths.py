@@ -53,11 +53,11 @@ def _has_current_folder() -> bool:
         return False
 
 
-def anchored_folder(value: Any, *folders: Path) -> Any:
-    """A folder's path made absolute, from the first of `folders` that holds it."""
+def anchored_path(value: Any, *folders: Path) -> Any:
+    """A path made absolute, from the first of `folders` that holds it."""
     if isinstance(value, str | Path) and str(value):
         for folder in folders:
-            if os.path.isdir(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH112
+            if os.path.exists(path := folder / os.path.expanduser(value)):  # noqa: PTH110, PTH111
                 return str(path.resolve())
     return value
 

@@ -24,6 +24,7 @@ class Stream(enum.IntEnum):
     TUNING = 9
     LOSS_NOISE = 10
     SAMPLED_PLAY = 11
+    IMITATION = 12
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -75,6 +75,7 @@ class Trajectory(NamedTuple):
     policy_version: int  # the learner's count of updates when these weights were sent
     discount_index: Array = np.zeros((0, 0), np.int8)  # of the discount that acted, among several
     valid: Array | None = None  # None: of envs whose rows never wait
+    advice: Array | None = None  # like `action`: what the teacher would do, while it is asked
 
     @property
     def env_steps(self) -> int:
@@ -97,5 +98,6 @@ class Trajectory(NamedTuple):
             final_steps=self.final_steps.select(kept[self.ended]),
             state=self.state[kept[self.has_state]],
             valid=None if self.valid is None else self.valid[:, :time],
+            advice=None if self.advice is None else self.advice[:, :time],
             **{x: getattr(self, x)[:, :time] for x in (*timed, "final_value", "has_state")},
         )

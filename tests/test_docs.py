@@ -11,10 +11,11 @@ import pytest
 from docs import settings_table
 from driver import options
 from driver.main import main
+from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.plan import make_plan
 from tests.compilers import output_of
-from tests.support import BRIEF, ROOT, settings_of
+from tests.support import BRIEF, ROOT, SMALL, Rig, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOLVERS = ROOT / "docs" / "solvers.md"
@@ -59,6 +60,7 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
+    monkeypatch.setattr("exarl_lite.agents.teaching.learner._PREPARATION", (64, 64))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     lines = [line for page in PAGES if page != SOLVERS for line in commands(page)]
     assert len(lines) > 20
@@ -91,6 +93,20 @@ def test_the_python_runs(tmp_path, monkeypatch, page):
     names = {}
     exec(code.replace("10_000", "500, xla=False"), names)
     assert names["result"].updates > 0
+
+
+def test_the_csv_log_becomes_demonstrations(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = ["time,temperature,concentration,coolant"]
+    for t, temperature in enumerate([350, 351, 352, "", 349, 348]):
+        lines.append(f"2026-01-01 00:00:{2.4 * t:04.1f},{temperature},0.5,300")
+    (tmp_path / "reactor.csv").write_text("\n".join(lines))
+    exec(*code_of(ROOT / "docs" / "teacher.md", "python"), {})
+    rig = Rig(agent="PPO", env=f"{ROOT}/examples/reactor.py:Reactor", **SMALL)
+    settings = rig.settings.model_copy(update={"demonstrations": str(tmp_path / "reactor.npz")})
+    recorded = read_demonstrations(settings, rig.blueprint.spec.env)
+    assert recorded.reward.tolist() == pytest.approx([-0.01, -0.04, -0.04])
+    assert recorded.ended.tolist() == [False, True, True]
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def exploration_rates(settings: AgentSettings, env_steps: int, total_envs: int) 
     """The epsilon of every env of the run, after `env_steps` over all of them."""
     first, last = settings.epsilon, settings.epsilon_min
     progress = min(1.0, env_steps / settings.epsilon_decay_steps)
-    if env_steps < settings.min_replay_size and not settings.warm_start:
+    if env_steps < settings.min_replay_size and not settings.starts_trained:
         return np.ones(total_envs)
     if settings.epsilon_schedule == "ladder":  # Horgan et al. (2018)
         rungs = np.linspace(0, 1, total_envs) if total_envs > 1 else np.array([0.25])
@@ -160,7 +160,9 @@ class Sampling(Behaviour):
     _distribution: Stochastic
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
-        self._warming_up = env_steps < self.schedule.warm_up_steps and not self._settings.warm_start
+        self._warming_up = (
+            env_steps < self.schedule.warm_up_steps and not self._settings.starts_trained
+        )
         self._noise = self._distribution.noise(self._shape, self._rng)
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
@@ -191,7 +193,7 @@ class NoisyBox(Behaviour):
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
         if self._warming_up and s.initial_noise is not None:
             action = distribution.best(outputs, seen.action_mask) + s.initial_noise * noise
-        elif self._warming_up and not s.warm_start:
+        elif self._warming_up and not s.starts_trained:
             action = _erf(noise / math.sqrt(2))  # which is uniform
         elif isinstance(distribution, Stochastic):
             action = distribution.sample(outputs, seen.action_mask, noise)

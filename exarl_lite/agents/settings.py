@@ -31,6 +31,7 @@ from exarl_lite.config.values import (
 
 # The top of the ladder. Horgan et al.'s 0.4 leaves most of a few envs nearly greedy.
 LADDER_EPSILON = 0.7
+_TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.15
 STEPS_PER_SEQUENCE = 16  # what each of batch_size stands for, with whole episodes
 _OF_WINDOWS = (
     "trajectory_overlap",
@@ -83,7 +84,8 @@ class NoiseSettings(Section):
     initial_noise: Positive | None = fixed_key(
         None,
         "Standard deviation of the first Box actions, as a share of half their range. Unset: a "
-        "warm_start's own; else uniform before replay learns, and then 1.",
+        "warm_start's own; 0.15 with a teacher or demonstrations; else uniform before replay "
+        "learns, and then 1.",
     )
 
 
@@ -196,12 +198,12 @@ def target_notices(s: AgentSettings, updates: int) -> Iterator[str]:
 
 
 class EpsilonRules(Rules):
-    follows_warm_start = ("epsilon",)
+    follows_the_start = ("epsilon",)
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if "epsilon" not in given and s.epsilon_schedule == "ladder":
-            yield "epsilon", min(s.epsilon, LADDER_EPSILON)
-        elif "epsilon" not in given and s.warm_start:  # it has been taught already
+            yield "epsilon", min(s.epsilon, _TAUGHT_LADDER if s.is_taught else LADDER_EPSILON)
+        elif "epsilon" not in given and s.starts_trained:
             yield "epsilon", s.epsilon_min
         if "epsilon_min" not in given:
             yield "epsilon_min", min(s.epsilon_min, s.epsilon)
@@ -232,17 +234,18 @@ class EpsilonRules(Rules):
 
 
 class NoiseRules(Rules):
-    follows_warm_start = ("initial_noise",)
+    follows_the_start = ("initial_noise",)
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if "min_replay_size" not in given and s.noise_correlation:  # fewer steps are independent
             tenth = (s.training_steps or DEFAULT_TOTAL_STEPS) // 10
             steps = min(s.min_replay_size / (1 - s.noise_correlation), tenth, s.buffer_capacity)
             yield "min_replay_size", max(s.min_replay_size, round(steps))
-        if "initial_noise" not in given and s.warm_start:
-            yield "initial_noise", None
-        if "initial_noise" in given and "action_noise" not in given and s.initial_noise:
-            yield "action_noise", min(s.action_noise, s.initial_noise)
+        noise = s.initial_noise if "initial_noise" in given else None
+        if "initial_noise" not in given and s.starts_trained:
+            yield "initial_noise", (noise := _TAUGHT_NOISE if s.is_taught else None)
+        if noise and "action_noise" not in given:
+            yield "action_noise", min(s.action_noise, noise)
 
     def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
         if "initial_noise" in given and (s.initial_noise or 0) > 1:
@@ -315,9 +318,9 @@ class NoLearningRules(Rules):
         yield "eval_episodes", 0
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
-        if s.target_return is not None or s.warm_start:
-            name = "warm_start" if s.warm_start else "target_return"
-            yield f"A random agent has no policy, so it cannot take {name}. Remove it."
+        for name in ("warm_start", "teacher", "demonstrations", "target_return"):
+            if getattr(s, name) is not None:
+                yield f"A random agent has no policy, so it cannot take {name}. Remove it."
         if s.learner_procs > 1:
             yield f"A random agent learns nothing, but learner_procs is {s.learner_procs}. Use 1."
 

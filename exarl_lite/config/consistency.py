@@ -8,13 +8,15 @@ from typing import Any
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.entries import Remarks
 from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.errors import UsageError
 
 
 class Rules:
     """Of some sections of the settings. An agent brings those of the sections that it uses."""
 
-    follows_warm_start: Sequence[str] = ()  # keys that are fitted anew when a run's config gets one
+    # Keys that are fitted anew when a run's config gets a warm_start, teacher or demonstrations.
+    follows_the_start: Sequence[str] = ()
 
     def fitted(self, s: Any, given: Set[str]) -> Iterable[tuple[str, Any]]:
         """Defaults, moved out of the way of what the user chose so that one key is enough."""
@@ -94,6 +96,28 @@ class GeneralRules(Rules):
             yield "A trajectory_length of 1 cannot learn what to remember. Try 16."
         if "crash_penalty" in given and (s.crash_penalty or 0) > 0:
             yield "crash_penalty is the reward for a crash, so one above 0 pays the agent to crash."
+
+
+class TeachingRules(Rules):
+    follows_the_start = ("baseline", "teacher_steps")
+
+    def fitted(self, s: Settings, given: Set[str]) -> Iterator[tuple[str, Any]]:
+        if s.teacher is not None and s.baseline is None and "baseline" not in given:
+            yield "baseline", THE_TEACHER
+        if s.teacher is not None and s.training_steps and "teacher_steps" not in given:
+            yield "teacher_steps", min(s.teacher_steps, s.training_steps // 4)
+
+    def conflicts(self, s: Settings) -> Iterator[str]:
+        if s.has_teacher_as_baseline and s.teacher is None:
+            yield "baseline is teacher, but there is none. Give a teacher, or path/file.py:name."
+        if s.teacher is not None and not s.imitation_ends:
+            yield "With teacher_steps and imitation_steps at 0, the teacher has no part. Raise one."
+
+    def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
+        if s.teacher is None:
+            yield "there is no teacher", ["teacher_steps"]
+        if not s.is_taught:
+            yield "there is no teacher, and there are no demonstrations", ["imitation_steps"]
 
 
 NO_MEMORY = "model_type is MLP, which has no memory"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from exarl_lite import paths, references, storage
-from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, EnvSettings, Settings
+from exarl_lite.config.settings import NAMES_CODE, NAMES_PATH, EnvSettings, Settings
 from exarl_lite.errors import UsageError
 
 FILE = "origin.json"
@@ -85,7 +85,7 @@ def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     origin, moved = read(run_dir), dict(values)
     for key in values.keys() & NAMES_CODE:
         moved[key] = paths.with_files(values[key], lambda file: _moved(file, origin, run_dir))
-    for key in values.keys() & NAMES_FOLDER:
+    for key in values.keys() & NAMES_PATH:
         if isinstance(values[key], str):
             moved[key] = _moved(values[key], origin, run_dir)
     if origin.module_folder and moved.get("load_env_path") is None:

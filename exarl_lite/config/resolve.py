@@ -16,7 +16,7 @@ from exarl_lite import paths
 from exarl_lite.config import consistency, files, foreign, origin
 from exarl_lite.config.entries import GIVEN, Entries, Remarks, entries_of, tidy_key
 from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
-from exarl_lite.config.settings import NAMES_CODE, NAMES_FOLDER, Settings
+from exarl_lite.config.settings import NAMES_CODE, NAMES_PATH, Settings
 from exarl_lite.config.values import as_list
 from exarl_lite.errors import UsageError
 
@@ -29,6 +29,7 @@ _LOAD_THE_AGENT = (
     "load_env_path",
     "warm_start",
 )
+_STARTS = ("warm_start", "teacher", "demonstrations")
 _KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
 # For a run's config that is older than a key: the value that does what its release did.
 _AS_RELEASED = {"initial_noise": None}
@@ -84,7 +85,10 @@ def resolve(
         return entries
 
     agent = find_agent(_validate(built_in, read_all(built_in, Remarks(), _LOAD_THE_AGENT)))
-    kind, rules = agent.kind, (*agent.rules, consistency.GeneralRules())
+    kind, rules = (
+        agent.kind,
+        (*agent.rules, consistency.GeneralRules(), consistency.TeachingRules()),
+    )
     given = read_all(kind, remarks)
     own = _read(kind, agent.own_defaults, "the agent's own defaults", {}, remarks)
     given = own | given
@@ -117,8 +121,8 @@ def resolve(
         if entry.source not in complete or _differs(unfitted, defaults, key)
     }
     fixed = set(chosen)
-    if "warm_start" in spellings and chosen["warm_start"].source not in complete:
-        fixed -= {key for rule in rules for key in rule.follows_warm_start} - spellings.keys()
+    if any(key in spellings and chosen[key].source not in complete for key in _STARTS):
+        fixed -= {key for rule in rules for key in rule.follows_the_start} - spellings.keys()
     settings = consistency.fit_defaults(unfitted, rules, fixed)
     files.refuse_placeholders(settings)
     consistency.refuse_conflicts(settings, rules)
@@ -178,8 +182,8 @@ def _read(
             with contextlib.suppress(ValueError):  # which validation reports
                 value = as_list(value) if key == "env_wrappers" else value
             value = paths.anchored(value, *map(paths.absolute, folders))
-        elif key in NAMES_FOLDER:
-            value = paths.anchored_folder(value, *map(paths.absolute, folders))
+        elif key in NAMES_PATH:
+            value = paths.anchored_path(value, *map(paths.absolute, folders))
         entries[key] = entry._replace(value=value)
     return entries
 

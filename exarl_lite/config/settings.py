@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from exarl_lite.config.cores import CORES, Core, core_of
 from exarl_lite.config.values import (
     AUTO,
+    THE_TEACHER,
     Auto,
     Code,
     Controller,
@@ -35,9 +36,9 @@ LONGEST_SPAN = 256  # of attention, with a memory_length of auto
 DISCOUNTS = (0.0, 0.8, 0.96, 0.992)  # with a gamma of auto; they look 1, 5, 25 and 125 steps ahead
 NAMES_CODE = (
     *("agent", "env", "env_wrappers", "load_env_module"),
-    *("model_type", "custom_model", "baseline"),
+    *("model_type", "custom_model", "baseline", "teacher"),
 )
-NAMES_FOLDER = ("warm_start", "load_env_path")
+NAMES_PATH = ("warm_start", "load_env_path", "demonstrations")
 KEYWORDS = ("env_kwargs", "env_wrappers", "custom_model_config")  # which may hold any object
 
 
@@ -165,13 +166,42 @@ class StopSettings(Section):
         "greedy", "How the saved policy acts: greedy, sample, or auto to sample if clearly better."
     )
     baseline: Controller | None = key(
-        None, "A controller to compare with, on the same episodes: path/file.py:name."
+        None,
+        "A controller to compare with, on the same episodes: path/file.py:name, or teacher, "
+        "which is the default where there is one.",
     )
 
     @property
     def evaluation_cap(self) -> int:
         cap = self.eval_max_steps or LONGEST_EVALUATION
         return min(self.n_steps or cap, cap)
+
+
+class TeachingSettings(Section):
+    teacher: Controller | None = fixed_key(
+        None, "A controller that drives the first steps, and is imitated: path/file.py:name."
+    )
+    demonstrations: Folder | None = fixed_key(
+        None, "Episodes to start from: a file from evaluate --record, or a Minari dataset."
+    )
+    teacher_steps: CountOrZero = fixed_key(
+        1000, "Env steps that the teacher drives. The default is at most a quarter of the run."
+    )
+    imitation_steps: CountOrZero = fixed_key(
+        5000, "Env steps after those, over which imitation fades to nothing."
+    )
+
+    @property
+    def is_taught(self) -> bool:
+        return self.teacher is not None or self.demonstrations is not None
+
+    @property
+    def driven_steps(self) -> int:
+        return 0 if self.teacher is None else self.teacher_steps
+
+    @property
+    def imitation_ends(self) -> int:
+        return self.driven_steps + self.imitation_steps
 
 
 class ModelSettings(Section):
@@ -253,6 +283,7 @@ class LearningSettings(Section):
 class Settings(  # pydantic lists the keys of the last class first
     LearningSettings,
     ModelSettings,
+    TeachingSettings,
     StopSettings,
     RankSettings,
     OutputSettings,
@@ -273,6 +304,19 @@ class Settings(  # pydantic lists the keys of the last class first
         changed = self.model_copy()
         changed._layout = layout
         return changed
+
+    @property
+    def starts_trained(self) -> bool:
+        """Its first actions are good ones already, so it has no random warm-up."""
+        return bool(self.warm_start) or self.is_taught
+
+    @property
+    def baseline_controller(self) -> Any:
+        return self.teacher if self.has_teacher_as_baseline else self.baseline
+
+    @property
+    def has_teacher_as_baseline(self) -> bool:
+        return isinstance(self.baseline, str) and self.baseline == THE_TEACHER
 
     @property
     def rows_per_actor(self) -> int:
@@ -307,6 +351,7 @@ SECTIONS: dict[str, type[Section]] = {
     "Output": OutputSettings,
     "Ranks and devices": RankSettings,
     "Stopping and evaluation": StopSettings,
+    "Starting from a controller": TeachingSettings,
     "The model": ModelSettings,
     "Learning": LearningSettings,
 }

@@ -93,7 +93,8 @@ def _code(value: Any) -> Any:
 
 
 def _controller(value: Any) -> Any:
-    if callable(value) or hasattr(value, "act") or (isinstance(value, str) and ":" in value):
+    is_name = isinstance(value, str) and (":" in value or value == THE_TEACHER)
+    if is_name or callable(value) or hasattr(value, "act"):
         return value
     raise ValueError("expected path/file.py:name, or from Python a function or an object with act")
 
@@ -136,6 +137,7 @@ def _folder_name(value: Any) -> Any:
     return name
 
 
+THE_TEACHER = "teacher"  # as a baseline
 AUTO: Final = "auto"
 Auto = Annotated[Literal["auto"], BeforeValidator(lambda x: str(x).strip().lower())]
 _NUMBER = BeforeValidator(_number)

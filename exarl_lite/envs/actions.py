@@ -90,6 +90,18 @@ class Actions:
                 values = np.rint(values)
         return values.astype(self.spec.dtype).reshape(len(values), *self.spec.shape)
 
+    def from_env(self, given: Array) -> Array:
+        """Members of the env's space -> (batch, dimensions). Of bins, it takes the nearest."""
+        origin, step = self.affine
+        values = (given.reshape(len(given), -1) - origin) / np.where(step == 0, 1, step)
+        return (values if self.continuous else np.rint(values)).astype(self.dtype)
+
+    def are_legal(self, actions: Array, mask: Array) -> Array:
+        """(batch, dimensions) and (batch, choices) -> (batch,)."""
+        if self.continuous:
+            return np.ones(len(actions), bool)
+        return np.asarray(np.take_along_axis(mask, actions + self.offsets, axis=1).all(axis=1))
+
     def read_mask(self, mask: Any, *, must_allow: bool = True) -> Array:
         """Any usual form of mask as a flat boolean vector.
 

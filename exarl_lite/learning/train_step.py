@@ -124,6 +124,19 @@ class Trainer:
             self.state[name] = GroupState(Weights(parameters, moving, target, seeds), *means)
         self.weights = self._fetch(self._acting)
 
+    def replace_weights(self, weights: Array) -> None:
+        """Of the network that acts. Its target goes along until the network itself has learned."""
+        own, group = self.state[self._acting], self._groups[self._acting]
+        pieces = np.split(weights, [own.gradient_mean.shape[0]])
+        parameters, moving = map(ops.convert_to_tensor, pieces)
+        changed = own.weights._replace(parameters=parameters, moving=moving)
+        if group.target_rule and not group.runs(self.updates):
+            changed = changed._replace(target=ops.convert_to_tensor(weights))
+        self.state, self.weights = (
+            self.state | {self._acting: own._replace(weights=changed)},
+            weights,
+        )
+
     def _stored_names(self, group: str) -> list[str]:
         prefix = "" if group == self._acting else f"{group}."
         return [prefix + x for x in ("weights", "target", "gradient_mean", "gradient_mean_square")]

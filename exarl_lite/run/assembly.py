@@ -11,6 +11,7 @@ from exarl_lite.agents.algorithm import source_of
 from exarl_lite.agents.behaviours import Behaviour, make_behaviour
 from exarl_lite.agents.learners.protocol import Learner, NoLearner
 from exarl_lite.agents.table import algorithm_of
+from exarl_lite.agents.teaching.demonstrations import Recorded
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
 from exarl_lite.learning.replicas import Replicas
@@ -76,6 +77,14 @@ def make_learning(
     learner = references.load(kind, "agent")(settings, dict(networks), replicas, context.stopwatch)
     network = networks.pop(acting)
     return Learning(learner, network.blueprint, network, networks)
+
+
+def with_imitation(learning: Learning, recorded: Recorded | None) -> Learning:
+    from exarl_lite.agents.learners.gradient import GradientLearner
+    from exarl_lite.agents.teaching.learner import TaughtLearner
+
+    assert isinstance(learning.learner, GradientLearner) and learning.network is not None
+    return learning._replace(learner=TaughtLearner(learning.learner, learning.network, recorded))
 
 
 def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:

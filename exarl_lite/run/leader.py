@@ -293,6 +293,8 @@ class Leader:
             )
         elif final.policy and s.baseline is not None and not final.baseline:
             yield "The baseline has no score: eval_share leaves no room for an episode of it."
+        elif final.policy and s.has_teacher_as_baseline:
+            yield from scores.on_the_teacher(summary)
         with contextlib.suppress(UsageError):
             log = read_columns(self.held.path / folder.EPISODES, "return", "length")
             returns, lengths = log.tolist()

@@ -20,7 +20,12 @@ from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.ranks import Ranks
 
 _WORK = ("policy*", "*.csv", folder.SUMMARY)  # a run has none of it before its first checkpoint
-_MAY_MOVE = ("agent", "model_type", "custom_model")  # as code; the model itself is checked
+_MAY_MOVE = (
+    "agent",
+    "model_type",
+    "custom_model",
+    "teacher",
+)  # as code; the model itself is checked
 
 
 class Plan(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.planning import plan_models
+from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
@@ -18,7 +19,7 @@ from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, warm_start
-from exarl_lite.run.assembly import Learning, make_learning
+from exarl_lite.run.assembly import Learning, make_learning, with_imitation
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback
@@ -204,7 +205,10 @@ def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
 def _prepare(
     plan: Plan, specs: dict[str, ModelSpec], replicas: Replicas, context: Context
 ) -> Learning:
+    recorded = read_demonstrations(plan.settings, next(iter(specs.values())).env)
     learning = make_learning(plan.reseeded, specs, replicas, context)
+    if plan.settings.is_taught:
+        learning = with_imitation(learning, recorded)
     if plan.run_dir is not None and plan.manifest is not None:
         if learning.network is not None:
             learning.network.check_same_as(plan.manifest.blueprint)

@@ -23,7 +23,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
-from exarl_lite.workflows.collector import Collector
+from exarl_lite.workflows.collector import Collector, Teacher
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import (
     Assignment,
@@ -76,8 +76,10 @@ class Actor:
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
         ]
         self._envs.reset(seeds)
-        if settings.baseline is not None and settings.eval_episodes:  # a mistake is told now
-            self._baseline = Controller(settings.baseline, "baseline")
+        if settings.teacher is not None:  # a mistake is told now
+            Controller(settings.teacher, "teacher").try_on(self._envs)
+        if settings.baseline is not None and settings.eval_episodes:
+            self._baseline = Controller(settings.baseline_controller, "baseline")
             self._baseline.try_on(self._envs)
         files = origin.env_files(settings, layers(first.env), earlier)
         notices = tuple(pitfalls(first.env))
@@ -87,7 +89,8 @@ class Actor:
         stopwatch, meter = self._context.stopwatch, self.meter
         if isinstance(order, Setup):
             self._network, behaviour = self._build_model(self._settings, order.blueprint)
-            self._collector = Collector(self._envs, self._network, behaviour, stopwatch)
+            teacher = self._teacher()
+            self._collector = Collector(self._envs, self._network, behaviour, stopwatch, teacher)
             return None
         if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
@@ -117,6 +120,12 @@ class Actor:
                 opened.pop().close()
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
+
+    def _teacher(self) -> Teacher | None:
+        if (s := self._settings).teacher is None:
+            return None
+        controller = Controller(s.teacher, "teacher", apart=True).on(self._envs)
+        return Teacher(controller, s.teacher_steps, s.imitation_ends)
 
     def _before_step(self) -> None:
         monitor, since = self._context.monitor, self._collecting_since

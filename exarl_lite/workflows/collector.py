@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from exarl_lite.agents.behaviours import Behaviour
@@ -12,8 +14,15 @@ from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
+from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.stepping import Stepper
 from exarl_lite.workflows.watchdog import Signalled
+
+
+class Teacher(NamedTuple):
+    controller: Controller
+    drives_until: int  # env steps of the run
+    advises_until: int
 
 
 class _Rollout:
@@ -31,6 +40,7 @@ class _Rollout:
         self.finals: dict[tuple[int, int], Timesteps] = {}
         self.restarted = np.zeros(shape[0], bool)
         self.episodes: list[tuple[int, Episode]] = []
+        self.advice: dict[int, Array] = {}  # by step
 
     def shorten(self, time: int) -> None:
         del self.steps[time:]
@@ -51,8 +61,14 @@ class Collector:
     """Episodes and the model's state run on from one rollout to the next."""
 
     def __init__(
-        self, envs: BatchedEnv, network: NumpyNetwork, behaviour: Behaviour, stopwatch: Stopwatch
+        self,
+        envs: BatchedEnv,
+        network: NumpyNetwork,
+        behaviour: Behaviour,
+        stopwatch: Stopwatch,
+        teacher: Teacher | None = None,
     ) -> None:
+        self._teacher, self._restarted = teacher, list[int]()
         self._envs, self._network, self._behaviour = envs, network, behaviour
         self._no_steps = envs.current.select(np.s_[:0])
         self._out_of_step = False  # some envs have taken a step that the others have not
@@ -65,6 +81,9 @@ class Collector:
         envs, length = self._envs, length or self._behaviour.schedule.rollout_length
         self._behaviour.begin_rollout(env_steps, self._network.statistics)
         rollout = self._rollout = _Rollout(envs, length)
+        self._env_steps = env_steps
+        if self._teacher is not None and env_steps >= self._teacher.advises_until:
+            self._teacher = None
         try:
             if self._out_of_step:
                 envs.reset([None] * envs.size)
@@ -103,7 +122,23 @@ class Collector:
             rollout.outputs.append(stepper.outputs)
 
     def _act(self, outputs: Outputs, action_mask: Array) -> Array:
-        return self._behaviour.act(len(self._rollout.steps), outputs, self._stepper.seen)
+        t = len(self._rollout.steps)
+        if self._teacher is not None:
+            outputs = self._stepper.outputs = self._advised(self._teacher, t, outputs)
+        return self._behaviour.act(t, outputs, self._stepper.seen)
+
+    def _advised(self, teacher: Teacher, t: int, outputs: Outputs) -> Outputs:
+        """The teacher has a memory of its own, so it is asked just once about each step."""
+        seen, advice = self._stepper.seen, self._rollout.advice
+        if restarted := self._restarted:
+            rows = slice(restarted[0], restarted[-1] + 1)
+            advice[t][rows] = teacher.controller.advice_at(seen, rows)[rows]
+            restarted.clear()
+        else:
+            advice[t] = teacher.controller.advice_at(seen)
+        if self._env_steps >= teacher.drives_until:
+            return outputs
+        return self._network.distribution.centred_on(outputs, advice[t])
 
     def _cut_off(self, env: int) -> None:
         """An env was rebuilt in place of taking this step.
@@ -112,6 +147,8 @@ class Collector:
         """
         rollout, seen, outputs = self._rollout, self._stepper.seen, self._stepper.outputs
         t = len(rollout.steps)
+        if self._teacher is not None:
+            self._restarted.append(env)
         if t == 0:
             rollout.restarted[env] = True
         elif not seen.episode_start[env]:
@@ -133,6 +170,7 @@ class Collector:
         if rollout.states:
             has_state = self._behaviour.schedule.keeps_state(episode_step)
             kept = [rollout.states[t][env] for env, t in np.argwhere(has_state).tolist()]
+        advice = list(rollout.advice.values())[: reward.shape[1]]
         return Trajectory(
             steps=steps,
             action=action,
@@ -149,4 +187,5 @@ class Collector:
             policy_version=self._network.version,
             discount_index=self._behaviour.discount_index[:, : reward.shape[1]],
             valid=rollout.valid,
+            advice=np.stack(advice, axis=1) if advice else None,
         )

@@ -67,7 +67,11 @@ class LearnerLoop:
             if decision.stop:
                 self._wind_up(decision.stop)
                 return decision.stop
-            self._send_orders(decision.env_steps)
+            if self._learner.is_preparing:
+                self._unlearned = True
+                self._receive(0)  # no report is due, but a failure may be
+            else:
+                self._send_orders(decision.env_steps)
             self._learn()
             if decision.save:
                 self._save()

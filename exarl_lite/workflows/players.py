@@ -52,9 +52,11 @@ class Controller:
     """A function of the observation, or a class or object with `act` and perhaps `reset`.
 
     It may keep a state, so each copy or agent gets one of its own. `setting` names it in errors.
+    One that is `apart` never uses the object that it was given, which another may be using.
     """
 
-    def __init__(self, reference: Any, setting: str) -> None:
+    def __init__(self, reference: Any, setting: str, *, apart: bool = False) -> None:
+        self._apart = apart
         self._found, self._setting = references.load(reference, setting), setting
         if inspect.isclass(self._found):
             references.check_call(self._found, setting)
@@ -66,7 +68,7 @@ class Controller:
             found = self._found
             if inspect.isclass(found):
                 found = found()
-            elif self._instances:
+            elif self._instances or self._apart:
                 try:
                     found = copy.deepcopy(found)
                 except Exception as error:
@@ -82,7 +84,7 @@ class Controller:
 
     def try_on(self, envs: BatchedEnv) -> None:
         """Ask for its first actions, which are not taken."""
-        self.on(envs).actions_at(envs.current, at_most=1)
+        self.on(envs).actions_at(envs.current, slice(1))
 
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, 0), np.float32)
@@ -94,18 +96,16 @@ class Controller:
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
         return first_legal(self._envs.actions, action_mask)
 
-    def actions_at(self, steps: Timesteps, at_most: int | None = None) -> list[Any]:
-        """In the env's units. A row that is not playing gets any that is legal."""
+    def actions_at(self, steps: Timesteps, asked: slice = slice(None)) -> list[Any]:
+        """In the env's units. A row that is not playing, or not `asked`, gets any that is legal."""
         envs = self._envs
         actions = envs.actions.to_env(self.best_action({}, steps.action_mask))
-        rows = range(len(actions)) if envs.playing is None else np.flatnonzero(envs.playing)
+        rows = range(len(actions))[asked]
         observations = envs.observations()
-        for row in rows[:at_most]:
+        for row in rows if envs.playing is None else filter(envs.playing.item, rows):
             self._provide(row + 1)
-            instance, seen = (
-                self._instances[row],
-                copy.deepcopy(observations[row]),
-            )  # it may keep it
+            instance = self._instances[row]
+            seen = copy.deepcopy(observations[row])  # it may keep it
             try:
                 if steps.episode_start[row]:
                     instance.reset()
@@ -115,6 +115,17 @@ class Controller:
                 raise
             actions[row] = self._checked(action, envs.actions)
         return actions
+
+    def advice_at(self, steps: Timesteps, asked: slice = slice(None)) -> Array:
+        """The same as a network's actions, (rows, dimensions)."""
+        actions, given = self._envs.actions, self.actions_at(steps, asked)
+        advice = actions.from_env(np.array(given))
+        for row in np.flatnonzero(~actions.are_legal(advice, steps.action_mask)):
+            raise UsageError(
+                f"The {self._setting} gave the action {reprlib.repr(given[row])}, which the env's "
+                "action_mask forbids."
+            )
+        return advice
 
     def _checked(self, action: Any, actions: Actions) -> Any:
         """As a member of the action space. A Box's is clipped to its bounds, as a policy's is."""

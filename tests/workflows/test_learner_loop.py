@@ -23,7 +23,7 @@ from tests.support import settings_of
 class CountingLearner:
     """One update per rollout."""
 
-    outliers = dict
+    outliers, is_preparing = dict, False
 
     def __init__(self):
         self.updates, self.senders = 0, []
@@ -61,7 +61,7 @@ class ScriptedLink:
         if isinstance(order, Collect):
             zeros = np.zeros((1, 10))
             rollout = SimpleNamespace(
-                reward=zeros, episode_step=zeros, policy_version=order.snapshot.version
+                env_steps=10, episode_step=zeros, policy_version=order.snapshot.version
             )
             return actor, Experience(rollout, ((1, Episode(0.0, 1)),) * 3, 10)
         _, snapshot, seeds, *_ = order.assignment

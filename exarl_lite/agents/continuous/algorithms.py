@@ -25,7 +25,9 @@ class CriticSettings(Section):
     critic_learning_rate: Positive | None = key(None, "The critics' own. Unset: learning_rate.")
     policy_delay: Count = key(2, "The actor learns once in this many updates.")
     critic_warm_up: CountOrZero = key(
-        2000, "After a warm_start: updates in which the new critics learn, and the actor waits."
+        1000,
+        "With a warm_start, teacher or demonstrations: updates in which the new critics learn, "
+        "and the actor does not follow them.",
     )
 
 
@@ -43,8 +45,8 @@ class TD3Settings(CriticSettings):
 
 
 def _wait(s: Any) -> int:
-    """A warm start brings no critics, and an actor that followed new ones would be spoilt."""
-    return s.critic_warm_up if s.warm_start else 0
+    """An actor that is good already would be spoilt by following new critics."""
+    return s.critic_warm_up if s.starts_trained else 0
 
 
 def bins_of(s: Any) -> int:

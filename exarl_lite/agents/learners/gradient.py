@@ -38,6 +38,7 @@ class GradientLearner:
     """A subclass decides when to update, and on what. The first of the `networks` acts."""
 
     replay_bytes = 0
+    is_preparing = False
 
     def __init__(
         self,
@@ -67,6 +68,9 @@ class GradientLearner:
         self._arrived: list[Trajectory] = []
         self._averaged: Array
         self._start(self.trainer.weights)
+
+    def learn(self) -> None:
+        raise NotImplementedError
 
     def sequences(self, batch: Any, statistics: Named) -> Sequences:
         """One of the batches that the subclass gives to `update`."""
@@ -166,11 +170,19 @@ class GradientLearner:
                     f"{self.env_steps}. Try a lower learning_rate, and leave normalisation on."
                 )
         self.metrics.add(metrics)
+        self._average(count)
+        return priorities
+
+    def adopt(self, weights: Array, updates: int) -> None:
+        """Weights of the network that acts, which so many updates of another kind have made."""
+        self.trainer.replace_weights(weights)
+        self._average(updates)
+
+    def _average(self, count: int) -> None:
         # Early on, old weights are of no use.
         horizon = min(self.settings.weight_averaging, self.updates / 4)
         latest, keep = self.trainer.weights, math.exp(-count / horizon) if horizon else 0
         self._averaged = keep * self._averaged + (1 - keep) * latest if keep else latest
-        return priorities
 
     def start_from(self, policy: Snapshot) -> None:
         self._start(policy.weights)

@@ -20,6 +20,10 @@ class Learner(Protocol):
     def replay_bytes(self) -> int:
         """The memory that its experience takes, once full."""
 
+    @property
+    def is_preparing(self) -> bool:
+        """It has more to `learn` before actors should begin."""
+
     def add(self, actor: int, trajectory: Trajectory) -> None: ...
 
     def learn(self) -> None:
@@ -65,6 +69,7 @@ class NoLearner:
     """A `Learner` with no weights, no replay and nothing to store."""
 
     updates = replay_bytes = 0
+    is_preparing = False
 
     def __init__(self, statistics_size: int) -> None:
         self._snapshot = Snapshot(0, np.zeros(0, np.float32), np.ones(statistics_size, np.float32))

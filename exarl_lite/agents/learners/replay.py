@@ -39,6 +39,7 @@ from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
+RECORDED = -1  # in place of the actor that a rollout came from
 _TRIAL_CAPACITY = 1024
 _FEWEST_ROWS = 4  # of whole episodes in an update
 
@@ -93,13 +94,32 @@ class ReplayLearner(GradientLearner):
                 self.normalizer.set(ACTING_DISCOUNT, self._trials.best(so_far))
             if self._rows is not None:
                 self._rows.see(max((int(x.episode_step.max()) + 1 for x in rollouts), default=0))
+        self.learn_for(max(0, self.env_steps - max(before, s.min_replay_size)))
+
+    def add_demonstrations(self, recorded: Trajectory) -> None:
+        """They count as no env steps."""
+        self.buffer.add(RECORDED, self._with_states(recorded))
+        if self._rows is not None:
+            self._rows.see(int(recorded.episode_step.max()) + 1)
+
+    def learn_for(self, steps: int) -> None:
+        """The updates that so many env steps earn."""
+        s = self.settings
         self.buffer.reward_limit = self.normalizer.reward_limit
-        self._owed += max(0, self.env_steps - max(before, s.min_replay_size)) * s.updates_per_step
+        self._owed += steps * s.updates_per_step
         while self._owed + 1e-6 >= s.update_block:
             if self._owed + 1e-6 < (cost := s.update_block * self._fit_batch()):
                 break
             self._owed -= cost
             self._update_block()
+
+    def _with_states(self, recorded: Trajectory) -> Trajectory:
+        """No network has played it, so a sequence has only its burn-in to go by."""
+        if not (size := layout.size(self.blueprint.state)):
+            return recorded
+        windows = windows_of(self.settings, self.replicas.actors)
+        needed = windows.needs_state(recorded.episode_step)
+        return recorded._replace(has_state=needed, state=np.zeros((needed.sum(), size), np.float32))
 
     def _fit_batch(self) -> float:
         """To the episodes' length. Returns how many updates a large one counts as."""

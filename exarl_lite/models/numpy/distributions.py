@@ -10,12 +10,13 @@ import numpy as np
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.models.numpy.layers import Outputs, softmax
-from exarl_lite.models.request import Q_VALUES
+from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
+NEAR_BOUND = 0.98  # a tanh that stands for a bound: further out it has too little slope to learn
 LOG_STD_RANGE = -10.0, 2.0  # before a tanh
 # Q-values and a deterministic actor give no distribution of their own to draw from.
 SAMPLING_EPSILON, SAMPLING_NOISE = 0.05, 0.1
@@ -46,6 +47,12 @@ def first_legal(actions: Actions, mask: Array) -> Array:
     return _best(actions.by_dimension(mask, False))
 
 
+def _one_hot(actions: Actions, action: Array) -> Array:
+    flat = np.zeros((len(action), actions.choices), np.float32)
+    np.put_along_axis(flat, action + actions.offsets, 1, axis=1)
+    return flat
+
+
 class Distribution:
     """A way to act. `keras.distributions` has its twin, for losses and exports."""
 
@@ -62,6 +69,10 @@ class Distribution:
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
         raise NotImplementedError
+
+    def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
+        """Outputs whose best action is this one, so that exploration goes around it."""
+        return outputs | {"mean": np.arctanh(action.clip(-NEAR_BOUND, NEAR_BOUND))}
 
     def details(
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
@@ -93,6 +104,14 @@ class GreedyQ(Distribution):
         if explores.any():
             return np.where(explores, at_random(self.actions, mask, rng), action)
         return action
+
+    def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
+        chosen = _one_hot(self.actions, action)
+        return {
+            name: np.broadcast_to(np.expand_dims(chosen, tuple(range(1, x.ndim - 1))), x.shape)
+            for name, x in outputs.items()
+            if name in (Q_VALUES, Q_BY_DISCOUNT)
+        }
 
     def details(
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
@@ -132,6 +151,13 @@ class Categorical(Stochastic):
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.gumbel(size=(*shape, *self.actions.exists.shape))
 
+    def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
+        """As with an epsilon of `SAMPLING_EPSILON`."""
+        sizes = self.actions.spec.sizes
+        at_random = np.repeat(SAMPLING_EPSILON / np.array(sizes, np.float32), sizes)
+        shares = at_random + (1 - SAMPLING_EPSILON) * _one_hot(self.actions, action)
+        return outputs | {"logits": np.log(shares)}
+
     def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
         return _best(legal_scores(self.actions, outputs["logits"], mask) + noise)
 
@@ -157,6 +183,9 @@ class Gaussian(Stochastic):
     def best(self, outputs: Outputs, mask: Array) -> Array:
         return outputs["mean"]
 
+    def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
+        return outputs | {"mean": action}
+
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.standard_normal((*shape, self.actions.dimensions), np.float32)
 
@@ -174,6 +203,9 @@ class TanhGaussian(Gaussian):
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
         return np.tanh(outputs["mean"])
+
+    def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
+        return Distribution.centred_on(self, outputs, action)
 
     def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
         return np.tanh(super().sample(_with_bounded_spread(outputs), mask, noise))

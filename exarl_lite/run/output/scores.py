@@ -80,6 +80,14 @@ def _crashed(count: int) -> str:
     return f", of which {count:,} crashed the env" * bool(count)
 
 
+def on_the_teacher(summary: Mapping[str, Any]) -> Iterator[str]:
+    bounds = summary["baseline_difference_interval"]
+    if summary["baseline_difference"] <= 0 or summary["eval_crashes"] > summary["baseline_crashes"]:
+        yield "The saved policy does not beat the teacher. Keep the teacher, or train for longer."
+    elif not bounds or bounds[0] <= 0:
+        yield "The saved policy does not clearly beat the teacher. Its lead may be chance."
+
+
 def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[str]:
     """`training` has the returns of all its episodes."""
     recent = training[-max(_FEWEST_FOR_A_TREND, min(_MOST_RECENT, len(training) // 4)) :]

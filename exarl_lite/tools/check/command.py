@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from exarl_lite import paths, storage
 from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.configure import configure, fitted_to_env
+from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
@@ -133,9 +134,14 @@ def _try_env(
             found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
             if not env.gave_mask:
                 found += findings.from_gymnasium(raw, meter)
-        if settings.baseline is not None:
-            (envs := together([whole])).reset([settings.seed])
-            Controller(settings.baseline, "baseline").try_on(envs)
+        for name, code in (
+            ("teacher", settings.teacher),
+            ("baseline", settings.baseline_controller),
+        ):
+            if code is not None:
+                (envs := together([whole])).reset([settings.seed])
+                Controller(code, name).try_on(envs)
+        read_demonstrations(settings, whole.describe())
     return env, whole
 
 

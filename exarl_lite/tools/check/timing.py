@@ -66,6 +66,7 @@ def measure(
             "env_wrappers": (),
             "env_restarts": 0,
             "baseline": None,
+            "teacher": None,
             "action_repeat": 1,
             "step_budget": None,
         }

@@ -1,0 +1,1 @@
+"""Starting from a controller, or from recorded episodes."""

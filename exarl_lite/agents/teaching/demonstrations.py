@@ -1,0 +1,273 @@
+"""Recorded episodes, from a file of arrays or from Minari: read, checked, and made a trajectory."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from exarl_lite import paths, storage
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.guard import LARGEST_REWARD
+from exarl_lite.envs.observations import Part
+from exarl_lite.errors import UsageError
+from exarl_lite.trajectory import Array, Timesteps, Trajectory
+
+_ROUNDING = 1e-5  # of an action's range, by which one may lie outside it
+
+
+class Recorded(NamedTuple):
+    """Arrays have a row for each transition, unless noted."""
+
+    observation: list[Array]  # by part
+    action: Array  # as a network's
+    reward: Array  # NaN if there are none
+    action_mask: Array
+    terminated: Array
+    ended: Array
+    final_observation: list[Array]  # by part, a row for each that has ended
+
+    @property
+    def has_rewards(self) -> bool:
+        return not np.isnan(self.reward[0])
+
+
+def read_demonstrations(settings: Settings, env: EnvDescription) -> Recorded | None:
+    if (source := settings.demonstrations) is None:
+        return None
+    path = paths.absolute(source)
+    try:
+        is_file = path.is_file() or (bool(path.suffix) and not path.is_dir())
+        arrays = _from_file(path) if is_file else _from_minari(source, env)
+        return _Table(arrays, env).transitions(settings.crash_penalty)
+    except _BadDataError as error:
+        raise UsageError(f"demonstrations, {paths.as_typed(Path(source))}: {error}.") from None
+
+
+class _BadDataError(ValueError):
+    pass
+
+
+def _from_file(path: Path) -> dict[str, Array]:
+    if not path.is_file():
+        raise _BadDataError("there is no such file")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
+        raise _BadDataError(
+            "it is not an .npz file of numbers, such as evaluate --record and numpy.savez write. "
+            "The manual shows how to make one from a CSV log"
+        ) from None
+    if "format_version" in arrays:
+        storage.check_format_version(arrays["format_version"].tolist(), path)
+    return arrays
+
+
+def _from_minari(source: str, env: EnvDescription) -> dict[str, Array]:
+    """By its id or its folder. Nothing is downloaded."""
+    try:
+        from minari import MinariDataset
+        from minari.dataset.minari_storage import MinariStorage
+        from minari.storage import get_dataset_path
+
+        given = paths.absolute(source)
+        folder = given if given.is_dir() else get_dataset_path(source)
+        if not (folder := folder / "data" if (folder / "data").is_dir() else folder).is_dir():
+            raise _BadDataError("it is no file, and no Minari dataset on this machine")
+        if not {"observation_space", "action_space"} <= set(
+            MinariStorage.read_raw_metadata(folder)
+        ):
+            raise _BadDataError("it lacks its spaces, so Minari would run the env that it names")
+        episodes = list(MinariDataset(folder).iterate_episodes())
+        columns = {"action": "actions", "reward": "rewards", "terminated": "terminations"}
+        arrays = {x: np.concatenate([getattr(e, y) for e in episodes]) for x, y in columns.items()}
+        arrays["episode"] = np.repeat([x.id for x in episodes], [len(x) for x in episodes])
+        for part in env.parts:
+            seen = [functools.reduce(operator.getitem, part.path, x.observations) for x in episodes]
+            arrays[part.name] = np.concatenate([x[:-1] for x in seen])
+            arrays[f"final_{part.name}"] = np.array([x[-1] for x in seen])
+        if all("action_mask" in (x.infos or ()) for x in episodes):
+            masks = [x.infos["action_mask"][: len(x)] for x in episodes]
+            arrays["action_mask"] = np.concatenate(masks)
+    except _BadDataError:
+        raise
+    except ImportError as error:
+        needs = f'as a Minari dataset it needs {error.name}: pip install ".[minari]"'
+        raise _BadDataError(f"it is no file, and {needs}") from None
+    except (OSError, ValueError, LookupError, TypeError, AssertionError) as error:
+        raise _BadDataError(f"Minari cannot read it with this env's spaces ({error!r})") from None
+    return arrays
+
+
+class _Table:
+    """The arrays of a recording, with a row for each step."""
+
+    def __init__(self, arrays: Mapping[str, Array], env: EnvDescription) -> None:
+        self._arrays, self._env, self._actions = arrays, env, Actions(env.actions)
+        for name in (*(part.name for part in env.parts), "action"):
+            if name not in arrays:
+                raise _BadDataError(f"it has no array {name}, but only {', '.join(arrays)}")
+        self._count = count = len(np.atleast_1d(arrays["action"]))
+        if not count:
+            raise _BadDataError("it has no steps")
+        self._labels = labels = arrays.get("episode", np.zeros(count, int))
+        if labels.shape != (count,):
+            raise _BadDataError(f"episode should have shape {(count,)}, but has {labels.shape}")
+        self._ended = np.append(labels[1:] != labels[:-1], True)
+        self._flags: dict[str, Array] = {}
+        for name in ("terminated", "truncated", "crashed"):
+            flags = self._numbers(name, ()) if name in arrays else np.zeros(count)
+            self._refuse((flags != 0) & (flags != 1), f"{name} is neither true nor false", flags)
+            self._flags[name] = flags != 0
+        self._ended |= np.any(list(self._flags.values()), axis=0)
+
+    def transitions(self, crash_penalty: float | None) -> Recorded:
+        """A step whose outcome is unknown only serves as the outcome of the one before."""
+        ended, crashed, parts = self._ended, self._flags["crashed"], self._env.parts
+        seen, mask = [self._observations(part) for part in parts], self._masks()
+        action, reward = self._own_actions(mask), self._rewards()
+        terminated = self._flags["terminated"] | crashed
+        following = [np.concatenate([x[1:], x[-1:]]) for x in seen]
+        unknown = ended & ~terminated
+        if all(f"final_{part.name}" in self._arrays for part in parts):
+            unknown[:] = False
+            for part, later in zip(parts, following, strict=True):
+                later[ended] = self._observations(part, np.flatnonzero(ended))
+        if crash_penalty is None:
+            unknown |= crashed
+        elif "reward" in self._arrays:
+            reward[crashed] = crash_penalty
+        if unknown.all():
+            raise _BadDataError("no episode has more than one step, so nothing follows any")
+        kept, ended = ~unknown, ended | np.append(unknown[1:], False)
+        finals = [x[kept & ended] for x in following]
+        columns = (x[kept] for x in (action, reward, mask, terminated, ended))
+        return Recorded._make(([x[kept] for x in seen], *columns, finals))
+
+    def _observations(self, part: Part, last_rows: Array | None = None) -> Array:
+        name = part.name if last_rows is None else f"final_{part.name}"
+        values = self._numbers(name, part.shape, last_rows)
+        with np.errstate(invalid="ignore", over="ignore"):
+            stored = values.astype(part.dtype)
+        wrong = ~np.isfinite(stored) if part.dtype == "float32" else stored != values
+        if part.kind == "categorical":
+            index = (stored.reshape(len(stored), -1) - part.starts).reshape(stored.shape)
+            wrong |= (index < 0) | (index >= np.reshape(part.sizes, part.shape))
+        self._refuse(wrong, f"{name} is outside its space", values, last_rows)
+        return stored
+
+    def _own_actions(self, mask: Array) -> Array:
+        actions, spec = self._actions, self._actions.spec
+        given = self._numbers("action", spec.shape).reshape(self._count, -1).astype(np.float64)
+        if spec.low:
+            (low, high), slack = actions.bounds, _ROUNDING * 2 * np.abs(actions.affine[1])
+        else:
+            low, high = np.array(spec.starts), np.add(spec.starts, spec.sizes) - 1
+            slack = np.zeros(1)
+            self._refuse(given != given.round(), "action is no whole number", given)
+        bounds = f"action is outside its bounds, {low.tolist()} to {high.tolist()}"
+        self._refuse((given < low - slack) | (given > high + slack), bounds, given)
+        own = actions.from_env(given.clip(low, high))
+        self._refuse(~actions.are_legal(own, mask), "action is one that its mask forbids", given)
+        return own
+
+    def _rewards(self) -> Array:
+        if "reward" not in self._arrays:
+            return np.full(self._count, np.nan, np.float32)
+        given = self._numbers("reward", ())
+        self._refuse(np.abs(given) > LARGEST_REWARD, "reward is too large", given)
+        return given.astype(np.float32)
+
+    def _masks(self) -> Array:
+        names = ("action_mask", "observation.action_mask")
+        name = next((name for name in names if name in self._arrays), None)
+        if name is None or self._actions.continuous:
+            return np.ones((self._count, self._actions.choices), bool)
+        return self._numbers(name, (self._actions.choices,)) > 0
+
+    def _numbers(self, name: str, shape: tuple[int, ...], rows: Array | None = None) -> Array:
+        values, wanted = self._arrays[name], (self._count if rows is None else len(rows), *shape)
+        if values.dtype.kind not in "biuf":
+            raise _BadDataError(f"{name} should hold numbers, but holds {values.dtype}")
+        if values.shape[:1] != wanted[:1] or _squeezed(values.shape[1:]) != _squeezed(shape):
+            fitting = len(np.atleast_1d(values)) * (_squeezed(values.shape[1:]) == _squeezed(shape))
+            where = "Its last rows belong to no step"
+            if fitting < wanted[0]:
+                place = self._place(fitting if rows is None else rows[fitting])
+                where = f"The first that does not fit is {place}"
+            raise _BadDataError(
+                f"{name} should have a row for each {'step' if rows is None else 'episode'}, and "
+                f"so the shape {wanted}, but has {values.shape}. {where}"
+            )
+        values = values.reshape(wanted)
+        self._refuse(~np.isfinite(values), f"{name} holds NaN or inf", values, rows)
+        return values
+
+    def _refuse(self, wrong: Array, problem: str, values: Array, rows: Array | None = None) -> None:
+        """`rows` are those of the steps that `values` belong to, if not to all."""
+        for index in np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))[:1]:
+            place = self._place(index if rows is None else rows[index])
+            shown = np.array2string(values[index], threshold=12)
+            raise _BadDataError(f"in {place}, {problem}: {shown}")
+
+    def _place(self, row: int) -> str:
+        earlier = np.flatnonzero(self._ended[:row])
+        episode = self._labels[row] if "episode" in self._arrays else len(earlier)
+        return f"episode {episode}, step {row - (earlier[-1] + 1 if len(earlier) else 0)}"
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> Trajectory:
+    """One of so many equal stretches, as a rollout of one env whose actions are its advice too."""
+    count = len(recorded.action)
+    first = min(stretch * count // stretches, count - 1)
+    own = np.s_[first : max(first + 1, (stretch + 1) * count // stretches)]
+    action, reward, mask, terminated, ended = (x[own] for x in recorded[1:6])
+    following = []
+    for part, finals in zip(recorded.observation, recorded.final_observation, strict=True):
+        later = np.concatenate([part[1:], part[-1:]])
+        later[recorded.ended] = finals
+        following.append(later[own])
+    ended = np.append(ended[:-1], True)
+    starts, time = np.append(True, ended), np.arange(len(ended), dtype=np.int32)
+
+    def padded(array: Array) -> Array:
+        return np.concatenate([array, array[-1:]])[None]
+
+    steps = Timesteps(
+        tuple(padded(part[own]) for part in recorded.observation),
+        np.concatenate([action[:1], action])[None],
+        np.where(starts, 0, np.append(0, reward)).astype(np.float32)[None],
+        starts[None],
+        padded(mask),
+    )
+    next_mask = np.where(recorded.ended[own, None], True, np.roll(recorded.action_mask, -1, 0)[own])
+    outcomes = Timesteps(tuple(following), action, reward, np.zeros_like(ended), next_mask)
+    nothing = np.zeros((1, len(time)), np.float32)
+    return Trajectory(
+        steps=steps,
+        action=action[None],
+        reward=reward[None],
+        terminated=terminated[None],
+        truncated=(ended & ~terminated)[None],
+        episode_step=(time - np.maximum.accumulate(time * starts[:-1]))[None],
+        log_prob=nothing,
+        final_steps=outcomes.select(ended),
+        final_value=nothing,
+        has_state=nothing.astype(bool),
+        state=np.zeros((0, 0), np.float32),
+        restarted=np.ones(1, bool),
+        policy_version=0,
+        advice=action[None],
+    )
