@@ -22,11 +22,13 @@ from benchmarks.learning_tasks import RECORDED_EPISODES, TABLES, Row
 from benchmarks.reporting import RESULTS, ROOT, fresh_score
 
 OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
+_ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
 
 
 def train(row: Row, seed: int) -> Outcome:
     folder = RESULTS / "learning" / row.name / f"seed-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
+    steps = row.budget if row.counts_evaluation else row.budget // _ROLLOUT * _ROLLOUT
     given = {
         "agent": row.agent,
         "model_type": row.model_type,
@@ -34,7 +36,7 @@ def train(row: Row, seed: int) -> Outcome:
         "env": row.task.env,
         "workflow": row.workflow,
         "seed": seed,
-        "step_budget" if row.counts_evaluation else "total_steps": row.budget,
+        "step_budget" if row.counts_evaluation else "total_steps": steps,
         "target_return": row.task.stop_at,
         "eval_episodes": row.task.eval_episodes,
         "output_dir": str(folder),

@@ -110,7 +110,7 @@ CONTINUOUS = (
 )
 RING = Task("a ring of 8 cells", "examples/ring.py:Ring", None, times_baseline=3)
 COPIES = Task("256 copies of NumPy CartPole", "gymnasium:make_vec", 475, 495, 20)
-SPREAD = Task("MPE2's simple_spread", "mpe2.simple_spread_v3:parallel_env", -22)
+SPREAD = Task("MPE2's simple_spread", "mpe2.simple_spread_v4:parallel_env", -22)
 MANY = (
     Row(23, RING, "SAC", 3000, config="ring.json", counts_evaluation=True, seeds=3),
     Row(24, COPIES, "PPO", 300_000, config="vector_cartpole.json", seeds=3),

@@ -97,7 +97,7 @@ def _agent_config(given: Settings) -> AgentConfig:
     if shared.EpsilonSettings in _exploration_sections(running):
         rules.append(shared.EpsilonRules())
     if shared.NoiseSettings in _exploration_sections(running):
-        rules.append(shared.NoiseRules())
+        rules.append(shared.NoiseRules(adds_noise=ADDED_NOISE_ACTING in ways_to_act(running)))
     inherited = _model_of(given.warm_start) if given.warm_start else {}
     return AgentConfig(
         name,

@@ -31,7 +31,7 @@ from exarl_lite.config.values import (
 
 # The top of the ladder. Horgan et al.'s 0.4 leaves most of a few envs nearly greedy.
 LADDER_EPSILON = 0.7
-_TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.15
+_TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.1
 STEPS_PER_SEQUENCE = 16  # what each of batch_size stands for, with whole episodes
 _OF_WINDOWS = (
     "trajectory_overlap",
@@ -84,7 +84,7 @@ class NoiseSettings(Section):
     initial_noise: Positive | None = fixed_key(
         None,
         "Standard deviation of the first Box actions, as a share of half their range. Unset: a "
-        "warm_start's own; 0.15 with a teacher or demonstrations; else uniform before replay "
+        "warm_start's own; 0.1 with a teacher or demonstrations; else uniform before replay "
         "learns, and then 1.",
     )
 
@@ -222,6 +222,11 @@ class EpsilonRules(Rules):
             yield "epsilon_schedule is ladder, which is fixed", keys
 
     def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        if s.is_taught and s.epsilon >= LADDER_EPSILON:
+            yield (
+                f"With an epsilon of {s.epsilon:g}, most of the first actions are random, and not "
+                "those that were taught. Remove epsilon from the settings, or lower it."
+            )
         steps = s.training_steps or math.inf
         if (
             given.get("epsilon_decay_steps") == "epsilon_decay_steps"
@@ -234,7 +239,10 @@ class EpsilonRules(Rules):
 
 
 class NoiseRules(Rules):
-    follows_the_start = ("initial_noise",)
+    follows_the_start = ("initial_noise", "action_noise")
+
+    def __init__(self, *, adds_noise: bool) -> None:
+        self._adds_noise = adds_noise
 
     def fitted(self, s: AgentSettings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if "min_replay_size" not in given and s.noise_correlation:  # fewer steps are independent
@@ -244,10 +252,15 @@ class NoiseRules(Rules):
         noise = s.initial_noise if "initial_noise" in given else None
         if "initial_noise" not in given and s.starts_trained:
             yield "initial_noise", (noise := _TAUGHT_NOISE if s.is_taught else None)
-        if noise and "action_noise" not in given:
+        if noise and self._adds_noise and "action_noise" not in given:
             yield "action_noise", min(s.action_noise, noise)
 
     def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+        if s.is_taught and s.initial_noise is None:
+            yield (
+                "initial_noise is null, so the first actions stray far from those that were "
+                f"taught. Remove it from the settings, or set it to about {_TAUGHT_NOISE}."
+            )
         if "initial_noise" in given and (s.initial_noise or 0) > 1:
             yield (
                 f"initial_noise is a share of half the action's range, and not in the env's units. "

@@ -104,12 +104,14 @@ class TeachingRules(Rules):
     def fitted(self, s: Settings, given: Set[str]) -> Iterator[tuple[str, Any]]:
         if s.teacher is not None and s.baseline is None and "baseline" not in given:
             yield "baseline", THE_TEACHER
+        elif s.teacher is None and s.has_teacher_as_baseline:  # as in a taught run's config
+            yield "baseline", None
         if s.teacher is not None and s.training_steps and "teacher_steps" not in given:
             yield "teacher_steps", min(s.teacher_steps, s.training_steps // 4)
 
     def conflicts(self, s: Settings) -> Iterator[str]:
-        if s.has_teacher_as_baseline and s.teacher is None:
-            yield "baseline is teacher, but there is none. Give a teacher, or path/file.py:name."
+        if isinstance(s.teacher, str) and s.teacher == THE_TEACHER:
+            yield "teacher must be path/file.py:name."
         if s.teacher is not None and not s.imitation_ends:
             yield "With teacher_steps and imitation_steps at 0, the teacher has no part. Raise one."
 
@@ -118,6 +120,13 @@ class TeachingRules(Rules):
             yield "there is no teacher", ["teacher_steps"]
         if not s.is_taught:
             yield "there is no teacher, and there are no demonstrations", ["imitation_steps"]
+
+    def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
+        if s.warm_start and s.is_taught:
+            yield (
+                "The warm_start's policy will be trained to imitate, which may undo what it has "
+                "learned. To go on from it as it is, give --teacher null --demonstrations null."
+            )
 
 
 NO_MEMORY = "model_type is MLP, which has no memory"

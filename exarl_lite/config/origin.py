@@ -28,7 +28,7 @@ Checksums = dict[str, int]  # the CRC-32 of each file, by its path
 class Origin(NamedTuple):
     run_dir: str | None = None
     env_files: Checksums = {}  # noqa: RUF012
-    module_folder: str | None = None  # where the run began, if a module that it names was there
+    module_folder: str | None = None  # where the run began, if its solver or a module may be there
 
 
 def read(run_dir: Path) -> Origin:
@@ -43,18 +43,22 @@ def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
     start = paths.start_folder()
     modules = (x.partition(".")[0] for x in _sources(settings, NAMES_CODE) if not x.endswith(".py"))
     local = any((start / f"{x}.py").is_file() or (start / x).is_dir() for x in modules)
+    local |= settings.env_layout.is_enough and settings.env_layout.rows == 1  # a solver
     origin = Origin(str(run_dir), env_files, str(start) if local else None)
     storage.write_json(run_dir / FILE, storage.as_json(origin))
 
 
-def env_files(settings: Settings, layers: Iterable[object], earlier: Container[str]) -> Checksums:
+def env_files(
+    settings: Settings, layers: Iterable[object], earlier: Container[str], programs: Iterable[Path]
+) -> Checksums:
     """The user's files that name the env or define its `layers`, and those imported beside them.
 
-    `earlier` are the modules that had been imported before the env was built.
+    `earlier` are the modules that had been imported before the env was built. A solver's
+    `programs` count too.
     """
     imported = references.users_files()
     sources = [*_sources(settings, _NAME_THE_ENV), *(type(layer).__module__ for layer in layers)]
-    own, folders = set(), set()
+    own, folders = set(programs), set()
     for source in sources:
         if (file := imported.get(source) or paths.absolute(source)) in imported.values():
             own.add(file)

@@ -83,7 +83,9 @@ class EnvSettings(Section):
     load_env_module: Folder | None = key(
         None, "A module to import before the env is built, such as one that registers it."
     )
-    load_env_path: Folder | None = key(None, "A folder in which to look for the env's modules.")
+    load_env_path: Folder | None = key(
+        None, "A folder in which to look for the env's modules, or solver."
+    )
     convert_action_type: Annotated[str, *one_of("Discrete", "False")] = fixed_key(
         "False", "Discrete bins each dimension of a Box action space."
     )

@@ -50,6 +50,9 @@ class BatchedEnv(Protocol):
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         """Move `current` on by one step. Returns the rows that this ended, in their order."""
 
+    def driven_rows(self) -> Sequence[int]:
+        """Those whose action the env will take: the rows that play, and any that it steps along."""
+
     def observations(self) -> list[Any]:
         """Those of `current`, as the env gave them."""
 

@@ -31,7 +31,8 @@ def build_env(settings: Settings, **kwargs: Any) -> Any:
         references.search_also(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
-    with defaults_of_a_run(f"{settings.output_dir}/solvers", settings.actor_timeout):
+    logs = f"{settings.output_dir}/solvers"
+    with defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path):
         return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
 
 

@@ -35,6 +35,9 @@ class SerialEnvs:
     def step_cost(self) -> int:
         return len(self._playing) * self._envs[0].repeat
 
+    def driven_rows(self) -> Sequence[int]:
+        return range(len(self.current.episode_start))
+
     def observations(self) -> list[Any]:
         return [env.observation for env in self._playing]
 

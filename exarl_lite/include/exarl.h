@@ -60,6 +60,8 @@ static inline void exarl_connect_(int observations, int actions) {
     const char *in = getenv("EXARL_TO_SOLVER"), *out = getenv("EXARL_FROM_SOLVER");
     if (exarl_link_.out) exarl_fail_("exarl_open was called twice.");
     if (!in || !out) exarl_fail_("start this program through exarl_lite.Solver.");
+    fflush(stdout);
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ); /* or a crash would lose the last lines of output */
     exarl_link_.in = fopen(in, "rb");
     exarl_link_.out = fopen(out, "wb");
     if (!exarl_link_.in || !exarl_link_.out)

@@ -150,17 +150,24 @@ class Trainer:
         return np.concatenate([parameters, backend.to_numpy(weights.moving)])
 
     def update(
-        self, batches: Any, count: int, statistics: Array, weight: float, factor: float = 1.0
+        self,
+        batches: Any,
+        count: int,
+        statistics: Array,
+        weight: float,
+        factor: float = 1.0,
+        easing: float = 1.0,
     ) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
         Among several learners, each step counts by its learner's `weight`, and one with nothing to
-        learn from passes None. `factor` is on every learning rate.
+        learn from passes None. `factor` is on every learning rate, and `easing` too on those of
+        the groups that have a delay.
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
-        rate = np.array(factor, np.float32)
+        rate = np.array([factor, factor * easing], np.float32)
         if self._replicas.size == 1:
             self.state, rows = self._run_updates(self.state, batches, numbers, statistics, rate)
             rows = backend.to_numpy(rows)
@@ -215,7 +222,7 @@ class Trainer:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
         change, *means, norm = group.adam.step(
-            gradient, own.gradient_mean, own.gradient_mean_square, count, rate
+            gradient, own.gradient_mean, own.gradient_mean_square, count, rate[min(1, group.delay)]
         )
         parameters = constrained(group.network, own.weights.parameters + change)
         weights = own.weights._replace(parameters=parameters)

@@ -62,7 +62,7 @@ def held_notice(spec: ModelSpec) -> str:
     return (
         f"Hold each action for {spec.env.action_repeat} steps of the simulator, as in training, "
         "and pass on the sum of their rewards."
-    )
+    ) + " Act anew as soon as the mask forbids it." * spec.env.masks_actions
 
 
 def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:

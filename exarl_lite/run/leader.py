@@ -167,7 +167,7 @@ class Leader:
     ) -> dict[str, Any]:
         """Returns the summary, with `run_dir` added."""
         counters, coordinator = self._counters, self._coordinator
-        started_at = counters.env_steps
+        started_at = counters.env_steps, counters.updates
         reason = "error"
         final: Final | None = None
         with self._display:
@@ -202,7 +202,7 @@ class Leader:
                     self._display.update(final=True)
                     self._recorder.sum_up_incidents()
                     summary = self._conclude(reason)
-        self._remark_on_ending(reason, idle=counters.env_steps == started_at)
+        self._remark_on_ending(reason, idle=(counters.env_steps, counters.updates) == started_at)
         self._display.conclude(summary, self._remarks(summary, final))
         return summary | {"spent_before": self._spent_before}
 

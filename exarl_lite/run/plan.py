@@ -20,12 +20,7 @@ from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.ranks import Ranks
 
 _WORK = ("policy*", "*.csv", folder.SUMMARY)  # a run has none of it before its first checkpoint
-_MAY_MOVE = (
-    "agent",
-    "model_type",
-    "custom_model",
-    "teacher",
-)  # as code; the model itself is checked
+_MAY_MOVE = ("agent", "model_type", "custom_model", "teacher")  # as code; the model is checked
 
 
 class Plan(NamedTuple):
@@ -99,7 +94,8 @@ def _refuse_changes(plan: Plan, manifest: Manifest, given: Mapping[str, Any]) ->
         changed.append("workflow")
     for key in changed:
         before, now = manifest.settings[key], plain(getattr(plan.settings, key))
-        if not (key in _MAY_MOVE and ":" in str(before) and ":" in str(now)):
+        has_moved = key in _MAY_MOVE and ":" in str(before) and ":" in str(now)
+        if not (has_moved or (key == "demonstrations" and before and now)):
             raise UsageError(
                 f"{key} is {now!r}, but the checkpoint was made with {before!r}, and resume cannot "
                 "change it. Start a new run; warm_start can give it this one's policy."

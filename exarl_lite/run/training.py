@@ -205,7 +205,8 @@ def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
 def _prepare(
     plan: Plan, specs: dict[str, ModelSpec], replicas: Replicas, context: Context
 ) -> Learning:
-    recorded = read_demonstrations(plan.settings, next(iter(specs.values())).env)
+    env, leads = next(iter(specs.values())).env, context.world.rank == LEADER
+    recorded = read_demonstrations(plan.settings, env, tell if leads else lambda _: None)
     learning = make_learning(plan.reseeded, specs, replicas, context)
     if plan.settings.is_taught:
         learning = with_imitation(learning, recorded)

@@ -36,7 +36,7 @@ from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
-    *("env_restarts", "crash_penalty", "action_repeat"),
+    *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout"),
 )
 _PLAY_KEYS = ("step_budget", "eval_actions")  # of the command, and never the run's
 _CODE_KEYS = ("custom_model", "custom_core")

@@ -74,6 +74,8 @@ class RecordingEnvs:
         unwanted = [name for name in names if name.startswith(INFO)][info.MOST_KEYS :]
         unwanted += ["action_mask"] * (not self._env.gave_mask)
         arrays: dict[str, Any] = {"format_version": np.array(storage.FORMAT_VERSION)}
+        if self._env.repeat > 1:
+            arrays["action_repeat"] = np.array(self._env.repeat)
         for name in (name for name in names if name not in unwanted):
             arrays[name] = np.array([step.get(name, np.nan) for step in steps])
         for index, part in enumerate(self._env.parts):
@@ -125,6 +127,7 @@ def _episode(path: Path, number: int) -> dict[str, Array]:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
         storage.check_format_version(arrays.pop("format_version").tolist(), path)
+        arrays.pop("action_repeat", None)
         own, count = arrays["episode"] == number, arrays["episode"].max() + 1
         rows = {name: x[own] for name, x in arrays.items() if not name.startswith("final_")}
         rows |= {name: rows[name] for name in ("action", "reward")}  # which it must have

@@ -19,6 +19,7 @@ from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.opening import guard, together
 from exarl_lite.envs.restarts import Restarts
+from exarl_lite.envs.solver.env import programs_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
@@ -81,7 +82,8 @@ class Actor:
         if settings.baseline is not None and settings.eval_episodes:
             self._baseline = Controller(settings.baseline_controller, "baseline")
             self._baseline.try_on(self._envs)
-        files = origin.env_files(settings, layers(first.env), earlier)
+        programs = programs_of(layers(first.env))
+        files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = tuple(pitfalls(first.env))
         return Hello(first.describe(), files, notices, first.time_limit, first.layout)
 

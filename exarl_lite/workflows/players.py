@@ -97,12 +97,12 @@ class Controller:
         return first_legal(self._envs.actions, action_mask)
 
     def actions_at(self, steps: Timesteps, asked: slice = slice(None)) -> list[Any]:
-        """In the env's units. A row that is not playing, or not `asked`, gets any that is legal."""
+        """In the env's units. A row that is not driven, or not `asked`, gets any that is legal."""
         envs = self._envs
         actions = envs.actions.to_env(self.best_action({}, steps.action_mask))
         rows = range(len(actions))[asked]
         observations = envs.observations()
-        for row in rows if envs.playing is None else filter(envs.playing.item, rows):
+        for row in filter(rows.__contains__, envs.driven_rows()):
             self._provide(row + 1)
             instance = self._instances[row]
             seen = copy.deepcopy(observations[row])  # it may keep it

@@ -153,16 +153,24 @@ def test_a_minari_dataset_is_read_by_its_id_or_its_folder(tmp_path, monkeypatch)
         ({"reward": np.zeros(6)}, r"shape \(7,\), but has \(6,\).* episode 9, step 3"),
         ({"observation": np.zeros(8)}, r"but has \(8,\). Its last rows belong to no step"),
         ({"action": LOG["action"].astype(str)}, "action should hold numbers"),
-        ({"action": LOG["action"].astype(object)}, "not an .npz file of numbers"),
+        ({"action": LOG["action"].astype(object)}, "action holds Python objects"),
         ({"action": None}, "no array action, but only observation, reward"),
         ({x: y[:0] for x, y in LOG.items()}, "no steps"),
         ({"episode": np.arange(7)}, "no episode has more than one step"),
+        ({"format_version": 2, "action_repeat": 3}, "action_repeat is 3, and the run's 1"),
         ({"format_version": 99}, "Upgrade"),
     ],
 )
 def test_a_bad_record_is_refused_with_its_place(tmp_path, arrays, words):
     with pytest.raises(UsageError, match=words):
         read(written(tmp_path, **arrays))
+
+
+def test_what_is_not_read_is_named(tmp_path):
+    path = written(tmp_path, reward=None, rewards=LOG["reward"], notes=np.array([None]))
+    rig, said = Rig(**BRIEF, agent="PPO", env=TANK, demonstrations=path), []
+    read_demonstrations(rig.settings, rig.blueprint.spec.env, said.append)
+    assert "5 steps in 2 episodes, and no reward" in said[0] and "rewards, notes" in said[0]
 
 
 def test_what_is_no_record_is_refused_before_a_step_is_spent(train, tmp_path):
@@ -193,7 +201,8 @@ def test_replay_keeps_them_when_its_ring_comes_round(tmp_path):
     assert learner.env_steps > 5 * 160 and np.mean(kept) > 0.8
     with pytest.raises(UsageError, match="at most half of replay"):
         steps = {x: np.repeat(y, 20) for x, y in LOG.items()}
-        TaughtLearner(rig.learner, rig.network, read(written(tmp_path, **steps)))
+        written(tmp_path, **steps)
+        read_demonstrations(rig.settings, rig.blueprint.spec.env)
 
 
 @pytest.mark.slow
@@ -227,7 +236,9 @@ def test_a_stop_before_the_first_step_goes_on_with_the_record(train, recording, 
     result = train(**BRIEF, agent="SAC", env=TANK, demonstrations=recording)
     assert (result.stop_reason, result.env_steps) == ("signal", 0)
     assert contents(result.run_dir)["learner/imitation.prepared"] == len(calls) * 64 < 1000
-    assert exarl_lite.resume(result.run_dir).env_steps == 64
+    grown = {x: np.tile(np.load(recording)[x].ravel(), 3) for x in list(LOG)[:3]}
+    np.savez(moved := result.run_dir.parent / "moved.npz", **grown)
+    assert exarl_lite.resume(result.run_dir, demonstrations=moved).env_steps == 64
     assert len(calls) == 32 and (np.diff(calls) > 0).all()
     assert rows(result.run_dir / "episodes.csv")
 
@@ -240,3 +251,12 @@ def test_two_learners_share_them(recording, tmp_path):
     for name, run_dir in launch(tmp_path, 4, plan).items():
         assert (tmp_path / f"{name}.0.crc").read_text() == (tmp_path / f"{name}.1.crc").read_text()
         assert mean_return(run_dir, budget_envs.Tank()) > -2
+
+
+@pytest.mark.slow
+def test_one_continuous_record_is_dealt_anew_to_more_learners(train, tmp_path):
+    path = written(tmp_path, episode=None)
+    run_dir = train(**BRIEF, agent="PPO", model_type="GRU", env=TANK, demonstrations=path).run_dir
+    launch(tmp_path, 4, {"more": {"resume": str(run_dir), "learner_procs": 2, "total_steps": 200}})
+    stored = contents(run_dir)
+    assert [len(stored[f"replay-{i}/imitation.following"]) for i in range(2)] == [4, 4]

@@ -9,6 +9,10 @@ from gymnasium import spaces
 import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, UsageError
+from exarl_lite.agents.configure import configure
+from exarl_lite.agents.teaching.learner import TaughtLearner
+from exarl_lite.models import layout
+from exarl_lite.policy import policy_files
 from exarl_lite.run.output import scores
 from tests import budget_envs, toy_envs
 from tests.envs import many_envs
@@ -55,7 +59,7 @@ def test_it_drives_with_a_little_noise_then_only_advises_and_then_is_not_asked(a
     for rollout in (seen[9], seen[10]):
         level = rollout.steps.observation[0][:, :-1]
         np.testing.assert_allclose(rollout.advice, np.clip(level / 5, -1, 1), atol=1e-5)
-    assert np.std(seen[9].action - seen[9].advice) == pytest.approx(0.15, rel=0.3)
+    assert np.std(seen[9].action - seen[9].advice) == pytest.approx(0.1, rel=0.3)
     assert abs(np.corrcoef(seen[10].action.ravel(), seen[10].advice.ravel())[0, 1]) < 0.5
     assert seen[20].advice is None
 
@@ -113,6 +117,20 @@ def test_the_policy_takes_over_what_the_teacher_remembers(train, agent, core):
 
 
 @pytest.mark.slow
+def test_an_actor_follows_its_critics_only_as_imitation_fades():
+    given = {"critic_warm_up": 1, "policy_delay": 1, "envs_per_actor": 1, "min_replay_size": 0}
+    rig, moved = Rig(**SHORT | given | {"teacher_steps": 16, "imitation_steps": 32}), []
+    learner = TaughtLearner(rig.learner, rig.network, None)
+    learner._imitate = lambda *_: None
+    for _ in range(5):
+        before = learner.snapshot().weights
+        learner.add(0, rig.collect())
+        learner.learn()
+        moved.append((rig.learner.easing, bool((learner.snapshot().weights != before).any())))
+    assert moved == [(0, False), (0, False), (0.5, True), (1, True), (1, True)]
+
+
+@pytest.mark.slow
 def test_learning_overrules_a_teacher_that_is_wrong(train, capsys):
     given = {"agent": "DQN", "env": toy_envs.Sign, "teacher": lambda x: int(x[0] < 0)}
     result = train(**given, total_steps=2500, imitation_steps=500, xla=False, quiet=False)
@@ -142,6 +160,32 @@ def test_another_baseline_or_none_may_be_given():
     assert settings_of(**TANK, agent="SAC").baseline_controller == TANK["teacher"]
     assert settings_of(**TANK, agent="SAC", baseline="x.py:y").baseline_controller == "x.py:y"
     assert settings_of(**TANK, agent="SAC", baseline=None).baseline_controller is None
+    assert settings_of(agent="DQN", baseline="teacher").baseline is None  # from a taught config
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"agent": "DQN", "epsilon": 1}, "actions are random"),
+        ({"agent": "SAC", "initial_noise": None}, "stray far"),
+        ({"agent": "SAC", "warm_start": "run"}, "--teacher null"),
+    ],
+)
+def test_settings_that_work_against_it_get_a_notice(given, words):
+    assert words in "".join(configure(None, TANK | given).notices)
+
+
+def test_ppo_scales_its_inputs_before_it_imitates_and_says_what_stands_in_its_way(train, capsys):
+    class Unbounded(toy_envs.Aim):
+        action_space = spaces.Box(0, np.inf, (1,))
+
+    given = {"agent": "PPO", "env": Unbounded, "teacher": lambda x: x, "rollout_length": 256}
+    run_dir = train(**BRIEF | given | {"total_steps": None, "step_budget": 40}).run_dir
+    blueprint, snapshot = policy_files.load_policy(run_dir / "policy")
+    statistics = layout.views(blueprint.spec.statistics_layout(), snapshot.statistics)
+    assert statistics["observation/mean"] == pytest.approx(12, abs=1)
+    said = capsys.readouterr().err
+    assert "has no bounds" in said and "how episodes begin" in said
 
 
 @pytest.mark.parametrize(
@@ -152,6 +196,7 @@ def test_another_baseline_or_none_may_be_given():
         (1, [-1, 3], 0, "not clearly"),
         (1, None, 0, "not clearly"),
         (1, [0.5, 1.5], 0, None),
+        (-1, [-2, 0], -1, None),
     ],
 )
 def test_the_closing_lines_say_whether_it_was_beaten(difference, bounds, crashes, words):
@@ -177,7 +222,7 @@ def test_a_resumed_run_goes_on_in_its_phase(train, stop):
     assert after["learner/imitation.updates"] == (96 + 96 // 4) // 16 * 16
     driven = rows(run_dir / "steps.csv")[:96]
     errors = [json.loads(x["action"])[0] - 15 - json.loads(x["observation"])[0] for x in driven]
-    assert np.std(errors) == pytest.approx(0.15 * 5, rel=0.25)
+    assert np.std(errors) == pytest.approx(0.1 * 5, rel=0.25)
 
 
 @pytest.mark.slow
@@ -207,7 +252,6 @@ def test_it_teaches_under_mpi_with_two_learners_and_across_a_signal(tmp_path):
         ({"teacher": f"{ROOT}/examples/controllers.py:none"}, "none"),
         ({"teacher": lambda _: [1, 2]}, "The teacher"),
         ({"teacher": lambda _: np.nan}, "The teacher"),
-        ({"teacher": None, "baseline": "teacher"}, "there is none"),
         ({"teacher_steps": 0, "imitation_steps": 0}, "no part"),
         ({"agent": "DQN", "env": toy_envs.Masked, "teacher": lambda _: 1}, "action_mask forbids"),
     ],

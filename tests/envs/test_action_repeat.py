@@ -5,7 +5,8 @@ import exarl_lite
 from exarl_lite import Policy, UsageError
 from exarl_lite.tools.evaluate import evaluate
 from tests import toy_envs
-from tests.support import BRIEF, Rig
+from tests.envs.many_envs import copies
+from tests.support import BRIEF, Rig, rows
 from tests.workflows.test_budget import RUN, assert_counted
 
 
@@ -32,3 +33,10 @@ def test_each_held_step_is_counted_and_the_policy_says_how_to_hold(train, tmp_pa
     copied = (result.run_dir / "policy").rename(tmp_path / "copied")
     scores = evaluate(copied, 1, {"env": toy_envs.Ones, "env_kwargs": {"length": 10}})
     assert (scores.episodes[0][:2], scores.spent) == ((10, 3), 10)
+
+
+@pytest.mark.parametrize("env", [toy_envs.Masked, lambda: copies(toy_envs.Masked)])
+def test_a_hold_ends_when_the_mask_forbids_its_action(train, env):
+    result = train(agent="random", env=env, action_repeat=3, n_steps=4, total_steps=200)
+    assert result.env_steps < result.simulator_steps < 2.5 * result.env_steps
+    assert max(int(row["length"]) for row in rows(result.run_dir / "episodes.csv")) == 4

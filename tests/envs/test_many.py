@@ -13,12 +13,14 @@ import exarl_lite
 from driver.main import main
 from examples import ring
 from exarl_lite import RunError, UsageError
+from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import open_env, together
+from exarl_lite.tools.check.stand_ins import FirstRow
 from exarl_lite.tools.evaluate import Files, evaluate
 from exarl_lite.workflows.messages import Collect
 from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.stepping import Episodes
-from tests import toy_envs
+from tests import budget_envs, toy_envs
 from tests.budget_envs import counted
 from tests.envs import many_envs
 from tests.envs.many_envs import Shifts, Walk, copies
@@ -278,6 +280,35 @@ def test_each_agent_gets_a_controller_of_its_own():
 
     for controller in (Counting, Counting()):
         assert len(evaluate(None, 2, {"env": Shifts}, controller=controller).episodes) == 2
+
+
+def test_a_controller_drives_the_copies_that_are_not_scored_too():
+    class Touchy(budget_envs.Tank):
+        info = toy_envs.Toy.info
+
+        def reward(self, action):
+            assert action == 15, "diverged"
+            return super().reward(action) - 1e-9
+
+    scores = evaluate(None, 4, {"env": lambda: copies(Touchy)}, controller=budget_envs.Idle)
+    assert [(x.length, x.crash) for x in scores.episodes] == [(10, None)] * 4
+
+
+def test_a_nested_info_counts_only_for_the_copies_that_have_it():
+    def env():
+        return gymnasium.wrappers.vector.RecordEpisodeStatistics(copies(toy_envs.AnySpaces))
+
+    for episode in evaluate(None, 3, {"env": env}, controller=lambda _: 5).episodes:
+        assert episode.info["episode.l"] == [episode.length, 1, episode.length]
+
+
+def test_check_plays_on_when_the_first_agent_has_left():
+    class Reversed(Shifts):
+        possible_agents = ("b", "a", "c")
+
+    env = FirstRow(open_env(settings_of(env=Reversed), "the env", None), Meter())
+    env.reset(0)
+    assert [any(env.step(5)[2:4]) for _ in range(8)] == [False] * 7 + [True]
 
 
 def test_the_rings_controller_has_the_best_gain():

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import struct
 import sys
@@ -17,6 +18,7 @@ import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, RunError, Solver, UsageError
 from exarl_lite.envs.solver import env as solver_env
+from exarl_lite.tools.evaluate import open_trained
 from tests import support
 from tests.compilers import INCLUDE, SANITIZERS, build, output_of
 from tests.support import BRIEF, ROOT, flags, launch, summary_of
@@ -70,6 +72,29 @@ def test_episodes_come_as_the_program_plays_them(tmp_path, solver, compiler, opt
     env.close()
     (log,) = (tmp_path / "logs").iterdir()
     assert log.read_text().count("the mesh is tangled") == 2 and not running(tmp_path / "toy")
+
+
+def test_its_last_lines_run_when_it_is_closed_within_an_episode(solver, toy, tmp_path):
+    env = solver(toy, "file", folder=tmp_path)
+    env.reset()
+    env.close()
+    assert (tmp_path / "final.dat").exists()
+
+
+def test_a_run_finds_it_from_any_folder_and_sees_it_rebuilt(toy, tmp_path, monkeypatch, capsys):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    shutil.copy(toy, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    kwargs = {"command": ["nice", "./toy"], "folder": "case", "own_folder": True}
+    run_dir = exarl_lite.train(**RUN, agent="A3C", env_kwargs=kwargs, actor_timeout=9999).run_dir
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    with (tmp_path / "toy").open("ab") as file:
+        file.write(b"rebuilt")
+    assert open_trained(run_dir, {}, "evaluate", ()).plant.settings.actor_timeout == 9999
+    assert "toy has changed" in capsys.readouterr().err
+    assert exarl_lite.resume(run_dir, total_steps=80).env_steps == 80
+    assert main(["evaluate", str(run_dir), "--episodes", "1"]) == 0
 
 
 def test_a_choice_arrives_as_a_number(solver, toy):

@@ -18,7 +18,6 @@ static int is(const char *name) {
 
 static void misbehave(double *seen) {
     puts("the mesh is tangled");
-    fflush(stdout);
     if (is("exit")) exit(3);
     if (is("killed")) raise(SIGKILL);
     if (is("nan")) seen[1] = NAN;
@@ -62,6 +61,7 @@ int main(int count, char **words) {
         }
         if (is("once")) break;
     }
+    if (is("file")) fclose(fopen("final.dat", "w"));
 #ifdef WITH_MPI
     MPI_Finalize();
 #endif

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
+from exarl_lite.agents.sources import WHOLE_EPISODE_MODELS
 from exarl_lite.config.settings import Section, fixed_key, key
 from exarl_lite.config.values import Count, CountOrZero, NonNegative, Number, Positive, Widths
 from exarl_lite.models.request import Head, Network
@@ -108,7 +109,7 @@ def _defaults(model_type: str) -> dict[str, Any]:
     }
     if model_type == "MLP":
         return defaults | {"updates_per_step": 1, "batch_size": 128}
-    return defaults | {
+    defaults |= {
         "use_prev_action": True,
         "gamma": 0.98,
         "value_bins": 51,
@@ -117,6 +118,10 @@ def _defaults(model_type: str) -> dict[str, Any]:
         "update_block": 16,
         "learning_rate": 1e-3,
     }
+    if model_type in WHOLE_EPISODE_MODELS:  # whose batches are far larger
+        return defaults
+    # Steps that follow are an older policy's. Memory of the actions sees to a delay without them.
+    return defaults | {"return_steps": 1, "tau": 0.04, "updates_per_step": 1, "batch_size": 10}
 
 
 def _ddpg_defaults(model_type: str) -> dict[str, Any]:

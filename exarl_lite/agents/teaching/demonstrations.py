@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite import paths, storage
+from exarl_lite.agents.settings import agent_settings
+from exarl_lite.agents.table import algorithm_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import LARGEST_REWARD
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
+from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
+_FLAGS = ("terminated", "truncated", "crashed")
+_NAMES = ("action", "reward", "episode", "action_mask", "observation.action_mask", *_FLAGS)
 _ROUNDING = 1e-5  # of an action's range, by which one may lie outside it
 
 
@@ -38,37 +44,82 @@ class Recorded(NamedTuple):
     def has_rewards(self) -> bool:
         return not np.isnan(self.reward[0])
 
+    @property
+    def slots(self) -> int:
+        """That they take in replay."""
+        return len(self.action) + int(self.ended.sum())
 
-def read_demonstrations(settings: Settings, env: EnvDescription) -> Recorded | None:
+
+def read_demonstrations(
+    settings: Settings, env: EnvDescription, tell: Callable[[str], object] = lambda _: None
+) -> Recorded | None:
     if (source := settings.demonstrations) is None:
         return None
     path = paths.absolute(source)
     try:
         is_file = path.is_file() or (bool(path.suffix) and not path.is_dir())
-        arrays = _from_file(path) if is_file else _from_minari(source, env)
-        return _Table(arrays, env).transitions(settings.crash_penalty)
+        arrays, unused = _from_file(path, env) if is_file else (_from_minari(source, env), [])
+        recorded = _Table(arrays, env, unused).transitions(settings.crash_penalty)
     except _BadDataError as error:
         raise UsageError(f"demonstrations, {paths.as_typed(Path(source))}: {error}.") from None
+    if unused or not recorded.has_rewards:
+        tell(
+            f"The demonstrations have {len(recorded.action):,} steps in "
+            f"{recorded.ended.sum():,} episodes"
+            + ", and no reward, so they serve for imitation only" * (not recorded.has_rewards)
+            + f". These arrays are not read: {', '.join(unused)}" * bool(unused)
+            + "."
+        )
+    if recorded.has_rewards and algorithm_of(settings).data == "replay":
+        check_room(agent_settings(settings).buffer_capacity, recorded, ALONE)
+    return recorded
+
+
+def check_room(capacity: int, recorded: Recorded, replicas: Replicas) -> None:
+    most = max(replicas.actor_counts) / min(replicas.actor_counts)
+    if capacity < (least := math.ceil(2 * most * (recorded.slots + 2 * replicas.size))):
+        raise UsageError(
+            f"The demonstrations have {len(recorded.action):,} steps, which may fill at most half "
+            f"of replay. Raise buffer_capacity from {capacity:,} to {least:,}, or give fewer."
+        )
 
 
 class _BadDataError(ValueError):
     pass
 
 
-def _from_file(path: Path) -> dict[str, Array]:
+def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[str]]:
+    """Also gives the names of the arrays that mean nothing here."""
     if not path.is_file():
         raise _BadDataError("there is no such file")
+    wanted = [*_NAMES, "format_version", "action_repeat"]
+    wanted += [prefix + part.name for part in env.parts for prefix in ("", "final_")]
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            arrays = {name: _array(archive, name) for name in archive if name in wanted}
+            unused = [x for x in archive if x not in wanted and not x.startswith("info/")]
+    except _BadDataError:
+        raise
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
         raise _BadDataError(
             "it is not an .npz file of numbers, such as evaluate --record and numpy.savez write. "
             "The manual shows how to make one from a CSV log"
         ) from None
-    if "format_version" in arrays:
+    if "format_version" in arrays:  # which a recording has
         storage.check_format_version(arrays["format_version"].tolist(), path)
-    return arrays
+        if (held := np.asarray(arrays.get("action_repeat", 1)).tolist()) != env.action_repeat:
+            raise _BadDataError(f"its action_repeat is {held}, and the run's {env.action_repeat}")
+    return arrays, unused
+
+
+def _array(archive: Mapping[str, Array], name: str) -> Array:
+    try:
+        return np.asarray(archive[name])
+    except ValueError:
+        raise _BadDataError(
+            f"{name} holds Python objects, as text or columns of mixed types become. Convert it "
+            "to numbers, as with .astype(float) or pandas.factorize"
+        ) from None
 
 
 def _from_minari(source: str, env: EnvDescription) -> dict[str, Array]:
@@ -110,11 +161,15 @@ def _from_minari(source: str, env: EnvDescription) -> dict[str, Array]:
 class _Table:
     """The arrays of a recording, with a row for each step."""
 
-    def __init__(self, arrays: Mapping[str, Array], env: EnvDescription) -> None:
+    def __init__(
+        self, arrays: Mapping[str, Array], env: EnvDescription, unused: Sequence[str]
+    ) -> None:
         self._arrays, self._env, self._actions = arrays, env, Actions(env.actions)
         for name in (*(part.name for part in env.parts), "action"):
             if name not in arrays:
-                raise _BadDataError(f"it has no array {name}, but only {', '.join(arrays)}")
+                raise _BadDataError(
+                    f"it has no array {name}, but only {', '.join([*arrays, *unused])}"
+                )
         self._count = count = len(np.atleast_1d(arrays["action"]))
         if not count:
             raise _BadDataError("it has no steps")
@@ -123,7 +178,7 @@ class _Table:
             raise _BadDataError(f"episode should have shape {(count,)}, but has {labels.shape}")
         self._ended = np.append(labels[1:] != labels[:-1], True)
         self._flags: dict[str, Array] = {}
-        for name in ("terminated", "truncated", "crashed"):
+        for name in _FLAGS:
             flags = self._numbers(name, ()) if name in arrays else np.zeros(count)
             self._refuse((flags != 0) & (flags != 1), f"{name} is neither true nor false", flags)
             self._flags[name] = flags != 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -11,9 +10,9 @@ import numpy as np
 from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_factor
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
-from exarl_lite.agents.teaching.demonstrations import Recorded, as_trajectory
+from exarl_lite.agents.teaching.demonstrations import Recorded, as_trajectory, check_room
 from exarl_lite.agents.teaching.imitation import BLOCK, Imitation
-from exarl_lite.errors import UsageError
+from exarl_lite.console import tell
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array, Arrays, Trajectory
@@ -23,6 +22,8 @@ _PREFIX = "imitation."  # of its arrays in a checkpoint
 _AT_FIRST, _LATER = 1.0, 0.25  # imitation's updates for each step: the teacher's, the policy's
 _PREPARATION, _PREPARED_AT_ONCE = (2000, 20_000), 64  # in the steps that earn updates
 _MOST_ADVICE = 100_000  # steps that are kept
+_FEWEST_DRIVEN = 20  # steps of each env, below which there is a notice
+_FAR = 10  # of an action as a network gives it
 
 
 class TaughtLearner:
@@ -45,6 +46,8 @@ class TaughtLearner:
             if isinstance(learner, ReplayLearner) and recorded.has_rewards:
                 self._replay = learner
                 self._renewal = self._steps_between_renewals(recorded)
+        self._first_advised: list[Trajectory] = []
+        self._tells = replicas.position == 0
         if s.teacher is not None:  # a step takes at most two slots
             one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
             slots += 2 * (min(s.imitation_ends, _MOST_ADVICE) + 2 * one_round)
@@ -55,15 +58,8 @@ class TaughtLearner:
 
     def _steps_between_renewals(self, recorded: Recorded) -> int:
         """Replay is a ring, so demonstrations are added again when it has come round."""
-        steps, capacity = len(recorded.action), self._settings.buffer_capacity
-        slots = steps + int(recorded.ended.sum())
-        most = max(self._replicas.actor_counts) / min(self._replicas.actor_counts)
-        if capacity < (least := math.ceil(2 * most * (slots + 2 * self._replicas.size))):
-            raise UsageError(
-                f"The demonstrations have {steps:,} steps, which may fill at most half of replay. "
-                f"Raise buffer_capacity from {capacity:,} to {least:,}, or give fewer."
-            )
-        return max(1, (capacity - slots) * steps // slots)
+        check_room(capacity := self._settings.buffer_capacity, recorded, self._replicas)
+        return max(1, (capacity - recorded.slots) * len(recorded.action) // recorded.slots)
 
     @property
     def updates(self) -> int:
@@ -84,12 +80,18 @@ class TaughtLearner:
         if trajectory.advice is not None:
             with self._learner.stopwatch.during("sampling"):
                 self._imitation.add(actor, trajectory)
+            if not self._learner.env_steps:
+                self._first_advised.append(trajectory)
 
     def learn(self) -> None:
+        # Critics that have seen only good control do not know what is dangerous.
+        self._learner.easing = 0.0 if self.is_preparing else 1 - self.pull
         if self.is_preparing:
             self._prepare()
             return
         before, pull = self._learner.env_steps, self.pull
+        if not before and self._settings.teacher is not None:
+            self._begin()
         self._learner.learn()
         after = self._learner.env_steps
         if self._replay and self._recorded and before // self._renewal < after // self._renewal:
@@ -97,6 +99,32 @@ class TaughtLearner:
         if pull:
             rate = _AT_FIRST if before < self._settings.driven_steps else _LATER
             self._imitate(rate * (after - before), pull)
+
+    def _begin(self) -> None:
+        """Imitation starts at once, while PPO would scale its inputs only after a whole round."""
+        s, rollouts, self._first_advised = self._settings, self._first_advised, []
+        if not isinstance(self._learner, ReplayLearner):
+            self._learner.normalizer.update_inputs(rollouts)
+        envs = self._replicas.actors * s.rows_per_actor
+        if self._tells and rollouts and 0 < s.teacher_steps < _FEWEST_DRIVEN * envs:
+            tell(
+                f"teacher_steps and imitation_steps count the steps of all {envs:,} envs, so the "
+                "teacher may see only how episodes begin. Raise them, or use fewer envs."
+            )
+        self._look_at(rollouts[:1])
+
+    def _look_at(self, advised: Sequence[Trajectory]) -> None:
+        for rollout in advised:
+            assert rollout.advice is not None
+            if (
+                self._tells
+                and rollout.advice.dtype.kind == "f"
+                and abs(rollout.advice).max() > _FAR
+            ):
+                tell(
+                    "The taught actions are large, and their Box has no bounds by which to scale "
+                    "them, so the policy will hardly learn them. Give it the actuators' limits."
+                )
 
     def _prepare(self) -> None:
         """A little at a time, so that the run can be saved and stopped."""
@@ -109,6 +137,7 @@ class TaughtLearner:
         self._imitate(_AT_FIRST * _PREPARED_AT_ONCE, 1.0)
 
     def _take_in(self, recorded: Trajectory) -> None:
+        self._look_at([recorded])
         normalizer = self._learner.normalizer
         normalizer.update_rewards([recorded])  # which passes over NaN
         normalizer.update_inputs([recorded])
@@ -136,12 +165,14 @@ class TaughtLearner:
 
     def get_state(self) -> dict[str, Array]:
         own = {"prepared": np.array(self._prepared), "updates_owed": np.array(self._owed)}
+        own["preparation"] = np.array(self._preparation)  # as the record may have grown
         return self._learner.get_state() | _marked(self._imitation.trainer.get_state() | own)
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._learner.set_state(stored)
         self._imitation.trainer.set_state(own := _own(stored))
         self._prepared, self._owed = int(own["prepared"]), float(own["updates_owed"])
+        self._preparation = int(own["preparation"])
 
     def get_replay(self) -> Arrays:
         own = self._imitation.get_replay() if self._may_imitate else {}
@@ -151,6 +182,8 @@ class TaughtLearner:
         self._learner.set_replay(replays)
         if self._may_imitate:
             self._imitation.set_replay([_own(replay) for replay in replays])
+            if self._recorded and self._prepared and len(replays) != self._replicas.size:
+                self._imitation.add(RECORDED, self._recorded)  # replay is dealt in whole episodes
 
     @property
     def _may_imitate(self) -> bool:

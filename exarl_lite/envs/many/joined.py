@@ -61,6 +61,9 @@ class JoinedEnvs:
         self._join()
         return endings
 
+    def driven_rows(self) -> list[int]:
+        return np.concatenate([env.driven for env in self._envs]).nonzero()[0].tolist()
+
     def _with_rows(self) -> Iterator[tuple[RowEnv, slice]]:
         for index, env in enumerate(self._envs):
             yield env, slice(index * self._rows, (index + 1) * self._rows)

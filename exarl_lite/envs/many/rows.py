@@ -37,6 +37,8 @@ class Answer(NamedTuple):
 class RowEnv(Guard):
     """A row is `live` while the env awaits its action, and `playing` if that is wanted, too.
 
+    In evaluation the other live rows are `driven` as well, since a crash in one ends them all.
+
     A copy that `max_steps` has cut off cannot be reset alone. It waits until the env ends its
     episode, or until half of all copies wait; the others are then cut off too.
     """
@@ -98,6 +100,7 @@ class RowEnv(Guard):
 
     def _show(self, actions: Array, reward: Array) -> None:
         self.playing = self.live & self._by_row(self._wanted)
+        self.driven = self.live.copy() if self._once and self.playing.any() else self.playing
         under_way, (observation, mask) = self.episode_steps > 0, self.seen
         reward = (reward * under_way).astype(np.float32)
         self.current = Timesteps(tuple(observation), actions, reward, ~under_way, mask)
@@ -108,13 +111,13 @@ class RowEnv(Guard):
     def step(self, actions: Array, given: Array) -> list[Ending] | None:
         """`given` are the `actions` in the env's units. None: it failed, and has started anew."""
         self._taken, self._reward_sum = actions, np.zeros(len(actions))
-        self._holding, self._endings = self.playing.copy(), list[Ending]()
-        self.episode_steps += self.playing
+        self._holding, self._endings = self.driven.copy(), list[Ending]()
+        self.episode_steps += self.driven
         self._took_part |= self.playing
         self._lengths += self.playing if self._per_copy == 1 else 1
         try:
-            for _ in range(self.repeat):
-                if self._advance(given).needs_decision or not self._holding.any():
+            for left in reversed(range(self.repeat)):
+                if self._advance(given).needs_decision or not (left and self._may_hold(given)):
                     break
         except (Exception, SystemExit) as error:
             if self._restarts is None:
@@ -130,6 +133,10 @@ class RowEnv(Guard):
             self.reset(None)
             self.current = self.current._replace(previous_action=actions)
         return sorted(self._endings, key=lambda ending: ending.row)
+
+    def _may_hold(self, given: Array) -> bool:
+        is_legal = self.still_legal(given, self.seen.action_mask) | ~self.live
+        return bool((self._holding & self.playing).any() and is_legal.all())
 
     def _advance(self, given: Array) -> Answer:
         self.before_step()
@@ -173,7 +180,7 @@ class RowEnv(Guard):
             self._wanted[:] = False
 
     def _end(self, rows: Array, terminated: Array, last: Seen, over: Array) -> None:
-        ending = np.flatnonzero(rows & self._holding).tolist()
+        ending = np.flatnonzero(rows & self._holding & self.playing).tolist()
         final = Timesteps(
             tuple(last.observation),
             self._taken,

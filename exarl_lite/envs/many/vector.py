@@ -177,7 +177,8 @@ class Copies(RowEnv):
                 continue
             if isinstance(values, Mapping):
                 if depth < info.MOST_DEPTH:
-                    yield from self._numbers(values, rows, f"{prefix}{key}.", depth + 1)
+                    has = rows & said.get(f"_{key}", True)
+                    yield from self._numbers(values, has, f"{prefix}{key}.", depth + 1)
             elif isinstance(values, np.ndarray | np.generic | int | float):
                 array = np.asarray(values)
                 if array.dtype.kind in "biuf" and array.shape in ((), rows.shape, (len(rows), 1)):

@@ -10,7 +10,7 @@ import shutil
 import struct
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -40,13 +40,18 @@ _LARGEST = float(np.finfo(np.float32).max)
 _FEW = 64  # values, for which Python is faster than NumPy
 _SHARE_OF_ACTOR_TIMEOUT = 0.8  # so that the solver is found stuck before its actor is
 
-_defaults: ContextVar[tuple[str, float | None]] = ContextVar("solvers", default=("solvers", None))
+_defaults: ContextVar[tuple[str, float | None, str | None]] = ContextVar(
+    "solvers", default=("solvers", None, None)
+)
 
 
 @contextlib.contextmanager
-def defaults_of_a_run(logs: str, actor_timeout: float | None) -> Iterator[None]:
-    """For the solvers that are built inside `with`, however deep in the user's code."""
-    token = _defaults.set((logs, actor_timeout and _SHARE_OF_ACTOR_TIMEOUT * actor_timeout))
+def defaults_of_a_run(logs: str, actor_timeout: float | None, home: str | None) -> Iterator[None]:
+    """For the solvers that are built inside `with`, however deep in the user's code.
+
+    Their program and folder are looked for in `home`, before the folder where this command began.
+    """
+    token = _defaults.set((logs, actor_timeout and _SHARE_OF_ACTOR_TIMEOUT * actor_timeout, home))
     try:
         yield
     finally:
@@ -70,13 +75,15 @@ class Solver(gymnasium.Env[Any, Any]):
         logs: str | os.PathLike[str] | None = None,
         timeout: float | None = None,
     ) -> None:
-        usual_logs, usual_timeout = _defaults.get()
-        self._folder = paths.absolute(folder or "")
+        usual_logs, usual_timeout, home = _defaults.get()
+        starts = [paths.absolute(home or ""), paths.start_folder()]
+        self._folder = paths.absolute(paths.anchored_path(folder or ".", *starts))
         if not self._folder.is_dir():
             raise UsageError(f"The Solver's folder, {folder}, is no folder.")
         if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
             raise UsageError(f"The Solver's timeout must be seconds above 0, not {timeout!r}.")
-        self._command, self._timeout = _checked(command, self._folder), timeout or usual_timeout
+        self._command = _checked(command, [*starts, self._folder])
+        self._timeout = timeout or usual_timeout
         self._log = _new_log(paths.absolute(logs or usual_logs))
         if own_folder:
             self._folder = _own_folder(self._log, folder and self._folder)
@@ -196,8 +203,19 @@ def _out_of_turn(kind: int, expected: int) -> str:
     return problem
 
 
-def _checked(command: Any, folder: Path) -> list[str]:
-    """With the program's path in full, as it may run in another folder."""
+def programs_of(layers: Iterable[object]) -> Iterator[Path]:
+    """Those that the solvers among an env's layers run."""
+    for solver in (layer for layer in layers if isinstance(layer, Solver)):
+        yield from (Path(x) for x in solver._command if Path(x).is_absolute() and shutil.which(x))
+
+
+def _program(word: str, folders: Sequence[Path]) -> str | None:
+    places = [str(folder / os.path.expanduser(word)) for folder in folders]  # noqa: PTH111
+    return next(filter(None, map(shutil.which, places if os.sep in word else [word])), None)
+
+
+def _checked(command: Any, folders: Sequence[Path]) -> list[str]:
+    """With the paths of programs in full, as they may run in another folder."""
     words = command if isinstance(command, list | tuple) else [None]
     if not words or not all(
         isinstance(x, str | int | float | os.PathLike) and "\0" not in str(x) for x in words
@@ -207,16 +225,16 @@ def _checked(command: Any, folder: Path) -> list[str]:
             f"but is {reprlib.repr(command)}. No shell reads it."
         )
     program, *arguments = map(str, words)
-    places = [program]
-    if os.sep in program:
-        places = [str(paths.absolute(program)), str(folder / program)]
-    if (found := next(filter(None, map(shutil.which, places)), None)) is None:
-        where = f"in {paths.start_folder()}" if os.sep in program else "on the PATH"
+    if (found := _program(program, folders)) is None:
+        where = f"in {folders[0]}" if os.sep in program else "on the PATH"
         hint = "Give each word as an item of its own" if " " in program else "Is it built?"
         if os.sep not in program and paths.absolute(program).is_file():
             hint = f"Write ./{program}."
         raise UsageError(f"The Solver's command names {program!r}, no program {where}. {hint}")
-    return [found, *arguments]
+    launched = (
+        x.startswith(("./", "../")) and _program(x, [folders[-1], *folders]) for x in arguments
+    )
+    return [found, *(path or word for path, word in zip(launched, arguments, strict=True))]
 
 
 def _new_log(folder: Path) -> Path:

@@ -26,6 +26,7 @@ _SECONDS_FOR_THE_REST = 5.0  # after its pipe has closed, for the solver to end 
 _SECONDS_TO_CLOSE = 10.0
 _LONGEST_POLL = 3600.0
 _CHUNK = 1 << 16
+_UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # or a crash would lose the last lines of output
 
 
 class EndedError(BadAnswerError):
@@ -57,6 +58,7 @@ class SolverProcess:
         keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
         # Without `env`, a child lacks what `hidden_from_children` has taken out.
         variables = ["env", *(f"{name}={path}" for name, path in paths.items())]
+        variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
         with log.open("ab") as output:
             self._keeper = subprocess.Popen(
                 [*variables, *keeper, str(private), str(its_status), *command],
@@ -155,9 +157,11 @@ class SolverProcess:
         if self._to_keeper >= 0 and patient and self._keeper.poll() is None:
             with contextlib.suppress(OSError):
                 os.write(self._to_keeper, b"p")
-        self._to_keeper = -1
-        self._pipes.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.ExitStack() as stack, contextlib.suppress(subprocess.TimeoutExpired):
+            if self.is_open:  # it asks for another episode, which with no reader is a SIGPIPE
+                stack.callback(os.close, os.dup(self._in))
+            self._to_keeper = -1
+            self._pipes.close()
             self._keeper.wait(_SECONDS_TO_CLOSE)
 
     @property

@@ -123,6 +123,8 @@ class Display:
             f"return {number(fmean(self._recent) if self._recent else None)}",
             f"eval {self._evaluation}",
         ]
+        if counters.updates and not counters.env_steps:
+            counts = [f"learning from the demonstrations: {counters.updates:,} updates"]
         pace = [
             f"{number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
             f"{_clock(counters.seconds)} so far",

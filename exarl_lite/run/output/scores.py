@@ -82,7 +82,9 @@ def _crashed(count: int) -> str:
 
 def on_the_teacher(summary: Mapping[str, Any]) -> Iterator[str]:
     bounds = summary["baseline_difference_interval"]
-    if summary["baseline_difference"] <= 0 or summary["eval_crashes"] > summary["baseline_crashes"]:
+    if (more_crashes := summary["eval_crashes"] - summary["baseline_crashes"]) < 0:
+        return
+    if summary["baseline_difference"] <= 0 or more_crashes:
         yield "The saved policy does not beat the teacher. Keep the teacher, or train for longer."
     elif not bounds or bounds[0] <= 0:
         yield "The saved policy does not clearly beat the teacher. Its lead may be chance."

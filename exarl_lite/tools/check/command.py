@@ -141,7 +141,7 @@ def _try_env(
             if code is not None:
                 (envs := together([whole])).reset([settings.seed])
                 Controller(code, name).try_on(envs)
-        read_demonstrations(settings, whole.describe())
+        read_demonstrations(settings, whole.describe(), tell)
     return env, whole
 
 

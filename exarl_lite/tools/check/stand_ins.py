@@ -60,9 +60,13 @@ class FirstRow:
         envs.current = self._guard.current
         ending: Ending | None = next((x for x in endings if x.row == row), None)
         steps, row = (ending.final_step, 0) if ending else (envs.current, row)
+        reward = float(steps.previous_reward[row])
+        if ending and envs.copies == 1 and self._guard.playing.any():  # other agents play on
+            self._row = row = int(self._guard.playing.argmax())
+            steps, ending = envs.current, None
         observation, info = self._shown(steps, row)
         flags = (ending.terminated, not ending.terminated) if ending else (False, False)
-        return observation, float(steps.previous_reward[row]), *flags, info
+        return observation, reward, *flags, info
 
     def _shown(self, steps: Timesteps, row: int) -> tuple[Any, dict[str, Array]]:
         info = {"action_mask": steps.action_mask[row]} if self._guard.gave_mask else {}
