@@ -45,6 +45,7 @@ def test_a_config_trains(train, name):
     assert train(config=EXAMPLES / name, **SHORT).updates > 0
 
 
+@pytest.mark.slow
 def test_a_core_from_the_users_file_learns_and_is_evaluated_from_its_run(train):
     core = f"{EXAMPLES}/custom_core.py:OneGateCell"
     stop = {"target_return": 1, "total_steps": 20_000, "eval_interval": 500, "eval_episodes": 20}

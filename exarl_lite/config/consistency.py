@@ -116,10 +116,8 @@ class TeachingRules(Rules):
             yield "With teacher_steps and imitation_steps at 0, the teacher has no part. Raise one."
 
     def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
-        if s.teacher is None:
-            yield "there is no teacher", ["teacher_steps"]
         if not s.is_taught:
-            yield "there is no teacher, and there are no demonstrations", ["imitation_steps"]
+            yield "there is no teacher and no demonstrations", ["teacher_steps", "imitation_steps"]
 
     def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
         if s.warm_start and s.is_taught:

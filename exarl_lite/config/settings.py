@@ -187,7 +187,9 @@ class TeachingSettings(Section):
         None, "Episodes to start from: a file from evaluate --record, or a Minari dataset."
     )
     teacher_steps: CountOrZero = fixed_key(
-        1000, "Env steps that the teacher drives. The default is at most a quarter of the run."
+        1000,
+        "Env steps of full imitation, which any teacher drives. With one, the default is at most a "
+        "quarter of the run.",
     )
     imitation_steps: CountOrZero = fixed_key(
         5000, "Env steps after those, over which imitation fades to nothing."
@@ -203,7 +205,7 @@ class TeachingSettings(Section):
 
     @property
     def imitation_ends(self) -> int:
-        return self.driven_steps + self.imitation_steps
+        return self.teacher_steps + self.imitation_steps
 
 
 class ModelSettings(Section):

@@ -126,6 +126,7 @@ def test_fused_updates_of_several_networks_are_those_made_one_at_a_time(model_ty
     assert fused.learner.take_metrics()["one"] == 1
 
 
+@pytest.mark.slow
 def test_an_actor_and_twin_critics_learn_box_actions_and_resume(train):
     given = {"agent": TD3, "env": toy_envs.Aim, "min_replay_size": 300, "eval_interval": 500}
     result = train(**given, total_steps=2500, dense=[32])

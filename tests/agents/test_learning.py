@@ -44,6 +44,7 @@ def test_every_core_remembers(score, agent, core):
     assert score(toy_envs.Recall, 1, agent=agent, model_type=core, memory_length=8) >= 0.98
 
 
+@pytest.mark.slow
 def test_use_lstm_gives_a_custom_model_memory(score):
     model = {"use_lstm": True, "custom_model": user_models.plain}
     assert score(toy_envs.Recall, 1, agent="PPO", model=model) >= 0.98

@@ -50,6 +50,7 @@ class Pair:
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2"])
+@pytest.mark.slow
 def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_whole(agent):
     given = BASE | {"agent": agent, "max_grad_norm": 0.05, "target_update_interval": 2}
     whole, pair = Rig(**given), Pair(**given)
@@ -65,6 +66,7 @@ def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_w
     pair.assert_like(whole.learner, before)
 
 
+@pytest.mark.slow
 def test_two_learners_make_the_update_of_one_for_each_of_several_networks():
     given = BASE | {"agent": "tests.agents.algorithms:td3", "env_kwargs": {"actions": "bounded"}}
     whole, pair = Rig(**given, smoothing=0), Pair(**given, smoothing=0)

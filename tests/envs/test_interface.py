@@ -81,6 +81,7 @@ def test_an_action_masks_method_is_used(train, wrappers):
 
 
 @pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+@pytest.mark.slow
 def test_a_wrapper_with_running_statistics_gets_a_notice(train, tmp_path, capsys, name):
     given = {
         "agent": "random",

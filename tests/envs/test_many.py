@@ -169,12 +169,14 @@ def test_nothing_is_learned_from_a_row_that_waits(given):
     np.testing.assert_allclose(weights(False), weights(True), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_agents_that_share_a_policy_each_remember_their_own_cue(train):
     stop = {"target_return": 1, "total_steps": 30_000, "eval_interval": 1000}
     result = train(agent="PPO", model_type="GRU", env=many_envs.Cues, **stop)
     assert result.eval_return == 1
 
 
+@pytest.mark.slow
 def test_ppo_learns_gymnasiums_numpy_cartpole(train):
     config = ROOT / "examples/vector_cartpole.json"
     result = train(config=config, target_return=150, total_steps=150_000, eval_interval=8000)
@@ -208,6 +210,7 @@ def budgeted(kind, agent, ledger):
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_budget_holds_across_crashes_a_stop_and_a_resume(train, tmp_path, kind, agent, extra):
     def stop(event):
         if event.env_steps > 250:

@@ -81,6 +81,7 @@ def test_its_last_lines_run_when_it_is_closed_within_an_episode(solver, toy, tmp
     assert (tmp_path / "final.dat").exists()
 
 
+@pytest.mark.slow
 def test_a_run_finds_it_from_any_folder_and_sees_it_rebuilt(toy, tmp_path, monkeypatch, capsys):
     (tmp_path / "case").mkdir()
     (tmp_path / "elsewhere").mkdir()
@@ -199,6 +200,7 @@ def test_any_bytes_give_steps_or_a_clear_error(monkeypatch, tmp_path):
     assert "none" in problems and len(problems) > 6
 
 
+@pytest.mark.slow
 def test_crashes_follow_env_restarts_and_the_run_resumes(train, toy):
     given = {"env_kwargs": {"command": [str(toy), "exit", "sometimes"]}, "env_restarts": 99}
     run_dir = train(**RUN | {"total_steps": 60}, **given, agent="A3C").run_dir

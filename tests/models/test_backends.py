@@ -54,6 +54,7 @@ def test_keras_cannot_switch_within_a_process():
         exarl_lite.train(backend=OTHER)
 
 
+@pytest.mark.slow
 def test_mixed_precision_is_close_to_exact_but_not_the_same():
     steps = []
     for mixed in (False, True):

@@ -46,6 +46,7 @@ def test_a_custom_model_is_in_training_mode_only_where_it_is_differentiated(tmp_
     assert policy.decide(np.ones(4)).value == 0
 
 
+@pytest.mark.slow
 def test_a_custom_models_constraint_holds_after_an_update():
     rig = Rig(**BASE, custom_model=lambda space: keras.layers.Dense(8, kernel_constraint="non_neg"))
     rig.feed(1)

@@ -127,6 +127,7 @@ def test_where_scores_cannot_be_compared_the_old_policy_is_kept_beside_the_new(r
     assert skill(run_dir) == before if "env_kwargs" in change else skill(run_dir) < 0.5
 
 
+@pytest.mark.slow
 def test_a_policy_that_was_never_scored_is_scored_before_it_can_be_replaced(run_dir, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delenv("MISLEAD")
@@ -259,6 +260,7 @@ class User:
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 6))]
 )
+@pytest.mark.slow
 def test_no_history_of_a_run_loses_its_best_policy_or_logs_a_step_twice(run_dir, monkeypatch, seed):
     user = User(rng := random.Random(seed), monkeypatch)
     habits = [user.move, user.copy, user.tidy, user.save_as_a_spreadsheet_does]

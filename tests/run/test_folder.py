@@ -53,6 +53,7 @@ class Scratch(toy_envs.Toy):
         self.folder.cleanup()
 
 
+@pytest.mark.slow
 def test_an_env_that_changes_folder_moves_no_path_of_ours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("wrapper.py").write_text("def same(env): return env")
@@ -197,6 +198,7 @@ class Table(toy_envs.Toy):
         self.size = len(table)
 
 
+@pytest.mark.slow
 def test_a_large_array_is_not_stored_and_is_asked_for_again(train, capsys):
     kwargs = {"env_kwargs": {"table": np.random.default_rng(0).random((10_000, 5))}}
     run_dir = train(**BRIEF, env=Table, **kwargs).run_dir

@@ -31,6 +31,7 @@ def test_a_metric_that_first_comes_late_gets_a_column_and_the_others_stay(train)
     assert point.value == pytest.approx(values["quantile_spread"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_before_the_column_cuts_the_log_at_a_whole_row(train, tmp_path):
     run_dir = train(**LATE | {"total_steps": 2048}).run_dir
     before = rows(run_dir / "metrics.csv")

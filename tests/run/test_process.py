@@ -77,6 +77,7 @@ def test_a_signal_does_not_wait_for_a_slow_step(train, wait):
     assert_saved(result.run_dir, "signal")
 
 
+@pytest.mark.slow
 def test_a_run_saves_while_its_env_is_in_compiled_code(train, tmp_path):
     run_dir, found = tmp_path / "EXP000/RUN000", []
 
@@ -123,6 +124,7 @@ def test_actor_timeout_covers_close(train, capsys):
     assert_saved(result.run_dir, "total_steps")
 
 
+@pytest.mark.slow
 def test_time_in_which_the_process_is_stopped_does_not_count(tmp_path):
     given = RANDOM | {"env": DOOMED, "env_kwargs": {"fate": "SIGSTOP"}, "total_steps": 200}
     with support.started(

@@ -64,6 +64,7 @@ def test_counters_schedules_and_logs_go_on_without_gap_or_repeat(run_dir):
     assert len(list((run_dir / "checkpoint").iterdir())) == 2  # the manifest, and one folder
 
 
+@pytest.mark.slow
 def test_a_resumed_run_learns_on_without_a_dip(train):
     """Sign pays 1 a step once it is learned, and 0.5 by chance."""
     quick = {"updates_per_step": 0.25, "update_block": 8, "learning_rate": 0.01, "epsilon_min": 0}
@@ -101,6 +102,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(run_dir):
     assert np.isfinite(weights_of(run_dir)).all()
 
 
+@pytest.mark.slow
 def test_time_limit_saves_and_counts_from_each_start(run_dir):
     first = exarl_lite.resume(run_dir, total_steps=None, time_limit=1e-3)
     assert first.stop_reason == "time_limit" and first.env_steps > 320

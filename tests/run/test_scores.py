@@ -214,6 +214,7 @@ def test_plot_names_the_keys_that_there_are(tank, capsys):
     assert main(["plot", str(tank[0]), "--y", "drag"]) == 2 and "error" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_seeds_are_runs_like_any_other_and_go_on_after_a_stop(train, tmp_path):
     def stop(event):
         if event.run_dir.name == "RUN001":
@@ -234,6 +235,7 @@ def test_seeds_are_runs_like_any_other_and_go_on_after_a_stop(train, tmp_path):
     assert result.simulator_steps >= 3 * 512 and (result.run_dir / "Plots/Comparison.png").exists()
 
 
+@pytest.mark.slow
 def test_a_change_to_several_seeds_outlives_a_stop(train):
     home = train(agent="random", step_budget=200, seeds=2).run_dir
     stop = {"callbacks": lambda _: signal.raise_signal(signal.SIGTERM)}

@@ -46,6 +46,7 @@ def test_a_runs_config_repeats_it_exactly_and_another_seed_does_not(train):
     assert episodes_without_times(other) != episodes_without_times(first)
 
 
+@pytest.mark.slow
 def test_with_no_stop_rule_a_run_ends_at_the_envs_threshold(train):
     result = train(agent="PPO", model_type="GRU", env="ToyRecall-v0", eval_interval=500)
     config = json.loads((result.run_dir / "config.json").read_text())

@@ -96,6 +96,7 @@ def test_long_episodes_are_played_to_their_end(check):
     assert status == 0 and ("warning", "time_limit_as_termination") in found
 
 
+@pytest.mark.slow
 def test_the_report_has_costs_a_layout_and_a_line_that_keeps_the_users_text(check):
     kwargs = {"observations": "everything"}
     _, _, report = check(
@@ -148,6 +149,7 @@ def test_more_learners_are_proposed_only_for_updates_worth_sharing(update, sever
 
 
 @pytest.mark.parametrize(("ranks", "envs", "warned"), [(9, 2, False), (33, 1, True)])
+@pytest.mark.slow
 def test_a_proposal_leaves_enough_episodes_or_warns(tmp_path, ranks, envs, warned):
     """17,000 steps of training are five episodes of 200 for each of 17 envs."""
     kwargs = {"ledger": str(tmp_path), "shortest": 200, "longest": 200}

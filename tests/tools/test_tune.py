@@ -149,6 +149,7 @@ def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path,
         assert Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0).next_trial(1).number == 0
 
 
+@pytest.mark.slow
 def test_it_says_what_it_will_cost_and_takes_a_cap(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "space.json").write_text('{"gamma": [0.9, 0.99]}')

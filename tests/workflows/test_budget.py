@@ -38,6 +38,7 @@ def assert_counted(run_dir, ledger, budget=None):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_the_env_agrees_with_the_count_across_restarts_a_stop_and_a_resume(train, tmp_path, agent):
     def stop(event):
         if event.env_steps > 250:

@@ -71,7 +71,7 @@ class TaughtLearner:
 
     @property
     def pull(self) -> float:
-        """Of imitation: 1 while the teacher drives, and then falling to 0."""
+        """Of imitation: 1 for `teacher_steps`, and then falling to 0."""
         s, steps = self._settings, self._learner.env_steps
         return min(1.0, max(0, s.imitation_ends - steps) / max(s.imitation_steps, 1))
 
@@ -85,7 +85,7 @@ class TaughtLearner:
 
     def learn(self) -> None:
         # Critics that have seen only good control do not know what is dangerous.
-        self._learner.easing = 0.0 if self.is_preparing else 1 - self.pull
+        self._learner.easing = 0.0 if self.is_preparing else (1 - self.pull) ** 2
         if self.is_preparing:
             self._prepare()
             return
