@@ -12,6 +12,7 @@ from exarl_lite.config.settings import RankSettings, Settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+gc.set_threshold(100_000)  # tracing makes millions of objects; each test begins with a collection
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them

@@ -267,15 +267,19 @@ class Trainer:
             gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
             moved = state[name]._replace(weights=weights)
             own, norm = self._apply(name, moved, gradient, number, rate)
-            return own, joined([loss.value, norm, *loss.metrics.values()]), _priorities(loss)
+            traced.append(figures := joined([loss.value, norm, *loss.metrics.values()]))
+            return own, figures, _priorities(loss)
 
-        group = self._groups[name]
+        def skip() -> tuple[GroupState, Tensor, list[Tensor]]:
+            """It needs the figures' shape, and tracing an update a second time takes seconds."""
+            return state[name], ops.zeros((traced[0] if traced else update()[1]).shape), []
+
+        group, traced = self._groups[name], list[Tensor]()
         if group.always_learns:
             return update()
-        zeros = ops.zeros(update()[1].shape)  # traced for its shape, and dropped when compiled
         since = number - group.delay
         is_due = ops.logical_and(since > 0, ops.equal(since % group.period, 0))
-        return backend.cond(is_due, update, lambda: (state[name], zeros, []))
+        return backend.cond(is_due, update, skip)
 
     def _update_together(
         self, batches: Any, numbers: Array, statistics: Array, weight: float, rate: Array
