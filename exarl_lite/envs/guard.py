@@ -90,8 +90,6 @@ class Guard:
 
     def still_legal(self, held: Array, mask: Array) -> Array:
         """Of actions in the env's units, a row each. A hold ends when its action is not."""
-        if not self.gave_mask:
-            return np.ones(len(mask), bool)
         return self.actions.are_legal(self.actions.from_env(held), mask)
 
     def close(self) -> None:
@@ -167,10 +165,10 @@ class GuardedEnv(Guard):
         for left in reversed(range(self.repeat)):
             self.episode_steps = decisions
             outcome = self._step(copy.copy(action), math.inf if left else self.max_steps)
-            total += outcome.reward
+            total, mask = total + outcome.reward, outcome.action_mask
             if outcome.terminated or outcome.truncated:
                 break
-            if not self.still_legal(np.array([action]), outcome.action_mask[None])[0]:
+            if self.gave_mask and not self.still_legal(np.array([action]), mask[None])[0]:
                 outcome = outcome._replace(truncated=self.episode_steps >= self.max_steps)
                 break
         return outcome._replace(reward=self._reward(total))

@@ -132,10 +132,8 @@ class Trainer:
         changed = own.weights._replace(parameters=parameters, moving=moving)
         if group.target_rule and not group.runs(self.updates):
             changed = changed._replace(target=ops.convert_to_tensor(weights))
-        self.state, self.weights = (
-            self.state | {self._acting: own._replace(weights=changed)},
-            weights,
-        )
+        self.state = self.state | {self._acting: own._replace(weights=changed)}
+        self.weights = weights
 
     def _stored_names(self, group: str) -> list[str]:
         prefix = "" if group == self._acting else f"{group}."

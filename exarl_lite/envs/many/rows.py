@@ -135,8 +135,9 @@ class RowEnv(Guard):
         return sorted(self._endings, key=lambda ending: ending.row)
 
     def _may_hold(self, given: Array) -> bool:
-        is_legal = self.still_legal(given, self.seen.action_mask) | ~self.live
-        return bool((self._holding & self.playing).any() and is_legal.all())
+        if self.gave_mask and not self.still_legal(given, self.seen.action_mask)[self.live].all():
+            return False
+        return bool((self._holding & self.playing).any())
 
     def _advance(self, given: Array) -> Answer:
         self.before_step()
