@@ -1,4 +1,4 @@
-"""CartPole with a step of a given cost. Run as a module, it trains each plan in a JSON list."""
+"""A task with a step of a given cost. Run as a module, it trains by the settings in its JSON."""
 
 from __future__ import annotations
 
@@ -12,29 +12,28 @@ from typing import Any
 import gymnasium
 
 import exarl_lite
+from exarl_lite.workflows.learner_loop import LearnerLoop
 
 
 class Slow(gymnasium.Wrapper):
     """It sleeps, or keeps its core busy. With `log`, it leaves the time of each step there."""
 
     def __init__(
-        self, seconds: float, busy: bool = False, log: str | None = None, never_falls: bool = False
+        self, seconds: float, busy: bool = False, log: str | None = None, task: str = "CartPole-v1"
     ) -> None:
-        super().__init__(gymnasium.make("CartPole-v1", disable_env_checker=True))
+        super().__init__(gymnasium.make(task, disable_env_checker=True))
         self._seconds, self._busy, self._log = seconds, busy, log
-        if never_falls:
-            self.unwrapped.theta_threshold_radians = self.unwrapped.x_threshold = float("inf")
         self._times: list[float] = []
 
     def step(self, action: Any) -> Any:
+        if self._log:
+            self._times.append(time.monotonic())
         if self._busy:
             until = time.thread_time() + self._seconds
             while time.thread_time() < until:
                 pass
         else:
             time.sleep(self._seconds)
-        if self._log:
-            self._times.append(time.monotonic())
         return self.env.step(action)
 
     def close(self) -> None:
@@ -44,6 +43,20 @@ class Slow(gymnasium.Wrapper):
             )
 
 
+def _note_the_first_update(path: Path) -> None:
+    """The logs have a row only every few seconds."""
+    learn = LearnerLoop._learn
+
+    def noting(loop: LearnerLoop) -> None:
+        learn(loop)
+        if loop._learner.updates:
+            path.write_text(str(time.monotonic()))
+            LearnerLoop._learn = learn
+
+    LearnerLoop._learn = noting
+
+
 if __name__ == "__main__":
-    for settings in json.loads(sys.argv[1]):
-        exarl_lite.train(**settings)
+    settings = json.loads(sys.argv[1])
+    _note_the_first_update(Path(settings["output_dir"], "first-update"))
+    exarl_lite.train(**settings)

@@ -62,6 +62,14 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
 
 
+def allowed_lag(settings: Settings) -> int:
+    """The updates by which an actor's weights may be behind when it is given its next order."""
+    s = agent_settings(settings)
+    if s.workflow != "async" or not s.learns or source_of(algorithm_of(s)).on_policy:
+        return 0
+    return s.target_update_interval if s.weights_interval is None else s.weights_interval
+
+
 def windows_of(s: AgentSettings, actors: int = 1) -> Windows:
     if (length := s.sequence_length) is None:  # replay must hold several windows of every env
         room = s.buffer_capacity // (4 * actors * s.rows_per_actor)

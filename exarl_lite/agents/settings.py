@@ -56,6 +56,10 @@ class ReplaySettings(Section):
     prefetch: bool | None = key(None, "Sample the next batches during an update. Unset: on a GPU.")
     return_steps: Count = key(5, "The n of n-step returns.")
     target_update_interval: Count = key(100, "Updates between target updates.")
+    weights_interval: Count | None = key(
+        None,
+        "Under async, updates before an actor is sent new weights. Unset: target_update_interval.",
+    )
     tau: FractionAboveZero = key(1.0, "Online share in a target update; 1 copies.")
     burn_in: CountOrZero = fixed_key(8, "Steps before a sequence that only warm the state.")
     trajectory_overlap: FractionBelowOne = fixed_key(
@@ -166,6 +170,8 @@ class ReplayRules(Rules):
             yield reason, ["burn_in"]
         if s.sequence_length is None:
             yield "trajectory_length is auto, which draws whole episodes uniformly", _OF_WINDOWS
+        if s.workflow != "async":
+            yield "workflow is not async", ["weights_interval"]
         if s.buffer == "ReplayBuffer":
             keys = ["priority_exponent", "importance_exponent", "priority_max_share"]
             yield "ReplayBuffer samples uniformly", keys

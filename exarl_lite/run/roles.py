@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from exarl_lite.agents.behaviours import allowed_lag
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.resolve import Request
 from exarl_lite.envs.loading import build_env
@@ -93,7 +94,8 @@ def _learn(
     if plan.ranks.learners > 1:
         group = MpiLearnerGroup(context.world, plan.ranks, channel, context.stopwatch)
     context.resources.callback(group.close)
-    return learn(plan, MpiLink(channel, plan.ranks), group, callbacks, context, held)
+    link = MpiLink(channel, plan.ranks, allowed_lag(plan.settings))
+    return learn(plan, link, group, callbacks, context, held)
 
 
 def _lead(

@@ -30,7 +30,7 @@ _SECONDS_IN_A_HURRY = 2.0  # for them to report at a stop, before the checkpoint
 
 class LearnerLoop:
     """In lockstep, learning waits for a rollout from every actor, and takes them in rank order.
-    Otherwise each rollout is taken on arrival, and its actor is sent off again before the learning.
+    Otherwise each rollout is taken on arrival, and its actor gets a new order before the learning.
 
     Each round ends with the leader's decision, even if nothing has arrived. So the learners agree
     on learning, saving and stopping, and a slow env delays neither a checkpoint nor a stop.
@@ -51,9 +51,9 @@ class LearnerLoop:
         self._link, self._group, self._learner = link, group, learner
         self._coordinator, self._context, self._lockstep = coordinator, context, lockstep
         self._save, self._log_rollout = save, log_rollout
-        self._busy: dict[int, bool] = {}  # by actor: whether its order is to collect
-        self._held: dict[int, Experience] = {}
-        self._granted: dict[int, Grant] = {}  # rollouts that have yet to be ordered
+        self._busy: dict[int, list[bool]] = {}  # by actor: whether each order is to collect
+        self._held: list[tuple[int, Experience]] = []
+        self._granted: list[tuple[int, Grant]] = []  # rollouts that have yet to be ordered
         self._spent: list[tuple[int, int]] = []
         self._unlearned = self._signalled = False
         self._last_taken = time.monotonic()
@@ -94,9 +94,9 @@ class LearnerLoop:
 
     def _wind_up(self, reason: str) -> None:
         """Take in the rollouts that are under way, as far as they have got."""
-        self._spent += [(actor, 0) for actor in self._granted]
+        self._spent += [(actor, 0) for actor, _ in self._granted]
         self._granted.clear()
-        self._link.halt([actor for actor, collects in self._busy.items() if collects])
+        self._link.halt([actor for actor, collects in self._busy.items() if any(collects)])
         deadline = math.inf
         while self._awaits_any() and time.monotonic() < deadline:
             if self._link.failure is not None and self._link.concurrent:
@@ -113,7 +113,7 @@ class LearnerLoop:
                 self._learner.finish()
 
     def _decide(self, stop: str | None = None) -> RoundDecision:
-        arrivals = tuple(map(self._arrival, self._held, self._held.values()))
+        arrivals = tuple(self._arrival(*held) for held in self._held)
         interrupted = self._signalled or self._context.interrupted()
         report = RoundReport(arrivals, self._take_spent(), tuple(self._link.actors), interrupted)
         reports = self._group.gather(report)
@@ -122,9 +122,7 @@ class LearnerLoop:
         )
         if decision.take:
             self._take()
-        for actor, grant in decision.grants:
-            if actor in report.actors:
-                self._granted[actor] = grant
+        self._granted += [pair for pair in decision.grants if pair[0] in report.actors]
         return decision
 
     def _arrival(self, actor: int, report: Experience) -> Arrival:
@@ -139,11 +137,11 @@ class LearnerLoop:
         return spent
 
     def _take(self) -> None:
-        for actor in sorted(self._held):
-            trajectory = self._held.pop(actor).trajectory
-            assert trajectory is not None
-            self._learner.add(actor, trajectory)
-            self._log_rollout(actor, trajectory)
+        held, self._held = sorted(self._held, key=lambda pair: pair[0]), []
+        for actor, report in held:
+            assert report.trajectory is not None
+            self._learner.add(actor, report.trajectory)
+            self._log_rollout(actor, report.trajectory)
         self._unlearned, self._last_taken = True, time.monotonic()
 
     def _learn(self) -> None:
@@ -161,19 +159,28 @@ class LearnerLoop:
                 if self._lockstep:  # its outcome may end the run
                     return
         by_grant: dict[Grant, list[int]] = {}
-        for actor in [actor for actor in self._granted if actor not in self._busy]:
-            by_grant.setdefault(self._granted.pop(actor), []).append(actor)
+        granted, self._granted = self._granted, []
+        for actor, grant in granted:
+            if self._evaluates(actor) or actor in by_grant.get(grant, ()):
+                self._granted.append((actor, grant))
+            else:
+                by_grant.setdefault(grant, []).append(actor)
         for grant, actors in by_grant.items():
             self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
 
     def _send_evaluation_orders(self) -> None:
         assert self._coordinator is not None
-        idle = [actor for actor in self._link.actors if actor not in self._busy]
+        with_room = {actor for actor, _ in self._granted if not self._evaluates(actor)}
+        idle = [x for x in self._link.actors if x not in self._busy or x in with_room]
         for actor, order in self._coordinator.evaluation_orders(idle).items():
             self._order([actor], order)
 
+    def _evaluates(self, actor: int) -> bool:
+        return not all(self._busy.get(actor, ()))
+
     def _order(self, actors: list[int], order: Collect | Evaluate) -> None:
-        self._busy.update(dict.fromkeys(actors, isinstance(order, Collect)))
+        for actor in actors:
+            self._busy.setdefault(actor, []).append(isinstance(order, Collect))
         self._link.send(actors, order)
 
     def _await_reports(self) -> None:
@@ -194,7 +201,8 @@ class LearnerLoop:
         if (received := self._link.receive(seconds)) is None:
             return
         actor, report = received
-        del self._busy[actor]
+        if later := self._busy.pop(actor)[1:]:
+            self._busy[actor] = later
         assert not isinstance(report, Hello)
         self._signalled |= report.interrupted
         if isinstance(report, Evaluation):
@@ -203,4 +211,4 @@ class LearnerLoop:
         else:
             self._spent.append((actor, report.spent))
             if report.trajectory is not None:
-                self._held[actor] = report
+                self._held.append((actor, report))

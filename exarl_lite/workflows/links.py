@@ -6,18 +6,32 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.trajectory import Array
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.messages import Evaluate, Evaluation, Experience, Halt, Order, Report
+from exarl_lite.workflows.messages import (
+    Collect,
+    Evaluate,
+    Evaluation,
+    Experience,
+    Halt,
+    Order,
+    Report,
+)
 from exarl_lite.workflows.mpi.channel import Channel, error_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
+_NO_WEIGHTS: Array = np.zeros(0, np.float32)
+
 
 class Link(Protocol):
-    """The learner's end. An actor has at most one order at a time, so no queue can grow."""
+    """The learner's end. An actor carries out its orders in turn, and reports on each."""
 
     concurrent: bool  # whether actors work while the learner does
 
@@ -88,10 +102,15 @@ class LocalLink:
 
 
 class MpiLink:
+    """Sending never waits. An actor keeps its weights until they are `lag` updates old."""
+
     concurrent = True
 
-    def __init__(self, channel: Channel, ranks: Ranks) -> None:
-        self._channel, self._ranks = channel, ranks
+    def __init__(self, channel: Channel, ranks: Ranks, lag: int = 0) -> None:
+        self._channel, self._ranks, self._lag = channel, ranks, lag
+        self._latest = _NO_WEIGHTS
+        self._changes = 0  # of the weights, which imitation makes without an update
+        self._sent: dict[int, tuple[int, int]] = {}  # by actor: the changes and updates by then
 
     @property
     def actors(self) -> Sequence[int]:
@@ -103,7 +122,27 @@ class MpiLink:
         return None if self._channel.failure is None else error_of(self._channel.failure)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        self._channel.send(map(self._ranks.rank_of, actors), order, Tag.WORK)
+        if not isinstance(order, Collect):
+            self._post(actors, order)
+            return
+        version, weights, statistics = order.snapshot
+        self._changes += weights is not self._latest
+        self._latest = weights
+        due = [actor for actor in actors if self._needs_weights(actor, version)]
+        self._sent.update(dict.fromkeys(due, (self._changes, version)))
+        self._post(due, order)
+        without = order._replace(snapshot=Snapshot(version, _NO_WEIGHTS, statistics))
+        self._post(sorted({*actors} - {*due}), without)
+
+    def _needs_weights(self, actor: int, version: int) -> bool:
+        if actor not in self._sent:
+            return True
+        changes, sent_version = self._sent[actor]
+        return changes != self._changes and not 0 < version - sent_version < self._lag
+
+    def _post(self, actors: Sequence[int], order: Order) -> None:
+        if actors:
+            self._channel.post(map(self._ranks.rank_of, actors), order, Tag.WORK)
 
     def halt(self, actors: Sequence[int]) -> None:
         self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.ALARM)
@@ -114,9 +153,26 @@ class MpiLink:
 
 
 def serve(actor: Actor, channel: Channel, learner: int) -> None:
-    """The actor loop. It ends when the channel raises `Stopped`."""
-    report: Report | None = actor.hello()
+    """The actor loop. It ends when the channel raises `Stopped`.
+
+    A rollout is collected with the newest weights that have come, even in a later order.
+    """
+    orders: deque[Order] = deque()
+    newest = Collect(Snapshot(0, _NO_WEIGHTS, _NO_WEIGHTS), 0)
+    channel.post([learner], actor.hello(), Tag.WORK)
     while True:
-        if report is not None:
-            channel.send([learner], report, Tag.WORK)
-        report = actor.handle(channel.receive_from(learner, Tag.WORK))
+        if received := channel.receive(Tag.WORK, learner, 0 if orders else None):
+            orders.append(order := received[1])
+            if isinstance(order, Collect):
+                newest = _with_weights(order, newest.snapshot)
+        elif orders:
+            if isinstance(order := orders.popleft(), Collect):
+                order = newest._replace(grant=order.grant)
+            if (report := actor.handle(order)) is not None:
+                channel.post([learner], report, Tag.WORK)
+
+
+def _with_weights(order: Collect, earlier: Snapshot) -> Collect:
+    if order.snapshot.weights.size:
+        return order
+    return order._replace(snapshot=earlier._replace(statistics=order.snapshot.statistics))

@@ -23,7 +23,7 @@ from tests.support import settings_of
 class CountingLearner:
     """One update per rollout."""
 
-    outliers, is_preparing = dict, False
+    outliers, finish, is_preparing = dict, dict, False
 
     def __init__(self):
         self.updates, self.senders = 0, []
@@ -48,10 +48,12 @@ class ScriptedLink:
     def __init__(self, actors, scores):
         self.actors, self.scores = range(actors), scores
         self.pending, self.evaluated, self.halted = deque(), [], set()
+        self.most_orders = 0  # that one actor has had at a time
 
     def send(self, actors, order):
         for actor in actors:
-            assert actor not in dict(self.pending), "an actor has one order at a time"
+            held = 1 + sum(other == actor for other, _ in self.pending)
+            self.most_orders = max(self.most_orders, held)
         self.pending.extend((actor, order) for actor in reversed(actors))
 
     def receive(self, seconds):
@@ -120,6 +122,22 @@ def test_async_takes_rollouts_as_they_arrive_and_records_their_lag():
         3,
         3,
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [
+        ({"workflow": "async", "total_steps": 2000}, 2),
+        ({"workflow": "async", "step_budget": 2000}, 1),
+        ({"workflow": "sync", "total_steps": 2000}, 1),
+    ],
+)
+def test_only_async_without_a_budget_lets_one_order_wait_behind_another(settings, most):
+    done = run(3, eval_interval=100, envs_per_actor=1, **settings)
+    assert done.link.most_orders == most
+    assert len(done.link.evaluated) > 5 or "step_budget" in settings
+    assert done.counters.env_steps == 10 * len(done.learner.senders)
+    assert not done.budget.awaited
 
 
 @pytest.mark.parametrize("workflow", ["sync", "async"])

@@ -14,6 +14,7 @@ from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Grant
 
 LEAST_USE = 0.95  # of the budget
+MOST_ROLLOUTS = 2  # that an actor has been granted and has not reported, under async
 _SECONDS_BETWEEN_RECORDS = 0.005  # without a budget; they would slow the fastest envs
 _GROWTH = 4  # a policy's episodes may last up to this many times as long, if lengths vary
 _RECENT, _FEWEST_ALIKE = 20, 3  # episodes
@@ -41,8 +42,9 @@ class Budget:
         self.is_limited = settings.step_budget is not None
         self._usual = Grant(rollout_length, None)
         self._next_record = 0.0
-        self._rollouts: dict[int, int] = {}  # by actor: steps granted and not yet reported
-        self._pieces: dict[int, int] = {}  # the same for evaluation
+        # By actor: the steps that are granted and not yet reported.
+        self._rollouts: dict[int, list[int]] = {}
+        self._pieces: dict[int, int] = {}  # of evaluation
         self._longest_under_way = 0
 
     @property
@@ -50,9 +52,19 @@ class Budget:
         """The actors that have been granted a rollout, and have not reported it."""
         return set(self._rollouts)
 
+    def with_room(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
+        """Those that may be granted a rollout. With `ahead`, one may wait behind another.
+
+        Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
+        """
+        steps = self._counters.env_steps + MOST_ROLLOUTS * len(actors) * self.block
+        ahead &= not self.is_limited and steps <= (self._settings.total_steps or math.inf)
+        most = MOST_ROLLOUTS if ahead else 1
+        return [actor for actor in actors if len(self._rollouts.get(actor, ())) < most]
+
     @property
     def left(self) -> float:
-        granted = sum(self._rollouts.values()) + sum(self._pieces.values())
+        granted = sum(map(sum, self._rollouts.values())) + sum(self._pieces.values())
         return self.total - self._counters.simulator_steps - granted
 
     @property
@@ -118,7 +130,8 @@ class Budget:
             if actors and s.env_restarts and s.crash_penalty is None:
                 steps = min(2 * steps, funds // len(actors))  # room for steps that fail
             grant = Grant(length, steps)
-        self._rollouts.update(dict.fromkeys(actors, steps))
+        for actor in actors:
+            self._rollouts.setdefault(actor, []).append(steps)
         return dict.fromkeys(actors, grant)
 
     def grant_piece(self, actor: int, steps: int) -> None:
@@ -126,7 +139,12 @@ class Budget:
 
     def settle(self, actor: int, spent: int | None, *, evaluating: bool) -> None:
         """An actor has reported. One that has died is taken to have spent all that it could."""
-        granted = (self._pieces if evaluating else self._rollouts).pop(actor, 0)
+        if evaluating:
+            granted = self._pieces.pop(actor, 0)
+        else:
+            granted, *later = self._rollouts.pop(actor, [0])
+            if later:
+                self._rollouts[actor] = later
         self._counters.simulator_steps += (spent := granted if spent is None else spent)
         self._counters.eval_steps += spent * evaluating
 
@@ -142,7 +160,7 @@ class Budget:
 
     def most_spent(self) -> tuple[int, int]:
         """In all, and on evaluation. An actor carries out one order at a time."""
-        c, granted = self._counters, self._rollouts
+        c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
         if self._pieces:
             granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._pieces.items()}
         return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._pieces.values())

@@ -79,10 +79,9 @@ class Coordinator:
             arrivals += report.arrivals
             interrupted |= report.interrupted
         alive.sort()
-        arrivals.sort()  # by actor
-        for actor in (awaited := budget.awaited).difference(alive):
-            budget.settle(actor, None, evaluating=False)
-            awaited.remove(actor)
+        arrivals.sort(key=lambda arrival: arrival.actor)
+        while dead := (awaited := budget.awaited).difference(alive):
+            budget.settle(dead.pop(), None, evaluating=False)
         take = bool(stop or not (self._lockstep and awaited))
         for arrival in arrivals if take else ():
             self._count(arrival)
@@ -91,7 +90,7 @@ class Coordinator:
         stop = stop or self._stop_reason(interrupted)
         grants: dict[int, Grant] = {}
         if take and not stop:
-            free = [actor for actor in alive if actor not in awaited]
+            free = budget.with_room(alive, ahead=not self._lockstep)
             grants = budget.grant(free, self.selection.kept_back())
             if not (grants or awaited or self.is_evaluating):
                 stop = "step_budget"

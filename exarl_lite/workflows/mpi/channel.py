@@ -6,6 +6,8 @@ stuck, and its `Stop` ends every other rank's wait.
 
 from __future__ import annotations
 
+import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -16,13 +18,14 @@ from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
 from exarl_lite.workflows.messages import Failure, Halt, Incident, Progress, Stop
 from exarl_lite.workflows.mpi.mailbox import Mailbox, Tag, Transfer
-from exarl_lite.workflows.mpi.world import World, wait_for
+from exarl_lite.workflows.mpi.world import World, sleep_after, wait_for
 from exarl_lite.workflows.ranks import LEADER, Ranks
 
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 0.02
-_LARGEST_EAGER_MESSAGE = 4096
+_LEARNERS_HASTE = 4  # their sleeps grow so many times more slowly
+_JUST_ENDED = 1e-6  # seconds of quiet, after a large message
 _LEADERS_WATCHER = 1
 
 
@@ -43,6 +46,8 @@ class Channel:
         self._heartbeats: Heartbeats | None = None
         self._survives_deaths = False
         self._known_dead: set[int] = set()
+        self._inbox: dict[Tag, list[Transfer]] = {tag: [] for tag in Tag}  # begun, and not yet read
+        self._waiting_since: float | None = None
         self._next_check = self._next_heartbeat = 0.0
 
     def watch(self, ranks: Ranks, timeout: float | None, *, survive_deaths: bool) -> None:
@@ -64,12 +69,17 @@ class Channel:
     def report(self, message: Failure | Incident | Progress) -> None:
         self.mailbox.post([LEADER], message, Tag.ALARM)
 
-    def send(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
-        """A large message moves only while its sender calls MPI, so that waits for its delivery."""
+    def post(self, ranks: Iterable[int], message: Any, tag: Tag) -> list[Transfer]:
+        """It returns at once. Later waits and polls move the message on."""
         with self._stopwatch.during("sending"):
-            for transfer in self.mailbox.post(ranks, message, tag):
-                if transfer.buffer.size > _LARGEST_EAGER_MESSAGE:
-                    self._finish(transfer)
+            return self.mailbox.post(ranks, message, tag)
+
+    def send(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
+        """A large message moves only while its sender calls MPI, so this waits for its delivery."""
+        large = self.mailbox.large.intersection(self.post(ranks, message, tag))
+        if large:
+            with self._stopwatch.during("sending"):
+                self.wait(lambda: large.isdisjoint(self.mailbox.large))
 
     def send_whatever_happens(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
         """A `Stop` that comes meanwhile is raised at the next wait."""
@@ -84,10 +94,10 @@ class Channel:
     ) -> tuple[int, Any] | None:
         """The next message and its sender's rank. None if none has come within `seconds`."""
         with self._stopwatch.during("waiting"):
-            transfer = self.wait(lambda: self.mailbox.fetch(tag, source), seconds)
+            transfer = self.wait(lambda: self._next_whole(tag, source), seconds)
+        if transfer is None or transfer.rank in self.mailbox.dead:
+            return None
         with self._stopwatch.during("sending"):
-            if transfer is None or not self._finish(transfer):
-                return None
             return transfer.rank, self.mailbox.read(transfer)
 
     def receive_from(self, rank: int, tag: Tag) -> Any:
@@ -96,23 +106,58 @@ class Channel:
         return received[1]
 
     def wait(self, ready: Callable[[], T | None], seconds: float | None = None) -> T | None:
+        """A wait that runs out is continued by the next, whose sleeps begin as long as its last."""
+
         def polled() -> T | None:
-            self.poll()
+            self._check_if_due()
             return ready()
 
-        return wait_for(polled, seconds)
+        if self._waiting_since is None:
+            self._waiting_since = time.monotonic()
+        if (answer := wait_for(polled, seconds, self._sleep_for)) is not None:
+            self._waiting_since = None
+        return answer
 
-    def _finish(self, transfer: Transfer) -> bool:
-        """After a failure a learner gives up on its actors, so that it can save."""
-
-        def abandoned() -> bool:
-            return transfer.tag == Tag.WORK and self.failure is not None
-
-        self.wait(lambda: self.mailbox.is_over(transfer) or abandoned())
-        return not abandoned() and transfer.rank not in self.mailbox.dead
+    def _sleep_for(self, _: float) -> float:
+        assert self._waiting_since is not None
+        quiet = min(time.monotonic() - self._waiting_since, self._move_large())
+        if self._world.rank < self._ranks.learners:  # they are few, and every actor waits for them
+            quiet /= _LEARNERS_HASTE
+        return quiet and sleep_after(quiet)
 
     def poll(self) -> None:
         """Cheap enough to call before every step of an env."""
+        self._waiting_since = None
+        self._check_if_due()
+        while not self._move_large():
+            os.sched_yield()
+
+    def _move_large(self) -> float:
+        if not (count := len(self.mailbox.large)):
+            return math.inf
+        with self._stopwatch.during("sending"):
+            stalled = self.mailbox.move_large()
+        return stalled if len(self.mailbox.large) == count else _JUST_ENDED
+
+    def _fetch_all(self, tag: Tag) -> list[Transfer]:
+        inbox = self._inbox[tag]
+        while transfer := self.mailbox.fetch(tag):
+            inbox.append(transfer)
+            self.mailbox.is_over(transfer)
+        return inbox
+
+    def _next_whole(self, tag: Tag, source: int | None) -> Transfer | None:
+        """In the order of arrival, but a sender whose message is still moving holds up no other."""
+        inbox, behind = self._fetch_all(tag), set()
+        for transfer in inbox:
+            if source in (None, transfer.rank) and transfer.rank not in behind:
+                if self.mailbox.is_over(transfer):
+                    inbox.remove(transfer)
+                    return transfer
+                behind.add(transfer.rank)
+        return None
+
+    def _check_if_due(self) -> None:
         if (now := time.monotonic()) >= self._next_check:
             self._check(now)
         if self._stop_is_pending and self.raises_on_stop:
@@ -122,9 +167,9 @@ class Channel:
     def _check(self, now: float) -> None:
         self._next_check = now + _SECONDS_BETWEEN_CHECKS
         mailbox = self.mailbox
-        while transfer := mailbox.fetch(Tag.ALARM) or mailbox.fetch(Tag.ALARM):
-            if wait_for(lambda: mailbox.is_over(transfer), 5):
-                self._handle(transfer.rank, mailbox.read(transfer))
+        self._fetch_all(Tag.WORK)  # so that an actor's next weights come while it collects
+        while transfer := self._next_whole(Tag.ALARM, None):
+            self._handle(transfer.rank, mailbox.read(transfer))
         mailbox.is_clear()
         if now >= self._next_heartbeat:
             self.heartbeat()

@@ -1,15 +1,30 @@
-"""Whole messages over MPI, never blocking, and surviving dead ranks where MPI does (ULFM)."""
+"""Whole messages over MPI, never blocking, and surviving dead ranks where MPI does (ULFM).
+
+Over TCP and the like, a large message moves only while both ends call MPI, which does not say how
+far it has got. So a message is a small head and then pieces. Each that completes shows that the
+other end is attending, and that it pays to go on polling without a sleep.
+"""
 
 from __future__ import annotations
 
 import enum
+import math
+import time
+from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.mpi import wire
+
+# In words of 8 bytes. MPI counts in 31 bits, which is 16 GB of these.
+_HEAD, _SMALLEST_PIECE = 480, 1 << 14
+_MOST_PIECES = 16
+_TAGS_OF_PIECES = range(16, 32767)  # MPI promises no more
+# A piece that takes longer than this latency and rate allow is taken to have stalled.
+_LATENCY, _BYTES_PER_SECOND = 0.001, 1e8
 
 
 class Tag(enum.IntEnum):
@@ -19,13 +34,19 @@ class Tag(enum.IntEnum):
     ALARM = 3  # read whatever else the rank is waiting for
 
 
-class Transfer(NamedTuple):
-    """A message on its way to or from `rank`."""
+class Transfer:
+    """A message on its way to or from `rank`. Its head begins with its size and its pieces' tag."""
 
-    rank: int
-    tag: int
-    request: Any
-    buffer: Array
+    def __init__(self, rank: int, tag: int, head: Array, words: Array | None) -> None:
+        self.rank, self.tag, self.head = rank, tag, head
+        self.words = words  # None until the head has been received
+        self.requests: deque[Any] = deque()
+        self.next_piece_due = -math.inf
+
+    def pieces(self) -> list[Array]:
+        assert self.words is not None
+        size = max(_SMALLEST_PIECE, -(-len(self.words) // _MOST_PIECES))
+        return [self.words[start : start + size] for start in range(_HEAD, len(self.words), size)]
 
 
 class Mailbox:
@@ -37,45 +58,77 @@ class Mailbox:
         self.rank: int = comm.rank
         self.size: int = comm.size
         self.dead: set[int] = set()
+        self.large: set[Transfer] = set()  # those in pieces that are not over
         self._comm, self._mpi, self._status = comm, MPI, MPI.Status()
-        self._open: list[Transfer] = []
+        self._open: set[Transfer] = set()  # MPI needs their buffers
+        self._posted = 0  # large messages
 
     def post(self, ranks: Iterable[int], message: Any, tag: Tag) -> list[Transfer]:
-        buffer = wire.encode(message)
-        words = buffer.view(np.uint64)  # MPI counts in 31 bits, which is 16 GB of these
-        started = (
-            Transfer(rank, tag, self._try(self._comm.Issend, words, rank, tag), buffer)
-            for rank in ranks
-            if rank not in self.dead
-        )
-        transfers = [transfer for transfer in started if transfer.request is not None]
-        self._open += transfers
+        words = wire.encode(message).view(np.uint64)
+        self._posted += len(words) > _HEAD
+        tag_of_pieces = _TAGS_OF_PIECES[self._posted % len(_TAGS_OF_PIECES)]
+        head = np.concatenate([np.array([len(words), tag_of_pieces], np.uint64), words[:_HEAD]])
+        transfers = [Transfer(rank, tag, head, words) for rank in ranks if rank not in self.dead]
+        for transfer in transfers:
+            self._start(self._comm.Issend, transfer, head, tag)
+            self._start_pieces(self._comm.Issend, transfer)
         return transfers
 
-    def fetch(self, tag: Tag | None, source: int | None = None) -> Transfer | None:
-        """Begin to receive a message, if one has arrived. None stands for any tag or source."""
-        mpi, status = self._mpi, self._status
-        wanted = mpi.ANY_SOURCE if source is None else source, mpi.ANY_TAG if tag is None else tag
-        if not self._try(self._comm.Iprobe, *wanted, status):
+    def fetch(self, tag: Tag) -> Transfer | None:
+        """Begin to receive a message, if one has arrived."""
+        status = self._status
+        if not self._try(self._comm.Iprobe, self._mpi.ANY_SOURCE, tag, status):
             return None
-        words = np.empty(status.Get_count(mpi.UINT64_T), np.uint64)
-        if (request := self._try(self._comm.Irecv, words, status.source, status.tag)) is None:
-            return None
-        self._open.append(Transfer(status.source, status.tag, request, words.view(np.uint8)))
-        return self._open[-1]
+        head = np.empty(status.Get_count(self._mpi.UINT64_T), np.uint64)
+        self._start(
+            self._comm.Irecv, transfer := Transfer(status.source, tag, head, None), head, tag
+        )
+        return transfer
 
     def is_over(self, transfer: Transfer) -> bool:
-        """It is complete, or its other end is dead."""
-        return bool(self._try(transfer.request.Test)) or transfer.rank in self.dead
+        """It is complete, or its other end is dead. Asking moves it on."""
+        requests, moved = transfer.requests, False
+        while requests and transfer.rank not in self.dead and self._try(requests[0].Test):
+            requests.popleft()
+            moved = True
+            if transfer.words is None:
+                transfer.words = np.empty(int(transfer.head[0]), np.uint64)
+                transfer.words[:_HEAD] = transfer.head[2:]
+                self._start_pieces(self._comm.Irecv, transfer)
+        if not requests or transfer.rank in self.dead:
+            self._open.discard(transfer)
+            self.large.discard(transfer)
+            return True
+        if moved:
+            seconds = _LATENCY + transfer.pieces()[0].nbytes / _BYTES_PER_SECOND
+            transfer.next_piece_due = time.monotonic() + seconds
+        return False
 
     def read(self, transfer: Transfer) -> Any:
         """The message of a transfer that is over; None if its sender has died."""
-        self._open = [other for other in self._open if other is not transfer]
-        return None if transfer.rank in self.dead else wire.decode(transfer.buffer)
+        if transfer.rank in self.dead or transfer.words is None:
+            return None
+        return wire.decode(transfer.words.view(np.uint8))
+
+    def move_large(self) -> float:
+        """Returns for how long all that are left have been stalled: zero if any is moving."""
+        due = [x.next_piece_due for x in list(self.large) if not self.is_over(x)]
+        return max(0.0, time.monotonic() - max(due, default=-math.inf))
 
     def is_clear(self) -> bool:
-        self._open = [transfer for transfer in self._open if not self.is_over(transfer)]
+        for transfer in list(self._open):
+            self.is_over(transfer)
         return not self._open
+
+    def _start(self, call: Any, transfer: Transfer, words: Array, tag: int) -> None:
+        if (request := self._try(call, words, transfer.rank, tag)) is not None:
+            transfer.requests.append(request)
+            self._open.add(transfer)
+
+    def _start_pieces(self, call: Any, transfer: Transfer) -> None:
+        for piece in transfer.pieces():
+            self._start(call, transfer, piece, int(transfer.head[1]))
+            self.large.add(transfer)
 
     def _try(self, call: Any, *arguments: Any) -> Any:
         """None if MPI answers that a rank has died."""

@@ -57,6 +57,7 @@ def confirm_stop(mailbox: Mailbox, usage: dict[str, Any]) -> Release:
 
 def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
     """Alarms are read. Other messages are received, so that their senders can finish."""
-    while transfer := mailbox.fetch(None):
-        if transfer.tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
-            yield transfer.rank, mailbox.read(transfer)
+    for tag in Tag:
+        while transfer := mailbox.fetch(tag):
+            if tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
+                yield transfer.rank, mailbox.read(transfer)

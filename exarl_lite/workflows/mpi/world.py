@@ -21,7 +21,7 @@ from exarl_lite.workflows.mpi.launchers import (
 
 T = TypeVar("T")
 
-_SHORTEST_SLEEP, _LONGEST_SLEEP = 2e-5, 2e-3
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 2e-5, 0.04
 _SECONDS_TO_FINALIZE = 10
 
 
@@ -31,6 +31,13 @@ class World(NamedTuple):
     threads: int  # this rank's share of the cores
     comm: Any = None
     node_rank: int = 0  # among the ranks of this machine
+    sharing: tuple[int, ...] = ()  # the ranks that run on the same cores, with this one
+
+    def learners_threads(self, learners: int) -> int:
+        """Actors wait for the learners or for their envs much of the time, so they get no share."""
+        if not self.sharing:
+            return self.threads
+        return max(1, len(own_cores()) // max(1, sum(rank < learners for rank in self.sharing)))
 
     def among(self, ranks: Sequence[int]) -> Any:
         """A communicator of these ranks, all of which must ask for it."""
@@ -110,22 +117,32 @@ def joined() -> Iterator[World]:
     comm.Set_errhandler(mpi.ERRORS_RETURN)
     # Ranks that the launcher has bound to cores of their own do not share them.
     node = comm.Split_type(mpi.COMM_TYPE_SHARED, comm.rank)
-    first_cores = array.array("i", [0] * node.size)
-    node.Allgather(array.array("i", cores[:1]), first_cores)
-    threads, node_rank = max(1, len(cores) // first_cores.count(cores[0])), node.rank
+    places = array.array("i", [0] * 2 * node.size)
+    node.Allgather(array.array("i", [comm.rank, cores[0]]), places)
+    pairs = zip(places[::2], places[1::2], strict=True)
+    sharing = tuple(rank for rank, first_core in pairs if first_core == cores[0])
+    threads, node_rank = max(1, len(cores) // len(sharing)), node.rank
     node.Free()
     try:
         with hidden_from_children():
-            yield World(comm.rank, comm.size, threads, comm, node_rank)
+            yield World(comm.rank, comm.size, threads, comm, node_rank, sharing)
     finally:
         comm.Free()
 
 
-def wait_for(poll: Callable[[], T | None], seconds: float | None = None) -> T | None:
+def sleep_after(waited: float) -> float:
+    """It grows with the wait, so it adds little to a short wait and costs little in a long one."""
+    return min(max(waited / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP)
+
+
+def wait_for(
+    poll: Callable[[], T | None],
+    seconds: float | None = None,
+    sleep_for: Callable[[float], float] = sleep_after,
+) -> T | None:
     """Poll until the answer is true, sleeping in between: MPI's own waits spin on a core.
 
-    The sleep grows with the wait, so it adds little to a short wait and costs little in a long one.
-    Returns None once `seconds` have passed.
+    Returns None once `seconds` have passed. `sleep_for` is given the time waited so far.
     """
     started = time.monotonic()
     # The first poll after a message arrives can say no, having only moved MPI on.
@@ -133,5 +150,8 @@ def wait_for(poll: Callable[[], T | None], seconds: float | None = None) -> T | 
         waited = time.monotonic() - started
         if seconds is not None and waited >= seconds:
             return None
-        time.sleep(min(max(waited / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP))
+        if pause := sleep_for(waited):
+            time.sleep(pause if seconds is None else min(pause, seconds - waited))
+        else:
+            os.sched_yield()
     return answer

@@ -1,0 +1,1 @@
+"""What more ranks and a GPU give."""
