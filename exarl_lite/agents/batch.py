@@ -71,6 +71,12 @@ class Batch:
     def next_action_mask(self) -> Tensor:
         return self._sequences.at_next(self._masks[:, 1:])
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Of (batch, time), over the steps that are learned from."""
+        if (valid := self._sequences.valid) is None:
+            return ops.mean(values)
+        return ops.sum(ops.where(valid, values, 0.0)) / ops.sum(ops.cast(valid, "float32"))
+
     def value_of(self, values: Tensor, action: Tensor) -> Tensor:
         """(batch, time, ..., width) at a discrete action -> (batch, time, ...)."""
         return distributions.value_of(self._distribution.actions, values, action)

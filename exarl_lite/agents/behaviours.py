@@ -63,10 +63,10 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
 
 
 def allowed_lag(settings: Settings) -> int:
-    """The updates by which an actor's weights may be behind when it is given its next order."""
+    """An actor is sent new weights with its next order, once its own are so many updates old."""
     s = agent_settings(settings)
     if s.workflow != "async" or not s.learns or source_of(algorithm_of(s)).on_policy:
-        return 0
+        return 1
     return s.target_update_interval if s.weights_interval is None else s.weights_interval
 
 

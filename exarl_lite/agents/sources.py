@@ -41,7 +41,7 @@ def _replay_defaults(model_type: str) -> dict[str, Any]:
         defaults |= {"trajectory_length": 32, "learning_rate": 1e-3}
     if model_type in WHOLE_EPISODE_MODELS:
         defaults |= {"trajectory_length": AUTO, "memory_length": AUTO, "attention_heads": 2}
-        defaults |= {"dense": (), "batch_size": 48}
+        defaults |= {"dense": (), "batch_size": 24, "muon": True, "weight_decay": 0.5}
     return defaults
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from exarl_lite.learning.muon import Muon
 from exarl_lite.trajectory import Tensor
 
 _BETA_1, _BETA_2 = 0.9, 0.999
@@ -18,6 +19,7 @@ class Adam(NamedTuple):
     learning_rate: float
     epsilon: float
     max_grad_norm: float
+    muon: Muon | None = None  # which takes over some of the matrices
 
     def step(
         self,
@@ -40,4 +42,6 @@ class Adam(NamedTuple):
         change = (
             mean * (-self.learning_rate * factor * unbias) / (ops.sqrt(mean_square) + self.epsilon)
         )
+        if self.muon is not None:
+            change = self.muon.change(change, gradient, mean, self.learning_rate * factor)
         return change, mean, mean_square, norm

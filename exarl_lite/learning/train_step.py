@@ -19,6 +19,7 @@ from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.muon import decay_mask
 from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork
@@ -48,6 +49,7 @@ class Group(NamedTuple):
     # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
     loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
     delay: int = 0  # updates that it sits out
+    weight_decay: float = 0.0  # of its matrices, per unit of learning rate
 
     @property
     def always_learns(self) -> bool:
@@ -219,9 +221,14 @@ class Trainer:
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
+        factor = rate[min(1, group.delay)]
         change, *means, norm = group.adam.step(
-            gradient, own.gradient_mean, own.gradient_mean_square, count, rate[min(1, group.delay)]
+            gradient, own.gradient_mean, own.gradient_mean_square, count, factor
         )
+        if group.weight_decay:
+            mask = decay_mask(group.network.trainable_shapes)
+            decay = mask * np.float32(group.weight_decay * group.adam.learning_rate)
+            change -= factor * decay * own.weights.parameters
         parameters = constrained(group.network, own.weights.parameters + change)
         weights = own.weights._replace(parameters=parameters)
         if group.target_rule is not None:

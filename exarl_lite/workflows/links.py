@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -106,11 +107,9 @@ class MpiLink:
 
     concurrent = True
 
-    def __init__(self, channel: Channel, ranks: Ranks, lag: int = 0) -> None:
+    def __init__(self, channel: Channel, ranks: Ranks, lag: int = 1) -> None:
         self._channel, self._ranks, self._lag = channel, ranks, lag
-        self._latest = _NO_WEIGHTS
-        self._changes = 0  # of the weights, which imitation makes without an update
-        self._sent: dict[int, tuple[int, int]] = {}  # by actor: the changes and updates by then
+        self._sent: dict[int, int] = {}  # by actor: the version of its weights
 
     @property
     def actors(self) -> Sequence[int]:
@@ -125,20 +124,12 @@ class MpiLink:
         if not isinstance(order, Collect):
             self._post(actors, order)
             return
-        version, weights, statistics = order.snapshot
-        self._changes += weights is not self._latest
-        self._latest = weights
-        due = [actor for actor in actors if self._needs_weights(actor, version)]
-        self._sent.update(dict.fromkeys(due, (self._changes, version)))
+        version, _, statistics = order.snapshot
+        due = [x for x in actors if version - self._sent.get(x, -math.inf) >= self._lag]
+        self._sent.update(dict.fromkeys(due, version))
         self._post(due, order)
         without = order._replace(snapshot=Snapshot(version, _NO_WEIGHTS, statistics))
         self._post(sorted({*actors} - {*due}), without)
-
-    def _needs_weights(self, actor: int, version: int) -> bool:
-        if actor not in self._sent:
-            return True
-        changes, sent_version = self._sent[actor]
-        return changes != self._changes and not 0 < version - sent_version < self._lag
 
     def _post(self, actors: Sequence[int], order: Order) -> None:
         if actors:

@@ -10,8 +10,9 @@ import pytest
 import exarl_lite
 from driver.main import main
 from exarl_lite import UsageError
-from exarl_lite.agents.teaching.demonstrations import as_trajectory, read_demonstrations
+from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.agents.teaching.learner import TaughtLearner
+from exarl_lite.agents.teaching.recorded import as_trajectory
 from tests import budget_envs
 from tests.agents.test_teaching import mean_return
 from tests.support import BRIEF, Rig, contents, flags, launch, rows, summary_of

@@ -115,7 +115,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
         ({"update_target_frequency": 400}, {"target_update_interval": 200}, None),
         ({"log_level": [0, 3]}, {"verbose": True}, None),
         ({"gauss_noise": [0.1, 0.3]}, {"dropout": 0.2}, "mean of gauss_noise"),
-        ({"optimizer": "sgd"}, {}, "optimizer has no effect: the optimizer is always Adam"),
+        ({"optimizer": "sgd"}, {}, "optimizer has no effect: the optimizer is Adam"),
         ({"agent": "TD3-v1", "model_type": "AC"}, {"agent": "TD3"}, None),
         ({"agent": "DDPG-v0", "std_dev": 0.3}, {"agent": "DDPG", "action_noise": 0.3}, None),
         ({"agent": "SAC-v0", "value_lr": 0.1}, {"agent": "SAC"}, "no value network"),

@@ -29,16 +29,12 @@ def weights_sent(lag, snapshots):
 
 def test_weights_travel_only_when_they_have_changed():
     first, second = snapshot(0), snapshot(1)
-    assert weights_sent(0, [first, first, second, second]) == [True, False, True, False]
+    assert weights_sent(1, [first, first, second, second]) == [True, False, True, False]
 
 
 def test_weights_travel_once_they_are_as_old_as_allowed():
     sent = weights_sent(8, map(snapshot, range(0, 24, 4)))
     assert sent == [True, False] * 3
-
-
-def test_weights_that_imitation_has_changed_travel_without_an_update():
-    assert weights_sent(8, [snapshot(0), snapshot(0)]) == [True, True]
 
 
 def test_each_actor_has_its_own_account_of_weights():
@@ -55,8 +51,8 @@ def test_each_actor_has_its_own_account_of_weights():
     [
         ({"agent": "DQN", "workflow": "async", "target_update_interval": 50}, 50),
         ({"agent": "DQN", "workflow": "async", "weights_interval": 7}, 7),
-        ({"agent": "DQN", "workflow": "sync", "weights_interval": 7}, 0),
-        ({"agent": "PPO", "workflow": "async"}, 0),
+        ({"agent": "DQN", "workflow": "sync", "weights_interval": 7}, 1),
+        ({"agent": "PPO", "workflow": "async"}, 1),
     ],
 )
 def test_only_replay_under_async_lets_weights_lag(settings, lag):

@@ -1,41 +1,55 @@
-"""What needs a GPU and 16 cores: many actors, a large update, and a whole run. Prints a table."""
+"""What needs a GPU and 16 cores: many actors, a large update, and whole runs. Prints a table."""
 
 from __future__ import annotations
 
 import argparse
 import tempfile
 import time
+from collections.abc import Iterator
 from statistics import median
 
 import exarl_lite
-from benchmarks.reporting import fresh_score, machine, table, verdict
-from benchmarks.speeds import scaling
+from benchmarks.reporting import fresh_score, machine, mpiexec, table, verdict
 from benchmarks.speeds.parts import wide_r2d2
+from benchmarks.speeds.scaling.runs import run
+from benchmarks.speeds.scaling.transports import pong
+from exarl_lite.backend.startup import choose_backend, start_keras
+
+_SETTLED = 15  # the last seconds of a run, by which it has compiled
+PONG = {"updates_per_step": 1 / 32, "batch_size": 128, "min_replay_size": 2000, "time_limit": 60}
+_CARTPOLE = {"target_return": 495, "total_steps": 150_000}, 475
+_PENDULUM = {"env": "Pendulum-v1", "target_return": -170, "total_steps": 20_000}, -200
+LEARNS = dict.fromkeys(("DQN", "R2D2", "A3C", "PPO"), _CARTPOLE) | dict.fromkeys(
+    ("SAC", "TD3", "DDPG"), _PENDULUM
+)
+Rows = Iterator[tuple[str, str, str]]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="tensorflow", choices=("tensorflow", "jax"))
-    parser.add_argument("--actors", type=int, default=15)
-    parser.add_argument("--updates", type=int, default=50, help="how many to time")
-    options = parser.parse_args()
-    backend = {"backend": options.backend}
+def many_actors(options: argparse.Namespace) -> Rows:
+    def rate(actors: int) -> float:
+        settings = {"agent": "PPO", "workflow": "async", "envs_per_actor": 8, "eval_episodes": 0}
+        env = {"seconds": 0.001, "busy": True}
+        times = run(actors, env, **settings, time_limit=40, backend=options.backend).times
+        since = max(times) - _SETTLED
+        return sum(t > since for t in times) / _SETTLED
 
-    plan = {"PPO": {"agent": "PPO", "envs_per_actor": 8, "time_limit": 25, **backend}}
-    one, many = (
-        scaling.run(n, plan, {"seconds": 0.001, "busy": True})["PPO"].rate
-        for n in (1, options.actors)
-    )
-    rows = [
-        (
-            f"{options.actors} actors over 1, at 1 ms a step",
-            f"{many / one:.1f}",
-            f"12: {verdict(many / one >= 12)}",
-        )
-    ]
+    ratio = rate(options.actors) / rate(1)
+    title = f"PPO, {options.actors} actors over 1, at 1 ms a step"
+    yield title, f"{ratio:.1f}", f"12: {verdict(ratio >= 12)}"
 
+
+def atari(options: argparse.Namespace) -> Rows:
+    """Whole runs, compiling included."""
+    settings = PONG | {"workflow": "async", "backend": options.backend}
+    runs = (pong(launcher, **settings) for launcher in ((), mpiexec(options.actors)))
+    one, many = (x["env_steps"] / x["seconds"] for x in runs)
+    title = f"Pong, {options.actors - 1} actors over one process, an update of 128 in 32 steps"
+    yield title, f"{many:.0f} / {one:.0f} = {many / one:.1f}", f"4: {verdict(many / one >= 4)}"
+
+
+def large_update(options: argparse.Namespace) -> Rows:
     for mixed in (False, True):
-        learner, rollout = wide_r2d2(120, 512, **backend, mixed_precision=mixed)
+        learner, rollout = wide_r2d2(120, 512, backend=options.backend, mixed_precision=mixed)
         times = []
         for _ in range(1 + options.updates):
             started = time.perf_counter()
@@ -43,21 +57,35 @@ def main() -> None:
             learner.learn()  # which samples, transfers, updates and fetches the new weights
             times.append(1000 * (time.perf_counter() - started))
         title = f"R2D2 update of 64 x 120 x 512{', mixed precision' * mixed}, ms"
-        rows.append((title, f"{median(times[1:]):.1f}", f"15: {verdict(median(times[1:]) <= 15)}"))
+        yield title, f"{median(times[1:]):.1f}", f"15: {verdict(median(times[1:]) <= 15)}"
 
-    with tempfile.TemporaryDirectory() as folder:
-        stop = {"target_return": 495, "eval_episodes": 20, "total_steps": 100_000}
-        run = exarl_lite.train(
-            agent="R2D2", **backend, **stop, num_gpus=1, output_dir=folder, quiet=True
-        )
-        score = fresh_score(run.run_dir)
-    rows.append(
-        ("R2D2 on CartPole-v1, fresh score", f"{score:.0f}", f"475: {verdict(score >= 475)}")
-    )
 
+def learning(options: argparse.Namespace) -> Rows:
+    for agent, (settings, mark) in LEARNS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            own = {"agent": agent, "backend": options.backend, "output_dir": folder}
+            done = exarl_lite.train(**settings, **own, eval_episodes=20, num_gpus=1, quiet=True)
+            score = fresh_score(done.run_dir)
+        yield f"{agent}, fresh score", f"{score:.0f}", f"{mark}: {verdict(score >= mark)}"
+
+
+def main() -> None:
+    parts = {x.__name__: x for x in (many_actors, atari, large_update, learning)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--backend", default="tensorflow", choices=("tensorflow", "jax"))
+    parser.add_argument("--actors", type=int, default=15)
+    parser.add_argument("--updates", type=int, default=50, help="how many to time")
+    options = parser.parse_args()
+    print(table(("work", "measured", "target"), []))
+    for name in options.parts:
+        for row in parts[name](options):
+            print(f"| {' | '.join(row)} |", flush=True)
+
+    choose_backend(options.backend)
+    start_keras()
     from exarl_lite.backend.interface import gpu_name
 
-    print(table(("work", "measured", "target"), rows))
     print(f"\n{machine()} Backend: {options.backend}. GPU: {gpu_name() or 'NONE'}.")
 
 

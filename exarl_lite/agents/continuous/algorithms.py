@@ -13,6 +13,7 @@ from exarl_lite.models.request import Head, Network
 
 _TEMPERATURE_PERIOD, _TEMPERATURE_RATE = 4, 0.01
 _FEWEST_BINS = 11
+USUAL_REWARD = "usual_reward"  # a head of critics with bins, which count from it
 
 
 class CriticSettings(Section):
@@ -66,8 +67,9 @@ def _critic(s: Any) -> Network:
     widths = sum((getattr(s, name) for name in later), ())
     hidden, bins = widths if s.critic_dense is None else s.critic_dense, bins_of(s)
     head = Head(bins, hidden=hidden, gain=1.0 if bins == 1 else 0.1)
+    heads = {f"q{index + 1}": head for index in range(s.critics)}
     return Network(
-        heads={f"q{index + 1}": head for index in range(s.critics)},
+        heads=heads | ({} if bins == 1 else {USUAL_REWARD: Head(1, constant=True)}),
         target=True,
         takes_action=True,
         learning_rate=s.critic_learning_rate,
@@ -114,14 +116,14 @@ def _defaults(model_type: str) -> dict[str, Any]:
         "gamma": 0.98,
         "value_bins": 51,
         "head_dense": (64, 64),
-        "updates_per_step": 0.5,
         "update_block": 16,
         "learning_rate": 1e-3,
     }
-    if model_type in WHOLE_EPISODE_MODELS:  # whose batches are far larger
-        return defaults
     # Steps that follow are an older policy's. Memory of the actions sees to a delay without them.
-    return defaults | {"return_steps": 1, "tau": 0.04, "updates_per_step": 1, "batch_size": 10}
+    defaults |= {"return_steps": 1, "tau": 0.04, "updates_per_step": 1, "batch_size": 10}
+    if model_type in WHOLE_EPISODE_MODELS:  # whose batches are far larger
+        defaults |= {"updates_per_step": 0.25, "batch_size": 16, "weight_decay": 0.3}
+    return defaults
 
 
 def _ddpg_defaults(model_type: str) -> dict[str, Any]:

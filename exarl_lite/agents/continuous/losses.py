@@ -9,7 +9,7 @@ from keras import ops
 
 from exarl_lite.agents.batch import Batch, Networks
 from exarl_lite.agents.continuous.algorithms import SACSettings, TD3Settings
-from exarl_lite.agents.continuous.values import Numbers, values_for
+from exarl_lite.agents.continuous.values import values_for
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
 from exarl_lite.trajectory import Tensor
@@ -24,7 +24,7 @@ def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> 
     later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
     if values.adds_entropy:
         later = later - _temperature(settings, networks) * log_prob
-    return _critic_loss(values, networks, batch, later)
+    return _critic_loss(settings, networks, batch, later)
 
 
 def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
@@ -62,7 +62,7 @@ def td3_critic_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> 
         action = ops.clip(action + noise, -1, 1)
     values = values_for(settings)
     later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
-    return _critic_loss(values, networks, batch, later)
+    return _critic_loss(settings, networks, batch, later)
 
 
 def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Tensor:
@@ -73,11 +73,13 @@ def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> T
     return _SATURATION_COST * saturation - value
 
 
-def _critic_loss(values: Numbers, networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
-    target, heads = batch.reward + batch.discount * bootstrap, networks["critic"].now(batch.action)
+def _critic_loss(settings: Any, networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
+    values, heads = values_for(settings), networks["critic"].now(batch.action)
+    origin, origins_loss = values.origin(heads, batch.reward)
+    target = batch.reward + batch.discount * (bootstrap + origin) - origin
     estimates = values.of(heads)
     return {
-        "loss": ops.mean(values.loss(heads, target), axis=-1),
+        "loss": ops.mean(values.loss(heads, target), axis=-1) + origins_loss,
         "td_error": ops.mean(ops.abs(ops.expand_dims(target, -1) - estimates), axis=-1),
-        "q_value": ops.mean(estimates, axis=-1),
+        "q_value": ops.mean(estimates, axis=-1) + origin,
     }

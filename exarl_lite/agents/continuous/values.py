@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.continuous.algorithms import bins_of
+from exarl_lite.agents.continuous.algorithms import USUAL_REWARD, bins_of
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
 # In units of reward_size. Below the first, bins are evenly spaced; above it, on a log scale.
 _SMALL, _LEAST_RANGE, _MOST_RANGE = 0.03, 500, 10_000
 _ACTORS_UNIT = 0.3
+_USUAL_REWARDS_UNIT = 3
 
 
 class Numbers:
@@ -26,6 +27,10 @@ class Numbers:
     def loss(self, heads: Named, target: Tensor) -> Tensor:
         """(batch, time, critics)."""
         return ops.square(ops.expand_dims(target, -1) - self.of(heads))
+
+    def origin(self, heads: Named, reward: Tensor) -> tuple[Tensor, Tensor]:
+        """The value from which the heads count, and the loss by which that is learned."""
+        return 0.0, 0.0
 
     def objective(self, heads: Named) -> Tensor:
         """What the actor raises, (batch, time)."""
@@ -43,8 +48,10 @@ class Bins(Numbers):
 
     adds_entropy = False
 
-    def __init__(self, count: int, reward_size: float, gamma: float) -> None:
-        largest = max(_LEAST_RANGE, 1 / max(1 - gamma, 1 / _MOST_RANGE))
+    def __init__(self, count: int, reward_size: float, gamma: float, steps: int = 1) -> None:
+        self._for_ever = 1 / max(1 - gamma, 1 / _MOST_RANGE)
+        self._in_a_target = sum(gamma**step for step in range(steps))
+        largest = max(_LEAST_RANGE, self._for_ever)
         places = np.linspace(-1, 1, count) * np.log1p(largest / _SMALL)
         centres = reward_size * _SMALL * np.sign(places) * np.expm1(np.abs(places))
         self._centres, self._size = centres.astype(np.float32), reward_size
@@ -53,7 +60,16 @@ class Bins(Numbers):
         self._below, self._above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
 
     def _logits(self, heads: Named) -> Tensor:
-        return ops.stack(list(heads.values()), axis=2) + self._prior  # (batch, time, critics, bins)
+        critics = [x for name, x in heads.items() if name != USUAL_REWARD]
+        return ops.stack(critics, axis=2) + self._prior  # (batch, time, critics, bins)
+
+    def origin(self, heads: Named, reward: Tensor) -> tuple[Tensor, Tensor]:
+        """Bins are fine only near zero. So where most rewards are above it, as with a bonus for
+        each step, they count from the median reward earned for ever. No best action changes.
+        """
+        usual = heads[USUAL_REWARD][:, :, 0] * (_USUAL_REWARDS_UNIT * self._size)
+        origin = ops.stop_gradient(ops.relu(usual)) * self._for_ever
+        return origin, ops.abs(reward / self._in_a_target - usual)
 
     def of(self, heads: Named) -> Tensor:
         return ops.sum(ops.softmax(self._logits(heads)) * self._centres, axis=-1)
@@ -71,4 +87,6 @@ class Bins(Numbers):
 
 def values_for(settings: Any) -> Numbers:
     count = bins_of(settings)
-    return Numbers() if count == 1 else Bins(count, settings.reward_size, settings.gamma)
+    if count == 1:
+        return Numbers()
+    return Bins(count, settings.reward_size, settings.gamma, settings.return_steps)

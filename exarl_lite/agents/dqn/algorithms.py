@@ -13,6 +13,8 @@ from exarl_lite.config.settings import ModelSettings, Section, fixed_key, key
 from exarl_lite.config.values import AUTO, FractionBelowOne, Positive
 from exarl_lite.models.request import Head, Network
 
+_WHOLE_EPISODES = {"gamma": AUTO, "updates_per_step": 0.05, "buffer_capacity": 500_000}
+
 
 class QSettings(Section):
     double_q: bool = key(True, "The online network picks the bootstrap action.")
@@ -51,7 +53,7 @@ def _r2d2_defaults(model_type: str) -> dict[str, Any]:
         "priority_exponent": 0.9,
         "importance_exponent": 0.6,
         **({} if model_type == "Attention" else {"updates_per_step": 0.1}),
-        **({"gamma": AUTO, "updates_per_step": 0.05} if model_type in WHOLE_EPISODE_MODELS else {}),
+        **(_WHOLE_EPISODES if model_type in WHOLE_EPISODE_MODELS else {}),
     }
 
 

@@ -12,6 +12,8 @@ from exarl_lite.models.keras.network import Named
 from exarl_lite.models.value_rescaling import rescale, unscale
 from exarl_lite.trajectory import Tensor
 
+_SMALLEST_LOSS = 1e-4  # so that a discount with nothing left to learn gets no endless weight
+
 
 class QTerms(NamedTuple):
     """What an `Agent`'s loss is given. Values are in the network's units."""
@@ -42,10 +44,17 @@ def q_loss(
         for own in zip(*apart.values(), strict=True)
     ]
     return {
-        "loss": sum(result["loss"] for result in results) / len(results),
+        "loss": _balanced([result["loss"] for result in results], batch),
         "td_error": sum(ops.abs(result["td_error"]) for result in results) / len(results),
         "q_value": results[-1]["q_value"],
     }
+
+
+def _balanced(losses: list[Tensor], batch: Batch) -> Tensor:
+    """Their mean, with each brought to one size: long discounts would drown the rest."""
+    sizes = ops.stop_gradient(ops.stack([batch.mean(loss) for loss in losses])) + _SMALLEST_LOSS
+    weights = ops.exp(ops.mean(ops.log(sizes))) / sizes
+    return ops.mean(ops.stack(losses, axis=-1) * weights, axis=-1)
 
 
 def _one_discount(

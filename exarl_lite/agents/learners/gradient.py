@@ -20,6 +20,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.adam import Adam
 from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.muon import Muon
 from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
@@ -83,13 +84,15 @@ class GradientLearner:
 
     def _group(self, name: str, network: KerasNetwork) -> Group:
         s, request = self.settings, self._requests[name]
+        muon = Muon(network.trainable_shapes, network.spec.heads) if s.muon else None
         return Group(
             network,
-            Adam(request.learning_rate or s.learning_rate, s.adam_epsilon, s.max_grad_norm),
+            Adam(request.learning_rate or s.learning_rate, s.adam_epsilon, s.max_grad_norm, muon),
             TargetRule(s.target_update_interval, s.tau) if request.target else None,
             request.period,
             functools.partial(self._loss, name) if name in self._losses else None,
             request.delay,
+            s.weight_decay,
         )
 
     def _loss(self, name: str, passes: Mapping[str, Passes], given: Any, number: Tensor) -> Loss:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -57,8 +58,11 @@ class MinibatchLearner(RolloutLearner):
         super().__init__(settings, networks, replicas, stopwatch)
         self._rollouts_per_round = replicas.own_actors
         self._length = self._sequence = settings.sequence_length or settings.rollout_length
-        steps = replicas.actors * settings.rows_per_actor * settings.rollout_length
-        self._per_epoch = min(steps // self._length, max(1, round(steps / settings.batch_size)))
+        of_one = settings.rows_per_actor * settings.rollout_length
+        self._per_epoch_of_one, self._per_epoch = (
+            min(steps // self._length, max(1, round(steps / settings.batch_size)))
+            for steps in (of_one, replicas.actors * of_one)
+        )
         self._rng = seeding.generator(
             settings.seed, seeding.Stream.SAMPLING, self.replicas.position
         )
@@ -73,7 +77,7 @@ class MinibatchLearner(RolloutLearner):
             self._standardised(np.zeros(0))
             self.update(None, self.settings.epochs * per_epoch)
             return
-        log_prob, advantage, value_target = self._compute_advantages(rollouts, self.normalizer.flat)
+        log_prob, advantage, value_target = self._advantages(rollouts)
         advantage = self._weighted(advantage, log_prob - rollouts.log_prob, rollouts.valid)
 
         count = advantage.size // self._length
@@ -87,11 +91,23 @@ class MinibatchLearner(RolloutLearner):
             *map(cut, (rollouts.action, log_prob, advantage, value_target, rollouts.valid)),
         )
         order = self.minibatches(count, per_epoch, sequences.valid.max(axis=1))
-        fits = sum(array.nbytes for array in sequences.steps.arrays()) * len(order)
-        for indices in [np.concatenate(order)] if fits <= _MOST_BYTES_PER_CALL else order:
+        # A call is as large as with one actor, so that compiling does not grow with the actors.
+        per_call = math.gcd(per_epoch, self._per_epoch_of_one)
+        size = sum(array.nbytes for array in sequences.steps.arrays()) * per_call / per_epoch
+        per_call *= len(order) if size * len(order) <= _MOST_BYTES_PER_CALL else 1
+        for indices in order.reshape(-1, per_call, order.shape[2]):
             with self.stopwatch.during("sampling"):
                 batches = _take(sequences, indices)
-            self.update(batches, len(indices))
+            self.update(batches, per_call)
+
+    def _advantages(self, rollouts: Rollouts) -> list[Array]:
+        """See `compute_advantages`. It takes one actor's rollout at a time."""
+        rows, results = self.settings.rows_per_actor, []
+        for first in range(0, len(rollouts.reward), rows):
+            own = np.s_[first : first + rows]
+            one = Rollouts(rollouts.steps.select(own), *(array[own] for array in rollouts[1:]))
+            results.append(self._compute_advantages(one, self.normalizer.flat))
+        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
     def _weighted(self, advantage: Array, log_ratio: Array, valid: Array) -> Array:
         weighted, log_ratio = np.zeros(advantage.shape, np.float32), log_ratio[valid]

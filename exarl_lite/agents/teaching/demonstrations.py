@@ -1,53 +1,31 @@
-"""Recorded episodes, from a file of arrays or from Minari: read, checked, and made a trajectory."""
+"""Recorded episodes, from a file of arrays or from Minari: read and checked."""
 
 from __future__ import annotations
 
 import functools
-import math
 import operator
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite import paths, storage
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.table import algorithm_of
+from exarl_lite.agents.teaching.recorded import Recorded, check_room
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import LARGEST_REWARD
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.replicas import ALONE, Replicas
-from exarl_lite.trajectory import Array, Timesteps, Trajectory
+from exarl_lite.learning.replicas import ALONE
+from exarl_lite.trajectory import Array
 
 _FLAGS = ("terminated", "truncated", "crashed")
 _NAMES = ("action", "reward", "episode", "action_mask", "observation.action_mask", *_FLAGS)
 _ROUNDING = 1e-5  # of an action's range, by which one may lie outside it
-
-
-class Recorded(NamedTuple):
-    """Arrays have a row for each transition, unless noted."""
-
-    observation: list[Array]  # by part
-    action: Array  # as a network's
-    reward: Array  # NaN if there are none
-    action_mask: Array
-    terminated: Array
-    ended: Array
-    final_observation: list[Array]  # by part, a row for each that has ended
-
-    @property
-    def has_rewards(self) -> bool:
-        return not np.isnan(self.reward[0])
-
-    @property
-    def slots(self) -> int:
-        """That they take in replay."""
-        return len(self.action) + int(self.ended.sum())
 
 
 def read_demonstrations(
@@ -73,15 +51,6 @@ def read_demonstrations(
     if recorded.has_rewards and algorithm_of(settings).data == "replay":
         check_room(agent_settings(settings).buffer_capacity, recorded, ALONE)
     return recorded
-
-
-def check_room(capacity: int, recorded: Recorded, replicas: Replicas) -> None:
-    most = max(replicas.actor_counts) / min(replicas.actor_counts)
-    if capacity < (least := math.ceil(2 * most * (recorded.slots + 2 * replicas.size))):
-        raise UsageError(
-            f"The demonstrations have {len(recorded.action):,} steps, which may fill at most half "
-            f"of replay. Raise buffer_capacity from {capacity:,} to {least:,}, or give fewer."
-        )
 
 
 class _BadDataError(ValueError):
@@ -281,48 +250,3 @@ class _Table:
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
-
-
-def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> Trajectory:
-    """One of so many equal stretches, as a rollout of one env whose actions are its advice too."""
-    count = len(recorded.action)
-    first = min(stretch * count // stretches, count - 1)
-    own = np.s_[first : max(first + 1, (stretch + 1) * count // stretches)]
-    action, reward, mask, terminated, ended = (x[own] for x in recorded[1:6])
-    following = []
-    for part, finals in zip(recorded.observation, recorded.final_observation, strict=True):
-        later = np.concatenate([part[1:], part[-1:]])
-        later[recorded.ended] = finals
-        following.append(later[own])
-    ended = np.append(ended[:-1], True)
-    starts, time = np.append(True, ended), np.arange(len(ended), dtype=np.int32)
-
-    def padded(array: Array) -> Array:
-        return np.concatenate([array, array[-1:]])[None]
-
-    steps = Timesteps(
-        tuple(padded(part[own]) for part in recorded.observation),
-        np.concatenate([action[:1], action])[None],
-        np.where(starts, 0, np.append(0, reward)).astype(np.float32)[None],
-        starts[None],
-        padded(mask),
-    )
-    next_mask = np.where(recorded.ended[own, None], True, np.roll(recorded.action_mask, -1, 0)[own])
-    outcomes = Timesteps(tuple(following), action, reward, np.zeros_like(ended), next_mask)
-    nothing = np.zeros((1, len(time)), np.float32)
-    return Trajectory(
-        steps=steps,
-        action=action[None],
-        reward=reward[None],
-        terminated=terminated[None],
-        truncated=(ended & ~terminated)[None],
-        episode_step=(time - np.maximum.accumulate(time * starts[:-1]))[None],
-        log_prob=nothing,
-        final_steps=outcomes.select(ended),
-        final_value=nothing,
-        has_state=nothing.astype(bool),
-        state=np.zeros((0, 0), np.float32),
-        restarted=np.ones(1, bool),
-        policy_version=0,
-        advice=action[None],
-    )

@@ -10,8 +10,8 @@ import numpy as np
 from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_factor
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
-from exarl_lite.agents.teaching.demonstrations import Recorded, as_trajectory, check_room
 from exarl_lite.agents.teaching.imitation import BLOCK, Imitation
+from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
 from exarl_lite.console import tell
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.layout import Snapshot

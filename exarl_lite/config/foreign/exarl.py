@@ -65,7 +65,7 @@ _NO_EFFECT = {
 _OFF = ("false", "none", "null", "0", "0.0")
 # Keys that ask for just what happens here if they have one of these values, and else cannot be met.
 _ONLY_AS = {
-    "optimizer": (("adam",), "the optimizer is always Adam"),
+    "optimizer": (("adam",), "the optimizer is Adam, but see the key muon"),
     "out_activation": (("linear",), "the outputs are always linear"),
     "action_type": (("variable",), "the agent always acts; the random workflow is a baseline"),
     "profile": (_OFF, "summary.json always has each rank's account of its time"),

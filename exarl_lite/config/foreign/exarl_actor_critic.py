@@ -39,7 +39,8 @@ NO_EFFECT = {
 }
 ONLY_AS = {
     **dict.fromkeys(
-        ("actor_optimizer", "critic_optimizer"), (("adam",), "the optimizer is always Adam")
+        ("actor_optimizer", "critic_optimizer"),
+        (("adam",), "the optimizer is Adam, but see the key muon"),
     ),
     **dict.fromkeys(("actor_activation", "critic_activation"), (("tanh",), "an LSTM has tanh")),
     "actor_out_act": (("tanh",), "a tanh always keeps actions within their bounds"),

@@ -201,7 +201,8 @@ class AttentionCore(_Block):
 class LinearRecurrentCore(_Block):
     """An LRU (Orvieto et al., 2023): h = lambda h + sqrt(1 - |lambda|^2) B x, in complex numbers.
 
-    Each lambda is exp(-exp(a) + i exp(b)), so no unit can grow.
+    Each lambda is exp(-exp(a) + i exp(b)), so no unit can grow. B x is gated by the same input, so
+    that a unit can sum a product, such as the rewards that followed one action.
     """
 
     def __init__(self, spec: LayerSpec, dtype: str) -> None:
@@ -214,6 +215,7 @@ class LinearRecurrentCore(_Block):
         turn = np.pi * (np.arange(1, self._units + 1) * 0.618 % 1 + 1e-3) / np.sqrt(timescale)
         start = keras.initializers.Constant([np.log([*1 / timescale, *turn]).tolist()])
         self._add("input", layers.Dense, 2 * self._units, use_bias=False)
+        self._add("gate", layers.Dense, 2 * self._units, activation="relu")
         # A layer of Keras's own, so that an export needs no code. Its input is 1.
         self._add("lambda", layers.Dense, 2 * self._units, use_bias=False, kernel_initializer=start)
 
@@ -233,7 +235,8 @@ class LinearRecurrentCore(_Block):
             axis=0,
         )
         factor = kept * real, kept * imaginary
-        given, size = self._parts["input"](now), ops.sqrt(1 + 1e-6 - kept * kept)
+        given = self._parts["input"](now) * self._parts["gate"](now)
+        size = ops.sqrt(1 + 1e-6 - kept * kept)
         inputs = given[:, :, :n] * size, given[:, :, n:] * size
         linked = ops.expand_dims(running, -1)
         before = None if state[0] is None else tuple(ops.expand_dims(x, 1) for x in state)

@@ -106,6 +106,10 @@ class KerasNetwork:
                 )
 
     @property
+    def trainable_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(weight.shape) for name, weight in self.trainable.items()}
+
+    @property
     def training_matters(self) -> bool:
         """Whether `training` can change the outputs."""
         kinds = ("batch_norm", "dropout", *CUSTOM_KINDS)

@@ -96,7 +96,8 @@ def lru(w: Weights, options: Options) -> Step:
     n = options["units"]
 
     def recur(now: Array, real: Array, imaginary: Array) -> tuple[Array, ...]:
-        (cosine, sine, size), given = lru_factors(w), now @ w["input/kernel"]
+        cosine, sine, size = lru_factors(w)
+        given = (now @ w["input/kernel"]) * np.maximum(_dense(w, "gate", now), 0)
         real, imaginary = (
             cosine * real - sine * imaginary + size * given[:, :n],
             sine * real + cosine * imaginary + size * given[:, n:],

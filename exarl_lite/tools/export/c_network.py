@@ -289,6 +289,9 @@ class CNetwork:
     def _lru(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
         c, h = self._c, self._c.remembered(2 * now.size)
         given = self._dense(now, w["input/kernel"], None, f"{layer.name} input")
+        gate = self._dense(now, w["gate/kernel"], w["gate/bias"], f"{layer.name} gate")
+        gate = self._activated(gate, "relu")
+        c.fill(given, f"{given.at('i')} * {gate.at('i')}")
         factors = c.constant(np.concatenate(lru_factors(w)), f"{layer.name}: lambda and size")
         c.say(f"lru({h.pointer}, {given.pointer}, {factors}, {now.size});")
         return h
