@@ -17,6 +17,8 @@ class Task(NamedTuple):
     eval_episodes: int | None = None
     times_baseline: float = 1  # the mark, where that is the baseline's return
     controller: str | None = None  # the baseline, in place of a config's
+    published: float | None = None
+    at_random: float | None = None  # the mean return of random play
 
 
 class Row(NamedTuple):
@@ -149,5 +151,50 @@ TAUGHT = (
     Row(34, LANDING, "DQN", 20_000, seeds=3, start="teacher"),
 )
 RECORDED_EPISODES = 50
+
+# POPGym's Easy tasks: the best of 13 models (Morad et al., 2023, table 3), and random play.
+_EASY = {
+    "Autoencode": (-0.283, -0.50),
+    "Battleship": (-0.226, -0.47),
+    "Concentration": (0.253, -0.18),
+    "CountRecall": (0.509, -0.93),
+    "HigherLower": (0.529, 0.01),
+    "MineSweeper": (0.693, -0.16),
+    "MultiarmedBandit": (0.631, 0.01),
+    "NoisyPositionOnlyCartPole": (0.995, 0.12),
+    "NoisyPositionOnlyPendulum": (0.894, 0.30),
+    "PositionOnlyCartPole": (1, 0.12),
+    "PositionOnlyPendulum": (0.913, 0.30),
+    "RepeatFirst": (1, -0.49),
+    "RepeatPrevious": (1, -0.52),
+}
+_ONE_COMMAND = (("eval_actions", "auto"), ("eval_interval", 10_000), ("time_limit", 780))
+
+
+def _with_memory(number: int, task: Task, model: str = "Memory", **more: object) -> Row:
+    agent = "SAC" if "Pendulum" in task.title else "R2D2"
+    task = task._replace(eval_episodes=40)
+    return Row(number, task, agent, 500_000, model, flags=_ONE_COMMAND, seeds=3, **more)
+
+
+def _easy(name: str, published: float, at_random: float) -> Task:
+    task = _popgym(f"{name}Easy", round(published - 0.05, 3), min(published, 0.99))
+    return task._replace(published=published, at_random=at_random)
+
+
+def _maze(length: int) -> Task:
+    return Task(f"a T-maze of {length}", f"benchmarks.memory_envs:maze_{length}", 0.95, 1)
+
+
+_GRID = Task("MiniGrid-MemoryS7", "examples/minigrid_memory.py:make", 0.9, 0.93)
+MEMORY = (
+    *(_with_memory(35 + i, _easy(name, *_EASY[name])) for i, name in enumerate(_EASY)),
+    _with_memory(48, _popgym("RepeatPreviousHard", 0.95, 0.99)),
+    _with_memory(49, _maze(50)),
+    _with_memory(50, _maze(250)),
+    _with_memory(51, _maze(100), "LRU"),
+    _with_memory(52, _GRID, config="minigrid_memory.json"),
+)
 # By the name of its place and its picture.
 TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}
+TABLES |= {"memory": MEMORY}

@@ -1,5 +1,7 @@
 """A passive T-maze, which asks for memory and for nothing else."""
 
+import functools
+
 import gymnasium
 import numpy as np
 
@@ -30,3 +32,6 @@ class TMaze(gymnasium.Env):
     def _seen(self):
         cue, noise = (2 * self.goal - 1) * (self.place == 0), self.np_random.integers(2)
         return np.float32([cue, self.place == self.length, noise])
+
+
+maze_50, maze_100, maze_250 = (functools.partial(TMaze, length) for length in (50, 100, 250))

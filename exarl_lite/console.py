@@ -7,7 +7,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
+
+
+def program() -> str:
+    """As the user would type it."""
+    return "exarl-lite" if Path(sys.argv[0]).name == "exarl-lite" else "python -m driver"
 
 
 def tell(notice: str) -> None:

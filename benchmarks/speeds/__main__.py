@@ -8,6 +8,7 @@ PARTS = (
     "throughput",
     "time_to_learn",
     "matmul",
+    "episode_length",
     "scaling",
     "native",
     "replay",

@@ -62,7 +62,10 @@ class EnvLayout(NamedTuple):
 class Section(BaseModel):
     """A part of the package takes the section that it needs."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+    # Only the class that joins a run's sections ever validates, so the others build no validator.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", protected_namespaces=(), defer_build=True
+    )
 
 
 class RunSettings(Section):

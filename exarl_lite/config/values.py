@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Final, Literal
 
-import json5
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 _MAX_DEPTH = 32
@@ -20,6 +19,8 @@ _TOO_DEEP = f"is nested too deeply: over {_MAX_DEPTH} levels"
 
 def parse_json(text: str) -> Any:
     """JSON5, so with comments and trailing commas. A `ValueError` finishes "The file ..."."""
+    import json5  # which a run without a file does not need
+
     try:
         value = json5.loads(text, allow_duplicate_keys=False)
     except RecursionError:

@@ -18,9 +18,8 @@ from exarl_lite.errors import UsageError, account
 from exarl_lite.run.assembly import make_actor
 from exarl_lite.run.output import summary_file
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.folder import RunFolder
+from exarl_lite.run.output.folder import RunFolder, check_usable, locked
 from exarl_lite.run.plan import Plan, make_plan
-from exarl_lite.run.training import hold_folder, learn
 from exarl_lite.seeding import global_generators_kept
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.actor import seed_actors_generators
@@ -67,10 +66,20 @@ def _plan(request: Request, world: World, channel: Channel | None = None) -> Pla
     return plan
 
 
+def _hold_folder(plan: Plan, context: Context) -> RunFolder | None:
+    """On the leader, before anything slow: the run's folder must be to be had."""
+    if plan.run_dir is None:
+        check_usable(plan.settings)
+        return None
+    return context.resources.enter_context(locked(plan.run_dir))
+
+
 def _alone(
     plan: Plan, callbacks: Sequence[Callback], watchdog: Watchdog, context: Context
 ) -> dict[str, Any]:
-    held = hold_folder(plan, context)
+    from exarl_lite.run.training import learn
+
+    held = _hold_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
     build = functools.partial(build_env, plan.settings)
     actor = make_actor(plan.reseeded, 0, 1, build, context, plan.chosen)
@@ -90,6 +99,8 @@ def _learn(
     context: Context,
     held: RunFolder | None,
 ) -> dict[str, Any] | None:
+    from exarl_lite.run.training import learn  # actors are many, and do without its memory
+
     group: LearnerGroup = LoneLearner(plan.ranks.actors)
     if plan.ranks.learners > 1:
         group = MpiLearnerGroup(context.world, plan.ranks, channel, context.stopwatch)
@@ -107,7 +118,7 @@ def _lead(
     world, mailbox = context.world, channel.mailbox
     try:
         plan = _plan(request(), world, channel)
-        summary = _learn(plan, callbacks, channel, context, hold_folder(plan, context))
+        summary = _learn(plan, callbacks, channel, context, _hold_folder(plan, context))
         assert summary is not None
         own = summary_file.own_usage(context.stopwatch)
         timeout = max(plan.settings.actor_timeout or math.inf, _SECONDS_AFTER_FAILURE)

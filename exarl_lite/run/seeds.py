@@ -19,12 +19,11 @@ from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import Settings
-from exarl_lite.console import tell
+from exarl_lite.console import program, tell
 from exarl_lite.errors import UsageError
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import folder, spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
-from exarl_lite.run.output.display import program
 from exarl_lite.run.output.scores import number
 from exarl_lite.workflows.mpi.world import World
 

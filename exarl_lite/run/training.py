@@ -37,14 +37,6 @@ from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.watchdog import Watchdog
 
 
-def hold_folder(plan: Plan, context: Context) -> RunFolder | None:
-    """On the leader, before anything slow: the run's folder must be to be had."""
-    if plan.run_dir is None:
-        folder.check_usable(plan.settings)
-        return None
-    return context.resources.enter_context(locked(plan.run_dir))
-
-
 def learn(
     plan: Plan,
     link: Link,

@@ -24,7 +24,7 @@ from exarl_lite.workflows.messages import (
 )
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
-_LONGEST_ROUND, _SHORTEST_ROUND = 0.25, 0.001  # seconds of waiting for actors
+_SHORTEST_ROUND, _USUAL_ROUND, _LONGEST_ROUND = 0.001, 0.25, 1.0  # seconds of waiting for actors
 _SECONDS_IN_A_HURRY = 2.0  # for them to report at a stop, before the checkpoint is written
 
 
@@ -88,7 +88,7 @@ class LearnerLoop:
                 raise failure
             self._send_evaluation_orders()
             if self._busy:
-                self._receive(_LONGEST_ROUND)
+                self._receive(_USUAL_ROUND)
             coordinator.settle(self._take_spent())
         return True
 
@@ -101,7 +101,7 @@ class LearnerLoop:
         while self._awaits_any() and time.monotonic() < deadline:
             if self._link.failure is not None and self._link.concurrent:
                 break
-            self._receive(_LONGEST_ROUND)
+            self._receive(_USUAL_ROUND)
             if reason in ("signal", "time_limit") or self._context.interrupted():
                 deadline = min(deadline, time.monotonic() + _SECONDS_IN_A_HURRY)
         if reason == "error":
@@ -184,10 +184,10 @@ class LearnerLoop:
         self._link.send(actors, order)
 
     def _await_reports(self) -> None:
-        now = time.monotonic()
-        patience = _LONGEST_ROUND
+        now, least = time.monotonic(), _USUAL_ROUND
         if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
-            patience = min(max((now - self._last_taken) / 8, _SHORTEST_ROUND), _LONGEST_ROUND)
+            least = _SHORTEST_ROUND
+        patience = min(max((now - self._last_taken) / 8, least), _LONGEST_ROUND)
         while self._awaits_any() and self._link.failure is None:
             self._receive(max(0.0, now + patience - time.monotonic()))
             if not self._lockstep or time.monotonic() >= now + patience:

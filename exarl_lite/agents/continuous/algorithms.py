@@ -121,8 +121,9 @@ def _defaults(model_type: str) -> dict[str, Any]:
     }
     # Steps that follow are an older policy's. Memory of the actions sees to a delay without them.
     defaults |= {"return_steps": 1, "tau": 0.04, "updates_per_step": 1, "batch_size": 10}
-    if model_type in WHOLE_EPISODE_MODELS:  # whose batches are far larger
-        defaults |= {"updates_per_step": 0.25, "batch_size": 16, "weight_decay": 0.3}
+    if model_type in WHOLE_EPISODE_MODELS:  # updates are larger and fewer: too few to fill bins
+        defaults |= {"updates_per_step": 0.25, "batch_size": 16, "tau": 0.15, "value_bins": 1}
+        defaults |= {"dense": (64,), "weight_decay": 0.3}
     return defaults
 
 

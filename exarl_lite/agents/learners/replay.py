@@ -41,7 +41,7 @@ from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 RECORDED = -1  # in place of the actor that a rollout came from
 _TRIAL_CAPACITY = 1024
-_FEWEST_ROWS = 4  # of whole episodes in an update
+_FEWEST_ROWS = 2  # of whole episodes in an update
 
 
 class _Draw(NamedTuple):

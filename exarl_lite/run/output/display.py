@@ -21,7 +21,7 @@ from rich.text import Text
 from exarl_lite import references
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.settings import STOP_RULES, Settings
-from exarl_lite.console import tell
+from exarl_lite.console import program, tell
 from exarl_lite.envs.batched import Episode
 from exarl_lite.paths import as_typed
 from exarl_lite.run.output.scores import counted, number, score_lines
@@ -45,10 +45,6 @@ def title(config: Mapping[str, Any]) -> str:
     )
     player = "Random play" if plays_at_random(config) else f"{agent} with {core}"
     return f"{player} on {env}"
-
-
-def program() -> str:
-    return "exarl-lite" if Path(sys.argv[0]).name == "exarl-lite" else "python -m driver"
 
 
 class Display:

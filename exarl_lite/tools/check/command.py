@@ -14,7 +14,7 @@ from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
-from exarl_lite.console import tell
+from exarl_lite.console import program, tell
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import Guard, GuardedEnv
 from exarl_lite.envs.many.rows import RowEnv
@@ -23,7 +23,6 @@ from exarl_lite.envs.opening import open_env, together
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
-from exarl_lite.run.output.display import program
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, timing

@@ -10,9 +10,9 @@ from statistics import fmean
 from typing import Any
 
 from exarl_lite import storage
+from exarl_lite.console import program
 from exarl_lite.errors import RunError
 from exarl_lite.paths import as_typed
-from exarl_lite.run.output.display import program
 from exarl_lite.tools.tune.search import SearchPlan, shown
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study

@@ -21,7 +21,7 @@ from exarl_lite.workflows.mpi.launchers import (
 
 T = TypeVar("T")
 
-_SHORTEST_SLEEP, _LONGEST_SLEEP = 2e-5, 0.04
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 2e-5, 0.125
 _SECONDS_TO_FINALIZE = 10
 
 
