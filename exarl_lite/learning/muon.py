@@ -34,7 +34,7 @@ def decay_mask(shapes: Layout) -> Array:
 
 
 class Muon:
-    """Matrices that are narrow, read the inputs, or are among the `outputs` are left to Adam."""
+    """The first matrix, narrow ones and those of the `outputs` are left to Adam."""
 
     def __init__(self, shapes: Layout, outputs: Collection[str]) -> None:
         self._shapes = shapes

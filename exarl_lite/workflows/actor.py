@@ -104,6 +104,8 @@ class Actor:
             with stopwatch.during("evaluating"):
                 episodes = self._evaluate(order)
             return Evaluation(episodes, meter.steps - before, self._context.interrupted())
+        if self._context.monitor.halted:  # it has waited behind another order
+            return Experience(None, interrupted=self._context.interrupted())
         self._collecting_since = before
         self._network.load(order.snapshot)
         length, limit = order.grant or (None, None)

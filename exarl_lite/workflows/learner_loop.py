@@ -25,6 +25,7 @@ from exarl_lite.workflows.messages import (
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 _SHORTEST_ROUND, _USUAL_ROUND, _LONGEST_ROUND = 0.001, 0.25, 1.0  # seconds of waiting for actors
+_ACTORS_PER_EXTRA_REPORT = 8  # so that it adds little to the age of their weights
 _SECONDS_IN_A_HURRY = 2.0  # for them to report at a stop, before the checkpoint is written
 
 
@@ -158,15 +159,26 @@ class LearnerLoop:
                 self._send_evaluation_orders()
                 if self._lockstep:  # its outcome may end the run
                     return
-        by_grant: dict[Grant, list[int]] = {}
+        any_idle = any(actor not in self._busy for actor, _ in self._granted)
+        while self._granted and (by_grant := self._next_grants()):
+            for grant, actors in by_grant.items():
+                self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
+        if any_idle and not self._lockstep:
+            self._link.hasten()
+
+    def _next_grants(self) -> dict[Grant, list[int]]:
+        """Takes one for each actor that is not evaluating."""
+        chosen: dict[int, Grant] = {}
         granted, self._granted = self._granted, []
         for actor, grant in granted:
-            if self._evaluates(actor) or actor in by_grant.get(grant, ()):
+            if self._evaluates(actor) or actor in chosen:
                 self._granted.append((actor, grant))
             else:
-                by_grant.setdefault(grant, []).append(actor)
-        for grant, actors in by_grant.items():
-            self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
+                chosen[actor] = grant
+        by_grant: dict[Grant, list[int]] = {}
+        for actor, grant in chosen.items():
+            by_grant.setdefault(grant, []).append(actor)
+        return by_grant
 
     def _send_evaluation_orders(self) -> None:
         assert self._coordinator is not None
@@ -191,15 +203,19 @@ class LearnerLoop:
         while self._awaits_any() and self._link.failure is None:
             self._receive(max(0.0, now + patience - time.monotonic()))
             if not self._lockstep or time.monotonic() >= now + patience:
-                return
+                break
+        # A learner that is behind shares the cost of a round among several reports.
+        for _ in range(0 if self._lockstep else len(self._busy) // _ACTORS_PER_EXTRA_REPORT):
+            if not self._receive(0):
+                break
 
     def _awaits_any(self) -> bool:
         return bool(self._busy) and not self._busy.keys().isdisjoint(self._link.actors)
 
-    def _receive(self, seconds: float) -> None:
-        """A rollout is held for the next decision."""
+    def _receive(self, seconds: float) -> bool:
+        """Whether a report came. A rollout is held for the next decision."""
         if (received := self._link.receive(seconds)) is None:
-            return
+            return False
         actor, report = received
         if later := self._busy.pop(actor)[1:]:
             self._busy[actor] = later
@@ -212,3 +228,4 @@ class LearnerLoop:
             self._spent.append((actor, report.spent))
             if report.trajectory is not None:
                 self._held.append((actor, report))
+        return True

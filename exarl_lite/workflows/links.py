@@ -46,6 +46,9 @@ class Link(Protocol):
 
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
+    def hasten(self) -> None:
+        """Before learning, during which no order moves: an actor is idle until its order comes."""
+
     def halt(self, actors: Sequence[int]) -> None:
         """Have those that are collecting report after their next step."""
 
@@ -73,6 +76,9 @@ class LocalLink:
                 if isinstance(order, Evaluate)
                 else Experience(None, (), spent)
             )
+
+    def hasten(self) -> None:
+        """Nothing travels."""
 
     def halt(self, actors: Sequence[int]) -> None:
         """The one actor works only inside `send`."""
@@ -134,6 +140,9 @@ class MpiLink:
     def _post(self, actors: Sequence[int], order: Order) -> None:
         if actors:
             self._channel.post(map(self._ranks.rank_of, actors), order, Tag.WORK)
+
+    def hasten(self) -> None:
+        self._channel.hasten()
 
     def halt(self, actors: Sequence[int]) -> None:
         self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.ALARM)

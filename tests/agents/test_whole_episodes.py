@@ -1,6 +1,7 @@
 """Learning from whole episodes that are laid end to end, and from several discounts at once."""
 
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -212,3 +213,14 @@ def test_what_auto_chose_goes_on_after_a_resume_and_its_config_repeats_it(train,
     before = summary_of(run_dir)["updates"]
     assert exarl_lite.resume(run_dir, total_steps=300).updates > before
     assert summary_of(run_dir)["chosen"]["trajectory_length"] == 21
+
+
+def test_each_discount_has_the_same_share_of_the_loss_whatever_the_size_of_its_errors():
+    from keras import ops
+
+    from exarl_lite.agents.dqn.loss import _balanced
+
+    batch = SimpleNamespace(mean=ops.mean)
+    small, large = (ops.convert_to_tensor(np.float32([x])) for x in ([1, 3], [300, 100]))
+    np.testing.assert_allclose(_balanced([small, large], batch), [[20, 20]], rtol=1e-3)
+    np.testing.assert_allclose(_balanced([-small, -large], batch), [[-20, -20]], rtol=1e-3)

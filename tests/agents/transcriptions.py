@@ -304,13 +304,18 @@ class Replayed:
     def critic_loss(self, w, t, critic, value_at):
         s, n = self.s, min(self.s.return_steps, len(self.steps) - 1 - t)
         paid = sum(s.gamma**k * self.steps[t + k].reward for k in range(n)) * self.reward_unit
-        later = 0 if self.steps[t + n].terminal else s.gamma**n * value_at(t + n)
+        discount = 0 if self.steps[t + n].terminal else s.gamma**n
+        later = discount and discount * value_at(t + n)
         taken = w, t, self.steps[t].action, critic
         if s.value_bins == 1:
             return np.mean((paid + later - self.values(*taken)) ** 2)
+        # Bins count from the value of the usual reward, if that is positive.
+        usual, learned = (3 * s.reward_size * x["usual_reward/value"][0] for x in (critic, w))
+        target = paid + later - (1 - discount) * max(usual, 0) / (1 - s.gamma)
+        to_median = abs(paid / sum(s.gamma**k for k in range(s.return_steps)) - learned)
         # Hafner et al. (2023), the two-hot loss.
-        wanted = [np.interp(paid + later, self._bins()[0], row) for row in np.eye(s.value_bins)]
-        return -np.mean(np.log(self._shares(*taken)) @ wanted)
+        wanted = [np.interp(target, self._bins()[0], row) for row in np.eye(s.value_bins)]
+        return to_median - np.mean(np.log(self._shares(*taken)) @ wanted)
 
 
 def sac_losses(before, after, s):

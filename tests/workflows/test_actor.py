@@ -1,3 +1,5 @@
+import pytest
+
 from exarl_lite.workflows.messages import Collect, Grant
 from tests import toy_envs
 from tests.support import BRIEF, Rig
@@ -25,3 +27,11 @@ def test_a_rollout_that_runs_out_of_steps_keeps_whole_ones_and_the_next_starts_a
     assert (cut.trajectory.reward.shape, cut.spent) == ((2, 3), 7)
     after = rig.collect()
     assert after.restarted.all() and after.steps.episode_start[:, 0].all()
+
+
+def test_an_order_that_has_waited_until_after_a_halt_touches_no_env():
+    rig = Rig()
+    actor, order = rig.actors[0], Collect(rig.learner.snapshot(), 0)
+    actor.handle(order._replace(grant=Grant(8, 7)))  # cut short, so the next would reset the envs
+    actor._context.monitor.halted, actor._envs.reset = True, pytest.fail
+    assert actor.handle(order).trajectory is None

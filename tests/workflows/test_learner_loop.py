@@ -73,6 +73,9 @@ class ScriptedLink:
         episode = score if isinstance(score, Episode) else Episode(score, 1)
         return actor, Evaluation(tuple((seed, episode) for seed in seeds), len(seeds))
 
+    def hasten(self):
+        pass
+
     def halt(self, actors):
         """What is pending has not begun."""
         self.halted.update(actors)
@@ -132,8 +135,9 @@ def test_async_takes_rollouts_as_they_arrive_and_records_their_lag():
         ({"workflow": "sync", "total_steps": 2000}, 1),
     ],
 )
-def test_only_async_without_a_budget_lets_one_order_wait_behind_another(settings, most):
-    done = run(3, eval_interval=100, envs_per_actor=1, **settings)
+@pytest.mark.parametrize("actors", [1, 3])
+def test_only_async_without_a_budget_lets_one_order_wait_behind_another(settings, most, actors):
+    done = run(actors, eval_interval=100, envs_per_actor=1, **settings)
     assert done.link.most_orders == most
     assert len(done.link.evaluated) > 5 or "step_budget" in settings
     assert done.counters.env_steps == 10 * len(done.learner.senders)

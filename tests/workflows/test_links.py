@@ -1,5 +1,7 @@
 """Which weights go to an actor, and which of them it acts with."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -10,9 +12,10 @@ from exarl_lite.agents.behaviours import allowed_lag
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.links import MpiLink, serve
 from exarl_lite.workflows.messages import Collect, Grant
+from exarl_lite.workflows.mpi import world
 from exarl_lite.workflows.mpi.channel import Stopped
 from exarl_lite.workflows.ranks import Ranks
-from tests.support import settings_of
+from tests.support import OPEN_MPI, ROOT, settings_of
 
 
 def snapshot(version):
@@ -73,3 +76,21 @@ def test_an_actor_collects_with_the_newest_weights_and_statistics_that_have_come
     assert [(x.snapshot.version, x.snapshot.weights[0]) for x in handled] == [(5, 5)] * 3
     assert [x.snapshot.statistics[0] for x in handled] == [0, 0, 1]
     assert [x.grant.length for x in handled] == [0, 1, 2]
+
+
+def test_large_messages_arrive_whole_and_in_order_and_a_stalled_one_holds_up_no_other():
+    if not OPEN_MPI[0].exists():
+        pytest.skip("Open MPI is not installed: scripts/setup-venv openmpi")
+    in_pieces = ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--mca", "smsc", "^cma"]
+    program = [sys.executable, ROOT / "tests/workflows/large_messages.py"]
+    done = subprocess.run(
+        [*OPEN_MPI, *in_pieces, "-n", "3", *program], capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("learners", "threads"), [(1, 16), (2, 8)])
+def test_learners_share_the_cores_of_their_node_with_no_actor(monkeypatch, learners, threads):
+    monkeypatch.setattr(world, "own_cores", lambda: list(range(16)))
+    crowded = world.World(0, 32, 1, sharing=tuple(range(16)))
+    assert crowded.learners_threads(learners) == threads

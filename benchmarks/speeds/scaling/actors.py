@@ -11,7 +11,7 @@ from benchmarks.speeds.scaling.runs import run
 from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.configure import configure
 
-ACTORS, SECONDS, STEP_SECONDS = 127, 400, 0.05
+ACTORS, SECONDS, STEP_SECONDS = 127, 600, 0.05
 ENV = {"seconds": STEP_SECONDS, "task": "Pendulum-v1"}
 AGENTS = {"A3C": {}, "SAC": {"updates_per_step": 0.1}}
 _SECONDS_ALONE = {"A3C": 8, "SAC": 50}  # in which one actor gets to its first update

@@ -52,7 +52,8 @@ def q_loss(
 
 def _balanced(losses: list[Tensor], batch: Batch) -> Tensor:
     """Their mean, with each brought to one size: long discounts would drown the rest."""
-    sizes = ops.stop_gradient(ops.stack([batch.mean(loss) for loss in losses])) + _SMALLEST_LOSS
+    sizes = ops.stack([batch.mean(ops.abs(loss)) for loss in losses])
+    sizes = ops.stop_gradient(sizes) + _SMALLEST_LOSS
     weights = ops.exp(ops.mean(ops.log(sizes))) / sizes
     return ops.mean(ops.stack(losses, axis=-1) * weights, axis=-1)
 

@@ -65,18 +65,24 @@ class RolloutLearner(GradientLearner):
                 self._has_gaps = rollout.valid is not None
                 is_whole = rollout.reward.shape[1] == self.settings.rollout_length
                 (self._pending if is_whole else self._short).append(rollout)
-            rounds = len(self._pending) // self._rollouts_per_round
-            ready, overdue = self.replicas.totals(rounds > 0, rounds > 1)
-            if ready < self.replicas.size and not overdue:
-                return
-            count = self._rollouts_per_round if rounds else 0
-            taken, self._pending = self._pending[:count], self._pending[count:]
-            limit = self.normalizer.reward_limit
-            rollouts = side_by_side(taken, self._gamma, limit) if taken else None
-        self.learn_from(rollouts)
-        with self.stopwatch.during("sampling"):
-            # Only now: the updates must see the inputs as the actors did, or the ratio leaves 1.
-            self.normalizer.update_inputs(taken)
+        learned: list[Trajectory] = []
+        rounds, overdue = 0, 1
+        while overdue:
+            with self.stopwatch.during("sampling"):
+                has = len(self._pending) // self._rollouts_per_round
+                ready, overdue = map(int, self.replicas.totals(has > 0, has > 1))
+                if ready < self.replicas.size and not overdue:
+                    break
+                count = self._rollouts_per_round if has else 0
+                taken, self._pending = self._pending[:count], self._pending[count:]
+                limit = self.normalizer.reward_limit
+                rollouts = side_by_side(taken, self._gamma, limit) if taken else None
+            self.learn_from(rollouts)
+            learned, rounds = learned + taken, rounds + 1
+        if rounds:
+            with self.stopwatch.during("sampling"):
+                # Only now: updates must see the inputs as the actors did, or the ratio leaves 1.
+                self.normalizer.update_inputs(learned)
 
     def finish(self) -> None:
         """One more round, of the rollouts that have the length with the most steps."""

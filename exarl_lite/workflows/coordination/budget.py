@@ -52,15 +52,15 @@ class Budget:
         """The actors that have been granted a rollout, and have not reported it."""
         return set(self._rollouts)
 
-    def with_room(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
-        """Those that may be granted a rollout. With `ahead`, one may wait behind another.
+    def room(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
+        """An actor for each rollout that may be granted. With `ahead`, one may wait behind another.
 
         Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
         """
         steps = self._counters.env_steps + MOST_ROLLOUTS * len(actors) * self.block
         ahead &= not self.is_limited and steps <= (self._settings.total_steps or math.inf)
         most = MOST_ROLLOUTS if ahead else 1
-        return [actor for actor in actors if len(self._rollouts.get(actor, ())) < most]
+        return [x for held in range(most) for x in actors if len(self._rollouts.get(x, ())) <= held]
 
     @property
     def left(self) -> float:
@@ -118,7 +118,7 @@ class Budget:
             return length * (whole - whole % players if players <= whole < plays else whole)
         return min(funds, max(length * plays, self.longest_likely * players))
 
-    def grant(self, actors: Sequence[int], kept_back: float) -> dict[int, Grant]:
+    def grant(self, actors: Sequence[int], kept_back: float) -> list[tuple[int, Grant]]:
         """A rollout each, or equal parts of what is left."""
         grant, steps = self._usual, self.block
         if self.is_limited and actors:
@@ -132,7 +132,7 @@ class Budget:
             grant = Grant(length, steps)
         for actor in actors:
             self._rollouts.setdefault(actor, []).append(steps)
-        return dict.fromkeys(actors, grant)
+        return [(actor, grant) for actor in actors]
 
     def grant_piece(self, actor: int, steps: int) -> None:
         self._pieces[actor] = steps
@@ -159,7 +159,11 @@ class Budget:
         self._counters.eval_length = max(self._counters.eval_length, length)
 
     def most_spent(self) -> tuple[int, int]:
-        """In all, and on evaluation. An actor carries out one order at a time."""
+        """In all, and on evaluation.
+
+        An order that waits behind another is left out, so the count is off by one order at most,
+        either way. Under a `step_budget` no rollout waits, and the count is never too low.
+        """
         c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
         if self._pieces:
             granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._pieces.items()}

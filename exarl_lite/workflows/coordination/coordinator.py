@@ -88,16 +88,16 @@ class Coordinator:
         self.log_incidents()
         must_save = self._observer.on_round()
         stop = stop or self._stop_reason(interrupted)
-        grants: dict[int, Grant] = {}
+        grants: list[tuple[int, Grant]] = []
         if take and not stop:
-            free = budget.with_room(alive, ahead=not self._lockstep)
+            free = budget.room(alive, ahead=not self._lockstep)
             grants = budget.grant(free, self.selection.kept_back())
             if not (grants or awaited or self.is_evaluating):
                 stop = "step_budget"
         budget.record()
         save = self._save_is_due() or must_save
         take = take and bool(arrivals)
-        return RoundDecision(take, save, stop, counters.env_steps, tuple(grants.items()))
+        return RoundDecision(take, save, stop, counters.env_steps, tuple(grants))
 
     def settle(self, spent: Iterable[tuple[int, int]]) -> None:
         """After the last round, in place of `decide`."""

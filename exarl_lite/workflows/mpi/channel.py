@@ -24,6 +24,7 @@ from exarl_lite.workflows.ranks import LEADER, Ranks
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 0.02
+_SECONDS_TO_START = 0.003
 _LEARNERS_HASTE = 4  # their sleeps grow so many times more slowly
 _JUST_ENDED = 1e-6  # seconds of quiet, after a large message
 _LEADERS_WATCHER = 1
@@ -81,6 +82,13 @@ class Channel:
             with self._stopwatch.during("sending"):
                 self.wait(lambda: large.isdisjoint(self.mailbox.large))
 
+    def hasten(self) -> None:
+        """Give the large messages a moment to start, and move them on for as long as they move."""
+        if self.mailbox.large:
+            with self._stopwatch.during("sending"):
+                self.wait(lambda: not self.mailbox.large, _SECONDS_TO_START)
+                self.poll()
+
     def send_whatever_happens(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
         """A `Stop` that comes meanwhile is raised at the next wait."""
         self.raises_on_stop = False
@@ -105,8 +113,13 @@ class Channel:
             pass
         return received[1]
 
-    def wait(self, ready: Callable[[], T | None], seconds: float | None = None) -> T | None:
-        """A wait that runs out is continued by the next, whose sleeps begin as long as its last."""
+    def wait(
+        self, ready: Callable[[], T | None], seconds: float | None = None, longest: float = math.inf
+    ) -> T | None:
+        """A wait that runs out is continued by the next, whose sleeps begin as long as its last.
+
+        No sleep is longer than `longest`.
+        """
 
         def polled() -> T | None:
             self._check_if_due()
@@ -114,11 +127,12 @@ class Channel:
 
         if self._waiting_since is None:
             self._waiting_since = time.monotonic()
-        if (answer := wait_for(polled, seconds, self._sleep_for)) is not None:
+        answer = wait_for(polled, seconds, lambda _: min(self._sleep(), longest))
+        if answer is not None:
             self._waiting_since = None
         return answer
 
-    def _sleep_for(self, _: float) -> float:
+    def _sleep(self) -> float:
         assert self._waiting_since is not None
         quiet = min(time.monotonic() - self._waiting_since, self._move_large())
         if self._world.rank < self._ranks.learners:  # they are few, and every actor waits for them

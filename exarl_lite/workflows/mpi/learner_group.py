@@ -14,6 +14,8 @@ from exarl_lite.workflows.mpi.mailbox import Tag, is_a_death
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.ranks import LEADER, Ranks
 
+_LONGEST_SLEEP_IN_A_SUM = 0.002  # it takes many polls, and does not show how far it has got
+
 
 class LearnerGroup(Protocol):
     """Every learner must make the same calls, in the same order."""
@@ -82,7 +84,7 @@ class MpiLearnerGroup:
         self._summing = total, self._comm.Iallreduce(MPI.IN_PLACE, total)
         with self._stopwatch.during("waiting"):
             try:
-                self._channel.wait(self._summing[1].Test)
+                self._channel.wait(self._summing[1].Test, longest=_LONGEST_SLEEP_IN_A_SUM)
             except MPI.Exception as error:
                 if not is_a_death(error):
                     raise

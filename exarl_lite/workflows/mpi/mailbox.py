@@ -25,6 +25,7 @@ _MOST_PIECES = 16
 _TAGS_OF_PIECES = range(16, 32767)  # MPI promises no more
 # A piece that takes longer than this latency and rate allow is taken to have stalled.
 _LATENCY, _BYTES_PER_SECOND = 0.001, 1e8
+_UNFINISHED: set[Transfer] = set()  # with dead ranks; MPI may still write to their buffers
 
 
 class Tag(enum.IntEnum):
@@ -83,7 +84,7 @@ class Mailbox:
         self._start(
             self._comm.Irecv, transfer := Transfer(status.source, tag, head, None), head, tag
         )
-        return transfer
+        return transfer if transfer.requests else None
 
     def is_over(self, transfer: Transfer) -> bool:
         """It is complete, or its other end is dead. Asking moves it on."""
@@ -96,6 +97,8 @@ class Mailbox:
                 transfer.words[:_HEAD] = transfer.head[2:]
                 self._start_pieces(self._comm.Irecv, transfer)
         if not requests or transfer.rank in self.dead:
+            if requests:
+                _UNFINISHED.add(transfer)
             self._open.discard(transfer)
             self.large.discard(transfer)
             return True

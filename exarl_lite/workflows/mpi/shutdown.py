@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from exarl_lite.workflows.messages import Release, Stop, StopConfirmed
 from exarl_lite.workflows.mpi.mailbox import Mailbox, Tag
-from exarl_lite.workflows.mpi.world import wait_for
+from exarl_lite.workflows.mpi.world import sleep_after, wait_for
 from exarl_lite.workflows.ranks import LEADER
+
+T = TypeVar("T")
 
 
 def stop_all(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
@@ -27,7 +29,7 @@ def stop_all(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int,
         return mailbox.is_clear() and others <= usages.keys() | mailbox.dead
 
     started = time.monotonic()
-    wait_for(lambda: all_have_answered() or time.monotonic() - started > patience())
+    _wait(lambda: all_have_answered() or time.monotonic() - started > patience(), mailbox)
     return usages, sorted(others - usages.keys() - mailbox.dead)
 
 
@@ -47,12 +49,16 @@ def confirm_stop(mailbox: Mailbox, usage: dict[str, Any]) -> Release:
         words = [message for _, message in _drain(mailbox) if isinstance(message, Release)]
         return Release(None) if LEADER in mailbox.dead else next(iter(words), None)
 
-    wait_for(has_sent_all)
+    _wait(has_sent_all, mailbox)
     mailbox.post([LEADER], StopConfirmed(usage), Tag.ALARM)
-    word = wait_for(outcome)
+    word = _wait(outcome, mailbox)
     assert word is not None
     wait_for(mailbox.is_clear)
     return word
+
+
+def _wait(poll: Callable[[], T | None], mailbox: Mailbox) -> T | None:
+    return wait_for(poll, sleep_for=lambda waited: sleep_after(min(waited, mailbox.move_large())))
 
 
 def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
@@ -61,3 +67,6 @@ def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
         while transfer := mailbox.fetch(tag):
             if tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
                 yield transfer.rank, mailbox.read(transfer)
+    while not mailbox.move_large():
+        pass
+    mailbox.is_clear()  # which takes in the pieces behind each head
