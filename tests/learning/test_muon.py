@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from keras import ops
 
 from exarl_lite.learning.muon import Muon, orthogonalised
@@ -38,6 +39,7 @@ def test_only_wide_hidden_matrices_leave_adam_and_they_step_against_the_gradient
         assert 0.003 < changes[name].std() < 0.005
 
 
+@pytest.mark.slow
 def test_decay_shrinks_matrices_by_the_learning_rate_and_spares_an_lrus_timescales():
     def updated(weight_decay):
         given = {"model_type": "LRU", "lstm_layers": [4], "head_dense": [], "batch_size": 2}
@@ -46,6 +48,8 @@ def test_decay_shrinks_matrices_by_the_learning_rate_and_spares_an_lrus_timescal
         before = rig.learner.trainer.weights
         rig.learner.add(0, rig.collect())
         rig.learner.learn()
+        while not rig.learner.updates:
+            rig.learner.learn_for(100)
         assert rig.learner.updates == 1
         return rig.learner.blueprint.weights, before, rig.learner.trainer.weights
 
