@@ -192,3 +192,14 @@ def test_sac_resumes_warm_starts_and_serves_every_tool(train, tmp_path, capsys):
         '{"critic_learning_rate": {"low": 1e-3, "high": 1e-2}}'
     )
     assert main(["tune", "--config", str(run_dir), "--space", str(space), *brief]) == 0
+
+
+@pytest.mark.parametrize(("usual", "origin"), [(-1, 0), (0.03, 0), (1, 50)])
+def test_bins_count_from_a_usual_reward_only_if_it_is_clearly_positive(usual, origin):
+    from keras import ops
+
+    from exarl_lite.agents.continuous.values import Bins
+
+    heads = {"usual_reward": ops.full((1, 1, 1), usual / 3)}
+    found, loss = Bins(51, reward_size=1, gamma=0.98).origin(heads, ops.full((1, 1), usual + 2.0))
+    np.testing.assert_allclose([found[0, 0], loss[0, 0]], [origin, 2], rtol=1e-5)

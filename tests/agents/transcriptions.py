@@ -309,9 +309,13 @@ class Replayed:
         taken = w, t, self.steps[t].action, critic
         if s.value_bins == 1:
             return np.mean((paid + later - self.values(*taken)) ** 2)
-        # Bins count from the value of the usual reward, if that is positive.
+        # Bins count from the value of the usual reward, if that is clearly positive.
         usual, learned = (3 * s.reward_size * x["usual_reward/value"][0] for x in (critic, w))
-        target = paid + later - (1 - discount) * max(usual, 0) / (1 - s.gamma)
+        size = s.reward_size
+        counted = (
+            usual if usual > 0.2 * size else np.interp(usual / size, [0.1, 0.2], [0, 0.2]) * size
+        )
+        target = paid + later - (1 - discount) * counted / (1 - s.gamma)
         to_median = abs(paid / sum(s.gamma**k for k in range(s.return_steps)) - learned)
         # Hafner et al. (2023), the two-hot loss.
         wanted = [np.interp(target, self._bins()[0], row) for row in np.eye(s.value_bins)]

@@ -15,6 +15,7 @@ from exarl_lite.trajectory import Tensor
 _SMALL, _LEAST_RANGE, _MOST_RANGE = 0.03, 500, 10_000
 _ACTORS_UNIT = 0.3
 _USUAL_REWARDS_UNIT = 3
+_JITTER = 0.1  # of a learned median around zero, which must not shake the value of an episode's end
 
 
 class Numbers:
@@ -68,7 +69,8 @@ class Bins(Numbers):
         each step, they count from the median reward earned for ever. No best action changes.
         """
         usual = heads[USUAL_REWARD][:, :, 0] * (_USUAL_REWARDS_UNIT * self._size)
-        origin = ops.stop_gradient(ops.relu(usual)) * self._for_ever
+        clear = ops.relu(ops.minimum(usual, 2 * (usual - _JITTER * self._size)))
+        origin = ops.stop_gradient(clear) * self._for_ever
         return origin, ops.abs(reward / self._in_a_target - usual)
 
     def of(self, heads: Named) -> Tensor:

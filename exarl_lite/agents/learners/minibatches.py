@@ -73,9 +73,12 @@ class MinibatchLearner(RolloutLearner):
 
     def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
         per_epoch = max(1, round(self._per_epoch * share))
-        if rollouts is None:
+        # A call is as large as with one actor, so that compiling does not grow with the actors.
+        per_call = math.gcd(per_epoch, self._per_epoch_of_one)
+        if rollouts is None:  # in the same calls as the other learners, as each averages weights
             self._standardised(np.zeros(0))
-            self.update(None, self.settings.epochs * per_epoch)
+            for _ in range(self.settings.epochs * per_epoch // per_call):
+                self.update(None, per_call)
             return
         log_prob, advantage, value_target = self._advantages(rollouts)
         advantage = self._weighted(advantage, log_prob - rollouts.log_prob, rollouts.valid)
@@ -91,10 +94,9 @@ class MinibatchLearner(RolloutLearner):
             *map(cut, (rollouts.action, log_prob, advantage, value_target, rollouts.valid)),
         )
         order = self.minibatches(count, per_epoch, sequences.valid.max(axis=1))
-        # A call is as large as with one actor, so that compiling does not grow with the actors.
-        per_call = math.gcd(per_epoch, self._per_epoch_of_one)
         size = sum(array.nbytes for array in sequences.steps.arrays()) * per_call / per_epoch
-        per_call *= len(order) if size * len(order) <= _MOST_BYTES_PER_CALL else 1
+        if self.replicas.size == 1 and size * len(order) <= _MOST_BYTES_PER_CALL:
+            per_call *= len(order)
         for indices in order.reshape(-1, per_call, order.shape[2]):
             with self.stopwatch.during("sampling"):
                 batches = _take(sequences, indices)
