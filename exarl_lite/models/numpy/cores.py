@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from exarl_lite.models.numpy.layers import Layer, Options, Weights, normalized, sigmoid, softmax
+from exarl_lite.models.numpy.layers import (
+    LAYERS,
+    Layer,
+    Options,
+    Weights,
+    sigmoid,
+    softmax,
+    weights_of,
+)
 from exarl_lite.trajectory import Array
 
 Step = Callable[..., tuple[Array, ...]]  # (x, *state) -> (output, *next state)
@@ -21,7 +30,13 @@ def lstm(w: Weights, options: Options) -> Step:
     shift = 1 - scale
 
     def step(x: Array, h: Array, c: Array) -> tuple[Array, ...]:
-        gates = np.tanh((x.dot(kernel) + h.dot(recurrent) + bias) * scale) * scale + shift
+        gates = x.dot(kernel)
+        gates += h.dot(recurrent)
+        gates += bias
+        gates *= scale
+        np.tanh(gates, out=gates)
+        gates *= scale
+        gates += shift
         c = gates[forget] * c + gates[into] * gates[new]
         h = gates[out] * np.tanh(c)
         return h, h, c
@@ -33,7 +48,7 @@ def gru(w: Weights, options: Options) -> Step:
     kernel, recurrent, bias, n = w["kernel"], w["recurrent_kernel"], w["bias"], options["units"]
 
     def step(x: Array, h: Array) -> tuple[Array, ...]:
-        from_x, from_h = x @ kernel + bias[0], h @ recurrent + bias[1]
+        from_x, from_h = x.dot(kernel) + bias[0], h.dot(recurrent) + bias[1]
         gates = sigmoid(from_x[:, : 2 * n] + from_h[:, : 2 * n])
         update, reset = gates[:, :n], gates[:, n:]
         h = update * h + (1 - update) * np.tanh(from_x[:, 2 * n :] + reset * from_h[:, 2 * n :])
@@ -44,25 +59,29 @@ def gru(w: Weights, options: Options) -> Step:
 
 def _block(w: Weights, remember: Step) -> Step:
     """See `models.keras.cores._Block`."""
+    embed, output, contract = (_dense(w, name) for name in ("embed", "output", "contract"))
+    expand = _dense(w, "expand", "relu")
+    norm, expand_norm = (
+        LAYERS["layer_norm"](weights_of(name, w), {}) for name in ("norm", "expand_norm")
+    )
 
     def step(x: Array, *state: Array) -> tuple[Array, ...]:
-        x = _dense(w, "embed", x)
-        read, *later = remember(normalized(x, w["norm/gamma"], w["norm/beta"]), *state)
-        x = x + _dense(w, "output", read)
-        hidden = _dense(w, "expand", normalized(x, w["expand_norm/gamma"], w["expand_norm/beta"]))
-        return x + _dense(w, "contract", np.maximum(hidden, 0)), *later
+        x = embed(x)
+        read, *later = remember(norm(x), *state)
+        x += output(read)
+        return x + contract(expand(expand_norm(x))), *later
 
     return step
 
 
-def _dense(w: Weights, name: str, x: Array) -> Array:
-    return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
+def _dense(w: Weights, name: str, activation: str = "linear") -> Layer:
+    return LAYERS["dense"](weights_of(name, w), {"activation": activation})
 
 
 def attention(w: Weights, options: Options) -> Step:
     """See `models.keras.cores.AttentionCore`."""
     units, heads = options["units"], options["heads"]
-    depth = units // heads
+    depth, to_query = units // heads, _dense(w, "query")
     key_kernel = w["key/kernel"].reshape(units, heads, depth).transpose(1, 2, 0)
     value_kernel = w["value/kernel"].reshape(units, heads, depth).transpose(1, 0, 2)
 
@@ -71,7 +90,7 @@ def attention(w: Weights, options: Options) -> Step:
         present = np.concatenate([filled, np.ones_like(filled[:, :1])], axis=1)
         first = present.any(axis=0).argmax()  # no episode reaches further back
         seen, visible = every[:, first:], present[:, None, first:] > 0
-        query = _dense(w, "query", now).reshape(-1, heads, depth).swapaxes(0, 1)
+        query = to_query(now).reshape(-1, heads, depth).swapaxes(0, 1)
         # The key and value kernels move to the query's side: one row, not the whole memory.
         logits = (query @ key_kernel).swapaxes(0, 1) @ seen.swapaxes(1, 2) * depth**-0.5
         logits += (query @ w["position/kernel"][:, :, first:]).swapaxes(0, 1)
@@ -93,11 +112,12 @@ def lru_factors(w: Weights) -> tuple[Array, Array, Array]:
 
 def lru(w: Weights, options: Options) -> Step:
     """See `models.keras.cores.LinearRecurrentCore`."""
-    n = options["units"]
+    n, gate = options["units"], _dense(w, "gate", "relu")
+    factors_for = functools.lru_cache(1)(lambda _: lru_factors(w))  # until the weights change
 
     def recur(now: Array, real: Array, imaginary: Array) -> tuple[Array, ...]:
-        cosine, sine, size = lru_factors(w)
-        given = (now @ w["input/kernel"]) * np.maximum(_dense(w, "gate", now), 0)
+        cosine, sine, size = factors_for(w["lambda/kernel"].tobytes())
+        given = now.dot(w["input/kernel"]) * gate(now)
         real, imaginary = (
             cosine * real - sine * imaginary + size * given[:, :n],
             sine * real + cosine * imaginary + size * given[:, n:],

@@ -23,6 +23,13 @@ Layer = Callable[[Array], Array]
 # On arrays this small, the cost is NumPy's overhead per call. `dot` has less than `@`, and an
 # operand that is an array of the right rank has less than a Python number or one to broadcast.
 _ZERO, _HALF = np.zeros((), np.float32), np.full((), 0.5, np.float32)
+_EPSILON = np.full((), NORM_EPSILON, np.float32)
+
+
+def weights_of(name: str, weights: Weights) -> Weights:
+    """Those of a layer, or of a part of one, without its name."""
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): x for key, x in weights.items() if key.startswith(prefix)}
 
 
 def sigmoid(x: Array) -> Array:
@@ -45,21 +52,34 @@ _ACTIVATIONS: dict[str, Layer] = {
 
 def _dense(w: Weights, options: Options) -> Layer:
     kernel, bias, name = w["kernel"], w["bias"][None], options["activation"]
+    activation = _ACTIVATIONS[name]
 
     def apply(x: Array) -> Array:
         x = x.dot(kernel)
         x += bias
         if name == "relu":
             return np.maximum(x, _ZERO, out=x)
-        return x if name == "linear" else _ACTIVATIONS[name](x)
+        return x if name == "linear" else activation(x)
 
     return apply
 
 
-def normalized(x: Array, gamma: Array, beta: Array) -> Array:
-    centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
-    variance = (centred * centred).sum(axis=-1, keepdims=True) / x.shape[-1]
-    return centred / np.sqrt(variance + NORM_EPSILON) * gamma + beta
+def averaging(width: int) -> Array:
+    """A product with it is the mean of each row, and takes a fraction of `mean`'s time."""
+    return np.full((width, 1), 1 / width, np.float32)
+
+
+def _layer_norm(w: Weights, _: Options) -> Layer:
+    gamma, beta, mean = w["gamma"][None], w["beta"][None], averaging(len(w["beta"]))
+
+    def apply(x: Array) -> Array:
+        x = x - x.dot(mean)
+        x /= np.sqrt((x * x).dot(mean) + _EPSILON)
+        x *= gamma
+        x += beta
+        return x
+
+    return apply
 
 
 def _batch_norm(w: Weights, _: Options) -> Layer:
@@ -84,7 +104,7 @@ def _conv(w: Weights, options: Options) -> Layer:
 LAYERS: dict[str, Callable[[Weights, Options], Layer]] = {
     "dense": _dense,
     "activation": lambda _, options: _ACTIVATIONS[options["activation"]],
-    "layer_norm": lambda w, _: lambda x: normalized(x, w["gamma"], w["beta"]),
+    "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
     "dropout": lambda _w, _options: lambda x: x,
     "reshape": lambda _, options: lambda x: x.reshape(-1, *options["shape"]),

@@ -13,7 +13,7 @@ from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
-from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs
+from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs, Weights, averaging, weights_of
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint, LayerSpec
@@ -41,7 +41,8 @@ class NumpyNetwork:
         self._statistics = np.zeros(layout.size(spec.statistics_layout()), np.float32)
         self.statistics = layout.views(spec.statistics_layout(), self._statistics)
         self._named_weights = layout.views(blueprint.weights, self._weights)
-        self._custom, self._dueling = custom, spec.dueling
+        self._custom = custom
+        self._mean = averaging(spec.head_shape("advantage")[-1]) if spec.dueling else None
         self._has_discounts = bool(spec.discounts)
         self._preprocessing = Preprocessing(spec, np, lambda x: x.astype(np.float32, copy=False))
         self._encoders = [self._chain(encoder.layers) for encoder in spec.encoders]
@@ -78,21 +79,16 @@ class NumpyNetwork:
         for stage in self._trunk:
             x = stage(x, state)
         outputs = {name: head(x) for name, head in self._heads.items()}
-        if self._dueling:
+        if self._mean is not None:
             advantage = outputs.pop("advantage")
-            mean = advantage.sum(axis=-1, keepdims=True) / advantage.shape[-1]
-            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+            outputs[Q_VALUES] = advantage + (outputs.pop("state_value") - advantage.dot(self._mean))
         if self._has_discounts:
             outputs[Q_BY_DISCOUNT] = every = outputs[Q_VALUES]
             outputs[Q_VALUES] = every[:, int(self.statistics[ACTING_DISCOUNT])]
         return outputs, state
 
-    def _weights_of(self, layer: LayerSpec) -> dict[str, Array]:
-        prefix = f"{layer.name}/"
-        named = self._named_weights.items()
-        return {
-            name.removeprefix(prefix): array for name, array in named if name.startswith(prefix)
-        }
+    def _weights_of(self, layer: LayerSpec) -> Weights:
+        return weights_of(layer.name, self._named_weights)
 
     def _bind_custom(self, layer: LayerSpec) -> Step:
         weights = self._weights_of(layer)
