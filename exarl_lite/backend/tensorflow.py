@@ -13,6 +13,8 @@ import keras
 import numpy as np
 import optree
 import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework.ops import EagerTensor
 
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array, Tensor
@@ -127,8 +129,8 @@ class _Trace:
     """A function compiled for one set of shapes and dtypes, and called with little overhead.
 
     TensorFlow takes tens of microseconds over each argument, which adds up to more than a small
-    update does. So small arrays go in as one vector of 32-bit words, and its matching of arguments
-    is skipped.
+    update does. So small arrays go in as one vector of 32-bit words, and its layers of Python are
+    skipped.
     """
 
     def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any], xla: bool) -> None:
@@ -149,19 +151,26 @@ class _Trace:
             return results
 
         traced = tf.function(flat, jit_compile=xla, autograph=False)
-        self._concrete = traced.get_concrete_function(*self._tensors(leaves))
-        self._captured = self._concrete.captured_inputs
+        self._context = context.context()
+        self._context.ensure_initialized()
+        self._concrete = traced.get_concrete_function(*self._tensors(leaves))  # kept alive
+        self._captured, self._name = self._concrete.captured_inputs, self._concrete.name
+        self._outputs = len(self._concrete.outputs)
 
     def __call__(self, leaves: list[Any]) -> Any:
-        results = self._concrete.inference_fn.call_flat(*self._tensors(leaves), *self._captured)
+        inputs = self._tensors(leaves) + self._captured
+        results = self._context.call_function(self._name, inputs, self._outputs)
         return self._structure.unflatten(results)
 
     def _tensors(self, leaves: list[Any]) -> list[Tensor]:
         pieces = [leaves[i].view(np.int32) for i in self._floats]
         pieces += [leaves[i] for i in self._integers]
         words = np.concatenate(pieces or [[]], axis=None, dtype=np.int32, casting="unsafe")
-        given = (words, *(leaves[i] for i in self._whole))
-        return [tf.constant(x) if isinstance(x, np.ndarray) else x for x in given]
+        whole = (leaves[i] for i in self._whole)
+        return [  # the words are new, so they need not be copied
+            EagerTensor(words, self._context.device_name, None),
+            *(tf.constant(x) if isinstance(x, np.ndarray) else x for x in whole),
+        ]
 
 
 def _is_small_array(leaf: Any) -> bool:
