@@ -13,9 +13,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.learning_tasks import Row
-from benchmarks.reporting import DOCS, publish, spread, table
+from benchmarks.reporting import DOCS, publish, spread, table, verdict
 
 _COLUMNS = 3
+_HEADER = (
+    *("#", "task", "agent", "config", "mark", "budget", "median steps"),
+    *("steps, from seed 0 up", "fresh scores", "median seconds"),
+)
+_MEMORY_HEADER = (
+    *("#", "task", "agent", "random play", "published", "median"),
+    *("fresh scores, from seed 0 up", "their steps", "seconds"),
+)
 
 
 class Outcome(NamedTuple):
@@ -31,11 +39,13 @@ Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
 
 
 def write(name: str, outcomes: Outcomes) -> None:
-    header = (
-        *("#", "task", "agent", "config", "mark", "budget", "met", "median steps"),
-        *("steps, from seed 0 up", "fresh scores", "median seconds"),
-    )
-    text = table(header, (line(row, list(runs.values())) for row, runs in outcomes.items()))
+    lines = [(row, list(runs.values())) for row, runs in outcomes.items()]
+    for row, runs in lines:
+        print(f"{row.name}: {_verdict(row, runs)}")
+    if name == "memory":
+        text = table(_MEMORY_HEADER, itertools.starmap(_memory_line, lines))
+    else:
+        text = table(_HEADER, itertools.starmap(_line, lines))
     if ranks := [
         median(_to_mark(x, list(outcomes[x].values()))) for x in outcomes if x.number == 12
     ]:
@@ -56,9 +66,8 @@ def _on_teaching(outcomes: Outcomes) -> Iterator[str]:
             ratios = [run.decile / run.baseline for run in runs.values()]
             costs.append((row.number, row.label, spread(ratios, ".1f")))
     if costs:
-        yield table(
-            ("#", "agent", "nine training episodes in ten cost at most, in teachers"), costs
-        )
+        title = "nine training episodes in ten cost at most, as a multiple of the teacher's mean"
+        yield table(("#", "agent", title), costs)
 
 
 def _mark(row: Row, run: Outcome) -> float | None:
@@ -79,18 +88,38 @@ def _to_mark(row: Row, runs: Sequence[Outcome]) -> list[float]:
     return [run.steps if reached(run) else math.inf for run in runs]
 
 
-def line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
+def _verdict(row: Row, runs: Sequence[Outcome]) -> str:
+    if _mark(row, runs[0]) is None:
+        return "no mark"
+    reached, needs = sum(map(math.isfinite, _to_mark(row, runs))), row.needs or row.seeds // 2 + 1
+    if reached < needs <= reached + row.seeds - len(runs):
+        return f"undecided after {len(runs)} of {row.seeds} seeds"
+    text = verdict((reached >= needs) != row.must_fail)
+    if (chance := row.task.at_random) is not None:
+        above = median(run.score for run in runs) >= chance - 0.05
+        text += f"; at most 0.05 below random play: {verdict(above)}"
+    return text
+
+
+def _memory_line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
+    known = ("-" if x is None else f"{x:g}" for x in (row.task.at_random, row.task.published))
+    scores = [run.score for run in runs]
+    return (
+        *(row.number, row.task.title.removeprefix("POPGym "), row.label, *known),
+        f"**{median(scores):.3f}**" if len(runs) == row.seeds else "-",
+        ", ".join(f"{score:.3f}" for score in scores),
+        ", ".join(_thousands(run.steps) for run in runs),
+        ", ".join(str(run.seconds) for run in runs),
+    )
+
+
+def _line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
     steps = _to_mark(row, runs)
-    reached = sum(map(math.isfinite, steps)) >= (row.needs or row.seeds // 2 + 1)
-    verdict = "yes" if reached else "**no**"
-    if row.must_fail:
-        verdict = "**did not fail**" if math.isfinite(median(steps)) else "fails, as it must"
     mark = "the baseline" if row.task.mark is None else f"{row.task.mark:g}"
     if row.task.times_baseline != 1:
         mark = f"{row.task.times_baseline:g} times {mark}"
-    mark += f", on {row.needs} seeds" if row.needs else ""
     if _mark(row, runs[0]) is None:
-        mark = verdict = "-"
+        mark = "-"
     config = [f"`{row.config}`"] * bool(row.config) + [f"`{x}` {value}" for x, value in row.flags]
     scores = (
         f"{_figure(run.score)}{'' if run.baseline is None else f' ({_figure(run.baseline)})'}"
@@ -98,7 +127,7 @@ def line(row: Row, runs: Sequence[Outcome]) -> tuple[object, ...]:
     )
     return (
         *(row.number, row.task.title, row.label, ", ".join(config) or "defaults", mark),
-        *(_thousands(row.budget), verdict, _thousands(median(steps))),
+        *(_thousands(row.budget), _thousands(median(steps))),
         *(", ".join(map(_thousands, steps)), ", ".join(scores)),
         round(median(run.seconds for run in runs)),
     )

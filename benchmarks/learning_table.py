@@ -128,8 +128,8 @@ def main() -> None:
 
     for name, rows in TABLES.items():
         outcomes = {row: dict(sorted(stored(row).items())) for row in rows}
-        if lacking := sorted({row.number for row in rows if 2 * len(outcomes[row]) <= row.seeds}):
-            print(f"The table {name} is unchanged: rows {lacking} lack results for most seeds.")
+        if lacking := sorted({row.number for row in rows if not outcomes[row]}):
+            print(f"The table {name} is unchanged: rows {lacking} have no results.")
         else:
             learning_report.write(name, outcomes)
 

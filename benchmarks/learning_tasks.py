@@ -60,7 +60,7 @@ CLASSIC = (
     *(Row(1, CARTPOLE, agent, 50_000) for agent in ("DQN", "R2D2", "PPO")),
     *(Row(2, CARTPOLE, "A3C", 150_000, model) for model in ("MLP", "LSTM")),
     *(Row(2, CARTPOLE, "A3C", 150_000, m, ranks=3, workflow="async") for m in ("MLP", "LSTM")),
-    Row(3, HIDDEN, "R2D2", 50_000),
+    Row(3, HIDDEN, "R2D2", 50_000, needs=5),
     Row(3, HIDDEN, "PPO", 50_000, "LSTM"),
     Row(4, HIDDEN, "A3C", 400_000, "LSTM"),
     Row(4, HIDDEN, "A3C", 400_000, "MLP", must_fail=True),
@@ -81,6 +81,7 @@ CLASSIC = (
     Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=2),
     Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=9),
     Row(13, _popgym("RepeatPreviousMedium", 0.8, 0.85, 10), "R2D2", 1_000_000, "Attention"),
+    Row(53, Task(f"{HIDDEN.title}, the last weights", NO_VELOCITY, 400, None, 0), "R2D2", 100_000),
 )
 
 PENDULUM = Task("Pendulum-v1", "Pendulum-v1", -200)

@@ -87,10 +87,10 @@ def main() -> None:
             ratio = median(values) / median(results[function, agent, ()])
             task = "CartPole-v1" + (", one {} of {:+.0e}, {}".format(*fault) if fault else "")
             each = ", ".join("-" if math.isinf(x) else f"{x / 1000:.0f}k" for x in values)
-            outcome = f"{ratio:.2f} of the usual steps; at most 2: {verdict(ratio <= 2)}" * bool(
-                fault
-            )
-            lines.append((task, agent, each, outcome or f"{median(values) / 1000:.0f}k"))
+            if fault:
+                print(f"{task}, {agent}: at most twice the usual steps: {verdict(ratio <= 2)}")
+            outcome = f"{ratio:.2f} of the usual steps" if fault else f"{median(values) / 1e3:.0f}k"
+            lines.append((task, agent, each, outcome))
         else:
             task = (
                 "a rare cue: readings named"
@@ -98,7 +98,8 @@ def main() -> None:
                 else "a rare cost: safe actions"
             )
             task += ", with inputs of noise" * any(arguments[1:])
-            outcome = f"{median(values):.0%}; at least 95%: {verdict(median(values) >= 0.95)}"
+            outcome = f"{median(values):.0%}"
+            print(f"{task} {arguments}: at least 95%: {verdict(median(values) >= 0.95)}")
             lines.append(
                 (task, *(arguments[:1] or ["DQN"]), ", ".join(f"{x:.0%}" for x in values), outcome)
             )

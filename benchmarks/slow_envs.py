@@ -16,7 +16,7 @@ from exarl_lite.workflows.learner_loop import LearnerLoop
 
 
 class Slow(gymnasium.Wrapper):
-    """It sleeps, or keeps its core busy. With `log`, it leaves the time of each step there."""
+    """It sleeps, or keeps its core busy. With `log`, it leaves its steps' times and its memory."""
 
     def __init__(
         self, seconds: float, busy: bool = False, log: str | None = None, task: str = "CartPole-v1"
@@ -41,6 +41,8 @@ class Slow(gymnasium.Wrapper):
             Path(self._log, f"times-{os.getpid()}-{id(self)}.json").write_text(
                 json.dumps(self._times)
             )
+            memory = Path("/proc/self/smaps_rollup").read_text()
+            Path(self._log, f"memory-{os.getpid()}").write_text(memory)
 
 
 def _note_the_first_update(path: Path) -> None:

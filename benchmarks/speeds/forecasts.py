@@ -45,10 +45,9 @@ def main() -> None:
                 predicted, measured = compare(milliseconds, ranks, folder)
             error = predicted / measured - 1
             speeds = f"{predicted:,.0f}", f"{measured:,.0f}"
-            rows.append(
-                (f"{milliseconds} ms", ranks, *speeds, f"{error:+.0%}", verdict(abs(error) <= 0.25))
-            )
-    header = "env step", "ranks", "predicted steps/s", "measured", "error", "target: within 25%"
+            rows.append((f"{milliseconds} ms", ranks, *speeds, f"{error:+.0%}"))
+            print(f"{milliseconds} ms, {ranks} ranks: within 25%: {verdict(abs(error) <= 0.25)}")
+    header = "env step", "ranks", "predicted steps/s", "measured", "error"
     publish("check.md", "forecasts", table(header, rows))
 
 

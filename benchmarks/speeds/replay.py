@@ -47,16 +47,12 @@ def main() -> None:
         ratios = [seconds_to_sample(large) / seconds_to_sample(small) for _ in range(ROUNDS)]
         held, raw = large.buffer.nbytes / 10**6, RAW_STEP + state
         memory = f"{held:.1f} / {raw:.0f} = **{held / raw:.2f}**"
-        rows.append(
-            (
-                name,
-                memory,
-                verdict(held / raw <= 1.3),
-                spread(ratios, ".2f"),
-                verdict(median(ratios) <= 1.5),
-            )
+        rows.append((name, memory, spread(ratios, ".2f")))
+        print(
+            f"{name}: at most 1.3 times the raw bytes: {verdict(held / raw <= 1.3)}; sampling at "
+            f"most 1.5 times as slow: {verdict(median(ratios) <= 1.5)}"
         )
-    header = "", "bytes a step / raw", "target 1.3", "sampling time, 1M / 100k", "target 1.5"
+    header = "", "bytes a step / raw", "sampling time, 1M / 100k"
     publish("speed.md", "replay", table(header, rows))
 
 

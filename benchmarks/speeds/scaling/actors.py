@@ -13,7 +13,7 @@ from exarl_lite.agents.configure import configure
 
 ACTORS, SECONDS, STEP_SECONDS = 127, 600, 0.05
 ENV = {"seconds": STEP_SECONDS, "task": "Pendulum-v1"}
-AGENTS = {"A3C": {}, "SAC": {"updates_per_step": 0.1}}
+AGENTS = {"A3C": {}, "SAC": {"updates_per_step": 0.04}}
 _SECONDS_ALONE = {"A3C": 8, "SAC": 50}  # in which one actor gets to its first update
 
 
@@ -45,14 +45,14 @@ def main(arguments: Sequence[str] = ()) -> None:
                 f"**{share:.1%}**",
                 f"{in_training:.1%}",
                 f"{many.first_update:.1f} / {one.first_update:.1f}",
-                f"{memory:.0f}",
+                f"{memory:.0f} / {many.own_memory:.0f}",
                 f"{1000 * learner['seconds']['learning'] / many.summary['updates']:.2f}",
                 f"{per_rollout:.2f}",
             )
         )
     header = (
         *("agent", "simulator steps", "of linear", "until training ends"),
-        *(f"first update, s: {ACTORS} actors / 1", "largest actor, MB"),
+        *(f"first update, s: {ACTORS} actors / 1", "largest actor, MB: resident / its share"),
         *("an update, ms", "a rollout's messages, ms"),
     )
     publish("speed.md", "scaling", table(header, rows))

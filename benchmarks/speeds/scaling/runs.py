@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ class Outcome(NamedTuple):
     steps: list[list[list[float]]]  # by process and env: when each step began
     first_update: float | None  # when it ended
     summary: dict[str, Any]
+    own_memory: float  # MB of the largest actor at its end, with shared pages divided among users
 
     @property
     def times(self) -> list[float]:
@@ -42,4 +44,6 @@ def _outcome(folder: Path) -> Outcome:
     steps = [[[t - start for t in env] for env in process] for process in by_process.values()]
     update = folder / "first-update"
     summary = json.loads((folder / "EXP000/RUN000/summary.json").read_text())
-    return Outcome(steps, float(update.read_text()) - start if update.exists() else None, summary)
+    first_update = float(update.read_text()) - start if update.exists() else None
+    sizes = re.findall(r"^Pss: +(\d+)", "".join(map(Path.read_text, folder.glob("memory-*"))), re.M)
+    return Outcome(steps, first_update, summary, max(map(int, sizes)) / 1024)
