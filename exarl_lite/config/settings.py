@@ -120,7 +120,7 @@ class RankSettings(Section):
     workflow: Annotated[str, *one_of("sync", "async", "random")] = key(
         "sync",
         "sync: in lockstep and reproducible. async: nobody waits for a slow actor. "
-        "random: a baseline that learns nothing.",
+        "random: random play, with no learning.",
     )
     envs_per_actor: Count = key(
         4, "Envs that each actor steps together. For a Solver, vector or PettingZoo env it is 1."

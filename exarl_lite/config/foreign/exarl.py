@@ -67,7 +67,10 @@ _OFF = ("false", "none", "null", "0", "0.0")
 _ONLY_AS = {
     "optimizer": (("adam",), "the optimizer is Adam, but see the key muon"),
     "out_activation": (("linear",), "the outputs are always linear"),
-    "action_type": (("variable",), "the agent always acts; the random workflow is a baseline"),
+    "action_type": (
+        ("variable",),
+        "the agent always acts; for random play, use the random workflow",
+    ),
     "profile": (_OFF, "summary.json always has each rank's account of its time"),
     "cutoff": (_OFF, "steady returns are as often a failure as a success; use target_return"),
     "save_weights_per_episode": (_OFF, "the best policy is kept, and checkpoints go by time"),
