@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from benchmarks.reporting import between_marks, table
-from exarl_lite.agents.configure import describe_default, keys_by_section, settings_class
+from exarl_lite.agents.configure import settings_class
+from exarl_lite.agents.descriptions import describe_default, keys_by_section
 from exarl_lite.tools.inspection import schema
 
 PAGE = Path(__file__).with_name("settings.md")

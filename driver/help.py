@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from exarl_lite.agents.configure import describe_key, keys_by_section
+from exarl_lite.agents.descriptions import describe_key, keys_by_section
 
 _USAGE = """\
 Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train

@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from exarl_lite.config.files import DEFAULT_FILE
 from exarl_lite.errors import UsageError
 
-_DEFAULT_CONFIG = Path("learner_cfg.json")
+_DEFAULT_CONFIG = Path(DEFAULT_FILE)
 
 
 def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str | bool]]:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite import seeding
-from exarl_lite.agents.algorithm import source_of
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import AgentSettings, agent_settings
-from exarl_lite.agents.table import algorithm_of
-from exarl_lite.buffers.trajectories import Windows
 from exarl_lite.config.settings import Settings
 from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
 from exarl_lite.models.numpy.layers import Outputs
@@ -21,66 +18,9 @@ from exarl_lite.models.spec import ACTING_DISCOUNT, ModelSpec
 from exarl_lite.trajectory import Array, Timesteps
 
 _LADDER_STEEPNESS = 7
-_LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
-LONGEST_ROW = 1024  # steps of an episode that are learned from at once
 LONGEST_TRIAL = 1000  # steps of an episode for which one discount acts
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
 _erf = np.vectorize(math.erf, otypes=[np.float32])
-
-
-class Schedule(NamedTuple):
-    """What an agent's source of data asks of its actors."""
-
-    rollout_length: int  # steps per env between sends
-    state_interval: int = 0  # the learner may need the state that enters every so many; 0: none
-    windows: Windows | None = None  # of replay
-    warm_up_steps: int = 0  # env steps of the run before learning begins
-
-    @property
-    def replays(self) -> bool:
-        return self.windows is not None
-
-    def keeps_state(self, episode_step: Array) -> Array:
-        """(envs, time): whether the learner needs the state that entered each step."""
-        if self.windows is not None:
-            return self.windows.needs_state(episode_step)
-        keeps = np.zeros(episode_step.shape, bool)
-        keeps[:, :: self.state_interval] = True
-        return keeps
-
-
-def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
-    s = agent_settings(settings)
-    if not s.learns:
-        return Schedule(_RANDOM_ROLLOUT)
-    if source_of(algorithm_of(s)).on_policy:
-        return Schedule(s.rollout_length, s.sequence_length or s.rollout_length)
-    # Enough steps per env for one rollout to earn one fused call of updates.
-    steps = min(s.update_block / s.updates_per_step / s.rows_per_actor, _LONGEST_ROLLOUT)
-    windows = windows_of(s, actors)
-    length = max(1, math.ceil(steps - 1e-9))
-    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
-
-
-def allowed_lag(settings: Settings) -> int:
-    """An actor is sent new weights with its next order, once its own are so many updates old."""
-    s = agent_settings(settings)
-    if s.workflow != "async" or not s.learns or source_of(algorithm_of(s)).on_policy:
-        return 1
-    return s.target_update_interval if s.weights_interval is None else s.weights_interval
-
-
-def windows_of(s: AgentSettings, actors: int = 1) -> Windows:
-    if (length := s.sequence_length) is None:  # replay must hold several windows of every env
-        room = s.buffer_capacity // (4 * actors * s.rows_per_actor)
-        length = stride = max(1, min(LONGEST_ROW, room))
-    else:
-        stride = max(1, round(length * (1 - s.trajectory_overlap)))
-    if s.core is None:
-        return Windows(length, stride, 0, False)
-    if s.core.reach:  # each layer sees that much further back
-        return Windows(length, stride, s.core_option(s.core.reach) * len(s.lstm_layers), False)
-    return Windows(length, stride, s.burn_in, True)
 
 
 def exploration_rates(settings: AgentSettings, env_steps: int, total_envs: int) -> Array:
@@ -192,7 +132,11 @@ class NoisyBox(Behaviour):
     Replay holds the action that the env got, which is within the bounds.
     """
 
-    _last: Array | None = None  # the noise of the step before
+    def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
+        super().__init__(settings, spec, actor, actors)
+        self._last: Array | None = None  # the noise of the step before
+        sides = zip(self._distribution.actions.bounds, (-1, 1), strict=True)
+        self._bounds = [np.where(np.isinf(x), x, side).astype(np.float32) for x, side in sides]
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         self._warming_up = env_steps < self.schedule.warm_up_steps
@@ -207,7 +151,7 @@ class NoisyBox(Behaviour):
             action = distribution.sample(outputs, seen.action_mask, noise)
         else:
             action = distribution.best(outputs, seen.action_mask) + s.action_noise * noise
-        return action.clip(-1, 1)
+        return action.clip(*self._bounds)
 
     def _next_noise(self) -> Array:
         """Standard normal at every step: a stationary Ornstein-Uhlenbeck process."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
@@ -17,9 +16,8 @@ from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.consistency import Rules, budget_conflicts
-from exarl_lite.config.files import plain
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
-from exarl_lite.config.settings import SECTIONS, EnvLayout, Section, Settings, fixed_key
+from exarl_lite.config.settings import EnvLayout, Section, Settings, fixed_key
 from exarl_lite.config.values import AUTO, as_written, one_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
@@ -47,7 +45,7 @@ def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Se
 
     A round of rollouts keeps its steps, and evaluation its share of the simulator's.
     """
-    if not layout.is_enough:
+    if not layout.one_per_actor:
         return settings
     s = shared.agent_settings(settings)
     envs = s.envs_per_actor if "envs_per_actor" in chosen else 1
@@ -102,7 +100,7 @@ def _agent_config(given: Settings) -> AgentConfig:
     return AgentConfig(
         name,
         settings_class(named.settings, learns=source.learner is not None),
-        lambda model_type: _inheriting(_defaults(named, model_type), inherited),
+        lambda model_type: _inheriting(defaults_of(named, model_type), inherited),
         found.defaults if isinstance(found, Agent) else {},
         rules,
         discrete_only=all(way in DISCRETE_ACTING for way in ways_to_act(named)),
@@ -110,15 +108,22 @@ def _agent_config(given: Settings) -> AgentConfig:
 
 
 def _model_of(warm_start: str) -> dict[str, Any]:
-    """A policy's weights fit the model that it was trained with, whatever the defaults are now."""
-    from exarl_lite.models.factory import settings_behind  # these two import NumPy
+    """A policy's weights fit its own model and size of rewards, whatever the defaults are now."""
+    from exarl_lite.models import layout  # these import NumPy
+    from exarl_lite.models.factory import settings_behind
+    from exarl_lite.models.spec import REWARD_SCALE
     from exarl_lite.policy import policy_files
 
     try:
-        blueprint, _ = policy_files.load_policy(policy_files.find_policy(Path(warm_start)))
+        blueprint, snapshot = policy_files.load_policy(policy_files.find_policy(Path(warm_start)))
     except UsageError:  # a new run reports it, and a resumed one no longer needs the folder
         return {}
-    return settings_behind(blueprint.spec)
+    statistics = layout.views(blueprint.spec.statistics_layout(), snapshot.statistics)
+    scale, unit = float(statistics[REWARD_SCALE]), float(statistics["previous_reward/scale"])
+    rewards: dict[str, Any] = {"reward_size": float(f"{scale / unit:.5g}")}
+    if scale == unit == 1:
+        rewards = {"normalize_rewards": False} if snapshot.version else {}
+    return settings_behind(blueprint.spec) | rewards
 
 
 def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +132,7 @@ def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str
     return defaults | inherited
 
 
-def _defaults(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
+def defaults_of(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
     own = algorithm.defaults(model_type) if callable(algorithm.defaults) else algorithm.defaults
     return {**source_of(algorithm).defaults(model_type), **own}
 
@@ -161,52 +166,3 @@ class _AlgorithmRules(Rules):
         sections += _exploration_sections(algorithm)
         used = {key for section in sections if section for key in section.model_fields}
         yield f"not used by {self._name}", type(s).model_fields.keys() - used
-
-
-def keys_by_section() -> dict[str, list[str]]:
-    """The built-in keys. An agent's own are listed under all the agents that have them."""
-    sections = {title: list(x.model_fields) for title, x in (SECTIONS | shared.SECTIONS).items()}
-    for key in settings_class().model_fields:
-        owners = [
-            name for name, x in BUILT_IN.items() if x.settings and key in x.settings.model_fields
-        ]
-        if owners:
-            sections.setdefault(", ".join(owners), []).append(key)
-    return sections
-
-
-def describe_key(key: str, kind: type[Settings] | None = None) -> str:
-    """What a key means, and its defaults."""
-    definition = (kind or settings_class()).model_fields[key]
-    built_in = settings_class().model_fields.get(key)
-    if built_in is not None and built_in.description == definition.description:
-        default = describe_default(key)
-    else:
-        default = _shown(plain(definition.get_default(call_default_factory=True)))
-    return f"{definition.description or ''} Default: {default}.".lstrip()
-
-
-def describe_default(key: str) -> str:
-    """A built-in key's default for the first agent, then each that differs: `4; R2D2: 8`."""
-    usual = settings_class().model_fields[key].default
-    others: dict[str, list[str]] = {}
-    for name, algorithm in BUILT_IN.items():
-        first = _defaults(algorithm, "MLP").get("model_type", "MLP")
-        plain_one, lstm, attention, memory = (
-            _defaults(algorithm, model_type).get(key, usual)
-            for model_type in (first, "LSTM", "Attention", "Memory")
-        )
-        for label, value, otherwise in (
-            ("", plain_one, usual),
-            (" with memory", lstm, plain_one),
-            (" with attention", attention, lstm),
-            (" with LRU or Memory", memory, lstm),
-        ):
-            if value != otherwise:
-                others.setdefault(_shown(value), []).append(name + label)
-    exceptions = (f"{', '.join(who)}: {value}" for value, who in others.items())
-    return "; ".join([_shown(usual), *exceptions])
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -9,10 +9,12 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from exarl_lite.agents.behaviours import schedule_of, windows_of
+import numpy as np
+
+from exarl_lite.agents.schedule import schedule_of, windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, agent_settings
 from exarl_lite.backend.gpus import usable_gpus
-from exarl_lite.buffers.memory import machine_bytes
+from exarl_lite.buffers.ram import machine_bytes
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
@@ -69,9 +71,7 @@ def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors:
     if not s.learns:
         return
     on_gpu = bool(usable_gpus(s.num_gpus))  # whose memory is not known here
-    step_bytes = (
-        sum(x.size * (1 if x.dtype == "uint8" else _FLOAT) for x in parts) + _OTHER_BYTES_PER_STEP
-    )
+    step_bytes = sum(x.size * np.dtype(x.dtype).itemsize for x in parts) + _OTHER_BYTES_PER_STEP
     if schedule_of(s).replays:
         length = STEPS_PER_SEQUENCE
         if s.sequence_length is not None:

@@ -35,7 +35,7 @@ def _listed(text: str) -> list[str]:
 
 
 @contextmanager
-def showing(gpu: str | None) -> Iterator[None]:
+def visible_gpu(gpu: str | None) -> Iterator[None]:
     """The libraries read the variables once. Afterwards they are put back, for simulators."""
     names = [] if gpu is None else [_CUDA] + [_HIP] * bool({_HIP, _ROCR} & os.environ.keys())
     with set_to(dict.fromkeys(names, gpu or "")):

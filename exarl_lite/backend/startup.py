@@ -56,7 +56,7 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with (
         output_held() if quiet else nullcontext(),
-        quickly(hidden={*_BACKENDS} - {name}),
+        fast_keras_import(hidden={*_BACKENDS} - {name}),
         set_to({"NPROC": str(threads)} if sized else {}),
     ):
         from exarl_lite.backend import interface as backend
@@ -89,7 +89,7 @@ _DEFERRED = ("scipy.signal", "matplotlib.pyplot")
 
 
 @contextmanager
-def quickly(hidden: Set[str]) -> Iterator[None]:
+def fast_keras_import(hidden: Set[str]) -> Iterator[None]:
     """Inside `with`, the `hidden` packages cannot be found."""
     if "keras" in sys.modules:
         yield

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from exarl_lite.buffers.store import EPISODE_START
@@ -20,6 +22,12 @@ class EpisodeBuffer(TrajectoryBuffer):
 
     row_length = 0  # transitions; the learner sets it
     cuts_episodes = False  # some are longer than a window, so rows may need a state and burn-in
+
+    def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
+        """The run that stored them may have had shorter windows."""
+        super()._fill(replay, rows, slots)
+        drawn = replay["priority"][rows] > 0
+        self.cuts_episodes |= bool((replay["kind"][rows][drawn] != EPISODE_START).any())
 
     def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
         return np.zeros(0, np.int64)  # there are no priorities to renew

@@ -97,7 +97,7 @@ class ReplayBuffer:
         batch = Samples._make([steps.map(stacked), *map(stacked, rest), weight])
         return batch, stacked(self.store.serials(slots))
 
-    def census(self, keys: Array) -> Array:
+    def weight_totals(self, keys: Array) -> Array:
         """Of batches just drawn: the total weight of all samples, then each batch's least."""
         return np.append(
             self._tree.total, self._tree.leaves[keys % self.store.capacity].min(axis=1)
@@ -122,14 +122,15 @@ class ReplayBuffer:
         shares = reshard(links, shard)
         for replay, (rows, slots) in zip(replays, shares, strict=True):
             self._fill(replay, rows, slots)
-        self.peak = max(float(replay["peak"]) for replay in replays)
+        if self._prioritization.exponent:
+            self.peak = max(float(replay["peak"]) for replay in replays)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         self.store.fill(replay, rows, slots)
         self._tree.set(slots, self._stored_weights(replay, rows))
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
-        if self._prioritization == UNIFORM:  # it may have been a `UniformReplayBuffer`, with none
+        if not self._prioritization.exponent:  # a `UniformReplayBuffer` has stored none
             return replay["following"][rows] != rows
         return replay["priority"][rows]
 

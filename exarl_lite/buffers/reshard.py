@@ -16,13 +16,13 @@ class Shard(NamedTuple):
 
     learner: int
     capacities: Sequence[int]  # by learner
-    actors: int  # which are dealt out to the learners in turn
+    actors: int  # which are assigned to the learners in turn
 
 
 def reshard(followings: Sequence[Array], shard: Shard) -> list[tuple[Array, Array]]:
     """For each stored replay, given by its links: the rows that this learner takes, and to where.
 
-    Each learner keeps its own if all can. Otherwise whole episodes are dealt out as the actors are.
+    Each learner keeps its own if all can. Otherwise whole episodes are assigned as the actors are.
     Rows are interleaved by age, and the oldest go if there is no room.
     """
     learner, capacities, actors = shard

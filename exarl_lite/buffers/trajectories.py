@@ -57,9 +57,8 @@ class TrajectoryBuffer(ReplayBuffer):
         rows = store.capacity // windows.stride + 1 if windows.stores_state else 1
         self._states = np.zeros((rows, state_size), np.float32)
         self._state_serial = np.full(rows, -1, np.int64)
-        self._state_row = np.zeros(
-            store.capacity if windows.stores_state else 1, np.int32
-        )  # by slot
+        # By slot.
+        self._state_row = np.zeros(store.capacity if windows.stores_state else 1, np.int32)
         # By actor and env, then by episode step: the serial and state at which a burn-in begins,
         # until its sequence does. Its episode may end first, and then it must not take a row.
         self._waiting: dict[tuple[int, int], dict[int, tuple[int, Array]]] = defaultdict(dict)
@@ -90,7 +89,8 @@ class TrajectoryBuffer(ReplayBuffer):
         self._keep_states(slots[owners], replay["state"][kept])
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
-        return replay["priority"][rows]
+        stored = replay["priority"][rows]
+        return stored if self._prioritization.exponent else stored > 0
 
     def _keep_states(self, owners: Array, states: Array) -> None:
         count, size = len(owners), len(self._states)

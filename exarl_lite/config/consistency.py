@@ -79,7 +79,7 @@ class GeneralRules(Rules):
             yield "there is no custom_model", ["custom_model_config"]
         if s.convert_action_type == "False":
             yield "convert_action_type is not Discrete", ["action_bins"]
-        if not s.normalize_rewards:
+        if not (s.normalize_rewards or s.teacher or s.demonstrations):  # imitation uses it too
             yield "normalize_rewards is false", ["reward_size"]
         if s.eval_episodes == 0:
             yield (

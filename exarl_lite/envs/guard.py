@@ -54,7 +54,7 @@ class Guard:
 
     def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
         self.env, self._label = env, label
-        self.observation_space, self.action_space, self.layout = self._look_at(env)
+        self.observation_space, self.action_space, self.layout = self._spaces_of(env)
         bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
         self.parts = spaces.observation_parts(self.observation_space)
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
@@ -65,12 +65,12 @@ class Guard:
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
 
-    def _look_at(self, env: Any) -> tuple[Any, Any, EnvLayout]:
+    def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
-        return env.observation_space, env.action_space, EnvLayout(is_enough=is_solver)
+        return env.observation_space, env.action_space, EnvLayout(one_per_actor=is_solver)
 
     @property
-    def time_limit(self) -> int | None:
+    def max_episode_steps(self) -> int | None:
         """The most steps of an episode, if the env or `n_steps` says."""
         own = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
         limit = min(math.ceil(own / self.repeat) if own else math.inf, self.max_steps)

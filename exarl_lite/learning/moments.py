@@ -59,7 +59,7 @@ class RobustMoments(Moments):
         super().__init__(shape)
         self._widen = widen
         self.seen = 0
-        self.calm = _STEPS_PER_EVENT  # env steps since a wild value last counted
+        self.steps_since_outlier = _STEPS_PER_EVENT  # env steps since a wild value last counted
         # (RECURS, 2, entries), most extreme first: the lowest values negated, and the highest.
         self.extremes = np.full((RECURS, 2, self.mean.size), -np.inf)
         self.moved = False  # whether the last update may have changed `usual` or `extremes`
@@ -89,20 +89,20 @@ class RobustMoments(Moments):
         low, high = self.extremes[-1]
         beyond = np.count_nonzero(rows > high) or np.count_nonzero(rows < -low)
         count, any_beyond, all_steps = replicas.totals(len(rows), int(beyond), steps)
-        self.calm += int(all_steps)
+        self.steps_since_outlier += int(all_steps)
         self.moved = bool(count) and (bool(any_beyond) or self.seen <= 4 * RECURS)
         if not self.moved:
             self.seen += int(count)
             self._add(rows, count, replicas)
             return
 
-        # The first few values are all among the extremes, so they are judged again as more come.
+        # The first few values are all among the extremes, so they are clipped anew as more come.
         first = self.extremes[: self.seen, 1] if self.count == self.seen <= RECURS else None
         own = _most_extreme(np.stack([-rows, rows], axis=1))
         new = _most_extreme(np.concatenate(replicas.gather(own)))
         furthest = np.maximum(self.extremes[0], new[0])
         if self.seen > RECURS:
-            self._thin_out(new)
+            self._limit_outliers(new)
         self.extremes = _most_extreme(np.concatenate([self.extremes, new]))
         self.extremes[0] = furthest
         self.seen += int(count)
@@ -112,12 +112,12 @@ class RobustMoments(Moments):
             self._add(first.clip(*bounds), len(first), ALONE)
         self._add(rows.clip(*bounds), count, replicas)
 
-    def _thin_out(self, new: Array) -> None:
+    def _limit_outliers(self, new: Array) -> None:
         low, high = self._widen(*self.usual)
         if (wild := new > np.stack([-low, high])).any():
-            events = min(self.calm // _STEPS_PER_EVENT, _EVENTS_PER_UPDATE)
+            events = min(self.steps_since_outlier // _STEPS_PER_EVENT, _EVENTS_PER_UPDATE)
             new[events:][wild[events:]] = -np.inf
-            self.calm *= not events
+            self.steps_since_outlier *= not events
 
 
 def _most_extreme(values: Array) -> Array:

@@ -27,7 +27,7 @@ def matrices(shapes: Layout) -> list[str]:
 
 
 def decay_mask(shapes: Layout) -> Array:
-    """1 for the entries of matrices. Biases, gains and an LRU's timescales do not decay."""
+    """1 for the entries of matrices, and 0 for the rest."""
     decaying = matrices(shapes)
     sizes = [math.prod(shape) for shape in shapes.values()]
     return np.repeat(np.array([name in decaying for name in shapes], np.float32), sizes)

@@ -9,7 +9,7 @@ import numpy as np
 from exarl_lite.learning.moments import RECURS, Bounds, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
-from exarl_lite.models.spec import ModelSpec
+from exarl_lite.models.spec import REWARD_SCALE, ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
 _STEPS_BEHIND_A_POLICY = 100_000  # the weight that a warm start gives to its policy's statistics
@@ -83,7 +83,7 @@ class Normalizer:
             seen = [rollout.where_valid(x) for rollout, x in zip(rollouts, seen, strict=True)]
             moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
             if moments.moved:
-                self._look_at_observations(index, moments)
+                self._update_rare_observations(index, moments)
             deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
             # An entry that has been constant, to float32's precision, is only centred.
             varies = deviation > 1e-7 * np.abs(moments.mean) + 1e-30
@@ -104,9 +104,9 @@ class Normalizer:
         paid = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
         self._rewards.update(paid, self._replicas, sum(x.env_steps for x in rollouts))
         if self._rewards.moved:
-            self._look_at_rewards()
+            self._update_rare_rewards()
         if self._rewards.count:
-            self._values["reward/scale"] = self._reward_unit() * self._reward_size
+            self._values[REWARD_SCALE] = self._reward_unit() * self._reward_size
             self._publish()
 
     def set(self, name: str, value: float) -> None:
@@ -117,7 +117,7 @@ class Normalizer:
     def get(self, name: str) -> float:
         return float(self._values[name])
 
-    def _look_at_observations(self, index: int, moments: RobustMoments) -> None:
+    def _update_rare_observations(self, index: int, moments: RobustMoments) -> None:
         """A rare reading hardly adds to the deviation, so it would lie far out once scaled."""
         (low, high), values = moments.usual, moments.values
         if self._soft_clip:  # a model from before it had none of this, and relies on its scales
@@ -135,7 +135,7 @@ class Normalizer:
                 f"{low[entry]:.3g} to {high[entry]:.3g}. Unless that recurs, the scale ignores it.",
             )
 
-    def _look_at_rewards(self) -> None:
+    def _update_rare_rewards(self) -> None:
         (low, high), values = self._rewards.usual, self._rewards.values[:, 0]
         limit = _OUTLIER * float(np.maximum(-low, high)[0])
         largest = values[np.abs(values).argmax()]
@@ -155,7 +155,7 @@ class Normalizer:
             arrays[f"{name}_mean"] = np.asarray(moments.mean)
             arrays[f"{name}_variance"] = np.asarray(moments.variance)
             arrays[f"{name}_seen"] = np.array(moments.seen)
-            arrays[f"{name}_calm"] = np.array(moments.calm)
+            arrays[f"{name}_calm"] = np.array(moments.steps_since_outlier)
             arrays[f"{name}_extremes"] = moments.extremes
         return arrays
 
@@ -167,22 +167,22 @@ class Normalizer:
             moments.variance = np.array(stored[f"{name}_variance"])
             if f"{name}_seen" in stored:  # which format 1 lacks
                 moments.seen = int(stored[f"{name}_seen"])
-                moments.calm = int(stored[f"{name}_calm"])
+                moments.steps_since_outlier = int(stored[f"{name}_calm"])
                 moments.extremes = np.array(stored[f"{name}_extremes"])
             else:
                 moments.inherit()
         if self._rewards.seen:
-            self._look_at_rewards()
+            self._update_rare_rewards()
         for index, moments in self._observations.items():
             if moments.seen:
-                self._look_at_observations(index, moments)
+                self._update_rare_observations(index, moments)
         self._publish()
 
     def start_from(self, statistics: Array) -> None:
         """Take a policy's statistics, and move on from them slowly, as its weights rely on them."""
         values = self._values = layout.views(self._layout, statistics.astype(np.float64))
         if self._reward_size is None:
-            values["reward/scale"] = np.ones(())
+            values[REWARD_SCALE] = np.ones(())
         else:
             self._rewards.count = _STEPS_BEHIND_A_POLICY
             self._rewards.variance = values["previous_reward/scale"] ** -2

@@ -29,7 +29,7 @@ class Replicas(NamedTuple):
 
     @property
     def actor_counts(self) -> list[int]:
-        """By learner. Actors are dealt out in turn."""
+        """By learner. Actors are assigned in turn."""
         return [len(range(learner, self.actors, self.size)) for learner in range(self.size)]
 
     @property

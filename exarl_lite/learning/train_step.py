@@ -156,26 +156,26 @@ class Trainer:
         statistics: Array,
         weight: float,
         factor: float = 1.0,
-        easing: float = 1.0,
+        delayed_factor: float = 1.0,
     ) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
         Among several learners, each step counts by its learner's `weight`, and one with nothing to
-        learn from passes None. `factor` is on every learning rate, and `easing` too on those of
-        the groups that have a delay.
+        learn from passes None. `factor` is on every learning rate, and `delayed_factor` too on
+        those of the groups that have a delay.
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
-        rate = np.array([factor, factor * easing], np.float32)
+        factors = np.array([factor, factor * delayed_factor], np.float32)
         if self._replicas.size == 1:
-            self.state, rows = self._run_updates(self.state, batches, numbers, statistics, rate)
+            self.state, rows = self._run_updates(self.state, batches, numbers, statistics, factors)
             rows = backend.to_numpy(rows)
             totals = iter(rows.sum(axis=0).tolist())
             sums = {group: [next(totals) for _ in names] for group, names in self._names.items()}
             priorities = rows[:, sum(map(len, sums.values())) :]
         else:
-            sums, priorities = self._update_together(batches, numbers, statistics, weight, rate)
+            sums, priorities = self._update_together(batches, numbers, statistics, weight, factors)
         self.updates, self.weights = after, self._fetch(self._acting)
         means: dict[str, float] = {}
         for group, values in sums.items():
@@ -217,11 +217,11 @@ class Trainer:
         return gradient, loss, own.weights._replace(moving=moving, seeds=seeds)
 
     def _apply(
-        self, name: str, own: GroupState, gradient: Tensor, number: Tensor, rate: Tensor
+        self, name: str, own: GroupState, gradient: Tensor, number: Tensor, factors: Tensor
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
-        factor = rate[min(1, group.delay)]
+        factor = factors[min(1, group.delay)]  # the second is for groups with a delay
         change, *means, norm = group.adam.step(
             gradient, own.gradient_mean, own.gradient_mean_square, count, factor
         )
@@ -233,20 +233,20 @@ class Trainer:
         weights = own.weights._replace(parameters=parameters)
         if group.target_rule is not None:
             interval, tau = group.target_rule
-            rate = ops.where(ops.equal(count % interval, 0), tau, 0.0)
+            share = ops.where(ops.equal(count % interval, 0), tau, 0.0)
             online = joined([weights.parameters, weights.moving])
-            weights = weights._replace(target=(1 - rate) * weights.target + rate * online)
+            weights = weights._replace(target=(1 - share) * weights.target + share * online)
         return GroupState(weights, *means), norm
 
     def _updates(
-        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor, rate: Tensor
+        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor, factors: Tensor
     ) -> tuple[TrainState, Tensor]:
         """With one learner there is nothing to reduce, so many updates are one call."""
 
         def step(state: TrainState, inputs: tuple[Any, Tensor]) -> tuple[TrainState, Tensor]:
             figures, priorities = [], []
             for name in self._learned:
-                own, row, given = self._update_if_due(name, state, *inputs, statistics, rate)
+                own, row, given = self._update_if_due(name, state, *inputs, statistics, factors)
                 state = state | {name: own}
                 figures.append(row)
                 priorities += given
@@ -264,14 +264,14 @@ class Trainer:
         batch: Any,
         number: Tensor,
         statistics: Tensor,
-        rate: Tensor,
+        factors: Tensor,
     ) -> tuple[GroupState, Tensor, list[Tensor]]:
         """The group's new state, its figures (zero if it was not due), and any priorities."""
 
         def update() -> tuple[GroupState, Tensor, list[Tensor]]:
             gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
             moved = state[name]._replace(weights=weights)
-            own, norm = self._apply(name, moved, gradient, number, rate)
+            own, norm = self._apply(name, moved, gradient, number, factors)
             traced.append(figures := joined([loss.value, norm, *loss.metrics.values()]))
             return own, figures, _priorities(loss)
 
@@ -287,7 +287,7 @@ class Trainer:
         return backend.cond(is_due, update, skip)
 
     def _update_together(
-        self, batches: Any, numbers: Array, statistics: Array, weight: float, rate: Array
+        self, batches: Any, numbers: Array, statistics: Array, weight: float, factors: Array
     ) -> tuple[dict[str, list[float]], Array]:
         """Several learners: each group's gradient is summed over them, between two calls."""
         figures: dict[str, list[Array]] = {name: [] for name in self._learned}
@@ -307,7 +307,7 @@ class Trainer:
                     summed, details = map(backend.to_numpy, results)
                     own = own._replace(weights=own.weights._replace(seeds=seeds))
                 total = self._replicas.total(summed * weight)
-                own, row = self._run_apply[name](own, total, number, rate)
+                own, row = self._run_apply[name](own, total, number, factors)
                 self.state = self.state | {name: own}
                 metrics = len(self._names[name]) - 2
                 figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))
@@ -327,11 +327,11 @@ class Trainer:
         return summed, details, weights.seeds
 
     def _apply_total(
-        self, name: str, own: GroupState, total: Tensor, number: Tensor, rate: Tensor
+        self, name: str, own: GroupState, total: Tensor, number: Tensor, factors: Tensor
     ) -> tuple[GroupState, Tensor]:
         mean, count = total[:-1] / total[-1], own.gradient_mean.shape[0]
         weights = own.weights._replace(moving=mean[count:-1])
-        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, rate)
+        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, factors)
         return own, joined([mean[-1], norm])
 
 

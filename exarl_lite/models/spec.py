@@ -11,7 +11,8 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 
 CUSTOM_KINDS = ("custom_model", "custom_core")
-ACTING_DISCOUNT = "discount/index"  # among the statistics
+# Among the statistics.
+ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
 
@@ -76,7 +77,7 @@ class ModelSpec(NamedTuple):
 
     def statistics_layout(self) -> dict[str, tuple[int, ...]]:
         layout: dict[str, tuple[int, ...]] = dict.fromkeys(
-            ("reward/scale", "previous_reward/scale", "action_mask/seen"), ()
+            (REWARD_SCALE, "previous_reward/scale", "action_mask/seen"), ()
         )
         if self.discounts:
             layout[ACTING_DISCOUNT] = ()

@@ -18,6 +18,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
+from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.models.summary import summarize
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.policy.policy_files import load_network
@@ -189,7 +190,7 @@ class Policy:
         }
 
     def _details(self, outputs: Outputs, mask: Array) -> dict[str, Array]:
-        reward_scale = self._network.statistics["reward/scale"]
+        reward_scale = self._network.statistics[REWARD_SCALE]
 
         def as_return(values: Array) -> Array:
             return (unscale(values, np) if self._spec.value_rescaling else values) / reward_scale

@@ -27,7 +27,7 @@ from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.coordination.selection import Candidate, Start
 
-_DECIDE_SCORES = (
+DECIDE_SCORES = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
     *("n_steps", "eval_max_steps", "crash_penalty", "eval_actions"),
 )
@@ -36,7 +36,7 @@ _DECIDE_SCORES = (
 def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
     """A file counts by its name and content, and not by where it is."""
     values = [
-        plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in _DECIDE_SCORES
+        plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in DECIDE_SCORES
     ]
     named = paths.with_files(values, lambda file: Path(file).name)
     text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
@@ -52,18 +52,18 @@ class BestPolicy:
         self,
         plan: Plan,
         learning: Learning,
-        held: RunFolder,
+        run_folder: RunFolder,
         note: Callable[[str, str], None],
     ) -> None:
         self.problem: WriteError | None = None  # why the best is not on disk
-        self._plan, self._learning, self._held, self._note = plan, learning, held, note
+        self._plan, self._learning, self._run_folder, self._note = plan, learning, run_folder, note
         self.scoring = scoring(dict(plan.settings), plan.env_files)
         self._best: Candidate | None = None
         self._must_keep_old = False
 
     @property
     def _path(self) -> Path:
-        return self._held.path / policy_files.FOLDER
+        return self._run_folder.path / policy_files.FOLDER
 
     def start(self) -> Start | None:
         """`policy/` may be newer than the checkpoint. If there is one, it is the one to beat."""

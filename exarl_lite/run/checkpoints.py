@@ -31,14 +31,14 @@ FOLDER = "checkpoint"
 LEARNER = "learner"  # the part that all learners have in common
 _MANIFEST = "checkpoint.json"
 
-Checksums = dict[str, int]  # the CRC-32 of each array, by name
+ArrayChecksums = dict[str, int]  # the CRC-32 of each array, by name
 
 
 class Manifest(NamedTuple):
     number: int  # of the subfolder
     counters: Counters
     log_sizes: dict[str, int]  # in bytes; what follows is of work that was lost
-    parts: dict[str, Checksums]  # `LEARNER`, and a replay per learner
+    parts: dict[str, ArrayChecksums]  # `LEARNER`, and a replay per learner
     settings: dict[str, Any]
     blueprint: StoredBlueprint
     lossy: list[str]  # the settings that held Python objects, of which only a trace is stored
@@ -59,7 +59,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
     return storage.read_record(path, TypeAdapter(Manifest)) if path.exists() else None
 
 
-def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> Checksums:
+def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> ArrayChecksums:
     folder = _folder(run_dir, number) / part
     with storage.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -156,7 +156,7 @@ class Saver:
         learner: Learner,
         group: LearnerGroup,
         last: Manifest | None,
-        describe: Callable[[int, dict[str, Checksums]], Manifest] | None,
+        describe: Callable[[int, dict[str, ArrayChecksums]], Manifest] | None,
     ) -> None:
         self._learner, self._group = learner, group
         self._last, self._describe = last, describe
@@ -183,7 +183,7 @@ class Saver:
         elif self._last is not None and self._last.number == self._number:
             self._commit(self._last.parts)
 
-    def _write_own_parts(self) -> dict[str, Checksums] | str:
+    def _write_own_parts(self) -> dict[str, ArrayChecksums] | str:
         parts: dict[str, Any] = {
             replay_part(self._group.replicas.position): self._learner.get_replay()
         }
@@ -197,7 +197,7 @@ class Saver:
         except OSError as error:
             return str(error)
 
-    def _commit(self, parts: dict[str, Checksums]) -> str | None:
+    def _commit(self, parts: dict[str, ArrayChecksums]) -> str | None:
         assert self._describe is not None
         try:
             commit(self._run_dir, manifest := self._describe(self._number, parts))

@@ -15,7 +15,7 @@ from exarl_lite.workflows.mpi.world import World
 
 def start_learners_keras(settings: Settings, world: World) -> None:
     gpu = gpu_for(world.node_rank, settings.num_gpus, os.environ, Path("/dev"))
-    with gpus.showing(gpu):
+    with gpus.visible_gpu(gpu):
         start_keras(world.learners_threads(settings.learner_procs), use_gpu=settings.num_gpus != 0)
     from exarl_lite.backend import interface as backend
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from exarl_lite.agents.behaviours import schedule_of
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import agent_settings, target_notices
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
@@ -20,8 +20,8 @@ from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.run import checkpoints
 from exarl_lite.run.assembly import Learning
-from exarl_lite.run.best_policy import BestPolicy
-from exarl_lite.run.checkpoints import Checksums, Manifest
+from exarl_lite.run.best_policy import DECIDE_SCORES, BestPolicy
+from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
 from exarl_lite.run.output import folder, logs, scores, spent_file, summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.display import Display
@@ -45,24 +45,26 @@ _LONGEST_VALUE = 2000  # in an event
 
 class Leader:
     def __init__(
-        self, plan: Plan, learning: Learning, held: RunFolder, callbacks: Sequence[Callback]
+        self, plan: Plan, learning: Learning, run_folder: RunFolder, callbacks: Sequence[Callback]
     ) -> None:
-        self.held, self._plan, self._learning = held, plan, learning
+        self.run_folder, self._plan, self._learning = run_folder, plan, learning
         resumed = plan.manifest
         counters = Counters() if resumed is None else copy.deepcopy(resumed.counters)
         self._counters = counters
         self._has_no_count = counters.env_steps > 0 and not counters.simulator_steps
-        counters.reached_target &= not plan.has_changed(*STOP_RULES)
-        steps, eval_steps = spent_file.read(held.path)  # after a kill, more than the checkpoint's
+        counters.reached_target &= not (
+            plan.has_changed(*STOP_RULES, *DECIDE_SCORES) or plan.changed_files
+        )
+        steps, eval_steps = spent_file.read(run_folder.path)  # more than counted, after a kill
         counters.simulator_steps = max(steps, counters.simulator_steps or counters.env_steps)
         counters.eval_steps = max(counters.eval_steps, eval_steps)
         self._spent_before = counters.simulator_steps
         self._describe()
         ends = ({}, {}) if resumed is None else (resumed.log_sizes, resumed.log_lines)
-        logs.rewind(held.path, counters.env_steps, *ends)
-        self._display = Display(plan.settings, plan.ranks, held.path, counters)
+        logs.rewind(run_folder.path, counters.env_steps, *ends)
+        self._display = Display(plan.settings, plan.ranks, run_folder.path, counters)
         self._recorder = Recorder(
-            held.path,
+            run_folder.path,
             counters,
             learning.learner.take_metrics,
             self._on_round,
@@ -70,7 +72,7 @@ class Leader:
             callbacks,
         )
         self._note = self._recorder.note
-        self._policy = BestPolicy(plan, learning, held, self._note)
+        self._policy = BestPolicy(plan, learning, run_folder, self._note)
         self._next_look, self._save_failed = 0.0, False
         self._spent: spent_file.SpentFile | None = None
 
@@ -81,9 +83,11 @@ class Leader:
         recorder.open(tensorboard=s.tensorboard)
         self._note_changes()
         spent = spent_file.SpentFile(
-            self.held.path, (counters.simulator_steps, counters.eval_steps)
+            self.run_folder.path, (counters.simulator_steps, counters.eval_steps)
         )
-        budget = Budget(s, counters, schedule_of(s).rollout_length, plan.time_limit, spent.write)
+        budget = Budget(
+            s, counters, schedule_of(s).rollout_length, plan.max_episode_steps, spent.write
+        )
         start, self._spent = self._policy.start(), spent
         epsilons = DISTRIBUTIONS[self._learning.blueprint.spec.acting].epsilons
         selection = Selection(
@@ -121,14 +125,14 @@ class Leader:
         if self._spent is not None:
             self._spent.close()
 
-    def manifest(self, number: int, parts: dict[str, Checksums]) -> Manifest:
+    def manifest(self, number: int, parts: dict[str, ArrayChecksums]) -> Manifest:
         self._counters.updates = self._learning.learner.updates
         settings = self._plan.settings
         return Manifest(
             number=number,
             counters=self._counters,
-            log_sizes=logs.sizes(self.held.path),
-            log_lines=logs.line_counts(self.held.path),
+            log_sizes=logs.sizes(self.run_folder.path),
+            log_lines=logs.line_counts(self.run_folder.path),
             parts=parts,
             settings=stored(settings),
             blueprint=self._learning.blueprint,
@@ -139,15 +143,15 @@ class Leader:
     def mend_folder(self) -> None:
         """Before a write: follow the folder, and put back what it has lost, but the checkpoint."""
         with contextlib.suppress(OSError):  # the write will fail too, and say why
-            happened = self.held.follow()
-            self._recorder.follow(self.held.path)
+            happened = self.run_folder.follow()
+            self._recorder.follow(self.run_folder.path)
             if happened:
                 self._note("folder moved", happened)
-            if happened or not (self.held.path / RUN_FILE).exists():
+            if happened or not (self.run_folder.path / RUN_FILE).exists():
                 self._describe()
             self._policy.ensure_saved()
             if self._spent is not None:
-                self._spent.follow(self.held.path)
+                self._spent.follow(self.run_folder.path)
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
         self._save_failed = problem is not None
@@ -213,7 +217,7 @@ class Leader:
             is_saved = save() is None
             self._conclude(reason if is_saved else "error")
             if is_saved:
-                tell(f"The run is saved in {self.held.path}. It waits for its env to return.")
+                tell(f"The run is saved in {self.run_folder.path}. It waits for its env to return.")
             return is_saved
         return False
 
@@ -232,7 +236,7 @@ class Leader:
         figures = dict(self._counters.scores)
         if figures.pop("of", None) != self._identity(kept) or reason in ("signal", "error"):
             figures = scores.figures(Final())
-        run_dir, plan = self.held.path, self._plan
+        run_dir, plan = self.run_folder.path, self._plan
         if self._policy.problem is not None:
             reason = "error"
         summary = summary_file.write(
@@ -262,7 +266,7 @@ class Leader:
     def _describe(self) -> None:
         plan, learning = self._plan, self._learning
         models = learning.blueprint, learning.other_blueprints
-        folder.describe(self.held.path, plan.settings, plan.env_files, *models)
+        folder.describe(self.run_folder.path, plan.settings, plan.env_files, *models)
 
     def _on_round(self) -> bool:
         """Whether the checkpoint has gone."""
@@ -270,7 +274,7 @@ class Leader:
             return False
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self.mend_folder()
-        return not self._save_failed and not checkpoints.exists(self.held.path)
+        return not self._save_failed and not checkpoints.exists(self.run_folder.path)
 
     def _on_progress(self, progress: Progress) -> None:
         if self._trains:
@@ -296,7 +300,7 @@ class Leader:
         elif final.policy and s.has_teacher_as_baseline:
             yield from scores.on_the_teacher(summary)
         with contextlib.suppress(UsageError):
-            log = read_columns(self.held.path / folder.EPISODES, "return", "length")
+            log = read_columns(self.run_folder.path / folder.EPISODES, "return", "length")
             returns, lengths = log.tolist()
             yield from scores.on_shorter_episodes(returns, lengths)
             if (

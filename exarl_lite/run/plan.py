@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     manifest: Manifest | None = None  # of its checkpoint, unless it was killed before the first
     changed_files: Sequence[Path] = ()  # of its env, since its last start
     chosen: Set[str] = frozenset()  # the keys that the user set
-    time_limit: int | None = None  # of its episodes; known once an actor has built the env
+    max_episode_steps: int | None = None  # known once an actor has built the env
     env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
 
     @property

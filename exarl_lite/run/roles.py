@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.agents.behaviours import allowed_lag
+from exarl_lite.agents.schedule import allowed_lag
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.resolve import Request
 from exarl_lite.envs.loading import build_env
@@ -34,7 +34,7 @@ from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.watchdog import Watchdog
 
 # How long the leader waits for ranks that are inside their env, before it ends them by force.
-_SECONDS_AFTER_FAILURE, _SECONDS_AFTER_WRONG_INPUT, _SECONDS_IN_A_HURRY = 5.0, 10.0, 30.0
+_SECONDS_AFTER_FAILURE, _SECONDS_AFTER_WRONG_INPUT, _SECONDS_AFTER_SIGNAL = 5.0, 10.0, 30.0
 
 
 def run(
@@ -52,7 +52,7 @@ def run(
             return _alone(_plan(request(), world), callbacks, monitor, context)
         if world.rank == LEADER:
             return _lead(request, callbacks, monitor, context)
-        return _follow(request, monitor, context)
+        return _other_rank(request, monitor, context)
 
 
 def _plan(request: Request, world: World, channel: Channel | None = None) -> Plan:
@@ -79,13 +79,13 @@ def _alone(
 ) -> dict[str, Any]:
     from exarl_lite.run.training import learn
 
-    held = _hold_folder(plan, context)
+    run_folder = _hold_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
     build = functools.partial(build_env, plan.settings)
     actor = make_actor(plan.reseeded, 0, 1, build, context, plan.chosen)
     context.resources.callback(actor.close)  # if building an env is interrupted
     link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
-    summary = learn(plan, link, LoneLearner(), callbacks, context, held)
+    summary = learn(plan, link, LoneLearner(), callbacks, context, run_folder)
     assert summary is not None
     own = summary_file.own_usage(context.stopwatch)
     summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own})
@@ -97,7 +97,7 @@ def _learn(
     callbacks: Sequence[Callback],
     channel: Channel,
     context: Context,
-    held: RunFolder | None,
+    run_folder: RunFolder | None,
 ) -> dict[str, Any] | None:
     from exarl_lite.run.training import learn  # actors are many, and do without its memory
 
@@ -106,7 +106,7 @@ def _learn(
         group = MpiLearnerGroup(context.world, plan.ranks, channel, context.stopwatch)
     context.resources.callback(group.close)
     link = MpiLink(channel, plan.ranks, allowed_lag(plan.settings))
-    return learn(plan, link, group, callbacks, context, held)
+    return learn(plan, link, group, callbacks, context, run_folder)
 
 
 def _lead(
@@ -127,7 +127,7 @@ def _lead(
             return summary["stop_reason"] in ("signal", "time_limit") or context.interrupted()
 
         usages, late = shutdown.stop_all(
-            mailbox, lambda: _SECONDS_IN_A_HURRY if hurried() else timeout
+            mailbox, lambda: _SECONDS_AFTER_SIGNAL if hurried() else timeout
         )
     except UsageError as error:
         if shutdown.stop_all(mailbox, lambda: _SECONDS_AFTER_WRONG_INPUT)[1]:
@@ -157,7 +157,9 @@ def _lead(
     return summary
 
 
-def _follow(request: Callable[[], Request], channel: Channel, context: Context) -> dict[str, Any]:
+def _other_rank(
+    request: Callable[[], Request], channel: Channel, context: Context
+) -> dict[str, Any]:
     """A failure goes to the leader, so that many failing ranks make one message."""
     world, learns = context.world, False
     with contextlib.suppress(Stopped):
@@ -189,7 +191,7 @@ def _act(plan: Plan, channel: Channel, context: Context) -> None:
         comm = world.among(group)
         if world.rank != group[0]:
             seed_actors_generators(settings, index)
-            shared_env.follow(settings, comm, channel, group[0], context.stopwatch)
+            shared_env.serve(settings, comm, channel, group[0], context.stopwatch)
             return
         env_ranks = shared_env.EnvRanks(settings, comm, channel, group[1:])
         context.resources.callback(env_ranks.leave)

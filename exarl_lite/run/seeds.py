@@ -16,6 +16,7 @@ from typing import Any
 
 from exarl_lite import intervals, paths, references, storage
 from exarl_lite.agents.configure import FITTED_TO_ENV, configure
+from exarl_lite.config.entries import GIVEN
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import Settings
@@ -25,6 +26,7 @@ from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import folder, spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
 from exarl_lite.run.output.scores import number
+from exarl_lite.run.plan import make_plan
 from exarl_lite.workflows.mpi.world import World
 
 FILE = "seeds.json"
@@ -47,11 +49,11 @@ def run(
     interrupted: Callable[[], bool],
 ) -> dict[str, Any]:
     """One run or several. Returns the summary, on every rank."""
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as resources:
         seeds, problem = None, None
         if world.rank == 0 and _asks_for_several(request, world.size):
             try:
-                seeds = _Seeds(request(), world.size, held)
+                seeds = _Seeds(request(), world.size, resources)
             except (UsageError, OSError) as error:
                 problem = str(error)
         count, problem = world.from_rank_0((seeds.count if seeds else None, problem))
@@ -104,21 +106,21 @@ def _find(path: Path) -> Path | None:
 
 def run_dirs(home: Path) -> Iterator[Path]:
     """Those that have begun."""
-    runs = (home.parent / name for name in storage.read_json(home / FILE)["folders"])
+    runs = (home.resolve().parent / name for name in storage.read_json(home / FILE)["folders"])
     return (run_dir for run_dir in runs if (run_dir / RUN_FILE).exists())
 
 
 class _Seeds:
     """On rank 0."""
 
-    def __init__(self, request: Request, ranks: int, held: contextlib.ExitStack) -> None:
+    def __init__(self, request: Request, ranks: int, resources: contextlib.ExitStack) -> None:
         self._request, self._ranks = request, ranks
         if request.resume is None:
             settings, _, _, chosen, _ = configure(request.config, request.overrides, ranks)
             self._home = _claim(settings)
         else:
             self._home = _find(request.resume) or Path()
-        held.enter_context(folder.locked(self._home))
+        resources.enter_context(folder.locked(self._home))
         if (self._home / FILE).exists():
             self._record = storage.read_json(self._home / FILE)
         else:
@@ -143,12 +145,21 @@ class _Seeds:
             raise UsageError(f"resume cannot change the {key} of several seeds.")
         if changed.seeds < len(self._record["folders"]):
             raise UsageError(f"seeds is {changed.seeds}, but more than that have begun.")
+        for run_dir in filter(checkpoints.exists, run_dirs(self._home)):  # which may refuse them
+            make_plan(_request_for(self._request, Request(None, {}, run_dir)), self._ranks)
         self._settings["seeds"] = changed.seeds
         if flags := {key: x for key, x in given.items() if key != "seeds" and survives_json(x)}:
-            self._record["changes"] |= flags
+            earlier, replaced = self._record["changes"].items(), self._keys_of(flags)
+            kept = {key: x for key, x in earlier if replaced.isdisjoint(self._keys_of({key: x}))}
+            self._record["changes"] = kept | flags
             self._record["unchanged"] = list(range(len(self._record["folders"])))
         self._record["finished"] = False
         self._save()
+
+    def _keys_of(self, flags: Mapping[str, Any]) -> set[str]:
+        """In our own spelling."""
+        origins = configure(self._settings, flags, self._ranks).origins
+        return {key for key, origin in origins.items() if origin.startswith(GIVEN)}
 
     def note_end(self, index: int, summary: Mapping[str, Any]) -> None:
         self.set_folder(index, Path(summary["run_dir"]))
@@ -165,17 +176,17 @@ class _Seeds:
                 return None
             step = Request(None, self._record["changes"], run_dir)
         else:
-            config = self._request.config
-            if (
-                self._request.resume is not None
-                and (config := next(run_dirs(self._home), None)) is None
-            ):
+            # The user's file may have been edited since the first run began.
+            config = next(run_dirs(self._home), self._request.config)
+            if config is None and self._request.resume is not None:
                 config = self._home / "settings.json"
                 left = self._record.get("left_to_the_env", ())
                 storage.write_json(
                     config, {x: y for x, y in self._settings.items() if x not in left}
                 )
-            self.set_folder(index, run_dir := self._new_folder(seed))
+            run_dir = self._new_folder(seed)
+            if self._settings["run_id"] is not None:  # another run may yet take a mere number
+                self.set_folder(index, run_dir)
             place = {"experiment_id": experiment.name, "run_id": run_dir.name}
             place["output_dir"] = self._settings["output_dir"]
             if paths.absolute(place["output_dir"]).resolve() != experiment.parent:
@@ -185,7 +196,7 @@ class _Seeds:
         return step
 
     def note_folder(self, index: int, event: Event) -> None:
-        """Another job may have taken the name first."""
+        """Its first checkpoint is an event, and comes before any step."""
         self.set_folder(index, event.run_dir)
 
     def set_folder(self, index: int, run_dir: Path) -> None:

@@ -43,7 +43,7 @@ def learn(
     group: LearnerGroup,
     callbacks: Sequence[Callback],
     context: Context,
-    held: RunFolder | None,  # on the leader of a run that is resumed
+    run_folder: RunFolder | None,  # on the leader of a run that is resumed
 ) -> dict[str, Any] | None:
     """All learners run this in step. On the leader it returns the summary, with `run_dir` added."""
     leads, monitor = context.world.rank == LEADER, context.monitor
@@ -51,9 +51,11 @@ def learn(
     specs, layout = None, group.broadcast(_common_layout(plan, hellos) if leads else None)
     plan = plan._replace(settings=fitted_to_env(plan.settings, plan.chosen, layout))
     if leads:
-        env, files, notices, time_limit, _ = next(iter(hellos.values()))
+        env, files, notices, max_episode_steps, _ = next(iter(hellos.values()))
         settings = with_stop_rule(plan.settings, env)
-        plan = plan._replace(settings=settings, env_files=files, time_limit=time_limit)
+        plan = plan._replace(
+            settings=settings, env_files=files, max_episode_steps=max_episode_steps
+        )
         specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
         for notice in (*plan.notices, *notices):
             tell(notice)
@@ -67,8 +69,10 @@ def learn(
     checkpoints.broadcast_weights(learning.learner, group)
     link.send(link.actors, Setup(learning.blueprint))
 
-    leader = Leader(plan, learning, held or _claim(plan, context), callbacks) if leads else None
-    run_dir = Path(group.broadcast(leader and str(leader.held.path)))
+    leader = (
+        Leader(plan, learning, run_folder or _claim(plan, context), callbacks) if leads else None
+    )
+    run_dir = Path(group.broadcast(leader and str(leader.run_folder.path)))
     if not (run_dir / RUN_FILE).exists():
         raise UsageError(
             f"Rank {context.world.rank} cannot see {run_dir}. With several learners, output_dir "
@@ -82,7 +86,7 @@ def learn(
         with context.stopwatch.during("saving"):
             if leader is not None:
                 leader.mend_folder()
-            run_dir = Path(group.broadcast(leader and str(leader.held.path)))
+            run_dir = Path(group.broadcast(leader and str(leader.run_folder.path)))
             if log is not None:
                 log.follow(run_dir)
             drifted = checkpoints.broadcast_weights(learning.learner, group)
@@ -120,7 +124,7 @@ def learn(
         if isinstance(monitor, Watchdog):
             monitor.rescue = functools.partial(leader.rescue, save=save)
             stack.callback(setattr, monitor, "rescue", None)
-        return leader.run(loop, link, save, lambda: saver.amend(leader.held.path))
+        return leader.run(loop, link, save, lambda: saver.amend(leader.run_folder.path))
 
 
 def _receive_hellos(link: Link) -> list[tuple[int, Hello]]:
@@ -216,6 +220,6 @@ def _prepare(
 
 
 def _claim(plan: Plan, context: Context) -> RunFolder:
-    held = context.resources.enter_context(locked(folder.claim(plan.settings)))
-    folder.check_still_free(held.path)
-    return held
+    run_folder = context.resources.enter_context(locked(folder.claim(plan.settings)))
+    folder.check_still_free(run_folder.path)
+    return run_folder

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.agents.configure import configure, describe_key
+from exarl_lite.agents.configure import configure
+from exarl_lite.agents.descriptions import describe_key
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain

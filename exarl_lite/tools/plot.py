@@ -35,6 +35,8 @@ def draw(
             list(dict.fromkeys(x for path in paths for x in _runs_in(path))),
             key or "return",
         )
+        if not runs:
+            raise UsageError(f"No run of {paths[0]} has begun, so there is nothing to plot.")
         if len(runs) == 1:
             return as_typed(plot_run(runs[0], output, key))
         return as_typed(plot_runs(runs, output or comparison_file(runs[0], key), key))

@@ -85,7 +85,7 @@ class Actor:
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = tuple(pitfalls(first.env))
-        return Hello(first.describe(), files, notices, first.time_limit, first.layout)
+        return Hello(first.describe(), files, notices, first.max_episode_steps, first.layout)
 
     def handle(self, order: Order) -> Report | None:
         stopwatch, meter = self._context.stopwatch, self.meter

@@ -26,7 +26,7 @@ from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 _SHORTEST_ROUND, _USUAL_ROUND, _LONGEST_ROUND = 0.001, 0.25, 1.0  # seconds of waiting for actors
 _ACTORS_PER_EXTRA_REPORT = 8  # so that it adds little to the age of their weights
-_SECONDS_IN_A_HURRY = 2.0  # for them to report at a stop, before the checkpoint is written
+_SECONDS_TO_REPORT = 2.0  # for them to report at a stop, before the checkpoint is written
 
 
 class LearnerLoop:
@@ -53,7 +53,7 @@ class LearnerLoop:
         self._coordinator, self._context, self._lockstep = coordinator, context, lockstep
         self._save, self._log_rollout = save, log_rollout
         self._busy: dict[int, list[bool]] = {}  # by actor: whether each order is to collect
-        self._held: list[tuple[int, Experience]] = []
+        self._pending: list[tuple[int, Experience]] = []
         self._granted: list[tuple[int, Grant]] = []  # rollouts that have yet to be ordered
         self._spent: list[tuple[int, int]] = []
         self._unlearned = self._signalled = False
@@ -104,9 +104,9 @@ class LearnerLoop:
                 break
             self._receive(_USUAL_ROUND)
             if reason in ("signal", "time_limit") or self._context.interrupted():
-                deadline = min(deadline, time.monotonic() + _SECONDS_IN_A_HURRY)
+                deadline = min(deadline, time.monotonic() + _SECONDS_TO_REPORT)
         if reason == "error":
-            self._held.clear()
+            self._pending.clear()
         self._decide(reason)
         self._learn()
         if reason == "step_budget":
@@ -114,7 +114,7 @@ class LearnerLoop:
                 self._learner.finish()
 
     def _decide(self, stop: str | None = None) -> RoundDecision:
-        arrivals = tuple(self._arrival(*held) for held in self._held)
+        arrivals = tuple(self._arrival(*pending) for pending in self._pending)
         interrupted = self._signalled or self._context.interrupted()
         report = RoundReport(arrivals, self._take_spent(), tuple(self._link.actors), interrupted)
         reports = self._group.gather(report)
@@ -138,8 +138,8 @@ class LearnerLoop:
         return spent
 
     def _take(self) -> None:
-        held, self._held = sorted(self._held, key=lambda pair: pair[0]), []
-        for actor, report in held:
+        pending, self._pending = sorted(self._pending, key=lambda pair: pair[0]), []
+        for actor, report in pending:
             assert report.trajectory is not None
             self._learner.add(actor, report.trajectory)
             self._log_rollout(actor, report.trajectory)
@@ -164,7 +164,7 @@ class LearnerLoop:
             for grant, actors in by_grant.items():
                 self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
         if any_idle and not self._lockstep:
-            self._link.hasten()
+            self._link.advance_sends()
 
     def _next_grants(self) -> dict[Grant, list[int]]:
         """Takes one for each actor that is not evaluating."""
@@ -227,5 +227,5 @@ class LearnerLoop:
         else:
             self._spent.append((actor, report.spent))
             if report.trajectory is not None:
-                self._held.append((actor, report))
+                self._pending.append((actor, report))
         return True

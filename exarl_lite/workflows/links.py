@@ -46,7 +46,7 @@ class Link(Protocol):
 
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
-    def hasten(self) -> None:
+    def advance_sends(self) -> None:
         """Before learning, during which no order moves: an actor is idle until its order comes."""
 
     def halt(self, actors: Sequence[int]) -> None:
@@ -77,7 +77,7 @@ class LocalLink:
                 else Experience(None, (), spent)
             )
 
-    def hasten(self) -> None:
+    def advance_sends(self) -> None:
         """Nothing travels."""
 
     def halt(self, actors: Sequence[int]) -> None:
@@ -141,8 +141,8 @@ class MpiLink:
         if actors:
             self._channel.post(map(self._ranks.rank_of, actors), order, Tag.WORK)
 
-    def hasten(self) -> None:
-        self._channel.hasten()
+    def advance_sends(self) -> None:
+        self._channel.advance_sends()
 
     def halt(self, actors: Sequence[int]) -> None:
         self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.ALARM)

@@ -21,7 +21,7 @@ class Hello(NamedTuple):
     env: EnvDescription
     files: dict[str, int]  # the checksums of the user's files that it came from
     notices: tuple[str, ...]
-    time_limit: int | None  # of its episodes
+    max_episode_steps: int | None
     layout: EnvLayout
 
 
@@ -44,9 +44,7 @@ class Collect(NamedTuple):
 
 class Experience(NamedTuple):
     trajectory: Trajectory | None  # shorter than usual, or none, if the order was cut short
-    episodes: tuple[
-        tuple[int, Episode], ...
-    ] = ()  # each with the rollout's env steps up to its end
+    episodes: tuple[tuple[int, Episode], ...] = ()  # each with the rollout's steps up to its end
     spent: int = 0  # simulator steps
     info: Totals = {}  # noqa: RUF012
     interrupted: bool = False  # a signal has reached the actor
@@ -98,9 +96,7 @@ class Arrival(NamedTuple):
 
 class RoundReport(NamedTuple):
     arrivals: tuple[Arrival, ...]
-    spent: tuple[
-        tuple[int, int], ...
-    ]  # by actor: the simulator steps of its report, if that is new
+    spent: tuple[tuple[int, int], ...]  # by actor: the simulator steps of its new report
     actors: tuple[int, ...]  # those that are alive
     interrupted: bool
 

@@ -1,5 +1,6 @@
 """SAC and TD3 as a user meets them, and the noise on Box actions of every agent."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from driver.main import main
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents.configure import configure
 from exarl_lite.agents.learners.gradient import learning_rate_factor
+from exarl_lite.agents.table import BUILT_IN
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, Rig, contents, play, rows, settings_of, weights_of
 
@@ -203,3 +205,17 @@ def test_bins_count_from_a_usual_reward_only_if_it_is_clearly_positive(usual, or
     heads = {"usual_reward": ops.full((1, 1, 1), usual / 3)}
     found, loss = Bins(51, reward_size=1, gamma=0.98).origin(heads, ops.full((1, 1), usual + 2.0))
     np.testing.assert_allclose([found[0, 0], loss[0, 0]], [origin, 2], rtol=1e-5)
+
+
+UNSQUASHED = dataclasses.replace(BUILT_IN["SAC"], acting="gaussian")
+
+
+def test_replay_limits_an_action_only_where_it_has_a_bound():
+    class OneSided(toy_envs.Ones):
+        action_space = spaces.Box(0, np.inf, (1,))
+
+    rig = Rig(
+        agent=f"{__name__}:UNSQUASHED", env=OneSided, dense=[4], initial_noise=3, envs_per_actor=4
+    )
+    rollout = rig.collect()
+    assert rollout.action.min() == -1 and rollout.action.max() > 1

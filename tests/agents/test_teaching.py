@@ -126,7 +126,9 @@ def test_an_actor_follows_its_critics_only_as_imitation_fades():
         before = learner.snapshot().weights
         learner.add(0, rig.collect())
         learner.learn()
-        moved.append((rig.learner.easing, bool((learner.snapshot().weights != before).any())))
+        moved.append(
+            (rig.learner.delayed_factor, bool((learner.snapshot().weights != before).any()))
+        )
     assert moved == [(0, False), (0, False), (0.25, True), (1, True), (1, True)]
 
 

@@ -1,6 +1,7 @@
 """Learning from whole episodes that are laid end to end, and from several discounts at once."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import keras
@@ -10,12 +11,12 @@ from gymnasium import spaces
 
 import exarl_lite
 from exarl_lite import Policy, UsageError
-from exarl_lite.agents import behaviours
+from exarl_lite.agents import schedule
 from exarl_lite.agents.learners import episodes
 from exarl_lite.models.keras import cores
 from exarl_lite.models.numpy.network import NumpyNetwork
 from tests import toy_envs
-from tests.support import BRIEF, Rig, summary_of, tensors, weights_of
+from tests.support import BRIEF, Rig, stored_replay, summary_of, tensors, weights_of
 
 RUN = {"agent": "R2D2", "env": toy_envs.Counter, "trajectory_length": "auto", "xla": False}
 RUN |= {"dense": [4], "lstm_layers": [4], "head_dense": [], "envs_per_actor": 3, "return_steps": 3}
@@ -62,9 +63,9 @@ def test_episodes_of_one_length_fill_their_rows_exactly():
 @pytest.mark.parametrize("core", ["LSTM", "LRU", "Attention", "Memory"])
 @pytest.mark.parametrize("longest", [18, 60], ids=["whole", "beyond the limit"])
 def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch):
-    monkeypatch.setattr(behaviours, "LONGEST_ROW", 20)
-    monkeypatch.setattr(cores, "_BLOCK", 7)
-    span = 30 if core == "Memory" else 5  # more than a row, and less than a block
+    monkeypatch.setattr(schedule, "LONGEST_ROW", 20)
+    monkeypatch.setattr(cores, "_CHUNK", 7)
+    span = 30 if core == "Memory" else 5  # more than a row, and less than a chunk
     model = {"model_type": core, "memory_length": span, "gamma": 0.9}
     rig = Rig(**RUN, **model, env_kwargs={"longest": longest})
     rig.learner.normalizer.update_inputs = lambda _: None
@@ -224,3 +225,23 @@ def test_each_discount_has_the_same_share_of_the_loss_whatever_the_size_of_its_e
     small, large = (ops.convert_to_tensor(np.float32([x])) for x in ([1, 3], [300, 100]))
     np.testing.assert_allclose(_balanced([small, large], batch), [[20, 20]], rtol=1e-3)
     np.testing.assert_allclose(_balanced([-small, -large], batch), [[-20, -20]], rtol=1e-3)
+
+
+def test_episodes_that_an_earlier_start_has_cut_keep_their_states(monkeypatch):
+    given = {"env_kwargs": {"shortest": 30, "longest": 30}, "burn_in": 0}
+    monkeypatch.setattr(schedule, "LONGEST_ROW", 20)
+    before = filled(12, **given)
+    monkeypatch.setattr(schedule, "LONGEST_ROW", 40)  # as with fewer actors
+    rig = Rig(**RUN | given)
+    rig.learner.set_state(before.learner.get_state())
+    rig.learner.set_replay([stored_replay(before)])
+    rig.learner._fit_batch()
+    batch = one_batch(rig)
+    assert batch.state[~batch.steps.episode_start[:, 0]].any()
+
+
+def test_the_capacity_that_a_refusal_asks_for_is_enough():
+    with pytest.raises(UsageError, match="at least") as refusal:
+        Rig(**RUN | {"buffer_capacity": 40, "min_replay_size": 0})
+    least = int(re.search(r"at least (\d+)", str(refusal.value))[1])
+    Rig(**RUN | {"buffer_capacity": least, "min_replay_size": 0})

@@ -218,3 +218,15 @@ def test_no_sequence_loses_its_state_while_its_steps_are_stored(shortest, longes
     resumed.feed(60)
     drawable, stored = drawable_and_stored(resumed.learner.buffer, 8)
     assert drawable == stored
+
+
+@pytest.mark.parametrize("model_type", ["MLP", "LSTM"])
+def test_a_resume_without_priorities_draws_old_and_new_alike(model_type):
+    before = Rig(**COUNTING, model_type=model_type)
+    before.feed(4)
+    keys = np.unique(sample(before, 64)[1])
+    before.learner.buffer.prioritize(keys, np.arange(1.0, 1 + len(keys)) * 9)
+    rig = Rig(**COUNTING, model_type=model_type, priority_exponent=0)
+    rig.learner.set_replay([stored_replay(before)])
+    rig.feed(2)
+    assert set(stored_replay(rig)["priority"].tolist()) == {0, 1}

@@ -1,11 +1,13 @@
 """EXARL's config folders and keys."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
-from exarl_lite import UsageError
+from exarl_lite import UsageError, paths
 from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.configure import configure
 from tests.support import ROOT, launch, rows, settings_of, summary_of
@@ -92,7 +94,7 @@ def test_both_folders_train_in_one_process_and_on_3_ranks(train, tmp_path):
         assert summary_of(run_dir)["updates"] > 0
 
 
-def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path):
+def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path, monkeypatch):
     for name, text in {
         "learner_cfg.json": '{"agent": "PPO", "gamma": 0.1, "seed": 1}',
         "agent_cfg/DQN-v0.json": '{"seed": 2}',
@@ -101,7 +103,10 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path)
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    s, (notice, _), *_ = configure(tmp_path / "learner_cfg.json", {})
+    monkeypatch.chdir(tmp_path)
+    with paths.start_kept():
+        os.chdir("env_cfg")  # as an env may
+        s, (notice, _), *_ = configure(Path("learner_cfg.json"), {})
     assert (s.seed, s.n_steps, s.gamma) == (1, 5, 0.3)
     assert "agent_cfg has no PPO.json" in notice
 

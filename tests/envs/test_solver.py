@@ -18,7 +18,7 @@ import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, RunError, Solver, UsageError
 from exarl_lite.envs.solver import env as solver_env
-from exarl_lite.tools.evaluate import open_trained
+from exarl_lite.tools.trained import open_trained
 from tests import support
 from tests.compilers import INCLUDE, SANITIZERS, build, output_of
 from tests.support import BRIEF, ROOT, flags, launch, summary_of
@@ -216,7 +216,9 @@ def test_no_process_outlives_a_trainer_that_is_killed(toy, tmp_path):
     )
     code += "\nwhile True: env.step([0, 0])"
     with support.started("-c", code, str(toy)[:-1], cwd=tmp_path) as process:
-        support.wait_until(lambda: len(running(toy)) == 3, process)  # its keeper, it and its child
+        support.wait_until(
+            lambda: len(running(toy)) == 3, process
+        )  # its supervisor, it and its child
         process.send_signal(signal.SIGKILL)
     deadline = time.monotonic() + 20
     while running(toy):

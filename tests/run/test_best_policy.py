@@ -16,7 +16,7 @@ from driver.main import main
 from exarl_lite import UsageError
 from exarl_lite.policy.policy_files import load_notes
 from tests.run.projects import LEARNS, RUN, make_project, skill
-from tests.support import ROOT, rows, summary_of, weights_of
+from tests.support import BRIEF, ROOT, rows, settings_of, summary_of, weights_of
 from tests.toy_envs import Sign
 
 
@@ -269,3 +269,17 @@ def test_no_history_of_a_run_loses_its_best_policy_or_logs_a_step_twice(run_dir,
         for habit in rng.sample(habits, 3):
             habit()
         user.resume()
+
+
+def test_a_warm_start_keeps_the_units_of_its_values(train):
+    for given in ({"normalize_rewards": False}, {"reward_size": 2.5}):
+        run_dir = train(**BRIEF, **given, agent="A3C").run_dir
+        settings = settings_of(agent="A3C", warm_start=str(run_dir))
+        assert {key: getattr(settings, key) for key in given} == given
+
+
+def test_a_target_that_was_reached_on_another_env_does_not_end_a_resume(train):
+    given = BRIEF | {"agent": "A3C", "env": Sign, "target_return": 0.05, "total_steps": 160}
+    first = train(**given | {"eval_episodes": 20, "eval_interval": 16})
+    again = exarl_lite.resume(first.run_dir, env_kwargs={"pay": 0.01})
+    assert (first.stop_reason, again.stop_reason) == ("target_return", "total_steps")

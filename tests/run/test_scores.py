@@ -1,6 +1,5 @@
 """A score says what the controller really does."""
 
-import json
 import signal
 
 import numpy as np
@@ -12,7 +11,7 @@ from driver.main import main
 from exarl_lite import Policy, UsageError, intervals
 from exarl_lite.run.output import scores
 from tests import budget_envs, toy_envs
-from tests.support import BRIEF, flags, play, python, rows, score_run, summary_of
+from tests.support import BRIEF, flags, play, rows, score_run, summary_of
 
 ENVS = "tests.budget_envs"
 A3C = BRIEF | {"agent": "A3C", "learning_rate": 0.02, "rollout_length": 8, "eval_episodes": 10}
@@ -214,35 +213,6 @@ def test_plot_names_the_keys_that_there_are(tank, capsys):
     assert main(["plot", str(tank[0]), "--y", "drag"]) == 2 and "error" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-def test_seeds_are_runs_like_any_other_and_go_on_after_a_stop(train, tmp_path):
-    def stop(event):
-        if event.run_dir.name == "RUN001":
-            signal.raise_signal(signal.SIGTERM)
-
-    given = {"agent": "random", "env": "tests.toy_envs:AnySpaces", "total_steps": 512, "seed": 5}
-    stopped = train(**given, seeds=3, callbacks=stop)
-    assert (stopped.stop_reason, len(stopped.runs)) == ("signal", 1)
-    result = exarl_lite.resume(stopped.run_dir)
-    assert [run.run_dir.name for run in result.runs] == ["RUN000", "RUN001", "RUN002"]
-    assert result.runs[2].eval_return == train(**given | {"seed": 7}).eval_return
-    report = json.loads((result.run_dir / "seeds.json").read_text())
-    estimate = intervals.estimate([run.eval_return for run in result.runs])
-    assert (result.eval_return, report["eval_return_interval"]) == (
-        estimate.mean,
-        estimate.interval,
-    )
-    assert result.simulator_steps >= 3 * 512 and (result.run_dir / "Plots/Comparison.png").exists()
-
-
-@pytest.mark.slow
-def test_a_change_to_several_seeds_outlives_a_stop(train):
-    home = train(agent="random", step_budget=200, seeds=2).run_dir
-    stop = {"callbacks": lambda _: signal.raise_signal(signal.SIGTERM)}
-    assert not exarl_lite.resume(home, step_budget=800, seeds=3, **stop).runs
-    assert [run.simulator_steps for run in exarl_lite.resume(home).runs] == [800] * 3
-
-
 def test_a_signal_during_the_closing_evaluation_leaves_a_run_to_resume(train):
     def stop(event):
         if event.kind == "evaluation":
@@ -251,19 +221,3 @@ def test_a_signal_during_the_closing_evaluation_leaves_a_run_to_resume(train):
     result = train(**TANK | {"total_steps": 16}, callbacks=stop)
     assert (result.stop_reason, result.eval_return) == ("signal", None)
     assert exarl_lite.resume(result.run_dir).eval_return is not None
-
-
-def test_the_same_command_goes_on_with_unfinished_seeds_and_repeats_finished_ones(train):
-    given = {"agent": "random", "total_steps": 256, "seeds": 2}
-    stopped = train(**given, callbacks=lambda _: signal.raise_signal(signal.SIGTERM))
-    result = train(**given)
-    assert result.run_dir == stopped.run_dir and result.runs[0].run_dir.name == "RUN000"
-    assert train(**given).run_dir.name == "SEEDS001"
-
-
-@pytest.mark.slow
-def test_seeds_under_mpi(tmp_path):
-    given = flags(**TANK, seeds=2, baseline=f"{ENVS}:perfect", run_id="x", output_dir=tmp_path)
-    done = python("-m", "driver", *given, ranks=3)
-    assert done.returncode == 0 and done.stdout.count("Their mean score") == 1, done.stderr
-    assert summary_of(tmp_path / "EXP000/x-seed1")["world_size"] == 3

@@ -42,6 +42,7 @@ def check(tmp_path, monkeypatch):
         ("GlobalChance", {}, "warning", "seed_does_not_repeat"),
         ("Endless", {"seconds": 1}, "warning", "never_ends"),
         ("Endless", {"seconds": 1, "n_episodes": 5}, "error", "never_ends"),
+        ("Endless", {"seconds": 1, "n_episodes": 5, "step_budget": 1e6}, "warning", "never_ends"),
         ("Raises", {"env_restarts": 1}, "warning", "exception"),
         ("TimeLimitAsTermination", {}, "warning", "time_limit_as_termination"),
         ("HugeObservations", {}, "warning", "wild_scale"),
@@ -103,7 +104,7 @@ def test_the_report_has_costs_a_layout_and_a_line_that_keeps_the_users_text(chec
         **BRIEF, agent="R2D2", env="tests.toy_envs:AnySpaces", env_kwargs=kwargs, ranks=9, seconds=1
     )
     words, plan = shlex.split(report["command"]), report["forecast"]
-    assert words[:3] == ["mpirun", "-n", "9"] and "--workflow async" in report["command"]
+    assert words[:3] == ["mpiexec", "-n", "9"] and "--workflow async" in report["command"]
     assert json.loads(words[words.index("--env_kwargs") + 1]) == kwargs and "--ranks" not in words
     assert plan["learners"] + plan["actors"] == 9 and plan["envs_per_actor"] == 2
     assert min(report["costs"][key] for key in ("env_step", "update", "compiling", "replay_mb")) > 0

@@ -73,3 +73,11 @@ def test_step_budget_caps_it(tmp_path):
     env = {"env": f"{ENVS}:Counted", "env_kwargs": {"ledger": str(tmp_path), "shortest": 9}}
     scores = scored(controller=f"{__name__}:coin", **env, step_budget=40)
     assert scores["simulator_steps"] == counted(tmp_path) == 40 and scores["lengths"] == [9] * 4
+
+
+def test_a_controller_reads_a_config_as_training_does(tmp_path):
+    (folder := tmp_path / "case").mkdir()
+    (folder / "tank.py").write_text(f"from {ENVS} import Tank")
+    (folder / "mine.json").write_text('{"env_id": "tank.py:Tank", "max_episode_steps": 4}')
+    scores = scored(controller=f"{ENVS}:perfect", config="case/mine.json", episodes=1)
+    assert scores["lengths"] == [4]

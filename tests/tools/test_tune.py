@@ -9,6 +9,7 @@ from optuna.distributions import FloatDistribution
 from driver.main import main
 from exarl_lite.agents.configure import configure
 from exarl_lite.run.output.folder import locked
+from exarl_lite.tools.tune.search import Search, plan_search
 from exarl_lite.tools.tune.study import Study, mend_journal
 from tests import support
 from tests.budget_envs import counted
@@ -167,3 +168,13 @@ def test_it_says_what_it_will_cost_and_takes_a_cap(tmp_path, monkeypatch, capsys
     report = json.loads((tmp_path / "results/EXP000/TUNE/tune.json").read_text())
     assert 1140 <= report["simulator_steps"] == counted(tmp_path) <= 1200
     assert "at most 1,200 simulator steps: 3 runs of 400" in capsys.readouterr().out
+    assert main(["tune", *flags(**given | {"trials": 2}, fresh_seeds=1, step_budget=9000)]) == 0
+    assert "runs of 400" in capsys.readouterr().out
+
+
+def test_an_edit_to_the_config_does_not_reach_later_trials(tmp_path):
+    (space := tmp_path / "space.json").write_text('{"gamma": [0.9, 0.99]}')
+    (config := tmp_path / "mine.json").write_text('{"agent": "PPO", "epochs": 3}')
+    plan = plan_search(Search(config, {}, space, 2, 1, 1), speaks=False)
+    config.write_text('{"agent": "PPO", "epochs": 5}')
+    assert plan.search.settings_with({"gamma": 0.9}) == plan.start | {"gamma": 0.9}

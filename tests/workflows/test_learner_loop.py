@@ -73,7 +73,7 @@ class ScriptedLink:
         episode = score if isinstance(score, Episode) else Episode(score, 1)
         return actor, Evaluation(tuple((seed, episode) for seed in seeds), len(seeds))
 
-    def hasten(self):
+    def advance_sends(self):
         pass
 
     def halt(self, actors):

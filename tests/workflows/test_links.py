@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from exarl_lite.agents.behaviours import allowed_lag
+from exarl_lite.agents.schedule import allowed_lag
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.links import MpiLink, serve
 from exarl_lite.workflows.messages import Collect, Grant

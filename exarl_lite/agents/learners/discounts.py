@@ -14,7 +14,9 @@ from exarl_lite.trajectory import Array, Trajectory
 # Results fade over so many trials, or over so many steps if that is slower.
 _TRIALS_REMEMBERED, _STEPS_REMEMBERED = 200, 15_000
 _USUAL_RATE = 0.1
-_DOUBT = 3  # trials that count as having earned the usual, so that a lucky one does not decide
+_PRIOR_TRIALS = (
+    3  # trials that count as having earned the usual, so that a lucky one does not decide
+)
 
 
 class DiscountTrials:
@@ -49,7 +51,7 @@ class DiscountTrials:
         """All learners call it at once."""
         new, self._new = self._replicas.total(self._new), np.zeros_like(self._new)
         self._results = math.exp(-new[2].sum()) * self._results + new[:2]
-        gains = self._results[0] / (self._results[1] + _DOUBT)
+        gains = self._results[0] / (self._results[1] + _PRIOR_TRIALS)
         return int(gains.argmax()) if gains.max() > gains[so_far] else so_far
 
     def get_state(self) -> dict[str, Array]:

@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from exarl_lite.agents.behaviours import LONGEST_ROW
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
 from exarl_lite.agents.learners.minibatches import Minibatch, MinibatchLearner
 from exarl_lite.agents.learners.rollouts import Rollouts
+from exarl_lite.agents.schedule import LONGEST_ROW
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.buffers.fresh_episodes import FreshEpisodes, Pieces
 from exarl_lite.learning.passes import Passes
@@ -20,6 +20,7 @@ from exarl_lite.models import layout
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.request import VALUE
+from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory
 
@@ -39,9 +40,9 @@ class EpisodeLearner(MinibatchLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         self._episodes = FreshEpisodes(LONGEST_ROW)
-        self._rows = RowLength(LONGEST_ROW + settings.rollout_length - 1, replicas)
+        self._row_length = RowLength(LONGEST_ROW + settings.rollout_length - 1, replicas)
         self._state_size = 0  # until an episode has had to be cut
-        self._look_at = self.trainer.compile_inference(self._log_prob_and_value)
+        self._forward = self.trainer.compile_inference(self._log_prob_and_value)
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         super().add(actor, trajectory)
@@ -53,10 +54,10 @@ class EpisodeLearner(MinibatchLearner):
 
     def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
         s, pieces = self.settings, self._episodes.take()
-        self._rows.see(pieces.longest if pieces else 0)
+        self._row_length.update(pieces.longest if pieces else 0)
         if not self.replicas.totals(pieces is not None)[0]:
             return
-        length = self._rows.settle()
+        length = self._row_length.settle()
         size = max(1, round(s.batch_size / length / self.replicas.size))  # rows of a minibatch
         if pieces is None:
             self._standardised(np.zeros(0))
@@ -86,7 +87,7 @@ class EpisodeLearner(MinibatchLearner):
         for some in np.resize(np.arange(len(places)), (-(-len(places) // size), size)):
             at = places[some]
             given = pieces.steps.select(at), state[some], pieces.action[at]
-            found = self._look_at(given, self.normalizer.flat)
+            found = self._forward(given, self.normalizer.flat)
             # Padding repeats a last observation, whose first place alone has the right memory.
             real = np.diff(at, prepend=-1) != 0
             log_prob[at[real]], value[at[real]] = (x[real] for x in found)
@@ -101,7 +102,7 @@ class EpisodeLearner(MinibatchLearner):
         reward, limit = pieces.reward, self.normalizer.reward_limit
         reward = reward if limit is None else reward.clip(-limit, limit)
         discount = np.where(pieces.terminated, 0, self._gamma)
-        error = reward * self.normalizer.get("reward/scale") + discount * np.roll(value, -1) - value
+        error = reward * self.normalizer.get(REWARD_SCALE) + discount * np.roll(value, -1) - value
         advantage, later = np.zeros_like(value), 0.0
         decay = self._gamma * self.settings.gae_lambda
         for t in reversed(range(len(value))):
@@ -122,14 +123,14 @@ class EpisodeLearner(MinibatchLearner):
         return True
 
     def chosen(self) -> dict[str, float]:
-        return lengths_chosen(self.settings, self._rows.steps)
+        return lengths_chosen(self.settings, self._row_length.steps)
 
     def get_state(self) -> dict[str, Array]:
-        return super().get_state() | self._rows.get_state()
+        return super().get_state() | self._row_length.get_state()
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         super().set_state(stored)
-        self._rows.set_state(stored)
+        self._row_length.set_state(stored)
 
 
 def minibatch_learner(settings: AgentSettings, *others: Any) -> MinibatchLearner:

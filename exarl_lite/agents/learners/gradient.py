@@ -40,7 +40,7 @@ class GradientLearner:
 
     replay_bytes = 0
     is_preparing = False
-    easing = 1.0  # see `Trainer.update`
+    delayed_factor = 1.0  # see `Trainer.update`
 
     def __init__(
         self,
@@ -163,7 +163,7 @@ class GradientLearner:
         """See `Trainer.update`. Returns the samples' priorities."""
         factor = learning_rate_factor(self.settings, self._earlier_steps)
         metrics, priorities = self.trainer.update(
-            batches, count, self.normalizer.flat, weight, factor, self.easing
+            batches, count, self.normalizer.flat, weight, factor, self.delayed_factor
         )
         if self.settings.learning_rate_schedule != "constant":
             metrics["learning_rate"] = factor * self.settings.learning_rate

@@ -29,7 +29,7 @@ class RowLength:
     def cuts_episodes(self) -> bool:
         return self.longest > self._limit
 
-    def see(self, own: int) -> None:
+    def update(self, own: int) -> None:
         """The longest that this learner has just had. All learners call it at once."""
         self.longest = max(self.longest, int(self._replicas.gather(np.array(own)).max()))
 

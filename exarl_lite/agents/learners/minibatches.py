@@ -126,15 +126,12 @@ class MinibatchLearner(RolloutLearner):
             return advantage
         return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
 
-    def minibatches(
-        self, count: int, per_epoch: int | None = None, used: Array | None = None
-    ) -> Array:
+    def minibatches(self, count: int, per_epoch: int, used: Array | None) -> Array:
         """Indices of sequences, (epochs, minibatches, sequences in each).
 
         Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
         They also take the places of those that are not `used`.
         """
-        per_epoch = per_epoch or self._per_epoch
         shape = per_epoch, -(-count // per_epoch)
         epochs, among = range(self.settings.epochs), count if used is None else np.flatnonzero(used)
         return np.array([np.resize(self._rng.permutation(among), shape) for _ in epochs])

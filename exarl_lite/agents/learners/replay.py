@@ -11,13 +11,14 @@ import numpy as np
 
 from exarl_lite import seeding
 from exarl_lite.agents.batch import Sequences
-from exarl_lite.agents.behaviours import exploration_rates, schedule_of, windows_of
+from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.learners.discounts import DiscountTrials
 from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
+from exarl_lite.agents.schedule import schedule_of, windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
-from exarl_lite.buffers import memory
+from exarl_lite.buffers import ram
 from exarl_lite.buffers.episodes import EpisodeBuffer
 from exarl_lite.buffers.replay import (
     IGNORED_KEY,
@@ -35,19 +36,19 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.request import EPSILON_ACTING
-from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint
+from exarl_lite.models.spec import ACTING_DISCOUNT, REWARD_SCALE, Blueprint
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 RECORDED = -1  # in place of the actor that a rollout came from
-_TRIAL_CAPACITY = 1024
+_PROBE_CAPACITY = 1024
 _FEWEST_ROWS = 2  # of whole episodes in an update
 
 
 class _Draw(NamedTuple):
     batches: Samples
     keys: Array  # of their priorities
-    census: Array | None  # see `ReplayBuffer.census`; only among several learners
+    weight_totals: Array | None  # see `ReplayBuffer.weight_totals`; only among several learners
 
 
 class ReplayLearner(GradientLearner):
@@ -67,10 +68,10 @@ class ReplayLearner(GradientLearner):
         )
         self._prefetched: _Draw | None = None
         self._batch_size = settings.batch_size  # of all learners
-        self._rows: RowLength | None = None
+        self._row_length: RowLength | None = None
         self._trials: DiscountTrials | None = None
         if isinstance(self.buffer, EpisodeBuffer):
-            self._rows = RowLength(windows_of(settings, replicas.actors).length, replicas)
+            self._row_length = RowLength(windows_of(settings, replicas.actors).length, replicas)
         if discounts := self.blueprint.spec.discounts:
             self._trials = DiscountTrials(len(discounts), replicas)
             self.normalizer.set(ACTING_DISCOUNT, len(discounts) // 2)
@@ -92,15 +93,17 @@ class ReplayLearner(GradientLearner):
             if self._trials is not None:
                 so_far = int(self.normalizer.get(ACTING_DISCOUNT))
                 self.normalizer.set(ACTING_DISCOUNT, self._trials.best(so_far))
-            if self._rows is not None:
-                self._rows.see(max((int(x.episode_step.max()) + 1 for x in rollouts), default=0))
+            if self._row_length is not None:
+                self._row_length.update(
+                    max((int(x.episode_step.max()) + 1 for x in rollouts), default=0)
+                )
         self.learn_for(max(0, self.env_steps - max(before, s.min_replay_size)))
 
     def add_demonstrations(self, recorded: Trajectory) -> None:
         """They count as no env steps."""
         self.buffer.add(RECORDED, self._with_states(recorded))
-        if self._rows is not None:
-            self._rows.see(int(recorded.episode_step.max()) + 1)
+        if self._row_length is not None:
+            self._row_length.update(int(recorded.episode_step.max()) + 1)
 
     def learn_for(self, steps: int) -> None:
         """The updates that so many env steps earn."""
@@ -123,11 +126,12 @@ class ReplayLearner(GradientLearner):
 
     def _fit_batch(self) -> float:
         """To the episodes' length. Returns how many updates a large one counts as."""
-        if self._rows is None:
+        if self._row_length is None:
             return 1
         assert isinstance(self.buffer, EpisodeBuffer)
-        steps, length = self.settings.batch_size * STEPS_PER_SEQUENCE, self._rows.settle()
-        self.buffer.row_length, self.buffer.cuts_episodes = length, self._rows.cuts_episodes
+        steps, length = self.settings.batch_size * STEPS_PER_SEQUENCE, self._row_length.settle()
+        self.buffer.row_length = length
+        self.buffer.cuts_episodes |= self._row_length.cuts_episodes
         fewest = max(min(_FEWEST_ROWS, self.settings.batch_size), self.replicas.size)
         self._batch_size = max(fewest, round(steps / length))
         return max(1, fewest * length / steps)
@@ -139,7 +143,11 @@ class ReplayLearner(GradientLearner):
         return self.replicas.shares(self._batch_size)[self.replicas.position]
 
     def chosen(self) -> dict[str, float]:
-        chosen = {} if self._rows is None else lengths_chosen(self.settings, self._rows.steps)
+        chosen = (
+            {}
+            if self._row_length is None
+            else lengths_chosen(self.settings, self._row_length.steps)
+        )
         if discounts := self.blueprint.spec.discounts:
             chosen["gamma"] = discounts[int(self.normalizer.get(ACTING_DISCOUNT))]
         return chosen
@@ -165,7 +173,9 @@ class ReplayLearner(GradientLearner):
         if self.replicas.size > 1 and self.buffer.is_empty:  # no word from its actors yet
             return None
         batches, keys = self.buffer.sample(self.settings.update_block, self._own_batch_size)
-        return _Draw(batches, keys, self.buffer.census(keys) if self.replicas.size > 1 else None)
+        return _Draw(
+            batches, keys, self.buffer.weight_totals(keys) if self.replicas.size > 1 else None
+        )
 
     def _as_from_one_replay(self, drawn: _Draw | None) -> tuple[Samples | None, float]:
         """This learner's batches and their weight, such that all learners' count as one draw.
@@ -175,7 +185,7 @@ class ReplayLearner(GradientLearner):
         priority in the whole batch.
         """
         s = self.settings
-        own = np.zeros(1 + s.update_block) if drawn is None else drawn.census
+        own = np.zeros(1 + s.update_block) if drawn is None else drawn.weight_totals
         assert own is not None
         everyones = self.replicas.gather(own)  # (learners, 1 + updates)
         if drawn is None:
@@ -201,14 +211,14 @@ class ReplayLearner(GradientLearner):
 
     def get_state(self) -> dict[str, Array]:
         state = super().get_state() | {"updates_owed": np.array(self._owed)}
-        for part in (self._rows, self._trials):
+        for part in (self._row_length, self._trials):
             state |= part.get_state() if part else {}
         return state
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         super().set_state(stored)
         self._owed = float(stored["updates_owed"])
-        for part in (self._rows, self._trials):
+        for part in (self._row_length, self._trials):
             if part is not None:
                 part.set_state(stored)
 
@@ -232,15 +242,16 @@ class ReplayLearner(GradientLearner):
 
     def sequences(self, batch: Samples, statistics: Named) -> Sequences:
         burn_in = windows_of(self.settings).burn_in
-        if self._rows is not None:  # a row has one step that follows, and only cut episodes burn in
+        # A row has one step that follows, and only cut episodes burn in.
+        if self._row_length is not None:
             burn_in = batch.steps.episode_start.shape[1] - batch.action.shape[1] - 1
         return Sequences(
             batch.steps,
             batch.state,
             batch.action,
-            {"reward": batch.reward * statistics["reward/scale"], "discount": batch.discount},
+            {"reward": batch.reward * statistics[REWARD_SCALE], "discount": batch.discount},
             burn_in,
-            lookahead_in_training=self._rows is not None,
+            lookahead_in_training=self._row_length is not None,
             bootstrap=batch.bootstrap,
             valid=batch.valid,
             weight=batch.weight,
@@ -255,12 +266,16 @@ def make_buffer(settings: AgentSettings, blueprint: Blueprint, replicas: Replica
     per_env = math.ceil(schedule_of(settings).rollout_length * replicas.actors / min(counts))
     least = 2 * settings.rows_per_actor * (per_env + replicas.actors * reach)
     if settings.buffer_capacity < least:
+        if settings.has_memory and not settings.sequence_length:  # windows take half of any size
+            least = 2 * (
+                least - 2 * settings.rows_per_actor * replicas.actors * (windows.stride - 1)
+            )
         raise UsageError(
             f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
             f"sequences of {replicas.actors * settings.rows_per_actor} envs. Use at least {least}."
         )
-    bytes_per_step = _build(settings, blueprint, _TRIAL_CAPACITY, replicas).nbytes / _TRIAL_CAPACITY
-    memory.check_fits(settings.buffer_capacity, max(counts) / replicas.actors, bytes_per_step)
+    bytes_per_step = _build(settings, blueprint, _PROBE_CAPACITY, replicas).nbytes / _PROBE_CAPACITY
+    ram.check_fits(settings.buffer_capacity, max(counts) / replicas.actors, bytes_per_step)
     capacity = replicas.shares(settings.buffer_capacity)[replicas.position]
     return _build(settings, blueprint, capacity, replicas)
 

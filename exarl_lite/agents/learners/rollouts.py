@@ -14,6 +14,7 @@ from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork, Named
+from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory, concatenate
 
@@ -33,7 +34,7 @@ class Rollouts(NamedTuple):
     valid: Array
 
     def scaled_reward(self, statistics: Named) -> Tensor:
-        return self.reward * statistics["reward/scale"] + self.final_value
+        return self.reward * statistics[REWARD_SCALE] + self.final_value
 
 
 class RolloutLearner(GradientLearner):

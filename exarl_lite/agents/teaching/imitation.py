@@ -27,7 +27,7 @@ from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, NEAR_BOUND, SAM
 from exarl_lite.models.request import EPSILON_ACTING, LOG_STD, Q_VALUES
 from exarl_lite.trajectory import Array, Tensor, Trajectory
 
-BLOCK = 16  # updates in a call
+UPDATE_BLOCK = 16  # updates in a call
 _NAME, _LEARNING_RATE = "imitation", 1e-3
 _STEPS_PER_UPDATE, _FEWEST_SEQUENCES, _WHOLE_EPISODE = 256, 2, 128
 _MARGIN = 0.3  # by which the advised action should lead, as a share of reward_size
@@ -83,12 +83,12 @@ class Imitation:
         total = 0.0
         for _ in range(blocks):
             batches = None if self._buffer.is_empty else self._draw(reward_unit)
-            total += self.trainer.update(batches, BLOCK, statistics, 1.0, pull)[0]["loss"]
+            total += self.trainer.update(batches, UPDATE_BLOCK, statistics, 1.0, pull)[0]["loss"]
         return self.trainer.weights, total / blocks
 
     def _draw(self, reward_unit: float) -> Samples:
         """Noise stands for rewards that were not recorded, which the model learns to ignore."""
-        batches, _ = self._buffer.sample(BLOCK, self._batch_size)
+        batches, _ = self._buffer.sample(UPDATE_BLOCK, self._batch_size)
         reward = batches.steps.previous_reward
         unknown = np.isnan(reward)
         reward[unknown] = reward_unit * self._rng.standard_normal(np.count_nonzero(unknown))

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_factor
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
-from exarl_lite.agents.teaching.imitation import BLOCK, Imitation
+from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.teaching.imitation import UPDATE_BLOCK, Imitation
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
 from exarl_lite.console import tell
 from exarl_lite.models.keras.network import KerasNetwork
@@ -85,7 +85,7 @@ class TaughtLearner:
 
     def learn(self) -> None:
         # Critics that have seen only good control do not know what is dangerous.
-        self._learner.easing = 0.0 if self.is_preparing else (1 - self.pull) ** 2
+        self._learner.delayed_factor = 0.0 if self.is_preparing else (1 - self.pull) ** 2
         if self.is_preparing:
             self._prepare()
             return
@@ -111,9 +111,9 @@ class TaughtLearner:
                 f"teacher_steps and imitation_steps count the steps of all {envs:,} envs, so the "
                 "teacher may see only how episodes begin. Raise them, or use fewer envs."
             )
-        self._look_at(rollouts[:1])
+        self._check_advice(rollouts[:1])
 
-    def _look_at(self, advised: Sequence[Trajectory]) -> None:
+    def _check_advice(self, advised: Sequence[Trajectory]) -> None:
         for rollout in advised:
             assert rollout.advice is not None
             if (
@@ -137,7 +137,7 @@ class TaughtLearner:
         self._imitate(_AT_FIRST * _PREPARED_AT_ONCE, 1.0)
 
     def _take_in(self, recorded: Trajectory) -> None:
-        self._look_at([recorded])
+        self._check_advice([recorded])
         normalizer = self._learner.normalizer
         normalizer.update_rewards([recorded])  # which passes over NaN
         normalizer.update_inputs([recorded])
@@ -147,14 +147,14 @@ class TaughtLearner:
 
     def _imitate(self, updates: float, pull: float) -> None:
         learner = self._learner
-        blocks, self._owed = divmod(self._owed + updates, BLOCK)
+        blocks, self._owed = divmod(self._owed + updates, UPDATE_BLOCK)
         if blocks:
             unit = 1 / learner.normalizer.get("previous_reward/scale")
             rate = pull * learning_rate_factor(self._settings, learner.env_steps)
             weights, loss = self._imitation.improved(
                 learner.trainer.weights, int(blocks), learner.normalizer.flat, unit, rate
             )
-            learner.adopt(weights, int(blocks) * BLOCK)
+            learner.adopt(weights, int(blocks) * UPDATE_BLOCK)
             learner.metrics.add({"imitation_loss": loss, "imitation_pull": pull})
 
     def snapshot(self) -> Snapshot:
@@ -183,7 +183,7 @@ class TaughtLearner:
         if self._may_imitate:
             self._imitation.set_replay([_own(replay) for replay in replays])
             if self._recorded and self._prepared and len(replays) != self._replicas.size:
-                self._imitation.add(RECORDED, self._recorded)  # replay is dealt in whole episodes
+                self._imitation.add(RECORDED, self._recorded)  # replay is shared in whole episodes
 
     @property
     def _may_imitate(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from exarl_lite import paths
 from exarl_lite.config.entries import Remarks
 
 # In the order in which they are read. Each maps the key that names its file to its folder.
@@ -19,7 +20,7 @@ _UNNAMED = {"agent": "DQN-v0", "env": "CartPole-v1", "workflow": "sync", "model_
 
 
 def is_one(folder: Path) -> bool:
-    return any((folder / name).is_dir() for name in _FOLDERS.values())
+    return any(paths.absolute(folder / name).is_dir() for name in _FOLDERS.values())
 
 
 def further_files(folder: Path, chosen: Mapping[str, Any], remarks: Remarks) -> Iterator[Path]:
@@ -41,5 +42,6 @@ def further_files(folder: Path, chosen: Mapping[str, Any], remarks: Remarks) -> 
 
 def _files(roots: Sequence[Path], name: str) -> dict[str, Path]:
     """By name in lower case. The first root wins."""
-    paths = (path for root in reversed(roots) for path in sorted((root / name).glob("*.json")))
-    return {path.name.lower(): path for path in paths}
+    folders = (root / name for root in reversed(roots))
+    found = (x / file.name for x in folders for file in sorted(paths.absolute(x).glob("*.json")))
+    return {path.name.lower(): path for path in found}

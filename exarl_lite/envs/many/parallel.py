@@ -21,7 +21,7 @@ from exarl_lite.trajectory import Array
 class Agents(RowEnv):
     """An agent that leaves without a flag counts as truncated. One that comes back starts anew."""
 
-    def _look_at(self, env: Any) -> tuple[Any, Any, EnvLayout]:
+    def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         if hasattr(env, "agent_iter"):
             raise UsageError(
                 "The env is PettingZoo's AECEnv, whose agents take turns. Only agents that act at "
@@ -39,7 +39,7 @@ class Agents(RowEnv):
                         f"{names[0]!r} has {first} and {name!r} has {space}. Pad them to one "
                         "space in a wrapper."
                     )
-        layout = EnvLayout(len(self._row_of), 1, is_enough=True)
+        layout = EnvLayout(len(self._row_of), 1, one_per_actor=True)
         return env.observation_space(names[0]), env.action_space(names[0]), layout
 
     def _reset(self, seed: int | None) -> None:

@@ -24,10 +24,10 @@ _NO_NUMBERS = (*_FINAL, _FINAL_INFO, "action_mask")
 
 
 class Copies(RowEnv):
-    def _look_at(self, env: Any) -> tuple[Any, Any, EnvLayout]:
+    def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         if not (isinstance(count := env.num_envs, int | np.integer) and count > 0):
             raise UsageError(f"The vector env's num_envs is {count!r}, and not a count.")
-        layout = EnvLayout(int(count), int(count), is_enough=True)
+        layout = EnvLayout(int(count), int(count), one_per_actor=True)
         return env.single_observation_space, env.single_action_space, layout
 
     def _reset(self, seed: int | None) -> None:

@@ -36,7 +36,7 @@ class EndedError(BadAnswerError):
 
 
 class SolverProcess:
-    """Its keeper ends it when the keeper's input closes, as it does if this process is killed."""
+    """A supervisor ends it once that one's input closes, as when this process is killed."""
 
     def __init__(
         self, command: Sequence[str], folder: Path, log: Path, timeout: float | None
@@ -52,16 +52,16 @@ class SolverProcess:
         # Open for reading too, a write to a solver that has gone is no SIGPIPE.
         self._out = self._kept(os.open(private / "to", os.O_RDWR | os.O_NONBLOCK))
         self._in = self._kept(os.open(private / "from", os.O_RDONLY | os.O_NONBLOCK))
-        (status, its_status), (its_input, to_keeper) = os.pipe(), os.pipe()
-        self._status, self._to_keeper = self._kept(status), self._kept(to_keeper)
+        (status, its_status), (its_input, to_supervisor) = os.pipe(), os.pipe()
+        self._status, self._to_supervisor = self._kept(status), self._kept(to_supervisor)
         self._pipes.enter_context(forks.undone_in_children(self._pipes.close))
-        keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+        supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
         # Without `env`, a child lacks what `hidden_from_children` has taken out.
         variables = ["env", *(f"{name}={path}" for name, path in paths.items())]
         variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
         with log.open("ab") as output:
-            self._keeper = subprocess.Popen(
-                [*variables, *keeper, str(private), str(its_status), *command],
+            self._supervisor = subprocess.Popen(
+                [*variables, *supervisor, str(private), str(its_status), *command],
                 stdin=its_input,
                 stdout=output,
                 stderr=output,
@@ -107,7 +107,7 @@ class SolverProcess:
                     self._wait(self._readable, silence, self._milliseconds / 1000)
                 try:
                     piece = os.read(self._in, _CHUNK)
-                except BlockingIOError:  # it was the keeper that spoke
+                except BlockingIOError:  # it was the supervisor that spoke
                     piece = b""
                 if not piece:
                     raise self._ended(mid_message=mid_message or bool(count))
@@ -130,7 +130,7 @@ class SolverProcess:
         poll.register(self._status, select.POLLIN)
         if poll.poll(1000 * _SECONDS_FOR_THE_REST):
             status = os.read(self._status, 16)
-        how = "closed its pipe" if self._keeper.poll() is None else "ended"
+        how = "closed its pipe" if self._supervisor.poll() is None else "ended"
         if status and (code := int(status)) < 0:
             how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
         elif status:
@@ -153,17 +153,17 @@ class SolverProcess:
         return BadAnswerError("\n  | ".join([said, *printable]), kind)
 
     def close(self, *, patient: bool = True) -> None:
-        """A `patient` keeper gives the solver a moment to end by itself."""
-        if self._to_keeper >= 0 and patient and self._keeper.poll() is None:
+        """A `patient` supervisor gives the solver a moment to end by itself."""
+        if self._to_supervisor >= 0 and patient and self._supervisor.poll() is None:
             with contextlib.suppress(OSError):
-                os.write(self._to_keeper, b"p")
+                os.write(self._to_supervisor, b"p")
         with contextlib.ExitStack() as stack, contextlib.suppress(subprocess.TimeoutExpired):
             if self.is_open:  # it asks for another episode, which with no reader is a SIGPIPE
                 stack.callback(os.close, os.dup(self._in))
-            self._to_keeper = -1
+            self._to_supervisor = -1
             self._pipes.close()
-            self._keeper.wait(_SECONDS_TO_CLOSE)
+            self._supervisor.wait(_SECONDS_TO_CLOSE)
 
     @property
     def is_open(self) -> bool:
-        return self._to_keeper >= 0
+        return self._to_supervisor >= 0

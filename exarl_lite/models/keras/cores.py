@@ -17,7 +17,7 @@ from exarl_lite.trajectory import Tensor
 
 _Complex = tuple[Tensor, ...]  # the real part, and the imaginary
 _NEVER = -1e9
-_BLOCK = 256  # steps that attend at once, so that the cost of a long sequence is linear
+_CHUNK = 256  # steps that attend at once, so that the cost of a long sequence is linear
 _LONGEST_TIMESCALE = 1024  # steps, of an LRU's slowest unit at first
 
 
@@ -72,7 +72,7 @@ class CellCore(Core):
         return ops.transpose(outputs, (1, 0, 2)), list(state)
 
 
-class _Block(Core):
+class _ResidualLayer(Core):
     """A residual stream through a layer that remembers, and then through a small MLP."""
 
     def __init__(self, spec: LayerSpec) -> None:
@@ -109,7 +109,7 @@ class _Block(Core):
         return x + part["contract"](part["expand"](part["expand_norm"](x))), state
 
 
-class AttentionCore(_Block):
+class AttentionCore(_ResidualLayer):
     """A pre-norm transformer layer over the current step and the `memory` steps before it.
 
     Position enters as a learned key per head and distance (Shaw et al., 2018), so a step is seen
@@ -135,13 +135,13 @@ class AttentionCore(_Block):
     def _remember(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        size = max(_BLOCK, self._memory)
+        size = max(_CHUNK, self._memory)
         if now.shape[1] <= size + 1:
             return self._attend(now, running, *state)
         reads = []
         for start in range(0, now.shape[1], size):
-            block = np.s_[:, start : start + size]
-            read, state = self._attend(now[block], running[block], *state)
+            chunk = np.s_[:, start : start + size]
+            read, state = self._attend(now[chunk], running[chunk], *state)
             reads.append(read)
         return ops.concatenate(reads, axis=1), list(state)
 
@@ -198,7 +198,7 @@ class AttentionCore(_Block):
         return slid[:, :, :, width - span :]
 
 
-class LinearRecurrentCore(_Block):
+class LinearRecurrentCore(_ResidualLayer):
     """An LRU (Orvieto et al., 2023): h = lambda h + sqrt(1 - |lambda|^2) B x, in complex numbers.
 
     Each lambda is exp(-exp(a) + i exp(b)), so no unit can grow. B x is gated by the same input, so

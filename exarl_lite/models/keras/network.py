@@ -1,4 +1,4 @@
-"""The model factory: a spec -> Keras layers, called on (batch, time, ...) with explicit state."""
+"""A spec -> Keras layers, called on (batch, time, ...) with explicit state."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from exarl_lite.models.keras.cores import CellCore, Core
 from exarl_lite.models.keras.layers import as_float32, keras_layer
 from exarl_lite.models.keras.summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
+from exarl_lite.models.request import Q_VALUES
 from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, LayerSpec, ModelSpec
 from exarl_lite.references import Reference
 from exarl_lite.seeding import global_generators_seeded
@@ -196,7 +197,7 @@ class KerasNetwork:
         if self.spec.dueling:
             advantage = outputs.pop("advantage")
             mean = ops.mean(advantage, axis=-1, keepdims=True)
-            outputs["q_values"] = outputs.pop("state_value") + advantage - mean
+            outputs[Q_VALUES] = outputs.pop("state_value") + advantage - mean
         return outputs
 
     def fuse_lstms(self) -> None:

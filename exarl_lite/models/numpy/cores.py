@@ -57,8 +57,8 @@ def gru(w: Weights, options: Options) -> Step:
     return step
 
 
-def _block(w: Weights, remember: Step) -> Step:
-    """See `models.keras.cores._Block`."""
+def _residual_layer(w: Weights, remember: Step) -> Step:
+    """See `models.keras.cores._ResidualLayer`."""
     embed, output, contract = (_dense(w, name) for name in ("embed", "output", "contract"))
     expand = _dense(w, "expand", "relu")
     norm, expand_norm = (
@@ -99,7 +99,7 @@ def attention(w: Weights, options: Options) -> Step:
         read = ((weights @ seen).swapaxes(0, 1) @ value_kernel).swapaxes(0, 1)
         return read.reshape(-1, units), every[:, 1:], present[:, 1:]
 
-    return _block(w, attend)
+    return _residual_layer(w, attend)
 
 
 def lru_factors(w: Weights) -> tuple[Array, Array, Array]:
@@ -124,7 +124,7 @@ def lru(w: Weights, options: Options) -> Step:
         )
         return np.concatenate([real, imaginary], axis=1), real, imaginary
 
-    return _block(w, recur)
+    return _residual_layer(w, recur)
 
 
 def window_lstm(w: Weights, options: Options) -> Layer:

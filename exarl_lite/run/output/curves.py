@@ -189,8 +189,8 @@ def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     workflows = {config["workflow"] for config in configs if not plays_at_random(config)}
     names = []
     for config in configs:
-        kin = [c for c in configs if all(c.get(key) == config.get(key) for key in _MAIN_KEYS)]
-        differing = [key for key in keys if any(c.get(key) != config.get(key) for c in kin)]
+        same_kind = [c for c in configs if all(c.get(key) == config.get(key) for key in _MAIN_KEYS)]
+        differing = [key for key in keys if any(c.get(key) != config.get(key) for c in same_kind)]
         if len(workflows) > 1 and not plays_at_random(config):
             differing.insert(0, "workflow")
         names.append(", ".join([title(config), *(f"{key} {config.get(key)}" for key in differing)]))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite import paths, storage
-from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.configure import configure, fitted_to_env
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.settings import Settings
@@ -77,7 +77,7 @@ def check(request: CheckRequest) -> tuple[str, bool]:
         settings, given = (
             fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
         )
-        fixed |= {"envs_per_actor"} if whole.layout.is_enough else set()
+        fixed |= {"envs_per_actor"} if whole.layout.one_per_actor else set()
         if not any(finding.severity == ERROR for finding in found):
             report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
             report["command"] = _command(request, size, given, report["forecast"])
@@ -183,5 +183,5 @@ def _try_training(
 def _command(request: CheckRequest, size: int, given: Settings, plan: Forecast) -> str:
     proposed = zip(_LAYOUT_KEYS, (plan.workflow, plan.learners, plan.envs_per_actor), strict=True)
     changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
-    launcher = [f"mpirun -n {size}"] * (size > 1)
+    launcher = [f"mpiexec -n {size}"] * (size > 1)
     return " ".join([*launcher, program(), *map(shlex.quote, request.words), *changes])

@@ -85,9 +85,9 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
 
 
 def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
-    limit = env.time_limit
+    limit = env.max_episode_steps
     if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
-        only_rule = s.n_episodes is not None and not (s.total_steps or s.time_limit)
+        only_rule = s.n_episodes is not None and not (s.training_steps or s.time_limit)
         yield Finding(
             ERROR if only_rule and not play.episodes else WARNING,
             "never_ends",

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from exarl_lite.agents.behaviours import schedule_of
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.tools.check.timing import Costs
 from exarl_lite.workflows.ranks import Ranks
 
 # Assumed, as they cannot be timed without the ranks.
 _HAND_OVER = 3e-4  # seconds per rollout, on the learner
-_LONGEST_NAP = 1e-3  # the mean delay of a rank that has waited long
+_POLL_DELAY = 1e-3  # the mean delay of a rank that has waited long
 _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several learners
 _SHARED_PART_OF_UPDATE = 0.8
 _WORTH_A_CHANGE = 1.15
@@ -118,7 +118,7 @@ def _rate(
 
     rollout, evaluators = _rollout(s), max(1, min(len(ranks.actors_of(0)), s.eval_episodes))
     serving = (_HAND_OVER + costs.message / 2) / rollout
-    napping = min(_LONGEST_NAP, (env + acting) * rollout / 32) / rollout
+    napping = min(_POLL_DELAY, (env + acting) * rollout / 32) / rollout
     cycle = env + acting + serving + napping + costs.message / 2 / rollout
     learner = learning + serving / ranks.learners
     if s.workflow == "async":

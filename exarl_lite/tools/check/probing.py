@@ -21,7 +21,7 @@ ENOUGH_EPISODES, _ENOUGH_STEPS = 3, 5000
 _MOST_BYTES_KEPT = 64 << 20
 
 
-class Episode(NamedTuple):
+class EpisodeEnd(NamedTuple):
     length: int
     terminated: bool
 
@@ -29,7 +29,7 @@ class Episode(NamedTuple):
 @dataclass
 class Play:
     outcomes: list[Outcome] = field(default_factory=list)  # the first ones, as memory allows
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: list[EpisodeEnd] = field(default_factory=list)
     steps: int = 0
     seconds: float = 0.0  # inside the env, resets included
     cpu_seconds: float = 0.0
@@ -62,10 +62,10 @@ class Recorded:
         self._play.seconds += time.perf_counter() - wall
         self._play.cpu_seconds += time.process_time() - cpu
         if isinstance(answer, tuple | list) and len(answer) in (2, 5):
-            self._look_at(answer[0], answer[-1], ended=any(map(read_flag, answer[2:4])))
+            self._record(answer[0], answer[-1], ended=any(map(read_flag, answer[2:4])))
         return answer
 
-    def _look_at(self, observation: Any, info: Any, *, ended: bool) -> None:
+    def _record(self, observation: Any, info: Any, *, ended: bool) -> None:
         play, arrays = self._play, _arrays_in(observation)
         pairs = zip(arrays, self._arrays, strict=False)
         play.reuses_arrays |= any(np.may_share_memory(new, old) for new, old in pairs)
@@ -93,7 +93,7 @@ def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float, step_
         if len(play.outcomes) < min(max(room, 2), _ENOUGH_STEPS):
             play.outcomes.append(outcome)
         if outcome.terminated or outcome.truncated:
-            play.episodes.append(Episode(env.episode_steps, outcome.terminated))
+            play.episodes.append(EpisodeEnd(env.episode_steps, outcome.terminated))
             outcome = env.reset()
         else:
             outcome = _step_at_random(env, outcome, rng)

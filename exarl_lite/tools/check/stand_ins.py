@@ -72,9 +72,6 @@ class FirstRow:
         info = {"action_mask": steps.action_mask[row]} if self._guard.gave_mask else {}
         return _nested(self._guard, [x[row].copy() for x in steps.observation]), info
 
-    def close(self) -> None:
-        self._guard.close()
-
 
 class Replayed:
     """Gives the answers of a play again, at no cost."""

@@ -85,7 +85,7 @@ def measure(
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
         episode_length=fmean(x.length for x in play.episodes)
         if play.episodes
-        else env.time_limit or play.steps,
+        else env.max_episode_steps or play.steps,
         acting=acting,
         learning=seconds / steps,
         update=seconds / max(updates, 1),

@@ -18,9 +18,9 @@ from exarl_lite.errors import UsageError
 from exarl_lite.intervals import estimate, is_clearly_above, paired_difference
 from exarl_lite.paths import as_typed
 from exarl_lite.run.output import folder
-from exarl_lite.tools.evaluate import Trained, open_trained
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import advice, draw, report_lines
+from exarl_lite.tools.trained import Trained, open_trained
 from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
 
 KEPT_SHARE, _SLIGHT_LOSS = 0.95, 0.01
@@ -30,13 +30,13 @@ _GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
 def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
     """Writes `explain.json` and a plot beside the policy, and returns the report."""
     trained = open_trained(path, overrides, "explain", ("episodes",))
-    meter = trained.plant.meter
+    meter = trained.source.meter
     copies = (
         1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))
     )
-    with trained.plant.envs(copies, trained.network) as opened:
+    with trained.source.envs(copies, trained.network) as opened:
         episodes = _within_budget(trained, opened[0], episodes)
-        envs, seeds = together(opened), trained.plant.seeds(episodes)
+        envs, seeds = together(opened), trained.source.seeds(episodes)
 
         def play(player: Player) -> list[Episode] | None:
             seeding.seed_global_generators(seeds[0])
@@ -109,7 +109,7 @@ def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
 
 def _within_budget(trained: Trained, env: Guard, episodes: int) -> int:
     """Says what it will cost, and returns the episodes for each player."""
-    length = cap = env.time_limit or 1
+    length = cap = env.max_episode_steps or 1
     copies = env.layout.copies
     with contextlib.suppress(UsageError):
         scored = storage.read_json(trained.home / folder.SUMMARY).get("eval_length")
@@ -120,7 +120,7 @@ def _within_budget(trained: Trained, env: Guard, episodes: int) -> int:
     def cost(sets: int, episodes: int) -> int:
         return sets * math.ceil(episodes / copies) * copies * env.repeat * length
 
-    if math.isfinite(budget := trained.plant.meter.limit):
+    if math.isfinite(budget := trained.source.meter.limit):
         episodes = min(episodes, max(2, int(budget) // cost(most, 1) * copies))
         if cost(least, episodes) > budget and length < LONGEST_EVALUATION:
             raise UsageError(

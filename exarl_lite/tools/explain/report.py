@@ -12,7 +12,7 @@ from exarl_lite.intervals import Estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
 from exarl_lite.run.output.figures import new_figure, save_figure
-from exarl_lite.tools.evaluate import Trained
+from exarl_lite.tools.trained import Trained
 
 
 def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> str:

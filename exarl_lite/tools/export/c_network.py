@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,11 @@ from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import lru_factors
+from exarl_lite.models.numpy.layers import Weights, weights_of
 from exarl_lite.models.preprocessing import PREVIOUS_BOUND
 from exarl_lite.models.spec import ACTING_DISCOUNT, NORM_EPSILON, Blueprint, Encoder, LayerSpec
 from exarl_lite.trajectory import Array
 
-Weights = Mapping[str, Array]
 _PER_LINE = 6
 _ACTIVATIONS = {"relu": "relu", "tanh": "tangent", "elu": "elu", "sigmoid": "sigmoid"}
 
@@ -114,8 +114,8 @@ class CNetwork:
             "window_lstm": self._window_lstm,
             "lstm": self._lstm,
             "gru": self._gru,
-            "lru": lambda x, w, layer: self._block(x, w, layer, self._lru),
-            "attention": lambda x, w, layer: self._block(x, w, layer, self._attention),
+            "lru": lambda x, w, layer: self._residual_layer(x, w, layer, self._lru),
+            "attention": lambda x, w, layer: self._residual_layer(x, w, layer, self._attention),
         }
 
     def features(self) -> Vector:
@@ -139,8 +139,7 @@ class CNetwork:
         return self._layers[last.kind](x, weights, last)
 
     def _weights_of(self, layer: LayerSpec) -> Weights:
-        prefix = f"{layer.name}/"
-        return {x.removeprefix(prefix): w for x, w in self._weights.items() if x.startswith(prefix)}
+        return weights_of(layer.name, self._weights)
 
     def _chain(self, x: Vector, layers: Sequence[LayerSpec]) -> Vector:
         for layer in layers:
@@ -269,7 +268,7 @@ class CNetwork:
         self._c.say(f"gru({h.pointer}, {from_x.pointer}, {from_h.pointer}, {h.size});")
         return h
 
-    def _block(
+    def _residual_layer(
         self,
         x: Vector,
         w: Weights,

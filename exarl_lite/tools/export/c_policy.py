@@ -14,6 +14,7 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD, Q_VALUES
 from exarl_lite.models.spec import Blueprint, ModelSpec
+from exarl_lite.models.summary import held_notice
 from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comment, number
 
 FILES = ("policy.h", "policy.c", "policy_module.f90")
@@ -180,7 +181,7 @@ def account(spec: ModelSpec, *, samples: bool) -> Iterator[str]:
     actions = spec.env.actions
     yield f"Action, likewise: {actions.kind} {actions.shape}"
     if spec.env.action_repeat > 1:
-        yield f"Hold it for {spec.env.action_repeat} steps, and pass on the sum of their rewards."
+        yield held_notice(spec)
     yield "It samples, as it was scored. Call policy_seed first." if samples else "It is greedy."
 
 

@@ -44,12 +44,13 @@ def export_run(
 
     choose_backend("tensorflow")  # whichever trained it
     start_keras()
-    from exarl_lite.backend import tensorflow
-    from exarl_lite.policy.policy_files import restore_network
+    from exarl_lite.backend import tensorflow_export
     from exarl_lite.tools.export.step_model import input_names, step_model
 
     model = step_model(
-        restore_network(folder, blueprint, custom_model, custom_core), blueprint, snapshot
+        policy_files.restore_network(folder, blueprint, custom_model, custom_core),
+        blueprint,
+        snapshot,
     )
     with (
         storage.replacing(place) as draft,
@@ -59,7 +60,7 @@ def export_run(
         if file_format == "keras":
             model.save(draft)
         else:
-            tensorflow.export(model, draft, onnx=file_format == "onnx")
+            tensorflow_export.export(model, draft, onnx=file_format == "onnx")
     way = "Its action is the greedy one, as the policy's is."
     if policy_files.load_notes(folder).get("samples"):
         cure = "draw from probabilities" if "probabilities" in model.output else "use Policy"

@@ -20,7 +20,7 @@ from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.request import Q_VALUES, VALUE
-from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint
+from exarl_lite.models.spec import ACTING_DISCOUNT, REWARD_SCALE, Blueprint
 from exarl_lite.models.value_rescaling import unscale
 from exarl_lite.trajectory import Tensor
 
@@ -61,7 +61,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         heads[Q_VALUES] = heads[Q_VALUES][:, int(statistics[ACTING_DISCOUNT])]
 
     outputs = {f"next_{name}": piece for name, piece in next_state.items()}
-    reward_scale = float(statistics["reward/scale"])
+    reward_scale = float(statistics[REWARD_SCALE])
 
     def as_return(values: Tensor) -> Tensor:
         return (unscale(values, ops) if spec.value_rescaling else values) / reward_scale

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from exarl_lite.agents.configure import configure
+from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, account
 from exarl_lite.paths import as_typed
@@ -22,10 +23,10 @@ _FEWEST_STEPS = 100  # of a run
 
 
 def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], bool]) -> None:
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as resources:
         with _together(world):
             plan = plan_search(request(), speaks=world.rank == 0)
-            each = _open_study(plan, held) if world.rank == 0 else None
+            each = _open_study(plan, resources) if world.rank == 0 else None
         trainer = Trainer(plan.folder, world, interrupted, world.from_rank_0(each))
         with _together(world), contextlib.suppress(SignalledError):
             study = Study(plan.folder, plan.space, plan.seed)
@@ -65,16 +66,16 @@ def _together(world: World) -> Iterator[None]:
         raise refusal or UsageError("tune could not start on every rank.")
 
 
-def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> int | None:
+def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None:
     """Returns the `step_budget` of each run."""
     search, folder = plan.search, plan.folder
-    if (folder / "config.json").exists():
+    if (folder / RUN_FILE).exists():
         raise UsageError(f"{folder} is a run's folder. Give another --run_id.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
-    held.enter_context(locked(folder))
+    resources.enter_context(locked(folder))
     mend_journal(folder)
     study = Study(folder, plan.space, plan.seed)
     terms = {
@@ -94,12 +95,13 @@ def _open_study(plan: SearchPlan, held: contextlib.ExitStack) -> int | None:
     scored = (
         len(list(folder.glob("runs/*/score-*.json"))) if len(study.trials()) >= search.trials else 0
     )
-    runs = max(1, plan.runs - len(study.trials()) * search.seeds - scored)
+    runs = max(1, search.runs - len(study.trials()) * search.seeds - scored)
     if plan.step_budget is None:
         plan.say(f"{_cost(plan, runs)} --step_budget caps it.")
         return None
     # Steps that a stop has wasted, or that earlier runs took, are not there to be shared.
-    each = max(0, min(plan.step_budget // plan.runs, (plan.step_budget - spent_by(folder)) // runs))
+    usual = study.steps_of_a_run(plan.step_budget // search.runs)
+    each = max(0, min(usual, (plan.step_budget - spent_by(folder)) // runs))
     if each < _FEWEST_STEPS and len(study.trials()) < search.trials:
         raise UsageError(
             f"step_budget is for the whole search, and leaves {each:,} steps for each of its "

@@ -23,12 +23,16 @@ _DEFAULT_STEPS, _EXAMPLES = 50_000, 20
 
 
 class Search(NamedTuple):
-    config: Path | None
+    config: Path | dict[str, Any] | None
     overrides: Mapping[str, Any]
     space: Path
     trials: int
     seeds: int  # per trial
     fresh_seeds: int
+
+    @property
+    def runs(self) -> int:
+        return self.trials * self.seeds + 2 * self.fresh_seeds
 
     def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
         """Only what is set, in our own spelling, so that defaults follow what is tuned."""
@@ -47,10 +51,6 @@ class SearchPlan(NamedTuple):
     seed: int
     say: Callable[[str], None]
     step_budget: int | None  # of the whole search
-
-    @property
-    def runs(self) -> int:
-        return self.search.trials * self.search.seeds + 2 * self.search.fresh_seeds
 
     def seeds(self, first: int, count: int) -> list[int]:
         return [derive_seed(self.seed, Stream.TUNING, first + i) for i in range(count)]
@@ -75,12 +75,11 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
     notices += _idle_keys(search, space)
     choose_backend(s.backend, verbose=s.verbose)
     if speaks:
-        with contextlib.closing(
-            open_env(s, "env 0", s.n_steps)
-        ) as env:  # a mistake fails all trials
-            limit = min(filter(None, (env.time_limit, s.eval_max_steps)), default=0)
+        # A mistake in the env would fail all trials.
+        with contextlib.closing(open_env(s, "env 0", s.n_steps)) as env:
+            limit = min(filter(None, (env.max_episode_steps, s.eval_max_steps)), default=0)
             limit *= env.layout.copies * env.repeat
-        runs = search.trials * search.seeds + 2 * search.fresh_seeds
+        runs = search.runs
         if s.step_budget and (share := int(s.eval_share * (s.step_budget // runs))) < limit:
             notices.append(
                 f"Each of the {runs} runs has {share:,} steps for "
@@ -90,6 +89,7 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
             tell(notice)
     folder = (paths.absolute(s.output_dir) / s.experiment_id / (s.run_id or "TUNE")).resolve()
     say = (lambda _: None) if s.quiet else functools.partial(print, flush=True)
+    search = search._replace(config=start, overrides={})  # the file may be edited meanwhile
     return SearchPlan(search, start, space, folder, s.seed, say, s.step_budget)
 
 

@@ -67,6 +67,12 @@ class Study:
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
             self._settle(trial)
 
+    def steps_of_a_run(self, offered: int) -> int:
+        """No more than its first trials had, or later ones would win by training for longer."""
+        if all(trial["state"] == "failed" for trial in self.trials()):
+            self._study.set_user_attr("steps", offered)
+        return min(offered, int(self._study.user_attrs.get("steps", offered)))
+
     def _settle(self, left: Any) -> None:
         """A trial that was cut short is run again, unless it seems to kill its process."""
         kills = left.user_attrs.get("kills", 0) + ("stopped" not in left.user_attrs)

@@ -55,7 +55,7 @@ class Trainer(NamedTuple):
         own |= {"quiet": True, "checkpoint_interval": 0, "step_budget": self.step_budget}
         own["baseline"] = None  # which would cost steps, and score the same each time
         request = Request(None, {**values, **own})
-        alone = self.world._replace(rank=0, size=1, comm=None)
+        alone = self.world._replace(rank=0, size=1, comm=None, sharing=())
         with (place / name / "notices.txt").open("a") as log, contextlib.redirect_stderr(log):
             summary = roles.run(lambda: request, callbacks, alone, self.interrupted)
         shutil.rmtree(Path(summary["run_dir"]) / checkpoints.FOLDER)  # replay would fill the disk

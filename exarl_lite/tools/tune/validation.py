@@ -87,8 +87,8 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     fresh["best"] |= {"trial": best["number"], "parameters": tuned}
     report["simulator_steps"] = spent = spent_by(plan.folder)
     storage.write_json(plan.folder / "tune.json", fresh | report)
-    ranks = [(-x["crashed"], x["score"]) for x in fresh.values() if x["score"] is not None]
-    if len(ranks) == 2 and ranks[0] <= ranks[1]:
+    keys = [(-x["crashed"], x["score"]) for x in fresh.values() if x["score"] is not None]
+    if len(keys) == 2 and keys[0] <= keys[1]:
         plan.say("The search found nothing better than the start.")
     plan.say(f"Spent {spent:,} simulator steps.")
     plan.say(f"Wrote {as_typed(plan.folder / 'tune.json')}")

@@ -31,13 +31,13 @@ class Budget:
         settings: Settings,
         counters: Counters,
         rollout_length: int,
-        time_limit: int | None,
+        max_episode_steps: int | None,
         record: Callable[[int, int], None],
     ) -> None:
         self._settings, self._counters, self._record = settings, counters, record
-        self._rollout_length, self.time_limit = rollout_length, time_limit
+        self._rollout_length, self.max_episode_steps = rollout_length, max_episode_steps
         self.step_cost, self.copies = settings.step_cost, settings.env_layout.copies
-        self.block = rollout_length * settings.envs_per_actor * self.step_cost
+        self.rollout_steps = rollout_length * settings.envs_per_actor * self.step_cost
         self.total: float = settings.step_budget or math.inf
         self.is_limited = settings.step_budget is not None
         self._usual = Grant(rollout_length, None)
@@ -57,7 +57,7 @@ class Budget:
 
         Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
         """
-        steps = self._counters.env_steps + MOST_ROLLOUTS * len(actors) * self.block
+        steps = self._counters.env_steps + MOST_ROLLOUTS * len(actors) * self.rollout_steps
         ahead &= not self.is_limited and steps <= (self._settings.total_steps or math.inf)
         most = MOST_ROLLOUTS if ahead else 1
         return [x for held in range(most) for x in actors if len(self._rollouts.get(x, ())) <= held]
@@ -90,7 +90,7 @@ class Budget:
         """The steps to plan for an episode of evaluation. While none has ended, the fewest."""
         c, cap = self._counters, self._cap
         if not (c.recent_lengths or c.eval_length):
-            return cap if self.time_limit else min(cap, self._longest_under_way + 1)
+            return cap if self.max_episode_steps else min(cap, self._longest_under_way + 1)
         return min(cap, max(c.eval_length, self._longest_under_way, *c.recent_lengths))
 
     @property
@@ -106,7 +106,9 @@ class Budget:
 
     @property
     def _cap(self) -> int:
-        return min(self.time_limit or self._settings.evaluation_cap, self._settings.evaluation_cap)
+        return min(
+            self.max_episode_steps or self._settings.evaluation_cap, self._settings.evaluation_cap
+        )
 
     def kept_back(self, players: int, plays: int) -> float:
         """For so many closing plays, of which each of `players` needs one at least."""
@@ -120,7 +122,7 @@ class Budget:
 
     def grant(self, actors: Sequence[int], kept_back: float) -> list[tuple[int, Grant]]:
         """A rollout each, or equal parts of what is left."""
-        grant, steps = self._usual, self.block
+        grant, steps = self._usual, self.rollout_steps
         if self.is_limited and actors:
             s, funds = self._settings, max(0, int(self.left - kept_back))
             each = s.envs_per_actor * self.step_cost

@@ -56,7 +56,7 @@ class BatchUnderWay:
             return {}
         orders = {}
         for actor in idle:
-            limit = min(self._budget.block, self._available)
+            limit = min(self._budget.rollout_steps, self._available)
             if self._budget.is_limited:  # so that no one piece holds what others could use
                 limit = min(limit, self._budget.longest_likely)
             if limit >= self._budget.step_cost and (actor in self._own or self._may_start()):

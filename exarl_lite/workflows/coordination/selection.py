@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
     epsilon: float = 0.0  # of a Q-learner that samples
 
     @property
-    def rank(self) -> tuple[float, float]:
+    def sort_key(self) -> tuple[float, float]:
         return (-math.inf, 0.0) if self.score is None else (-self.crashed, self.score)
 
 
@@ -90,9 +90,7 @@ class Selection:
         # In which a candidate may be played.
         self._ways = 1 + (settings.eval_actions == "auto") * len(self._epsilons)
         self._played = 0
-        self._best_episodes: Sequence[
-            Episode
-        ] = ()  # under a budget, if it was scored in this start
+        self._best_episodes: Sequence[Episode] = ()  # if it was scored in this start
         self._start_tried = False
         if settings.eval_max_steps or settings.n_steps or budget.is_limited:
             counters.horizon = 0
@@ -117,7 +115,7 @@ class Selection:
         # Counted from the last result, so that slow evaluations leave the actors time to collect.
         if c.env_steps // s.eval_interval <= c.evaluated_at // s.eval_interval:
             return None
-        count = self._affordable_now() if self._has_news() else 0
+        count = self._affordable_now() if self._has_new_weights() else 0
         if count < max(c.choosing_episodes, min(s.eval_episodes, _FEWEST_TO_CHOOSE_BY)):
             return None
         return self._choose(self._latest(), count, s.target_return, s.eval_episodes)
@@ -130,11 +128,11 @@ class Selection:
         if self._start is not None:
             yield from self._score_start(self._affordable(self._players + 2 * self._ways))
         candidate = self.best
-        if candidate is None or (self._has_news() and not c.reached_target):
+        if candidate is None or (self._has_new_weights() and not c.reached_target):
             candidate, count = self._latest(), self._affordable(self._players + self._ways)
             if count and (self.best is not None or self._ways > 1 or not budget.is_limited):
                 yield from self._choose(candidate, count, None, count)
-                candidate = self.best if self.best and not self._has_news() else candidate
+                candidate = self.best if self.best and not self._has_new_weights() else candidate
         final = yield from self._score(candidate, uses_up)
         # With no steps to compare it in, the last version is saved, and the old one kept beside it.
         if candidate.score is None and (final.policy or self.best is None):
@@ -165,7 +163,7 @@ class Selection:
         samples = self._settings.eval_actions == "sample"
         return candidate._replace(samples=samples, epsilon=self._epsilons[0] * samples)
 
-    def _has_news(self) -> bool:
+    def _has_new_weights(self) -> bool:
         return self._policy().version != self._counters.evaluated_version
 
     def _affordable(self, rounds: int) -> int:
@@ -248,14 +246,14 @@ class Selection:
                 break  # more randomness would be worse still
             if _is_clearly_better(sampled, greedy[: len(sampled)]):
                 sampling = self._scored(sampling, sampled)
-                if not candidate.samples or sampling.rank > candidate.rank:
+                if not candidate.samples or sampling.sort_key > candidate.sort_key:
                     candidate, episodes = sampling, sampled
         return candidate, episodes
 
     def _find_horizon(self, candidate: Candidate) -> Procedure[None]:
         """Where no episode has been seen to end, one is tried before many are."""
         s, c, budget = self._settings, self._counters, self._budget
-        known = budget.time_limit or s.eval_max_steps or c.recent_lengths or c.eval_length
+        known = budget.max_episode_steps or s.eval_max_steps or c.recent_lengths or c.eval_length
         if known or c.horizon or budget.is_limited or s.target_return is not None:
             return
         rows = s.env_layout.rows
@@ -340,7 +338,7 @@ class Selection:
             and (both := min(len(episodes), len(self._best_episodes)))
         ):
             scored, best = (self._scored(best, x[:both]) for x in (episodes, self._best_episodes))
-        return best is None or scored.rank >= best.rank
+        return best is None or scored.sort_key >= best.sort_key
 
     def _keep(self, candidate: Candidate, episodes: Sequence[Episode] = ()) -> None:
         self.best, self._best_episodes = candidate, episodes

@@ -82,7 +82,7 @@ class Channel:
             with self._stopwatch.during("sending"):
                 self.wait(lambda: large.isdisjoint(self.mailbox.large))
 
-    def hasten(self) -> None:
+    def advance_sends(self) -> None:
         """Give the large messages a moment to start, and move them on for as long as they move."""
         if self.mailbox.large:
             with self._stopwatch.during("sending"):

@@ -67,9 +67,8 @@ class MpiLearnerGroup:
             self._channel.send(self._followers, message, Tag.LEARNERS)
         else:
             message = self._channel.receive_from(LEADER, Tag.LEARNERS)
-        if (
-            self._comm is None
-        ):  # only now, as this call waits for all, who have just been heard from
+        # Only now, as this call waits for all, who have just been heard from.
+        if self._comm is None:
             self._comm = self._world.among(range(self.replicas.size))
         return message
 

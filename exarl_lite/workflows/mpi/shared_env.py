@@ -160,7 +160,7 @@ class SharedEnv(gymnasium.Env[Any, Any]):
         self._ranks.call("close", self._number)
 
 
-def follow(
+def serve(
     settings: Settings, comm: Any, channel: Channel, actor_rank: int, stopwatch: Stopwatch
 ) -> None:
     """The loop of the env's other ranks. They stay until the actor leaves, or it would hang."""

@@ -106,9 +106,8 @@ def lone_comm() -> Any:
 def joined() -> Iterator[World]:
     cores = own_cores()
     if (launcher := find_launcher()) is None:
-        with without_launcher(
-            keep_rank=True
-        ):  # whose variables may be those of a shell, or of a single rank
+        # Its variables may be those of a shell, or of a single rank.
+        with without_launcher(keep_rank=True):
             yield World(0, 1, len(cores))
         return
     mpi = start_mpi(launcher)

@@ -1,5 +1,6 @@
-"""A program that outlives a trainer to end its solver. Usage: keeper.py FOLDER STATUS COMMAND...
+"""A program that outlives a trainer to end its solver.
 
+Usage: supervisor.py FOLDER STATUS COMMAND...
 It runs COMMAND, and writes its exit status to the descriptor STATUS. Once that has ended, or
 standard input has closed, it ends all that COMMAND has started, and removes FOLDER.
 """

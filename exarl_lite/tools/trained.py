@@ -1,0 +1,174 @@
+"""Opens a saved policy and its env, for the commands that play episodes outside a run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from exarl_lite import paths
+from exarl_lite.agents.configure import configure
+from exarl_lite.config import origin
+from exarl_lite.config.files import RUN_FILE, find_config, read_config, read_object
+from exarl_lite.config.settings import Settings
+from exarl_lite.console import tell
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.meter import Meter
+from exarl_lite.envs.opening import guard
+from exarl_lite.envs.restarts import Restarts
+from exarl_lite.errors import CodeNeededError, UsageError
+from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.policy import policy_files
+from exarl_lite.policy.policy_files import load_network
+from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
+from exarl_lite.workflows.players import Sampled
+from exarl_lite.workflows.stepping import Player
+
+_ENV_KEYS = (
+    *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
+    *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
+    *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout"),
+)
+_PLAY_KEYS = ("step_budget", "eval_actions")  # of the command, and never the run's
+_CODE_KEYS = ("custom_model", "custom_core")
+
+
+class EnvSource(NamedTuple):
+    """The env of a command, and the meter of all its copies."""
+
+    settings: Settings  # only those of the env are the run's
+    meter: Meter
+
+    def seeds(self, episodes: int) -> list[int]:
+        """None of these episodes was played during training."""
+        seed_global_generators(derive_seed(self.settings.seed, Stream.GLOBAL_GENERATORS))
+        return [derive_seed(self.settings.seed, Stream.SCORING, i) for i in range(episodes)]
+
+    @contextlib.contextmanager
+    def envs(
+        self, count: int, network: NumpyNetwork | None, **kwargs: Any
+    ) -> Iterator[list[Guard]]:
+        """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
+        s = self.settings
+        kwargs |= lone_env_arguments(s)
+
+        def make() -> Any:
+            return wrap_env(build_env(s, **kwargs), s)
+
+        def opened(label: str) -> Guard:
+            restarts = Restarts(
+                make, s.env_restarts, label, tell, penalty=s.crash_penalty, scores=True
+            )
+            env = guard(restarts.build(), s, label, s.evaluation_cap, restarts)
+            env.meter = self.meter
+            return env
+
+        with contextlib.ExitStack() as stack:
+            envs = [
+                stack.enter_context(contextlib.closing(opened(f"env {i}"))) for i in range(count)
+            ]
+            if network is not None:
+                _check_spaces(network.blueprint.spec.env, envs[0])
+            yield envs
+
+
+def _check_spaces(trained: EnvDescription, env: Guard) -> None:
+    for what, expected, given in (
+        ("observations", trained.parts, tuple(env.parts)),
+        ("actions", trained.actions, env.actions.spec),
+    ):
+        if expected != given:
+            raise UsageError(f"The policy expected {what} of {expected}, but the env has {given}.")
+
+
+class Trained(NamedTuple):
+    """A saved policy, with what is known of its env."""
+
+    network: NumpyNetwork
+    source: EnvSource
+    config: dict[str, Any]  # the run's, if the policy is still in its folder
+    home: Path  # the run's folder, or else the policy's
+
+    def playing(self, player: Player, seed: int) -> Player:
+        """The network or a stand-in for it, in the policy's way to act."""
+        if not self.network.samples:
+            return player
+        return Sampled(player, self.network, generator(seed, Stream.SAMPLED_PLAY))
+
+
+def _refuse_unknown(overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]) -> None:
+    known = (*_ENV_KEYS, *_PLAY_KEYS, *_CODE_KEYS)
+    if unknown := [key for key in overrides if key not in known]:
+        raise UsageError(
+            f"{command} does not take --{unknown[0]}. It takes {', '.join((*own_flags, *known))}."
+        )
+
+
+def _env_source(config: Mapping[str, Any], overrides: Mapping[str, Any], command: str) -> EnvSource:
+    values = {key: x for key, x in config.items() if key in _ENV_KEYS}
+    values |= {key: x for key, x in overrides.items() if key not in _CODE_KEYS}
+    settings = configure(None, values | {"envs_per_actor": 1}).settings
+    if settings.eval_actions == "auto":
+        raise UsageError(f"{command} takes --eval_actions greedy or sample. auto is for training.")
+    return EnvSource(settings, Meter(settings.step_budget))
+
+
+def _horizon(folder: Path, overrides: Mapping[str, Any]) -> dict[str, int]:
+    """The length of the episodes that a policy was scored on, if its env never ends."""
+    notes = policy_files.load_notes(folder) if policy_files.is_whole(folder) else {}
+    is_known = notes.get("horizon") and overrides.keys().isdisjoint(("n_steps", "env"))
+    return {"eval_max_steps": int(notes["horizon"])} if is_known else {}
+
+
+def open_trained(
+    path: Path, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
+) -> Trained:
+    _refuse_unknown(overrides, command, own_flags)
+    folder = policy_files.find_policy(path).resolve()
+    has_config = (folder.parent / RUN_FILE).is_file()
+    config = read_config(folder.parent / RUN_FILE) if has_config else {}
+    network = _load(folder, config, overrides)
+    held = {"action_repeat": network.blueprint.spec.env.action_repeat}
+    source = _env_source(config | held | _horizon(folder, overrides), overrides, command)
+    if not has_config and "env" not in overrides:
+        raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
+    for changed in origin.changed_files(folder.parent) if "env" not in overrides else ():
+        tell(origin.change_notice(changed))
+    if "eval_actions" in overrides:
+        network.samples = source.settings.eval_actions == "sample"
+    return Trained(network, source, config, folder.parent if config else folder)
+
+
+def open_envs(
+    path: Path | None, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
+) -> EnvSource:
+    """For a controller: those of a run, of a config, or of the flags alone."""
+    _refuse_unknown(overrides, command, own_flags)
+    config: dict[str, Any] = {}
+    if path is not None and "format_version" in read_object(file := find_config(path)):
+        config = read_config(file)  # a run's, whose agent need not be at hand
+    elif path is not None:
+        resolved = configure(path, {})
+        config = {key: value for key, value in resolved.settings if key in resolved.chosen}
+    config |= _horizon(paths.absolute(path) / policy_files.FOLDER, overrides) if path else {}
+    if "env" not in config and "env" not in overrides:
+        raise UsageError(f"{command} --controller needs --env, or a run or config that names one.")
+    return _env_source(config, overrides, command)
+
+
+def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]) -> NumpyNetwork:
+    given = {key: overrides[key] for key in _CODE_KEYS if key in overrides}
+    try:
+        return load_network(folder, **given)
+    except CodeNeededError:
+        # The run's config names the user's model just as it names their env.
+        core = str(trained.get("model_type"))
+        named = {
+            "custom_model": trained.get("custom_model"),
+            "custom_core": core if ":" in core else None,
+        }
+        return load_network(folder, **named | given)
