@@ -18,7 +18,10 @@ from tests.compilers import output_of
 from tests.support import BRIEF, ROOT, SMALL, Rig, settings_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SOLVERS = ROOT / "docs" / "solvers.md"
+WITH_SOLVERS = {
+    ROOT / "docs" / "tutorial.md": 6,
+    ROOT / "docs" / "solvers.md": 3,
+}  # returns printed
 
 
 def code_of(page, language):
@@ -62,7 +65,7 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     monkeypatch.setattr("exarl_lite.agents.teaching.learner._PREPARATION", (64, 64))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = [line for page in PAGES if page != SOLVERS for line in commands(page)]
+    lines = [line for page in PAGES if page not in WITH_SOLVERS for line in commands(page)]
     assert len(lines) > 20
     for ranks, arguments in lines:
         words, flags = options.parse(arguments)
@@ -75,15 +78,17 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path):
+@pytest.mark.parametrize("page", WITH_SOLVERS, ids=lambda page: page.name)
+def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     if not (shutil.which("cc") and shutil.which("gfortran")):
         pytest.skip("there is no cc or no gfortran on the PATH")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     brief = "--step_budget 300 --xla false --output_dir"
-    script = "".join(code_of(SOLVERS, "bash")).replace("--output_dir", brief)
+    script = "".join(code_of(page, "bash")).replace("--output_dir", brief)
+    script = script.replace("driver check", "driver check --agent random --seconds 1")
     path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
     printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
-    assert len(re.findall(r"^seed \d: return -", printed, re.M)) == 6
+    assert len(re.findall(r"^seed \d: return -", printed, re.M)) == WITH_SOLVERS[page]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
