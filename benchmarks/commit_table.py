@@ -6,7 +6,6 @@ Both sides run their own copy of the benchmarks, taking turns on one core.
 from __future__ import annotations
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -46,33 +45,24 @@ while True:
     replay.seconds_to_sample(learner)
     turns(done := done + 1)"""
 )
-# These two are whole runs, which print one rate.
+# A whole run, which prints one rate.
 _TIME_TO_LEARN = """
 from benchmarks.speeds import time_to_learn
 print(1 / time_to_learn.ours({})[0])"""
-_SCALING = """
-from benchmarks.speeds import scaling
-plan = dict(agent={0!r}, time_limit=scaling.SECONDS[{0!r}], quiet=True)
-plan |= dict(min_replay_size=0) if {0!r} == "R2D2" else {{}}
-print(scaling.run(32, dict(only=plan), dict(seconds=0.02))["only"].rate)"""
 
 
-def in_turns(folder: str) -> dict[str, list[str]]:
-    """By row, Python's arguments for a worker."""
+def in_turns(folder: str, then: Path) -> dict[str, list[str]]:
+    """By row, Python's arguments for a worker. The tree `then` may lack the newer rows."""
+    known = (then / "benchmarks/speeds/our_work.py").read_text()
+    works = [work for work in our_work.WORK if f'"{work}"' in known]
     module = ["-m", "benchmarks.speeds.our_work"]
     rows = {"act": [*module, "act", "tensorflow", folder]}
     for backend in ("tensorflow", "jax"):
-        rows |= {f"{work}, {backend}": [*module, work, backend, folder] for work in our_work.WORK}
+        rows |= {f"{work}, {backend}": [*module, work, backend, folder] for work in works}
     for agent in ("DQN", "R2D2"):
         rows[f"defaults, {agent}"] = ["-c", _TRAIN.format({"agent": agent, "output_dir": folder})]
     rows["matmul"] = ["-c", _MATMUL]
     return rows | {f"replay, {name}": ["-c", _REPLAY.format(x)] for name, x in replay.KINDS.items()}
-
-
-def whole_runs() -> dict[str, list[str]]:
-    """By row, the code of each round."""
-    rows = {"time_to_learn": [_TIME_TO_LEARN.format(seed) for seed in range(5)]}
-    return rows | {f"scaling, {agent}": [_SCALING.format(agent)] for agent in ("A3C", "R2D2")}
 
 
 def main() -> None:
@@ -81,7 +71,8 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="only rows that start like this")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    cores, lines = os.sched_getaffinity(0), []
+    pin_to_one_core()
+    lines = []
     with tempfile.TemporaryDirectory() as folder:
         (then := Path(folder, "then")).mkdir()
         archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
@@ -89,11 +80,9 @@ def main() -> None:
         pythons = {
             x: ["env", "-C", str(x), f"PYTHONPATH={x}", sys.executable] for x in (ROOT, then)
         }
-        workers, runs = in_turns(folder), whole_runs()
+        workers = in_turns(folder, then)
+        runs = {"time_to_learn": [_TIME_TO_LEARN.format(seed) for seed in range(5)]}
         for row in (x for x in (*workers, *runs) if x.startswith(tuple(options.rows or [""]))):
-            os.sched_setaffinity(0, cores)
-            if not row.startswith("scaling"):
-                pin_to_one_core()
             if row in workers:
                 commands = {str(tree): python + workers[row] for tree, python in pythons.items()}
                 pairs = zip(

@@ -23,10 +23,13 @@ class Comparison(NamedTuple):
 
 COMPARISONS = {
     "dqn_64": Comparison("DQN, 64 updates every 64 steps", ("sbx", "stable_baselines3"), 3),
-    "dqn_1": Comparison("DQN, 1 update every step", ("sbx", "stable_baselines3"), 2.5),
+    "dqn_1": Comparison("DQN, 1 update every step", ("sbx", "stable_baselines3"), 3),
     "a2c": Comparison("A2C", ("stable_baselines3",), 3),
     "ppo": Comparison("PPO", ("sbx", "stable_baselines3"), 3),
-    "ppo_lstm": Comparison("PPO with an LSTM of 64", ("sb3_contrib",), 8),
+    "ppo_lstm": Comparison("PPO with an LSTM of 64", ("sb3_contrib",), 12),
+    "ppo_copies": Comparison("PPO on 256 copies in NumPy", ("sbx", "stable_baselines3"), 3),
+    "sac_64": Comparison("SAC, 64-64, batches of 64", ("sbx", "stable_baselines3"), 2),
+    "sac_256": Comparison("SAC, 256-256, batches of 256", ("sbx", "stable_baselines3"), 1.2),
     "act": Comparison("one action from an LSTM of 64", ("sb3_contrib",), 10),
 }
 
@@ -69,19 +72,21 @@ def compare(work: str, folder: str) -> tuple[str, ...]:
         spread(rates["tensorflow"], ",.0f"),
         "; ".join(f"{PEERS[peer]} {spread(rates[peer], ',.0f')}" for peer in peers),
         spread(ratios["tensorflow"], ".1f"),
-        f"{target:g}: {verdict(median(ratios['tensorflow']) >= target)}",
         spread(ratios["jax"], ".1f") if "jax" in ratios else "-",
         "-" if work == "act" else f"{warm_ups['tensorflow']:.1f} / {warm_ups[fastest]:.1f}",
     )
-    print(*row, file=sys.stderr)
+    print(*row, f"At least {target:g} times: {verdict(median(ratios['tensorflow']) >= target)}")
     return row
 
 
 def main() -> None:
+    """With names of COMPARISONS as arguments, it only prints those."""
     pin_to_one_core()
     with tempfile.TemporaryDirectory() as folder:
-        rows = [compare(work, folder) for work in COMPARISONS]
-    header = "work", "ours, per second", "peers", "ratio to the faster", "target"
+        rows = [compare(work, folder) for work in sys.argv[1:] or COMPARISONS]
+    if sys.argv[1:]:
+        return
+    header = "work", "ours, per second", "peers", "ratio to the faster"
     header += "ratio on JAX", "first 2,000 steps, s: ours / peer"
     versions = ", ".join(
         (ROOT / "benchmarks/peers.txt").read_text().replace("==", " ").splitlines()

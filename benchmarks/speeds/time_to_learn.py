@@ -1,4 +1,4 @@
-"""From the command to 475 on CartPole without velocities, beside sb3-contrib's RecurrentPPO."""
+"""From the command to a good policy, beside the peers, on one core."""
 
 from __future__ import annotations
 
@@ -10,11 +10,40 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.reporting import PEER_PYTHON, ROOT, pin_to_one_core, publish, table, verdict
 
 SEEDS = range(5)
-BUDGET = 100_000
+
+
+class Race(NamedTuple):
+    config: str  # ours, in examples/
+    budget: int  # env steps
+    peers: dict[str, tuple[str, ...]]  # by name: its module and arguments
+    target: float  # our time over the fastest peer's
+    beside: tuple[str, ...] = ()  # peers that are only shown
+
+
+RACES = {
+    "time to learn": Race(
+        "no_velocity.json",
+        100_000,
+        {"RecurrentPPO": ("peer_work", "reach_475", "sb3_contrib")},
+        1 / 3,
+    ),
+    "swing up": Race(
+        "pendulum.json",
+        20_000,
+        {
+            "SBX": ("peer_work", "swing_up", "sbx"),
+            "Stable-Baselines3": ("peer_work", "swing_up", "stable_baselines3"),
+            "RLtools": ("rltools_work",),
+        },
+        1 / 2,
+        beside=("RLtools",),
+    ),
+}
 
 
 def timed(*command: object) -> tuple[float, str]:
@@ -25,40 +54,38 @@ def timed(*command: object) -> tuple[float, str]:
     return time.perf_counter() - started, done.stdout
 
 
-def ours(seed: int) -> tuple[float, int]:
+def ours(seed: int, race: Race = RACES["time to learn"]) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
-        flags = "--seed", seed, "--output_dir", folder, "--total_steps", BUDGET
-        seconds, _ = timed(
-            sys.executable, "-m", "driver", "--config", "examples/no_velocity.json", *flags
-        )
-        return seconds, json.loads(Path(folder, "EXP000/RUN000/summary.json").read_text())[
-            "env_steps"
-        ]
+        flags = "--seed", seed, "--output_dir", folder, "--total_steps", race.budget
+        config = f"examples/{race.config}"
+        seconds, _ = timed(sys.executable, "-m", "driver", "--config", config, *flags)
+        summary = json.loads(Path(folder, "EXP000/RUN000/summary.json").read_text())
+    return seconds, summary["env_steps"]
 
 
-def theirs(seed: int) -> tuple[float, int]:
-    seconds, steps = timed(
-        PEER_PYTHON, "-m", "benchmarks.speeds.peer_work", "reach_475", "sb3_contrib", seed
-    )
-    return seconds, int(steps)
+def theirs(seed: int, module: str, *arguments: str) -> tuple[float, int]:
+    seconds, printed = timed(PEER_PYTHON, "-m", f"benchmarks.speeds.{module}", *arguments, seed)
+    return seconds, int(printed.split()[-1])
 
 
-def main() -> None:
-    pin_to_one_core()
-    pairs = [(ours(seed), theirs(seed)) for seed in SEEDS]
-    rows, medians = [], []
-    for name, runs in zip(("ours", "RecurrentPPO"), zip(*pairs, strict=True), strict=True):
-        medians.append(median(seconds if n < BUDGET else math.inf for seconds, n in runs))
+def compare(name: str) -> None:
+    race = RACES[name]
+    by_seed = [[ours(x, race), *(theirs(x, *peer) for peer in race.peers.values())] for x in SEEDS]
+    rows, medians = [], {}
+    for side, runs in zip(("ours", *race.peers), zip(*by_seed, strict=True), strict=True):
+        medians[side] = median(seconds if n < race.budget else math.inf for seconds, n in runs)
         times = ", ".join(f"{seconds:.0f}" for seconds, _ in runs)
-        steps = ", ".join(f"{n / 1000:.0f}k" if n < BUDGET else "not reached" for _, n in runs)
-        rows.append((name, f"**{medians[-1]:.1f}**", times, steps))
-    share = medians[0] / medians[1]
-    note = (
-        f"Ours takes **{share:.2f}** of the time. The target is a third: {verdict(share <= 1 / 3)}."
-    )
+        steps = (f"{n / 1000:.0f}k" if n < race.budget else "not reached" for _, n in runs)
+        rows.append((side, f"**{medians[side]:.1f}**", times, ", ".join(steps)))
+    fastest = min(race.peers.keys() - set(race.beside), key=medians.__getitem__)
+    share = medians["ours"] / medians[fastest]
     header = "", "median seconds", "seeds 0, 1, 2, 3, 4", "their steps"
-    publish("speed.md", "time to learn", f"{table(header, rows)}\n\n{note}")
+    note = f"Ours takes **{share:.2f}** of the time of {fastest}."
+    publish("speed.md", name, f"{table(header, rows)}\n\n{note}")
+    print(f"At most {race.target:.2f} of the time: {verdict(share <= race.target)}")
 
 
 if __name__ == "__main__":
-    main()
+    pin_to_one_core()
+    for name in sys.argv[1:] or RACES:
+        compare(name)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from benchmarks.reporting import publish, table, verdict
 from benchmarks.speeds.scaling.runs import run
-from exarl_lite.agents.behaviours import schedule_of
 from exarl_lite.agents.configure import configure
+from exarl_lite.agents.schedule import schedule_of
 
 ACTORS, SECONDS, STEP_SECONDS = 127, 600, 0.05
 ENV = {"seconds": STEP_SECONDS, "task": "Pendulum-v1"}
