@@ -103,7 +103,7 @@ def test_a_layout_that_cannot_work_is_told_once(tmp_path, ranks, message):
 
 
 def test_a_few_rounds_of_the_fault_campaign(tmp_path):
-    assert len(list(campaign(kills=2, per_run=2, seed=1, folder=tmp_path))) == 2
+    assert len(list(campaign(count=2, per_run=2, seed=0, folder=tmp_path))) == 2
 
 
 @needs_open_mpi
