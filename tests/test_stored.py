@@ -26,7 +26,9 @@ def test_every_format_version_has_runs():
 def test_a_stored_run_keeps_its_settings_and_its_decisions(run):
     stored = json.loads((run / "config.json").read_text())
     del stored["format_version"]
-    assert plain(dict(configure(run, {}).settings)).items() >= stored.items()
+    settings = configure(run, {}).settings
+    assert plain(dict(settings)).items() >= stored.items()
+    assert settings.weight_decay == stored.get("weight_decay", 0)  # whatever the default is now
 
     if not (run / "policy").exists():
         assert stored["workflow"] == "random"

@@ -32,7 +32,7 @@ _LOAD_THE_AGENT = (
 _STARTS = ("warm_start", "teacher", "demonstrations")
 _KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
 # For a run's config that is older than a key: the value that does what its release did.
-_AS_RELEASED = {"initial_noise": None, "weights_interval": 1}
+_AS_RELEASED = {"initial_noise": None, "weights_interval": 1, "weight_decay": 0}
 
 
 class AgentConfig(NamedTuple):

@@ -80,9 +80,14 @@ def test_two_learners_make_the_update_of_one_for_each_of_several_networks():
     np.testing.assert_allclose(priorities[1], expected[:, 1::2], rtol=1e-3)
 
 
-@pytest.mark.parametrize("agent", ["A3C", "PPO"])
-def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(agent):
-    given = BASE | {"agent": agent, "batch_size": 16}  # for PPO, one minibatch an epoch
+@pytest.mark.parametrize(("agent", "averaging"), [("A3C", 0), ("PPO", 0), ("PPO", 50)])
+def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(
+    agent, averaging, monkeypatch
+):
+    if averaging:  # which goes by calls, and a lone learner would make all epochs in one
+        monkeypatch.setattr("exarl_lite.agents.learners.minibatches._MOST_BYTES_PER_CALL", 0)
+    given = BASE | {"agent": agent, "weight_averaging": averaging}
+    given["batch_size"] = 16  # for PPO, one minibatch an epoch
     whole, pair = Rig(2, **given), Pair(**given)
     rollouts, before = [whole.collect(actor) for actor in (0, 1)], whole.learner.trainer.weights
     for actor, rollout in enumerate(rollouts):

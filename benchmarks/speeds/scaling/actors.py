@@ -14,7 +14,7 @@ from exarl_lite.agents.schedule import schedule_of
 ACTORS, SECONDS, STEP_SECONDS = 127, 600, 0.05
 ENV = {"seconds": STEP_SECONDS, "task": "Pendulum-v1"}
 AGENTS = {"A3C": {}, "SAC": {"updates_per_step": 0.04}}
-_SECONDS_ALONE = {"A3C": 8, "SAC": 50}  # in which one actor gets to its first update
+_STEPS_ALONE = {"A3C": 160, "SAC": 2000}  # in which one actor gets to its first update
 
 
 def main(arguments: Sequence[str] = ()) -> None:
@@ -23,11 +23,12 @@ def main(arguments: Sequence[str] = ()) -> None:
     seconds, rows = parser.parse_args(arguments).seconds, []
     for agent, own in AGENTS.items():
         settings = {"agent": agent, "workflow": "async", **own}
-        one = run(1, ENV, time_limit=_SECONDS_ALONE[agent], eval_episodes=0, **settings)
+        one = run(1, ENV, total_steps=_STEPS_ALONE[agent], eval_episodes=0, **settings)
+        assert one.first_update
         many = run(ACTORS, ENV, total_steps=int(seconds * ACTORS / STEP_SECONDS), **settings)
         times, (learner, *actors) = many.times, many.summary["ranks"]
         assert len(times) == many.summary["simulator_steps"]
-        assert one.first_update and many.first_update
+        assert many.first_update
         lasted, trained = max(times) + STEP_SECONDS, many.summary["seconds"]
         share = len(times) * STEP_SECONDS / (ACTORS * lasted)
         in_training = sum(t < trained for t in times) * STEP_SECONDS / (ACTORS * trained)
@@ -50,6 +51,7 @@ def main(arguments: Sequence[str] = ()) -> None:
                 f"{per_rollout:.2f}",
             )
         )
+        print(*rows[-1], sep=" | ", flush=True)
     header = (
         *("agent", "simulator steps", "of linear", "until training ends"),
         *(f"first update, s: {ACTORS} actors / 1", "largest actor, MB: resident / its share"),

@@ -53,6 +53,7 @@ def _r2d2_defaults(model_type: str) -> dict[str, Any]:
         "priority_exponent": 0.9,
         "importance_exponent": 0.6,
         **({} if model_type == "Attention" else {"updates_per_step": 0.1}),
+        **({"weight_decay": 0.2} if model_type in ("LSTM", "GRU") else {}),
         **(_WHOLE_EPISODES if model_type in WHOLE_EPISODE_MODELS else {}),
     }
 

@@ -17,6 +17,7 @@ from exarl_lite.trajectory import Tensor
 
 _Complex = tuple[Tensor, ...]  # the real part, and the imaginary
 _NEVER = -1e9
+_LONG_SEQUENCE = 128  # steps; such rows are few, so a loop's fixed costs rule even under XLA
 _CHUNK = 256  # steps that attend at once, so that the cost of a long sequence is linear
 _LONGEST_TIMESCALE = 1024  # steps, of an LRU's slowest unit at first
 
@@ -42,10 +43,10 @@ class CellCore(Core):
         self.state = {f"{name}_{piece}": (size,) for piece, size in state.items()}
         self.fused = False
         self._cell = cell
+        self._can_fuse = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
 
     def fuse_if_possible(self) -> None:
-        cell = self._cell
-        self.fused = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
+        self.fused = self._can_fuse
 
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
@@ -65,7 +66,7 @@ class CellCore(Core):
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
         in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
-        if self.fused:
+        if self.fused or (self._can_fuse and x.shape[1] >= _LONG_SEQUENCE):
             outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
         else:
             state, outputs = backend.scan(step, list(state), in_time)

@@ -201,7 +201,7 @@ class KerasNetwork:
         return outputs
 
     def fuse_lstms(self) -> None:
-        """See `fused_lstm`. It gains nothing where XLA compiles a small model."""
+        """See `fused_lstm`. Under XLA it gains only on long sequences, which always use it."""
         for core in self._cores.values():
             if isinstance(core, CellCore):
                 core.fuse_if_possible()
