@@ -42,7 +42,7 @@ def write(name: str, outcomes: Outcomes) -> None:
     lines = [(row, list(runs.values())) for row, runs in outcomes.items()]
     for row, runs in lines:
         print(f"{row.name}: {_verdict(row, runs)}")
-    if name == "memory":
+    if name == "memory_tasks":
         text = table(_MEMORY_HEADER, itertools.starmap(_memory_line, lines))
     else:
         text = table(_HEADER, itertools.starmap(_line, lines))

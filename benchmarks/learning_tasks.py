@@ -198,4 +198,4 @@ MEMORY = (
 )
 # By the name of its place and its picture.
 TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}
-TABLES |= {"memory": MEMORY}
+TABLES |= {"memory_tasks": MEMORY}

@@ -64,6 +64,7 @@ def test_mixed_precision_is_close_to_exact_but_not_the_same():
             env=f"{TOYS}:AnySpaces",
             adam_epsilon=1.0,
             learning_rate=1.0,
+            weight_decay=0,
             mixed_precision=mixed,
         )
         before = rig.learner.trainer.weights

@@ -57,8 +57,10 @@ class Budget:
 
         Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
         """
-        steps = self._counters.env_steps + MOST_ROLLOUTS * len(actors) * self.rollout_steps
-        ahead &= not self.is_limited and steps <= (self._settings.total_steps or math.inf)
+        left = (self._settings.total_steps or math.inf) - self._counters.env_steps
+        if left <= sum(sum(steps[1:]) for steps in self._rollouts.values()):
+            return []  # those that wait will end the run, and more would pass total_steps too far
+        ahead &= not self.is_limited and MOST_ROLLOUTS * len(actors) * self.rollout_steps <= left
         most = MOST_ROLLOUTS if ahead else 1
         return [x for held in range(most) for x in actors if len(self._rollouts.get(x, ())) <= held]
 
