@@ -13,10 +13,17 @@ from exarl_lite.run import checkpoints
 from exarl_lite.run.output import display, spent_file
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.counters import Counters
-from tests.support import settings_of
 from tests import support, toy_envs
 from tests.budget_envs import counted
-from tests.support import BRIEF, episodes_without_times, flags, launch, rows, summary_of
+from tests.support import (
+    BRIEF,
+    episodes_without_times,
+    flags,
+    launch,
+    rows,
+    settings_of,
+    summary_of,
+)
 
 COUNTED = "tests.budget_envs:Counted"
 RUN = BRIEF | {"env": COUNTED, "total_steps": None, "eval_interval": 100, "eval_episodes": 3}
