@@ -17,6 +17,7 @@ import pytest
 
 from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.planning import plan_models
+from exarl_lite.backend import interface as backend
 from exarl_lite.envs.loading import build_env
 from exarl_lite.learning.replicas import ALONE
 from exarl_lite.models import layout
@@ -116,7 +117,8 @@ class Rig:
 
     def gradient(self, batch, statistics):
         trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))
-        return trainer.gradient(self.acting, trainer.state, *inputs)
+        run = backend.compiled(functools.partial(trainer.gradient, self.acting), xla=False)
+        return run(trainer.state, *inputs)
 
     def named(self, weights):
         return layout.views(self.blueprint.weights, np.asarray(weights))

@@ -9,7 +9,7 @@ The rest is Keras. Both sides offer these functions:
 - `cond(condition, if_true, if_false)` runs one of two functions, whose results are alike.
 - `normal(shape, key, count)` is standard normal noise, decided by two integers.
 - `value_and_gradient(function, x)`, for `value, extra = function(x)`, gives the extra and
-  d value / d x. The extra must be a nest of tensors.
+  d value / d x. The extra must be a nest of tensors. It works only inside `compiled`.
 - `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
   tuple of results and what to keep; `backward(kept, d_results)` gives a gradient per argument.
 - `compiled(function, xla=)` takes nests of arrays or tensors to nests of tensors, and compiles once

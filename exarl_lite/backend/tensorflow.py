@@ -14,6 +14,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import EagerTensor
 
+from exarl_lite.backend.tensorflow_products import with_fast_gradients
 from exarl_lite.trajectory import Array, Tensor
 
 _LARGEST_PACKED = 1 << 13  # bytes
@@ -51,7 +52,8 @@ def scan(
 
     def body(count: Tensor, carry: Any, writers: list[Any]) -> tuple[Tensor, Any, list[Any]]:
         t = length - 1 - count if reverse else count
-        carry, output = step(carry, tf.nest.map_structure(lambda reader: reader.read(t), readers))
+        with with_fast_gradients():
+            carry, output = step(carry, tf.nest.map_structure(lambda x: x.read(t), readers))
         pairs = zip(writers, tf.nest.flatten(output), strict=True)
         return count + 1, carry, [writer.write(t, value) for writer, value in pairs]
 
@@ -86,10 +88,10 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
 def value_and_gradient(
     function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor
 ) -> tuple[Any, Tensor]:
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(x)
+    x = tf.identity(x)  # other uses of the same tensor are constants
+    with with_fast_gradients():
         value, extra = function(x)
-    return extra, tf.convert_to_tensor(tape.gradient(value, x, unconnected_gradients="zero"))
+    return extra, tf.convert_to_tensor(tf.gradients(value, x, unconnected_gradients="zero")[0])
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:

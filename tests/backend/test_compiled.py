@@ -30,3 +30,24 @@ def test_each_structure_gets_its_own_result():
 def test_a_number_is_an_argument_and_not_a_constant(kind):
     call = backend.compiled(lambda x: x + x, xla=False)
     assert [backend.to_numpy(call(kind(x))).item() for x in (1, 2)] == [2, 4]
+
+
+@pytest.mark.parametrize("xla", [True, False])
+@pytest.mark.parametrize("units", [2, 7])
+def test_a_kernels_gradient_is_right_inside_and_outside_a_loop(units, xla):
+    """Under XLA it is written anew, in one way for a narrowing layer and another for the rest."""
+    rng = np.random.default_rng(units)
+    x, kernel = rng.normal(size=(3, 5, 4)), rng.normal(size=(4, units))
+
+    def gradient(x, kernel):
+        def total(kernel):
+            _, looped = backend.scan(lambda c, row: (c, ops.matmul(row, kernel)), ops.zeros(1), x)
+            chained = ops.matmul(ops.matmul(x[0], kernel), ops.transpose(kernel))
+            return ops.sum(ops.sin(looped)) + ops.sum(ops.sin(chained)), ()
+
+        return backend.value_and_gradient(total, kernel)[1]
+
+    found = backend.compiled(gradient, xla=xla)(x.astype("float32"), kernel.astype("float32"))
+    rows, slope = x.reshape(-1, 4), np.cos(x[0] @ kernel @ kernel.T)
+    expected = rows.T @ np.cos(rows @ kernel) + (x[0].T @ slope + slope.T @ x[0]) @ kernel
+    np.testing.assert_allclose(backend.to_numpy(found), expected, rtol=1e-3, atol=1e-3)
