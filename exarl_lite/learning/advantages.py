@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from keras import ops
 
-from exarl_lite.backend import interface as backend
 from exarl_lite.trajectory import Tensor
 
 
 def _sum_backwards(terms: Tensor, decay: Tensor) -> Tensor:
-    """x[t] = terms[t] + decay[t] * x[t + 1], with zero beyond the end."""
+    """x[t] = terms[t] + decay[t] * x[t + 1], with zero beyond the end.
 
-    def step(later: Tensor, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        total = inputs[0] + inputs[1] * later
-        return total, total
-
-    in_time = ops.transpose(terms), ops.transpose(decay)
-    return ops.transpose(backend.scan(step, ops.zeros_like(terms[:, 0]), in_time, reverse=True)[1])
+    Each pass doubles the steps that a sum covers, which is much faster than a compiled loop.
+    """
+    span = 1
+    while span < terms.shape[1]:
+        later, further = (ops.pad(x[:, span:], ((0, 0), (0, span))) for x in (terms, decay))
+        terms, decay, span = terms + decay * later, decay * further, 2 * span
+    return terms
 
 
 def gae(reward: Tensor, discount: Tensor, values: Tensor, lambda_: float) -> Tensor:
