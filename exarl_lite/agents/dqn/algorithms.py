@@ -13,6 +13,7 @@ from exarl_lite.config.settings import ModelSettings, Section, fixed_key, key
 from exarl_lite.config.values import AUTO, FractionBelowOne, Positive
 from exarl_lite.models.request import Head, Network
 
+_STEADIER = {"weight_decay": 0.2, "weight_averaging": 300}  # or a cell forgets what it has learned
 _WHOLE_EPISODES = {"gamma": AUTO, "updates_per_step": 0.05, "buffer_capacity": 500_000}
 
 
@@ -53,7 +54,7 @@ def _r2d2_defaults(model_type: str) -> dict[str, Any]:
         "priority_exponent": 0.9,
         "importance_exponent": 0.6,
         **({} if model_type == "Attention" else {"updates_per_step": 0.1}),
-        **({"weight_decay": 0.2} if model_type in ("LSTM", "GRU") else {}),
+        **(_STEADIER if model_type in ("LSTM", "GRU") else {}),
         **(_WHOLE_EPISODES if model_type in WHOLE_EPISODE_MODELS else {}),
     }
 
