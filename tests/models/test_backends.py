@@ -49,6 +49,15 @@ def test_a_run_goes_from_one_backend_to_the_other_and_learns_the_same(train, tmp
     assert summary_of(there["PPO"])["env_steps"] == 80
 
 
+@pytest.mark.slow
+def test_the_command_on_jax_does_not_import_tensorflow(tmp_path):
+    flags = "--backend", "jax", "--total_steps", "16", "--output_dir", tmp_path
+    done = python("-X", "importtime", "-m", "driver", *flags)
+    assert done.returncode == 0, done.stderr
+    assert "exarl_lite.models.keras.network" in done.stderr
+    assert "tensorflow.python" not in done.stderr
+
+
 def test_keras_cannot_switch_within_a_process():
     with pytest.raises(UsageError, match=f"backend is {OTHER}, but this process has imported"):
         exarl_lite.train(backend=OTHER)
