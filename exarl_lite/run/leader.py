@@ -6,15 +6,14 @@ import contextlib
 import copy
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from exarl_lite.agents.schedule import schedule_of
-from exarl_lite.agents.settings import agent_settings, target_notices
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
 from exarl_lite.console import tell
-from exarl_lite.errors import RunError, UsageError
+from exarl_lite.errors import RunError
 from exarl_lite.models import layout
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.models.spec import ACTING_DISCOUNT
@@ -22,11 +21,10 @@ from exarl_lite.run import checkpoints
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import DECIDE_SCORES, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
-from exarl_lite.run.output import folder, logs, scores, spent_file, summary_file
+from exarl_lite.run.output import folder, logs, remarks, scores, spent_file, summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
-from exarl_lite.run.output.logs import read_columns
 from exarl_lite.run.output.recorder import Recorder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.context import Monitor
@@ -37,7 +35,6 @@ from exarl_lite.workflows.coordination.selection import Candidate, Final, Select
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Progress
-from exarl_lite.workflows.stepping import returns_of
 
 _SECONDS_BETWEEN_LOOKS = 1.0  # at the folder, which may be on a slow file system
 _LONGEST_VALUE = 2000  # in an event
@@ -206,8 +203,14 @@ class Leader:
                     self._display.update(final=True)
                     self._recorder.sum_up_incidents()
                     summary = self._conclude(reason)
-        self._remark_on_ending(reason, idle=(counters.env_steps, counters.updates) == started_at)
-        self._display.conclude(summary, self._remarks(summary, final))
+        s, replays = self._plan.settings, bool(self._learning.learner.replay_bytes)
+        idle = (counters.env_steps, counters.updates) == started_at
+        in_vain = idle and self._plan.manifest is not None
+        for line in remarks.on_the_ending(
+            s, counters, reason, resumed_in_vain=in_vain, replays=replays
+        ):
+            tell(line)
+        self._display.conclude(summary, remarks.on_the_score(s, counters, summary, final))
         return summary | {"spent_before": self._spent_before}
 
     def rescue(self, reason: str, save: Callable[[], str | None]) -> bool:
@@ -284,45 +287,3 @@ class Leader:
     def _on_best(self, candidate: Candidate) -> None:
         self.mend_folder()
         self._policy.save(candidate)
-
-    def _remarks(self, summary: dict[str, Any], final: Final | None) -> Iterator[str]:
-        """On what the score means."""
-        s = self._plan.settings
-        if final is None or not s.learns:
-            return
-        if s.step_budget and s.eval_episodes and summary["eval_return"] is None:
-            yield (
-                f"There is no score: no whole episode fits in what eval_share ({s.eval_share:g}) "
-                "leaves for evaluation. Raise that or step_budget, or set eval_max_steps."
-            )
-        elif final.policy and s.baseline is not None and not final.baseline:
-            yield "The baseline has no score: eval_share leaves no room for an episode of it."
-        elif final.policy and s.has_teacher_as_baseline:
-            yield from scores.on_the_teacher(summary)
-        with contextlib.suppress(UsageError):
-            log = read_columns(self.run_folder.path / folder.EPISODES, "return", "length")
-            returns, lengths = log.tolist()
-            yield from scores.on_shorter_episodes(returns, lengths)
-            if (
-                s.eval_actions == "greedy"
-                and final.policy
-                and max(lengths, default=0) <= s.evaluation_cap
-                and not self._counters.horizon
-            ):
-                yield from scores.on_sampling(returns, returns_of(final.policy))
-
-    def _remark_on_ending(self, reason: str, *, idle: bool) -> None:
-        if idle and reason in STOP_RULES and self._plan.manifest is not None:
-            tell(f"The run had reached its {reason} already. To go on, give resume a higher one.")
-        elif not self._counters.updates and self._plan.settings.learns:
-            state = "unchanged" if self._plan.settings.warm_start else "untrained"
-            tell(
-                f"The run ended after {self._counters.env_steps:,} env steps, before learning "
-                f"began, so its policy is {state}. Run for longer."
-            )
-        elif self._learning.learner.replay_bytes and self._plan.settings.training_steps is None:
-            # With total_steps, it was said at the start.
-            for notice in target_notices(
-                agent_settings(self._plan.settings), self._counters.updates
-            ):
-                tell(notice)

@@ -12,9 +12,6 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.workflows.coordination.selection import Final
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
-_FEWEST_FOR_A_TREND, _MOST_RECENT = 10, 50  # episodes
-_MUCH_SHORTER = 0.75
-
 
 def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
     return dict(list(info.summed_up(x.info for x in episodes).items())[: info.MOST_KEYS])
@@ -78,41 +75,3 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
 
 def _crashed(count: int) -> str:
     return f", of which {count:,} crashed the env" * bool(count)
-
-
-def on_the_teacher(summary: Mapping[str, Any]) -> Iterator[str]:
-    bounds = summary["baseline_difference_interval"]
-    if (more_crashes := summary["eval_crashes"] - summary["baseline_crashes"]) < 0:
-        return
-    if summary["baseline_difference"] <= 0 or more_crashes:
-        yield "The saved policy does not beat the teacher. Keep the teacher, or train for longer."
-    elif not bounds or bounds[0] <= 0:
-        yield "The saved policy does not clearly beat the teacher. Its lead may be chance."
-
-
-def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[str]:
-    """`training` has the returns of all its episodes."""
-    recent = training[-max(_FEWEST_FOR_A_TREND, min(_MOST_RECENT, len(training) // 4)) :]
-    if len(recent) >= _FEWEST_FOR_A_TREND and intervals.is_clearly_above(recent, greedy):
-        yield (
-            f"Greedy play scores clearly less than the last {len(recent)} episodes of training, "
-            f"which sample their actions and average {number(fmean(recent))}. Try --eval_actions "
-            "auto or sample; resume takes it too."
-        )
-
-
-def on_shorter_episodes(returns: Sequence[float], lengths: Sequence[float]) -> Iterator[str]:
-    """The first episodes of training beside the last: how much of the rise length explains."""
-    if len(returns) < _FEWEST_FOR_A_TREND:
-        return
-    count = max(_FEWEST_FOR_A_TREND // 2, min(_MOST_RECENT, len(returns) // 10))
-    (before, after), (long, short) = (
-        (fmean(x[:count]), fmean(x[-count:])) for x in (returns, lengths)
-    )
-    by_length = (short - long) * before / long
-    if short < _MUCH_SHORTER * long and 0 < after - before < 2 * by_length:
-        yield (
-            f"Returns rose from {number(before)} to {number(after)} mainly because episodes got "
-            f"shorter, from {number(long)} steps to {number(short)}. If an early end is a failure, "
-            "the agent is learning to fail: make that cost more than going on."
-        )
