@@ -13,7 +13,10 @@ PAGE = Path(__file__).with_name("settings.md")
 def current_page() -> str:
     fields, sections = settings_class().model_fields, []
     for group, keys in keys_by_section().items():
-        rows = [(f"`{key}`", fields[key].description, describe_default(key)) for key in keys]
+        rows = [
+            (f"`{key}`", fields[key].description, describe_default(key).replace("; ", "<br>"))
+            for key in keys
+        ]
         sections.append(f"### {group}\n\n{table(('key', 'meaning', 'default'), rows)}")
     return between_marks(PAGE, "keys", "\n\n".join(sections))
 

@@ -38,6 +38,12 @@ class Sequences(NamedTuple):
     def time(self) -> int:
         return self.action.shape[1]
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Of (batch, time), without the padding."""
+        if (valid := self.valid) is None:
+            return ops.mean(values)
+        return ops.sum(ops.where(valid, values, 0.0)) / ops.sum(ops.cast(valid, "float32"))
+
     def at_next(self, later: Tensor) -> Tensor:
         """From the second step after burn-in, (batch, steps, ...) -> (batch, time, ...)."""
         if later.shape[1] < self.time:
@@ -73,9 +79,7 @@ class Batch:
 
     def mean(self, values: Tensor) -> Tensor:
         """Of (batch, time), over the steps that are learned from."""
-        if (valid := self._sequences.valid) is None:
-            return ops.mean(values)
-        return ops.sum(ops.where(valid, values, 0.0)) / ops.sum(ops.cast(valid, "float32"))
+        return self._sequences.mean(values)
 
     def value_of(self, values: Tensor, action: Tensor) -> Tensor:
         """(batch, time, ..., width) at a discrete action -> (batch, time, ...)."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.buffers.reshard import Shard, reshard
-from exarl_lite.buffers.returns import n_step_sums
+from exarl_lite.buffers.returns import clipped, n_step_sums
 from exarl_lite.buffers.store import TERMINAL, StepStore
 from exarl_lite.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
@@ -182,9 +182,7 @@ class ReplayBuffer:
         goes_on = self.store.columns["kind"].take(arrivals) != TERMINAL
         discount = np.multiply.outer(goes_on, self._gamma)
         discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
-        reward = self.store.columns["reward"].take(arrivals)
-        if self.reward_limit is not None:
-            reward = reward.clip(-self.reward_limit, self.reward_limit)
+        reward = clipped(self.store.columns["reward"].take(arrivals), self.reward_limit)
         action = self.store.actions_into(arrivals[:, :length])
         return action, *n_step_sums(reward, discount, valid, self._return_steps), valid[:, :length]
 

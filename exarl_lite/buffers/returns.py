@@ -17,6 +17,10 @@ class NStep(NamedTuple):
     steps: Array  # n, or fewer near the end of what is known
 
 
+def clipped(reward: Array, limit: float | None) -> Array:
+    return reward if limit is None else reward.clip(-limit, limit)
+
+
 def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:
     """Inputs are (batch, length + n - 1), per transition; outputs are (batch, length).
 

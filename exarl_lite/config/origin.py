@@ -43,7 +43,7 @@ def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
     start = paths.start_folder()
     modules = (x.partition(".")[0] for x in _sources(settings, NAMES_CODE) if not x.endswith(".py"))
     local = any((start / f"{x}.py").is_file() or (start / x).is_dir() for x in modules)
-    local |= settings.env_layout.one_per_actor and settings.env_layout.rows == 1  # a solver
+    local |= settings.env_layout.is_solver
     origin = Origin(str(run_dir), env_files, str(start) if local else None)
     storage.write_json(run_dir / FILE, storage.as_json(origin))
 

@@ -57,6 +57,7 @@ class EnvLayout(NamedTuple):
     rows: int = 1  # the actions that it takes in a call: one for each copy or agent
     copies: int = 1  # the episodes that it plays at once, and the simulator steps of a call
     one_per_actor: bool = False  # for an actor, unless envs_per_actor is given
+    is_solver: bool = False
 
 
 class Section(BaseModel):

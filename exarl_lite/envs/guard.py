@@ -67,7 +67,8 @@ class Guard:
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
-        return env.observation_space, env.action_space, EnvLayout(one_per_actor=is_solver)
+        layout = EnvLayout(one_per_actor=is_solver, is_solver=is_solver)
+        return env.observation_space, env.action_space, layout
 
     @property
     def max_episode_steps(self) -> int | None:
@@ -104,6 +105,11 @@ class Guard:
 
     def _where(self) -> str:
         raise NotImplementedError
+
+    def _explain(self, error: Exception, method: str) -> None:
+        """For an error from the env's own `method`, which the caller then raises again."""
+        interface.refuse_if_old(error, self.env, method)
+        error.add_note(f"Raised by {self._where()}.")
 
     def _reward(self, reward: Any, whose: str = "the") -> float:
         try:
@@ -150,8 +156,7 @@ class GuardedEnv(Guard):
         try:
             answer = self.env.reset() if seed is None else self.env.reset(seed=seed)
         except Exception as error:
-            interface.refuse_if_old(error, self.env, "reset")
-            error.add_note(f"Raised by {self._where()}.")
+            self._explain(error, "reset")
             raise
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
             raise interface.old_interface("reset returns no (observation, info) pair")
@@ -183,8 +188,7 @@ class GuardedEnv(Guard):
         try:
             answer = self.env.step(action)
         except Exception as error:
-            interface.refuse_if_old(error, self.env, "step")
-            error.add_note(f"Raised by {self._where()}.")
+            self._explain(error, "step")
             raise
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise interface.old_interface("step does not return five values")

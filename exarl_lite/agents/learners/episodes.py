@@ -14,6 +14,7 @@ from exarl_lite.agents.learners.rollouts import Rollouts
 from exarl_lite.agents.schedule import LONGEST_ROW
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.buffers.fresh_episodes import FreshEpisodes, Pieces
+from exarl_lite.buffers.returns import clipped
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
@@ -99,8 +100,8 @@ class EpisodeLearner(MinibatchLearner):
         return Minibatch(pieces.steps.select(at), state, *columns)
 
     def _gae(self, pieces: Pieces, value: Array) -> Array:
-        reward, limit = pieces.reward, self.normalizer.reward_limit
-        reward = reward if limit is None else reward.clip(-limit, limit)
+        """In NumPy, as the pieces' total length differs in every round."""
+        reward = clipped(pieces.reward, self.normalizer.reward_limit)
         discount = np.where(pieces.terminated, 0, self._gamma)
         error = reward * self.normalizer.get(REWARD_SCALE) + discount * np.roll(value, -1) - value
         advantage, later = np.zeros_like(value), 0.0

@@ -27,10 +27,7 @@ def reduced(result: Any, sequences: Sequences, priority_max_share: float) -> Los
             )
         if isinstance(metric, int | float) or (ops.is_tensor(metric) and not len(metric.shape)):
             return ops.cast(metric, "float32")
-        values = _per_step(name, metric, shape)
-        return (
-            ops.mean(values) if valid is None else weighted_mean(values, valid, ops.ones(shape[:1]))
-        )
+        return sequences.mean(_per_step(name, metric, shape))
 
     td_error, priorities = given.pop("td_error", None), None
     metrics = {name: mean(name, metric) for name, metric in given.items()}

@@ -12,6 +12,7 @@ from keras import ops
 from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.buffers.returns import clipped
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.spec import REWARD_SCALE
@@ -137,7 +138,7 @@ def side_by_side(
         state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
         joined("action"),
         joined("log_prob"),
-        reward if reward_limit is None else reward.clip(-reward_limit, reward_limit),
+        clipped(reward, reward_limit),
         np.where(joined("ended"), 0, gamma).astype(np.float32),
         joined("final_value") * np.float32(gamma),
         np.ones(reward.shape, bool) if rollouts[0].valid is None else joined("valid"),

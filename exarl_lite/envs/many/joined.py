@@ -19,7 +19,7 @@ class JoinedEnvs:
 
     def __init__(self, envs: Sequence[RowEnv]) -> None:
         self._all, self.actions, self.meter = envs, envs[0].actions, envs[0].meter
-        self._rows, self.copies, _ = envs[0].layout
+        self._rows, self.copies = envs[0].layout.rows, envs[0].layout.copies
         self.size = len(envs) * self.copies
         self.playing: Array | None = None
         self._given: list[Any] | None = None

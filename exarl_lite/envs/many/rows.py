@@ -69,8 +69,7 @@ class RowEnv(Guard):
         try:
             answer = getattr(self.env, method)(*args, **kwargs)
         except Exception as error:
-            interface.refuse_if_old(error, self.env, method)
-            error.add_note(f"Raised by {self._where()}.")
+            self._explain(error, method)
             raise
         if method == "step" and not (isinstance(answer, tuple | list) and len(answer) == 5):
             raise interface.old_interface("step does not return five values")
@@ -80,7 +79,7 @@ class RowEnv(Guard):
 
     def reset(self, seed: int | None, episodes: int | None = None) -> None:
         """With `episodes`, so many copies play one each, and the others none."""
-        rows, copies, _ = self.layout
+        rows, copies = self.layout.rows, self.layout.copies
         self._once = episodes is not None
         self._wanted = np.arange(copies) < (copies if episodes is None else episodes)
         self.episode_steps = np.zeros(rows, int)
