@@ -28,7 +28,7 @@ _MEMORY_HEADER = (
 
 class Outcome(NamedTuple):
     steps: int  # when the saved policy was taken
-    seconds: float  # of the whole run, on one core
+    seconds: float  # that the whole run took of one core
     score: float  # of the saved policy, on fresh episodes
     baseline: float | None  # on the same episodes
     curve: Sequence[tuple[int, float]]  # the run's own evaluations

@@ -10,7 +10,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -46,14 +45,14 @@ def train(row: Row, seed: int) -> Outcome:
         **dict(row.flags),
     }
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    started = time.monotonic()
+    started = _processor_seconds()
     if row.ranks == 1:
         exarl_lite.train(**settings)
     else:
         mpiexec = [str(Path(sys.executable).with_name("mpiexec")), "-n", str(row.ranks)]
         flags = [f"--{key}={value}" for key, value in settings.items()]
         subprocess.run([*mpiexec, sys.executable, "-m", "driver", *flags], check=True)
-    seconds = round(time.monotonic() - started)
+    seconds = round(_processor_seconds() - started)
 
     run_dir = folder / "EXP000" / "RUN000"
     summary = json.loads((run_dir / "summary.json").read_text())
@@ -67,6 +66,11 @@ def train(row: Row, seed: int) -> Outcome:
     line = baseline and fresh_score(run_dir, baseline)
     decile = returns[len(returns) // 10] if row.start else None
     return Outcome(summary["policy_env_steps"], seconds, fresh_score(run_dir), line, curve, decile)
+
+
+def _processor_seconds() -> float:
+    """With those of finished children. Unlike the clock's, they leave out other programs."""
+    return sum(os.times()[:4])
 
 
 def record(row: Row, seed: int, folder: Path) -> str:
