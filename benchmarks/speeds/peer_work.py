@@ -126,13 +126,14 @@ class Evaluation(BaseCallback):
         return not all(score >= self._mark for score in scores)
 
 
-def swing_up(peer: Any, seed: int) -> None:
+def swing_up(peer: Any, seed: int, **changes: Any) -> None:
     """Prints its steps. Updates come 16 at a time, which SBX compiles as one call."""
-    pace = {"train_freq": 16, "gradient_steps": 16, "learning_starts": 500, "batch_size": 128}
-    rates = {"learning_rate": 1e-3, "gamma": 0.98, "tau": 0.02}
+    pace = {"train_freq": 32, "gradient_steps": 16, "learning_starts": 500, "batch_size": 128}
+    rates = {"learning_rate": 1e-2, "gamma": 0.98, "tau": 0.2, "n_steps": 5}
+    envs, others = (make_vec_env("Pendulum-v1", n, seed=seed + n * 1000) for n in (4, 10))
     shape = {"net_arch": [64, 64]}
-    model = peer.SAC("MlpPolicy", "Pendulum-v1", **pace, **rates, policy_kwargs=shape, seed=seed)
-    model.learn(20_000, Evaluation(make_vec_env("Pendulum-v1", 10, seed=seed + 1000), 1000, -200))
+    model = peer.SAC("MlpPolicy", envs, **pace | rates | changes, policy_kwargs=shape, seed=seed)
+    model.learn(20_000, Evaluation(others, 1000, -200))
     print(model.num_timesteps)
 
 

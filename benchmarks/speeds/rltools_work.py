@@ -33,7 +33,9 @@ def main(seed: int) -> None:
         (env := make()).reset(seed=seed)
         return env
 
-    rates = {"GAMMA": 0.98, "ACTOR_POLYAK": 0.98, "CRITIC_POLYAK": 0.98}
+    rates = {"GAMMA": 0.98, "ACTOR_POLYAK": 0.85, "CRITIC_POLYAK": 0.85, "OPTIMIZER_ALPHA": 1e-2}
+    rates |= {f"{x}_INTERVAL": 4 for x in ("CRITIC_TRAINING", "ACTOR_TRAINING")}
+    rates |= {"CRITIC_TARGET_UPDATE_INTERVAL": 4}
     state = rltools.SAC(seeded, enable_evaluation=False, STEP_LIMIT=STEPS, **rates).State(seed)
     (other := make()).reset(seed=seed + 1000)
     for steps in range(1, STEPS + 1):
