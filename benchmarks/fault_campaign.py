@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import exarl_lite
-from benchmarks.reporting import ROOT, publish, table
+from benchmarks.reporting import RESULTS, ROOT, publish, table
 from exarl_lite.policy import policy_files
 
 DISCRETE = (("DQN", "MLP"), ("R2D2", "LSTM"), ("A3C", "GRU"), ("PPO", "MLP"), ("R2D2", "Memory"))
@@ -61,6 +61,7 @@ SETTINGS = {
 }
 SECONDS_TO_END, SECONDS_TO_START, SECONDS_TO_PRINT = 40, 180, 6
 STEPS_TO_FINISH = 300
+PASSED = RESULTS / "faults"  # a file for each run that has passed all its checks
 MARK = "FAULT_CAMPAIGN"  # in the environment of every process of a launch
 
 
@@ -75,36 +76,31 @@ class Interruption(NamedTuple):
     seconds_to_end: float
 
 
-def campaign(count: int, per_run: int, seed: int, folder: Path) -> Iterator[Interruption]:
-    rng = random.Random(seed)
-    for number, first in enumerate(range(0, count, per_run), seed):
-        turn, index = divmod(number, len(ENVS))
-        env, (own, agents) = list(ENVS.items())[index]
-        agent, model_type = agents[(turn + index) % len(agents)]
-        workflow, group = ("sync", "async")[number % 2], own.get("process_per_env", 1)
-        (place := folder / str(first)).mkdir()
-        kind = {"agent": agent, "model_type": model_type, "workflow": workflow, "seed": first}
-        settings = SETTINGS | own | kind
-        if env == "solver":
-            settings["env_kwargs"] = {"command": [_built_solver(place)]}
-        (place / "learner_cfg.json").write_text(json.dumps(settings))
-        run_dir = place / "results" / "EXP000" / "run"
-        for _ in range(min(per_run, count - first)):
-            yield Interruption(agent, env, workflow, *_interrupt(place, run_dir, group, rng))
-            copy = Path(shutil.copytree(run_dir, run_dir.with_name("copy")))
-            goal, best, alone = (
-                _goal(copy),
-                _score(copy),
-                {"learner_procs": 1, "process_per_env": 1},
-            )
-            exarl_lite.resume(copy, **alone, total_steps=goal, quiet=True)
-            _check_finished(copy, goal, best)
-            shutil.rmtree(copy)
-        ranks, learners = _layout(group, rng)
-        words = ("resume", run_dir, "--learner_procs", learners, "--total_steps", goal)
-        with _launched(place, ranks, *words) as job:
-            _require(job.wait(SECONDS_TO_START) == 0, "the last resume failed", place)
-        _check_finished(run_dir, goal, best)
+def interrupted_run(number: int, count: int, place: Path) -> Iterator[Interruption]:
+    """Its number seeds it, and chooses its agent, env and workflow."""
+    rng = random.Random(number)
+    turn, index = divmod(number, len(ENVS))
+    env, (own, agents) = list(ENVS.items())[index]
+    agent, model_type = agents[(turn + index) % len(agents)]
+    workflow, group = ("sync", "async")[number % 2], own.get("process_per_env", 1)
+    kind = {"agent": agent, "model_type": model_type, "workflow": workflow, "seed": number}
+    settings = SETTINGS | own | kind
+    if env == "solver":
+        settings["env_kwargs"] = {"command": [_built_solver(place)]}
+    (place / "learner_cfg.json").write_text(json.dumps(settings))
+    run_dir = place / "results" / "EXP000" / "run"
+    for _ in range(count):
+        yield Interruption(agent, env, workflow, *_interrupt(place, run_dir, group, rng))
+        copy = Path(shutil.copytree(run_dir, run_dir.with_name("copy")))
+        goal, best = _goal(copy), _score(copy)
+        exarl_lite.resume(copy, learner_procs=1, process_per_env=1, total_steps=goal, quiet=True)
+        _check_finished(copy, goal, best)
+        shutil.rmtree(copy)
+    ranks, learners = _layout(group, rng)
+    words = ("resume", run_dir, "--learner_procs", learners, "--total_steps", goal)
+    with _launched(place, ranks, *words) as job:
+        _require(job.wait(SECONDS_TO_START) == 0, "the last resume failed", place)
+    _check_finished(run_dir, goal, best)
 
 
 def _built_solver(folder: Path) -> str:
@@ -280,13 +276,22 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--per-run", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--missing", action="store_true", help="skip the runs that have passed")
     options = parser.parse_args()
+    PASSED.mkdir(parents=True, exist_ok=True)
     done = []
-    folder = Path(tempfile.mkdtemp(prefix="faults-"))  # kept if a check fails
-    for interruption in campaign(options.count, options.per_run, options.seed, folder):
-        done.append(interruption)
-        print(len(done), *interruption, file=sys.stderr, flush=True)
-    shutil.rmtree(folder)
+    for number, first in enumerate(range(0, options.count, options.per_run), options.seed):
+        count = min(options.per_run, options.count - first)
+        record = PASSED / f"{number}-{count}.json"
+        if not (options.missing and record.exists()):
+            place = Path(tempfile.mkdtemp(prefix="faults-"))  # kept if a check fails
+            passed = []
+            for interruption in interrupted_run(number, count, place):
+                passed.append(interruption)
+                print(first + len(passed), *interruption, file=sys.stderr, flush=True)
+            record.write_text(json.dumps(passed))
+            shutil.rmtree(place)
+        done += [Interruption(*fields) for fields in json.loads(record.read_text())]
 
     def counted(field: str) -> str:
         counts = Counter(getattr(x, field) for x in done)
