@@ -75,11 +75,12 @@ def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
     """This process among its ranks, and a test of whether a signal has asked it to stop."""
     with (
         left_as_found(),
-        stopping_on_signals() as interrupted,
+        stopping_on_signals() as interrupted_early,
         joined() as world,
+        stopping_on_signals() as interrupted,  # MPI's libraries take some over: UCX takes SIGHUP
         sharing_cores(world),
     ):
-        yield world, interrupted
+        yield world, lambda: interrupted() or interrupted_early()
 
 
 def launch(request: Callable[[], Request], callbacks: Sequence[Callback] = ()) -> TrainResult:

@@ -1,12 +1,14 @@
 """Stuck, frozen and killed ranks, and launchers that do not match their library."""
 
 import signal
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 import exarl_lite
-from benchmarks.fault_campaign import campaign
+from benchmarks.fault_campaign import interrupted_run
 from exarl_lite import RunError
 from exarl_lite.run import checkpoints
 from tests import support
@@ -102,8 +104,16 @@ def test_a_layout_that_cannot_work_is_told_once(tmp_path, ranks, message):
     assert message in done.stderr
 
 
+@pytest.mark.parametrize("fate", ["SIGHUP", "SIGUSR2", "SIGXCPU"])
+def test_a_signal_to_one_rank_stops_the_run_whatever_mpi_does_with_it(tmp_path, fate):
+    launcher = ["env", "--default-signal=HUP", Path(sys.executable).with_name("mpiexec")]
+    given = RANDOM | {"env": DOOMED, "env_kwargs": {"fate": fate, "on_rank": 1, "pause": 0.001}}
+    done, run_dir = run(tmp_path, 2, launcher, **given, total_steps=5000)
+    assert (done.returncode, summary_of(run_dir)["stop_reason"]) == (0, "signal"), done.stderr
+
+
 def test_a_few_rounds_of_the_fault_campaign(tmp_path):
-    assert len(list(campaign(count=2, per_run=2, seed=0, folder=tmp_path))) == 2
+    assert len(list(interrupted_run(number=0, count=2, place=tmp_path))) == 2
 
 
 @needs_open_mpi
