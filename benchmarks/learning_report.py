@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     baseline: float | None  # on the same episodes
     curve: Sequence[tuple[int, float]]  # the run's own evaluations
     decile: float | None = None  # of a taught run: nine training episodes in ten earn at least this
+    processor: str = ""
 
 
 Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
@@ -51,7 +52,7 @@ def write(name: str, outcomes: Outcomes) -> None:
     ]:
         text += f"\n\nRow 12: 8 actors take {ranks[1] / ranks[0]:.2f} times the steps of 1."
     text += "".join(f"\n\n{sentence}" for sentence in _on_teaching(outcomes))
-    publish("learning.md", name, text)
+    publish("learning.md", name, text, (run.processor for _, runs in lines for run in runs))
     _plot(name, outcomes)
 
 

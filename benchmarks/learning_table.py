@@ -18,7 +18,7 @@ import exarl_lite
 from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
 from benchmarks.learning_tasks import RECORDED_EPISODES, TABLES, Row
-from benchmarks.reporting import RESULTS, ROOT, fresh_score
+from benchmarks.reporting import RESULTS, ROOT, fresh_score, processor
 
 OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
 _ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
@@ -65,7 +65,8 @@ def train(row: Row, seed: int) -> Outcome:
     baseline = row.task.controller or json.loads((run_dir / "config.json").read_text())["baseline"]
     line = baseline and fresh_score(run_dir, baseline)
     decile = returns[len(returns) // 10] if row.start else None
-    return Outcome(summary["policy_env_steps"], seconds, fresh_score(run_dir), line, curve, decile)
+    steps, score = summary["policy_env_steps"], fresh_score(run_dir)
+    return Outcome(steps, seconds, score, line, curve, decile, processor())
 
 
 def _processor_seconds() -> float:

@@ -50,14 +50,20 @@ def fresh_score(run_dir: Path, controller: str | None = None) -> float:
     return fmean(x.episode_return for x in scores.episodes)
 
 
-def machine() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return model[1] if model else platform.machine()
+
+
+def machine(processors: Iterable[str] = ()) -> str:
+    """`processors` are those of stored results. With none, it is this machine's."""
+    models = " or ".join(sorted(set(processors))) or processor()
     versions = {package.name: package.version for package in distributions()}
     names = [name for name in ("tensorflow", "keras", "gymnasium") if name in versions]
     libraries = ", ".join(f"{name} {versions[name]}" for name in names)
     return (
-        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, with "
+        f"Measured on {os.cpu_count()} cores of {models}, with "
         f"exarl_lite {exarl_lite.__version__}, Python {platform.python_version()}, {libraries}."
     )
 
@@ -76,6 +82,7 @@ def between_marks(page: Path, name: str, text: str) -> str:
     return f"{before}{opening}\n{text}\n{closing}{after}"
 
 
-def publish(page: str, name: str, text: str) -> None:
+def publish(page: str, name: str, text: str, processors: Iterable[str] = ()) -> None:
     print(text)
-    (DOCS / page).write_text(between_marks(DOCS / page, name, f"{text}\n\n{machine()}"))
+    text += f"\n\n{machine(processors)}"
+    (DOCS / page).write_text(between_marks(DOCS / page, name, text))
