@@ -21,6 +21,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import keras
+from keras.src.utils import module_utils
 
 if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
     from exarl_lite.backend import tensorflow as _side
@@ -36,3 +37,8 @@ value_and_gradient = _side.value_and_gradient
 with_gradient = _side.with_gradient
 compiled = _side.compiled
 to_numpy = _side.to_numpy
+
+
+def keras_finds_tensorflow() -> bool:
+    """Keras looks only once, by importing it, and keeps the answer."""
+    return bool(module_utils.tensorflow.available)

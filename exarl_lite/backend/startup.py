@@ -62,16 +62,9 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
         from exarl_lite.backend import interface as backend
 
         if name == "jax" and owns_process:
-            _settle_that_tensorflow_is_absent()
+            backend.keras_finds_tensorflow()  # while it is hidden; its import takes seconds
         backend.configure(threads, use_gpu=use_gpu)
         backend.gpu_name()  # which starts the devices, and their messages
-
-
-def _settle_that_tensorflow_is_absent() -> bool:
-    """While it is hidden. Keras asks only once, and would else spend seconds to import it."""
-    from keras.src.utils import module_utils
-
-    return not module_utils.tensorflow.available
 
 
 @contextmanager
