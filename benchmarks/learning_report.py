@@ -160,7 +160,7 @@ def _plot(name: str, outcomes: Outcomes) -> None:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         keys = [Line2D([], [], color=f"C{colour}") for colour in range(len(rows))]
-        axes.legend(keys, [row.label for row in rows], fontsize=8, loc="lower right")
+        axes.legend(keys, [row.label for row in rows], fontsize=8, loc="best")
     figure.supxlabel("env steps")
     figure.supylabel("mean return of evaluation")
     figure.savefig(DOCS / f"{name}.png", dpi=80)
