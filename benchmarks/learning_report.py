@@ -32,8 +32,8 @@ class Outcome(NamedTuple):
     score: float  # of the saved policy, on fresh episodes
     baseline: float | None  # on the same episodes
     curve: Sequence[tuple[int, float]]  # the run's own evaluations
-    decile: float | None = None  # of a taught run: nine training episodes in ten earn at least this
-    processor: str = ""
+    decile: float | None  # of a taught run: nine training episodes in ten earn at least this
+    processor: str
 
 
 Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
