@@ -165,11 +165,11 @@ class _Trace:
         pieces = [leaves[i].view(np.int32) for i in self._floats]
         pieces += [leaves[i] for i in self._integers]
         words = np.concatenate(pieces or [[]], axis=None, dtype=np.int32, casting="unsafe")
+        # A tensor may share an array's memory. Given a device, even none in particular, TensorFlow
+        # would run an operation to place each; the call places them anyway.
         whole = (leaves[i] for i in self._whole)
-        return [  # the words are new, so they need not be copied
-            EagerTensor(words, self._context.device_name, None),
-            *(tf.constant(x) if isinstance(x, np.ndarray) else x for x in whole),
-        ]
+        inputs = words, *(x.copy() if isinstance(x, np.ndarray) else x for x in whole)
+        return [EagerTensor(x, None, None) if isinstance(x, np.ndarray) else x for x in inputs]
 
 
 def _is_small_array(leaf: Any) -> bool:

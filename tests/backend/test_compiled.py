@@ -1,5 +1,6 @@
 """One compiled function, called with arguments that differ in more than their shapes."""
 
+import keras
 import numpy as np
 import pytest
 from keras import ops
@@ -16,6 +17,16 @@ def test_each_dtype_and_shape_gets_its_own_result(size, convert):
     for dtype, count in (("float32", size), ("int32", size), ("bool", size), ("bool", size + 1)):
         given = np.arange(count).astype(dtype)
         np.testing.assert_array_equal(call(convert(given)), np.tile(given, 2), strict=True)
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX may share an array's memory")
+def test_a_result_does_not_change_with_the_array_that_was_given():
+    call = backend.compiled(lambda x: x, xla=False)
+    memory = np.zeros(LARGE + 16, np.float32)
+    given = memory[-memory.ctypes.data % 64 // 4 :][:LARGE]  # only aligned memory can be shared
+    result = call(given)
+    given += 1
+    assert not backend.to_numpy(result).any()
 
 
 def test_each_structure_gets_its_own_result():
