@@ -22,7 +22,9 @@ def lstm_over_time(
     """`cell` lends its weights. `x` is (time, batch, features), and `running` (time, batch, 1)."""
     time, batch, width = x.shape
     kernel, recurrent, bias = (w.value for w in (cell.kernel, cell.recurrent_kernel, cell.bias))
-    inputs = ops.reshape(ops.matmul(ops.reshape(x, (-1, width)), kernel) + bias, (time, batch, -1))
+    # As a row of the kernel, the bias and its gradient need no passes of their own over the gates.
+    rows = ops.concatenate([ops.reshape(x, (-1, width)), ops.ones((time * batch, 1))], axis=1)
+    inputs = ops.reshape(ops.matmul(rows, ops.concatenate([kernel, bias[None]])), (time, batch, -1))
     arguments = inputs, ops.convert_to_tensor(recurrent), running, *state
     if training:
         outputs, c = backend.with_gradient(_forward, _backward)(*arguments)
@@ -37,11 +39,12 @@ def _stepper(recurrent: Tensor, *, keep: bool) -> Any:
     def step(state: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[Any, Any]:
         inputs, running = now
         h, c = (piece * running for piece in state)
-        z = inputs + ops.matmul(h, recurrent)
-        into, forget, new, out = _gates(z)
-        c = forget * c + into * new
-        h = out * ops.tanh(c)
-        return (h, c), (h, c, z) if keep else h
+        into, forget, new, out = _gates(inputs + ops.matmul(h, recurrent))
+        carried = forget * c
+        c = carried + into * new
+        squashed = ops.tanh(c)
+        h = out * squashed
+        return (h, c), (h, carried, squashed, into, forget, new, out) if keep else h
 
     return step
 
@@ -53,28 +56,25 @@ def _gates(z: Tensor) -> tuple[Tensor, ...]:
 
 def _forward(inputs: Tensor, recurrent: Tensor, running: Tensor, h: Tensor, c: Tensor) -> Any:
     """Each step's output and the last cell state, and then what the way back needs."""
-    (_, last), (hs, cs, zs) = backend.scan(
-        _stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=3
+    (_, last), (hs, *inner) = backend.scan(
+        _stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=7
     )
-    return (hs, last), (recurrent, running, h, c, hs, cs, zs)
+    return (hs, last), (recurrent, running, h, hs, *inner)
 
 
 def _backward(kept: Sequence[Tensor], upstream: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    (recurrent, running, h, c, hs, cs, zs), (d_outputs, d_last) = kept, upstream
-    h_before, c_before = (
-        ops.concatenate([x[None], xs[:-1]]) * running for x, xs in ((h, hs), (c, cs))
-    )
+    (recurrent, running, h, hs, *inner), (d_outputs, d_last) = kept, upstream
+    h_before = ops.concatenate([h[None], hs[:-1]]) * running
     transposed = ops.transpose(recurrent)
 
     def step(later: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[Any, Tensor]:
-        d_output, z, c, c_before, running = now
-        (into, forget, new, out), squashed = _gates(z), ops.tanh(c)
+        d_output, running, carried, squashed, into, forget, new, out = now
         d_h = later[0] + d_output
         d_c = later[1] + d_h * out * (1 - squashed * squashed)
         d_z = ops.concatenate(
             [
                 d_c * new * into * (1 - into),
-                d_c * c_before * forget * (1 - forget),
+                d_c * carried * (1 - forget),
                 d_c * into * (1 - new * new),
                 d_h * squashed * out * (1 - out),
             ],
@@ -82,7 +82,7 @@ def _backward(kept: Sequence[Tensor], upstream: Sequence[Tensor]) -> tuple[Tenso
         )
         return (ops.matmul(d_z, transposed) * running, d_c * forget * running), d_z
 
-    in_time = d_outputs, zs, cs, c_before, running
+    in_time = d_outputs, running, *inner
     (d_h, d_c), d_zs = backend.scan(step, (ops.zeros_like(h), d_last), in_time, reverse=True)
     rows, d_rows = (ops.reshape(x, (-1, x.shape[-1])) for x in (h_before, d_zs))
     return d_zs, ops.matmul(ops.transpose(rows), d_rows), ops.zeros_like(running), d_h, d_c
