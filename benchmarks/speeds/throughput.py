@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.reporting import PEER_PYTHON, ROOT, pin_to_one_core, publish, spread, table, verdict
 
-ROUNDS = 7
+ROUNDS = 15
 PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "sb3_contrib": "sb3-contrib"}
 
 

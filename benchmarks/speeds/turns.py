@@ -5,7 +5,6 @@ Both sides stay alive and alternate, so a machine whose speed drifts treats them
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 
@@ -27,5 +26,5 @@ class Turns:
         else:
             return
         if not sys.stdin.readline():
-            os._exit(0)
+            sys.exit()
         self._began, self._done = time.perf_counter(), done
