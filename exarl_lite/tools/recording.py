@@ -18,6 +18,7 @@ from exarl_lite.run.output.recorder import INFO
 from exarl_lite.trajectory import Array, Timesteps
 
 _MOST_LINES, _MOST_INFO_PANELS = 10, 4
+_LEAST_SHARE = 0.1  # of a panel's height, for a line that varies
 _FLAGS = ("terminated", "truncated", "crashed")
 
 
@@ -100,16 +101,16 @@ def plot_episode(paths: Sequence[Path], output: Path | None, key: str | None, nu
         raise UsageError(f"--y cannot be {key!r}. Of info, {path.name} has {choices}.")
     names = [name for name in rows if name.startswith("observation")] + ["action", "reward"]
     names += keys[:_MOST_INFO_PANELS] if key is None else [INFO + key]
-    figure, *panels = new_figure("step", *(name.replace(INFO, "info: ") for name in names))
-    for axes, name in zip(panels, names, strict=True):
-        values = rows[name].reshape(len(rows[name]), -1).astype(float)
+    drawn = [panel for name in names for panel in _panels(name, rows[name])]
+    figure, *panels = new_figure("step", *(label for label, _ in drawn))
+    for axes, (label, values) in zip(panels, drawn, strict=True):
         if (width := values.shape[1]) > _MOST_LINES:
             image = axes.imshow(values.T, aspect="auto", origin="lower", interpolation="nearest")
             figure.colorbar(image, cax=axes.inset_axes((1.01, 0, 0.02, 1)))
             axes.grid(visible=False)
             continue
         for entry, line in enumerate(values.T):
-            style = {"drawstyle": "steps-post"} if name == "action" else {}
+            style = {"drawstyle": "steps-post"} if label.startswith("action") else {}
             marker = "." if len(line) < 3 or np.isnan(line).any() else None
             axes.plot(line, label=f"entry {entry}" * (width > 1), marker=marker, **style)
     ending = next((flag for flag in reversed(_FLAGS) if flag in rows and rows[flag][-1]), "cut off")
@@ -120,6 +121,15 @@ def plot_episode(paths: Sequence[Path], output: Path | None, key: str | None, nu
     return save_figure(
         figure, heading, output or path.with_name(f"{path.stem}_episode_{number}.png"), 0
     )
+
+
+def _panels(name: str, rows: Array) -> list[tuple[str, Array]]:
+    """Labels and (steps, entries). Entries share a panel unless one would look flat in it."""
+    label, values = name.replace(INFO, "info: "), rows.reshape(len(rows), -1).astype(float)
+    spans = np.ptp(values, axis=0)
+    if len(spans) <= _MOST_LINES and any(0 < x < _LEAST_SHARE * np.ptp(values) for x in spans):
+        return [(f"{label}[{entry}]", values[:, [entry]]) for entry in range(len(spans))]
+    return [(label, values)]
 
 
 def _episode(path: Path, number: int) -> dict[str, Array]:

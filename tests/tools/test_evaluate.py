@@ -58,6 +58,17 @@ def test_a_controller_is_scored_and_recorded(tmp_path, capsys):
     )
 
 
+@pytest.mark.parametrize(
+    ("second", "apart"), [([1, 0, 2], False), ([5, 5, 5], False), ([350, 351, 350], True)]
+)
+def test_a_sensor_that_would_look_flat_gets_a_panel_of_its_own(tmp_path, second, apart):
+    steps = dict.fromkeys(("episode", "action", "reward"), np.zeros(3, int))
+    np.savez("e.npz", format_version=1, observation=np.array([[0, 1, 2], second]).T, **steps)
+    assert main(["plot", "e.npz", "--output", "e.svg"]) == 0
+    drawn = (tmp_path / "e.svg").read_text()
+    assert ("observation[1]" in drawn, "entry 1" in drawn) == (apart, not apart)
+
+
 def test_crashed_episodes_count_and_are_not_tried_again(capsys):
     scores = scored(controller=f"{__name__}:coin", env=f"{ENVS}:Diverging", episodes=200)
     assert 80 < sum(scores["crashed"]) < 120  # three or more heads in five tosses
