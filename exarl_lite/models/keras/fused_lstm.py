@@ -29,10 +29,14 @@ def lstm_over_time(
     if training:
         outputs, c = backend.with_gradient(_forward, _backward)(*arguments)
     else:
-        (_, c), outputs = backend.scan(
-            _stepper(arguments[1], keep=False), tuple(state), (inputs, running)
-        )
+        (_, c), outputs = _loop(_stepper(arguments[1], keep=False), tuple(state), (inputs, running))
     return outputs, [outputs[-1], c]
+
+
+def _loop(step: Any, carry: Any, inputs: Sequence[Tensor], **options: Any) -> tuple[Any, Any]:
+    """A scan that reads its inputs in place. TensorFlow's copies them for its own gradient."""
+    times = ops.arange(inputs[0].shape[0], dtype="int32")
+    return backend.scan(lambda x, t: step(x, [y[t] for y in inputs]), carry, times, **options)
 
 
 def _stepper(recurrent: Tensor, *, keep: bool) -> Any:
@@ -56,7 +60,7 @@ def _gates(z: Tensor) -> tuple[Tensor, ...]:
 
 def _forward(inputs: Tensor, recurrent: Tensor, running: Tensor, h: Tensor, c: Tensor) -> Any:
     """Each step's output and the last cell state, and then what the way back needs."""
-    (_, last), (hs, *inner) = backend.scan(
+    (_, last), (hs, *inner) = _loop(
         _stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=7
     )
     return (hs, last), (recurrent, running, h, hs, *inner)
@@ -83,6 +87,6 @@ def _backward(kept: Sequence[Tensor], upstream: Sequence[Tensor]) -> tuple[Tenso
         return (ops.matmul(d_z, transposed) * running, d_c * forget * running), d_z
 
     in_time = d_outputs, running, *inner
-    (d_h, d_c), d_zs = backend.scan(step, (ops.zeros_like(h), d_last), in_time, reverse=True)
+    (d_h, d_c), d_zs = _loop(step, (ops.zeros_like(h), d_last), in_time, reverse=True)
     rows, d_rows = (ops.reshape(x, (-1, x.shape[-1])) for x in (h_before, d_zs))
     return d_zs, ops.matmul(ops.transpose(rows), d_rows), ops.zeros_like(running), d_h, d_c
