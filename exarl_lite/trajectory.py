@@ -76,6 +76,7 @@ class Trajectory(NamedTuple):
     discount_index: Array = np.zeros((0, 0), np.int8)  # of the discount that acted, among several
     valid: Array | None = None  # None: of envs whose rows never wait
     advice: Array | None = None  # like `action`: what the teacher would do, while it is asked
+    duration: Array | None = None  # of each step, in usual steps. None: every one lasted 1
 
     @property
     def env_steps(self) -> int:
@@ -99,5 +100,6 @@ class Trajectory(NamedTuple):
             state=self.state[kept[self.has_state]],
             valid=None if self.valid is None else self.valid[:, :time],
             advice=None if self.advice is None else self.advice[:, :time],
+            duration=None if self.duration is None else self.duration[:, :time],
             **{x: getattr(self, x)[:, :time] for x in (*timed, "final_value", "has_state")},
         )
