@@ -75,16 +75,15 @@ class Imitation:
         )
         self._buffer.add(actor, advised)
 
-    def improved(
-        self, weights: Array, blocks: int, statistics: Array, reward_unit: float, pull: float
-    ) -> tuple[Array, float]:
-        """`weights` after so many blocks at `pull` times the usual rate, and the mean loss."""
-        self.trainer.replace_weights(weights)
+    def train(
+        self, trainer: Trainer, blocks: int, statistics: Array, reward_unit: float, rate: float
+    ) -> float:
+        """Update `self.trainer`, or a copy, at `rate` times the usual. Returns the mean loss."""
         total = 0.0
         for _ in range(blocks):
             batches = None if self._buffer.is_empty else self._draw(reward_unit)
-            total += self.trainer.update(batches, UPDATE_BLOCK, statistics, 1.0, pull)[0]["loss"]
-        return self.trainer.weights, total / blocks
+            total += trainer.update(batches, UPDATE_BLOCK, statistics, 1.0, rate)[0]["loss"]
+        return total / blocks
 
     def _draw(self, reward_unit: float) -> Samples:
         """Noise stands for rewards that were not recorded, which the model learns to ignore."""

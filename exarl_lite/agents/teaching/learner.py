@@ -11,6 +11,7 @@ from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_f
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching.imitation import UPDATE_BLOCK, Imitation
+from exarl_lite.agents.teaching.pure_imitation import PureImitation
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
 from exarl_lite.console import tell
 from exarl_lite.models.keras.network import KerasNetwork
@@ -18,7 +19,7 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 T = TypeVar("T")
-_PREFIX = "imitation."  # of its arrays in a checkpoint
+_PREFIX, _PURE_PREFIX = "imitation.", "pure_imitation."  # of their arrays in a checkpoint
 _AT_FIRST, _LATER = 1.0, 0.25  # imitation's updates for each step: the teacher's, the policy's
 _PREPARATION, _PREPARED_AT_ONCE = (2000, 20_000), 64  # in the steps that earn updates
 _MOST_ADVICE = 100_000  # steps that are kept
@@ -52,6 +53,7 @@ class TaughtLearner:
             one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
             slots += 2 * (min(s.imitation_ends, _MOST_ADVICE) + 2 * one_round)
         self._imitation = Imitation(s, network, replicas, slots)
+        self._pure: PureImitation | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._learner, name)
@@ -73,7 +75,9 @@ class TaughtLearner:
     def pull(self) -> float:
         """Of imitation: 1 for `teacher_steps`, and then falling to 0."""
         s, steps = self._settings, self._learner.env_steps
-        return min(1.0, max(0, s.imitation_ends - steps) / max(s.imitation_steps, 1))
+        return min(
+            1.0, max(0, s.imitation_ends - steps) / max(s.imitation_ends - s.teacher_steps, 1)
+        )
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         self._learner.add(actor, trajectory)
@@ -146,16 +150,27 @@ class TaughtLearner:
             self._replay.add_demonstrations(recorded)
 
     def _imitate(self, updates: float, pull: float) -> None:
-        learner = self._learner
-        blocks, self._owed = divmod(self._owed + updates, UPDATE_BLOCK)
-        if blocks:
-            unit = 1 / learner.normalizer.get("previous_reward/scale")
-            rate = pull * learning_rate_factor(self._settings, learner.env_steps)
-            weights, loss = self._imitation.improved(
-                learner.trainer.weights, int(blocks), learner.normalizer.flat, unit, rate
-            )
-            learner.adopt(weights, int(blocks) * UPDATE_BLOCK)
-            learner.metrics.add({"imitation_loss": loss, "imitation_pull": pull})
+        learner, imitation = self._learner, self._imitation
+        whole, self._owed = divmod(self._owed + updates, UPDATE_BLOCK)
+        if not (blocks := int(whole)):
+            return
+        statistics = learner.normalizer.flat
+        unit = 1 / learner.normalizer.get("previous_reward/scale")
+        rate = pull * learning_rate_factor(self._settings, learner.env_steps)
+        imitation.trainer.replace_weights(learner.trainer.weights)
+        loss = imitation.train(imitation.trainer, blocks, statistics, unit, rate)
+        learner.adopt(imitation.trainer.weights, blocks * UPDATE_BLOCK)
+        learner.metrics.add({"imitation_loss": loss, "imitation_pull": pull})
+        version = self.updates - 1  # which no policy has, as a block of updates has just passed it
+        if self._pure is not None:
+            imitation.train(self._pure.trainer, blocks, statistics, unit, rate)
+            self._pure.publish(blocks * UPDATE_BLOCK, version, statistics)
+        elif not self.is_preparing and learner.env_steps >= self._settings.driven_steps:
+            self._pure = PureImitation(imitation.trainer, self.policy()._replace(version=version))
+
+    def imitation(self) -> Snapshot | None:
+        """There is one from when the policy first acts. It improves until imitation has faded."""
+        return None if self._pure is None else self._pure.snapshot
 
     def snapshot(self) -> Snapshot:
         return self._learner.snapshot()._replace(version=self.updates)
@@ -166,13 +181,17 @@ class TaughtLearner:
     def get_state(self) -> dict[str, Array]:
         own = {"prepared": np.array(self._prepared), "updates_owed": np.array(self._owed)}
         own["preparation"] = np.array(self._preparation)  # as the record may have grown
-        return self._learner.get_state() | _marked(self._imitation.trainer.get_state() | own)
+        own |= self._imitation.trainer.get_state()
+        pure = self._pure.get_state() if self._pure else {}
+        return self._learner.get_state() | _marked(own) | _marked(pure, _PURE_PREFIX)
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._learner.set_state(stored)
         self._imitation.trainer.set_state(own := _own(stored))
         self._prepared, self._owed = int(own["prepared"]), float(own["updates_owed"])
         self._preparation = int(own["preparation"])
+        pure = _own(stored, _PURE_PREFIX)
+        self._pure = PureImitation.from_state(self._imitation.trainer, pure) if pure else None
 
     def get_replay(self) -> Arrays:
         own = self._imitation.get_replay() if self._may_imitate else {}
@@ -190,9 +209,9 @@ class TaughtLearner:
         return self.is_preparing or self.pull > 0
 
 
-def _marked(arrays: Mapping[str, T]) -> dict[str, T]:
-    return {_PREFIX + name: array for name, array in arrays.items()}
+def _marked(arrays: Mapping[str, T], prefix: str = _PREFIX) -> dict[str, T]:
+    return {prefix + name: array for name, array in arrays.items()}
 
 
-def _own(stored: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(_PREFIX): x for name, x in stored.items() if name.startswith(_PREFIX)}
+def _own(stored: Mapping[str, Array], prefix: str = _PREFIX) -> dict[str, Array]:
+    return {name.removeprefix(prefix): x for name, x in stored.items() if name.startswith(prefix)}

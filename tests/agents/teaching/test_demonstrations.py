@@ -14,7 +14,7 @@ from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.agents.teaching.learner import TaughtLearner
 from exarl_lite.agents.teaching.recorded import as_trajectory
 from tests import budget_envs
-from tests.agents.test_teaching import mean_return
+from tests.agents.teaching.test_teaching import mean_return
 from tests.support import BRIEF, Rig, contents, flags, launch, rows, summary_of
 
 TANK = "tests.budget_envs:Tank"
