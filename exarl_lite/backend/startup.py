@@ -16,11 +16,21 @@ from exarl_lite.errors import UsageError
 from exarl_lite.variables import set_to
 
 _BACKENDS = ("tensorflow", "jax")
-VARIABLES = (  # that this module sets and leaves
-    *("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL"),
-    *("TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"),
-)
+# Or the first process to use a GPU takes most of its memory, and no other can share it.
+_MEMORY_AS_NEEDED = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", *_MEMORY_AS_NEEDED)  # set here, and left
 owns_process = False  # the command line sets it. A library may not freeze its host's objects.
+
+
+@contextmanager
+def gpu_memory_as_needed() -> Iterator[None]:
+    """Enter it before any of the user's code is loaded: a simulator may use JAX or TensorFlow."""
+    with set_to(_unset_memory_variables()):
+        yield
+
+
+def _unset_memory_variables() -> dict[str, str]:
+    return {name: value for name, value in _MEMORY_AS_NEEDED.items() if name not in os.environ}
 
 
 def choose_backend(name: str, *, verbose: bool = False) -> None:
@@ -48,9 +58,7 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     if name not in _BACKENDS:
         name = next(filter(importlib.util.find_spec, _BACKENDS), _BACKENDS[0])
     choose_backend(name)
-    # Memory is taken as it is needed, so that learners can share a GPU.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.update(_unset_memory_variables())
     # XLA sizes its thread pools by NPROC.
     sized = name == "jax" and threads is not None and "NPROC" not in os.environ
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
