@@ -32,6 +32,17 @@ class Ending(NamedTuple):
     position: int  # of the episode's seed, among those of the reset
 
 
+class UnfinishedStep(NamedTuple):
+    """What a call of `step` had done when an exception ended it.
+
+    A row whose episode ended, and whose next one could not begin, is marked as an episode's start.
+    """
+
+    stepped: Array  # (rows,): true where the row's step was completed
+    steps: Timesteps  # (rows, ...) after it. A row that did not step is as it was
+    endings: list[Ending]
+
+
 class BatchedEnv(Protocol):
     size: int  # the episodes that it plays at once
     copies: int  # of those, how many are in one env object, and so cannot be played apart
@@ -39,6 +50,9 @@ class BatchedEnv(Protocol):
     meter: Meter
     current: Timesteps  # (rows, ...), a row for each copy or agent
     playing: Array | None  # the rows of `current` that await an action. None: all, always
+    duration: Array | None  # (rows,) of the latest step, in usual steps. None: no env reported one
+    crashed: list[Episode]  # that a crash cut off with no `Ending`. The caller empties it
+    unfinished_step: UnfinishedStep | None  # after an exception from `step`
 
     @property
     def step_cost(self) -> int:

@@ -16,6 +16,7 @@ from exarl_lite.config.settings import EnvLayout, EnvSettings
 from exarl_lite.envs import info as info_numbers
 from exarl_lite.envs import interface, spaces
 from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
+from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import (
@@ -46,6 +47,10 @@ class Outcome(NamedTuple):
 _new_outcome = functools.partial(tuple.__new__, Outcome)  # which skips a call in Python
 
 
+def cause_of(error: BaseException) -> str:
+    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
 class Guard:
     """What is known of an env object of any kind. Its spaces are those of one copy or agent.
 
@@ -60,6 +65,7 @@ class Guard:
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
         self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
         self.crash: str | None = None  # what ended the episode, if the env failed
+        self.crashed: list[Episode] = []  # cut off by such a failure, until the batch takes them
         self.meter = Meter()
         self.gave_mask = False
         self.before_reset: Callable[[], None] = lambda: None
@@ -120,6 +126,16 @@ class Guard:
             raise self.fault(f"{whose} reward is {number}, not a finite float32", "nan")
         return number
 
+    def _duration(self, value: Any, whose: str = "") -> float:
+        number = value if type(value) is float else interface.read_number(value)
+        if number is None or not 0 <= number <= LARGEST_REWARD:
+            raise self.fault(
+                f"{whose}info[{info_numbers.DURATION!r}] is {reprlib.repr(value)}. It should be "
+                "one finite number, 0 or more: the step's length in units of the usual one",
+                "nan" if number is not None and math.isnan(number) else "refused",
+            )
+        return number
+
     def _flag(self, name: str, value: Any) -> bool:
         flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
         if flag is None:
@@ -138,6 +154,7 @@ class GuardedEnv(Guard):
         self.episode_info: info_numbers.Totals = {}
         self.observation: Any = None  # the latest, as the env gave it
         self.info: Any = {}  # of the latest step
+        self.duration: float | None = None  # of the latest decision, if the env reported any
         self._episode = 0
         self._looked_at: Any = None
         self._mask_method: Callable[[], Any] | None = None
@@ -164,18 +181,30 @@ class GuardedEnv(Guard):
         return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
-        if self.repeat == 1:
-            return self._step(action, self.max_steps)
+        decisions = self.episode_steps
+        try:
+            return self._step(action, self.max_steps) if self.repeat == 1 else self._hold(action)
+        except (Exception, SystemExit) as error:
+            if self.episode_steps > decisions:  # or else the env was never called
+                so_far = self.episode_return, decisions
+                self.crashed.append(Episode(*so_far, False, cause_of(error), self.episode_info))
+            raise
+
+    def _hold(self, action: Any) -> Outcome:
         decisions, total = self.episode_steps, 0.0
+        durations: list[float | None] = []
         for left in reversed(range(self.repeat)):
             self.episode_steps = decisions
             outcome = self._step(copy.copy(action), math.inf if left else self.max_steps)
             total, mask = total + outcome.reward, outcome.action_mask
+            durations.append(self.duration)
             if outcome.terminated or outcome.truncated:
                 break
             if self.gave_mask and not self.still_legal(np.array([action]), mask[None])[0]:
                 outcome = outcome._replace(truncated=self.episode_steps >= self.max_steps)
                 break
+        if any(x is not None for x in durations):
+            self.duration = sum(1.0 if x is None else x for x in durations) / self.repeat
         return outcome._replace(reward=self._reward(total))
 
     def _step(self, action: Any, max_steps: float) -> Outcome:
@@ -213,12 +242,15 @@ class GuardedEnv(Guard):
             arrays, mask = [observation.copy()], self.actions.all_legal
         else:
             arrays, mask = self._read(observation, info, terminated, truncated)
-        self.episode_return += reward
-        self.observation, self.info = observation, info
+        self.duration = None
         if type(info) is not dict or info:
+            if isinstance(info, (dict, Mapping)) and info_numbers.DURATION in info:
+                self.duration = self._duration(info[info_numbers.DURATION])
             for key, value in info_numbers.numbers_in(info):
                 info_numbers.add(self.episode_info, key, value, 1, value)
                 info_numbers.add(meter.info, key, value, 1, value)
+        self.episode_return += reward
+        self.observation, self.info = observation, info
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))
 
     def _where(self) -> str:

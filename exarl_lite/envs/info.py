@@ -12,6 +12,7 @@ import numpy as np
 MOST_KEYS = 32
 MOST_DEPTH, _LONGEST_KEY = 3, 100
 LARGEST = 1e150  # so that sums stay finite
+DURATION = "step_duration"  # the key of a step's length, in units of the usual one
 _NUMBERS: Any = (float, int, np.floating, np.integer, np.bool_)
 
 # By key: the sum, the count of steps that had it, and the last value.

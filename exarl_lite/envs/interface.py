@@ -82,6 +82,15 @@ def read_flag(value: Any) -> bool | None:
     return bool(array.any())
 
 
+def read_number(value: Any) -> float | None:
+    """None unless it is one real number, of any type or in an array. A bool is not."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        return None
+    return float(array.item()) if array.dtype.kind in "iuf" and array.size == 1 else None
+
+
 def old_interface(sign: str) -> OldInterfaceError:
     return OldInterfaceError(
         f"The env's {sign}, as in the old Gym interface. Follow Gymnasium's: "

@@ -6,15 +6,11 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome
+from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome, cause_of
 from exarl_lite.errors import BeyondRepairError, UsageError
 from exarl_lite.seeding import Stream, derive_seed
 
 T = TypeVar("T")
-
-
-def _cause(error: BaseException) -> str:
-    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
 
 
 class Restarts:
@@ -63,7 +59,7 @@ class Restarts:
         """The reward that terminates the episode, or None if it is dropped with no ending."""
         if not self._scores or isinstance(error, UsageError | BeyondRepairError):
             self._spend_on(error)
-        guard.crash = _cause(error)
+        guard.crash = cause_of(error)
         return self._penalty or 0.0 if self._scores else self._penalty
 
     def _spend_on(self, error: BaseException) -> None:
@@ -75,7 +71,7 @@ class Restarts:
             raise error
         self._used += 1
         self._report(
-            f"{self._label}, restart {self._used} of {self._allowed}, after {_cause(error)}"
+            f"{self._label}, restart {self._used} of {self._allowed}, after {cause_of(error)}"
         )
 
     def _rebuild(self, guard: Guard) -> None:
@@ -107,6 +103,7 @@ class RestartingEnv(GuardedEnv):
             reward, self.info = self._restarts.after_failed_step(self, error), {}
             if reward is None:
                 return self.reset()
-            self.episode_return += reward
+            self.crashed.clear()  # it has an ending instead
+            self.episode_return, self.duration = self.episode_return + reward, None
             return Outcome(*self._last[:2], reward, terminated=True)
         return self._last

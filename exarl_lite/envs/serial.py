@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from exarl_lite.envs.batched import Ending, Episode, StartOver
+from exarl_lite.envs.batched import Ending, Episode, StartOver, UnfinishedStep
 from exarl_lite.envs.guard import GuardedEnv, Outcome, as_timesteps
 from exarl_lite.envs.info import numbers_in
 from exarl_lite.envs.observations import batch_observations
@@ -23,6 +23,9 @@ class SerialEnvs:
         self.size, self.actions, self._envs = len(envs), envs[0].actions, envs
         self.meter = envs[0].meter
         self._given: list[Any] | None = None
+        self.duration: Array | None = None
+        self.crashed: list[Episode] = []
+        self.unfinished_step: UnfinishedStep | None = None
 
     def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
         envs, self._once = self._envs[: len(seeds)], once
@@ -58,35 +61,79 @@ class SerialEnvs:
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         outcomes: list[Outcome] = []
-        endings = []
-        given, self._given = self._given or self.actions.to_env(actions), None
-        for env, action in zip(self._playing, given, strict=True):
-            outcome = env.step(action)
-            while outcome.episode_start:
-                row = np.s_[len(outcomes) : len(outcomes) + 1]
-                actions[row] = start_over(row, as_timesteps([outcome], actions[row]))
-                outcome = env.step(self.actions.to_env(actions[row])[0])
-            if outcome.terminated or outcome.truncated:
-                index = len(outcomes)
-                final = as_timesteps([outcome], actions[index : index + 1])
-                totals = env.episode_return, env.episode_steps
-                episode = Episode(*totals, outcome.terminated, env.crash, env.episode_info)
-                position = self._envs.index(env) if self._once else index
-                endings.append(Ending(index, final, outcome.terminated, episode, position))
-                outcome = outcome if self._once else env.reset()
-            outcomes.append(outcome)
-        observations, masks, rewards, *_ = zip(*outcomes, strict=True)
-        if endings or any(map(operator.is_not, masks, self._no_masks)):
-            self.current = as_timesteps(outcomes, actions)
-        else:
-            self.current = Timesteps(
-                batch_observations(observations),
-                actions,
-                np.array(rewards, np.float32),
-                *self._usual,
-            )
+        endings: list[Ending] = []
+        self.duration = self.unfinished_step = None
+        try:
+            given, self._given = self._given or self.actions.to_env(actions), None
+            for env, action in zip(self._playing, given, strict=True):
+                outcome = env.step(action)
+                while outcome.episode_start:
+                    outcome = self._start_over(len(outcomes), outcome, actions, start_over)
+                if env.duration is not None:
+                    if self.duration is None:
+                        self.duration = np.ones(len(actions), np.float32)
+                    self.duration[len(outcomes)] = env.duration
+                if outcome.terminated or outcome.truncated:
+                    endings.append(self._ending(len(outcomes), outcome, actions))
+                    outcome = outcome if self._once else env.reset()
+                outcomes.append(outcome)
+            observations, masks, rewards, *_ = zip(*outcomes, strict=True)
+            if endings or any(map(operator.is_not, masks, self._no_masks)):
+                self.current = as_timesteps(outcomes, actions)
+            else:
+                self.current = Timesteps(
+                    batch_observations(observations),
+                    actions,
+                    np.array(rewards, np.float32),
+                    *self._usual,
+                )
+        except BaseException:
+            self._take_crashed()
+            self.unfinished_step = self._so_far(outcomes, endings, actions)
+            raise
         if endings and self._once:
             going = np.delete(np.arange(len(actions)), [ending.row for ending in endings])
             self.current = self.current.select(going)
             self._play([self._playing[row] for row in going.tolist()])
         return endings
+
+    def _start_over(self, row: int, first: Outcome, actions: Array, choose: StartOver) -> Outcome:
+        """The row's env has crashed, and has begun a new episode. Takes the first step of that."""
+        self._take_crashed()
+        rows = np.s_[row : row + 1]
+        first_step = as_timesteps([first], self.current.previous_action[rows])
+        self.current = _with_rows(self.current, rows, first_step)
+        actions[rows] = choose(rows, first_step)
+        return self._playing[row].step(self.actions.to_env(actions[rows])[0])
+
+    def _ending(self, row: int, last: Outcome, actions: Array) -> Ending:
+        env = self._playing[row]
+        totals = env.episode_return, env.episode_steps
+        episode = Episode(*totals, last.terminated, env.crash, env.episode_info)
+        position = self._envs.index(env) if self._once else row
+        final = as_timesteps([last], actions[row : row + 1])
+        return Ending(row, final, last.terminated, episode, position)
+
+    def _take_crashed(self) -> None:
+        for env in self._playing:
+            self.crashed += env.crashed
+            env.crashed.clear()
+
+    def _so_far(
+        self, outcomes: list[Outcome], endings: list[Ending], actions: Array
+    ) -> UnfinishedStep:
+        if endings and (row := endings[-1].row) == len(outcomes):  # its reset did not return
+            before = self.current.select(row)
+            start = Outcome(list(before.observation), before.action_mask, episode_start=True)
+            outcomes = [*outcomes, start]
+        steps, rows = self.current, np.s_[: len(outcomes)]
+        if outcomes:
+            steps = _with_rows(steps, rows, as_timesteps(outcomes, actions[rows]))
+        return UnfinishedStep(np.arange(len(actions)) < len(outcomes), steps, endings)
+
+
+def _with_rows(steps: Timesteps, rows: slice, new: Timesteps) -> Timesteps:
+    steps = steps.map(np.copy)
+    for array, values in zip(steps.arrays(), new.arrays(), strict=True):
+        array[rows] = values
+    return steps

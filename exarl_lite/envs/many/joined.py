@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.envs import info
-from exarl_lite.envs.batched import Ending, StartOver
+from exarl_lite.envs.batched import Ending, Episode, StartOver, UnfinishedStep
 from exarl_lite.envs.many.rows import RowEnv
 from exarl_lite.trajectory import Array, concatenate
 
@@ -23,6 +23,9 @@ class JoinedEnvs:
         self.size = len(envs) * self.copies
         self.playing: Array | None = None
         self._given: list[Any] | None = None
+        self.duration: Array | None = None
+        self.crashed: list[Episode] = []
+        self.unfinished_step: UnfinishedStep | None = None
 
     @property
     def step_cost(self) -> int:
@@ -43,22 +46,49 @@ class JoinedEnvs:
             self.playing = np.concatenate([env.playing for env in envs])
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
-        given = self.actions.in_env_units(actions) if self._given is None else np.array(self._given)
+        self.unfinished_step = None
+        for env in self._envs:
+            env.stepped = None
+        try:
+            given, self._given = self._given, None
+            own = self.actions.in_env_units(actions) if given is None else np.array(given)
+            for env, rows in self._with_rows():
+                done = not env.playing.any() or env.step(actions[rows], own[rows]) is not None
+                while not done:
+                    assert self.playing is not None
+                    self.playing[rows] = env.playing
+                    actions[rows] = start_over(rows, env.current)
+                    anew = self.actions.in_env_units(actions[rows])
+                    done = env.step(actions[rows], anew) is not None
+        except BaseException:
+            none = np.zeros(self._rows, bool)
+            self.unfinished_step = UnfinishedStep(
+                np.concatenate([none if x.stepped is None else x.stepped for x in self._envs]),
+                concatenate([env.current for env in self._envs]),
+                self._gather(),
+            )
+            raise
+        self._join()
+        return self._gather()
+
+    def _gather(self) -> list[Ending]:
+        """Takes the crashes and durations of the envs' latest step, and returns its endings."""
         endings: list[Ending] = []
-        self._given = None
+        self.duration = None
         for index, (env, rows) in enumerate(self._with_rows()):
-            own = env.step(actions[rows], given[rows]) if env.playing.any() else []
-            while own is None:
-                assert self.playing is not None
-                self.playing[rows] = env.playing
-                actions[rows] = start_over(rows, env.current)
-                own = env.step(actions[rows], self.actions.in_env_units(actions[rows]))
+            self.crashed += env.crashed
+            env.crashed.clear()
+            if env.stepped is None:
+                continue
+            if env.duration is not None:
+                if self.duration is None:
+                    self.duration = np.ones(len(self._envs) * self._rows, np.float32)
+                self.duration[rows] = env.duration
             first = index * self.copies
             endings += [
                 x._replace(row=rows.start + x.row, position=first + x.position) if index else x
-                for x in own
+                for x in env.endings
             ]
-        self._join()
         return endings
 
     def driven_rows(self) -> list[int]:

@@ -75,12 +75,29 @@ class Agents(RowEnv):
             if self.live[row]:
                 paid = rewards.get(name, None if present[row] else 0.0)
                 reward[row] = self._reward(paid, f"agent {name}'s")
+        duration = self._step_durations(said)
         before, live = self.live, present & ~flagged
         self.seen, self.live = self._read(observations, said, live, live | before), live
         over, came = np.array([not live.any()]), bool((live & ~before).any())
-        return Answer(
-            self.seen, reward, terminated, before & ~live, over, self._numbers(said), came
-        )
+        numbers = self._numbers(said)
+        return Answer(self.seen, reward, terminated, before & ~live, over, numbers, came, duration)
+
+    def _step_durations(self, said: Any) -> Array | None:
+        """An agent that reports none has that of the whole env, or else the mean of the others'."""
+        if not isinstance(said, Mapping):
+            return None
+        own = {
+            row: self._duration(x[info.DURATION], f"agent {name}'s ")
+            for name, row in self._row_of.items()
+            if isinstance(x := said.get(name), (dict, Mapping)) and info.DURATION in x
+        }
+        if info.DURATION in said:
+            usual = self._duration(said[info.DURATION])
+        elif own:
+            usual = fmean(own.values())
+        else:
+            return None
+        return np.array([own.get(row, usual) for row in range(self.layout.rows)])
 
     def observations(self) -> list[Any]:
         return self._raw

@@ -9,7 +9,7 @@ import numpy as np
 
 from exarl_lite.envs import info, interface
 from exarl_lite.envs.batched import Ending, Episode
-from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.guard import Guard, cause_of
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.restarts import Restarts
 from exarl_lite.trajectory import Array, Timesteps
@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     over: Array  # (copies,): its episode has ended
     info: Mapping[str, Array]  # (copies,), NaN where there is none
     needs_decision: bool = False  # an agent has come, for which no action is held
+    duration: Array | None = None  # (rows,), NaN where the env reported none
 
 
 class RowEnv(Guard):
@@ -50,6 +51,9 @@ class RowEnv(Guard):
         super().__init__(*arguments)
         self._restarts, self._calls = restarts, 0
         self.info: Mapping[str, Array] = {}  # of the latest step
+        self.stepped: Array | None = None  # the rows that played in it, once it is completed
+        self.endings: list[Ending] = []  # of it, in the order of their rows
+        self.duration: Array | None = None  # (rows,) of it, if the env reported any
         self._per_copy = self.layout.rows // self.layout.copies
 
     def _reset(self, seed: int | None) -> None:
@@ -58,6 +62,9 @@ class RowEnv(Guard):
     def _step(self, actions: Array) -> Answer:
         """`actions` are in the env's units."""
         raise NotImplementedError
+
+    def _reset_ended(self, ended: Array) -> None:
+        """For an env whose rows begin again only when they are told to."""
 
     def observations(self) -> list[Any]:
         raise NotImplementedError
@@ -110,28 +117,60 @@ class RowEnv(Guard):
     def step(self, actions: Array, given: Array) -> list[Ending] | None:
         """`given` are the `actions` in the env's units. None: it failed, and has started anew."""
         self._taken, self._reward_sum = actions, np.zeros(len(actions))
-        self._holding, self._endings = self.driven.copy(), list[Ending]()
+        self._holding, self.endings = self.driven.copy(), []
+        self.stepped = self.duration = None
+        self._durations: list[tuple[Array, Array | None]] = []  # by call: who held, and how long
         self.episode_steps += self.driven
         self._took_part |= self.playing
         self._lengths += self.playing if self._per_copy == 1 else 1
+        try:
+            completed = self._hold(given)
+        except BaseException:
+            if self.endings:  # a finished episode is kept, though the hold was cut short
+                self._complete()
+            raise
+        if not completed:
+            self.reset(None)
+            return None
+        if self._lengths.max() >= self.max_steps:
+            self._cut_off(self._wanted & (self._lengths >= self.max_steps))
+        self._complete()
+        if not (self._once or self.playing.any()):  # which also saves a call that only resets
+            self.reset(None)
+            self.current = self.current._replace(previous_action=actions)
+        return self.endings
+
+    def _hold(self, given: Array) -> bool:
+        """False if the env failed, and left nothing of this step to keep."""
         try:
             for left in reversed(range(self.repeat)):
                 if self._advance(given).needs_decision or not (left and self._may_hold(given)):
                     break
         except (Exception, SystemExit) as error:
-            if self._restarts is None:
-                raise
-            if (penalty := self._restarts.after_failed_step(self, error)) is None:
-                self.reset(None)
-                return None
-            self._crashed(penalty)
-        if self._lengths.max() >= self.max_steps:
-            self._cut_off(self._wanted & (self._lengths >= self.max_steps))
-        self._show(actions, self._reward_sum)
-        if not (self._once or self.playing.any()):  # which also saves a call that only resets
-            self.reset(None)
-            self.current = self.current._replace(previous_action=actions)
-        return sorted(self._endings, key=lambda ending: ending.row)
+            penalty = None
+            try:
+                if self._restarts is None:
+                    raise
+                penalty = self._restarts.after_failed_step(self, error)
+            finally:
+                if penalty is None:
+                    self._break_off(error)
+            if penalty is None:
+                return bool(self.endings)
+            self._pay(penalty)
+        return True
+
+    def _complete(self) -> None:
+        self.endings.sort(key=lambda ending: ending.row)
+        if any(reported is not None for _, reported in self._durations):
+            total, timed = np.zeros(self.layout.rows), np.zeros(self.layout.rows, bool)
+            for held, reported in self._durations:
+                total += held * (1.0 if reported is None else np.nan_to_num(reported, nan=1.0))
+                timed |= reported is not None and held & ~np.isnan(reported)
+            self.duration = np.where(timed, total / self.repeat, 1.0) if timed.any() else None
+        played = self.playing
+        self._show(self._taken, self._reward_sum)
+        self.stepped = played
 
     def _may_hold(self, given: Array) -> bool:
         if self.gave_mask and not self.still_legal(given, self.seen.action_mask)[self.live].all():
@@ -147,10 +186,12 @@ class RowEnv(Guard):
         answer = self._step(given.copy())
         self._returns += answer.reward
         self._reward_sum += answer.reward * self._holding
+        self._durations.append((self._holding, answer.duration))
         self._add_info(answer.info)
         if answer.ended.any():
             self._end(answer.ended, answer.terminated, answer.last, answer.over)
             self._wanted = self._wanted & ~answer.over if self._once else self._wanted | answer.over
+            self._reset_ended(answer.ended)
         return answer
 
     def _add_info(self, numbers: Mapping[str, Array]) -> None:
@@ -163,7 +204,18 @@ class RowEnv(Guard):
                 totals[2, has] = values
                 info.add(self.meter.info, key, float(values.sum()), len(values), float(values[-1]))
 
-    def _crashed(self, penalty: float) -> None:
+    def _break_off(self, error: BaseException) -> None:
+        """A crash with no penalty cuts off the episodes under way, after their last good step."""
+        self.crash, under_way = cause_of(error), self._holding & self.playing
+        if self.endings:
+            self._end(under_way, np.zeros_like(under_way), self.seen, np.ones_like(self._wanted))
+            self._wanted[:] = False
+            return
+        for copy in np.unique(np.flatnonzero(under_way) // self._per_copy).tolist():
+            episode = self._episode(copy, terminated=False)
+            self.crashed.append(episode._replace(length=episode.length - 1))
+
+    def _pay(self, penalty: float) -> None:
         """Which copy or agent was at fault is not known, so all pay."""
         self._reward_sum += penalty * self._holding
         self._returns += penalty * self._holding
@@ -195,7 +247,7 @@ class RowEnv(Guard):
                 own = ending if self._per_copy > 1 else row
                 episode = self._episode(copy, terminated=bool(terminated[own].all()))
             step = final.select([row])
-            self._endings.append(Ending(row, step, bool(terminated[row]), episode, copy))
+            self.endings.append(Ending(row, step, bool(terminated[row]), episode, copy))
         self.episode_steps[rows] = 0
         self._holding = self._holding & ~rows
         whole = self._by_row(over)

@@ -57,21 +57,45 @@ class Copies(RowEnv):
         numbers = dict(self._numbers(said, self.live))
         final = next((said[key] for key in _FINAL if key in said), None)
         same_step = self._mode == AutoresetMode.SAME_STEP or final is not None
+        duration = self._step_durations(said, ended)
         last = seen = self._read(observation, said, ~ended | same_step)
         self.live = np.ones_like(ended)
         if same_step and ended.any():
             last = self._with_finals(seen, final, said.get(_FINAL_INFO), ended, terminated)
             numbers = self._with_final_numbers(numbers, said.get(_FINAL_INFO), ended)
-        elif self._mode == AutoresetMode.DISABLED and ended.any():
-            observation, said = self._call("reset", options={"reset_mask": ended.copy()})
-            seen = self._read(observation, said, ended)
-            seen = seen._replace(
-                action_mask=np.where(ended[:, None], seen.action_mask, last.action_mask)
-            )
         else:
             self.live = ~ended
         self._raw, self.seen = observation, seen
-        return Answer(last, reward, terminated, ended, ended, numbers)
+        return Answer(last, reward, terminated, ended, ended, numbers, duration=duration)
+
+    def _reset_ended(self, ended: Array) -> None:
+        if self._mode == AutoresetMode.DISABLED and not self.live.all():
+            self._raw, said = self._call("reset", options={"reset_mask": ended.copy()})
+            seen = self._read(self._raw, said, ended)
+            masks = np.where(ended[:, None], seen.action_mask, self.seen.action_mask)
+            self.seen, self.live = seen._replace(action_mask=masks), np.ones_like(ended)
+
+    def _step_durations(self, said: Mapping[Any, Any], ended: Array) -> Array | None:
+        final = said.get(_FINAL_INFO)
+        if not isinstance(final, Mapping):
+            return self._durations_in(said, self.live)
+        going, last = self._durations_in(said, self.live & ~ended), self._durations_in(final, ended)
+        return last if going is None else going if last is None else np.where(ended, last, going)
+
+    def _durations_in(self, said: Mapping[Any, Any], rows: Array) -> Array | None:
+        if info.DURATION not in said:
+            return None
+        given, has = said[info.DURATION], rows & said.get(f"_{info.DURATION}", True)
+        values = np.asarray(given, object if isinstance(given, list | tuple) else None)
+        if values.size not in (1, len(rows)):
+            wanted = f"a number for each of {len(rows)} copies"
+            raise self.fault(f"info[{info.DURATION!r}] should be {wanted}, not {values.size}")
+        values, found = np.broadcast_to(values.ravel(), rows.shape), np.full(len(rows), np.nan)
+        if values.dtype.kind in "iuf":
+            found[has] = values[has]
+        for copy in np.flatnonzero(has & ~((found >= 0) & (found <= LARGEST_REWARD))):
+            found[copy] = self._duration(values.item(copy), f"copy {copy}'s ")
+        return found
 
     def observations(self) -> list[Any]:
         return list(iterate(batch_space(self.observation_space, self.layout.rows), self._raw))
