@@ -106,7 +106,7 @@ class TeachingRules(Rules):
             yield "baseline", THE_TEACHER
         elif s.teacher is None and s.has_teacher_as_baseline:  # as in a taught run's config
             yield "baseline", None
-        if s.teacher is not None and s.training_steps and "teacher_steps" not in given:
+        if s.is_taught and s.training_steps and "teacher_steps" not in given:
             yield "teacher_steps", min(s.teacher_steps, s.training_steps // 4)
 
     def conflicts(self, s: Settings) -> Iterator[str]:

@@ -32,6 +32,7 @@ from exarl_lite.config.values import (
 STOP_RULES = ("target_return", "total_steps", "n_episodes", "step_budget", "time_limit")
 DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
 LONGEST_EVALUATION = 30_000  # steps of an episode, without eval_max_steps
+LONGEST_FADE = 5000  # env steps, with imitation_steps of auto
 LONGEST_SPAN = 256  # of attention, with a memory_length of auto
 DISCOUNTS = (0.0, 0.8, 0.96, 0.992)  # with a gamma of auto; they look 1, 5, 25 and 125 steps ahead
 NAMES_CODE = (
@@ -192,11 +193,13 @@ class TeachingSettings(Section):
     )
     teacher_steps: CountOrZero = fixed_key(
         1000,
-        "Env steps of full imitation, which any teacher drives. With one, the default is at most a "
-        "quarter of the run.",
+        "Env steps of full imitation, which any teacher drives. The default is at most a quarter "
+        "of the run.",
     )
-    imitation_steps: CountOrZero = fixed_key(
-        5000, "Env steps after those, over which imitation fades to nothing."
+    imitation_steps: CountOrZero | Auto = fixed_key(
+        AUTO,
+        f"Env steps after those, over which imitation fades to nothing. auto: {LONGEST_FADE:,}, or "
+        "the rest of a shorter run.",
     )
 
     @property
@@ -208,8 +211,10 @@ class TeachingSettings(Section):
         return 0 if self.teacher is None else self.teacher_steps
 
     @property
-    def imitation_ends(self) -> int:
-        return self.teacher_steps + self.imitation_steps
+    def latest_imitation_end(self) -> int:
+        """In env steps, however long `resume` makes the run."""
+        fade = LONGEST_FADE if self.imitation_steps == AUTO else self.imitation_steps
+        return self.teacher_steps + fade
 
 
 class ModelSettings(Section):
@@ -346,6 +351,13 @@ class Settings(  # pydantic lists the keys of the last class first
         share = 1 - self.eval_share * bool(self.eval_episodes)
         limits = self.total_steps, self.step_budget and self.env_steps_in(self.step_budget * share)
         return min(filter(None, limits), default=None)
+
+    @property
+    def imitation_ends(self) -> int:
+        """In env steps. With imitation_steps of auto, it moves with the end of a short run."""
+        if self.imitation_steps != AUTO or self.training_steps is None:
+            return self.latest_imitation_end
+        return min(self.latest_imitation_end, max(self.teacher_steps, self.training_steps))
 
     @property
     def sequence_length(self) -> int | None:

@@ -51,7 +51,7 @@ class TaughtLearner:
         self._tells = replicas.position == 0
         if s.teacher is not None:  # a step takes at most two slots
             one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
-            slots += 2 * (min(s.imitation_ends, _MOST_ADVICE) + 2 * one_round)
+            slots += 2 * (min(s.latest_imitation_end, _MOST_ADVICE) + 2 * one_round)
         self._imitation = Imitation(s, network, replicas, slots)
         self._pure: PureImitation | None = None
 
@@ -206,7 +206,8 @@ class TaughtLearner:
 
     @property
     def _may_imitate(self) -> bool:
-        return self.is_preparing or self.pull > 0
+        """Now, or after `resume` has made the run longer."""
+        return self.is_preparing or self._learner.env_steps < self._settings.latest_imitation_end
 
 
 def _marked(arrays: Mapping[str, T], prefix: str = _PREFIX) -> dict[str, T]:
