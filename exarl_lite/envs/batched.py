@@ -33,9 +33,9 @@ class Ending(NamedTuple):
 
 
 class UnfinishedStep(NamedTuple):
-    """What a call of `step` had done when an exception ended it.
+    """What a call of `step` has done so far, while it is under way or after it has raised.
 
-    A row whose episode ended, and whose next one could not begin, is marked as an episode's start.
+    A row whose episode ended, and whose next one has not begun, is marked as an episode's start.
     """
 
     stepped: Array  # (rows,): true where the row's step was completed
@@ -52,7 +52,6 @@ class BatchedEnv(Protocol):
     playing: Array | None  # the rows of `current` that await an action. None: all, always
     duration: Array | None  # (rows,) of the latest step, in usual steps. None: no env reported one
     crashed: list[Episode]  # that a crash cut off with no `Ending`. The caller empties it
-    unfinished_step: UnfinishedStep | None  # after an exception from `step`
 
     @property
     def step_cost(self) -> int:
@@ -63,6 +62,9 @@ class BatchedEnv(Protocol):
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         """Move `current` on by one step. Returns the rows that this ended, in their order."""
+
+    def unfinished_step(self) -> UnfinishedStep | None:
+        """None if the latest `step` has returned, or no row has stepped in it. `duration` fits."""
 
     def driven_rows(self) -> Sequence[int]:
         """Those whose action the env will take: the rows that play, and any that it steps along."""

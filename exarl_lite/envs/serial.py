@@ -25,10 +25,10 @@ class SerialEnvs:
         self._given: list[Any] | None = None
         self.duration: Array | None = None
         self.crashed: list[Episode] = []
-        self.unfinished_step: UnfinishedStep | None = None
+        self._under_way: tuple[list[Outcome], list[Ending], Array] | None = None
 
     def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
-        envs, self._once = self._envs[: len(seeds)], once
+        envs, self._once, self._under_way = self._envs[: len(seeds)], once, None
         outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
         no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
         self.current = as_timesteps(outcomes, no_action)
@@ -62,7 +62,7 @@ class SerialEnvs:
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
         outcomes: list[Outcome] = []
         endings: list[Ending] = []
-        self.duration = self.unfinished_step = None
+        self.duration, self._under_way = None, (outcomes, endings, actions)
         try:
             given, self._given = self._given or self.actions.to_env(actions), None
             for env, action in zip(self._playing, given, strict=True):
@@ -89,8 +89,8 @@ class SerialEnvs:
                 )
         except BaseException:
             self._take_crashed()
-            self.unfinished_step = self._so_far(outcomes, endings, actions)
             raise
+        self._under_way = None
         if endings and self._once:
             going = np.delete(np.arange(len(actions)), [ending.row for ending in endings])
             self.current = self.current.select(going)
@@ -119,17 +119,19 @@ class SerialEnvs:
             self.crashed += env.crashed
             env.crashed.clear()
 
-    def _so_far(
-        self, outcomes: list[Outcome], endings: list[Ending], actions: Array
-    ) -> UnfinishedStep:
-        if endings and (row := endings[-1].row) == len(outcomes):  # its reset did not return
+    def unfinished_step(self) -> UnfinishedStep | None:
+        if self._under_way is None:
+            return None
+        outcomes, endings, actions = self._under_way
+        if endings and (row := endings[-1].row) == len(outcomes):  # its reset has not returned
             before = self.current.select(row)
             start = Outcome(list(before.observation), before.action_mask, episode_start=True)
             outcomes = [*outcomes, start]
-        steps, rows = self.current, np.s_[: len(outcomes)]
-        if outcomes:
-            steps = _with_rows(steps, rows, as_timesteps(outcomes, actions[rows]))
-        return UnfinishedStep(np.arange(len(actions)) < len(outcomes), steps, endings)
+        if not outcomes:
+            return None
+        rows = np.s_[: len(outcomes)]
+        steps = _with_rows(self.current, rows, as_timesteps(outcomes, actions[rows]))
+        return UnfinishedStep(np.arange(len(actions)) < len(outcomes), steps, list(endings))
 
 
 def _with_rows(steps: Timesteps, rows: slice, new: Timesteps) -> Timesteps:

@@ -143,11 +143,11 @@ def test_the_steps_before_the_env_that_fails_are_kept(many, error):
     makers = [timed([1, 7]), timed(), timed(bad_step=2), timed()]
     envs = started(*([vector([x], "SameStep") for x in makers] if many else makers))
     step(envs)
-    assert envs.unfinished_step is None
+    assert envs.unfinished_step() is None
     envs.meter.allow(2 if error is OutOfSteps else None)
     with pytest.raises(error):
         step(envs)
-    stepped, steps, (ending,) = envs.unfinished_step
+    stepped, steps, (ending,) = envs.unfinished_step()
     assert stepped.tolist() == [True, True, False, False] and envs.duration.tolist() == [7, 1, 1, 1]
     assert steps.observation[0][:, 0].tolist() == [0, 2, 1, 1]
     assert steps.episode_start.tolist() == [True, False, False, False]
@@ -160,9 +160,18 @@ def test_a_finished_episode_is_kept_when_the_reset_after_it_fails(form):
     envs = started(*in_each_form([timed([...], bad_reset=2)], form))
     with pytest.raises(FloatingPointError, match="no initial state"):
         step(envs)
-    stepped, steps, (ending,) = envs.unfinished_step
+    stepped, steps, (ending,) = envs.unfinished_step()
     assert stepped.all() and steps.episode_start.all() and steps.previous_action.item() == 2
     assert ending.episode[:4] == (1, 1, True, None) and envs.crashed == []
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_the_rows_that_have_stepped_can_be_asked_for_in_the_middle_of_a_step(many):
+    envs, seen = started(*[vector([timed()]) if many else timed()] * 3), []
+    for env in envs._envs:
+        env.before_step = lambda: seen.append(envs.unfinished_step())
+    step(envs)
+    assert [x and x.stepped.sum() for x in seen] == [None, 1, 2] and envs.unfinished_step() is None
 
 
 def test_a_copys_finished_episode_survives_a_crash_later_in_the_hold():

@@ -25,7 +25,7 @@ class JoinedEnvs:
         self._given: list[Any] | None = None
         self.duration: Array | None = None
         self.crashed: list[Episode] = []
-        self.unfinished_step: UnfinishedStep | None = None
+        self._in_step = False
 
     @property
     def step_cost(self) -> int:
@@ -33,7 +33,7 @@ class JoinedEnvs:
 
     def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
         firsts = range(0, len(seeds), self.copies)
-        self._envs = self._all[: len(firsts)]
+        self._envs, self._in_step = self._all[: len(firsts)], False
         for env, first in zip(self._envs, firsts, strict=True):
             env.reset(seeds[first], len(seeds) - first if once else None)
         self._join()
@@ -46,9 +46,9 @@ class JoinedEnvs:
             self.playing = np.concatenate([env.playing for env in envs])
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
-        self.unfinished_step = None
         for env in self._envs:
             env.stepped = None
+        self._in_step = True
         try:
             given, self._given = self._given, None
             own = self.actions.in_env_units(actions) if given is None else np.array(given)
@@ -60,16 +60,21 @@ class JoinedEnvs:
                     actions[rows] = start_over(rows, env.current)
                     anew = self.actions.in_env_units(actions[rows])
                     done = env.step(actions[rows], anew) is not None
-        except BaseException:
-            none = np.zeros(self._rows, bool)
-            self.unfinished_step = UnfinishedStep(
-                np.concatenate([none if x.stepped is None else x.stepped for x in self._envs]),
-                concatenate([env.current for env in self._envs]),
-                self._gather(),
-            )
-            raise
+        finally:
+            endings = self._gather()
         self._join()
-        return self._gather()
+        self._in_step = False
+        return endings
+
+    def unfinished_step(self) -> UnfinishedStep | None:
+        if not self._in_step or all(env.stepped is None for env in self._envs):
+            return None
+        none = np.zeros(self._rows, bool)
+        return UnfinishedStep(
+            np.concatenate([none if env.stepped is None else env.stepped for env in self._envs]),
+            concatenate([env.current for env in self._envs]),
+            self._gather(),
+        )
 
     def _gather(self) -> list[Ending]:
         """Takes the crashes and durations of the envs' latest step, and returns its endings."""
