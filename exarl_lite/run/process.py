@@ -11,7 +11,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from exarl_lite import console, forks, paths, references
-from exarl_lite.backend.startup import VARIABLES
+from exarl_lite.backend.startup import VARIABLES, gpu_memory_as_needed
 from exarl_lite.variables import restored, set_to
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.watchdog import stop_signals
@@ -22,7 +22,13 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 @contextmanager
 def left_as_found() -> Iterator[None]:
     """For a host that goes on afterwards, such as a notebook. Imported libraries stay."""
-    with restored(VARIABLES), paths.start_kept(), references.forgotten_after(), console.tolerant():
+    with (
+        restored(VARIABLES),
+        gpu_memory_as_needed(),
+        paths.start_kept(),
+        references.forgotten_after(),
+        console.tolerant(),
+    ):
         yield
 
 

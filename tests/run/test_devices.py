@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from exarl_lite.run.devices import gpu_for
+from exarl_lite.run.output import summary_file
 from tests.support import BRIEF, python
 
 
@@ -48,3 +51,12 @@ def test_asking_for_a_gpu_that_is_not_there_is_said(train, capsys, monkeypatch):
     monkeypatch.setattr("exarl_lite.backend.interface.gpu_name", lambda: None)
     train(**BRIEF | {"total_steps": 1}, num_gpus=1)
     assert "num_gpus is 1, but this machine has no GPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("platform", "reported"), [("darwin", 300 << 20), ("freebsd", 300 << 10)])
+def test_peak_memory_without_proc_is_in_megabytes(monkeypatch, tmp_path, platform, reported):
+    """getrusage(2) gives bytes on macOS, and kilobytes elsewhere."""
+    monkeypatch.setattr(summary_file, "Path", lambda _: tmp_path / "absent")
+    monkeypatch.setattr("sys.platform", platform)
+    monkeypatch.setattr("resource.getrusage", lambda _: SimpleNamespace(ru_maxrss=reported))
+    assert summary_file.peak_memory_mb() == 300

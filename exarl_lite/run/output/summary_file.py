@@ -6,6 +6,7 @@ import contextlib
 import math
 import re
 import resource
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -90,5 +91,7 @@ def peak_memory_mb() -> float:
     """`getrusage` also counts the parent's memory at the fork, so /proc comes first."""
     status = Path("/proc/self/status")
     found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    kilobytes = int(found[1]) if found else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return round(kilobytes / 1024, 1)
+    if found:
+        return round(int(found[1]) / 1024, 1)
+    per_mb = 2**20 if sys.platform == "darwin" else 1024  # macOS counts bytes, and others kilobytes
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_mb, 1)
