@@ -47,6 +47,7 @@ class Network:
     With `target` it has a copy that follows `target_update_interval` and `tau`.
     It sits out the first `delay` updates, and then learns in one of every `period`, at
     `learning_rate` if that is not the setting's.
+    With `fades_in`, or a `delay`, its rate rises from 0 as imitation fades.
     `model` has the keys of the model that differ from the user's for this network.
     With `takes_action`, an action joins the features before the heads, as in a critic.
     With `dueling`, the head "q_values" is a state's value plus advantages of zero mean.
@@ -58,6 +59,7 @@ class Network:
     target: bool = False
     period: int = 1
     delay: int = 0
+    fades_in: bool = False
     model: Mapping[str, Any] = field(default_factory=dict)
     learning_rate: float | None = None
     takes_action: bool = False
