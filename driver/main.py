@@ -22,7 +22,7 @@ _SECONDS_FOR_THREADS = 2.0
 
 def main(arguments: Sequence[str]) -> int:
     """0: done. 2: the user's input is wrong. 1: the run failed."""
-    with paths.start_kept(), console.tolerant(BrokenPipeError):
+    with paths.start_kept(), console.tolerant(BrokenPipeError), startup.gpu_memory_as_needed():
         return _main(arguments)
 
 
