@@ -18,6 +18,14 @@ module exarl
 
   type(c_ptr), save :: from_trainer = c_null_ptr, to_trainer = c_null_ptr
   integer, save :: action_count = 0
+  ! The buffer of a C stream is lost if a signal interrupts its write, so the module has its own.
+  character(kind=c_char), save :: unsent(4096)
+  integer, save :: held = 0
+
+  type, bind(c) :: pollfd
+    integer(c_int) :: descriptor
+    integer(c_short) :: events, returned_events
+  end type
 
   interface exarl_open
     module procedure open_each, open_alike
@@ -29,11 +37,11 @@ module exarl
       import
       character(kind=c_char), intent(in) :: path(*), mode(*)
     end function
-    integer(c_size_t) function fwrite(data, size, count, file) bind(c)
+    integer(c_size_t) function c_write(descriptor, data, count) bind(c, name='write')
       import
+      integer(c_int), value :: descriptor
       character(kind=c_char), intent(in) :: data(*)
-      integer(c_size_t), value :: size, count
-      type(c_ptr), value :: file
+      integer(c_size_t), value :: count
     end function
     integer(c_size_t) function fread(data, size, count, file) bind(c)
       import
@@ -41,9 +49,23 @@ module exarl
       integer(c_size_t), value :: size, count
       type(c_ptr), value :: file
     end function
-    integer(c_int) function fflush(file) bind(c)
+    integer(c_int) function fileno(file) bind(c)
       import
       type(c_ptr), value :: file
+    end function
+    integer(c_int) function feof(file) bind(c)
+      import
+      type(c_ptr), value :: file
+    end function
+    subroutine clearerr(file) bind(c)
+      import
+      type(c_ptr), value :: file
+    end subroutine
+    integer(c_int) function c_poll(watched, count, milliseconds) bind(c, name='poll')
+      import
+      type(pollfd), intent(inout) :: watched
+      integer(c_long), value :: count
+      integer(c_int), value :: milliseconds
     end function
   end interface
 
@@ -134,18 +156,56 @@ contains
   subroutine send(bytes)
     character(kind=c_char), intent(in) :: bytes(:)
     if (.not. c_associated(to_trainer)) call fail('call exarl_open first.')
-    if (fwrite(bytes, 1_c_size_t, size(bytes, kind=c_size_t), to_trainer) /= size(bytes)) &
-      call fail('the trainer has gone.')
+    if (size(bytes) <= size(unsent) - held) then
+      unsent(held + 1:held + size(bytes)) = bytes
+      held = held + size(bytes)
+    else
+      call push()
+      call write_all(bytes)
+    end if
   end subroutine
 
   subroutine push()
     flush (output_unit)
-    if (fflush(to_trainer) /= 0) call fail('the trainer has gone.')
+    call write_all(unsent(:held))
+    held = 0
+  end subroutine
+
+  ! A signal, such as a profiler's, can cut a write or a read short. Both then go on.
+  subroutine write_all(bytes)
+    character(kind=c_char), intent(in), contiguous :: bytes(:)
+    integer(c_size_t) :: done, written
+    done = 0
+    do while (done < size(bytes))
+      written = c_write(fileno(to_trainer), bytes(done + 1:), size(bytes) - done)
+      if (written > 0) then
+        done = done + written
+      else if (broken(to_trainer)) then
+        call fail('the trainer has gone.')
+      end if
+    end do
   end subroutine
 
   logical function received(bytes)
-    character(kind=c_char), intent(out) :: bytes(:)
-    received = fread(bytes, 1_c_size_t, size(bytes, kind=c_size_t), from_trainer) == size(bytes)
+    character(kind=c_char), intent(out), contiguous :: bytes(:)
+    integer(c_size_t) :: done
+    done = 0
+    do
+      done = done + fread(bytes(done + 1:), 1_c_size_t, size(bytes) - done, from_trainer)
+      received = done == size(bytes)
+      if (received) return
+      if (feof(from_trainer) /= 0) return
+      if (broken(from_trainer)) return
+      call clearerr(from_trainer)
+    end do
+  end function
+
+  ! Fortran cannot read errno. Asked for no event, poll reports only a closed or faulty pipe.
+  logical function broken(file)
+    type(c_ptr), intent(in) :: file
+    type(pollfd) :: watched
+    watched = pollfd(fileno(file), 0_c_short, 0_c_short)
+    broken = c_poll(watched, 1_c_long, 0_c_int) > 0
   end function
 
   integer function answer()

@@ -14,6 +14,7 @@
 #ifndef EXARL_H
 #define EXARL_H
 
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,10 +25,12 @@ enum { EXARL_RUNNING = 0, EXARL_TERMINATED = 1, EXARL_TRUNCATED = 2 };
 struct exarl_link_ {
     FILE *in, *out;
     int32_t observations, actions;
+    size_t held; /* bytes of `unsent`. The buffer of a FILE is lost if a signal interrupts it. */
+    char unsent[4096];
 };
 #ifdef __GNUC__ /* one for the whole program; with other compilers, make all calls in one file */
 extern struct exarl_link_ exarl_link_;
-__attribute__((weak)) struct exarl_link_ exarl_link_ = {NULL, NULL, 0, 0};
+__attribute__((weak)) struct exarl_link_ exarl_link_ = {NULL, NULL, 0, 0, 0, {0}};
 #else
 static struct exarl_link_ exarl_link_;
 #endif
@@ -37,9 +40,43 @@ static inline void exarl_fail_(const char *problem) {
     exit(EXIT_FAILURE);
 }
 
+/* Whether a read or write that stopped short did so for a signal, such as a profiler's. */
+static inline int exarl_interrupted_(FILE *file) {
+    const int interrupted = ferror(file) && errno == EINTR;
+    clearerr(file);
+    return interrupted;
+}
+
+/* These two move all the bytes, or return 0 as the trainer has gone. */
+static inline int exarl_write_(const void *data, size_t bytes) {
+    size_t done = 0;
+    do done += fwrite((const char *)data + done, 1, bytes - done, exarl_link_.out);
+    while (done < bytes && exarl_interrupted_(exarl_link_.out));
+    return done == bytes;
+}
+
+static inline int exarl_read_(void *data, size_t bytes) {
+    size_t done = 0;
+    do done += fread((char *)data + done, 1, bytes - done, exarl_link_.in);
+    while (done < bytes && exarl_interrupted_(exarl_link_.in));
+    return done == bytes;
+}
+
+/* If the trainer has gone, the next read finds that out. */
+static inline void exarl_flush_(void) {
+    exarl_write_(exarl_link_.unsent, exarl_link_.held);
+    exarl_link_.held = 0;
+}
+
 static inline void exarl_send_(const void *data, size_t bytes) {
     if (!exarl_link_.out) exarl_fail_("call exarl_open first.");
-    if (fwrite(data, 1, bytes, exarl_link_.out) != bytes) exarl_fail_("the trainer has gone.");
+    if (bytes <= sizeof exarl_link_.unsent - exarl_link_.held) {
+        memcpy(exarl_link_.unsent + exarl_link_.held, data, bytes);
+        exarl_link_.held += bytes;
+        return;
+    }
+    exarl_flush_();
+    if (!exarl_write_(data, bytes)) exarl_fail_("the trainer has gone.");
 }
 
 /* kind: 1 open, 2 open with discrete actions, 3 ready for an episode, 4 exchange, 5 info */
@@ -52,8 +89,8 @@ static inline void exarl_begin_(int32_t kind, int32_t first, int32_t second) {
 static inline int32_t exarl_answer_(void) {
     int32_t answer;
     fflush(stdout);
-    fflush(exarl_link_.out);
-    return fread(&answer, sizeof answer, 1, exarl_link_.in) == 1 ? answer : 0;
+    exarl_flush_();
+    return exarl_read_(&answer, sizeof answer) ? answer : 0;
 }
 
 static inline void exarl_connect_(int observations, int actions) {
@@ -66,6 +103,8 @@ static inline void exarl_connect_(int observations, int actions) {
     exarl_link_.out = fopen(out, "wb");
     if (!exarl_link_.in || !exarl_link_.out)
         exarl_fail_("cannot open the pipes. The rank that talks must run on its actor's node.");
+    setvbuf(exarl_link_.out, NULL, _IONBF, 0);
+    atexit(exarl_flush_);
     exarl_link_.observations = observations;
     exarl_link_.actions = actions;
 }
@@ -77,7 +116,7 @@ static inline void exarl_open_(int observations, int actions, const double *low,
     exarl_begin_(1, observations, actions);
     for (i = 0; i < actions; i++) exarl_send_(low + i * stride, sizeof *low);
     for (i = 0; i < actions; i++) exarl_send_(high + i * stride, sizeof *high);
-    fflush(exarl_link_.out);
+    exarl_flush_();
 }
 
 static inline void exarl_open_alike_(int observations, int actions, double low, double high) {
@@ -115,7 +154,7 @@ static inline void exarl_open(int observations, int actions, double low, double 
 static inline void exarl_open_discrete(int observations, int choices) {
     exarl_connect_(observations, 1);
     exarl_begin_(2, observations, choices);
-    fflush(exarl_link_.out);
+    exarl_flush_();
 }
 
 /* Returns 0 when no more episodes are wanted. The seed is from 1 to 2^31 - 1. */
@@ -136,9 +175,9 @@ static inline int exarl_exchange(const double *observation, double reward, int s
     exarl_send_(&reward, sizeof reward);
     exarl_send_(observation, (size_t)exarl_link_.observations * sizeof *observation);
     if (status == EXARL_RUNNING)
-        return exarl_answer_() && fread(action, sizeof *action, actions, exarl_link_.in) == actions;
+        return exarl_answer_() && exarl_read_(action, actions * sizeof *action);
     fflush(stdout);
-    fflush(exarl_link_.out);
+    exarl_flush_();
     return 0;
 }
 
