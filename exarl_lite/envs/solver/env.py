@@ -8,8 +8,6 @@ import os
 import reprlib
 import shutil
 import struct
-import tempfile
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -19,6 +17,7 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import paths
+from exarl_lite.envs.solver.logs import close_log, new_log
 from exarl_lite.envs.solver.process import EndedError, SolverProcess
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
@@ -62,8 +61,8 @@ class Solver(gymnasium.Env[Any, Any]):
     """A program that keeps its own loop, and makes the calls of `exarl.h` or the Fortran module.
 
     `command` is a list of words. It runs in `folder`, or with `own_folder` in a new folder beside
-    its log, which starts as a copy of any `folder`. All that it prints goes to a file in `logs`.
-    After `timeout` seconds of silence it is taken to hang.
+    its log, which starts as a copy of any `folder`. What it prints goes to a file in `logs`,
+    which keeps the last 5 to 10 MB. After `timeout` seconds of silence it is taken to hang.
     """
 
     def __init__(
@@ -84,7 +83,7 @@ class Solver(gymnasium.Env[Any, Any]):
             raise UsageError(f"The Solver's timeout must be seconds above 0, not {timeout!r}.")
         self._command = _checked(command, [*starts, self._folder])
         self._timeout = timeout or usual_timeout
-        self._log = _new_log(paths.absolute(logs or usual_logs))
+        self._log = new_log(paths.absolute(logs or usual_logs))
         if own_folder:
             self._folder = _own_folder(self._log, folder and self._folder)
         try:
@@ -190,10 +189,7 @@ class Solver(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         if hasattr(self, "_process"):
             self._process.close()
-        with contextlib.suppress(OSError):
-            if not self._log.stat().st_size:
-                self._log.unlink()
-                self._log.parent.rmdir()
+        close_log(self._log)
 
 
 def _out_of_turn(kind: int, expected: int) -> str:
@@ -235,20 +231,6 @@ def _checked(command: Any, folders: Sequence[Path]) -> list[str]:
         x.startswith(("./", "../")) and _program(x, [folders[-1], *folders]) for x in arguments
     )
     return [found, *(path or word for path, word in zip(launched, arguments, strict=True))]
-
-
-def _new_log(folder: Path) -> Path:
-    try:
-        while True:
-            folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):  # another copy has removed it, empty
-                handle, path = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
-                os.close(handle)
-                return Path(path)
-    except OSError as error:
-        raise UsageError(
-            f"The Solver cannot write its log in {folder}: {error.strerror}. Give it other logs."
-        ) from None
 
 
 def _own_folder(log: Path, original: Any) -> Path:

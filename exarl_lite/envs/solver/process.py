@@ -59,7 +59,7 @@ class SolverProcess:
         # Without `env`, a child lacks what `hidden_from_children` has taken out.
         variables = ["env", *(f"{name}={path}" for name, path in paths.items())]
         variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
-        with log.open("ab") as output:
+        with log.open("a+b") as output:
             self._supervisor = subprocess.Popen(
                 [*variables, *supervisor, str(private), str(its_status), *command],
                 stdin=its_input,

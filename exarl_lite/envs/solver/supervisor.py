@@ -3,6 +3,7 @@
 Usage: supervisor.py FOLDER STATUS COMMAND...
 It runs COMMAND, and writes its exit status to the descriptor STATUS. Once that has ended, or
 standard input has closed, it ends all that COMMAND has started, and removes FOLDER.
+Standard output is the log, open to read and append. What COMMAND prints is copied to it.
 """
 
 import contextlib
@@ -13,11 +14,31 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_TO_END = 2.0  # after each request: a closed pipe, and then SIGTERM
 _TICK = 0.01
+LARGEST_LOG = 10**7  # bytes. A log that would pass this is cut to its later half.
+_CUT = b"[exarl_lite has removed earlier output, to limit the size of this log.]\n"
+
+
+def keep_end(log: int, size: int) -> None:
+    """In place, so that a reader can go on following it."""
+    if (start := os.fstat(log).st_size - size + len(_CUT)) > len(_CUT):
+        end = os.pread(log, size, start)
+        os.ftruncate(log, 0)
+        os.lseek(log, 0, os.SEEK_SET)
+        os.write(log, _CUT + end)
+
+
+def _copy(output: int, log: int) -> None:
+    while text := os.read(output, 1 << 16):
+        with contextlib.suppress(OSError):  # a full disk must not hold the solver up
+            if os.fstat(log).st_size + len(text) > LARGEST_LOG:
+                keep_end(log, LARGEST_LOG // 2)
+            os.write(log, text)
 
 
 def _children() -> list[int]:
@@ -64,7 +85,12 @@ def keep(status: int, command: list[str]) -> None:
     # A scheduler's warning is for the run, which then closes its solvers in good order.
     for name in ("CHLD", "INT", "TERM", "HUP", "USR1", "USR2", "XCPU"):
         signal.signal(getattr(signal, f"SIG{name}"), lambda *_: None)
-    solver = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    output, its_output = os.pipe()
+    solver = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=its_output, stderr=its_output, process_group=0
+    )
+    os.close(its_output)
+    (copying := threading.Thread(target=_copy, args=(output, 1), daemon=True)).start()
     said = b""
     while solver.poll() is None:
         if select.select([0, woken], [], [])[0][0] == 0:
@@ -72,6 +98,7 @@ def keep(status: int, command: list[str]) -> None:
             break
         os.read(woken, 1 << 10)
     _end_all(solver, patient=said == b"p")
+    copying.join(_SECONDS_TO_END)
     with contextlib.suppress(OSError):
         os.write(status, b"%d" % solver.returncode)
 
