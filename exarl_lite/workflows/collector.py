@@ -82,6 +82,8 @@ class Collector:
         self._behaviour.begin_rollout(env_steps, self._network.statistics)
         rollout = self._rollout = _Rollout(envs, length)
         self._env_steps = env_steps
+        if self._teacher is not None and env_steps >= self._teacher.drives_until:
+            self._teacher.controller.stop_driving()
         if self._teacher is not None and env_steps >= self._teacher.advises_until:
             self._teacher = None
         try:

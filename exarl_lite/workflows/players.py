@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from exarl_lite import references
+from exarl_lite.agents.teaching.clipping import ClippingCheck
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.errors import UsageError
@@ -62,6 +63,8 @@ class Controller:
             references.check_call(self._found, setting)
         self._instances: list[_Instance] = []
         self._provide(1)
+        self._clipping: ClippingCheck | None = None
+        self._watched_row: int | None = None  # whose actions `_clipping` gets
 
     def _provide(self, rows: int) -> None:
         while len(self._instances) < rows:
@@ -80,7 +83,23 @@ class Controller:
 
     def on(self, envs: BatchedEnv) -> Controller:
         self._envs = envs
+        if self._clipping is None and envs.actions.spec.low:
+            self._clipping = ClippingCheck(*envs.actions.bounds)
         return self
+
+    def check_clipping(self, *, episode_ended: bool = True) -> None:
+        """Refuses it if its actions so far look as if they were in other units than the env's."""
+        if self._clipping and (fault := self._clipping.fault(episode_ended=episode_ended)):
+            raise UsageError(
+                f"The {self._setting} seems to work in other units than the env. {fault} Convert "
+                "it to the env's units. If it is meant to saturate that much, clip its action "
+                "yourself, with numpy.clip."
+            )
+
+    def stop_driving(self) -> None:
+        """Once its actions are not taken, an integrator may wind up, so they are not judged."""
+        self.check_clipping(episode_ended=False)
+        self._clipping = None
 
     def try_on(self, envs: BatchedEnv) -> None:
         """Ask for its first actions, which are not taken."""
@@ -105,6 +124,10 @@ class Controller:
         for row in filter(rows.__contains__, envs.driven_rows()):
             self._provide(row + 1)
             instance = self._instances[row]
+            if self._watched_row is None:
+                self._watched_row = row
+            elif row == self._watched_row and steps.episode_start[row]:
+                self.check_clipping()
             seen = copy.deepcopy(observations[row])  # it may keep it
             try:
                 if steps.episode_start[row]:
@@ -113,7 +136,7 @@ class Controller:
             except Exception as error:
                 error.add_note(f"Raised by the {self._setting}.")
                 raise
-            actions[row] = self._checked(action, envs.actions)
+            actions[row] = self._checked(action, envs.actions, row)
         return actions
 
     def advice_at(self, steps: Timesteps, asked: slice = slice(None)) -> Array:
@@ -127,7 +150,7 @@ class Controller:
             )
         return advice
 
-    def _checked(self, action: Any, actions: Actions) -> Any:
+    def _checked(self, action: Any, actions: Actions, row: int) -> Any:
         """As a member of the action space. A Box's is clipped to its bounds, as a policy's is."""
         spec = actions.spec
         try:
@@ -136,6 +159,8 @@ class Controller:
             values = np.full(actions.dimensions, np.nan)
         if spec.low:
             fits, wanted = np.isfinite(values).all(), f"finite numbers of shape {spec.shape}"
+            if fits and row == self._watched_row and self._clipping and self._clipping.add(values):
+                self.check_clipping(episode_ended=False)
             values = values.clip(*actions.bounds)
         else:
             low, high = np.array(spec.starts), np.add(spec.starts, spec.sizes) - 1
