@@ -81,7 +81,7 @@ def summary(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    from exarl_lite.tools.evaluate import Files, evaluate
+    from exarl_lite.tools.evaluate import OF_THE_RUN, Files, evaluate
 
     words, flags = options.parse(arguments)
     controller = options.text_of(flags, "controller") if "controller" in flags else None
@@ -94,7 +94,9 @@ def evaluate(arguments: Sequence[str]) -> None:
     episodes = options.count_of(flags, "episodes", _EPISODES_TO_EVALUATE)
     typed = {key: options.text_of(flags, key) for key in Files._fields if key in flags}
     files = Files(**{key: paths.absolute(text) for key, text in typed.items()})
-    scores = evaluate(Path(words[0]) if words else None, episodes, flags, files, controller)
+    baseline = options.text_of(flags, "baseline") if "baseline" in flags else OF_THE_RUN
+    run, is_none = Path(words[0]) if words else None, baseline.lower() in ("null", "none")
+    scores = evaluate(run, episodes, flags, files, controller, None if is_none else baseline)
     print(*scores.lines(), sep="\n")
     for key, path in files._asdict().items():
         if path is not None and path.exists():
@@ -134,7 +136,11 @@ def explain(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.explain.command import explain
 
     run, flags = _run_and_flags("explain", arguments)
-    print(explain(run, options.count_of(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2), flags))
+    episodes = options.count_of(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2)
+    report, failure = explain(run, episodes, flags)
+    print(report)
+    if failure is not None:
+        raise failure
 
 
 def tune(arguments: Sequence[str]) -> None:

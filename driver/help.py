@@ -14,8 +14,8 @@ Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train
 Commands, each with a --help of its own (OPTIONS are --config and the settings below)
   resume RUN [--KEY VALUE]...         go on from the checkpoint, on any number of ranks
   summary (RUN | OPTIONS)             show the whole model
-  evaluate (RUN | --controller FILE.py:NAME --env ENV) [--episodes N] [--output FILE.json]
-           [--record FILE.npz] [--video FILE.mp4]
+  evaluate (RUN | --controller FILE.py:NAME --env ENV) [--baseline FILE.py:NAME]
+           [--episodes N] [--output FILE.json] [--record FILE.npz] [--video FILE.mp4]
   export RUN --format c|onnx|saved_model|keras --output PATH
   plot (RUN... | FILE.npz) [--y KEY]  learning curves with intervals, or a recorded episode
   check OPTIONS [--ranks N] [--seconds S] [--output FILE.json]
@@ -60,6 +60,8 @@ Shows the model of a run, or the one that these settings would give. It trains n
 Plays fresh episodes of the saved policy or of a controller, and prints their scores and cost.
 
   --controller NAME    in place of the policy; without RUN or --config it needs --env
+  --baseline NAME      a controller to compare with, on the same episodes; for a policy, its run's
+                       baseline by default; null for none
   --episodes N         how many; 20 by default
   --output FILE        each episode's figures, as JSON
   --record FILE        every step, as a new .npz file, which plot draws

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
 from exarl_lite import storage
-from exarl_lite.envs.batched import Episode
+from exarl_lite.config.values import THE_TEACHER
+from exarl_lite.console import tell
+from exarl_lite.envs.batched import BatchedEnv, Episode
+from exarl_lite.envs.guard import Guard, cause_of
 from exarl_lite.envs.opening import together
-from exarl_lite.errors import RunError
-from exarl_lite.run.output.scores import info_of
+from exarl_lite.errors import RunError, UsageError
+from exarl_lite.run.output.scores import comparison_lines, figures, info_of, number
+from exarl_lite.seeding import global_generators_kept
 from exarl_lite.tools.recording import RecordingEnvs
+from exarl_lite.tools.stopping import Stop, stoppable
 from exarl_lite.tools.trained import open_envs, open_trained
 from exarl_lite.tools.video import filming
+from exarl_lite.workflows.coordination.selection import Final
 from exarl_lite.workflows.players import Controller
-from exarl_lite.workflows.stepping import Episodes, crashes_of, returns_of
+from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
+
+OF_THE_RUN = "the run's"  # as a baseline
+_SHARE_FOR_SAVING = 0.01  # of the time, while episodes remain
+_COMPARISON_KEYS = ("baseline_return", "baseline_difference", "baseline_difference_interval")
 
 
 class Files(NamedTuple):
@@ -30,6 +41,8 @@ class Files(NamedTuple):
 
 class Scores(NamedTuple):
     episodes: list[Episode]
+    baseline: list[Episode]  # the same episodes, or the first of them
+    player: str  # "policy" or "controller"
     spent: int  # simulator steps
     sampled: bool
     cut_short: str | None  # why there are fewer episodes than were asked for
@@ -49,12 +62,110 @@ class Scores(NamedTuple):
         if crashes := [x.crash for x in self.episodes if x.crash is not None]:
             yield f"{len(crashes)} of {len(returns)} episodes crashed the env. The first:"
             yield f"  {crashes[0]}"
-        for key, figures in info_of(self.episodes).items():
-            yield f"  {key}: {figures['mean']:.4g} over steps, {figures['last']:.4g} at the end"
+        for key, values in info_of(self.episodes).items():
+            yield f"  {key}: {values['mean']:.4g} over steps, {values['last']:.4g} at the end"
+        if self.baseline:
+            compared = _compared(self.episodes, self.baseline)
+            if (count := len(self.baseline)) < len(returns):
+                score = number(compared["eval_return"])
+                yield f"The baseline played only the first {count}, where the mean is {score}."
+            yield from comparison_lines(compared, self.player)
         if self.cut_short:
             which = "Only these" if returns else "There is no score: no"
             yield f"{which} episodes ended before {self.cut_short}."
         yield f"Spent {self.spent:,} simulator steps."
+
+
+class _Baseline(NamedTuple):
+    controller: Controller
+    was_asked_for: bool  # or else it is the run's
+
+
+class _Match:
+    """The player and any baseline take turns, so that a stop leaves both with the same episodes."""
+
+    def __init__(
+        self,
+        stop: Stop,
+        env: Guard,
+        baseline: _Baseline | None,
+        files: Files,
+        add_frame: Callable[[], None] | None,
+    ) -> None:
+        self._stop, self._env, self._files, self._add_frame = stop, env, files, add_frame
+        self._baseline, self._has_tried_baseline = baseline, False
+        self._envs = together([env])
+        self.recorded: Any = RecordingEnvs(self._envs, env) if files.record else self._envs
+        self._own: list[Episodes] = []
+        self._others: list[Episodes] = []
+        self._next_save = 0.0
+
+    def episodes(self) -> tuple[list[Episode], list[Episode]]:
+        """The player's, and the baseline's for the first of those."""
+        own, others = (
+            [x for y in side for x in y.in_order()] for side in (self._own, self._others)
+        )
+        return own, others
+
+    def play(self, player: Player, seeds: Sequence[int]) -> None:
+        """Until all have ended, or step_budget is spent."""
+        for first in range(0, len(seeds), self._envs.copies):
+            turn = seeds[first : first + self._envs.copies]
+            if not self._take_turn(self._own, player, self.recorded, turn):
+                return
+            self._save_now_and_then()
+            if self._baseline is not None:
+                with self._baseline_may_fail():
+                    self._take_turn(self._others, self._baseline.controller, self._envs, turn)
+
+    def _take_turn(
+        self, turns: list[Episodes], player: Player, envs: BatchedEnv, seeds: Sequence[int]
+    ) -> bool:
+        def watch() -> None:
+            if not self._has_tried_baseline:  # after the first reset, and before any step
+                self._try_baseline()
+            if self._add_frame is not None and not self._env.crash:
+                self._add_frame()
+            if 0 in turn.finished:
+                self._add_frame = None
+
+        turn = self._stop.episodes(player, envs, seeds, one_at_a_time=True, watch=watch)
+        turns.append(turn)
+        if turn.play().done and isinstance(player, Controller):
+            player.check_clipping()
+        return turn.done
+
+    def _try_baseline(self) -> None:
+        self._has_tried_baseline = True
+        if self._baseline is not None:
+            with self._baseline_may_fail(), global_generators_kept():
+                self._baseline.controller.try_on(self._envs)
+
+    @contextlib.contextmanager
+    def _baseline_may_fail(self) -> Iterator[None]:
+        """The player goes on without a baseline that was not asked for."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if isinstance(error, UsageError):  # it is unfit, so its score says nothing
+                self._others.clear()
+            if self._baseline is None or self._baseline.was_asked_for:
+                raise
+            _tell_of_unusable_baseline(error)
+            self._baseline = None
+
+    def _save_now_and_then(self) -> None:
+        """A kill or a crash of the process gives no time to save."""
+        if (began := time.monotonic()) >= self._next_save:
+            self.save()
+            self._next_save = began + (time.monotonic() - began) / _SHARE_FOR_SAVING
+
+    def save(self) -> None:
+        own, others = self.episodes()
+        if self._files.record is not None and own:
+            self.recorded.save(self._files.record, len(own))
+        if self._files.output is not None and (own or self._stop.failure is None):
+            storage.write_report(self._files.output, _as_json(own, others, self._env.meter.steps))
 
 
 def evaluate(
@@ -63,15 +174,16 @@ def evaluate(
     overrides: Mapping[str, Any],
     files: Files = Files(),  # noqa: B008
     controller: str | None = None,
+    baseline: str | None = OF_THE_RUN,
 ) -> Scores:
     """Of a run's policy, or of a `controller` on that run's env or on any."""
-    own_flags = ("episodes", "controller", *Files._fields)
+    own_flags = ("episodes", "controller", "baseline", *Files._fields)
     if controller is None:
         assert path is not None
         trained = open_trained(path, overrides, "evaluate", own_flags)
-        source, network = trained.source, trained.network
+        source, network, config = trained.source, trained.network, trained.config
     else:
-        source, network = open_envs(path, overrides, "evaluate", own_flags), None
+        source, network, config = open_envs(path, overrides, "evaluate", own_flags), None, {}
     if files.output is not None:
         storage.check_report_place(files.output, "returns")
     if files.record is not None:
@@ -79,44 +191,79 @@ def evaluate(
 
     seeds, rendering = source.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
     user = None if controller is None else Controller(controller, "controller")
-    with source.envs(1, network, **rendering) as (env,), contextlib.ExitStack() as stack:
-        envs: Any = RecordingEnvs(together([env]), env) if files.record else together([env])
-        player = trained.playing(trained.network, seeds[0]) if user is None else user.on(envs)
-        add_frame = files.video and stack.enter_context(filming(files.video, env))
-
-        def watch() -> None:
-            if add_frame and not filmed and not env.crash:
-                add_frame()
-            filmed.extend(play.finished.keys() & {0} if not filmed else ())
-
-        filmed: list[int] = []
-        play = Episodes(player, envs, seeds, one_at_a_time=True, watch=watch)
-        cut_short, failure = None, None
-        try:
-            cut_short = None if play.play().done else "step_budget was spent"
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
-            if not play.finished:
-                raise
-            cut_short, failure = "it was stopped", error
-    scores = Scores(
-        play.in_order(), source.meter.steps, bool(network and network.samples), cut_short, failure
+    rival = _load_baseline(baseline, config)
+    with stoppable() as (stop, stack):
+        with stop.caught():
+            (env,) = stack.enter_context(source.envs(1, network, **rendering))
+        if stop.failure is not None:
+            raise stop.failure
+        with filming(files.video, env) if files.video else contextlib.nullcontext() as add_frame:
+            match = _Match(stop, env, rival, files, add_frame)
+            with stop.caught(match.save):
+                player = (
+                    user.on(match.recorded) if user else trained.playing(trained.network, seeds[0])
+                )
+                match.play(player, seeds)
+            if stop.failure is not None and not source.meter.steps:
+                raise stop.failure
+            match.save()
+        (own, others), was_stopped = match.episodes(), stop.failure is not None
+    cut_short = "it was stopped" if was_stopped else "step_budget was spent"
+    failure = stop.failure
+    if 0 < crashes_of(own) == len(own) and not source.settings.env_restarts:
+        failure = failure or RunError("every episode crashed the env.")
+    return Scores(
+        own,
+        others,
+        "policy" if user is None else "controller",
+        source.meter.steps,
+        bool(network and network.samples),
+        cut_short if len(own) < episodes else None,
+        failure,
     )
-    if files.record is not None and scores.episodes:
-        envs.save(files.record, len(scores.episodes))
-    if files.output is not None:
-        storage.write_report(files.output, _as_json(scores))
-    if 0 < crashes_of(scores.episodes) == len(scores.episodes) and not source.settings.env_restarts:
-        scores = scores._replace(failure=failure or RunError("every episode crashed the env."))
-    return scores
 
 
-def _as_json(scores: Scores) -> dict[str, Any]:
-    episodes = scores.episodes
-    return {
-        "returns": returns_of(episodes),
-        "lengths": [x.length for x in episodes],
-        "terminated": [x.terminated for x in episodes],
-        "crashed": [x.crash is not None for x in episodes],
-        "info": info_of(episodes),
-        "simulator_steps": scores.spent,
-    }
+def _load_baseline(given: str | None, config: Mapping[str, Any]) -> _Baseline | None:
+    """A policy is still scored if its run's baseline is not at hand."""
+    reference = config.get("baseline") if given == OF_THE_RUN else given
+    if reference == THE_TEACHER and (reference := config.get("teacher")) is None:
+        raise UsageError(
+            "--baseline teacher is for the policy of a run with a teacher. Name the controller, "
+            "as file.py:name."
+        )
+    if reference is None:
+        return None
+    try:
+        return _Baseline(Controller(reference, "baseline"), given != OF_THE_RUN)
+    except (Exception, SystemExit) as error:
+        if given != OF_THE_RUN:
+            raise
+        _tell_of_unusable_baseline(error)
+        return None
+
+
+def _tell_of_unusable_baseline(error: BaseException) -> None:
+    cause = str(error) if isinstance(error, UsageError) else cause_of(error)
+    tell(f"The policy plays on without the run's baseline; --baseline names another. {cause}")
+
+
+def _compared(own: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:
+    return figures(Final(own[: len(others)], others))
+
+
+def _as_json(own: Sequence[Episode], others: Sequence[Episode], spent: int) -> dict[str, Any]:
+    def by_episode(episodes: Sequence[Episode]) -> dict[str, Any]:
+        return {
+            "returns": returns_of(episodes),
+            "lengths": [x.length for x in episodes],
+            "terminated": [x.terminated for x in episodes],
+            "crashed": [x.crash is not None for x in episodes],
+            "info": info_of(episodes),
+        }
+
+    content = by_episode(own) | {"simulator_steps": spent}
+    if others:
+        compared = _compared(own, others)
+        content["baseline"] = by_episode(others)
+        content |= {key: compared[key] for key in _COMPARISON_KEYS}
+    return content

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from driver.main import main
+from exarl_lite import storage
+from exarl_lite.config.files import stored
 from tests.budget_envs import counted
-from tests.support import flags
+from tests.support import BRIEF, Rig, flags
 
 ENVS = "tests.budget_envs"
 
@@ -15,8 +17,8 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def scored(status=0, **given):
-    assert main(["evaluate", *flags(**given, output="scores.json")]) == status
+def scored(status=0, *run, **given):
+    assert main(["evaluate", *map(str, run), *flags(**given, output="scores.json")]) == status
     with open("scores.json") as file:  # noqa: PTH123
         return json.load(file)
 
@@ -78,6 +80,42 @@ def test_crashed_episodes_count_and_are_not_tried_again(capsys):
 
 def test_finished_episodes_outlive_a_failure():
     assert scored(1, controller=f"{__name__}:tires", env=f"{ENVS}:Tank")["lengths"] == [10, 10]
+
+
+def test_a_baseline_plays_the_same_episodes(capsys):
+    """With no control the level stays where it began, so an episode costs ten times that."""
+    given = {"controller": f"{ENVS}:perfect", "env": f"{ENVS}:Tank", "episodes": 4}
+    scores = scored(**given, baseline=f"{ENVS}:Idle", record="e.npz")
+    costs = 10 * np.abs(np.load("e.npz")["observation"][::10, 0])
+    assert scores["baseline"]["returns"] == pytest.approx(-costs, rel=1e-5)
+    margin = 3.182 * costs.std(ddof=1) / 2  # Student's t, with 3 degrees of freedom
+    interval = [costs.mean() - margin, costs.mean() + margin]
+    assert scores["baseline_difference_interval"] == pytest.approx(interval, abs=0.01)
+    assert scores["simulator_steps"] == 80 and "paired difference" in capsys.readouterr().out
+
+
+def test_a_baseline_that_cannot_play_is_refused_before_the_first_step(tmp_path):
+    env = {"env": f"{ENVS}:Counted", "env_kwargs": {"ledger": str(tmp_path)}}
+    words = flags(controller=f"{__name__}:coin", baseline=f"{ENVS}:perfect", **env)
+    assert main(["evaluate", *words]) == 2 and not counted(tmp_path)
+
+
+def test_a_runs_policy_meets_its_baseline_or_another_or_none(tmp_path, capsys):
+    run_dir = tmp_path / "run"
+    given = {"agent": "PPO", "env": f"{ENVS}:Tank", "teacher": f"{ENVS}:perfect"}
+    run_dir.mkdir()
+    (rig := Rig(**BRIEF, **given)).save(run_dir)
+    storage.write_json(run_dir / "config.json", stored(rig.settings))
+
+    alone = scored(0, run_dir, episodes=3, baseline=None)
+    assert "baseline" not in alone and alone["simulator_steps"] == 30
+    paired = scored(0, run_dir, episodes=3)
+    assert paired["returns"] == alone["returns"]
+    assert paired["baseline_difference"] == pytest.approx(np.mean(alone["returns"]), abs=1e-4)
+    assert scored(0, run_dir, episodes=3, baseline=f"{ENVS}:Idle")["baseline_return"] < -1
+    storage.write_json(run_dir / "config.json", stored(rig.settings) | {"teacher": "gone.py:pid"})
+    assert scored(0, run_dir, episodes=3) == alone
+    assert "without the run's baseline" in capsys.readouterr().err
 
 
 def test_step_budget_caps_it(tmp_path):

@@ -93,7 +93,7 @@ def test_advice_goes_by_the_k_that_cannot_be_told_from_full_memory(tmp_path, mon
     """Random play costs 1,000, so that a cost of 2 in place of 1 keeps 95% of the lead."""
 
     class Scripted:
-        def __init__(self, player, envs, seeds):
+        def __init__(self, player, envs, seeds, **_):
             k = getattr(player, "_copies", 99) - 1
             cost = (
                 1000 if isinstance(player, RandomPolicy) else 500 if k == 0 else 2 if k < 4 else 1
@@ -101,7 +101,7 @@ def test_advice_goes_by_the_k_that_cannot_be_told_from_full_memory(tmp_path, mon
             self.done, self.play = True, lambda: self
             self.in_order = lambda: [Episode(-cost - seed % 7 / 10, 50) for seed in seeds]
 
-    monkeypatch.setattr("exarl_lite.tools.explain.command.Episodes", Scripted)
+    monkeypatch.setattr("exarl_lite.tools.stopping.Episodes", Scripted)
     policy = Rig(**BRIEF, model_type="GRU", env=toy_envs.Toy).save(tmp_path)
     report = explain(policy, "--env", f"{TOYS}:Toy")
     assert (report["memory_steps"], report["full_memory_steps"]) == (1, 4)

@@ -61,16 +61,21 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
     episodes = counted(summary["eval_episodes"], "fresh episode")
     yield f"The saved policy{way} scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
     if summary["baseline_return"] is not None:
-        gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
-        line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
-        yield f"The baseline scores {line} on the same{_crashed(crashes)}."
-        shown = intervals.Estimate(gain, bounds[1] - gain if bounds else float("inf"))
-        verdict = "the policy is better" if gain > 0 else "the baseline is better"
-        if abs(gain) <= shown.margin:
-            verdict = "neither is clearly better"
-        if more := summary["eval_crashes"] - summary["baseline_crashes"]:
-            verdict = f"but the {'policy' if more > 0 else 'baseline'} crashes more often"
-        yield f"The paired difference is {shown}{', ' if more else ': '}{verdict}."
+        yield from comparison_lines(summary)
+
+
+def comparison_lines(summary: Mapping[str, Any], player: str = "policy") -> Iterator[str]:
+    """Of the `figures` of episodes that the baseline has played too."""
+    gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
+    line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
+    yield f"The baseline scores {line} on the same{_crashed(crashes)}."
+    shown = intervals.Estimate(gain, bounds[1] - gain if bounds else float("inf"))
+    verdict = f"the {player} is better" if gain > 0 else "the baseline is better"
+    if abs(gain) <= shown.margin:
+        verdict = "neither is clearly better"
+    if more := summary["eval_crashes"] - summary["baseline_crashes"]:
+        verdict = f"but the {player if more > 0 else 'baseline'} crashes more often"
+    yield f"The paired difference is {shown}{', ' if more else ': '}{verdict}."
 
 
 def _crashed(count: int) -> str:

@@ -26,15 +26,16 @@ from exarl_lite.run.output import folder
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, timing
-from exarl_lite.tools.check.findings import ERROR, Finding
+from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
 from exarl_lite.tools.check.report import report_lines
 from exarl_lite.tools.check.stand_ins import FirstRow
+from exarl_lite.tools.stopping import signals_as_interrupts
 from exarl_lite.workflows.mpi.world import own_cores
 from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.ranks import Ranks
-from exarl_lite.workflows.watchdog import Stuck, Watchdog
+from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _STEPS_PER_SEED, _FEWEST_STEPS = 50, 1
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
@@ -49,6 +50,7 @@ class CheckRequest(NamedTuple):
     output: Path | None
 
 
+@signals_as_interrupts()
 def check(request: CheckRequest) -> tuple[str, bool]:
     """Returns the report, and whether training can go ahead."""
     resolved = configure(request.config, request.overrides, request.ranks or 1)
@@ -81,6 +83,8 @@ def check(request: CheckRequest) -> tuple[str, bool]:
         if not any(finding.severity == ERROR for finding in found):
             report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
             report["command"] = _command(request, size, given, report["forecast"])
+    except (KeyboardInterrupt, Signalled):
+        found.append(Finding(ERROR, STOPPED, "A signal stopped the check before it was complete."))
     except (Exception, SystemExit, Stuck) as error:
         if isinstance(error, UsageError) and not isinstance(error, OldInterfaceError):
             raise  # it is the settings that are wrong

@@ -22,6 +22,7 @@ from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
 from exarl_lite.workflows.watchdog import Stuck
 
 ERROR, WARNING = "error", "warning"  # an error would make training fail
+STOPPED = "stopped"  # the name of the finding that a signal leaves
 _HUGE, _TINY = 1e4, 1e-4
 _LONG_EPISODE = 20_000
 _FAULTS = {

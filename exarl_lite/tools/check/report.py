@@ -8,6 +8,7 @@ from typing import Any
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.run.output.display import title
+from exarl_lite.tools.check.findings import STOPPED
 from exarl_lite.tools.check.probing import Play
 from exarl_lite.workflows.mpi.world import own_cores
 
@@ -20,7 +21,8 @@ def report_lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> 
             f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "
         )
     if not content["ok"]:
-        yield "Training would fail."
+        if not any(name == STOPPED for _, name, _ in content["findings"]):
+            yield "Training would fail."
         return
     if not content["findings"]:
         yield "  Nothing is wrong."

@@ -11,100 +11,154 @@ from typing import Any
 
 from exarl_lite import seeding, storage
 from exarl_lite.config.settings import LONGEST_EVALUATION
-from exarl_lite.envs.batched import Episode
+from exarl_lite.console import tell
+from exarl_lite.envs.batched import BatchedEnv, Episode
 from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.opening import together
 from exarl_lite.errors import UsageError
-from exarl_lite.intervals import estimate, is_clearly_above, paired_difference
+from exarl_lite.intervals import Estimate, estimate, is_clearly_above, paired_difference
 from exarl_lite.paths import as_typed
 from exarl_lite.run.output import folder
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import advice, draw, report_lines
+from exarl_lite.tools.stopping import Stop, stoppable
 from exarl_lite.tools.trained import Trained, open_trained
 from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
 
 KEPT_SHARE, _SLIGHT_LOSS = 0.95, 0.01
 _GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
+_WHOLE, _RANDOM = "all steps", "random play"
 
 
-def explain(path: Path, episodes: int, overrides: Mapping[str, Any]) -> str:
-    """Writes `explain.json` and a plot beside the policy, and returns the report."""
+class _Sets:
+    """The sets of episodes so far, which all have the same seeds."""
+
+    def __init__(self, trained: Trained, stop: Stop) -> None:
+        self._trained, self._stop = trained, stop
+        self.begun: dict[str, Episodes] = {}  # by name
+        self.by_k: dict[int, list[Episode]] = {}  # the sets that are complete
+        self.is_settled = False  # no more are needed
+
+    def of(self, name: str) -> list[Episode]:
+        return self.begun[name].in_order()
+
+    def play(self, envs: BatchedEnv, seeds: Sequence[int]) -> None:
+        """Until they settle the question, or step_budget is spent."""
+        trained = self._trained
+
+        def completes(name: str, player: Player) -> bool:
+            seeding.seed_global_generators(seeds[0])
+            self.begun[name] = self._stop.episodes(player, envs, seeds)
+            return self.begun[name].play().done
+
+        rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
+        if not (
+            completes(_WHOLE, trained.playing(trained.network, seeds[0]))
+            and completes(_RANDOM, RandomPolicy(envs.actions, rng))
+        ):
+            return
+        reach = _reach(trained, max(episode.length for episode in self.of(_WHOLE)))
+        for k in _GRID:
+            name = _WHOLE if k >= reach else f"last {k} steps"
+            ablated = trained.playing(TruncatedHistory(trained.network, k), seeds[0])
+            if k < reach and not completes(name, ablated):
+                return
+            self.by_k[k] = self.of(name)
+            passed = any(self.surplus(less).mean >= 0 for less in self.by_k if less < k)
+            settled = not self.learned or (passed and self.enough is not None)
+            if k >= _ALWAYS_UP_TO and (settled or k >= reach):
+                break
+        self.is_settled = True
+
+    @property
+    def learned(self) -> bool:
+        return is_clearly_above(returns_of(self.of(_WHOLE)), returns_of(self.of(_RANDOM)))
+
+    @property
+    def enough(self) -> int | None:
+        """The least k that cannot be told from full memory."""
+        return next((k for k, x in self.by_k.items() if _is_as_good(x, self.of(_WHOLE))), None)
+
+    def surplus(self, k: int) -> Estimate:
+        """Over the share of the lead that should be kept. With the same seeds, luck cancels out."""
+        sets = map(returns_of, (self.by_k[k], self.of(_WHOLE), self.of(_RANDOM)))
+        return estimate([x - r - KEPT_SHARE * (f - r) for x, f, r in zip(*sets, strict=True)])
+
+
+def explain(
+    path: Path, episodes: int, overrides: Mapping[str, Any]
+) -> tuple[str, BaseException | None]:
+    """Writes `explain.json` and a plot beside the policy.
+
+    Returns the report, and any failure that cut it short, to raise once that has been shown.
+    """
     trained = open_trained(path, overrides, "explain", ("episodes",))
     meter = trained.source.meter
     copies = (
         1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))
     )
-    with trained.source.envs(copies, trained.network) as opened:
-        episodes = _within_budget(trained, opened[0], episodes)
-        envs, seeds = together(opened), trained.source.seeds(episodes)
+    with stoppable() as (stop, stack):
+        sets = _Sets(trained, stop)
+        with stop.caught(lambda: _write(trained, sets, "It was stopped")):
+            opened = stack.enter_context(trained.source.envs(copies, trained.network))
+            seeds = trained.source.seeds(_within_budget(trained, opened[0], episodes))
+            sets.play(together(opened), seeds)
+        if stop.failure is not None and not meter.steps:
+            raise stop.failure
+        report = _write(trained, sets, "It was stopped" if stop.failure else "step_budget ran out")
+    if sets.by_k:
+        return report, stop.failure
+    too_few = f"All {meter.steps:,} steps of step_budget went before any k had been tried."
+    return report, stop.failure or UsageError(f"{too_few} Raise it, or give fewer --episodes.")
 
-        def play(player: Player) -> list[Episode] | None:
-            seeding.seed_global_generators(seeds[0])
-            played = Episodes(player, envs, seeds).play()
-            return played.in_order() if played.done else None
 
-        rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
-        whole = play(trained.playing(trained.network, seeds[0]))
-        by_chance = play(RandomPolicy(envs.actions, rng))
-        if whole is None or by_chance is None:
-            raise UsageError(
-                f"All {meter.steps:,} steps of step_budget went before the policy and random play "
-                "had finished their episodes. Raise it, or give fewer --episodes."
-            )
-        reach = _reach(trained, max(episode.length for episode in whole))
-        full_returns, random_returns = returns_of(whole), returns_of(by_chance)
-        learned = is_clearly_above(full_returns, random_returns)
-        curve, surplus, crashes, enough, ran_out = {}, {}, {}, None, False
-        for k in _GRID:
-            ablated = trained.playing(TruncatedHistory(trained.network, k), seeds[0])
-            if (played := whole if k >= reach else play(ablated)) is None:
-                ran_out = True
-                break
-            returns = returns_of(played)
-            # The three have played the same seeds, so much of their luck cancels out.
-            triples = zip(returns, full_returns, random_returns, strict=True)
-            surplus[k] = estimate([x - r - KEPT_SHARE * (f - r) for x, f, r in triples])
-            curve[k], crashes[k] = estimate(returns), crashes_of(played)
-            if enough is None and _is_as_good(played, whole):
-                enough = k
-            passed = any(surplus[less].mean >= 0 for less in surplus if less < k)
-            settled = not learned or (passed and enough is not None)
-            if k >= _ALWAYS_UP_TO and (settled or k >= reach):
-                break
-    if not curve:
-        raise UsageError(
-            f"All {meter.steps:,} steps of step_budget went before any k had been tried. Raise it."
-        )
+def _write(trained: Trained, sets: _Sets, cause: str) -> str:
+    """Returns the report. `cause` says why the sets are not settled, if they are not."""
+    returns = {name: returns_of(sets.of(name)) for name in sets.begun}
+    spent = trained.source.meter.steps
+    content: dict[str, Any] = {"memory_steps": None, "full_memory_steps": None}
+    files = [trained.home / "explain.json"]
+    if sets.by_k:
+        content = _findings(trained, sets, cause)
+    else:
+        content["advice"] = f"{cause} before any k had been tried, so there is no advice."
+    content |= {"returns": returns, "simulator_steps": spent}
+    if not any(returns.values()):  # an earlier report is of more use
+        return "\n".join(report_lines(content))
+    storage.write_report(files[0], storage.as_json(content))
+    try:
+        files += [draw(trained, content)] if sets.by_k else []
+    except OSError as error:
+        tell(f"Cannot write the plot in {trained.home}: {error.strerror}.")
+    written = " and ".join(str(as_typed(file)) for file in files)
+    return "\n".join([*report_lines(content), f"Wrote {written}"])
 
-    memory_steps = next((k for k in curve if surplus[k].mean >= 0), None) if learned else None
-    enough = enough if learned else None
+
+def _findings(trained: Trained, sets: _Sets, cause: str) -> dict[str, Any]:
+    whole, by_chance, learned = sets.of(_WHOLE), sets.of(_RANDOM), sets.learned
+    surplus, largest = {k: sets.surplus(k) for k in sets.by_k}, max(sets.by_k)
+    memory_steps = next((k for k, x in surplus.items() if x.mean >= 0), None) if learned else None
+    enough = sets.enough if learned else None
     if enough is not None and memory_steps is not None:  # few episodes can tell nothing apart
         enough = max(enough, memory_steps)
-    unsure = [k for k in curve if abs(surplus[k].mean) < surplus[k].margin]
-    full, random = estimate(full_returns), estimate(random_returns)
-    content = {
+    unsure = [k for k, x in surplus.items() if abs(x.mean) < x.margin]
+    return {
         "memory_steps": memory_steps,
         "full_memory_steps": enough,
         "better_than_random": learned,
-        "advice": f"step_budget ran out after k = {max(curve)}, so there is no advice. Raise it."
-        if ran_out and learned and enough is None
-        else advice(trained, learned, enough, max(curve)),
+        "advice": f"{cause} after k = {largest}, so there is no advice."
+        if not sets.is_settled and learned and enough is None
+        else advice(trained, learned, enough, largest),
         "unsure_at": [k for k in unsure if learned and (memory_steps is None or k <= memory_steps)],
-        "episodes": episodes,
-        "full_memory": full,
-        "random": random,
-        "last_k_steps": [{"k": k, **x._asdict(), "crashes": crashes[k]} for k, x in curve.items()],
+        "episodes": len(whole),
+        "full_memory": estimate(returns_of(whole)),
+        "random": estimate(returns_of(by_chance)),
+        "last_k_steps": [
+            {"k": k, **estimate(returns_of(x))._asdict(), "crashes": crashes_of(x)}
+            for k, x in sets.by_k.items()
+        ],
         "crashes": {"full_memory": crashes_of(whole), "random": crashes_of(by_chance)},
-        "simulator_steps": meter.steps,
     }
-    storage.write_report(report := trained.home / "explain.json", storage.as_json(content))
-    try:
-        picture = draw(trained, curve, full, random, memory_steps, enough)
-    except OSError as error:
-        raise UsageError(f"Cannot write the plot in {trained.home}: {error.strerror}.") from None
-    return "\n".join(
-        [*report_lines(content, curve), f"Wrote {as_typed(report)} and {as_typed(picture)}"]
-    )
 
 
 def _within_budget(trained: Trained, env: Guard, episodes: int) -> int:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from exarl_lite.config.values import AUTO
-from exarl_lite.intervals import Estimate
+from exarl_lite.intervals import Estimate, estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
 from exarl_lite.run.output.figures import new_figure, save_figure
+from exarl_lite.run.output.scores import counted
 from exarl_lite.tools.trained import Trained
 
 
@@ -42,8 +44,25 @@ def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> 
     )
 
 
-def report_lines(content: Mapping[str, Any], curve: Mapping[int, Estimate]) -> Iterator[str]:
-    full, random = content["full_memory"], content["random"]
+def report_lines(content: Mapping[str, Any]) -> Iterator[str]:
+    if "last_k_steps" in content:
+        yield from _table(content)
+    for name, returns in content["returns"].items():
+        if 0 < len(returns) < content.get("episodes", math.inf):
+            yield f"With {name}, {counted(len(returns), 'episode')} ended: {estimate(returns)}."
+    yield textwrap.fill(content["advice"], 96)
+    if content.get("unsure_at"):
+        close = ", ".join(map(str, content["unsure_at"]))
+        yield f"It is a close call at k = {close}. More --episodes would settle it."
+    yield f"Spent {content['simulator_steps']:,} simulator steps."
+
+
+def _curve(content: Mapping[str, Any]) -> dict[int, Estimate]:
+    return {x["k"]: Estimate(x["mean"], x["margin"]) for x in content["last_k_steps"]}
+
+
+def _table(content: Mapping[str, Any]) -> Iterator[str]:
+    full, random, curve = content["full_memory"], content["random"], _curve(content)
     yield f"Mean return of {content['episodes']} episodes, with its 95% interval:"
     rows = {
         "random play": random,
@@ -67,21 +86,11 @@ def report_lines(content: Mapping[str, Any], curve: Mapping[int, Estimate]) -> I
         yield f"memory_steps: {content['memory_steps']}, the least k that keeps 95% of the lead"
     if (enough := content["full_memory_steps"]) is not None:
         yield f"full_memory_steps: {enough}, the least k that cannot be told from all steps"
-    yield textwrap.fill(content["advice"], 96)
-    if content["unsure_at"]:
-        close = ", ".join(map(str, content["unsure_at"]))
-        yield f"It is a close call at k = {close}. More --episodes would settle it."
-    yield f"Spent {content['simulator_steps']:,} simulator steps."
 
 
-def draw(
-    trained: Trained,
-    curve: Mapping[int, Estimate],
-    full: Estimate,
-    random: Estimate,
-    steps: int | None,
-    enough: int | None,
-) -> Path:
+def draw(trained: Trained, content: Mapping[str, Any]) -> Path:
+    full, random, curve = content["full_memory"], content["random"], _curve(content)
+    steps, enough = content["memory_steps"], content["full_memory_steps"]
     figure, axes = new_figure("past steps that the policy sees (k)", "mean return, 95% interval")
     means, margins = zip(*curve.values(), strict=True)
     axes.errorbar(range(len(curve)), means, margins, fmt="o-", capsize=3, label="last k steps")
