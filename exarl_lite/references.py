@@ -34,6 +34,7 @@ _PACKAGES = {  # of the modules that envs often need
     **{name: name for name in ("minigrid", "mujoco", "popgym", "scipy", "shimmy")},
 }
 FILES = "_exarl_lite_files"  # the package of the root folder
+_FOR_WORKERS = str(Path(__file__).with_name("for_workers"))  # it holds a module of that name
 _searched: list[tuple[str, bool]] = []  # folders, and whether each was added to `sys.path`
 _OUR_HOMES = tuple(
     f"{home}/"
@@ -80,13 +81,14 @@ def import_source(source: str, setting: str) -> ModuleType:
 
 
 def _import_file(path: Path, setting: str) -> ModuleType:
-    name = f"{_package_of(path.parent)}.{_as_name(path.stem)}"
+    name = f"{_package_of(path.parent)}.{as_name(path.stem)}"
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=None)
     if not path.is_file() or spec is None or spec.loader is None:
         raise UsageError(f"{setting} names the file {path}, which does not exist.")
     _search(str(path.parent))  # so that the file can import its neighbours
+    _search(_FOR_WORKERS)  # a process that multiprocessing starts is given `sys.path`
     importlib.invalidate_caches()  # they may be new
     _check_neighbours(path, path.parent, setting, set())
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -105,7 +107,7 @@ def _import_file(path: Path, setting: str) -> ModuleType:
 
 def _package_of(folder: Path) -> str:
     """Every folder stands as a package, so that relative imports work. No `__init__.py` runs."""
-    name = f"{_package_of(folder.parent)}.{_as_name(folder.name)}" if folder.name else FILES
+    name = f"{_package_of(folder.parent)}.{as_name(folder.name)}" if folder.name else FILES
     if name not in sys.modules:
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
@@ -113,7 +115,7 @@ def _package_of(folder: Path) -> str:
     return name
 
 
-def _as_name(text: str) -> str:
+def as_name(text: str) -> str:
     return text if text.isidentifier() else "_" + os.fsencode(text).hex()
 
 

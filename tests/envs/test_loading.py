@@ -4,7 +4,7 @@ import sys
 import gymnasium
 import pytest
 
-from exarl_lite import UsageError
+from exarl_lite import UsageError, references
 from exarl_lite.envs.loading import build_env, wrap_env
 from tests import toy_envs
 from tests.support import TOYS, settings_of
@@ -91,3 +91,31 @@ def test_a_communicator_reaches_a_registered_env_without_being_copied():
     assert env.unwrapped.length is comm and env.spec.max_episode_steps == 9
     with pytest.raises(UsageError, match=r"process_per_env.*comm="):
         build_env(settings_of(env="CartPole-v1"), comm=comm)
+
+
+WITH_WORKERS = """
+import multiprocessing
+from gymnasium.envs.classic_control import CartPoleEnv
+from .physics import gravity
+
+def make(method):
+    env = CartPoleEnv()
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        env.gravity = pool.apply_async(doubled).get(60)
+    return env
+
+def doubled():
+    return 2 * gravity()
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_workers_that_a_file_starts_can_import_it(tmp_path, method):
+    (folder := tmp_path / "my sims" / "plant").mkdir(parents=True)
+    for script in (folder / "__init__.py", folder.with_suffix(".py")):
+        script.write_text("raise SystemExit('only a named file and its imports may run')")
+    (folder / "physics.py").write_text("def gravity():\n    return 1.5\n")
+    (folder / "env-2.py").write_text(WITH_WORKERS)
+    with references.forgotten_after():
+        env = build_env(settings_of(env=f"{folder}/env-2.py:make", env_kwargs={"method": method}))
+    assert env.gravity == 3
