@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
@@ -29,11 +30,20 @@ def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[st
             if -LARGEST < number < LARGEST:
                 yield printable(f"{prefix}{key}"), float(number)
         elif depth < MOST_DEPTH and isinstance(value, Mapping):
-            yield from numbers_in(value, f"{prefix}{key}.", depth + 1)
+            for name, number in numbers_in(value, f"{prefix}{key}.", depth + 1):
+                yield tagged(name) if name[len(prefix) :] in info else name, number
 
 
 def printable(key: str) -> str:
-    return (key if key.isprintable() else re.sub(r"[^\w ./-]", "_", key))[:_LONGEST_KEY]
+    """A name for logs and the screen. Different keys get different names."""
+    return key if len(key) <= _LONGEST_KEY and key.isprintable() else tagged(key)
+
+
+def tagged(key: str) -> str:
+    """The key's beginning, and a checksum of all of it."""
+    tag = f"-{zlib.crc32(key.encode(errors='backslashreplace')):08x}"
+    shown = key if key.isprintable() else re.sub(r"[^\w ./-]", "_", key)
+    return shown[: _LONGEST_KEY - len(tag)] + tag
 
 
 def add(totals: Totals, key: str, total: float, count: float, last: float) -> None:

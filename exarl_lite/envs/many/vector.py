@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs import info, interface
 from exarl_lite.envs.actions import BadMaskError, find_mask
 from exarl_lite.envs.guard import LARGEST_REWARD
+from exarl_lite.envs.many import vector_interface
 from exarl_lite.envs.many.rows import Answer, RowEnv, Seen
 from exarl_lite.envs.observations import BadObservationError, Part, read_observation
 from exarl_lite.errors import UsageError
@@ -24,9 +25,12 @@ _NO_NUMBERS = (*_FINAL, _FINAL_INFO, "action_mask")
 
 
 class Copies(RowEnv):
+    _looked_at: Any = None
+
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         if not (isinstance(count := env.num_envs, int | np.integer) and count > 0):
             raise UsageError(f"The vector env's num_envs is {count!r}, and not a count.")
+        vector_interface.refuse_unusable(env)
         layout = EnvLayout(int(count), int(count), one_per_actor=True)
         return env.single_observation_space, env.single_action_space, layout
 
@@ -35,25 +39,27 @@ class Copies(RowEnv):
         self._mode = interface.autoreset_mode(self.env)
         self._batched = [_batched(part, count) for part in self.parts]
         self._all_legal = np.tile(self.actions.all_legal, (count, 1))
-        self._mask_method = None if self.actions.continuous else _mask_method(self.env)
+        if self._looked_at is not self.env:
+            self._looked_at = self.env
+            continuous = self.actions.continuous
+            self._mask_method = None if continuous else vector_interface.mask_method(self.env)
         self.live = np.ones(count, bool)
         self._raw, said = self._call("reset", **({} if seed is None else {"seed": seed}))
-        self.seen = self._read(self._raw, said, self.live)
+        vector_interface.forget_endings(self.env)
+        self.seen = self._read(self._raw, vector_interface.batched_info(said), self.live)
 
     def _step(self, actions: Array) -> Answer:
         observation, reward, terminated, truncated, said = self._call("step", actions)
         reward = self._per_row("reward", reward)
         if not np.abs(reward).max() <= LARGEST_REWARD:
-            for copy, value in enumerate(reward):
-                self._reward(value, f"copy {copy}'s")
+            for copy in np.flatnonzero(self.live):
+                self._reward(reward[copy], f"copy {copy}'s")
         terminated = self._flags("terminated", terminated)
         ended = terminated | self._flags("truncated", truncated)
-        said = said if isinstance(said, Mapping) else {}
-        if not self.live.all() and (ended | (reward != 0))[~self.live].any():
-            raise self.fault(
-                "a copy had a reward or an ending in the step that was to reset it. If it resets "
-                "in the step that ends an episode, set metadata['autoreset_mode'] to SAME_STEP"
-            )
+        said = said if type(said) is dict else vector_interface.batched_info(said)
+        if not self.live.all():
+            self._check_resets(reward, ended)
+            reward[~self.live] = 0
         numbers = dict(self._numbers(said, self.live))
         final = next((said[key] for key in _FINAL if key in said), None)
         same_step = self._mode == AutoresetMode.SAME_STEP or final is not None
@@ -68,10 +74,24 @@ class Copies(RowEnv):
         self._raw, self.seen = observation, seen
         return Answer(last, reward, terminated, ended, ended, numbers, duration=duration)
 
+    def _check_resets(self, reward: Array, ended: Array) -> None:
+        """A step that only resets a copy is no transition, so a reward in it means nothing."""
+        if ended[~self.live].any():
+            raise self.fault(
+                "a copy had an ending in the step that was to reset it. If it resets in the step "
+                "that ends an episode, set metadata['autoreset_mode'] to SAME_STEP"
+            )
+        if reward[~self.live].any() and not vector_interface.surely_resets_later(self.env):
+            raise self.fault(
+                "a copy had a reward in the step after its episode's end, and it is not clear when "
+                "the env resets. If that step only resets the copy, set metadata['autoreset_mode'] "
+                "to NEXT_STEP. If the step that ends an episode does, set it to SAME_STEP"
+            )
+
     def _reset_ended(self, ended: Array) -> None:
         if self._mode == AutoresetMode.DISABLED and not self.live.all():
             self._raw, said = self._call("reset", options={"reset_mask": ended.copy()})
-            seen = self._read(self._raw, said, ended)
+            seen = self._read(self._raw, vector_interface.batched_info(said), ended)
             masks = np.where(ended[:, None], seen.action_mask, self.seen.action_mask)
             self.seen, self.live = seen._replace(action_mask=masks), np.ones_like(ended)
 
@@ -202,7 +222,8 @@ class Copies(RowEnv):
             if isinstance(values, Mapping):
                 if depth < info.MOST_DEPTH:
                     has = rows & said.get(f"_{key}", True)
-                    yield from self._numbers(values, has, f"{prefix}{key}.", depth + 1)
+                    for name, x in self._numbers(values, has, f"{prefix}{key}.", depth + 1):
+                        yield info.tagged(name) if name[len(prefix) :] in said else name, x
             elif isinstance(values, np.ndarray | np.generic | int | float):
                 array = np.asarray(values)
                 if array.dtype.kind in "biuf" and array.shape in ((), rows.shape, (len(rows), 1)):
@@ -227,11 +248,3 @@ def _of_copy(batch: Any, copy: Any) -> Any:
     if isinstance(batch, Mapping):
         return {key: _of_copy(item, copy) for key, item in batch.items()}
     return tuple(_of_copy(x, copy) for x in batch) if isinstance(batch, tuple) else batch[copy]
-
-
-def _mask_method(env: Any) -> Callable[[], Any] | None:
-    inner = getattr(getattr(env, "unwrapped", env), "envs", None)
-    methods = [interface.mask_method(x) for x in inner] if isinstance(inner, list) else []
-    if methods and all(methods):
-        return lambda: [method() for method in methods if method]
-    return interface.mask_method(env)
