@@ -31,6 +31,10 @@ class Stopwatch:
     def during(self, activity: str) -> _Stretch:
         return _Stretch(self, activity)
 
+    def seconds_in(self, *activities: str) -> float:
+        """Without the stretch that is under way."""
+        return sum(self._seconds[activity] for activity in activities)
+
     def read(self) -> dict[str, float]:
         self.switch(self._activity)
         return {name: round(seconds, 4) for name, seconds in self._seconds.items()}

@@ -92,14 +92,24 @@ class Trajectory(NamedTuple):
 
     def head(self, time: int) -> Trajectory:
         """Its first `time` steps."""
-        kept = np.broadcast_to(np.arange(self.reward.shape[1]) < time, self.reward.shape)
-        timed = "action", "reward", "terminated", "truncated", "episode_step", "log_prob"
+        return self.part(times=slice(0, time))
+
+    def part(self, envs: slice = slice(None), times: slice = slice(None)) -> Trajectory:
+        """The steps of these envs at these times."""
+        start, stop, _ = times.indices(self.reward.shape[1])
+        kept = np.zeros(self.reward.shape, bool)
+        kept[envs, times] = True
+        timed = {name: getattr(self, name) for name in TIMED_FIELDS}
         return self._replace(
-            steps=self.steps.select(np.s_[:, : time + 1]),
+            steps=self.steps.select((envs, slice(start, stop + 1))),
             final_steps=self.final_steps.select(kept[self.ended]),
             state=self.state[kept[self.has_state]],
-            valid=None if self.valid is None else self.valid[:, :time],
-            advice=None if self.advice is None else self.advice[:, :time],
-            duration=None if self.duration is None else self.duration[:, :time],
-            **{x: getattr(self, x)[:, :time] for x in (*timed, "final_value", "has_state")},
+            restarted=self.restarted[envs] & (start == 0),
+            **{name: x[envs, times] for name, x in timed.items() if x is not None},
         )
+
+
+TIMED_FIELDS = (  # those of a `Trajectory` that are (envs, time, ...), unless they are None
+    *("action", "reward", "terminated", "truncated", "episode_step", "log_prob", "final_value"),
+    *("has_state", "discount_index", "valid", "advice", "duration"),
+)

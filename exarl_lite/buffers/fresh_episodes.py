@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exarl_lite.buffers.packing import durations_of, joined_in_time
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate
 
-_FIELDS = ("action", "log_prob", "reward", "terminated")
+_FIELDS = ("action", "log_prob", "reward", "terminated", "duration")
 
 
 @dataclass
@@ -29,6 +30,15 @@ class _Piece:
         values = np.concatenate([getattr(rollout, name)[span] for rollout, span in self.spans])
         return np.concatenate([values, np.zeros_like(values[:1])])
 
+    def as_rollout(self) -> Trajectory:
+        """Of one env, and with only the state that entered its first step."""
+        parts = (x.part(slice(env, env + 1), times) for x, (env, times) in self.spans)
+        whole = joined_in_time([x._replace(valid=None, advice=None) for x in parts])
+        has_state = np.zeros_like(whole.has_state)
+        has_state[0, 0] = self.state is not None
+        state = whole.state[:0] if self.state is None else self.state[None]
+        return whole._replace(has_state=has_state, state=state)
+
 
 class Pieces(NamedTuple):
     """One after another. Each has a place for its last observation, which is not `valid`."""
@@ -38,6 +48,7 @@ class Pieces(NamedTuple):
     log_prob: Array
     reward: Array
     terminated: Array
+    duration: Array
     valid: Array
     starts: Array  # of each piece, and then the end of all
     states: dict[int, Array]  # by the start of a piece that does not begin its episode
@@ -70,9 +81,17 @@ class FreshEpisodes:
         self._limit = limit
         self._open: dict[tuple[int, int], _Piece] = {}  # by actor and env
         self._closed: list[_Piece] = []
+        self._has_earlier = False
 
     def add(self, actor: int, rollout: Trajectory) -> None:
-        """It must hold the state that entered its first step, and no other."""
+        """It must hold the state that entered its first step, and no other.
+
+        Actors of an earlier start have negative numbers. Their episodes end once a new actor sends.
+        """
+        if actor >= 0 and self._has_earlier:
+            self.close_all()
+        self._has_earlier = actor < 0
+        rollout = rollout._replace(duration=durations_of(rollout))
         time, finals = rollout.reward.shape[1], iter(range(len(rollout.final_steps.episode_start)))
         for env, ended in enumerate(rollout.ended):
             key, start = (actor, env), 0
@@ -97,6 +116,10 @@ class FreshEpisodes:
     def close_all(self) -> None:
         self._closed += self._open.values()
         self._open.clear()
+
+    def waiting(self) -> list[Trajectory]:
+        """The episodes that have not been taken, as far as they have got."""
+        return [piece.as_rollout() for piece in (*self._closed, *self._open.values())]
 
     def take(self) -> Pieces | None:
         taken, self._closed = self._closed, []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import zlib
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -71,6 +72,18 @@ def env_files(
         if is_near and file not in others and name not in ("__main__", "__mp_main__"):
             own.add(file)
     return {str(path): _checksum(path) for path in sorted(own)}
+
+
+def code_checksum(reference: object, setting: str) -> int | None:
+    """Of the name and the file of the user's code. None for an object, which may hold anything."""
+    if not isinstance(reference, str):
+        return None
+    source, _, name = reference.rpartition(":")
+    module = sys.modules.get(getattr(references.load(reference, setting), "__module__", ""))
+    files = {getattr(module, "__file__", None), references.users_files().get(source)}
+    files.add(paths.absolute(source) if source.endswith(".py") else None)
+    checksums = sorted({_checksum(Path(file)) for file in files if file})
+    return zlib.crc32(f"{name} {checksums}".encode())
 
 
 def changed_files(run_dir: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """The run's `policy/`. Nothing but a better policy replaces it.
 
-A score is stored with a checksum of all that decides scores. Under another checksum the policy is
-scored again, and a copy of it is kept as `policy-N` in any case.
+The policy that a start finds there is kept as `policy-N` when that start replaces it. A score is
+stored with a checksum of what is known to decide scores, and holds only under that checksum.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from exarl_lite.policy import policy_files
 from exarl_lite.run.assembly import Learning, save_policy
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
-from exarl_lite.workflows.coordination.selection import Candidate, Start
+from exarl_lite.workflows.coordination.candidates import Candidate, Start
 
 DECIDE_SCORES = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
@@ -59,7 +59,7 @@ class BestPolicy:
         self._plan, self._learning, self._run_folder, self._note = plan, learning, run_folder, note
         self.scoring = scoring(dict(plan.settings), plan.env_files)
         self._best: Candidate | None = None
-        self._must_keep_old = False
+        self._to_keep: Candidate | None = None  # it is on disk, and must not be overwritten
 
     @property
     def _path(self) -> Path:
@@ -77,7 +77,7 @@ class BestPolicy:
         return None
 
     def _read(self) -> Candidate | None:
-        """With its score, if that can be compared with this start's."""
+        """With its score, unless that is known to be of another plant."""
         if not self._path.exists():
             return None
         try:
@@ -91,10 +91,12 @@ class BestPolicy:
         notes = policy_files.load_notes(self._path)
         evaluates = bool(self._plan.settings.eval_episodes)
         score = notes.get("score") if evaluates and self._has_this_scoring(notes) else None
-        self._must_keep_old = score is None and ("score" in notes or not evaluates)
         when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
         way = notes.get("crashed", 0.0), bool(notes.get("samples")), int(notes.get("horizon", 0))
-        self._best = Candidate._make((snapshot, *when, score, *way, notes.get("epsilon", 0.0)))
+        others = notes.get("epsilon", 0.0), bool(notes.get("imitates"))
+        self._best = Candidate._make((snapshot, *when, score, *way, *others))
+        if snapshot.version or self._plan.settings.warm_start:
+            self._to_keep = self._best
         return self._best
 
     def _has_this_scoring(self, notes: Mapping[str, float]) -> bool:
@@ -111,9 +113,11 @@ class BestPolicy:
         if old and candidate.score is None and _same(old, candidate) and self._is_saved():
             return
         self._best = candidate
-        self._must_keep_old |= bool(old and candidate.score is None and old.snapshot.version)
-        snapshot, env_steps, seconds, score, crashed, samples, horizon, epsilon = candidate
+        if old and old.snapshot.version and candidate.score is None:  # they were not compared
+            self._to_keep = self._to_keep or old
+        snapshot, env_steps, seconds, score, crashed, samples, horizon, epsilon, _ = candidate
         notes = {"env_steps": env_steps, "seconds": seconds, "samples": samples, "epsilon": epsilon}
+        notes["imitates"] = candidate.imitates
         if score is not None:
             notes |= {
                 "score": score,
@@ -123,7 +127,7 @@ class BestPolicy:
             }
         try:
             with storage.writing(self._path):
-                self._keep_old()
+                self._keep_old(candidate)
                 save_policy(self._path, self._learning.network, snapshot, **notes)
         except WriteError as error:
             if self.problem is None:
@@ -139,15 +143,14 @@ class BestPolicy:
     def _is_saved(self) -> bool:
         return self.problem is None and policy_files.is_whole(self._path)
 
-    def _keep_old(self) -> None:
-        if self._must_keep_old and self._path.exists():
+    def _keep_old(self, new: Candidate) -> None:
+        if self._to_keep is None or _same(self._to_keep, new):
+            return
+        if self._path.exists():
             with storage.replacing(aside := storage.first_free(self._path)) as draft:
                 shutil.copytree(self._path, draft)
-            self._note(
-                "policy kept",
-                f"new scores cannot be compared with its own, so the policy so far is {aside.name}",
-            )
-        self._must_keep_old = False
+            self._note("policy kept", f"the policy that a new one replaces is now {aside.name}")
+        self._to_keep = None
 
 
 def _same(one: Candidate, other: Candidate) -> bool:

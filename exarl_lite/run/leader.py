@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from exarl_lite.errors import RunError
 from exarl_lite.models import layout
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.models.spec import ACTING_DISCOUNT
-from exarl_lite.run import checkpoints
+from exarl_lite.run import checkpoints, recovery
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import DECIDE_SCORES, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
@@ -25,13 +24,14 @@ from exarl_lite.run.output import folder, logs, remarks, scores, spent_file, sum
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
+from exarl_lite.run.output.kept_scores import KeptScores
 from exarl_lite.run.output.recorder import Recorder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.context import Monitor
 from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.candidates import Candidate, Final
 from exarl_lite.workflows.coordination.coordinator import Coordinator
-from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.selection import Candidate, Final, Selection
+from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Progress
@@ -45,21 +45,16 @@ class Leader:
         self, plan: Plan, learning: Learning, run_folder: RunFolder, callbacks: Sequence[Callback]
     ) -> None:
         self.run_folder, self._plan, self._learning = run_folder, plan, learning
-        resumed = plan.manifest
-        counters = Counters() if resumed is None else copy.deepcopy(resumed.counters)
-        self._counters = counters
-        self._has_no_count = counters.env_steps > 0 and not counters.simulator_steps
+        self._describe()
+        self.recovery = recovery.restore(run_folder.path, plan.manifest, plan.settings.env_layout)
+        counters = self._counters = self.recovery.counters
         counters.reached_target &= not (
             plan.has_changed(*STOP_RULES, *DECIDE_SCORES) or plan.changed_files
         )
-        steps, eval_steps = spent_file.read(run_folder.path)  # more than counted, after a kill
-        counters.simulator_steps = max(steps, counters.simulator_steps or counters.env_steps)
-        counters.eval_steps = max(counters.eval_steps, eval_steps)
         self._spent_before = counters.simulator_steps
-        self._describe()
-        ends = ({}, {}) if resumed is None else (resumed.log_sizes, resumed.log_lines)
-        logs.rewind(run_folder.path, counters.env_steps, *ends)
-        self._display = Display(plan.settings, plan.ranks, run_folder.path, counters)
+        self._display = Display(
+            plan.settings, plan.ranks, run_folder.path, counters, self.recovery.env_steps
+        )
         self._recorder = Recorder(
             run_folder.path,
             counters,
@@ -70,18 +65,28 @@ class Leader:
         )
         self._note = self._recorder.note
         self._policy = BestPolicy(plan, learning, run_folder, self._note)
+        self._scores = KeptScores(
+            counters,
+            self._policy.scoring,
+            plan.baseline_checksum,
+            baseline_changed=plan.has_changed("baseline"),
+        )
         self._next_look, self._save_failed = 0.0, False
+        self.has_saved_all = False  # every step of this start is in the checkpoint, and counted
         self._spent: spent_file.SpentFile | None = None
 
     def open(self, link: Link, monitor: Monitor) -> Coordinator:
         """After the first checkpoint, so that a folder with logs can always be resumed."""
         plan, learner, recorder = self._plan, self._learning.learner, self._recorder
         s, counters = plan.reseeded, self._counters
-        recorder.open(tensorboard=s.tensorboard)
+        recorder.open(
+            self.recovery.env_steps, self.recovery.last_episode_at, tensorboard=s.tensorboard
+        )
         self._note_changes()
         spent = spent_file.SpentFile(
             self.run_folder.path, (counters.simulator_steps, counters.eval_steps)
         )
+        spent.sync()  # the journal that has held this count is about to be replaced
         budget = Budget(
             s, counters, schedule_of(s).rollout_length, plan.max_episode_steps, spent.write
         )
@@ -91,7 +96,7 @@ class Leader:
             s,
             counters,
             budget,
-            learner.policy,
+            learner,
             recorder,
             self._on_best,
             start,
@@ -113,7 +118,10 @@ class Leader:
             self._note("setting changed", f"{key} from {before} to {now}", aloud=False)
         for path in plan.changed_files:
             self._note("env changed", str(path), aloud=False)
-        if self._has_no_count:
+        if (steps := self.recovery.env_steps - self._counters.env_steps) > 0:
+            self._note("recovered", f"{steps} steps from the journal", aloud=False)
+        saved = plan.manifest and plan.manifest.counters
+        if saved and saved.env_steps and not saved.simulator_steps:
             detail = "an earlier version did not count the steps of its evaluations"
             self._note("simulator_steps", detail, aloud=plan.settings.step_budget is not None)
 
@@ -161,23 +169,26 @@ class Leader:
 
     def run(
         self,
+        train: Callable[[], str],
         loop: LearnerLoop,
         link: Link,
         save: Callable[[], str | None],
         amend: Callable[[], None],
     ) -> dict[str, Any]:
-        """Returns the summary, with `run_dir` added."""
+        """`train` returns the stop reason. This returns the summary, with `run_dir` added."""
         counters, coordinator = self._counters, self._coordinator
         started_at = counters.env_steps, counters.updates
         reason = "error"
         final: Final | None = None
+        is_saved = False
         with self._display:
             try:
-                stopped_by = loop.train()
+                stopped_by = train()
                 self._coordinator.read_clock()
                 self._trains = False
                 self._recorder.write_metrics()
                 problem = save()  # before the closing evaluations, for which time may be short
+                is_saved = problem is None
                 if stopped_by == "error" and link.failure is not None:
                     raise link.failure
                 if link.failure is not None:
@@ -185,14 +196,12 @@ class Leader:
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
                 if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
-                    if loop.evaluate():  # one that is under way counts
-                        uses_up = stopped_by == "step_budget"
-                        coordinator.begin(coordinator.selection.conclude(uses_up=uses_up))
-                        final = coordinator.result if loop.evaluate() else None
-                    self._keep_scores(final)
-                    stopped_by = "signal" if final is None else stopped_by
+                    final, cut_short_by = self._score(loop, uses_up=stopped_by == "step_budget")
+                    stopped_by = cut_short_by or stopped_by
                     self.mend_folder()
                     amend()
+                    if cut_short_by == "error" and link.failure is not None:
+                        raise link.failure
                 if self._recorder.failure is not None:
                     raise self._recorder.failure
                 reason = stopped_by
@@ -203,6 +212,10 @@ class Leader:
                     self._display.update(final=True)
                     self._recorder.sum_up_incidents()
                     summary = self._conclude(reason)
+                    self.has_saved_all = is_saved and coordinator.budget.is_settled
+                    if reason == "error":
+                        for line in scores.score_lines(summary, learns=True) if final else ():
+                            tell(line)
         s, replays = self._plan.settings, bool(self._learning.learner.replay_bytes)
         idle = (counters.env_steps, counters.updates) == started_at
         in_vain = idle and self._plan.manifest is not None
@@ -210,7 +223,8 @@ class Leader:
             s, counters, reason, resumed_in_vain=in_vain, replays=replays
         ):
             tell(line)
-        self._display.conclude(summary, remarks.on_the_score(s, counters, summary, final))
+        on_the_score = remarks.on_the_score(s, summary) if final and reason != "signal" else ()
+        self._display.conclude(summary, on_the_score)
         return summary | {"spent_before": self._spent_before}
 
     def rescue(self, reason: str, save: Callable[[], str | None]) -> bool:
@@ -224,21 +238,24 @@ class Leader:
             return is_saved
         return False
 
-    def _keep_scores(self, final: Final | None) -> None:
-        """In the checkpoint, for a later start that has no steps to score the same policy again."""
-        if final is not None and final.policy and (best := self._coordinator.selection.best):
-            self._counters.scores = {"of": self._identity(best), **scores.figures(final)}
-
-    def _identity(self, policy: Candidate) -> list[int]:
-        return [policy.env_steps, policy.snapshot.version, self._policy.scoring]
+    def _score(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[Final, str | None]:
+        """The closing evaluations. Also returns the stop reason, if they are cut short."""
+        coordinator, selection = self._coordinator, self._coordinator.selection
+        if (stop := loop.evaluate()) is None:  # one that is under way counts
+            coordinator.begin(selection.conclude(uses_up=uses_up))
+            stop = loop.evaluate()
+        final = selection.cut_short(coordinator.episodes_so_far()) if stop else coordinator.result
+        if final.policy:
+            self._scores.keep(selection.keep_latest_if_none(), final)
+        return final, stop
 
     def _conclude(self, reason: str) -> dict[str, Any]:
         self.mend_folder()
         self._coordinator.budget.record(at_the_end=True)
+        if self._spent is not None:
+            self._spent.sync()
         kept = self._coordinator.selection.keep_latest_if_none()
-        figures = dict(self._counters.scores)
-        if figures.pop("of", None) != self._identity(kept) or reason in ("signal", "error"):
-            figures = scores.figures(Final())
+        figures = self._scores.figures(kept, only_new=reason in ("signal", "error"))
         run_dir, plan = self.run_folder.path, self._plan
         if self._policy.problem is not None:
             reason = "error"
@@ -277,6 +294,8 @@ class Leader:
             return False
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self.mend_folder()
+        if self._spent is not None and self._plan.settings.step_budget is not None:
+            self._spent.sync()
         return not self._save_failed and not checkpoints.exists(self.run_folder.path)
 
     def _on_progress(self, progress: Progress) -> None:

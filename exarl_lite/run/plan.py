@@ -17,6 +17,7 @@ from exarl_lite.run import checkpoints
 from exarl_lite.run.checkpoints import Manifest
 from exarl_lite.run.output import folder
 from exarl_lite.seeding import Stream, derive_seed
+from exarl_lite.workflows.journal import files as journal_files
 from exarl_lite.workflows.ranks import Ranks
 
 _WORK = ("policy*", "*.csv", folder.SUMMARY)  # a run has none of it before its first checkpoint
@@ -33,11 +34,13 @@ class Plan(NamedTuple):
     chosen: Set[str] = frozenset()  # the keys that the user set
     max_episode_steps: int | None = None  # known once an actor has built the env
     env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
+    baseline_checksum: int | None = None  # likewise
+    has_journal: bool = False  # with steps in it
 
     @property
     def reseeded(self) -> Settings:
         """For envs, exploration and sampling, which must not repeat what they did before."""
-        if self.manifest is None or not self.manifest.counters.env_steps:
+        if self.manifest is None or not (self.manifest.counters.env_steps or self.has_journal):
             return self.settings
         seed = derive_seed(self.settings.seed, Stream.RESUME, self.manifest.number)
         return self.settings.model_copy(update={"seed": seed})
@@ -73,7 +76,8 @@ def make_plan(request: Request, world_size: int) -> Plan:
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()
     plan = Plan(settings, notices, ranks, run_dir, manifest, changed, chosen)
-    if manifest is not None:
+    if run_dir is not None and manifest is not None:
+        plan = plan._replace(has_journal=journal_files.has_steps(run_dir))
         _refuse_changes(plan, manifest, request.overrides)
         for key in set(manifest.lossy) - request.overrides.keys():
             raise UsageError(f"{key} held Python objects, which are not stored. Give it again.")

@@ -20,6 +20,7 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, warm_start
 from exarl_lite.run.assembly import Learning, make_learning, with_imitation
+from exarl_lite.run.journal_keeper import JournalKeeper
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback
@@ -51,13 +52,15 @@ def learn(
     specs, layout = None, group.broadcast(_common_layout(plan, hellos) if leads else None)
     plan = plan._replace(settings=fitted_to_env(plan.settings, plan.chosen, layout))
     if leads:
-        env, files, notices, max_episode_steps, _ = next(iter(hellos.values()))
-        settings = with_stop_rule(plan.settings, env)
+        first = next(iter(hellos.values()))
         plan = plan._replace(
-            settings=settings, env_files=files, max_episode_steps=max_episode_steps
+            settings=with_stop_rule(plan.settings, first.env),
+            env_files=first.files,
+            max_episode_steps=first.max_episode_steps,
+            baseline_checksum=first.baseline,
         )
         specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
-        for notice in (*plan.notices, *notices):
+        for notice in (*plan.notices, *first.notices):
             tell(notice)
     specs = group.broadcast(specs)
     if plan.run_dir is not None:  # again, now that the folder is locked
@@ -82,6 +85,7 @@ def learn(
     saver = checkpoints.Saver(learning.learner, group, plan.manifest, describe)
 
     def save() -> str | None:
+        nonlocal run_dir
         monitor.heartbeat(IMPORT_GRACE)
         with context.stopwatch.during("saving"):
             if leader is not None:
@@ -95,6 +99,17 @@ def learn(
         if leader is not None:
             leader.on_checkpoint(problem, drifted=drifted)
         return problem
+
+    def folder_now() -> Path:
+        return leader.run_folder.path if leader else run_dir
+
+    journal = JournalKeeper(plan, link, group, folder_now, leader.recovery if leader else None)
+
+    def train() -> str:
+        if (stop := journal.recover(loop, save)) is not None:
+            return stop
+        journal.begin()
+        return loop.train()
 
     # A first checkpoint at once, so that the run can be resumed from any moment.
     if plan.manifest is None and (problem := saver.save(run_dir)) is not None:
@@ -112,19 +127,23 @@ def learn(
             learning.learner,
             coordinator,
             context,
-            save=save,
+            save=lambda: journal.on_checkpoint(is_saved=save() is None),
             log_rollout=log.write if log else lambda *_: None,
             lockstep=is_lockstep(plan.settings, link),
         )
         context.stopwatch.restart()
         if leader is None:
-            loop.train()
+            train()
             save()
             return None
         if isinstance(monitor, Watchdog):
             monitor.rescue = functools.partial(leader.rescue, save=save)
             stack.callback(setattr, monitor, "rescue", None)
-        return leader.run(loop, link, save, lambda: saver.amend(leader.run_folder.path))
+        try:
+            return leader.run(train, loop, link, save, lambda: saver.amend(folder_now()))
+        finally:
+            if leader.has_saved_all:
+                journal.remove()
 
 
 def _receive_hellos(link: Link) -> list[tuple[int, Hello]]:

@@ -7,16 +7,17 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Set
+from pathlib import Path
 from typing import Any
 
 from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.config import origin
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
+from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.opening import guard, together
 from exarl_lite.envs.restarts import Restarts
 from exarl_lite.envs.solver.env import programs_of
@@ -26,13 +27,21 @@ from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
 from exarl_lite.workflows.collector import Collector, Teacher
 from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.journal.writing import (
+    SECONDS_BETWEEN_WRITES,
+    SLOW_STEP,
+    CountWriter,
+    StepWriter,
+)
 from exarl_lite.workflows.messages import (
     Assignment,
+    Collect,
     Evaluate,
     Evaluation,
     Experience,
     Hello,
     Incident,
+    OpenJournal,
     Order,
     Progress,
     Report,
@@ -58,12 +67,17 @@ class Actor:
         self.meter, self._chosen = context.meter, chosen
         self._settings, self._index, self._context = settings, index, context
         self._build_env, self._build_model = build_env, build_model
-        self._working = False
-        self._collecting_since: int | None = None  # a reading of the meter
-        self._next_report = math.inf
+        self._working = self._is_collecting = False
+        self._next_look = self._next_report = math.inf
+        self._before_order = self._eval_steps = 0  # a reading of the meter, and a part of that
+        self._has_written_part = False  # of the rollout under way
+        self._step_writer = StepWriter(index, self._is_slow, self._report_no_journal)
+        self._count_writer = CountWriter(index, self.meter, 1)
+        self.cut_short: Report | None = None  # of the order in which `handle` has raised
         self._opened: list[Guard] = []
         self._evaluation_envs: list[Guard] = []
-        self._episodes: Episodes  # of the evaluation under way
+        self._episodes: Episodes | None = None  # of the evaluation under way
+        self._reported: set[int] = set()  # the positions of those of them that have ended
 
     def hello(self) -> Hello:
         seed_actors_generators(self._settings, self._index)
@@ -77,45 +91,80 @@ class Actor:
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
         ]
         self._envs.reset(seeds)
+        self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
         if settings.teacher is not None:  # a mistake is told now
             Controller(settings.teacher, "teacher").try_on(self._envs)
+        baseline = None
         if settings.baseline is not None and settings.eval_episodes:
             self._baseline = Controller(settings.baseline_controller, "baseline")
             self._baseline.try_on(self._envs)
+            baseline = origin.code_checksum(settings.baseline_controller, "baseline")
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = tuple(pitfalls(first.env))
-        return Hello(first.describe(), files, notices, first.max_episode_steps, first.layout)
+        return Hello(
+            first.describe(), files, notices, first.max_episode_steps, first.layout, baseline
+        )
 
     def handle(self, order: Order) -> Report | None:
-        stopwatch, meter = self._context.stopwatch, self.meter
+        stopwatch, self.cut_short = self._context.stopwatch, None
         if isinstance(order, Setup):
             self._network, behaviour = self._build_model(self._settings, order.blueprint)
             teacher = self._teacher()
             self._collector = Collector(self._envs, self._network, behaviour, stopwatch, teacher)
             return None
+        if isinstance(order, OpenJournal):
+            with stopwatch.during("saving"):
+                self._step_writer.open(Path(order.run_dir))
+                self._count_writer.open(Path(order.run_dir), order.own_budget, self._eval_steps)
+            return None
         if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
             stopwatch.restart()
-        before, meter.info = meter.steps, {}
-        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        if isinstance(order, Evaluate):
-            self._collecting_since = None
-            with stopwatch.during("evaluating"):
-                episodes = self._evaluate(order)
-            return Evaluation(episodes, meter.steps - before, self._context.interrupted())
-        if self._context.monitor.halted:  # it has waited behind another order
-            return Experience(None, interrupted=self._context.interrupted())
-        self._collecting_since = before
+        if isinstance(order, Collect) and self._context.monitor.halted:  # it has waited its turn
+            return Experience(interrupted=self._context.interrupted())
+        self._before_order, self.meter.info, now = self.meter.steps, {}, time.monotonic()
+        self._next_look = now + SECONDS_BETWEEN_WRITES
+        self._next_report = now + _SECONDS_BETWEEN_REPORTS
+        report = self._experience if isinstance(order, Collect) else self._evaluation
+        with stopwatch.during("acting" if isinstance(order, Collect) else "evaluating"):
+            try:
+                self._collect(order) if isinstance(order, Collect) else self._evaluate(order)
+            except (Signalled, OutOfSteps):
+                pass
+            except BaseException:
+                self.cut_short = report()
+                raise
+            return report()
+
+    def _collect(self, order: Collect) -> None:
+        self._is_collecting, self._has_written_part = True, False
         self._network.load(order.snapshot)
         length, limit = order.grant or (None, None)
-        meter.allow(limit)
-        with stopwatch.during("acting"):
-            collected = self._collector.collect(order.env_steps, length)
-        return Experience(*collected, meter.steps - before, meter.info, self._context.interrupted())
+        self.meter.allow(limit)
+        self._collector.collect(order.env_steps, length)
+
+    def _experience(self) -> Experience:
+        self._is_collecting, writer, meter = False, self._step_writer, self.meter
+        rest = self._collector.news() if self._has_written_part else None
+        collected, number = self._collector.result(), writer.rollouts
+        if not collected.is_empty:
+            writer.add_rest(rest or collected)
+        _, whole_steps, last_step, _, episodes = collected
+        return Experience(
+            tuple(filter(None, (whole_steps, last_step))),
+            episodes,
+            meter.steps - self._before_order,
+            meter.info,
+            self._context.interrupted(),
+            number,
+            writer.take_bytes(),
+        )
 
     def close(self) -> None:
         """An env that fails to close must not cost the run its result, or hide an earlier error."""
+        self._step_writer.close()
+        self._count_writer.close(self._eval_steps)
         opened, self._opened = self._opened, []  # if one is stuck, the rest are not tried
         while opened:
             if isinstance(self._context.monitor, Watchdog):
@@ -132,15 +181,44 @@ class Actor:
         return Teacher(controller, s.teacher_steps, s.imitation_ends)
 
     def _before_step(self) -> None:
-        monitor, since = self._context.monitor, self._collecting_since
+        monitor = self._context.monitor
         monitor.poll()
         if self._working and (
-            self._context.interrupted() or (monitor.halted and since is not None)
+            self._context.interrupted() or (monitor.halted and self._is_collecting)
         ):
             raise Signalled
-        if (now := time.monotonic()) >= self._next_report:
-            self._next_report, steps = now + _SECONDS_BETWEEN_REPORTS, self.meter.steps
-            monitor.report(Progress(self._index, steps, 0 if since is None else steps - since))
+        if time.monotonic() >= self._next_look:
+            self._write_and_report()
+        if self.meter.steps >= self._count_writer.due and self.meter.left > 0:
+            evaluating = not self._is_collecting
+            eval_steps = self._eval_steps + evaluating * (self.meter.steps - self._before_order)
+            self._count_writer.advance(eval_steps, evaluating=evaluating)
+
+    def _before_reset(self) -> None:
+        self._context.monitor.poll()
+        if time.monotonic() >= self._next_look:
+            self._write_and_report()
+
+    def _write_and_report(self) -> None:
+        """Of an order that takes long: its steps go to the journal, and their count to the user."""
+        now, steps = time.monotonic(), self.meter.steps
+        self._next_look = now + SECONDS_BETWEEN_WRITES
+        if self._is_collecting and self._step_writer.is_open:
+            with self._context.stopwatch.during("saving"):
+                self._has_written_part = True
+                self._step_writer.add_part(self._collector.news())
+        if now >= self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            collected = (steps - self._before_order) * self._is_collecting
+            self._context.monitor.report(Progress(self._index, steps, collected))
+
+    def _is_slow(self) -> bool:
+        seconds = self._context.stopwatch.seconds_in("env", "evaluating")
+        return seconds >= SLOW_STEP * self.meter.steps
+
+    def _report_no_journal(self, error: OSError) -> None:
+        detail = f"a kill would lose this actor's steps since the last checkpoint. {error}"
+        self._context.monitor.report(Incident(self._context.world.rank, "no journal", detail))
 
     def _report_restart(self, detail: str) -> None:
         self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))
@@ -164,24 +242,29 @@ class Actor:
                 "env returned the same object twice. It must build a new env each time."
             )
         guarded = guard(env, s, label, s.n_steps, restarts if s.env_restarts else None)
-        guarded.before_reset, guarded.before_step = self._context.monitor.poll, self._before_step
+        guarded.before_reset, guarded.before_step = self._before_reset, self._before_step
         guarded.meter = self.meter
         self._opened.append(guarded)
         return guarded
 
-    def _evaluate(self, order: Evaluate) -> tuple[tuple[int, Episode], ...]:
+    def _evaluate(self, order: Evaluate) -> None:
         self.meter.allow(order.limit)
-        known: set[int] = set() if order.assignment else set(self._episodes.finished)
-        try:
-            if order.assignment is not None:
-                self._assignment, self._episodes = order.assignment, self._begin(order.assignment)
-            if self._assignment.snapshot is not None:  # a rollout may have come in between
-                self._network.load(self._assignment.snapshot)
-            self._episodes.play()
-        except Signalled:
-            return ()
-        seeds, finished = self._assignment.seeds, self._episodes.finished.items()
-        return tuple((seeds[position], x) for position, x in finished if position not in known)
+        if order.assignment is not None:
+            self._assignment, self._episodes, self._reported = order.assignment, None, set()
+            self._episodes = self._begin(order.assignment)
+        if self._assignment.snapshot is not None:  # a rollout may have come in between
+            self._network.load(self._assignment.snapshot)
+        assert self._episodes is not None
+        self._episodes.play()
+
+    def _evaluation(self) -> Evaluation:
+        """With the episodes that have ended since the last."""
+        spent, seeds = self.meter.steps - self._before_order, self._assignment.seeds
+        self._eval_steps += spent
+        finished = {} if self._episodes is None else self._episodes.finished
+        episodes = tuple((seeds[x], finished[x]) for x in finished if x not in self._reported)
+        self._reported.update(finished)
+        return Evaluation(episodes, spent, self._context.interrupted())
 
     def _begin(self, assignment: Assignment) -> Episodes:
         how, _, seeds, max_steps, one_at_a_time, epsilon = assignment

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite.agents.behaviours import Behaviour
-from exarl_lite.envs.batched import BatchedEnv, Episode
-from exarl_lite.envs.meter import OutOfSteps
+from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, UnfinishedStep
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
@@ -16,7 +16,6 @@ from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
 from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.stepping import Stepper
-from exarl_lite.workflows.watchdog import Signalled
 
 
 class Teacher(NamedTuple):
@@ -25,13 +24,27 @@ class Teacher(NamedTuple):
     advises_until: int
 
 
+class Collected(NamedTuple):
+    """A rollout's steps from `start` on."""
+
+    start: int
+    whole_steps: Trajectory | None  # those that all envs have taken
+    last_step: Trajectory | None  # one more, which only its `valid` rows have taken
+    first_episode: int  # the rollout had so many before those that follow
+    episodes: tuple[tuple[int, Episode], ...]  # each with the rollout's steps up to its end
+
+    @property
+    def is_empty(self) -> bool:
+        return self.whole_steps is None and self.last_step is None and not self.episodes
+
+
 class _Rollout:
     """A rollout while it is collected. Its lists have an entry per step."""
 
-    def __init__(self, envs: BatchedEnv, time: int) -> None:
-        shape = len(envs.current.episode_start), time
-        self.valid = None if envs.playing is None else np.zeros(shape, bool)
-        self.first_episode_step = np.array(envs.episode_steps(), np.int32)
+    def __init__(self, first_episode_step: Sequence[int], time: int, *, rows_wait: bool) -> None:
+        shape = len(first_episode_step), time
+        self.valid = np.zeros(shape, bool) if rows_wait else None
+        self.first_episode_step = np.array(first_episode_step, np.int32)
         self.steps: list[Timesteps] = []
         self.outputs: list[Outputs] = []
         self.states: dict[int, Array] = {}  # on entering a step
@@ -41,13 +54,15 @@ class _Rollout:
         self.restarted = np.zeros(shape[0], bool)
         self.episodes: list[tuple[int, Episode]] = []
         self.advice: dict[int, Array] = {}  # by step
+        self.durations: dict[int, Array] = {}  # by step, where an env reported any
+        # The first step and the first episode that are new, or changed, since `Collector.news`.
+        self.unread = self.unread_episode = 0
 
-    def shorten(self, time: int) -> None:
-        del self.steps[time:]
-        self.terminated, self.truncated = self.terminated[:, :time], self.truncated[:, :time]
-        self.final_value = self.final_value[:, :time]
-        self.valid = None if self.valid is None else self.valid[:, :time]
-        self.finals = {(env, t): step for (env, t), step in self.finals.items() if t < time}
+    def env_steps(self, time: int) -> int:
+        """Those before this step."""
+        if self.valid is None:
+            return time * len(self.restarted)
+        return int(np.count_nonzero(self.valid[:, :time]))
 
     def episode_step(self, episode_start: Array) -> Array:
         time = np.arange(episode_start.shape[1], dtype=np.int32)
@@ -55,6 +70,10 @@ class _Rollout:
             return time + self.first_episode_step[:, None]
         began = np.where(episode_start, time, -self.first_episode_step[:, None])
         return time - np.maximum.accumulate(began, axis=1)
+
+    def episode_starts(self, following: Timesteps) -> Array:
+        """(envs, time + 1), with `following` as the step after its last."""
+        return np.array([step.episode_start for step in (*self.steps, following)]).T
 
 
 class Collector:
@@ -71,67 +90,129 @@ class Collector:
         self._teacher, self._restarted = teacher, list[int]()
         self._envs, self._network, self._behaviour = envs, network, behaviour
         self._no_steps = envs.current.select(np.s_[:0])
-        self._out_of_step = False  # some envs have taken a step that the others have not
+        self._was_cut_short = False  # so some envs may have taken a step that the others have not
+        self._rollout: _Rollout | None = None
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
-    def collect(
-        self, env_steps: int, length: int | None = None
-    ) -> tuple[Trajectory | None, tuple[tuple[int, Episode], ...]]:
-        """A rollout that is cut short keeps the steps that all its envs have taken."""
+    def collect(self, env_steps: int, length: int | None = None) -> None:
+        """One rollout, which `result` then gives. Whatever is raised, the steps so far are kept."""
         envs, length = self._envs, length or self._behaviour.schedule.rollout_length
+        self._rollout, self._env_steps = None, env_steps
         self._behaviour.begin_rollout(env_steps, self._network.statistics)
-        rollout = self._rollout = _Rollout(envs, length)
-        self._env_steps = env_steps
         if self._teacher is not None and env_steps >= self._teacher.drives_until:
             self._teacher.controller.stop_driving()
         if self._teacher is not None and env_steps >= self._teacher.advises_until:
             self._teacher = None
-        try:
-            if self._out_of_step:
-                envs.reset([None] * envs.size)
-                rollout = self._rollout = _Rollout(envs, length)
-                rollout.restarted[:], self._out_of_step = True, False
-            self._fill(rollout, length)
-        except (Signalled, OutOfSteps):
-            self._out_of_step = True
-            rollout.shorten(len(rollout.outputs))
-        if not rollout.outputs:
-            return None, ()
-        rollout.steps.append(envs.current)
-        return self._packed(rollout), tuple(rollout.episodes)
+        starts_afresh, self._was_cut_short = self._was_cut_short, True
+        if starts_afresh:
+            envs.reset([None] * envs.size)
+        rollout = _Rollout(envs.episode_steps(), length, rows_wait=envs.playing is not None)
+        if starts_afresh:
+            rollout.restarted[:] = True
+        self._rollout = rollout
+        self._fill(rollout, length)
+        self._was_cut_short = False
+
+    def result(self) -> Collected:
+        """The latest rollout, as far as it has got. It is given only once."""
+        collected, self._rollout = self._since(0, 0), None
+        return collected
+
+    def news(self) -> Collected:
+        """What the latest rollout has gained since the last call. It may be under way."""
+        if (rollout := self._rollout) is None:
+            return self.result()
+        news = self._since(rollout.unread, rollout.unread_episode)
+        rollout.unread, rollout.unread_episode = len(rollout.steps), len(rollout.episodes)
+        return news
+
+    def _since(self, start: int, first_episode: int) -> Collected:
+        if (rollout := self._rollout) is None:
+            return Collected(0, None, None, 0, ())
+        time, last_step, episodes = len(rollout.steps), None, rollout.episodes
+        if self._was_cut_short:  # or is under way
+            self._note_crashes(rollout, time)
+            if (step := self._envs.unfinished_step()) is not None:
+                last_step, ended = self._last_step(rollout, step)
+                episodes = [*episodes, *((rollout.env_steps(time) + n, x) for n, x in ended)]
+        whole = self._packed(rollout, start, self._envs.current) if time > start else None
+        return Collected(start, whole, last_step, first_episode, tuple(episodes[first_episode:]))
 
     def _fill(self, rollout: _Rollout, length: int) -> None:
-        stepper, size, taken = self._stepper, len(rollout.restarted), 0
+        stepper, envs = self._stepper, self._envs
         interval = self._network.state_size and self._behaviour.schedule.state_interval
         for t in range(length):
             if interval and t % interval == 0:
                 rollout.states[t] = stepper.state
-            endings, acted = stepper.step(), size
+            endings = stepper.step()
             if rollout.valid is not None:
                 rollout.valid[:, t] = stepper.acted
-                acted = int(np.count_nonzero(rollout.valid[:, t]))
-            for env, final_step, terminated, episode, _ in endings:
-                rollout.finals[env, t] = final_step
-                (rollout.terminated if terminated else rollout.truncated)[env, t] = True
-                if not terminated and VALUE in stepper.outputs:
-                    # Only the actor has the state in which the episode's last step is seen.
-                    last, _ = self._network(final_step, stepper.state[env : env + 1])
-                    rollout.final_value[env, t] = last[VALUE].item()
-                if episode is not None:
-                    rollout.episodes.append((taken + min(env + 1, acted), episode))
-            taken += acted
+            if envs.crashed:
+                self._note_crashes(rollout, t)
+            if endings:
+                self._note_endings(rollout, t, endings, stepper.state)
+            if envs.duration is not None:
+                rollout.durations[t] = envs.duration
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
 
-    def _act(self, outputs: Outputs, action_mask: Array) -> Array:
-        t = len(self._rollout.steps)
-        if self._teacher is not None:
-            outputs = self._stepper.outputs = self._advised(self._teacher, t, outputs)
-        return self._behaviour.act(t, outputs, self._stepper.seen)
+    def _note_crashes(self, rollout: _Rollout, t: int) -> None:
+        rollout.episodes += [(rollout.env_steps(t), episode) for episode in self._envs.crashed]
+        self._envs.crashed.clear()
 
-    def _advised(self, teacher: Teacher, t: int, outputs: Outputs) -> Outputs:
+    def _note_endings(
+        self, rollout: _Rollout, t: int, endings: Sequence[Ending], next_state: Array
+    ) -> None:
+        before, after = rollout.env_steps(t), rollout.env_steps(t + 1)
+        for env, final_step, terminated, episode, _ in endings:
+            rollout.finals[env, t] = final_step
+            (rollout.terminated if terminated else rollout.truncated)[env, t] = True
+            if not terminated and VALUE in self._stepper.outputs:
+                # Only the actor has the state in which the episode's last step is seen.
+                last, _ = self._network(final_step, next_state[env : env + 1])
+                rollout.final_value[env, t] = last[VALUE].item()
+            if episode is not None:
+                rollout.episodes.append((min(before + env + 1, after), episode))
+
+    def _last_step(
+        self, rollout: _Rollout, step: UnfinishedStep
+    ) -> tuple[Trajectory | None, list[tuple[int, Episode]]]:
+        """As a rollout of its own, in which the rows that did not step wait. With its episodes."""
+        stepper, t = self._stepper, len(rollout.steps)
+        stepped = step.stepped if stepper.acted is None else step.stepped & stepper.acted
+        if not stepped.any():
+            return None, []
+        episode_step = rollout.episode_step(rollout.episode_starts(stepper.seen))[:, -1]
+        one = _Rollout(episode_step.tolist(), 1, rows_wait=True)
+        one.valid, one.outputs = stepped[:, None], [stepper.outputs]
+        one.steps = [stepper.seen._replace(episode_start=stepper.seen.episode_start | ~stepped)]
+        one.restarted = rollout.restarted & (t == 0)
+        if rollout.states:
+            one.states[0] = stepper.state
+        if t in rollout.advice:
+            one.advice[0] = rollout.advice[t]
+        if self._envs.duration is not None:
+            one.durations[0] = self._envs.duration
+        self._note_endings(one, 0, step.endings, stepper.next_state)
+        after = step.steps._replace(
+            previous_action=np.where(stepped[:, None], step.steps.previous_action, self._action),
+            previous_reward=step.steps.previous_reward * stepped,
+            episode_start=step.steps.episode_start | ~stepped,
+        )
+        discount_index = self._behaviour.discount_index[:, t : t + 1]
+        return self._packed(one, 0, after)._replace(discount_index=discount_index), one.episodes
+
+    def _act(self, outputs: Outputs, action_mask: Array) -> Array:
+        rollout = self._rollout
+        assert rollout is not None
+        if self._teacher is not None:
+            outputs = self._stepper.outputs = self._advised(self._teacher, rollout, outputs)
+        self._action = self._behaviour.act(len(rollout.steps), outputs, self._stepper.seen)
+        return self._action
+
+    def _advised(self, teacher: Teacher, rollout: _Rollout, outputs: Outputs) -> Outputs:
         """The teacher has a memory of its own, so it is asked just once about each step."""
-        seen, advice = self._stepper.seen, self._rollout.advice
+        seen, advice, t = self._stepper.seen, rollout.advice, len(rollout.steps)
         if restarted := self._restarted:
             rows = slice(restarted[0], restarted[-1] + 1)
             advice[t][rows] = teacher.controller.advice_at(seen, rows)[rows]
@@ -148,7 +229,9 @@ class Collector:
         The broken episode ends before that step, like one that reached a time limit.
         """
         rollout, seen, outputs = self._rollout, self._stepper.seen, self._stepper.outputs
+        assert rollout is not None
         t = len(rollout.steps)
+        rollout.unread = min(rollout.unread, max(0, t - 1))
         if self._teacher is not None:
             self._restarted.append(env)
         if t == 0:
@@ -159,35 +242,45 @@ class Collector:
             if VALUE in outputs:
                 rollout.final_value[env, t - 1] = outputs[VALUE][env, 0]
 
-    def _packed(self, rollout: _Rollout) -> Trajectory:
-        steps = stack_in_time(rollout.steps)
+    def _packed(self, rollout: _Rollout, start: int, following: Timesteps) -> Trajectory:
+        """The steps from `start` on. `following` is what the last of them led to."""
+        steps, stop = stack_in_time([*rollout.steps[start:], following]), len(rollout.steps)
+        span = np.s_[:, start:stop]
         action, reward = steps.previous_action[:, 1:], steps.previous_reward[:, 1:].copy()
-        if rollout.finals:
-            final_steps = concatenate([rollout.finals[key] for key in sorted(rollout.finals)])
-            reward[rollout.terminated | rollout.truncated] = final_steps.previous_reward
-        else:
-            final_steps = self._no_steps
-        episode_step = rollout.episode_step(steps.episode_start[:, :-1])
+        terminated, truncated = rollout.terminated[span], rollout.truncated[span]
+        final_steps = self._no_steps
+        if rollout.finals and (ends := sorted(x for x in rollout.finals if start <= x[1] < stop)):
+            final_steps = concatenate([rollout.finals[key] for key in ends])
+            reward[terminated | truncated] = final_steps.previous_reward
+        starts = rollout.episode_starts(following) if start else steps.episode_start
+        episode_step = rollout.episode_step(starts[:, :-1])
         has_state, kept = np.zeros(reward.shape, bool), []
         if rollout.states:
-            has_state = self._behaviour.schedule.keeps_state(episode_step)
-            kept = [rollout.states[t][env] for env, t in np.argwhere(has_state).tolist()]
-        advice = list(rollout.advice.values())[: reward.shape[1]]
+            has_state = self._behaviour.schedule.keeps_state(episode_step)[span]
+            kept = [rollout.states[start + t][env] for env, t in np.argwhere(has_state).tolist()]
+        advice = duration = None
+        if rollout.advice:
+            advice = np.stack([rollout.advice[t] for t in range(start, stop)], axis=1)
+        if rollout.durations:
+            usual = np.ones(len(reward), np.float32)
+            duration = np.stack([rollout.durations.get(t, usual) for t in range(start, stop)], 1)
+        outputs, masks = rollout.outputs[start:], steps.action_mask[:, :-1]
         return Trajectory(
             steps=steps,
             action=action,
             reward=reward,
-            terminated=rollout.terminated,
-            truncated=rollout.truncated,
-            episode_step=episode_step,
-            log_prob=self._behaviour.log_prob(rollout.outputs, steps.action_mask[:, :-1], action),
+            terminated=terminated,
+            truncated=truncated,
+            episode_step=episode_step[span],
+            log_prob=self._behaviour.log_prob(outputs, masks, action),
             final_steps=final_steps,
-            final_value=rollout.final_value,
+            final_value=rollout.final_value[span],
             has_state=has_state,
             state=np.array(kept, np.float32).reshape(len(kept), self._network.state_size),
-            restarted=rollout.restarted,
+            restarted=rollout.restarted if not start else np.zeros_like(rollout.restarted),
             policy_version=self._network.version,
-            discount_index=self._behaviour.discount_index[:, : reward.shape[1]],
-            valid=rollout.valid,
-            advice=np.stack(advice, axis=1) if advice else None,
+            discount_index=self._behaviour.discount_index[span],
+            valid=None if rollout.valid is None else rollout.valid[span],
+            advice=advice,
+            duration=duration,
         )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.trajectory import Trajectory
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordination.coordinator import Coordinator
+from exarl_lite.workflows.journal.reading import Recovered
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import (
     Arrival,
@@ -59,6 +60,26 @@ class LearnerLoop:
         self._unlearned = self._signalled = False
         self._last_taken = time.monotonic()
 
+    def recover(self, rounds: Iterator[Sequence[Recovered]]) -> str | None:
+        """Before training: learn from a journal. Returns the stop reason, if the run must stop."""
+        while True:
+            self._receive(0)  # no report is due, but a failure may be
+            is_preparing = self._learner.is_preparing
+            recovered = () if is_preparing else next(rounds, ())
+            arrivals = tuple(self._arrival(actor, report) for actor, _, report in recovered)
+            reports = self._group.gather(RoundReport(arrivals, (), (), self._context.interrupted()))
+            decision: RoundDecision = self._group.broadcast(
+                self._coordinator and self._coordinator.decide_in_recovery(reports)
+            )
+            for one in recovered:
+                self._add(*one)
+            self._unlearned = decision.take or is_preparing
+            self._learn()
+            if decision.stop or not (decision.take or is_preparing):
+                return decision.stop
+            if decision.save:
+                self._save()
+
     def train(self) -> str:
         """Run until a stop rule holds or an actor fails, and return the stop reason."""
         while True:
@@ -78,40 +99,40 @@ class LearnerLoop:
                 self._save()
             self._await_reports()
 
-    def evaluate(self) -> bool:
-        """After training: see the coordinator's procedure through. False if a signal comes."""
+    def evaluate(self) -> str | None:
+        """After training: finish the coordinator's procedure, or return why it is cut short."""
         coordinator = self._coordinator
         assert coordinator is not None
         while coordinator.is_evaluating:
-            if self._signalled or self._context.interrupted():
-                return False
-            if (failure := self._link.failure) is not None:
-                raise failure
+            if self._signalled or self._context.interrupted() or self._link.failure is not None:
+                self._await_last_reports(is_urgent=True)
+                return "signal" if self._signalled or self._context.interrupted() else "error"
             self._send_evaluation_orders()
             if self._busy:
                 self._receive(_USUAL_ROUND)
             coordinator.settle(self._take_spent())
-        return True
+        return None
 
     def _wind_up(self, reason: str) -> None:
         """Take in the rollouts that are under way, as far as they have got."""
         self._spent += [(actor, 0) for actor, _ in self._granted]
         self._granted.clear()
         self._link.halt([actor for actor, collects in self._busy.items() if any(collects)])
-        deadline = math.inf
-        while self._awaits_any() and time.monotonic() < deadline:
-            if self._link.failure is not None and self._link.concurrent:
-                break
-            self._receive(_USUAL_ROUND)
-            if reason in ("signal", "time_limit") or self._context.interrupted():
-                deadline = min(deadline, time.monotonic() + _SECONDS_TO_REPORT)
-        if reason == "error":
-            self._pending.clear()
+        self._await_last_reports(is_urgent=reason in ("signal", "time_limit"))
         self._decide(reason)
         self._learn()
         if reason == "step_budget":
             with self._context.stopwatch.during("learning"):
                 self._learner.finish()
+
+    def _await_last_reports(self, *, is_urgent: bool) -> None:
+        """An urgent stop waits only a moment. Steps that come too late are in the journal."""
+        deadline = math.inf
+        while self._awaits_any() and time.monotonic() < deadline:
+            if not (self._receive(_USUAL_ROUND) or self._link.concurrent):
+                return
+            if is_urgent or self._link.failure is not None or self._context.interrupted():
+                deadline = min(deadline, time.monotonic() + _SECONDS_TO_REPORT)
 
     def _decide(self, stop: str | None = None) -> RoundDecision:
         arrivals = tuple(self._arrival(*pending) for pending in self._pending)
@@ -127,11 +148,13 @@ class LearnerLoop:
         return decision
 
     def _arrival(self, actor: int, report: Experience) -> Arrival:
-        rollout = report.trajectory
-        assert rollout is not None
-        lag = self._learner.updates - rollout.policy_version
-        longest = max(rollout.episode_step[:, -1].tolist()) + 1
-        return Arrival(actor, rollout.env_steps, lag, report.episodes, report.info, longest)
+        steps = lag = longest = 0
+        for rollout in report.rollouts:
+            steps += rollout.env_steps
+            lag = max(0, self._learner.updates - rollout.policy_version)
+            longest = max(longest, max(rollout.episode_step[:, -1].tolist()) + 1)
+        in_journal = report.number, report.journal_bytes
+        return Arrival(actor, steps, lag, report.episodes, report.info, longest, *in_journal)
 
     def _take_spent(self) -> tuple[tuple[int, int], ...]:
         spent, self._spent = tuple(self._spent), []
@@ -140,10 +163,13 @@ class LearnerLoop:
     def _take(self) -> None:
         pending, self._pending = sorted(self._pending, key=lambda pair: pair[0]), []
         for actor, report in pending:
-            assert report.trajectory is not None
-            self._learner.add(actor, report.trajectory)
-            self._log_rollout(actor, report.trajectory)
+            self._add(actor, actor, report)
         self._unlearned, self._last_taken = True, time.monotonic()
+
+    def _add(self, actor: int, source: int, report: Experience) -> None:
+        for rollout in report.rollouts:
+            self._learner.add(source, rollout)
+            self._log_rollout(actor, rollout)
 
     def _learn(self) -> None:
         if self._unlearned:
@@ -226,6 +252,6 @@ class LearnerLoop:
             self._coordinator.take_evaluation(actor, report)
         else:
             self._spent.append((actor, report.spent))
-            if report.trajectory is not None:
+            if report.rollouts or report.episodes:
                 self._pending.append((actor, report))
         return True

@@ -14,15 +14,7 @@ from exarl_lite.errors import RunError
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.messages import (
-    Collect,
-    Evaluate,
-    Evaluation,
-    Experience,
-    Halt,
-    Order,
-    Report,
-)
+from exarl_lite.workflows.messages import Collect, Halt, Order, Report
 from exarl_lite.workflows.mpi.channel import Channel, error_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
@@ -67,15 +59,9 @@ class LocalLink:
         self._run(actor.hello)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        before = self._actor.meter.steps
         self._run(lambda: self._actor.handle(order))
-        if self.failure is not None:  # its steps count all the same
-            spent = self._actor.meter.steps - before
-            self._reports.append(
-                Evaluation((), spent)
-                if isinstance(order, Evaluate)
-                else Experience(None, (), spent)
-            )
+        if self._actor.cut_short is not None:
+            self._reports.append(self._actor.cut_short)
 
     def advance_sends(self) -> None:
         """Nothing travels."""
@@ -168,7 +154,13 @@ def serve(actor: Actor, channel: Channel, learner: int) -> None:
         elif orders:
             if isinstance(order := orders.popleft(), Collect):
                 order = newest._replace(grant=order.grant)
-            if (report := actor.handle(order)) is not None:
+            try:
+                report = actor.handle(order)
+            except (Exception, SystemExit, KeyboardInterrupt):
+                if actor.cut_short is not None:
+                    channel.post([learner], actor.cut_short, Tag.WORK)
+                raise
+            if report is not None:
                 channel.post([learner], report, Tag.WORK)
 
 

@@ -23,12 +23,20 @@ class Hello(NamedTuple):
     notices: tuple[str, ...]
     max_episode_steps: int | None
     layout: EnvLayout
+    baseline: int | None = None  # a checksum of its name and code, if they identify it
 
 
 class Setup(NamedTuple):
     """The first order. It gets no report."""
 
     blueprint: Blueprint
+
+
+class OpenJournal(NamedTuple):
+    """Before the first step, and after each checkpoint. It gets no report."""
+
+    run_dir: str
+    own_budget: float | None  # an actor's share of `step_budget`
 
 
 class Grant(NamedTuple):
@@ -43,11 +51,19 @@ class Collect(NamedTuple):
 
 
 class Experience(NamedTuple):
-    trajectory: Trajectory | None  # shorter than usual, or none, if the order was cut short
+    """An order that was cut short gives a shorter rollout or none, and may add a last step."""
+
+    rollouts: tuple[Trajectory, ...] = ()
     episodes: tuple[tuple[int, Episode], ...] = ()  # each with the rollout's steps up to its end
     spent: int = 0  # simulator steps
     info: Totals = {}  # noqa: RUF012
     interrupted: bool = False  # a signal has reached the actor
+    number: int = 0  # among the actor's reports in this start that held any steps or episodes
+    journal_bytes: int = 0  # that the actor has written since its last report
+
+    @property
+    def trajectory(self) -> Trajectory | None:
+        return self.rollouts[0] if self.rollouts else None
 
 
 class Assignment(NamedTuple):
@@ -74,7 +90,7 @@ class Evaluation(NamedTuple):
     interrupted: bool = False
 
 
-Order = Setup | Collect | Evaluate
+Order = Setup | OpenJournal | Collect | Evaluate
 Report = Hello | Experience | Evaluation
 
 
@@ -92,6 +108,8 @@ class Arrival(NamedTuple):
     episodes: tuple[tuple[int, Episode], ...]
     info: Totals
     longest_under_way: int  # the steps of an episode that has not ended
+    number: int = 0  # these two as in `Experience`
+    journal_bytes: int = 0
 
 
 class RoundReport(NamedTuple):

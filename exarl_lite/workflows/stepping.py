@@ -49,12 +49,12 @@ class Stepper:
         envs = self._envs
         self.seen = seen = envs.current
         self.acted = envs.playing
-        self.outputs, self._next_state = self._player(seen, self.state)
+        self.outputs, self.next_state = self._player(seen, self.state)
         action = self._choose(self.outputs, seen.action_mask)
         self._switch("env")
         endings = envs.step(action, self._start_over)
         self._switch("acting")
-        self.state = self._next_state
+        self.state = self.next_state
         if endings and len(envs.current.episode_start) < len(action):
             self.state = np.delete(self.state, [ending.row for ending in endings], axis=0)
         return endings
@@ -66,7 +66,7 @@ class Stepper:
         self.seen = self.seen.map(np.copy)
         for batch, first in zip(self.seen.arrays(), first_steps.arrays(), strict=True):
             batch[rows] = first
-        self.outputs, self._next_state = self._player(self.seen, self.state)
+        self.outputs, self.next_state = self._player(self.seen, self.state)
         return self._choose(self.outputs, self.seen.action_mask)[rows]
 
 
@@ -74,8 +74,9 @@ class Episodes:
     """One episode of best actions per seed, as many at once as `envs` hold. It can go in pieces.
 
     Every episode is played to its end: taking the first to finish would favour short ones.
-    `watch` is called after each reset and each step. Played `one_at_a_time`, by one env object, an
-    episode also has global generators of its own, so that its seed repeats it for another player.
+    `watch` is called after each reset and each step. Episodes that begin together have global
+    generators of their own, so that their seeds repeat them for another player. For an env that
+    draws from those, that is exact if they are played `one_at_a_time`, by one env object.
     """
 
     def __init__(
@@ -90,7 +91,6 @@ class Episodes:
         self.finished: dict[int, Episode] = {}  # by the seed's position
         self._player, self._envs, self._seeds, self._watch = player, envs, seeds, watch
         self._at_once = envs.copies if one_at_a_time else envs.size
-        self._own_generators = one_at_a_time
         self._first = self._started = 0  # the positions of those that are under way
         self._generators: seeding.GeneratorStates | None = None
 
@@ -105,9 +105,6 @@ class Episodes:
 
     def play(self) -> Episodes:
         """Until all have ended, or the envs' meter has no room for another step."""
-        if not self._own_generators:
-            self._play()
-            return self
         with seeding.global_generators_kept():
             if self._generators is not None:
                 seeding.set_generator_states(self._generators)
@@ -124,8 +121,7 @@ class Episodes:
             if between:
                 seeds = self._seeds[self._started : self._started + self._at_once]
                 self._first, self._started = self._started, self._started + len(seeds)
-                if self._own_generators:
-                    seeding.seed_global_generators(seeds[0])
+                seeding.seed_global_generators(seeds[0])
                 envs.reset(seeds, once=True)
                 self._stepper = Stepper(envs, self._player, self._player.best_action)
             else:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -11,9 +11,10 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.candidates import Candidate, Start
 from exarl_lite.workflows.coordination.coordinator import Coordinator, is_lockstep
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.selection import Candidate, Selection, Start
+from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.messages import Collect, Evaluation, Experience
 from exarl_lite.workflows.mpi.learner_group import LoneLearner
@@ -23,7 +24,7 @@ from tests.support import settings_of
 class CountingLearner:
     """One update per rollout."""
 
-    outliers, finish, is_preparing = dict, dict, False
+    outliers, finish, is_preparing, replay_bytes = dict, dict, False, 0
 
     def __init__(self):
         self.updates, self.senders = 0, []
@@ -39,6 +40,9 @@ class CountingLearner:
 
     policy = snapshot
 
+    def imitation(self):
+        return None
+
 
 class ScriptedLink:
     """Rollouts have 10 steps and 3 episodes. The last actor to be asked answers first."""
@@ -48,6 +52,7 @@ class ScriptedLink:
     def __init__(self, actors, scores):
         self.actors, self.scores = range(actors), scores
         self.pending, self.evaluated, self.halted = deque(), [], set()
+        self.played = []  # each version with its seeds
         self.most_orders = 0  # that one actor has had at a time
 
     def send(self, actors, order):
@@ -59,15 +64,16 @@ class ScriptedLink:
     def receive(self, seconds):
         actor, order = self.pending.popleft()
         if actor in self.halted and isinstance(order, Collect):
-            return actor, Experience(None)
+            return actor, Experience()
         if isinstance(order, Collect):
             zeros = np.zeros((1, 10))
             rollout = SimpleNamespace(
                 env_steps=10, episode_step=zeros, policy_version=order.snapshot.version
             )
-            return actor, Experience(rollout, ((1, Episode(0.0, 1)),) * 3, 10)
+            return actor, Experience((rollout,), ((1, Episode(0.0, 1)),) * 3, 10)
         _, snapshot, seeds, *_ = order.assignment
         self.evaluated.append(snapshot.version)
+        self.played.append((snapshot.version, seeds))
         score = self.scores.get(snapshot.version, 0.0)
         score = score.pop(0) if isinstance(score, list) else score
         episode = score if isinstance(score, Episode) else Episode(score, 1)
@@ -87,7 +93,7 @@ def run(actors=1, scores=None, start=None, **given):
     observer, counters = Mock(wants_to_stop=False), Counters()
     budget = Budget(settings, counters, 10, None, Mock())
     selection = Selection(
-        settings, counters, budget, learner.policy, observer, observer.on_best, start
+        settings, counters, budget, learner, observer, observer.on_best, start
     )
     coordinator = Coordinator(settings, link, [], learner, selection, budget, observer, counters)
     loop = LearnerLoop(
@@ -168,9 +174,31 @@ def test_the_version_that_reached_the_target_is_kept_though_learning_went_on(wor
 
 def test_a_version_that_reaches_the_target_does_not_replace_a_better_one():
     saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, 500.0), is_saved=True)
-    done = run(1, dict.fromkeys(range(99), 9.0), saved, target_return=9, eval_interval=20)
+    scores = dict.fromkeys(range(99), 9.0) | {-1: 500.0}
+    done = run(1, scores, saved, target_return=9, eval_interval=20)
     assert done.reason == "target_return" and done.best.score == 500
-    done.observer.on_best.assert_not_called()
+    assert {call.args[0].snapshot.version for call in done.observer.on_best.call_args_list} == {-1}
+
+
+@pytest.mark.parametrize(("stored", "now", "kept"), [(500.0, -16.0, 2), (-380.0, 500.0, -1)])
+@pytest.mark.parametrize("rule", [{"total_steps": 30}, {"step_budget": 200}])
+def test_a_saved_policy_is_played_again_on_its_rivals_episodes_whatever_it_once_scored(
+    stored, now, kept, rule
+):
+    saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, stored), is_saved=True)
+    done = run(1, {-1: now, 2: 9.0}, saved, eval_interval=20, eval_episodes=3, **rule)
+    first_seeds = {version: seeds for version, seeds in reversed(done.link.played)}
+    rival = next(version for version in done.link.evaluated if version > 0)
+    assert first_seeds[-1] == first_seeds[rival]
+    assert (done.best.snapshot.version == -1) == (kept == -1)
+
+
+@pytest.mark.parametrize(("imitation", "kept"), [(-5.8, -1), (-20.0, 3)])
+def test_the_imitation_of_a_teacher_is_saved_if_rewards_made_the_policy_worse(imitation, kept):
+    copy = Snapshot(-1, np.zeros(0), np.zeros(0))
+    with patch.object(CountingLearner, "imitation", return_value=copy):
+        done = run(scores={-1: imitation, 3: -10.9}, total_steps=30)
+    assert (done.best.snapshot.version, done.best.imitates) == (kept, kept == -1)
 
 
 @pytest.mark.parametrize(("batches", "reached"), [([1], False), ([9, 1], False), ([9, 5], True)])

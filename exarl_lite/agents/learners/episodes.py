@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,9 +10,9 @@ import numpy as np
 
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
 from exarl_lite.agents.learners.minibatches import Minibatch, MinibatchLearner
-from exarl_lite.agents.learners.rollouts import Rollouts
 from exarl_lite.agents.schedule import LONGEST_ROW
 from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.buffers import packing
 from exarl_lite.buffers.fresh_episodes import FreshEpisodes, Pieces
 from exarl_lite.buffers.returns import clipped
 from exarl_lite.learning.passes import Passes
@@ -23,7 +23,9 @@ from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory
+from exarl_lite.trajectory import Array, Arrays, Tensor, Timesteps, Trajectory
+
+_WAITING = "episodes_"  # the prefix of those episodes' arrays in a checkpoint
 
 
 class EpisodeLearner(MinibatchLearner):
@@ -51,9 +53,9 @@ class EpisodeLearner(MinibatchLearner):
 
     def finish(self) -> None:
         self._episodes.close_all()
-        self.learn_from(None)
+        self.learn_from(())
 
-    def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
+    def learn_from(self, taken: Sequence[Trajectory]) -> None:
         s, pieces = self.settings, self._episodes.take()
         self._row_length.update(pieces.longest if pieces else 0)
         if not self.replicas.totals(pieces is not None)[0]:
@@ -73,10 +75,6 @@ class EpisodeLearner(MinibatchLearner):
             with self.stopwatch.during("sampling"):
                 batches = keras.tree.map_structure(lambda x, at=indices: x[at], rows)
             self.update(batches, s.epochs)
-
-    def _minibatches_for(self, rows: int, size: int) -> int:
-        """In an epoch. Every learner makes as many as the one with the most rows."""
-        return -(-int(self.replicas.gather(np.array(rows)).max()) // size)
 
     def _with_advantages(self, pieces: Pieces, places: Array, size: int) -> Minibatch:
         if pieces.states:
@@ -102,12 +100,12 @@ class EpisodeLearner(MinibatchLearner):
     def _gae(self, pieces: Pieces, value: Array) -> Array:
         """In NumPy, as the pieces' total length differs in every round."""
         reward = clipped(pieces.reward, self.normalizer.reward_limit)
-        discount = np.where(pieces.terminated, 0, self._gamma)
+        discount = np.where(pieces.terminated, 0, self._gamma ** pieces.duration.astype(float))
         error = reward * self.normalizer.get(REWARD_SCALE) + discount * np.roll(value, -1) - value
         advantage, later = np.zeros_like(value), 0.0
-        decay = self._gamma * self.settings.gae_lambda
+        decay = discount * self.settings.gae_lambda
         for t in reversed(range(len(value))):
-            advantage[t] = later = (error.item(t) + decay * later) * pieces.valid.item(t)
+            advantage[t] = later = (error.item(t) + decay.item(t) * later) * pieces.valid.item(t)
         return advantage
 
     def _log_prob_and_value(
@@ -119,10 +117,6 @@ class EpisodeLearner(MinibatchLearner):
         log_prob, _ = distribution.log_prob_and_entropy(outputs, steps.action_mask, action)
         return log_prob, outputs[VALUE][:, :, 0]
 
-    @property
-    def _is_masked(self) -> bool:
-        return True
-
     def chosen(self) -> dict[str, float]:
         return lengths_chosen(self.settings, self._row_length.steps)
 
@@ -132,6 +126,15 @@ class EpisodeLearner(MinibatchLearner):
     def set_state(self, stored: Mapping[str, Array]) -> None:
         super().set_state(stored)
         self._row_length.set_state(stored)
+
+    def get_replay(self) -> Arrays:
+        return {**super().get_replay(), **packing.as_arrays(self._episodes.waiting(), _WAITING)}
+
+    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        super().set_replay(replays)
+        for episode in self.own_share(replays, _WAITING):
+            self._episodes.add(0, episode)
+            self._episodes.close_all()
 
 
 def minibatch_learner(settings: AgentSettings, *others: Any) -> MinibatchLearner:

@@ -150,6 +150,9 @@ class GradientLearner:
         """Each update jolts the greedy actions. A running mean of the weights evens that out."""
         return Snapshot(self.updates, self._averaged, self.normalizer.flat)
 
+    def imitation(self) -> Snapshot | None:
+        return None
+
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take() | self.chosen()
 

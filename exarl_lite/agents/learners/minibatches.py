@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import keras
@@ -22,7 +22,7 @@ from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.trajectory import Array, Tensor, Timesteps
+from exarl_lite.trajectory import Array, Tensor, Timesteps, Trajectory
 
 _LARGEST_STALENESS_WEIGHT = 2.0
 _MOST_BYTES_PER_CALL = 64 << 20
@@ -37,7 +37,7 @@ class Minibatch(NamedTuple):
     log_prob: Array  # under the weights with which this round began
     advantage: Array
     value_target: Array
-    valid: Array
+    valid: Array  # (sequences, 0) if no step needs to be masked
 
 
 class MinibatchLearner(RolloutLearner):
@@ -57,7 +57,7 @@ class MinibatchLearner(RolloutLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         self._rollouts_per_round = replicas.own_actors
-        self._length = self._sequence = settings.sequence_length or settings.rollout_length
+        self._length = settings.sequence_length or settings.rollout_length
         of_one = settings.rows_per_actor * settings.rollout_length
         self._per_epoch_of_one, self._per_epoch = (
             min(steps // self._length, max(1, round(steps / settings.batch_size)))
@@ -71,40 +71,61 @@ class MinibatchLearner(RolloutLearner):
     def own_metrics(self) -> tuple[str, ...]:
         return ("behaviour_log_ratio",)
 
-    def learn_from(self, rollouts: Rollouts | None, share: float = 1.0) -> None:
-        per_epoch = max(1, round(self._per_epoch * share))
+    def learn_from(self, taken: Sequence[Trajectory]) -> None:
+        sequences, used = self._sequences(taken)
+        is_usual = self.is_usual(taken) and len(taken) in (0, self._rollouts_per_round)
+        count, per_epoch = self._round_steps // self._length, self._per_epoch
+        size = -(-count // per_epoch)  # sequences of a minibatch
         # A call is as large as with one actor, so that compiling does not grow with the actors.
         per_call = math.gcd(per_epoch, self._per_epoch_of_one)
-        if rollouts is None:  # in the same calls as the other learners, as each averages weights
-            self._standardised(np.zeros(0))
+        if self.replicas.totals(not is_usual)[0]:  # one more size of call serves all such rounds
+            per_epoch, per_call = self._minibatches_for(len(used), size), self.settings.epochs
+        if sequences is None:  # in the same calls as the other learners, as each averages weights
             for _ in range(self.settings.epochs * per_epoch // per_call):
                 self.update(None, per_call)
             return
-        log_prob, advantage, value_target = self._advantages(rollouts)
-        advantage = self._weighted(advantage, log_prob - rollouts.log_prob, rollouts.valid)
+        # Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
+        epochs = (self._rng.permutation(used) for _ in range(self.settings.epochs))
+        order = np.array([np.resize(epoch, per_epoch * size) for epoch in epochs])
+        if is_usual and self.replicas.size == 1:
+            nbytes = sum(x.nbytes for x in sequences.steps.arrays()) * per_call / per_epoch
+            per_call *= len(order) if nbytes * len(order) <= _MOST_BYTES_PER_CALL else 1
+        for indices in order.reshape(-1, per_call, size):
+            with self.stopwatch.during("sampling"):
+                batches = _take(sequences, indices)
+            self.update(batches, per_call)
 
+    def _minibatches_for(self, sequences: int, size: int) -> int:
+        """In an epoch. Every learner makes as many as the one with the most sequences."""
+        return -(-int(self.replicas.gather(np.array(sequences)).max()) // size)
+
+    def _sequences(self, taken: Sequence[Trajectory]) -> tuple[Minibatch | None, Array]:
+        """All of a round's, and the indices of those that hold a valid step."""
+        if not taken:
+            self._standardised(np.zeros(0))
+            return None, np.zeros(0, int)
+        rollouts = self.side_by_side(taken)
+        log_prob, advantage, value_target = self._advantages(rollouts)
+        valid = rollouts.valid if rollouts.valid.size else np.ones(advantage.shape, bool)
+        advantage = self._weighted(advantage, log_prob - rollouts.log_prob, valid)
         count = advantage.size // self._length
 
         def cut(array: Array) -> Array:  # (envs, time, ...) -> (sequences, length, ...)
             return array.reshape(count, self._length, *array.shape[2:])
 
+        is_masked = rollouts.valid.size and self._length > 1
         sequences = Minibatch(
             rollouts.steps.select(np.s_[:, :-1]).map(cut),
             rollouts.state.reshape(count, rollouts.state.shape[2]),
-            *map(cut, (rollouts.action, log_prob, advantage, value_target, rollouts.valid)),
+            *map(cut, (rollouts.action, log_prob, advantage, value_target, valid)),
         )
-        order = self.minibatches(count, per_epoch, sequences.valid.max(axis=1))
-        size = sum(array.nbytes for array in sequences.steps.arrays()) * per_call / per_epoch
-        if self.replicas.size == 1 and size * len(order) <= _MOST_BYTES_PER_CALL:
-            per_call *= len(order)
-        for indices in order.reshape(-1, per_call, order.shape[2]):
-            with self.stopwatch.during("sampling"):
-                batches = _take(sequences, indices)
-            self.update(batches, per_call)
+        used = np.flatnonzero(sequences.valid.max(axis=1))
+        return sequences if is_masked else sequences._replace(valid=sequences.valid[:, :0]), used
 
     def _advantages(self, rollouts: Rollouts) -> list[Array]:
         """See `compute_advantages`. It takes one actor's rollout at a time."""
         rows, results = self.settings.rows_per_actor, []
+        rollouts = rollouts._replace(valid=rollouts.valid[:, :0])  # so that it is compiled once
         for first in range(0, len(rollouts.reward), rows):
             own = np.s_[first : first + rows]
             one = Rollouts(rollouts.steps.select(own), *(array[own] for array in rollouts[1:]))
@@ -125,16 +146,6 @@ class MinibatchLearner(RolloutLearner):
         if moments.count == 1:
             return advantage
         return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
-
-    def minibatches(self, count: int, per_epoch: int, used: Array | None) -> Array:
-        """Indices of sequences, (epochs, minibatches, sequences in each).
-
-        Compiled code needs one size of minibatch, so a few sequences may come twice in an epoch.
-        They also take the places of those that are not `used`.
-        """
-        shape = per_epoch, -(-count // per_epoch)
-        epochs, among = range(self.settings.epochs), count if used is None else np.flatnonzero(used)
-        return np.array([np.resize(self._rng.permutation(among), shape) for _ in epochs])
 
     def compute_advantages(
         self, passes: Passes, rollouts: Rollouts
@@ -168,11 +179,7 @@ class MinibatchLearner(RolloutLearner):
     def sequences(self, batch: Minibatch, statistics: Named) -> Sequences:
         fields = {x: getattr(batch, x) for x in ("log_prob", "advantage", "value_target")}
         whole = Sequences(batch.steps, batch.state, batch.action, fields)
-        return only_valid(whole, batch.valid) if self._is_masked else whole
-
-    @property
-    def _is_masked(self) -> bool:
-        return self._has_gaps and self._length > 1
+        return only_valid(whole, batch.valid)
 
 
 def _take(sequences: Minibatch, indices: Array) -> Minibatch:

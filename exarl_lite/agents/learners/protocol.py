@@ -35,6 +35,9 @@ class Learner(Protocol):
     def policy(self) -> Snapshot:
         """The weights to evaluate and to save."""
 
+    def imitation(self) -> Snapshot | None:
+        """A policy that has learned from a teacher or demonstrations alone, if there is one."""
+
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call."""
 
@@ -83,6 +86,9 @@ class NoLearner:
 
     def policy(self) -> Snapshot:
         return self._snapshot
+
+    def imitation(self) -> Snapshot | None:
+        return None
 
     def take_metrics(self) -> dict[str, float]:
         return {}

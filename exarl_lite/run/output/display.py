@@ -24,7 +24,7 @@ from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.console import program, tell
 from exarl_lite.envs.batched import Episode
 from exarl_lite.paths import as_typed
-from exarl_lite.run.output.scores import counted, number, score_lines
+from exarl_lite.run.output.scores import counted, loses_to_baseline, number, score_lines
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Progress
 from exarl_lite.workflows.ranks import Ranks
@@ -48,9 +48,13 @@ def title(config: Mapping[str, Any]) -> str:
 
 
 class Display:
-    def __init__(self, settings: Settings, ranks: Ranks, run_dir: Path, counters: Counters) -> None:
+    """`first_step` is past the counters if the run has steps to recover from its journal."""
+
+    def __init__(
+        self, settings: Settings, ranks: Ranks, run_dir: Path, counters: Counters, first_step: int
+    ) -> None:
         self._settings, self._ranks, self._run_dir = settings, ranks, as_typed(run_dir)
-        self._counters, self._start = counters, dataclasses.replace(counters)  # as it was resumed
+        self._counters, self._start = counters, dataclasses.replace(counters, env_steps=first_step)
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation = "-"
         self._reported: Counter[int] = Counter()  # by actor: simulator steps since this start
@@ -73,6 +77,8 @@ class Display:
             f"{title(dict(s))}: {s.workflow}, {'1 process' if ranks.size == 1 else layout}, {envs}"
         )
         self._say(f"Training{since} until {until}, in {self._run_dir}")
+        if recovered := self._start.env_steps - self._counters.env_steps:
+            self._say(f"First it learns from the {recovered:,} steps since the last checkpoint.")
         console = Console()
         # Open MPI gives a rank a terminal even when the launcher's own output is a file.
         if ranks.size == 1 and sys.stdout.isatty() and not console.is_dumb_terminal and not s.quiet:
@@ -125,6 +131,8 @@ class Display:
             f"{number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
             f"{_clock(counters.seconds)} so far",
         ]
+        if (to_recover := self._start.env_steps - counters.env_steps) > 0:
+            counts, pace = [f"learning from the journal: {to_recover:,} steps left"], pace[1:]
         if done and not final:
             pace.append(f"at most {_clock(elapsed * (1 - done) / done)} left")
         if self._live is None:
@@ -158,6 +166,7 @@ class Display:
         self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
         if s.learns:
             self._say(f"Try it:  {program()} evaluate {run}")
+        if s.learns and not loses_to_baseline(summary):
             self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
         if reason in ("signal", "time_limit"):
             self._say(f"Go on:   {program()} resume {run}")
@@ -172,7 +181,7 @@ class Display:
             (0, counters.seconds - start.seconds, s.time_limit),
         )
         shares = ((now - then) / (end - then) for then, now, end in spans if end and end > then)
-        return min(1.0, max(shares, default=0.0))
+        return min(1.0, max([0.0, *shares]))
 
     def _say(self, line: str) -> None:
         if not self._settings.quiet:

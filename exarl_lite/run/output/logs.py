@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import csv
 import io
+import itertools
 import math
 import os
 import shutil
@@ -133,12 +134,17 @@ def columns_of(path: Path) -> list[str]:
     return _header(path) if path.is_file() else []
 
 
-def read_columns(path: Path, *names: str) -> Array:
-    """(names, rows), of the rows that have them all. A run may be writing the last line."""
+def read_columns(path: Path, *names: str, skip: int = 0) -> Array:
+    """(names, rows), of the rows after the first `skip` that have them all.
+
+    A run may be writing the last line.
+    """
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             whole = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
-            cells = ([row.get(name) for name in names] for row in whole)
+            cells = (
+                [row.get(name) for name in names] for row in itertools.islice(whole, skip, None)
+            )
             return np.array([row for row in cells if all(row)], float).reshape(-1, len(names)).T
     except FileNotFoundError:
         return np.zeros((len(names), 0))
@@ -165,17 +171,27 @@ def line_counts(run_dir: Path) -> dict[str, int]:
 
 
 def rewind(
-    run_dir: Path, env_steps: int, sizes: Mapping[str, int], lines: Mapping[str, int]
+    run_dir: Path,
+    env_steps: int,
+    sizes: Mapping[str, int],
+    lines: Mapping[str, int],
+    *,
+    recovers: bool = False,
 ) -> None:
-    """Back to a checkpoint. A table may have been saved again, by an editor or a spreadsheet."""
+    """Back to a checkpoint. A table may have been saved again, by an editor or a spreadsheet.
+
+    If the run `recovers` steps after the checkpoint, the rows up to `env_steps` stay too.
+    """
     for path in _logs(run_dir):
         name = path.relative_to(run_dir).as_posix()
         size = sizes.get(name, 0)
+        if recovers and path.suffix != ".csv":  # TensorBoard drops what a later file starts over
+            continue
         with storage.writing(path):
-            if path.suffix != ".csv" or not size:
+            if path.suffix != ".csv" or not (size or recovers):
                 os.truncate(path, min(path.stat().st_size, size))
             elif _header(path)[:1] in ([], ["env_steps"], ["actor"]):
-                _cut(path, env_steps, size, lines.get(name))
+                _cut(path, env_steps + recovers, size, lines.get(name))
             else:
                 aside = path.rename(storage.first_free(path.with_stem(f"old-{path.stem}")))
                 tell(f"{path} is no longer as it was written. It is now {aside.name}.")

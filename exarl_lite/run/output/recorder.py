@@ -15,8 +15,8 @@ from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback, Event
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.logs import Log, Table
+from exarl_lite.workflows.coordination.candidates import Candidate
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.selection import Candidate
 from exarl_lite.workflows.messages import Arrival, Incident
 from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.stepping import crashes_of, returns_of
@@ -69,8 +69,9 @@ class Recorder:
         self._info: info.Totals = {}
         self._incidents: Counter[str] = Counter()
 
-    def open(self, *, tensorboard: bool) -> None:
-        self._last_metrics_at = self._counters.env_steps
+    def open(self, logged_until: int, last_episode_at: int, *, tensorboard: bool) -> None:
+        """In env steps. The logs are ahead of the counters if the run has a journal to recover."""
+        self._last_metrics_at, self._last_episode_at = logged_until, last_episode_at
         for kind, (name, columns) in _TABLES.items():
             self._tables[kind] = Table(self._run_dir, name, columns)
             self._logs.append(self._tables[kind])
@@ -79,7 +80,7 @@ class Recorder:
         if tensorboard:
             from exarl_lite.run.output.tensorboard_events import EventFile
 
-            events = EventFile(self._run_dir, self._counters.env_steps)
+            events = EventFile(self._run_dir, logged_until)
             self._chart = events.add
             self._logs.append(events)
 
@@ -91,7 +92,7 @@ class Recorder:
             figures |= self._info_columns([totals])
         self._log(
             "episode",
-            env_steps,
+            max(env_steps, self._last_episode_at),
             actor=actor,
             seconds=round(self._counters.seconds, 3),
             figures=figures,
@@ -161,7 +162,7 @@ class Recorder:
 
     def write_metrics(self) -> None:
         counters = self._counters
-        if counters.env_steps == self._last_metrics_at:
+        if counters.env_steps <= self._last_metrics_at:
             return
         self._last_metrics_at = counters.env_steps
         means = self._take_metrics() | self._lag.take()

@@ -14,10 +14,8 @@ from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.logs import read_columns
-from exarl_lite.run.output.scores import number
+from exarl_lite.run.output.scores import loses_to_baseline, number
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.selection import Final
-from exarl_lite.workflows.stepping import returns_of
 
 _FEWEST_FOR_A_TREND, _MOST_RECENT = 10, 50  # episodes
 _MUCH_SHORTER = 0.75
@@ -37,45 +35,76 @@ def on_the_ending(
         yield from target_notices(agent_settings(s), counters.updates)
 
 
-def on_the_score(
-    s: Settings, counters: Counters, summary: Mapping[str, Any], final: Final | None
-) -> Iterator[str]:
-    if final is None or not s.learns:
+def on_the_score(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
+    """Once the closing evaluations are over."""
+    if not s.learns:
         return
-    if s.step_budget and s.eval_episodes and summary["eval_return"] is None:
+    has_score, has_baseline = (summary[f"{x}_return"] is not None for x in ("eval", "baseline"))
+    if summary["eval_from_earlier_start"]:
+        yield (
+            "That score is from before this resume, as step_budget leaves no room for another. "
+            "It does not show changes that the plant has had since."
+        )
+    if summary["policy_imitates"]:
+        yield "The saved policy only imitates: no policy that learned from rewards has beaten it."
+    if s.step_budget and s.eval_episodes and not has_score:
         yield (
             f"There is no score: no whole episode fits in what eval_share ({s.eval_share:g}) "
             "leaves for evaluation. Raise that or step_budget, or set eval_max_steps."
         )
-    elif final.policy and s.baseline is not None and not final.baseline:
-        yield "The baseline has no score: eval_share leaves no room for an episode of it."
-    elif final.policy and s.has_teacher_as_baseline:
-        yield from on_the_teacher(summary)
+    elif has_score and s.baseline is not None and not has_baseline:
+        yield (
+            "There is no comparison with this baseline, as eval_share leaves no room for an "
+            "episode of it. `evaluate` compares them, in steps beyond the budget."
+        )
+    elif has_baseline:
+        yield from on_the_baseline(s, summary)
     with contextlib.suppress(UsageError):
-        log = read_columns(Path(summary["run_dir"], folder.EPISODES), "return", "length")
-        returns, lengths = log.tolist()
+        path = Path(summary["run_dir"], folder.EPISODES)
+        steps, returns, lengths = read_columns(path, "env_steps", "return", "length").tolist()
         yield from on_shorter_episodes(returns, lengths)
-        are_alike = max(lengths, default=0) <= s.evaluation_cap and not counters.horizon
-        if s.eval_actions == "greedy" and final.policy and are_alike:
-            yield from on_sampling(returns, returns_of(final.policy))
+        are_alike = max(lengths, default=0) <= s.evaluation_cap and not summary["eval_horizon"]
+        if s.eval_actions == "greedy" and summary["eval_each"] and are_alike:
+            greedy = [episode["return"] for episode in summary["eval_each"]]
+            yield from on_sampling(_of_the_policy(s, summary, steps, returns), greedy)
 
 
-def on_the_teacher(summary: Mapping[str, Any]) -> Iterator[str]:
+def _of_the_policy(
+    s: Settings, summary: Mapping[str, Any], steps: Sequence[float], returns: Sequence[float]
+) -> list[float]:
+    """The returns of training that show how the saved policy does when it samples its actions.
+
+    There are none if sampling is not what the run lacks: it would not beat the baseline either.
+    """
+    pairs = zip(steps, returns, strict=True)
+    own = [x for at, x in pairs if 2 * s.driven_steps < at <= summary["policy_env_steps"]]
+    mark = summary["baseline_return"]
+    is_in_vain = own and mark is not None and fmean(own[-_FEWEST_FOR_A_TREND:]) <= mark
+    return [] if is_in_vain or summary["policy_imitates"] else own
+
+
+def on_the_baseline(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
+    name = "teacher" if s.has_teacher_as_baseline or s.baseline == s.teacher else "baseline"
     bounds = summary["baseline_difference_interval"]
-    if (more_crashes := summary["eval_crashes"] - summary["baseline_crashes"]) < 0:
-        return
-    if summary["baseline_difference"] <= 0 or more_crashes:
-        yield "The saved policy does not beat the teacher. Keep the teacher, or train for longer."
-    elif not bounds or bounds[0] <= 0:
-        yield "The saved policy does not clearly beat the teacher. Its lead may be chance."
+    if loses_to_baseline(summary):
+        limit = "step_budget" if s.step_budget else "total_steps"
+        ways = [f"more steps (resume with a higher {limit})"]
+        if not s.is_taught:
+            ways.append("a new run that starts from the baseline (give it as teacher)")
+        if s.model_type == "MLP":
+            ways.append("a model with memory (--model_type LSTM), if a reading hides the state")
+        yield f"The saved policy does not beat the {name}. Keep the {name}."
+        yield f"What may help: {'; '.join(ways)}."
+    elif summary["eval_crashes"] == summary["baseline_crashes"] and (not bounds or bounds[0] <= 0):
+        yield f"The saved policy does not clearly beat the {name}. Its lead may be chance."
 
 
 def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[str]:
-    """`training` has the returns of all its episodes."""
+    """`training` has the returns of its episodes, up to those of the saved policy."""
     recent = training[-max(_FEWEST_FOR_A_TREND, min(_MOST_RECENT, len(training) // 4)) :]
     if len(recent) >= _FEWEST_FOR_A_TREND and intervals.is_clearly_above(recent, greedy):
         yield (
-            f"Greedy play scores clearly less than the last {len(recent)} episodes of training, "
+            f"Greedy play scores clearly less than {len(recent)} episodes of training before it, "
             f"which sample their actions and average {number(fmean(recent))}. Try --eval_actions "
             "auto or sample; resume takes it too."
         )

@@ -9,7 +9,7 @@ from typing import Any
 from exarl_lite import intervals
 from exarl_lite.envs import info
 from exarl_lite.envs.batched import Episode
-from exarl_lite.workflows.coordination.selection import Final
+from exarl_lite.workflows.coordination.candidates import Final
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 
@@ -19,8 +19,10 @@ def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
 
 def figures(final: Final) -> dict[str, Any]:
     """The keys of `summary.json` that tell of the final episodes."""
-    own, others = final
+    own, others, horizon = final
     returns = returns_of(own)
+    if len(others) < len(own):  # the scoring was cut short, and figures of fewer would mislead
+        others = ()
     gain = intervals.paired_difference(returns, returns_of(others)) if others else None
     return {
         "eval_return": fmean(returns) if own else None,
@@ -29,6 +31,8 @@ def figures(final: Final) -> dict[str, Any]:
         "eval_crashes": crashes_of(own),
         "eval_length": fmean(x.length for x in own) if own else None,
         "eval_terminated": fmean(x.terminated for x in own) if own else None,
+        "eval_horizon": horizon or None,
+        "eval_each": [{"return": x.episode_return, "crashed": x.crash is not None} for x in own],
         "eval_info": info_of(own),
         "baseline_return": fmean(returns_of(others)) if others else None,
         "baseline_crashes": crashes_of(others) if others else None,
@@ -36,6 +40,14 @@ def figures(final: Final) -> dict[str, Any]:
         "baseline_difference": gain and gain.mean,
         "baseline_difference_interval": gain and gain.interval,
     }
+
+
+def loses_to_baseline(summary: Mapping[str, Any]) -> bool:
+    """It crashes more often, or as often and scores no more."""
+    if summary["baseline_return"] is None:
+        return False
+    more_crashes = summary["eval_crashes"] - summary["baseline_crashes"]
+    return bool(more_crashes > 0 or (not more_crashes and summary["baseline_difference"] <= 0))
 
 
 def number(value: float | None) -> str:
@@ -59,6 +71,8 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
     if epsilon := summary["eval_epsilon"]:
         way = f", sampling with an epsilon of {epsilon:g},"
     episodes = counted(summary["eval_episodes"], "fresh episode")
+    if horizon := summary["eval_horizon"]:
+        episodes = f"the first {counted(horizon, 'step')} of {episodes}"
     yield f"The saved policy{way} scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
     if summary["baseline_return"] is not None:
         yield from comparison_lines(summary)

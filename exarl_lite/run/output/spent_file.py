@@ -1,6 +1,7 @@
 """`spent.json`: the most simulator steps that a run may have taken, as of its latest orders.
 
-A checkpoint's count is as old as the checkpoint. This one outlives a kill.
+A checkpoint's count is as old as the checkpoint. This one outlives a kill. The journal's is closer
+to the truth, so this one serves where an actor cannot write there.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ _FORM = b'{"format_version": %d, "simulator_steps": %19d, "eval_steps": %19d}\n'
 
 
 def read(run_dir: Path) -> tuple[int, int]:
-    """In all, and on evaluation."""
+    """In all, and on evaluation. Both are 0 if the file is missing or damaged."""
     with contextlib.suppress(UsageError, KeyError, TypeError, ValueError):
         content = storage.read_json(run_dir / FILE)
         return int(content["simulator_steps"]), int(content["eval_steps"])
@@ -36,6 +37,11 @@ class SpentFile:
             os.pwrite(self._descriptor, _FORM % (storage.FORMAT_VERSION, *self._spent), 0)
         except OSError:
             pass  # the checkpoints still count
+
+    def sync(self) -> None:
+        """So that it outlives a power cut."""
+        with contextlib.suppress(OSError):
+            os.fsync(self._descriptor)
 
     def follow(self, run_dir: Path) -> None:
         """Opening it anew also passes it on to a network file system."""

@@ -16,8 +16,8 @@ from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder, spent_file
 from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.workflows.coordination.candidates import Candidate
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.selection import Candidate
 from exarl_lite.workflows.ranks import Ranks
 
 
@@ -53,6 +53,7 @@ def write(
         **scores,
         "policy_env_steps": kept.env_steps,
         "policy_seconds": kept.seconds,
+        "policy_imitates": kept.imitates,
         "stop_reason": reason,
         "world_size": world_size,
     }

@@ -45,12 +45,18 @@ class Budget:
         # By actor: the steps that are granted and not yet reported.
         self._rollouts: dict[int, list[int]] = {}
         self._pieces: dict[int, int] = {}  # of evaluation
-        self._longest_under_way = 0
+        self.longest_under_way = 0  # the steps of an episode of training that has not ended
+        self._has_lost_actor = False
 
     @property
     def awaited(self) -> set[int]:
         """The actors that have been granted a rollout, and have not reported it."""
         return set(self._rollouts)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every step that was granted has been reported."""
+        return not (self._rollouts or self._pieces or self._has_lost_actor)
 
     def room(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
         """An actor for each rollout that may be granted. With `ahead`, one may wait behind another.
@@ -92,8 +98,13 @@ class Budget:
         """The steps to plan for an episode of evaluation. While none has ended, the fewest."""
         c, cap = self._counters, self._cap
         if not (c.recent_lengths or c.eval_length):
-            return cap if self.max_episode_steps else min(cap, self._longest_under_way + 1)
-        return min(cap, max(c.eval_length, self._longest_under_way, *c.recent_lengths))
+            is_known = self.max_episode_steps or c.horizon
+            return cap if is_known else min(cap, self.longest_under_way + 1)
+        return min(cap, max(c.eval_length, self.longest_under_way, *c.recent_lengths))
+
+    @property
+    def shortest_play_cost(self) -> int:
+        return min([self._cap, *self._counters.recent_lengths]) * self.step_cost
 
     @property
     def longest_likely(self) -> int:
@@ -108,9 +119,8 @@ class Budget:
 
     @property
     def _cap(self) -> int:
-        return min(
-            self.max_episode_steps or self._settings.evaluation_cap, self._settings.evaluation_cap
-        )
+        caps = self.max_episode_steps, self._counters.horizon, self._settings.evaluation_cap
+        return min(filter(None, caps))
 
     def kept_back(self, players: int, plays: int) -> float:
         """For so many closing plays, of which each of `players` needs one at least."""
@@ -149,13 +159,14 @@ class Budget:
             granted, *later = self._rollouts.pop(actor, [0])
             if later:
                 self._rollouts[actor] = later
+        self._has_lost_actor |= spent is None
         self._counters.simulator_steps += (spent := granted if spent is None else spent)
         self._counters.eval_steps += spent * evaluating
 
     def note_episodes(self, lengths: Sequence[int], longest_under_way: int) -> None:
         if lengths:
             self._counters.recent_lengths[:] = [*self._counters.recent_lengths, *lengths][-_RECENT:]
-        self._longest_under_way = longest_under_way
+        self.longest_under_way = longest_under_way
 
     def note_evaluation(self, steps: int) -> None:
         """A play of the policy has taken so many simulator steps, or more."""

@@ -11,9 +11,10 @@ from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
 from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.candidates import Procedure
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.evaluation import BatchUnderWay
-from exarl_lite.workflows.coordination.selection import Procedure, Selection
+from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import (
     Arrival,
@@ -25,6 +26,10 @@ from exarl_lite.workflows.messages import (
     RoundReport,
 )
 from exarl_lite.workflows.ranks import LEADER
+
+# A checkpoint empties the journal, and costs about as much as writing the replay. So one is due
+# when the journal has grown by the replay's size, within these bounds.
+_JOURNAL_BYTES_PER_CHECKPOINT = 64 << 20, 1 << 30
 
 
 class Observer(Protocol):
@@ -63,6 +68,9 @@ class Coordinator:
         self._seconds_before = counters.seconds  # of the run, before it was resumed
         self._started: float | None = None
         self._saved_at: float | None = None
+        self._journal_bytes = 0  # written since then
+        least, most = _JOURNAL_BYTES_PER_CHECKPOINT
+        self._most_journal_bytes = max(least, min(most, learner.replay_bytes))
         self._procedure: Procedure[Any] | None = None
         self._batch: BatchUnderWay | None = None
 
@@ -99,6 +107,19 @@ class Coordinator:
         take = take and bool(arrivals)
         return RoundDecision(take, save, stop, counters.env_steps, tuple(grants))
 
+    def decide_in_recovery(self, reports: Sequence[RoundReport]) -> RoundDecision:
+        """For rollouts from the journal. They are paid for, so no stop rule leaves any out."""
+        self.read_clock()
+        arrivals = [arrival for report in reports for arrival in report.arrivals]
+        for arrival in sorted(arrivals, key=lambda arrival: arrival.actor):
+            self._count(arrival)
+        self.log_incidents()
+        self._observer.on_round()
+        stop = None if self._link.failure is None else "error"
+        if any(report.interrupted for report in reports):
+            stop = "signal"
+        return RoundDecision(bool(arrivals), self._save_is_due(), stop, self.counters.env_steps)
+
     def settle(self, spent: Iterable[tuple[int, int]]) -> None:
         """After the last round, in place of `decide`."""
         self._settle(spent)
@@ -130,6 +151,10 @@ class Coordinator:
     def begin(self, procedure: Procedure[Any] | None) -> None:
         self._procedure, self._batch = procedure, None
         self._advance()
+
+    def episodes_so_far(self) -> list[Episode]:
+        """Of the batch that is under way."""
+        return [] if self._batch is None else self._batch.episodes()
 
     def evaluation_orders(self, idle: Sequence[int]) -> dict[int, Evaluate]:
         while self._batch is not None:
@@ -166,20 +191,21 @@ class Coordinator:
                 counters.return_square_sum += episode.episode_return**2
                 self._observer.on_episode(arrival.actor, counters.env_steps + steps, episode)
         counters.env_steps += arrival.env_steps
-        self.budget.note_episodes(
-            [x.length for _, x in arrival.episodes], arrival.longest_under_way
-        )
+        logged = counters.journal.get(arrival.actor, (0, 0))[1] + len(arrival.episodes)
+        counters.journal[arrival.actor] = arrival.number + 1, logged
+        self._journal_bytes += arrival.journal_bytes
+        lengths = [x.length for _, x in arrival.episodes if x.terminated or x.crash is None]
+        self.budget.note_episodes(lengths, arrival.longest_under_way)
         self._observer.on_rollout(arrival)
 
     def _save_is_due(self) -> bool:
         """The interval runs from the end of a save, so that slow saves leave time to train."""
         if self._saved_at is None:
             self._saved_at = self.counters.seconds
-        due = self.counters.seconds - self._saved_at >= (
-            self._settings.checkpoint_interval or math.inf
-        )
-        if due:
-            self._saved_at = None
+        waited = self.counters.seconds - self._saved_at
+        due = waited >= (self._settings.checkpoint_interval or math.inf)
+        if due := due or self._journal_bytes > self._most_journal_bytes:
+            self._saved_at, self._journal_bytes = None, 0
         return due
 
     def _stop_reason(self, interrupted: bool) -> str | None:

@@ -1,0 +1,92 @@
+"""The learners' side of the journal: they learn from an old one, and then begin a new one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from exarl_lite.errors import RunError
+from exarl_lite.run.plan import Plan
+from exarl_lite.run.recovery import Recovery
+from exarl_lite.workflows.journal import files, reading
+from exarl_lite.workflows.learner_loop import LearnerLoop
+from exarl_lite.workflows.links import Link
+from exarl_lite.workflows.messages import OpenJournal
+from exarl_lite.workflows.mpi.learner_group import LearnerGroup
+
+
+class JournalKeeper:
+    """All learners call its methods together, but for `remove`. Only the leader has a `recovery`.
+
+    `run_dir` gives the run's folder as it is named at the moment.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        link: Link,
+        group: LearnerGroup,
+        run_dir: Callable[[], Path],
+        recovery: Recovery | None,
+    ) -> None:
+        self._plan, self._link, self._group = plan, link, group
+        self._run_dir, self._recovery = run_dir, recovery
+        self._start: files.Start | None = None  # on the leader, once it has begun a journal
+
+    def recover(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str | None:
+        """Returns the stop reason, if the run must stop. The old journal then stays."""
+        positions = self._group.broadcast(self._recovery and list(self._recovery.positions.items()))
+        if not positions:
+            return None
+        learner, ranks = self._group.replicas.position, self._plan.ranks
+        own = {x: reading.Position(*y) for x, y in positions if ranks.learner_of(x) == learner}
+        try:
+            stop = loop.recover(reading.rounds(self._run_dir(), own))
+        except RunError as error:
+            raise RunError(
+                f"{error} The run was learning from the steps in {self._run_dir() / files.FOLDER}. "
+                "To go on without those steps, move that folder away."
+            ) from error
+        if stop is None and (problem := save()) is not None:
+            raise RunError(f"The checkpoint with the journal's steps cannot be written: {problem}")
+        return stop
+
+    def begin(self) -> None:
+        """In place of the old journal, all of which must be in the checkpoint and `spent.json`."""
+        if self._recovery is not None:
+            counters = self._recovery.counters
+            counters.start, counters.journal = counters.start + 1, {}
+            self._start = files.Start(
+                counters.start,
+                self._plan.ranks.actors,
+                counters.simulator_steps,
+                counters.eval_steps,
+                self._plan.settings.step_budget,
+            )
+            files.create(self._run_dir(), self._start)
+        self._open(is_due=True)
+
+    def on_checkpoint(self, *, is_saved: bool) -> None:
+        """What the checkpoint holds is removed, and the actors go on in new files."""
+        if is_saved and self._recovery is not None and self._start is not None:
+            saved = self._recovery.counters.journal
+            files.prune(
+                self._run_dir(), {actor: rollouts for actor, (rollouts, _) in saved.items()}
+            )
+            if not files.exists(self._run_dir()):  # the run's folder was deleted
+                with contextlib.suppress(OSError):
+                    files.create(self._run_dir(), self._start)
+        self._open(is_due=is_saved and self._start is not None)
+
+    def remove(self) -> None:
+        """At the end of a start, if its last checkpoint holds every step."""
+        if self._start is not None:
+            files.remove(self._run_dir())
+
+    def _open(self, *, is_due: bool) -> None:
+        """The leader's `is_due` decides."""
+        if run_dir := self._group.broadcast(is_due and str(self._run_dir())):
+            budget = self._plan.settings.step_budget
+            order = OpenJournal(run_dir, budget and budget / self._plan.ranks.actors)
+            self._link.send(self._link.actors, order)

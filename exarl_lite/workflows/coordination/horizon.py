@@ -1,0 +1,83 @@
+"""For an env whose episodes do not end: how many of an episode's first steps make its score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.seeding import Stream, derive_seed
+from exarl_lite.workflows.coordination.budget import Budget
+from exarl_lite.workflows.coordination.candidates import Candidate, Procedure
+from exarl_lite.workflows.coordination.counters import Counters
+
+# The steps in which an episode must end: as a multiple of those of training, and at least.
+_PROBE, _LEAST_PROBE = 3, 1000
+_LONGEST = 1000
+_EPISODES_UNDER_A_BUDGET = 3  # few, so that each is long enough to show how the policy does
+
+
+class Horizon:
+    """It sets `Counters.horizon`, which is 0 where episodes are played whole."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        counters: Counters,
+        budget: Budget,
+        note: Callable[[str, str], None],
+    ) -> None:
+        self._settings, self._counters, self._budget, self._note = settings, counters, budget, note
+        if settings.eval_max_steps or settings.n_steps or budget.is_limited:
+            counters.horizon = 0
+
+    @property
+    def is_undecided(self) -> bool:
+        """No episode is known to end, and none is cut off yet."""
+        s, c = self._settings, self._counters
+        return not (
+            self._budget.max_episode_steps or s.eval_max_steps or c.recent_lengths or c.horizon
+        )
+
+    def update(self, players: int, rounds: int, *, is_last: bool = False) -> None:
+        """Under a budget, `players` need final episodes, and all evaluation takes so many `rounds`.
+
+        No steps can be spared there to try whether an episode ends, so training has to show it.
+        """
+        s, c, budget = self._settings, self._counters, self._budget
+        if c.recent_lengths:  # episodes do end, after all
+            c.horizon = 0
+        if not (budget.is_limited and self.is_undecided):
+            return
+        funds = budget.for_evaluation // budget.step_cost
+        if budget.longest_under_way * players >= funds:
+            plays = rounds * budget.plays(min(s.eval_episodes, _EPISODES_UNDER_A_BUDGET))
+            self._set(funds // plays, f"none has in {budget.longest_under_way:,} steps of training")
+        elif is_last:  # a whole episode may still fit
+            c.horizon = int(funds // players)
+
+    def probe(self, candidate: Candidate) -> Procedure[None]:
+        """Without a budget: where no episode has been seen to end, one is tried before many are."""
+        s, c, budget = self._settings, self._counters, self._budget
+        has_target = s.target_return is not None
+        if not self.is_undecided or c.eval_length or budget.is_limited or has_target:
+            return
+        rows = s.env_layout.rows
+        patience = max(_LEAST_PROBE, _PROBE * c.env_steps // rows)
+        (probe,) = yield candidate.batch([derive_seed(s.seed, Stream.EVALUATION, -1)], patience)
+        if probe.terminated or probe.length < patience:
+            c.eval_length = probe.length
+            return
+        steps = min(c.env_steps, s.eval_interval) or s.eval_interval
+        self._set(
+            max(1, 2.5 * steps / rows / budget.plays(s.eval_episodes)),
+            f"none has in training, nor in {patience:,} steps of evaluation",
+        )
+
+    def _set(self, steps: float, reason: str) -> None:
+        self._counters.horizon = horizon = int(min(_LONGEST, steps))
+        if horizon:
+            self._note(
+                "no episode ends",
+                f"{reason}. So a score is of an episode's first {horizon:,} steps. "
+                "eval_max_steps sets that.",
+            )

@@ -1,0 +1,158 @@
+"""Which episodes a policy plays: those that choose among policies, and the final ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.batched import Episode
+from exarl_lite.seeding import Stream, derive_seed
+from exarl_lite.workflows.coordination import candidates
+from exarl_lite.workflows.coordination.budget import LEAST_USE, Budget
+from exarl_lite.workflows.coordination.candidates import Candidate, Final, Procedure
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.evaluation import Batch
+from exarl_lite.workflows.coordination.horizon import Horizon
+from exarl_lite.workflows.stepping import crashes_of, returns_of
+
+FEWEST_TO_CHOOSE_BY = 3  # episodes
+_FIRST_FINAL = 2**30  # the number of the first final episode, among those of evaluation
+
+
+class Scorer:
+    def __init__(
+        self,
+        settings: Settings,
+        counters: Counters,
+        budget: Budget,
+        horizon: Horizon,
+        first_seed: int,  # the run's own; that of `settings` changes with each resume
+        epsilons: Sequence[float],  # rising; those with which a Q-learner may sample
+    ) -> None:
+        self._settings, self._counters, self._budget = settings, counters, budget
+        self._horizon, self._first_seed, self._epsilons = horizon, first_seed, epsilons or (0.0,)
+        self.players = 1 + (settings.baseline is not None)  # of the final episodes
+        self.ways = 1 + (settings.eval_actions == "auto") * len(self._epsilons)  # to act
+        self._played = self._final_played = 0
+        # The final episodes: the policy's, the baseline's, and the list that is being added to.
+        self._own: list[Episode] = []
+        self._others: list[Episode] = []
+        self._filling: list[Episode] | None = None
+
+    def as_set(self, candidate: Candidate) -> Candidate:
+        """In the way to act that `eval_actions` names. `auto` starts from greedy."""
+        samples = self._settings.eval_actions == "sample"
+        return candidate._replace(samples=samples, epsilon=self._epsilons[0] * samples)
+
+    def confirm(
+        self, candidate: Candidate, episodes: list[Episode], target: float, final: int
+    ) -> Procedure[tuple[list[Episode], bool]]:
+        """A target must be reached on two batches. Returns the fresh episodes, and whether it was.
+
+        The episodes that choose count as one batch. If they narrowly miss, two fresh ones decide,
+        as hard episodes could otherwise keep the run going for good.
+        """
+        more: list[Episode] = []
+        if candidates.reaches(episodes, target):
+            batches = 1
+        elif candidates.may_reach(episodes, target) and not self._budget.is_limited:
+            batches = 2
+        else:
+            return more, False
+        for _ in range(batches):
+            numbers = range(self._played, self._played + len(episodes))
+            seeds = [derive_seed(self._settings.seed, Stream.EVALUATION, x) for x in numbers]
+            self._played += len(seeds)
+            more += (fresh := (yield from self._play(self._batch(candidate, seeds, final))))
+            if len(fresh) < len(seeds) or not candidates.reaches(fresh, target):
+                return more, False
+        return more, True
+
+    def evaluate(
+        self, candidate: Candidate, count: int, final: int
+    ) -> Procedure[tuple[Candidate, list[Episode]]]:
+        """On the episodes that choose. Under `auto`, it plays them in each way to act."""
+        c = self._counters
+        seeds = [derive_seed(self._first_seed, Stream.EVALUATION, -2 - x) for x in range(count)]
+        if self._budget.is_limited:
+            c.choosing_episodes = c.choosing_episodes or count * (count >= FEWEST_TO_CHOOSE_BY)
+        candidate = self.as_set(candidate)
+        if count:
+            yield from self._horizon.probe(candidate)
+        episodes = greedy = yield from self._play(self._batch(candidate, seeds, final))
+        if not episodes:
+            return candidate, episodes
+        for epsilon in self._epsilons[: self.ways - 1]:
+            sampling = candidate._replace(samples=True, epsilon=epsilon)
+            sampled = yield from self._play(self._batch(sampling, seeds[: len(greedy)], final))
+            if candidates.is_clearly_better(episodes, sampled):
+                break  # more randomness would be worse still
+            if candidates.is_clearly_better(sampled, greedy) and not (
+                candidate.samples and candidates.is_as_good(episodes, sampled)
+            ):
+                candidate, episodes = sampling, sampled
+        return self.scored(candidate, episodes), episodes
+
+    def score(self, candidate: Candidate, uses_up: bool) -> Procedure[None]:
+        """On the final episodes, beside the baseline. `final` then has them."""
+        budget, paired, own, others = self._budget, self.players > 1, self._own, self._others
+
+        def missing() -> int:
+            unused = budget.left - (1 - LEAST_USE) * budget.total if uses_up else 0
+            more = math.ceil(unused / budget.play_cost / self.players) * budget.copies
+            return max(self._settings.eval_episodes - len(own), more)
+
+        while missing() > 0 and budget.for_evaluation >= (
+            budget.step_cost if own else budget.play_cost
+        ):
+            funds, length = budget.for_evaluation, budget.play_cost
+            most = max(budget.copies, budget.episodes_in(funds / self.players))
+            first = _FIRST_FINAL + self._final_played
+            numbers = range(first, first + int(min(missing(), most)))
+            seeds = [derive_seed(self._first_seed, Stream.EVALUATION, x) for x in numbers]
+            self._final_played += len(seeds)
+            if paired and funds >= 2 * length:
+                funds = max(funds / 2, funds - budget.plays(len(seeds)) * length)
+            batch = self._batch(candidate, seeds)._replace(funds=funds, paired=paired)
+            self._filling = own
+            own += (played := (yield from self._play(batch)))
+            if paired:
+                same = Batch("baseline", None, seeds[: len(played)], batch.max_steps, paired=True)
+                self._filling = others
+                others += yield from self._play(same)
+                del own[len(others) or len(own) :]
+        self._filling = None
+
+    def _batch(self, candidate: Candidate, seeds: Sequence[int], final: int = 0) -> Batch:
+        """It leaves the steps for so many `final` episodes, however long they turn out to be."""
+        budget = self._budget
+        batch = candidate.batch(seeds, self._counters.horizon or self._settings.evaluation_cap)
+        if not (final and budget.is_limited):
+            return batch
+        plays = self.players * budget.plays(final)
+        return batch._replace(keeps_back=lambda: plays * budget.play_cost)
+
+    def _play(self, batch: Batch) -> Procedure[list[Episode]]:
+        if not batch.seeds:
+            return []
+        episodes = yield batch
+        if len(episodes) == len(batch.seeds) and batch.snapshot is not None:
+            self._counters.eval_length = max(episode.length for episode in episodes)
+        return episodes
+
+    def scored(self, candidate: Candidate, episodes: Sequence[Episode]) -> Candidate:
+        score, crashed = fmean(returns_of(episodes)), crashes_of(episodes) / len(episodes)
+        return candidate._replace(score=score, crashed=crashed, horizon=self._counters.horizon)
+
+    def final(self, under_way: Sequence[Episode] = ()) -> Final:
+        """The final episodes so far, with those that have ended in the batch that is `under_way`.
+
+        The baseline's are the first of the policy's. They are fewer if scoring was cut short.
+        """
+        own = [*self._own, *(under_way if self._filling is self._own else ())]
+        others = [*self._others, *(under_way if self._filling is self._others else ())]
+        horizon = self._counters.horizon
+        is_cut_off = any(x.length >= horizon and not x.terminated for x in own)
+        return Final(own, others, horizon * is_cut_off)

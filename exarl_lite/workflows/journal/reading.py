@@ -1,0 +1,76 @@
+"""A journal as the reports that its actors made after the checkpoint, or had no time to make."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from exarl_lite.buffers.packing import joined_in_time
+from exarl_lite.envs.batched import Episode
+from exarl_lite.trajectory import Trajectory
+from exarl_lite.workflows.journal import files
+from exarl_lite.workflows.messages import Experience
+
+_SOURCES_PER_GAP = 2**20
+
+
+class Position(NamedTuple):
+    """How far the run has got in an actor's journal."""
+
+    rollouts: int = 0  # that the learners have
+    episodes: int = 0  # that are logged
+
+
+class Recovered(NamedTuple):
+    actor: int
+    source: int  # in place of the actor, for the learner; one source's rollouts follow each other
+    report: Experience
+
+
+def recovered(actor: int, paths: Iterable[Path], position: Position) -> Iterator[Recovered]:
+    """`paths` are the actor's files, oldest first."""
+    entries = (x for path in paths for x in files.read_entries(path))
+    source, expected = -2 - actor, position.rollouts
+    for number, parts in itertools.groupby(entries, lambda entry: entry.rollout):
+        if number >= position.rollouts:
+            source -= _SOURCES_PER_GAP * (number != expected)
+            own = list(parts)
+            expected = number + own[-1].is_the_rest
+            yield Recovered(actor, source, _report(own, position.episodes))
+
+
+def rounds(run_dir: Path, positions: dict[int, Position]) -> Iterator[list[Recovered]]:
+    """Of these actors: the next rollout of each, as they would have come in lockstep."""
+    streams = [
+        recovered(actor, [path for _, path in own], positions[actor])
+        for actor, own in sorted(files.steps_files(run_dir).items())
+        if actor in positions
+    ]
+    for reports in itertools.zip_longest(*streams):
+        yield [report for report in reports if report is not None]
+
+
+def _report(entries: Sequence[files.Entry], logged: int) -> Experience:
+    parts: list[Trajectory] = []
+    episodes: list[tuple[int, Episode]] = []
+    time = 0  # of all the parts
+    for start, whole, _, first_episode, ended in (entry.collected for entry in entries):
+        if start < time:  # a crash has changed how its last step ended
+            last = parts.pop()
+            if kept := last.reward.shape[1] - (time - start):
+                parts.append(last.head(kept))
+        if whole is not None:
+            parts.append(whole)
+        time = start + (0 if whole is None else whole.reward.shape[1])
+        episodes[first_episode:] = ended
+    number, episodes_before, _, collected = entries[-1]
+    rollouts = [joined_in_time(parts)] if parts else []
+    rollouts += filter(None, [collected.last_step])
+    if rollouts and not number:  # it goes on from nothing that a checkpoint holds
+        rollouts[0] = rollouts[0]._replace(restarted=np.ones_like(rollouts[0].restarted))
+    unlogged = tuple(episodes[max(0, logged - episodes_before) :])
+    return Experience(tuple(rollouts), unlogged, number=number)

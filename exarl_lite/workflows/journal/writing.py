@@ -1,0 +1,177 @@
+"""An actor's side of the journal: it counts steps before it takes them, and then writes them down.
+
+A slow env's steps are always written. A fast env's are written for as long as that takes a small
+share of the actor's time, and else not at all until the next checkpoint.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from exarl_lite import storage
+from exarl_lite.envs.meter import Meter
+from exarl_lite.workflows.collector import Collected
+from exarl_lite.workflows.journal import files
+
+SECONDS_BETWEEN_WRITES = 0.25  # at most, apart from the step that is under way
+SLOW_STEP = 0.01  # seconds
+# What writing may take, as seconds at first and as a share of the time since: for a rollout to be
+# written as soon as it ends, and for steps to be written at all.
+_AT_ONCE, _AT_ALL = (0.02, 0.005), (0.05, 0.015)
+_BYTES_PER_SECOND = 100e6  # what a write is charged for the disk, which does its part later
+_LEAST_SECONDS_BETWEEN_SYNCS, _SYNC_SHARE = 0.5, 0.01
+_SECONDS_AHEAD = 0.4  # of steps, that are counted at a time
+_BUDGET_SHARE_AHEAD, _FEWEST_AHEAD = 0.01, 16  # which also limit them, under a budget
+
+
+class StepWriter:
+    """`on_error` is told of the first failure to write. The run goes on without its journal."""
+
+    def __init__(
+        self, actor: int, is_slow: Callable[[], bool], on_error: Callable[[OSError], None]
+    ) -> None:
+        self.rollouts = 0  # that have ended
+        self._actor, self._is_slow, self._on_error = actor, is_slow, on_error
+        self._episodes = self._bytes = 0
+        self._file: BinaryIO | None = None
+        self._held: list[files.Entry] = []
+        self._has_failed = False
+        self._next_sync = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def open(self, run_dir: Path) -> None:
+        """A new file, between two rollouts, so that a later checkpoint can remove the old one."""
+        self.close()
+        self._opened_at = self._written_at = time.monotonic()
+        self._cost = 0.0
+        try:
+            self._file = files.steps_path(run_dir, self._actor, self.rollouts).open("ab")
+        except OSError as error:
+            self._fail(error)
+
+    def add_part(self, news: Collected) -> None:
+        """Of the rollout that is under way. It is written at once."""
+        if not news.is_empty:
+            self._held.append(files.Entry(self.rollouts, self._episodes, False, news))
+        self._write_if_cheap()
+
+    def add_rest(self, rest: Collected) -> None:
+        """What no part has held of a rollout that has now ended."""
+        if self._file is not None:
+            self._held.append(files.Entry(self.rollouts, self._episodes, True, rest))
+            waited = time.monotonic() - self._written_at
+            if waited >= SECONDS_BETWEEN_WRITES or self._may_spend(*_AT_ONCE) or self._is_slow():
+                self._write_if_cheap()
+        self.rollouts += 1
+        self._episodes += rest.first_episode + len(rest.episodes)
+
+    def take_bytes(self) -> int:
+        """Those written since the last call."""
+        written, self._bytes = self._bytes, 0
+        return written
+
+    def close(self) -> None:
+        self._write_if_cheap()
+        self._stop()
+
+    def _may_spend(self, seconds: float, share: float) -> bool:
+        return self._cost < seconds + share * (time.monotonic() - self._opened_at)
+
+    def _write_if_cheap(self) -> None:
+        if self._file is None or not self._held:
+            return
+        if not ((is_slow := self._is_slow()) or self._may_spend(*_AT_ALL)):
+            self._stop()
+            return
+        began, record = time.thread_time(), files.as_record(self._held)
+        self._held.clear()
+        try:
+            self._file.write(record)
+            self._file.flush()
+            if is_slow and (now := time.monotonic()) >= self._next_sync:  # for a power cut
+                os.fsync(self._file.fileno())
+                pause = (time.monotonic() - now) / _SYNC_SHARE
+                self._next_sync = now + max(_LEAST_SECONDS_BETWEEN_SYNCS, pause)
+        except OSError as error:
+            self._fail(error)
+        self._bytes, self._written_at = self._bytes + len(record), time.monotonic()
+        self._cost += time.thread_time() - began + len(record) / _BYTES_PER_SECOND
+
+    def _stop(self) -> None:
+        file, self._file = self._file, None
+        self._held.clear()
+        if file is not None:
+            with contextlib.suppress(OSError):
+                file.close()
+
+    def _fail(self, error: OSError) -> None:
+        self._stop()
+        if not self._has_failed:
+            self._has_failed = True
+            self._on_error(error)
+
+
+class CountWriter:
+    """Keeps a number on disk that the meter has not passed, and that is only a moment ahead of it.
+
+    Call `advance` before a step if the meter has reached `due`. Under a budget the number is on
+    the disk itself before the step is taken, so that the budget holds after a power cut.
+    """
+
+    def __init__(self, actor: int, meter: Meter, step_cost: int) -> None:
+        self.due: float = math.inf
+        self._actor, self._meter, self._step_cost = actor, meter, step_cost
+        self._descriptor: int | None = None
+        self._ahead, self._advanced_at = 1.0, -math.inf
+
+    def open(self, run_dir: Path, own_budget: float | None, eval_steps: int) -> None:
+        """`own_budget` is this actor's share of `step_budget`."""
+        self.close(eval_steps)
+        self._path, self._syncs = files.count_path(run_dir, self._actor), own_budget is not None
+        self._most_ahead = max(_FEWEST_AHEAD, _BUDGET_SHARE_AHEAD * (own_budget or math.inf))
+        with contextlib.suppress(OSError):  # with no count, `resume` goes by the leader's
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+            self._write(0, eval_steps)
+            if self._syncs:
+                storage.flush_to_disk(self._path.parent)
+
+    def advance(self, eval_steps: int, *, evaluating: bool) -> None:
+        now = time.monotonic()
+        growth = min(2.0, _SECONDS_AHEAD / max(now - self._advanced_at, 1e-9))
+        self._ahead = min(self._most_ahead, max(self._step_cost, self._ahead * growth))
+        self._advanced_at, ahead = now, max(self._step_cost, int(self._ahead))
+        self._write(ahead, eval_steps + ahead * evaluating)
+
+    def close(self, eval_steps: int) -> None:
+        self._write(0, eval_steps)
+        self._stop()
+
+    def _write(self, ahead: int, eval_steps: int) -> None:
+        if self._descriptor is None:
+            return
+        steps = self._meter.steps + ahead
+        try:
+            os.pwrite(self._descriptor, files.framed(files.COUNT.pack(steps, eval_steps)), 0)
+            if self._syncs and ahead:
+                os.fsync(self._descriptor)
+        except OSError:
+            self._stop()
+            with contextlib.suppress(OSError):  # it would soon be too low
+                self._path.unlink()
+        else:
+            self.due = steps - self._step_cost + 1
+
+    def _stop(self) -> None:
+        descriptor, self._descriptor, self.due = self._descriptor, None, math.inf
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
