@@ -13,9 +13,12 @@ from pydantic import BaseModel, field_validator
 from exarl_lite import paths, references
 from exarl_lite.agents import settings as shared
 from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
+from exarl_lite.agents.rules import EpsilonRules, NoiseRules
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.consistency import Rules, budget_conflicts
+from exarl_lite.config.files import Config
+from exarl_lite.config.foreign.other_meanings import OtherMeanings
 from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
 from exarl_lite.config.settings import EnvLayout, Section, Settings, fixed_key
 from exarl_lite.config.values import AUTO, as_written, one_of
@@ -35,7 +38,7 @@ class _WithNames(shared.AgentSettings):
 
 
 def configure(
-    config: Path | dict[str, Any] | None, overrides: Mapping[str, Any], ranks: int = 1
+    config: Path | Config | dict[str, Any] | None, overrides: Mapping[str, Any], ranks: int = 1
 ) -> Resolved:
     return resolve(config, overrides, settings_class(), _agent_config, ranks)
 
@@ -53,7 +56,8 @@ def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Se
     per_episode = layout.rows / min(layout.copies, s.eval_episodes or 1)
     fitted["eval_interval"] = round(s.eval_interval * per_episode)
     if shared.MinibatchSettings in source_of(algorithm_of(s)).sections:
-        steps = max(_SHORTEST_ROLLOUT, s.rollout_length * s.envs_per_actor / (envs * layout.rows))
+        per_round = s.rollout_length * max(envs, _usual_envs(s))
+        steps = max(_SHORTEST_ROLLOUT, per_round / (envs * layout.rows))
         sequence = s.sequence_length or 1
         fitted["rollout_length"] = math.ceil(steps / sequence) * sequence
     changes = {key: value for key, value in fitted.items() if key not in chosen}
@@ -61,6 +65,14 @@ def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Se
     for message in budget_conflicts(settings):
         raise UsageError(message)
     return settings
+
+
+def _usual_envs(s: Settings) -> int:
+    """The agent's own envs_per_actor, for which its rollout_length is meant."""
+    found, key = find(s.agent), "envs_per_actor"
+    defaults = defaults_of(as_algorithm(found), s.model_type)
+    defaults |= found.defaults if isinstance(found, Agent) else {}
+    return int(defaults.get(key, Settings.model_fields[key].default))
 
 
 def settings_class(own: type[BaseModel] | None = None, *, learns: bool = True) -> type[Settings]:
@@ -91,11 +103,11 @@ def _agent_config(given: Settings) -> AgentConfig:
     named, running = as_algorithm(found), algorithm_of(given)
     name = found.based_on if isinstance(found, Agent) else Path(given.agent).name
     source = source_of(running)
-    rules = [source.rules, _AlgorithmRules(name, running)]
+    rules = [source.rules, OtherMeanings(_used_keys(running)), _AlgorithmRules(name, running)]
     if shared.EpsilonSettings in _exploration_sections(running):
-        rules.append(shared.EpsilonRules())
+        rules.append(EpsilonRules())
     if shared.NoiseSettings in _exploration_sections(running):
-        rules.append(shared.NoiseRules(adds_noise=ADDED_NOISE_ACTING in ways_to_act(running)))
+        rules.append(NoiseRules(adds_noise=ADDED_NOISE_ACTING in ways_to_act(running)))
     inherited = _model_of(given.warm_start) if given.warm_start else {}
     return AgentConfig(
         name,
@@ -149,6 +161,12 @@ def _exploration_sections(algorithm: Algorithm) -> list[type[Section]]:
     return [section for section, is_used in used.items() if is_used]
 
 
+def _used_keys(algorithm: Algorithm) -> set[str]:
+    sections = [Settings, *source_of(algorithm).sections, algorithm.settings]
+    sections += _exploration_sections(algorithm)
+    return {key for section in sections if section for key in section.model_fields}
+
+
 class _AlgorithmRules(Rules):
     def __init__(self, name: str, algorithm: Algorithm) -> None:
         self._name, self._algorithm = name, algorithm
@@ -161,8 +179,5 @@ class _AlgorithmRules(Rules):
             yield str(error)
 
     def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
-        algorithm = self._algorithm
-        sections = [Settings, *source_of(algorithm).sections, algorithm.settings]
-        sections += _exploration_sections(algorithm)
-        used = {key for section in sections if section for key in section.model_fields}
+        used = _used_keys(self._algorithm)
         yield f"not used by {self._name}", type(s).model_fields.keys() - used

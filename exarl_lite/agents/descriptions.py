@@ -8,8 +8,11 @@ from typing import Any
 from exarl_lite.agents import settings as shared
 from exarl_lite.agents.configure import defaults_of, settings_class
 from exarl_lite.agents.table import BUILT_IN
+from exarl_lite.config.cores import CORES
 from exarl_lite.config.files import plain
 from exarl_lite.config.settings import SECTIONS, Settings
+
+_ANY_CORE = "file.py:core"  # a user's own, which has no defaults beyond those of memory
 
 
 def keys_by_section() -> dict[str, list[str]]:
@@ -36,25 +39,27 @@ def describe_key(key: str, kind: type[Settings] | None = None) -> str:
 
 
 def describe_default(key: str) -> str:
-    """A built-in key's default for the first agent, then each that differs: `4; R2D2: 8`."""
+    """A built-in key's usual default, then each that differs: `4; R2D2: 8`.
+
+    The exceptions go from the widest to the narrowest, so the last one that applies holds.
+    """
     usual = settings_class().model_fields[key].default
-    others: dict[str, list[str]] = {}
+    groups: list[dict[str, list[str]]] = [{}, {}, {}]  # by value: those who have it
+    of_agents, with_memory, with_cores = groups
     for name, algorithm in BUILT_IN.items():
-        first = defaults_of(algorithm, "MLP").get("model_type", "MLP")
-        plain_one, lstm, attention, memory = (
-            defaults_of(algorithm, model_type).get(key, usual)
-            for model_type in (first, "LSTM", "Attention", "Memory")
-        )
-        for label, value, otherwise in (
-            ("", plain_one, usual),
-            (" with memory", lstm, plain_one),
-            (" with attention", attention, lstm),
-            (" with LRU or Memory", memory, lstm),
-        ):
-            if value != otherwise:
-                others.setdefault(_shown(value), []).append(name + label)
-    exceptions = (f"{', '.join(who)}: {value}" for value, who in others.items())
-    return "; ".join([_shown(usual), *exceptions])
+        default = {x: defaults_of(algorithm, x).get(key, usual) for x in ("MLP", _ANY_CORE, *CORES)}
+        always_has_memory = defaults_of(algorithm, "MLP").get("model_type", "MLP") != "MLP"
+        own = default[_ANY_CORE if always_has_memory else "MLP"]
+        if own != usual:
+            of_agents.setdefault(_shown(own), []).append(name)
+        if default[_ANY_CORE] != own:
+            with_memory.setdefault(_shown(default[_ANY_CORE]), []).append(f"{name} with memory")
+        others = (default[x] for x in CORES if default[x] != default[_ANY_CORE])
+        for shown in dict.fromkeys(map(_shown, others)):
+            cores = " or ".join(x for x in CORES if _shown(default[x]) == shown)
+            with_cores.setdefault(shown, []).append(f"{name} with {cores}")
+    exceptions = (x for group in groups for x in group.items())
+    return "; ".join([_shown(usual), *(f"{', '.join(who)}: {value}" for value, who in exceptions)])
 
 
 def _shown(value: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from exarl_lite.agents import settings
+from exarl_lite.agents import rules, settings
 from exarl_lite.config.consistency import Rules
 from exarl_lite.config.settings import Section
 from exarl_lite.config.values import AUTO
@@ -65,22 +65,22 @@ SOURCES = {
     "replay": Source(
         f"{_LEARNERS}.replay:ReplayLearner",
         (settings.ReplaySettings,),
-        settings.ReplayRules(),
+        rules.ReplayRules(),
         _replay_defaults,
     ),
     "rollouts": Source(
         f"{_LEARNERS}.rollouts:RolloutLearner",
         (settings.RolloutSettings,),
-        settings.WholeRolloutRules(),
+        rules.WholeRolloutRules(),
         _rollout_defaults,
         on_policy=True,
     ),
     "minibatches": Source(
         f"{_LEARNERS}.episodes:minibatch_learner",
         (settings.RolloutSettings, settings.MinibatchSettings),
-        settings.MinibatchRules(),
+        rules.MinibatchRules(),
         _minibatch_defaults,
         on_policy=True,
     ),
-    "none": Source(None, (), settings.NoLearningRules()),
+    "none": Source(None, (), rules.NoLearningRules()),
 }

@@ -14,7 +14,9 @@ from exarl_lite.agents.dqn.algorithms import DQN, R2D2
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
-RANDOM = Algorithm(acting="uniform", data="none", networks=lambda *_: {}, losses={})
+RANDOM = Algorithm(
+    acting="uniform", data="none", networks=lambda *_: {}, losses={}, defaults={"eval_episodes": 0}
+)
 BUILT_IN = {
     "DQN": DQN,
     "R2D2": R2D2,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from exarl_lite.config.cores import CORES
@@ -11,6 +11,8 @@ from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.errors import UsageError
 
+Fit = tuple[str, Callable[[Any], Any]]  # a key, and its default as a function of the settings
+
 
 class Rules:
     """Of some sections of the settings. An agent brings those of the sections that it uses."""
@@ -18,8 +20,15 @@ class Rules:
     # Keys that are fitted anew when a run's config gets a warm_start, teacher or demonstrations.
     follows_the_start: Sequence[str] = ()
 
-    def fitted(self, s: Any, given: Set[str]) -> Iterable[tuple[str, Any]]:
-        """Defaults, moved out of the way of what the user chose so that one key is enough."""
+    def fitted(self) -> Iterable[Fit]:
+        """Defaults that follow other settings. Each function sees the results of those before it.
+
+        It sees only values, so it cannot matter to it which of them were typed.
+        """
+        return ()
+
+    def overruled(self, s: Any) -> Iterable[tuple[str, Any]]:
+        """Values that hold whatever the user has set."""
         return ()
 
     def conflicts(self, s: Any) -> Iterable[str]:
@@ -101,13 +110,21 @@ class GeneralRules(Rules):
 class TeachingRules(Rules):
     follows_the_start = ("baseline", "teacher_steps")
 
-    def fitted(self, s: Settings, given: Set[str]) -> Iterator[tuple[str, Any]]:
-        if s.teacher is not None and s.baseline is None and "baseline" not in given:
-            yield "baseline", THE_TEACHER
-        elif s.teacher is None and s.has_teacher_as_baseline:  # as in a taught run's config
+    def fitted(self) -> Iterator[Fit]:
+        yield "baseline", self._baseline
+        yield "teacher_steps", self._teacher_steps
+
+    def _baseline(self, s: Settings) -> Any:
+        return THE_TEACHER if s.teacher is not None and s.baseline is None else s.baseline
+
+    def _teacher_steps(self, s: Settings) -> int:
+        if s.is_taught and s.training_steps:
+            return min(s.teacher_steps, s.training_steps // 4)
+        return s.teacher_steps
+
+    def overruled(self, s: Settings) -> Iterator[tuple[str, Any]]:
+        if s.teacher is None and s.has_teacher_as_baseline:  # as in a taught run's config
             yield "baseline", None
-        if s.is_taught and s.training_steps and "teacher_steps" not in given:
-            yield "teacher_steps", min(s.teacher_steps, s.training_steps // 4)
 
     def conflicts(self, s: Settings) -> Iterator[str]:
         if isinstance(s.teacher, str) and s.teacher == THE_TEACHER:
@@ -135,8 +152,13 @@ def _core_keys(s: Settings) -> set[str]:
 
 
 def fit_defaults(settings: Settings, rules: Sequence[Rules], given: Set[str]) -> Settings:
-    fitted = {key: value for rule in rules for key, value in rule.fitted(settings, given)}
-    return settings.model_copy(update=fitted)
+    """The keys that are `given` keep their values, unless a rule overrules them."""
+    for rule in rules:
+        for key, default_of in rule.fitted():
+            if key not in given:
+                settings = settings.model_copy(update={key: default_of(settings)})
+        settings = settings.model_copy(update=dict(rule.overruled(settings)))
+    return settings
 
 
 def refuse_conflicts(settings: Settings, rules: Sequence[Rules]) -> None:

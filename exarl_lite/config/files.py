@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import os
 import reprlib
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -24,6 +24,8 @@ RUN_FILE = "config.json"
 _MAX_BYTES = 1 << 20
 _AS_WE_WRITE = b'{\n  "format_version": '
 _PLACEHOLDER, _LONGEST_SMALL_VALUE = "$not_stored", 1000
+# A run of format 1 or 2 may be older than these keys. Each value does what its release did.
+_BEFORE_FORMAT_3 = {"initial_noise": None, "weights_interval": 1, "weight_decay": 0}
 
 
 def find_config(path: Path) -> Path:
@@ -37,12 +39,31 @@ def find_config(path: Path) -> Path:
     return path
 
 
+class Config(NamedTuple):
+    values: dict[str, Any]
+    is_stored: bool  # it was written by this program, so a key in it need not be the user's choice
+
+
 def read_config(path: Path) -> dict[str, Any]:
-    content = read_object(path)
-    content.pop("$schema", None)
-    is_a_runs = path.name == RUN_FILE and "format_version" in content
-    storage.check_format_version(content.pop("format_version", storage.FORMAT_VERSION), path)
-    return origin.relocated(content, paths.absolute(path).parent) if is_a_runs else content
+    return load_config(path).values
+
+
+def load_config(path: Path) -> Config:
+    values = read_object(path)
+    values.pop("$schema", None)
+    if "format_version" not in values:
+        return Config(values, is_stored=False)
+    storage.check_format_version(version := values.pop("format_version"), path)
+    if path.name == RUN_FILE:
+        values = origin.relocated(values, paths.absolute(path).parent)
+    if version < 3 and "run_id" in values:  # a run's, under any name; tune's has no run_id
+        values = _BEFORE_FORMAT_3 | values
+    return Config(values, is_stored=True)
+
+
+def config_of_checkpoint(settings: Mapping[str, Any]) -> Config:
+    """A checkpoint holds every key of its release, so it lacks only those that came later."""
+    return Config(_BEFORE_FORMAT_3 | dict(settings), is_stored=True)
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -54,7 +75,8 @@ def read_object(path: Path) -> dict[str, Any]:
         cause = getattr(error, "strerror", error)
         raise UsageError(f"Cannot read the config {path}: {cause}.") from None
     if len(raw) > _MAX_BYTES and raw.startswith(_AS_WE_WRITE):  # a run's, of any size
-        return {"format_version": storage.FORMAT_VERSION} | storage.read_json(paths.absolute(path))
+        content = storage.read_json(paths.absolute(path))  # which checks the version
+        return {"format_version": int(raw[len(_AS_WE_WRITE) :].partition(b",")[0])} | content
     if len(raw) > _MAX_BYTES:
         raise UsageError(f"{path} is over 1 MB, too large to be a config.")
     try:

@@ -30,9 +30,6 @@ _LOAD_THE_AGENT = (
     "warm_start",
 )
 _STARTS = ("warm_start", "teacher", "demonstrations")
-_KEYS_OF_A_RUN = 60  # a config with as many is a run's config.json, or a copy of one
-# For a run's config that is older than a key: the value that does what its release did.
-_AS_RELEASED = {"initial_noise": None, "weights_interval": 1, "weight_decay": 0}
 
 
 class AgentConfig(NamedTuple):
@@ -61,7 +58,7 @@ class Resolved(NamedTuple):
 
 
 def resolve(
-    config: Path | dict[str, Any] | None,
+    config: Path | files.Config | dict[str, Any] | None,
     overrides: Mapping[str, Any],
     built_in: type[Settings],
     find_agent: Callable[[Settings], AgentConfig],
@@ -69,12 +66,9 @@ def resolve(
 ) -> Resolved:
     """The agent is found first, as it decides which other keys there are."""
     remarks = Remarks()
-    if isinstance(config, dict):
-        contents = {Path("the stored settings"): config}
-    else:
-        contents = {} if config is None else _read_files(config, overrides, remarks)
-    complete = {str(path) for path, values in contents.items() if len(values) >= _KEYS_OF_A_RUN}
-    contents = {x: (_AS_RELEASED if str(x) in complete else {}) | contents[x] for x in contents}
+    configs = _read_configs(config, overrides, remarks)
+    contents = {path: x.values for path, x in configs.items()}
+    stored = {str(path) for path, x in configs.items() if x.is_stored}
 
     def read_all(kind: type[Settings], remarks: Remarks, only: Sequence[str] = ()) -> Entries:
         entries: Entries = {}
@@ -100,28 +94,29 @@ def resolve(
 
     named = {key: x for key, x in (defaults_for("MLP") | given).items() if key == "model_type"}
     usual = defaults_for(_validate(built_in, named).model_type)
-    so_far = _validate(kind, usual | given)
+    so_far, unchanged = _validate(kind, usual | given), _validate(kind, usual | own)
     with _own_keys_aside(kind, given):
         exarl_derived.derive(
             given,
             so_far,
+            defaults=unchanged,
             discrete_only=agent.discrete_only,
             actors=max(1, (ranks - so_far.learner_procs) // so_far.process_per_env),
-            folder={str(path) for path in contents if len(contents) > 1},
+            folder={tidy_key(key) for x in contents.values() for key in x if len(contents) > 1},
             sources=[*map(str, contents), GIVEN],
             remarks=remarks,
         )
     chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
     unfitted = _validate(kind, usual | given)
     # A run's own config lists every key. There, only a changed one was really chosen.
-    defaults = consistency.fit_defaults(_validate(kind, usual | own), rules, set())
+    defaults = consistency.fit_defaults(unchanged, rules, set())
     spellings = {
         key: entry.spelling
         for key, entry in chosen.items()
-        if entry.source not in complete or _differs(unfitted, defaults, key)
+        if entry.source not in stored or _differs(unfitted, defaults, key)
     }
     fixed = set(chosen)
-    if any(key in spellings and chosen[key].source not in complete for key in _STARTS):
+    if any(key in spellings and chosen[key].source not in stored for key in _STARTS):
         fixed -= {key for rule in rules for key in rule.follows_the_start} - spellings.keys()
     settings = consistency.fit_defaults(unfitted, rules, fixed)
     files.refuse_placeholders(settings)
@@ -143,21 +138,27 @@ def _differs(one: Settings, other: Settings, key: str) -> bool:
     return files.plain(getattr(one, key)) != files.plain(getattr(other, key))
 
 
-def _read_files(
-    config: Path, overrides: Mapping[str, Any], remarks: Remarks
-) -> dict[Path, dict[str, Any]]:
+def _read_configs(
+    config: Path | files.Config | dict[str, Any] | None,
+    overrides: Mapping[str, Any],
+    remarks: Remarks,
+) -> dict[Path, files.Config]:
+    if isinstance(config, dict):
+        config = files.Config(config, is_stored=False)
+    if not isinstance(config, Path):
+        return {} if config is None else {Path("the stored settings"): config}
     path = files.find_config(config)
-    contents = {path: files.read_config(path)}
+    configs = {path: files.load_config(path)}
     if path.name == files.RUN_FILE:
         for changed in origin.changed_files(paths.absolute(path).parent):
             remarks.say(origin.change_notice(changed))
     if path.name == files.DEFAULT_FILE and exarl_folders.is_one(path.parent):
-        top, flags = entries_of(contents[path], str(path)), entries_of(overrides, GIVEN)
+        top, flags = entries_of(configs[path].values, str(path)), entries_of(overrides, GIVEN)
         rllib.translate(flags, top)  # use_lstm picks a model's file too
         chosen = {key: entry.value for key, entry in (top | flags).items()}
         for further in exarl_folders.further_files(path.parent, chosen, remarks):
-            contents[further] = files.read_config(further)
-    return contents
+            configs[further] = files.load_config(further)
+    return configs
 
 
 def _read(

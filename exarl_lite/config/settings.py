@@ -30,6 +30,7 @@ from exarl_lite.config.values import (
 )
 
 STOP_RULES = ("target_return", "total_steps", "n_episodes", "step_budget", "time_limit")
+DEFAULT_ENV = "CartPole-v1"
 DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
 LONGEST_EVALUATION = 30_000  # steps of an episode, without eval_max_steps
 LONGEST_FADE = 5000  # env steps, with imitation_steps of auto
@@ -80,7 +81,7 @@ class RunSettings(Section):
 
 
 class EnvSettings(Section):
-    env: Code = key("CartPole-v1", "A Gymnasium id, module:id, module:Class or path/file.py:Class.")
+    env: Code = key(DEFAULT_ENV, "A Gymnasium id, module:id, module:Class or path/file.py:Class.")
     env_kwargs: Keywords = key({}, "Keyword arguments for the env, as a JSON object.")
     env_wrappers: Wrappers = key(
         (), 'Innermost first: module:Class, or {"wrapper": "module:Class", "kwargs": {...}}.'

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
-from exarl_lite.config.files import RUN_FILE, plain, stored
+from exarl_lite.config.files import RUN_FILE, Config, config_of_checkpoint, plain, stored
 from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, STOP_RULES, Settings
 from exarl_lite.envs.description import EnvDescription
@@ -65,13 +65,13 @@ def read_manifest(run_dir: Path) -> Manifest | None:
 
 def make_plan(request: Request, world_size: int) -> Plan:
     run_dir, manifest, changed = None, None, []
-    config: Path | dict[str, Any] | None = request.config
+    config: Path | Config | None = request.config
     if request.resume is not None:
         run_dir = folder.find_run(request.resume)
         manifest, changed = read_manifest(run_dir), origin.changed_files(run_dir)
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
-            config = manifest.settings
+            config = config_of_checkpoint(manifest.settings)
     settings, notices, _, chosen, _ = configure(config, request.overrides, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()

@@ -67,6 +67,27 @@ def test_n_steps_as_in_stable_baselines_gets_a_notice(agent):
     assert not notices(agent=agent, n_steps=32, rollout_length=8) and not notices(n_steps=32)
 
 
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ({"agent": "SAC", "n_steps": 3}, "use return_steps"),
+        ({"agent": "DQN", "n_steps": 5, "return_steps": 5}, "use return_steps"),
+        ({"agent": "PPO", "n_steps": 256, "rollout_length": 256}, "use rollout_length"),
+        ({"buffer_size": 9000, "target_update_interval": 600}, "set it to 300"),
+        ({"agent": "SAC", "model_type": "LSTM", "batch_size": 256}, "256 sequences"),
+        ({"agent": "SAC", "ent_coef": 0.1}, "learn_temperature"),
+        ({"agent": "PPO", "model_type": "LSTM", "net_arch": [32]}, "use head_dense"),
+        ({"agent": "R2D2", "lstm_layers": 2}, "[64, 64]"),
+    ],
+)
+def test_a_name_with_another_meaning_elsewhere_gets_a_notice(given, advice):
+    assert advice in notices(**given)
+
+
+def test_a_cap_on_episodes_under_its_other_name_gets_no_notice():
+    assert not notices(agent="SAC", max_episode_steps=3)
+
+
 def test_a_schedule_that_is_longer_than_the_run_gets_a_notice(train, capsys):
     assert "only 4,500" in notices(target_update_interval=10_000, total_steps=10_000)
     assert not notices(target_update_interval=10_000)

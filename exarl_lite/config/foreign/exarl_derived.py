@@ -25,6 +25,7 @@ def derive(
     entries: Entries,
     so_far: Any,  # the settings, with the keys of replay and of epsilon
     *,
+    defaults: Any,  # the settings as they are if the user sets none
     discrete_only: bool,
     actors: int,
     folder: set[str],
@@ -33,7 +34,7 @@ def derive(
 ) -> None:
     """Replace them in `entries`.
 
-    `sources` are in the order in which they were read. `folder` holds those of an EXARL folder.
+    `sources` are in the order in which they were read. `folder` has an EXARL folder's keys.
     """
     order = defaultdict(lambda: -1, {source: index for index, source in enumerate(sources)})
 
@@ -50,7 +51,7 @@ def derive(
     if entry := entries.pop("update_target_frequency", None):  # in env steps
         updates = read_as(Count, entry, _A_COUNT) * so_far.updates_per_step
         suggest("target_update_interval", max(1, round(min(updates, 2**62))), entry)
-    if "tau" in entries and folder:  # there, after every update
+    if "tau" in folder:  # there, after every update
         imply("target_update_interval", 1, entries["tau"])
     if entry := entries.pop("mem_length", None):  # per actor, which trains once it has a batch
         suggest("buffer_capacity", read_as(Count, entry, _A_COUNT) * actors, entry)
@@ -84,7 +85,9 @@ def derive(
             suggest("epsilon_decay_steps", max(1, round(min(steps, 2**62))), entry)
         else:
             suggest("epsilon_min", first, entry)
-    elif "epsilon" in entries and folder and not entries.keys() & _OF_A_DECAY:
+    elif "epsilon" in folder and all(
+        getattr(so_far, x) == getattr(defaults, x) for x in _OF_A_DECAY
+    ):
         imply("epsilon_min", first, entries["epsilon"])  # without a decay it is constant there
     _clip_rewards(entries, so_far)
 

@@ -48,7 +48,7 @@ def translate(entries: Entries, earlier: Entries) -> None:
 def settle(entries: Entries, remarks: Remarks) -> None:
     """Once all sources are read. RLlib's configs often keep the keys of the core that is off."""
     core = entries.get("model_type")
-    if core is not None and core.spelling.endswith("use_attention"):
+    if core is not None and _by_switch(core):
         for key, entry in list(entries.items()):
             name = entry.spelling.removeprefix("model.")
             if name in _RENAMED and name.startswith("lstm_"):
@@ -61,13 +61,20 @@ def settle(entries: Entries, remarks: Remarks) -> None:
             remarks.no_effect(width.spelling, "model_type is not Attention")
 
 
+def _by_switch(core: Entry) -> bool:
+    return core.spelling.endswith("use_attention")
+
+
 def _switch_core(entries: Entries, earlier: Entries) -> None:
     switches = {core: entries.pop(key) for key, core in _CORE_SWITCHES.items() if key in entries}
     on = {core: read_as(bool, entry, "true or false") for core, entry in switches.items()}
     for core, entry in switches.items():
         if on[core]:
             put(entries, "model_type", entry._replace(value=core))
-    chosen = (earlier | entries).get("model_type")
+    before, now = earlier.get("model_type"), entries.get("model_type")
+    if before and now and _by_switch(before) and str(now.value).lower() == "attention":
+        entries["model_type"] = now._replace(spelling=before.spelling)  # it is still RLlib's
+    chosen = now or before
     current = "lstm" if chosen is None else str(chosen.value).lower()  # R2D2's default
     for core, entry in switches.items():
         if not on[core] and current == core.lower():

@@ -9,7 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from exarl_lite import intervals
-from exarl_lite.agents.settings import agent_settings, target_notices
+from exarl_lite.agents.rules import target_notices
+from exarl_lite.agents.settings import agent_settings
 from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
