@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+_replaced: list[Mapping[str, str | None]] = []  # by each `set_to`, outermost first
+
 
 @contextmanager
 def restored(names: Iterable[str]) -> Iterator[None]:
@@ -21,6 +23,15 @@ def restored(names: Iterable[str]) -> Iterator[None]:
 
 @contextmanager
 def set_to(values: Mapping[str, str]) -> Iterator[None]:
-    with restored(values):
-        os.environ.update(values)
-        yield
+    _replaced.append(before := {name: os.environ.get(name) for name in values})
+    try:
+        with restored(values):
+            os.environ.update(values)
+            yield
+    finally:
+        _replaced.remove(before)
+
+
+def of_the_user(name: str) -> str | None:
+    """Its value outside of any `set_to`."""
+    return next((before for before in _replaced if name in before), os.environ).get(name)

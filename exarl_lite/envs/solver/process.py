@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from exarl_lite import forks
+from exarl_lite.envs.solver.placement import place
 from exarl_lite.errors import BadAnswerError
 
 _LAST_LINES, _LAST_BYTES = 10, 2000
@@ -57,11 +58,15 @@ class SolverProcess:
         self._pipes.enter_context(forks.undone_in_children(self._pipes.close))
         supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
         # Without `env`, a child lacks what `hidden_from_children` has taken out.
-        variables = ["env", *(f"{name}={path}" for name, path in paths.items())]
+        placed = place(command, until=self._pipes)
+        values = {**placed.variables, **paths}
+        variables = ["env", *(f"-u{name}" for name, x in values.items() if x is None)]
+        variables += [f"{name}={x}" for name, x in values.items() if x is not None]
         variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
+        arguments = [str(private), str(its_status), ",".join(map(str, placed.cpus))]
         with log.open("a+b") as output:
             self._supervisor = subprocess.Popen(
-                [*variables, *supervisor, str(private), str(its_status), *command],
+                [*variables, *supervisor, *arguments, *placed.command],
                 stdin=its_input,
                 stdout=output,
                 stderr=output,

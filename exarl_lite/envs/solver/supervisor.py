@@ -1,8 +1,9 @@
 """A program that outlives a trainer to end its solver.
 
-Usage: supervisor.py FOLDER STATUS COMMAND...
-It runs COMMAND, and writes its exit status to the descriptor STATUS. Once that has ended, or
-standard input has closed, it ends all that COMMAND has started, and removes FOLDER.
+Usage: supervisor.py FOLDER STATUS CPUS COMMAND...
+It runs COMMAND on CPUS, a list with commas that is empty for no change, and writes its exit status
+to the descriptor STATUS. Once that has ended, or standard input has closed, it ends all that
+COMMAND has started, and removes FOLDER.
 Standard output is the log, open to read and append. What COMMAND prints is copied to it.
 """
 
@@ -104,8 +105,11 @@ def keep(status: int, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[3]:
+        with contextlib.suppress(OSError):  # a control group may allow none of them
+            os.sched_setaffinity(0, map(int, sys.argv[3].split(",")))
     try:
-        keep(int(sys.argv[2]), sys.argv[3:])
+        keep(int(sys.argv[2]), sys.argv[4:])
     except OSError as error:
         sys.exit(f"It cannot be started: {error.strerror}.")
     finally:

@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from exarl_lite.ancestors import launcher_above
 from exarl_lite.errors import UsageError
 
 _OPEN_MPI, _MPICH = "Open MPI", "MPICH"
 _LIBRARIES = {_OPEN_MPI: ("libmpi.so.40",), _MPICH: ("libmpi.so.12", "libmpich.so.12")}
-_PROGRAMS = ("mpiexec", "mpirun", "hydra_", "pmi_proxy", "prte", "orte")
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release")
 
 
@@ -200,14 +200,8 @@ def _find_library(kind: str) -> str | None:
 
 def _launcher_prefixes() -> Iterator[Path]:
     """Where the launcher is installed, going by the programs that this process descends from."""
-    pid = os.getppid()
-    with contextlib.suppress(OSError):
-        while pid > 1:
-            program = Path(f"/proc/{pid}/exe").readlink()
-            if program.name.startswith(_PROGRAMS):
-                yield from program.parents[1:4]
-                return
-            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    if launcher := launcher_above():
+        yield from launcher.program.parents[1:4]
 
 
 def _number(*names: str) -> int | None:

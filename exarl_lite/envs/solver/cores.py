@@ -1,0 +1,79 @@
+"""Which of a node's cores a solver may use, and which of them no other copy has taken.
+
+A core is a set of CPUs, as Linux numbers them: one for each of its hardware threads.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import time
+from pathlib import Path
+
+from exarl_lite.ancestors import launcher_above
+
+Core = frozenset[int]
+
+# A reservation is a name in Linux's abstract namespace of sockets. It leaves no file, ends with its
+# process, and holds among all the runs on a node. Nothing listens on it.
+_RESERVATION = "\0exarl_lite-core-{}"
+_SECONDS_FOR_A_TURN = 1.0
+
+
+def of_this_process() -> list[Core]:
+    """Empty on a system that cannot bind a process."""
+    return _cores(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def of_the_run() -> list[Core]:
+    """On this node: the process's own, and then those that its launcher has bound it away from."""
+    if not (own := of_this_process()):
+        return []
+    cpus: set[int] = set()
+    if launcher := launcher_above():
+        with contextlib.suppress(OSError):
+            cpus = os.sched_getaffinity(launcher.pid)
+    elif os.environ.get("SLURM_CPU_BIND_TYPE", "").startswith("mask"):
+        for text in re.findall("0x[0-9a-fA-F]+", os.environ.get("SLURM_CPU_BIND_LIST", "")):
+            mask = int(text, 16)
+            cpus |= {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
+    own_cpus = frozenset().union(*own)
+    return sorted(_cores(cpus | own_cpus), key=own_cpus.isdisjoint)
+
+
+def reserve(count: int, among: list[Core], until: contextlib.ExitStack) -> list[Core]:
+    """The first `count` that are free, or none if there are too few."""
+    taken: list[Core] = []
+    with contextlib.ExitStack() as turn, contextlib.ExitStack() as held:
+        # In turns, or two copies could each take half of the last cores, and both give up.
+        deadline = time.monotonic() + _SECONDS_FOR_A_TURN
+        while not _takes("turn", turn) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        for core in among:
+            taken += [core] * _takes(min(core), held)
+            if len(taken) == count:
+                until.enter_context(held.pop_all())
+                return taken
+    return []
+
+
+def _takes(name: int | str, until: contextlib.ExitStack) -> bool:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
+        attempt.enter_context(socket.socket(socket.AF_UNIX)).bind(_RESERVATION.format(name))
+        until.enter_context(attempt.pop_all())
+        return True
+    return False
+
+
+def _cores(cpus: set[int]) -> list[Core]:
+    """The last comes first, as a launcher binds the learners to the first."""
+    found: dict[str, set[int]] = {}
+    for cpu in sorted(cpus):
+        siblings = str(cpu)
+        with contextlib.suppress(OSError):
+            path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+            siblings = path.read_text()
+        found.setdefault(siblings, set()).add(cpu)
+    return [frozenset(core) for core in reversed(found.values())]
