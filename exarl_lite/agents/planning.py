@@ -10,6 +10,7 @@ from exarl_lite import references
 from exarl_lite.agents import footprint
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.table import BUILT_IN, algorithm_of
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
@@ -24,7 +25,8 @@ from exarl_lite.seeding import Stream, derive_seed
 def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dict[str, ModelSpec]:
     """By network. The first one acts; an agent without any gets one with no layers."""
     algorithm, actions = algorithm_of(settings), Actions(env.actions)
-    acting = _way_to_act(settings.agent, algorithm, actions)
+    with naming_default_env(settings):
+        acting = _way_to_act(settings.agent, algorithm, actions)
     networks = requested_networks(settings, actions)
     if problem := _problem(algorithm, networks, acting, actions):
         raise UsageError(f"agent {settings.agent}: {problem}.")

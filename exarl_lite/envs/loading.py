@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from exarl_lite import references
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.foreign.exarl import ENV_IDS
 from exarl_lite.config.settings import EnvSettings, Settings
 from exarl_lite.envs import interface
@@ -32,7 +33,8 @@ def build_env(settings: Settings, **kwargs: Any) -> Any:
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
     logs = f"{settings.output_dir}/solvers"
-    with defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path):
+    defaults = defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path)
+    with naming_default_env(settings), defaults:
         return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
 
 

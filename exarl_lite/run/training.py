@@ -11,6 +11,7 @@ from typing import Any
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
@@ -185,7 +186,8 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
     if plan.manifest is not None:
         return _as_stored(specs, plan.manifest)
     policy = plan.settings.warm_start
-    return specs if policy is None else warm_start.fitted(specs, policy)
+    with naming_default_env(plan.settings):
+        return specs if policy is None else warm_start.fitted(specs, policy)
 
 
 def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> dict[str, ModelSpec]:

@@ -13,6 +13,7 @@ from typing import Any
 from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.config import origin
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.interface import layers, pitfalls
@@ -93,11 +94,11 @@ class Actor:
         self._envs.reset(seeds)
         self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
         if settings.teacher is not None:  # a mistake is told now
-            Controller(settings.teacher, "teacher").try_on(self._envs)
+            self._try(Controller(settings.teacher, "teacher"))
         baseline = None
         if settings.baseline is not None and settings.eval_episodes:
             self._baseline = Controller(settings.baseline_controller, "baseline")
-            self._baseline.try_on(self._envs)
+            self._try(self._baseline)
             baseline = origin.code_checksum(settings.baseline_controller, "baseline")
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
@@ -226,6 +227,10 @@ class Actor:
     def _make_env(self) -> Any:
         self._context.monitor.poll()
         return wrap_env(self._build_env(), self._settings)
+
+    def _try(self, controller: Controller) -> None:
+        with naming_default_env(self._settings):
+            controller.try_on(self._envs)
 
     def _open(self, label: str, *, scores: bool) -> Guard:
         s = self._settings

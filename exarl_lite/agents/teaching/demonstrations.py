@@ -14,6 +14,7 @@ from exarl_lite import paths, storage
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.agents.teaching.recorded import Recorded, check_room
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
@@ -39,7 +40,8 @@ def read_demonstrations(
         arrays, unused = _from_file(path, env) if is_file else (_from_minari(source, env), [])
         recorded = _Table(arrays, env, unused).transitions(settings.crash_penalty)
     except _BadDataError as error:
-        raise UsageError(f"demonstrations, {paths.as_typed(Path(source))}: {error}.") from None
+        with naming_default_env(settings):
+            raise UsageError(f"demonstrations, {paths.as_typed(Path(source))}: {error}.") from None
     if unused or not recorded.has_rewards:
         tell(
             f"The demonstrations have {len(recorded.action):,} steps in "

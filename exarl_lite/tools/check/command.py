@@ -13,6 +13,7 @@ from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend.startup import choose_backend
+from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import program, tell
 from exarl_lite.envs.description import EnvDescription
@@ -143,7 +144,8 @@ def _try_env(
         ):
             if code is not None:
                 (envs := together([whole])).reset([settings.seed])
-                Controller(code, name).try_on(envs)
+                with naming_default_env(settings):
+                    Controller(code, name).try_on(envs)
         read_demonstrations(settings, whole.describe(), tell)
     return env, whole
 
