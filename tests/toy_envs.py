@@ -30,6 +30,19 @@ ACTIONS = {
     "box": spaces.Box(np.float32([-2, 10, 0, -np.inf]), np.float32([2, 11, np.inf, np.inf])),
     "bounded": spaces.Box(np.float32([-2, 10]), np.float32([2, 11])),
 }
+# In each of which float32 would round the changes away, but for `level` and `valves`.
+FINE_SPACES = {
+    "observations": spaces.Dict(
+        hertz=spaces.Box(1.3e9 - 20, 1.3e9 + 20, (1,), np.float64),
+        level=spaces.Box(-1, 1, (2,)),
+        seconds=spaces.Box(1_700_000_000, 1_700_000_050, (), np.int64),
+    ),
+    "actions": spaces.Dict(
+        count=spaces.Box(2**40, 2**40 + 50, (2,), np.int64),
+        tuner=spaces.Box(1.3e9 - 20, 1.3e9 + 20, (1,), np.float64),
+        valves=spaces.Box(0, 5, (2,)),
+    ),
+}
 
 
 def rank():

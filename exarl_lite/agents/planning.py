@@ -14,6 +14,7 @@ from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.spaces import no_limit
 from exarl_lite.errors import UsageError
 from exarl_lite.models.factory import plan_model
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS, Stochastic
@@ -27,6 +28,10 @@ def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dic
     algorithm, actions = algorithm_of(settings), Actions(env.actions)
     with naming_default_env(settings):
         acting = _way_to_act(settings.agent, algorithm, actions)
+    if actions.spec.stated and not actions.continuous:
+        raise UsageError(
+            f"convert_action_type cannot bin actions that are unbounded. {no_limit(env.actions)}"
+        )
     networks = requested_networks(settings, actions)
     if problem := _problem(algorithm, networks, acting, actions):
         raise UsageError(f"agent {settings.agent}: {problem}.")
@@ -77,9 +82,9 @@ def _way_to_act(agent: str, algorithm: Algorithm, actions: Actions) -> str:
         low, high = actions.bounds
         entry = int(np.isinf(high - low).argmax())
         raise UsageError(
-            f"{agent} acts between the bounds of the action space, but entry {entry} goes from "
-            f"{low[entry]:g} to {high[entry]:g}. Give the Box the actuators' real limits, or use "
-            f"{others}."
+            f"{agent} acts between the bounds of the action space, but "
+            f"{actions.entry_name(entry)} goes from {low[entry]:g} to {high[entry]:g}. Give the "
+            f"Box the actuators' real limits, or use {others}. {no_limit(actions.spec)}".rstrip()
         )
     if actions.continuous:
         raise UsageError(

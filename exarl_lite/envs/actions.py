@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+import reprlib
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,65 @@ class ActionSpec(NamedTuple):
     starts: tuple[int, ...] = ()
     low: tuple[float | None, ...] = ()  # of a box; None where it is unbounded
     high: tuple[float | None, ...] = ()
+    # The space's own `low` and `high`, if a number among them was taken to mean "no limit".
+    stated: tuple[tuple[float | None, ...], ...] = ()
+    # A Dict or Tuple, whose leaves lie end to end in a vector that the other fields describe.
+    # {"type": "Dict", "items": [[key, form], ...]} or {"type": "Tuple", "items": [form, ...]},
+    # down to {"type": a leaf's kind, "shape": [...], "dtype": ...}.
+    form: dict[str, Any] | None = None
+
+    def as_stated(self) -> ActionSpec:
+        """With every bound taken at its word."""
+        if not self.stated:
+            return self
+        return self._replace(low=self.stated[0], high=self.stated[1], stated=())
+
+
+class Leaf(NamedTuple):
+    """A leaf of the action space, which is all of it unless that is a Dict or Tuple."""
+
+    path: tuple[str | int, ...]
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    entries: slice  # of the flat vector
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, ("action", *self.path)))
+
+    def taken_from(self, flat: Array) -> Array:
+        """(..., dimensions) -> (..., *shape)."""
+        values = flat[..., self.entries].astype(self.dtype)
+        return values.reshape((*flat.shape[:-1], *self.shape))
+
+
+def _leaves(spec: ActionSpec) -> Iterator[Leaf]:
+    def walk(form: dict[str, Any], path: tuple[str | int, ...]) -> Iterator[tuple[Any, ...]]:
+        if "items" not in form:
+            yield path, form["type"], tuple(form["shape"]), form["dtype"]
+            return
+        for key, item in form["items"] if form["type"] == "Dict" else enumerate(form["items"]):
+            yield from walk(item, (*path, key))
+
+    start, whole = 0, {"type": spec.kind, "shape": spec.shape, "dtype": spec.dtype}
+    for path, kind, shape, dtype in walk(spec.form or whole, ()):
+        yield Leaf(path, kind, shape, dtype, slice(start, start := start + math.prod(shape)))
+
+
+def _filled(form: dict[str, Any], values: Iterator[Array]) -> Any:
+    if form["type"] == "Dict":
+        return {key: _filled(item, values) for key, item in form["items"]}
+    if form["type"] == "Tuple":
+        return tuple(_filled(item, values) for item in form["items"])
+    value = next(values)
+    return int(value) if form["type"] == "discrete" and not value.ndim else value
+
+
+def _value_at(nest: Any, leaf: Leaf) -> Any:
+    for key in leaf.path:
+        nest = nest[key]
+    return nest
 
 
 class Actions:
@@ -30,10 +90,13 @@ class Actions:
 
     An entry is an index from zero, or for a box a number whose bounds are at -1 and 1. Models
     score every choice of every dimension side by side, in one flat vector of `width` entries.
+
+    An action of a Dict or Tuple stays one flat vector, even in the env's units, until `nested`
+    gives it its form for the env or the user.
     """
 
     def __init__(self, spec: ActionSpec) -> None:
-        self.spec = spec
+        self.leaves = tuple(_leaves(spec))
         self.continuous = spec.kind == "box"
         self.dimensions = math.prod(spec.shape)
         self.choices = sum(spec.sizes)
@@ -47,6 +110,24 @@ class Actions:
         self.exists = columns < sizes[:, None]
         self.columns = np.where(self.exists, self.offsets[:, None] + columns, 0)
         self.even = bool(self.exists.all())
+        # (dimensions,): where the env takes a whole number
+        self.whole = np.concatenate(
+            [np.full(math.prod(x.shape), np.dtype(x.dtype).kind != "f") for x in self.leaves]
+        )
+        self._rounds = bool(self.whole.any())
+        self.scale_as(spec)
+
+    def scale_as(self, spec: ActionSpec) -> None:
+        """Take the bounds of a policy for this space. A stored one keeps those that it had."""
+        self.spec = spec
+        low = [-np.inf if bound is None else bound for bound in spec.low]
+        high = [np.inf if bound is None else bound for bound in spec.high]
+        self.bounds = np.array(low, np.float64), np.array(high, np.float64)
+        self.affine = self._affine()
+
+    def entry_name(self, entry: int) -> str:
+        leaf = next(leaf for leaf in self.leaves if entry < leaf.entries.stop)
+        return f"entry {entry - leaf.entries.start}" + f" of {leaf.name}" * bool(leaf.path)
 
     def by_dimension(self, flat: Array, fill: Any) -> Array:
         """(..., width) -> (..., dimensions, most choices), with `fill` where there is no choice."""
@@ -54,27 +135,20 @@ class Actions:
             return flat.reshape(*flat.shape[:-1], *self.exists.shape)
         return np.where(self.exists, flat[..., self.columns], fill)
 
-    @cached_property
-    def bounds(self) -> tuple[Array, Array]:
-        low = [-np.inf if bound is None else bound for bound in self.spec.low]
-        high = [np.inf if bound is None else bound for bound in self.spec.high]
-        return np.array(low, np.float64), np.array(high, np.float64)
-
-    @cached_property
-    def affine(self) -> tuple[Array, Array]:
+    def _affine(self) -> tuple[Array, Array]:
         """`origin` and `step` such that the env's action is `origin + step * action`."""
         if not self.spec.low:
             return np.array(self.spec.starts), np.ones(self.dimensions, int)
         low, high = self.bounds
         if not self.continuous:
-            return low, (high - low) / (np.array(self.spec.sizes) - 1)
+            return low, (high - low) / np.maximum(np.array(self.spec.sizes) - 1, 1)
         # A missing bound is taken to lie 2 from the other one, or at -1 and 1. It does not clip.
         near_low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         near_high = np.where(np.isfinite(high), high, near_low + 2)
         return (near_low + near_high) / 2, (near_high - near_low) / 2
 
     def to_env(self, actions: Array) -> list[Any]:
-        """(batch, dimensions) -> for each row, a member of the env's action space."""
+        """(batch, dimensions) -> for each row, the env's action, but for `nested`."""
         if self.spec.kind == "discrete":
             return [index + self.spec.starts[0] for (index,) in actions.tolist()]
         values = self.in_env_units(actions)
@@ -86,9 +160,37 @@ class Actions:
         values = origin + step * actions
         if self.spec.low:
             values = np.clip(values, *self.bounds)
-            if np.dtype(self.spec.dtype).kind != "f":
-                values = np.rint(values)
+            if self._rounds:
+                values = np.where(self.whole, np.rint(values), values)
         return values.astype(self.spec.dtype).reshape(len(values), *self.spec.shape)
+
+    def nested(self, action: Any) -> Any:
+        """An action in the env's units, or a batch of them, in the form of the action space."""
+        if self.spec.form is None:
+            return action
+        flat = np.where(self.whole, np.rint(action), action) if self._rounds else np.asarray(action)
+        return _filled(self.spec.form, (leaf.taken_from(flat) for leaf in self.leaves))
+
+    def flat(self, action: Any) -> Any:
+        """The reverse of `nested`, for one action. A `ValueError` says what a leaf should be."""
+        if self.spec.form is None:
+            return action
+        values = np.empty(self.dimensions)
+        for leaf in self.leaves:
+            try:
+                given = np.asarray(_value_at(action, leaf), np.float64)
+                values[leaf.entries] = given.reshape(math.prod(leaf.shape))
+            except (LookupError, TypeError, ValueError):
+                wanted = f"a {self.spec.form['type']} with {leaf.name} of shape {leaf.shape}"
+                raise ValueError(wanted) from None
+        return values
+
+    def by_name(self, action: Any) -> dict[str, Array]:
+        """Like `nested`, but as a file holds it: "action", or "action.feed" and so on."""
+        if self.spec.form is None:
+            return {"action": np.asarray(action)}
+        nest = self.nested(action)
+        return {leaf.name: np.asarray(_value_at(nest, leaf)) for leaf in self.leaves}
 
     def from_env(self, given: Array) -> Array:
         """Members of the env's space -> (batch, dimensions). Of bins, it takes the nearest."""
@@ -110,11 +212,15 @@ class Actions:
         if mask is None or self.continuous:
             return self.all_legal
         try:
-            flat = flatten_mask(mask)
+            flat = flatten_mask(mask) if self.spec.form is None else self._joined_masks(mask)
         except (TypeError, ValueError):
             raise BadMaskError(f"action_mask should hold 0 or 1, but is {mask!r}") from None
-        if self.spec.kind == "multi_binary" and flat.size == self.dimensions:
-            flat = np.stack([flat != 1, flat != 0], axis=-1).ravel()  # Gymnasium: 2 means free
+        except LookupError:
+            names = ", ".join(leaf.name for leaf in self.leaves)
+            problem = f"action_mask should have a mask for each of {names}"
+            raise BadMaskError(f"{problem}, but is {reprlib.repr(mask)}") from None
+        if self.spec.kind == "multi_binary":
+            flat = _by_choice(flat, self.dimensions)
         if flat.size != self.choices:
             raise BadMaskError(
                 f"action_mask should have {self.choices} entries, but has {flat.size}"
@@ -127,6 +233,22 @@ class Actions:
                 )
             return self.all_legal
         return legal
+
+    def _joined_masks(self, mask: Any) -> Array:
+        """A Dict's or Tuple's mask has the same form as its actions, or is flat already."""
+        if not isinstance(mask, Mapping) and all(map(np.isscalar, mask)):
+            return flatten_mask(mask)
+        pieces = []
+        for leaf in self.leaves:
+            own, sizes = _value_at(mask, leaf), self.spec.sizes[leaf.entries]
+            own = np.ones(sum(sizes)) if own is None else flatten_mask(own)
+            pieces.append(_by_choice(own, len(sizes)) if leaf.kind == "multi_binary" else own)
+        return np.concatenate(pieces)
+
+
+def _by_choice(mask: Array, bits: int) -> Array:
+    """Gymnasium's mask of a MultiBinary has an entry per bit: its value, or 2 if it is free."""
+    return np.stack([mask != 1, mask != 0], axis=-1).ravel() if mask.size == bits else mask
 
 
 def find_mask(*sources: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from exarl_lite.envs.actions import ActionSpec
@@ -15,3 +16,15 @@ class EnvDescription(NamedTuple):
     masks_actions: bool
     reward_threshold: float | None
     action_repeat: int = 1
+
+    def has_parts(self, parts: Sequence[Part]) -> bool:
+        """Whether a model for this env can take those. It keeps the precision that it has."""
+        ours, theirs = ([part.in_single_precision() for part in x] for x in (self.parts, parts))
+        return ours == theirs
+
+    def has_actions(self, actions: ActionSpec) -> bool:
+        """Likewise. It keeps the bounds that it was trained with: see `Guard.serve`."""
+        return self.actions.as_stated() == actions.as_stated()
+
+    def has_spaces_of(self, env: EnvDescription) -> bool:
+        return self.has_parts(env.parts) and self.has_actions(env.actions)

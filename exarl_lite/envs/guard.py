@@ -21,6 +21,8 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import (
     BadObservationError,
+    Part,
+    as_precise_as_given,
     batch_observations,
     is_short_vector,
     read_observation,
@@ -30,7 +32,6 @@ from exarl_lite.errors import BadAnswerError
 from exarl_lite.trajectory import Array, Timesteps
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Outcome(NamedTuple):
@@ -61,7 +62,8 @@ class Guard:
         self.env, self._label = env, label
         self.observation_space, self.action_space, self.layout = self._spaces_of(env)
         bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
-        self.parts = spaces.observation_parts(self.observation_space)
+        self._use_parts(spaces.observation_parts(self.observation_space))
+        self._knows_precision = False
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
         self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
         self.crash: str | None = None  # what ended the episode, if the env failed
@@ -75,6 +77,24 @@ class Guard:
         is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
         layout = EnvLayout(one_per_actor=is_solver, is_solver=is_solver)
         return env.observation_space, env.action_space, layout
+
+    def _use_parts(self, parts: tuple[Part, ...]) -> None:
+        self.parts = parts
+
+    def _learn_precision(self, observation: Any) -> None:
+        """From the env's first observation, unless a model has decided it."""
+        if not self._knows_precision:
+            self._use_parts(as_precise_as_given(self.parts, observation))
+            self._knows_precision = True
+
+    def serve(self, model: EnvDescription) -> None:
+        """Take the precision and the scale of actions of a model that has the same spaces.
+
+        So they are alike in all envs of a run, and stay as a stored policy was trained.
+        """
+        self._use_parts(model.parts)
+        self._knows_precision = True
+        self.actions.scale_as(model.actions)
 
     @property
     def max_episode_steps(self) -> int | None:
@@ -158,7 +178,12 @@ class GuardedEnv(Guard):
         self._episode = 0
         self._looked_at: Any = None
         self._mask_method: Callable[[], Any] | None = None
-        self._short_vector = self.parts[0].shape if is_short_vector(self.parts) else None
+        self._nests = self.actions.spec.form is not None
+
+    def _use_parts(self, parts: tuple[Part, ...]) -> None:
+        self.parts = parts
+        self._short_vector = parts[0].shape if is_short_vector(parts) else None
+        self._short_dtype = np.dtype(parts[0].dtype)
 
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
@@ -178,6 +203,7 @@ class GuardedEnv(Guard):
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
             raise interface.old_interface("reset returns no (observation, info) pair")
         self.observation = answer[0]
+        self._learn_precision(self.observation)
         return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
@@ -215,7 +241,7 @@ class GuardedEnv(Guard):
         meter.steps += 1
         self.episode_steps += 1
         try:
-            answer = self.env.step(action)
+            answer = self.env.step(self.actions.nested(action) if self._nests else action)
         except Exception as error:
             self._explain(error, "step")
             raise
@@ -233,11 +259,11 @@ class GuardedEnv(Guard):
         if (  # the commonest case, in which a fast env costs less than reading it the long way
             type(observation) is np.ndarray
             and observation.shape == self._short_vector
-            and observation.dtype is _FLOAT32
+            and observation.dtype is self._short_dtype
             and type(info) is dict
             and "action_mask" not in info
             and self._mask_method is None
-            and math.isfinite(sum(observation.tolist()))
+            and math.hypot(*observation.tolist()) <= LARGEST_REWARD
         ):
             arrays, mask = [observation.copy()], self.actions.all_legal
         else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +13,11 @@ import numpy as np
 
 from exarl_lite.trajectory import Array
 
+LARGEST_EXACT = 2**24  # up to which float32 holds every whole number
 _FEW = 64
+_FLOATS = ("float32", "float64")
+_LARGEST = float(np.finfo(np.float32).max)  # of a float64 too, as models work in float32
+_LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
 
 
 class BadObservationError(ValueError):
@@ -28,9 +34,10 @@ class Part(NamedTuple):
     path: tuple[str | int, ...]  # the Dict keys and Tuple positions that lead to it
     kind: str  # "box", "categorical" (Discrete, MultiDiscrete) or "binary"
     shape: tuple[int, ...]
-    dtype: str  # as stored: the space's own, but float32 for every float
+    dtype: str  # as stored: the space's own, but float32 or float64 for every float
     sizes: tuple[int, ...] = ()  # categorical: the number of values of each entry
     starts: tuple[int, ...] = ()  # categorical: the least value of each entry
+    precise: bool = False  # its mean is subtracted in float64, as float32 may round it too far
 
     @property
     def name(self) -> str:
@@ -40,13 +47,36 @@ class Part(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in _FLOATS
+
+    def in_single_precision(self) -> Part:
+        return self._replace(dtype="float32" if self.is_float else self.dtype, precise=False)
+
+
+def as_precise_as_given(parts: Sequence[Part], observation: Any) -> tuple[Part, ...]:
+    """A Box is float32 unless it says otherwise, and many an env gives float64 all the same.
+
+    Where those values are large, they are kept in float64.
+    """
+
+    def fitted(part: Part) -> Part:
+        try:
+            given = np.asarray(functools.reduce(operator.getitem, part.path, observation))
+        except (LookupError, TypeError, ValueError):
+            return part  # `read_observation` says what is wrong
+        if given.dtype in (np.float64, np.int64) and np.abs(given).max(initial=0) >= _LARGE:
+            return part._replace(dtype="float64", precise=True)
+        return part
+
+    return tuple(fitted(part) if part.dtype == "float32" else part for part in parts)
+
 
 def is_short_vector(parts: Sequence[Part]) -> bool:
     """Whether the whole observation is just a few floats."""
     first = parts[0]
-    return (
-        not first.path and first.dtype == "float32" and len(first.shape) == 1 and first.size <= _FEW
-    )
+    return not first.path and first.is_float and len(first.shape) == 1 and first.size <= _FEW
 
 
 def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
@@ -63,7 +93,7 @@ def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
         try:
             if value is None:  # which NumPy would turn into NaN
                 raise TypeError
-            array = np.array(value, part.dtype) if part.dtype == "float32" else _whole(value, part)
+            array = np.array(value, part.dtype) if part.dtype in _FLOATS else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
             raise BadObservationError(f"{problem}, but is {reprlib.repr(value)}") from None
@@ -99,6 +129,11 @@ def _check(array: Array, part: Part) -> None:
         small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
         if not (math.isfinite(sum(array.tolist())) if small else np.isfinite(array).all()):
             raise NotFiniteError(f"{part.name} holds NaN or inf: {_shown(array)}")
+    elif part.dtype == "float64":
+        small = array.ndim == 1 and array.size <= _FEW
+        if not (math.hypot(*array.tolist()) if small else np.abs(array).max()) <= _LARGEST:
+            problem = "values too large for float32" if np.isfinite(array).all() else "NaN or inf"
+            raise NotFiniteError(f"{part.name} holds {problem}: {_shown(array)}")
 
 
 def _shown(array: Array) -> str:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from exarl_lite.envs.actions import ActionSpec
-from exarl_lite.envs.observations import Part
+from exarl_lite.envs.actions import Actions, ActionSpec
+from exarl_lite.envs.observations import LARGEST_EXACT, Part
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
+
+# An action's bound stands for "no limit" from this size on: if it is a round number, and if not.
+_ROUND_NO_LIMIT, _NO_LIMIT = 0.999999e9, 1e12
+_INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64)
+_DOUBTFUL = 0.999999e6  # from here on, a round number on both sides of zero may mean it too
+_WIDEST_RATIO = 1e6  # of two bounds of one sign that are limits, however large they are
 
 
 def observation_parts(space: Any) -> tuple[Part, ...]:
@@ -30,8 +37,7 @@ def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
         for position, item in enumerate(space.spaces):
             yield from _leaves(item, (*path, position))
     elif isinstance(space, spaces.Box):
-        dtype = np.dtype(space.dtype)
-        yield Part(path, "box", _ints(space.shape), "float32" if dtype.kind == "f" else dtype.name)
+        yield _box_part(space, path)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         yield Part(path, "categorical", _ints(space.shape), "int32", *_categories(space))
     elif isinstance(space, spaces.MultiBinary):
@@ -44,8 +50,42 @@ def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
         )
 
 
+def _box_part(space: spaces.Box, path: tuple[str | int, ...]) -> Part:
+    dtype, shape = np.dtype(space.dtype), _ints(space.shape)
+    if dtype.kind == "f":
+        precise = dtype.itemsize > 4
+        return Part(path, "box", shape, "float64" if precise else "float32", precise=precise)
+    largest = np.abs([space.low, space.high], dtype=float).max(initial=0)
+    return Part(path, "box", shape, dtype.name, precise=bool(largest > LARGEST_EXACT))
+
+
 def action_spec(space: Any, bins: int | None = None) -> ActionSpec:
     """`bins` turns a Box into that many choices per dimension."""
+    leaves: dict[str, ActionSpec] = {}
+    form = _action_form(space, "action", leaves)
+    if not any(math.prod(leaf.shape) for leaf in leaves.values()):
+        raise UsageError(f"The action space {space} is empty, so there is nothing to choose.")
+    if bins is not None:
+        leaves = {name: _binned(leaf, bins, name) for name, leaf in leaves.items()}
+    return _end_to_end(leaves)._replace(form=form) if "items" in form else leaves["action"]
+
+
+def _action_form(space: Any, name: str, leaves: dict[str, ActionSpec]) -> dict[str, Any]:
+    """See `ActionSpec.form`. It adds each of its leaves to `leaves`."""
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces, key=str)
+        items = [[key, _action_form(space[key], f"{name}.{key}", leaves)] for key in keys]
+        return {"type": "Dict", "items": items}
+    if isinstance(space, spaces.Tuple):
+        forms = [_action_form(x, f"{name}.{i}", leaves) for i, x in enumerate(space.spaces)]
+        return {"type": "Tuple", "items": forms}
+    if name in leaves:
+        raise UsageError(f"Two parts of the action space are both called {name}. Rename one.")
+    leaf = leaves[name] = _action_leaf(space, name)
+    return {"type": leaf.kind, "shape": list(leaf.shape), "dtype": leaf.dtype}
+
+
+def _action_leaf(space: Any, name: str) -> ActionSpec:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
         return ActionSpec(kind, _ints(space.shape), str(space.dtype), *_categories(space))
@@ -53,19 +93,114 @@ def action_spec(space: Any, bins: int | None = None) -> ActionSpec:
         count = math.prod(space.shape)
         return ActionSpec("multi_binary", _ints(space.shape), "int8", (2,) * count, (0,) * count)
     if not isinstance(space, spaces.Box):
+        subject = "The action space" if name == "action" else name
         raise UsageError(
-            f"The action space is a {type(space).__name__}. Wrap the env (env_wrappers) so that "
-            "it takes Discrete, MultiDiscrete, MultiBinary or Box actions."
+            f"{subject} is a {type(space).__name__}. Wrap the env (env_wrappers) so that it takes "
+            "Discrete, MultiDiscrete, MultiBinary or Box actions, or a Dict or Tuple of them."
         )
-    low, high = _bounds(space.low), _bounds(space.high)
+    stated = _bounds(space.low), _bounds(space.high)
+    low = tuple(map(functools.partial(_limit, -1), *stated, space.bounded_below.ravel()))
+    high = tuple(map(functools.partial(_limit, 1), *stated[::-1], space.bounded_above.ravel()))
     spec = ActionSpec("box", _ints(space.shape), str(space.dtype), low=low, high=high)
-    if bins is None:
-        return spec
-    if None in low + high:
+    return spec if (low, high) == stated else spec._replace(stated=stated)
+
+
+def _limit(outward: int, bound: float | None, other: float | None, is_given: bool) -> float | None:
+    """`bound`, or None if it stands for "no limit". `outward` is -1 for a lower one, else 1.
+
+    Size alone cannot tell: 2.5e9 W is a limit, and so is either end of 1e19 to 1e20 per m^3.
+    """
+    if bound is None or not is_given:  # Gymnasium turns an integer Box's infinity into a number
+        return None
+    is_round = _is_power_of_ten(bound) or abs(bound) in _INTEGER_LIMITS
+    if abs(bound) < (_ROUND_NO_LIMIT if is_round else _NO_LIMIT):
+        return bound
+    is_near = other is not None and other / bound > 1 / _WIDEST_RATIO
+    return bound if is_near or bound * outward < 0 else None
+
+
+def _is_power_of_ten(bound: float) -> bool:
+    """Of either sign, to float32's precision, so 999999999 is one."""
+    return bool(bound) and math.isclose(
+        abs(bound), 10.0 ** round(math.log10(abs(bound))), rel_tol=1e-6
+    )
+
+
+def no_limit(spec: ActionSpec) -> str:
+    """Says which bounds were taken to mean that, if any were."""
+    for entry, (low, high) in enumerate(zip(*spec.stated, strict=True)):
+        for outward, bound, other in ((-1, low, high), (1, high, low)):
+            is_kept = spec.kind == "box" and (spec.low, spec.high)[outward > 0][entry] == bound
+            if not is_kept and _limit(outward, bound, other, is_given=True) != bound:
+                return (
+                    f"The bound {bound:g}, in {Actions(spec).entry_name(entry)}"
+                    f'{"" if spec.form else " of the action"}, is taken to mean "no limit". If '
+                    "the actions are really that large, wrap the env (env_wrappers) in "
+                    "gymnasium.wrappers.RescaleAction, or use a larger unit."
+                )
+    return ""
+
+
+def about_bounds(spec: ActionSpec) -> Iterator[str]:
+    """Notices for a run whose bounds could be read in two ways."""
+    if taken := no_limit(spec):
+        yield taken
+    for low, high in zip(spec.low, spec.high, strict=True):
+        if high is not None and high >= _DOUBTFUL and low == -high and _is_power_of_ten(high):
+            yield (
+                f"An action goes from {-high:g} to {high:g}, and the policy explores all of that. "
+                'If those bounds mean "no limit", give the Box real ones, or infinity.'
+            )
+            return
+
+
+def _binned(leaf: ActionSpec, bins: int, name: str) -> ActionSpec:
+    if leaf.kind != "box":
+        return leaf
+    # A stored policy's bins may span bounds that mean "no limit". A new run is refused later.
+    leaf = leaf.as_stated()._replace(stated=leaf.stated)
+    if None in leaf.low + leaf.high:
         raise UsageError(
-            f"convert_action_type cannot bin the unbounded {space}. Use an agent that takes a Box."
+            f"convert_action_type cannot bin {name}, which is unbounded. Give its Box the "
+            "actuators' real limits, or use an agent that takes a Box."
         )
-    return spec._replace(kind="binned_box", sizes=(bins,) * len(low))
+    return leaf._replace(kind="binned_box", sizes=(bins,) * len(leaf.low))
+
+
+def _end_to_end(named: dict[str, ActionSpec]) -> ActionSpec:
+    """The leaves of a Dict or Tuple as one vector."""
+    leaves, kinds = list(named.values()), {leaf.kind: name for name, leaf in named.items()}
+    if "box" in kinds and len(kinds) > 1:
+        raise UsageError(
+            f"The action space mixes a Box, {kinds.pop('box')}, with discrete choices, "
+            f"{next(iter(kinds.values()))}, and no agent takes both. Set convert_action_type to "
+            "Discrete, which bins each Box. Or make each choice a Box of integers, such as "
+            "Box(0, 2, (), np.int64), which gets the nearest whole number."
+        )
+    if "binned_box" in kinds:
+        leaves = [leaf if leaf.low else _as_bins(leaf) for leaf in leaves]
+
+    def joined(field: str, specs: Iterable[ActionSpec]) -> tuple[Any, ...]:
+        return tuple(value for spec in specs for value in getattr(spec, field))
+
+    stated = tuple(joined(side, map(ActionSpec.as_stated, leaves)) for side in ("low", "high"))
+    return ActionSpec(
+        leaves[0].kind if leaves[0].kind in ("box", "binned_box") else "multi_discrete",
+        (sum(math.prod(leaf.shape) for leaf in leaves),),
+        np.result_type(*(leaf.dtype for leaf in leaves)).name,
+        sizes=joined("sizes", leaves),
+        starts=joined("starts", leaves),
+        low=joined("low", leaves),
+        high=joined("high", leaves),
+        stated=stated if any(leaf.stated for leaf in leaves) else (),
+    )
+
+
+def _as_bins(leaf: ActionSpec) -> ActionSpec:
+    high = tuple(start + size - 1.0 for start, size in zip(leaf.starts, leaf.sizes, strict=True))
+    return leaf._replace(
+        kind="binned_box", starts=(), low=tuple(map(float, leaf.starts)), high=high
+    )
 
 
 def _categories(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

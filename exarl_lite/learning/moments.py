@@ -22,10 +22,14 @@ def _rows(pieces: Sequence[Array], width: int) -> Array:
 
 
 class Moments:
-    """Mean and variance of all values so far (Chan et al., 1979), in float64."""
+    """Mean and variance of all values so far (Chan et al., 1979), in float64.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.count = 0
+    Values that are `precise` use all of float64's digits, so their sum is rounded. A second pass
+    corrects the mean, or a constant would seem to vary.
+    """
+
+    def __init__(self, shape: tuple[int, ...], *, precise: bool = False) -> None:
+        self.count, self.precise = 0, precise
         self.mean = np.zeros(shape)
         self.variance = np.zeros(shape)
 
@@ -39,6 +43,8 @@ class Moments:
         if not count:
             return
         mean = replicas.total(rows.sum(axis=0)) / count
+        if self.precise:
+            mean = mean + replicas.total((rows - mean).sum(axis=0)) / count
         rows -= mean
         variance = replicas.total(np.square(rows, out=rows).sum(axis=0)) / count
         self.count += int(count)
@@ -55,8 +61,14 @@ class RobustMoments(Moments):
     from which `widen` makes the bounds to which new values are clipped.
     """
 
-    def __init__(self, shape: tuple[int, ...], widen: Callable[[Array, Array], Bounds]) -> None:
-        super().__init__(shape)
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        widen: Callable[[Array, Array], Bounds],
+        *,
+        precise: bool = False,
+    ) -> None:
+        super().__init__(shape, precise=precise)
         self._widen = widen
         self.seen = 0
         self.steps_since_outlier = _STEPS_PER_EVENT  # env steps since a wild value last counted

@@ -9,12 +9,14 @@ import numpy as np
 from exarl_lite.learning.moments import RECURS, Bounds, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
-from exarl_lite.models.spec import REWARD_SCALE, ModelSpec
+from exarl_lite.models.centring import exact_mean
+from exarl_lite.models.spec import MEAN_REST, REWARD_SCALE, ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
 _STEPS_BEHIND_A_POLICY = 100_000  # the weight that a warm start gives to its policy's statistics
 _WIDEST_RANGE = 10.0  # once scaled, of an observation's usual values
 _OUTLIER = 1000  # times the usual reward, or an observation's usual range
+_ROUNDING, _PRECISE_ROUNDING = 1e-7, 1e-14  # as shares of a value: less is no variation
 
 
 def _observation_bounds(low: Array, high: Array) -> Bounds:
@@ -51,6 +53,7 @@ class Normalizer:
         self._observations: dict[int, RobustMoments] = {}
         kinds = ({layer.kind for layer in encoder.layers} for encoder in spec.encoders)
         self._windows = {index for index, own in enumerate(kinds) if "window_lstm" in own}
+        self._parts = spec.env.parts
         self._names = [part.name for part in spec.env.parts]
         self._values: dict[str, Array] = {
             name: np.full(shape, float(name.endswith("/scale")))
@@ -63,7 +66,7 @@ class Normalizer:
                 self._values[f"{part.name}/scale"] /= 255
             if observations:
                 self._observations[index] = RobustMoments(
-                    encoder.statistics_shape, _observation_bounds
+                    encoder.statistics_shape, _observation_bounds, precise=part.precise
                 )
         self._publish()
 
@@ -85,9 +88,13 @@ class Normalizer:
             if moments.moved:
                 self._update_rare_observations(index, moments)
             deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
-            # An entry that has been constant, to float32's precision, is only centred.
-            varies = deviation > 1e-7 * np.abs(moments.mean) + 1e-30
+            # An entry that has been constant, but for rounding, is only centred.
+            rounding = _PRECISE_ROUNDING if moments.precise else _ROUNDING
+            varies = deviation > rounding * np.abs(moments.mean) + 1e-30
             changes[f"{self._names[index]}/mean"] = moments.mean
+            if moments.precise:
+                rest = moments.mean - moments.mean.astype(np.float32)
+                changes[f"{self._names[index]}/{MEAN_REST}"] = rest
             changes[f"{self._names[index]}/scale"] = 1 / np.where(varies, deviation, 1)
         if changes:
             self._values |= changes
@@ -188,7 +195,7 @@ class Normalizer:
             self._rewards.variance = values["previous_reward/scale"] ** -2
         for index, moments in self._observations.items():
             moments.count = _STEPS_BEHIND_A_POLICY
-            moments.mean = values[f"{self._names[index]}/mean"]
+            moments.mean = exact_mean(self._parts[index], values)
             moments.variance = values[f"{self._names[index]}/scale"] ** -2
         for moments in self._named_moments().values():
             moments.inherit()

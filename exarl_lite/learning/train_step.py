@@ -22,6 +22,7 @@ from exarl_lite.learning.adam import Adam
 from exarl_lite.learning.muon import decay_mask
 from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models.centring import Centring
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.spec import CUSTOM_KINDS, LayerSpec
 from exarl_lite.trajectory import Array, Tensor
@@ -86,6 +87,7 @@ class Trainer:
         if not self._xla:
             for group in groups.values():
                 group.network.fuse_lstms()
+        self._centring = Centring(groups[acting].network.spec)
         self._run_updates = backend.compiled(self._updates, xla=self._xla)
         self._run_gradient, self._run_apply = (
             {x: backend.compiled(functools.partial(step, x), xla=self._xla) for x in self._learned}
@@ -166,6 +168,7 @@ class Trainer:
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
+        batches = self._centring.batch(batches, statistics)
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
         factors = np.array([factor, factor * delayed_factor], np.float32)
         if self._replicas.size == 1:
@@ -196,7 +199,12 @@ class Trainer:
             return function(self.passes(state, statistics)[self._acting], batch)
 
         call = backend.compiled(run, xla=self._xla)
-        return lambda *inputs: [backend.to_numpy(x) for x in call(self.state, *inputs)]
+
+        def infer(batch: Any, statistics: Array) -> list[Array]:
+            batch = self._centring.batch(batch, statistics)
+            return [backend.to_numpy(x) for x in call(self.state, batch, statistics)]
+
+        return infer
 
     def gradient(
         self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor

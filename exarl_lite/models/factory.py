@@ -45,7 +45,7 @@ def plan_model(
         settings = _changed(settings, network.model)
     if all(head.constant for head in network.heads.values()):  # nothing reads the observation
         settings = ModelSettings(dense=(), conv_layers=(), normalize_observations=False)
-    encoders = tuple(_encoder(settings, part, index) for index, part in enumerate(env.parts))
+    encoders = tuple(encoder_of(settings, part, index) for index, part in enumerate(env.parts))
     _refuse_idle_encoders(settings, env.parts, encoders)
     custom_model = None
     if settings.custom_model is not None:
@@ -128,11 +128,11 @@ def _refuse_repeats(names: list[str]) -> None:
             raise UsageError(f"The agent has a head {name}, but that name is taken. Rename it.")
 
 
-def _encoder(settings: ModelSettings, part: Part, index: int) -> Encoder:
+def encoder_of(settings: ModelSettings, part: Part, index: int) -> Encoder:
     name = f"part_{index}_" if part.path else ""
     if settings.custom_model is not None:
         # Pixels and ids reach the user's model as they are: it may rescale or embed them.
-        return Encoder(part.shape if part.dtype == "float32" else None, ())
+        return Encoder(part.shape if part.is_float else None, ())
     flatten = LayerSpec("reshape", f"{name}flatten", {"shape": [part.size]})
     if part.kind == "categorical":
         return Encoder(None, ())  # one-hot

@@ -30,6 +30,7 @@ class Preprocessing:
         pairs = zip(spec.encoders, spec.env.parts, strict=True)  # pixels are many, and bounded
         self._limits = [self._clip if x.takes_pixels(part) else self._limit for x, part in pairs]
         self._names = [(f"{part.name}/mean", f"{part.name}/scale") for part in spec.env.parts]
+        self._is_centred = [part.precise for part in spec.env.parts]
         self._one_hot_plans = [
             _one_hot_plan(part.sizes, part.starts) if part.sizes else None
             for part in spec.env.parts
@@ -40,11 +41,13 @@ class Preprocessing:
     def observation(
         self, parts: Sequence[Tensor], statistics: Mapping[str, Tensor]
     ) -> list[Tensor]:
+        """Precise parts must have been through `Centring`."""
         inputs = []
         for index, x in enumerate(parts):
             (mean, scale), plan = self._names[index], self._one_hot_plans[index]
             if mean in statistics:
-                x = (self._to_float(x) - statistics[mean]) * statistics[scale]
+                x = x if self._is_centred[index] else self._to_float(x) - statistics[mean]
+                x = x * statistics[scale]
                 if self._clip_at is not None:
                     x = self._limits[index](x, *self._clip_at)
             elif plan is None:

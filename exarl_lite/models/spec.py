@@ -13,6 +13,7 @@ from exarl_lite.envs.observations import Part
 CUSTOM_KINDS = ("custom_model", "custom_core")
 # Among the statistics.
 ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
+MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
 
@@ -84,6 +85,8 @@ class ModelSpec(NamedTuple):
         for part, encoder in zip(self.env.parts, self.encoders, strict=True):
             if (shape := encoder.statistics_shape) is not None:
                 layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}
+                if part.precise:
+                    layout[f"{part.name}/{MEAN_REST}"] = shape
         return layout
 
 

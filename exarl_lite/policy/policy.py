@@ -92,7 +92,7 @@ class Policy:
         Unless `sample` is given, it acts as it was scored: greedily, if `eval_actions` was not set.
         """
         self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
-        return self._actions.to_env(self._past.action)[0]
+        return self._actions.nested(self._actions.to_env(self._past.action)[0])
 
     def decide(
         self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool | None = None
@@ -184,7 +184,7 @@ class Policy:
         """Those of a `Decision` that this agent has."""
         state = [past.memory, past.action, ~past.is_empty[:, None]]
         return {
-            "action": self._actions.to_env(past.action),
+            "action": list(map(self._actions.nested, self._actions.to_env(past.action))),
             "state": np.concatenate(state, axis=1, dtype=np.float32),
             **self._details(outputs, legal),
         }

@@ -16,6 +16,7 @@ from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
 from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
@@ -176,13 +177,17 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
     if expected.action_repeat != plan.settings.action_repeat:  # an older checkpoint lacks the key
         raise UsageError(f"resume cannot change action_repeat from {expected.action_repeat}.")
     for actor, env in sorted(envs.items()):
-        if (env.parts, env.actions) != (expected.parts, expected.actions):
+        if not expected.has_spaces_of(env):
             other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(min(envs))}"
             raise UsageError(
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
             )
+    if plan.manifest is None and plan.settings.warm_start is not None:
+        expected = warm_start.described(expected, plan.settings.warm_start)
     specs = plan_models(plan.settings, expected, plan.ranks.actors)
+    for notice in about_bounds(expected.actions):
+        tell(notice)
     if plan.manifest is not None:
         return _as_stored(specs, plan.manifest)
     policy = plan.settings.warm_start

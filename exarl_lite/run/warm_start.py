@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from exarl_lite import storage
+from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, ModelSpec
@@ -16,6 +17,14 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
         return policy_files.load_policy(policy_files.find_policy(Path(path)))
     except UsageError as error:
         raise UsageError(f"warm_start: {error}") from None
+
+
+def described(env: EnvDescription, path: str) -> EnvDescription:
+    """`env`, with the precision and the scale of actions that the policy's weights rely on."""
+    theirs = read_policy(path)[0].spec.env
+    if theirs.has_parts(env.parts):
+        env = env._replace(parts=theirs.parts)
+    return env._replace(actions=theirs.actions) if theirs.has_actions(env.actions) else env
 
 
 def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:

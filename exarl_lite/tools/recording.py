@@ -57,7 +57,8 @@ class RecordingEnvs:
             parts = zip(self._env.parts, seen.observation, strict=True)
             self._open.setdefault(row, []).append(
                 {part.name: x[row] for part, x in parts}
-                | {"action": taken[row], "reward": float(after.previous_reward[0])}
+                | envs.actions.by_name(taken[row])
+                | {"reward": float(after.previous_reward[0])}
                 | {"terminated": bool(ending and ending.terminated)}
                 | {"truncated": bool(ending and not ending.terminated)}
                 | {"crashed": self._env.crash is not None, "action_mask": seen.action_mask[row]}
@@ -99,7 +100,8 @@ def plot_episode(paths: Sequence[Path], output: Path | None, key: str | None, nu
     if key is not None and INFO + key not in keys:
         choices = ", ".join(name.removeprefix(INFO) for name in keys) or "none"
         raise UsageError(f"--y cannot be {key!r}. Of info, {path.name} has {choices}.")
-    names = [name for name in rows if name.startswith("observation")] + ["action", "reward"]
+    names = [name for name in rows if name.startswith("observation")]
+    names += [*_action_names(rows), "reward"]
     names += keys[:_MOST_INFO_PANELS] if key is None else [INFO + key]
     drawn = [panel for name in names for panel in _panels(name, rows[name])]
     figure, *panels = new_figure("step", *(label for label, _ in drawn))
@@ -123,6 +125,10 @@ def plot_episode(paths: Sequence[Path], output: Path | None, key: str | None, nu
     )
 
 
+def _action_names(rows: dict[str, Array]) -> list[str]:
+    return [name for name in rows if name.startswith("action.")] or ["action"]
+
+
 def _panels(name: str, rows: Array) -> list[tuple[str, Array]]:
     """Labels and (steps, entries). Entries share a panel unless one would look flat in it."""
     label, values = name.replace(INFO, "info: "), rows.reshape(len(rows), -1).astype(float)
@@ -140,7 +146,9 @@ def _episode(path: Path, number: int) -> dict[str, Array]:
         arrays.pop("action_repeat", None)
         own, count = arrays["episode"] == number, arrays["episode"].max() + 1
         rows = {name: x[own] for name, x in arrays.items() if not name.startswith("final_")}
-        rows |= {name: rows[name] for name in ("action", "reward")}  # which it must have
+        rows |= {
+            name: rows[name] for name in (*_action_names(rows), "reward")
+        }  # which it must have
     except UsageError:
         raise
     except (OSError, ValueError, LookupError, zipfile.BadZipFile) as error:

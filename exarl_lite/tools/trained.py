@@ -73,15 +73,17 @@ class EnvSource(NamedTuple):
             ]
             if network is not None:
                 _check_spaces(network.blueprint.spec.env, envs[0])
+                for env in envs:
+                    env.serve(network.blueprint.spec.env)
             yield envs
 
 
 def _check_spaces(trained: EnvDescription, env: Guard) -> None:
-    for what, expected, given in (
-        ("observations", trained.parts, tuple(env.parts)),
-        ("actions", trained.actions, env.actions.spec),
+    for what, fits, expected, given in (
+        ("observations", trained.has_parts(env.parts), trained.parts, tuple(env.parts)),
+        ("actions", trained.has_actions(env.actions.spec), trained.actions, env.actions.spec),
     ):
-        if expected != given:
+        if not fits:
             raise UsageError(f"The policy expected {what} of {expected}, but the env has {given}.")
 
 

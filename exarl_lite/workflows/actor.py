@@ -110,6 +110,8 @@ class Actor:
     def handle(self, order: Order) -> Report | None:
         stopwatch, self.cut_short = self._context.stopwatch, None
         if isinstance(order, Setup):
+            for env in self._opened:
+                env.serve(order.blueprint.spec.env)
             self._network, behaviour = self._build_model(self._settings, order.blueprint)
             teacher = self._teacher()
             self._collector = Collector(self._envs, self._network, behaviour, stopwatch, teacher)
@@ -277,6 +279,7 @@ class Actor:
         count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
             opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
+            opened[-1].serve(self._network.blueprint.spec.env)
         for env in opened:
             env.max_steps = max_steps
         envs = together(opened[:count])

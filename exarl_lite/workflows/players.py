@@ -154,7 +154,14 @@ class Controller:
         """As a member of the action space. A Box's is clipped to its bounds, as a policy's is."""
         spec = actions.spec
         try:
-            values = np.asarray(action, np.float64).reshape(actions.dimensions)
+            flat = actions.flat(action)
+        except ValueError as form:
+            raise UsageError(
+                f"The {self._setting} gave the action {reprlib.repr(action)}, but the env takes "
+                f"{form}."
+            ) from None
+        try:
+            values = np.asarray(flat, np.float64).reshape(actions.dimensions)
         except (TypeError, ValueError):
             values = np.full(actions.dimensions, np.nan)
         if spec.low:
@@ -171,8 +178,7 @@ class Controller:
                 f"The {self._setting} gave the action {reprlib.repr(action)}, but the env takes "
                 f"{wanted}."
             )
-        if np.dtype(spec.dtype).kind != "f":
-            values = values.round()
+        values = np.where(actions.whole, values.round(), values)
         return (
             int(values[0])
             if spec.kind == "discrete"

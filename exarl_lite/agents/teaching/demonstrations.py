@@ -25,7 +25,7 @@ from exarl_lite.learning.replicas import ALONE
 from exarl_lite.trajectory import Array
 
 _FLAGS = ("terminated", "truncated", "crashed")
-_NAMES = ("action", "reward", "episode", "action_mask", "observation.action_mask", *_FLAGS)
+_NAMES = ("reward", "episode", "action_mask", "observation.action_mask", *_FLAGS)
 _ROUNDING = 1e-5  # of an action's range, by which one may lie outside it
 
 
@@ -63,7 +63,12 @@ def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[
     """Also gives the names of the arrays that mean nothing here."""
     if not path.is_file():
         raise _BadDataError("there is no such file")
-    wanted = [*_NAMES, "format_version", "action_repeat"]
+    wanted = [
+        *(leaf.name for leaf in Actions(env.actions).leaves),
+        *_NAMES,
+        "format_version",
+        "action_repeat",
+    ]
     wanted += [prefix + part.name for part in env.parts for prefix in ("", "final_")]
     try:
         with np.load(path, allow_pickle=False) as archive:
@@ -109,8 +114,11 @@ def _from_minari(source: str, env: EnvDescription) -> dict[str, Array]:
         ):
             raise _BadDataError("it lacks its spaces, so Minari would run the env that it names")
         episodes = list(MinariDataset(folder).iterate_episodes())
-        columns = {"action": "actions", "reward": "rewards", "terminated": "terminations"}
+        columns = {"reward": "rewards", "terminated": "terminations"}
         arrays = {x: np.concatenate([getattr(e, y) for e in episodes]) for x, y in columns.items()}
+        for leaf in Actions(env.actions).leaves:
+            taken = [functools.reduce(operator.getitem, leaf.path, x.actions) for x in episodes]
+            arrays[leaf.name] = np.concatenate(taken)
         arrays["episode"] = np.repeat([x.id for x in episodes], [len(x) for x in episodes])
         for part in env.parts:
             seen = [functools.reduce(operator.getitem, part.path, x.observations) for x in episodes]
@@ -136,12 +144,12 @@ class _Table:
         self, arrays: Mapping[str, Array], env: EnvDescription, unused: Sequence[str]
     ) -> None:
         self._arrays, self._env, self._actions = arrays, env, Actions(env.actions)
-        for name in (*(part.name for part in env.parts), "action"):
+        for name in [part.name for part in env.parts] + [x.name for x in self._actions.leaves]:
             if name not in arrays:
                 raise _BadDataError(
                     f"it has no array {name}, but only {', '.join([*arrays, *unused])}"
                 )
-        self._count = count = len(np.atleast_1d(arrays["action"]))
+        self._count = count = len(np.atleast_1d(arrays[self._actions.leaves[0].name]))
         if not count:
             raise _BadDataError("it has no steps")
         self._labels = labels = arrays.get("episode", np.zeros(count, int))
@@ -183,7 +191,7 @@ class _Table:
         values = self._numbers(name, part.shape, last_rows)
         with np.errstate(invalid="ignore", over="ignore"):
             stored = values.astype(part.dtype)
-        wrong = ~np.isfinite(stored) if part.dtype == "float32" else stored != values
+        wrong = np.abs(values) > LARGEST_REWARD if part.is_float else stored != values
         if part.kind == "categorical":
             index = (stored.reshape(len(stored), -1) - part.starts).reshape(stored.shape)
             wrong |= (index < 0) | (index >= np.reshape(part.sizes, part.shape))
@@ -192,7 +200,8 @@ class _Table:
 
     def _own_actions(self, mask: Array) -> Array:
         actions, spec = self._actions, self._actions.spec
-        given = self._numbers("action", spec.shape).reshape(self._count, -1).astype(np.float64)
+        leaves = [self._numbers(x.name, x.shape).reshape(self._count, -1) for x in actions.leaves]
+        given = np.concatenate(leaves, axis=1, dtype=np.float64)
         if spec.low:
             (low, high), slack = actions.bounds, _ROUNDING * 2 * np.abs(actions.affine[1])
         else:

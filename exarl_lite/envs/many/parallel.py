@@ -45,6 +45,9 @@ class Agents(RowEnv):
     def _reset(self, seed: int | None) -> None:
         count = self.layout.rows
         self._raw: list[Any] = [None] * count
+        observations, said = self._call("reset", **({} if seed is None else {"seed": seed}))
+        if isinstance(observations, Mapping):
+            self._learn_precision(next(iter(observations.values()), None))
         self.seen = Seen(
             [
                 np.full((count, *x.shape), np.reshape(x.starts or 0, -1)[0], x.dtype)
@@ -52,7 +55,6 @@ class Agents(RowEnv):
             ],
             np.tile(self.actions.all_legal, (count, 1)),
         )
-        observations, said = self._call("reset", **({} if seed is None else {"seed": seed}))
         live = self._present()
         if not live.any():
             raise self.fault("it has no agents after its reset")
@@ -61,7 +63,7 @@ class Agents(RowEnv):
     def _step(self, actions: Array) -> Answer:
         is_discrete = self.actions.spec.kind == "discrete"
         own = actions.tolist() if is_discrete else actions
-        given = {name: own[self._row_of[name]] for name in self._agents}
+        given = {name: self.actions.nested(own[self._row_of[name]]) for name in self._agents}
         observations, *by_agent, said = self._call("step", given)
         for name, values in zip(("rewards", "terminations", "truncations"), by_agent, strict=True):
             if not isinstance(values, Mapping):

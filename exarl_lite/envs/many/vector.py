@@ -34,10 +34,12 @@ class Copies(RowEnv):
         layout = EnvLayout(int(count), int(count), one_per_actor=True)
         return env.single_observation_space, env.single_action_space, layout
 
+    def _use_parts(self, parts: tuple[Part, ...]) -> None:
+        self.parts, self._batched = parts, [_batched(part, self.layout.rows) for part in parts]
+
     def _reset(self, seed: int | None) -> None:
         count = self.layout.rows
         self._mode = interface.autoreset_mode(self.env)
-        self._batched = [_batched(part, count) for part in self.parts]
         self._all_legal = np.tile(self.actions.all_legal, (count, 1))
         if self._looked_at is not self.env:
             self._looked_at = self.env
@@ -46,10 +48,12 @@ class Copies(RowEnv):
         self.live = np.ones(count, bool)
         self._raw, said = self._call("reset", **({} if seed is None else {"seed": seed}))
         vector_interface.forget_endings(self.env)
+        self._learn_precision(self._raw)
         self.seen = self._read(self._raw, vector_interface.batched_info(said), self.live)
 
     def _step(self, actions: Array) -> Answer:
-        observation, reward, terminated, truncated, said = self._call("step", actions)
+        given = self.actions.nested(actions)
+        observation, reward, terminated, truncated, said = self._call("step", given)
         reward = self._per_row("reward", reward)
         if not np.abs(reward).max() <= LARGEST_REWARD:
             for copy in np.flatnonzero(self.live):
@@ -162,6 +166,8 @@ class Copies(RowEnv):
         return None
 
     def _masks(self, mask: Any, has: Array, must_allow: Array) -> Array:
+        if isinstance(mask, Mapping):  # a batch for each part of a Dict of actions
+            mask = [_of_copy(mask, copy) for copy in range(len(has))]
         if isinstance(mask, tuple) and self.actions.dimensions > 1:  # an array for each dimension
             mask = list(zip(*mask, strict=False))
         if not hasattr(mask, "__len__") or len(mask) != len(has):
@@ -196,7 +202,7 @@ class Copies(RowEnv):
                     array[copy] = part
             except BadObservationError as error:
                 raise self.fault(f"in copy {copy}'s final_obs, {error}", error.kind) from None
-            mask = find_mask(own) if masks is None else masks[copy]
+            mask = find_mask(own) if masks is None else _of_copy(masks, copy)
             legal[copy] = self._mask(copy, mask, must_allow=False)
         return Seen(arrays, legal)
 

@@ -102,7 +102,7 @@ class Solver(gymnasium.Env[Any, Any]):
             raise self._process.fault(f"opened with {sizes}; each must be 1 to {_MOST_VALUES:,}")
         self._observations = observations
         self._few = struct.Struct(f"={observations + 1}d") if observations <= _FEW else None
-        seen = gymnasium.spaces.Box(-np.inf, np.inf, (observations,))
+        seen = gymnasium.spaces.Box(-np.inf, np.inf, (observations,), np.float64)
         if kind == _OPEN_DISCRETE:
             return seen, gymnasium.spaces.Discrete(actions)
         low, high = np.frombuffer(self._process.receive(16 * actions)).reshape(2, actions)
@@ -165,7 +165,7 @@ class Solver(gymnasium.Env[Any, Any]):
                 what = f"entry {entry - 1} of its observation" if entry else "its reward"
                 raise process.fault(f"sent {values[entry]:g} as {what}", "nan")
         self._awaits_action = status == _RUNNING
-        return np.array(values[1:], np.float32), float(values[0]), status, info
+        return np.array(values[1:]), float(values[0]), status, info
 
     def _next(self, *expected: int) -> tuple[int, int, int, dict[str, Any]]:
         """The header of the next message but for infos, and those."""

@@ -240,7 +240,10 @@ class KerasNetwork:
         statistics = {
             name: ops.zeros(shape) for name, shape in self.spec.statistics_layout().items()
         }
-        parts = [keras.Input(part.shape, dtype=part.dtype) for part in self.spec.env.parts]
+        parts = [
+            keras.Input(part.shape, dtype="float32" if part.precise else part.dtype)
+            for part in self.spec.env.parts
+        ]
         widths = [Actions(self.spec.env.actions).width] * self.spec.use_prev_action
         widths += [1] * self.spec.use_prev_reward
         previous = [keras.Input((width,)) for width in widths]

@@ -10,6 +10,7 @@ import numpy as np
 from exarl_lite import references
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.models import layout
+from exarl_lite.models.centring import Centring
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
@@ -44,6 +45,7 @@ class NumpyNetwork:
         self._custom = custom
         self._mean = averaging(spec.head_shape("advantage")[-1]) if spec.dueling else None
         self._has_discounts = bool(spec.discounts)
+        self._centring = Centring(spec)
         self._preprocessing = Preprocessing(spec, np, lambda x: x.astype(np.float32, copy=False))
         self._encoders = [self._chain(encoder.layers) for encoder in spec.encoders]
         self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
@@ -55,13 +57,17 @@ class NumpyNetwork:
         self.version = snapshot.version
         self._weights[:] = snapshot.weights
         self._statistics[:] = snapshot.statistics
+        self._centring.load(self._statistics)
 
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self.state_size), np.float32)
 
     def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
         """`steps` is (batch, ...) and `state` (batch, state size). Neither is changed."""
-        inputs = self._preprocessing.observation(steps.observation, self.statistics)
+        parts = steps.observation
+        if self._centring.is_needed:
+            parts = self._centring.observation(parts)
+        inputs = self._preprocessing.observation(parts, self.statistics)
         if self._custom_model:
             (x,) = self._custom_model(*inputs)
         elif len(inputs) == 1:

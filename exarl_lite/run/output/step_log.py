@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.run.output.logs import Table
-from exarl_lite.trajectory import Timesteps, Trajectory
+from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _COLUMNS = (
     *("actor", "env", "step", "observation", "action", "reward", "next_observation"),
@@ -36,7 +37,7 @@ class StepLog:
                     (
                         *(actor, env, rollout.episode_step[env, t] + 1),
                         self._observation(rollout.steps, (env, t)),
-                        _as_json(action),
+                        _parts_as_json(self._actions.by_name(action)),
                         rollout.reward[env, t],
                         self._observation(*after),
                         *(rollout.terminated[env, t], rollout.truncated[env, t]),
@@ -45,13 +46,16 @@ class StepLog:
         self._table.flush()
 
     def _observation(self, steps: Timesteps, index: int | tuple[int, int]) -> str:
-        if not self._parts[0].path:
-            return _as_json(steps.observation[0][index])
         named = zip(self._parts, steps.observation, strict=True)
-        items = (
-            f"{json.dumps(part.name.partition('.')[2])}: {_as_json(x[index])}" for part, x in named
-        )
-        return "{" + ", ".join(items) + "}"
+        return _parts_as_json({part.name: x[index] for part, x in named})
+
+
+def _parts_as_json(parts: Mapping[str, Array]) -> str:
+    """Those of a Dict or Tuple, which have names such as "action.feed", become an object."""
+    if "." not in (first := next(iter(parts))):
+        return _as_json(parts[first])
+    items = (f"{json.dumps(name.partition('.')[2])}: {_as_json(x)}" for name, x in parts.items())
+    return "{" + ", ".join(items) + "}"
 
 
 def _as_json(value: object) -> str:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import gymnasium
-import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from exarl_lite.config.settings import Settings
@@ -17,13 +16,14 @@ from exarl_lite.envs import interface
 from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.solver.env import Solver
+from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
+from exarl_lite.tools.check.scales import about_scales
 from exarl_lite.workflows.watchdog import Stuck
 
 ERROR, WARNING = "error", "warning"  # an error would make training fail
 STOPPED = "stopped"  # the name of the finding that a signal leaves
-_HUGE, _TINY = 1e4, 1e-4
 _LONG_EPISODE = 20_000
 _FAULTS = {
     OldInterfaceError: "old_gym_interface",
@@ -82,7 +82,10 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
     for text in interface.pitfalls(env.env):
         yield Finding(WARNING, "normalizing_wrapper", text)
     yield from _about_endings(play, env, settings)
-    yield from _about_scales(play, env, settings)
+    for name, text in about_scales(play, env, settings):
+        yield Finding(WARNING, name, text)
+    for text in about_bounds(env.actions.spec):
+        yield Finding(WARNING, "huge_bounds", text)
 
 
 def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
@@ -112,23 +115,6 @@ def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding
             "none lasted longer. If that is a time limit and not the task's own end, return "
             "truncated and not terminated, or the agent learns wrong values.",
         )
-
-
-def _about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
-    def wild(what: str, sizes: np.ndarray, key: str) -> Iterator[Finding]:
-        sizes = sizes[sizes > 0]
-        if sizes.size and (sizes.max() >= _HUGE or sizes.min() <= _TINY):
-            cure = f"{key} evens that out" if getattr(s, key) else f"Turn {key} on, or rescale"
-            span = " to ".join(dict.fromkeys(f"{x:.2g}" for x in (sizes.min(), sizes.max())))
-            yield Finding(WARNING, "wild_scale", f"The scale of {what} is {span}. {cure}.")
-
-    for index, part in enumerate(env.parts):
-        if part.kind == "box" and play.outcomes:
-            values = np.array([outcome.observation[index] for outcome in play.outcomes])
-            largest = np.abs(values, dtype=float).max(axis=0).ravel()
-            yield from wild(f"the entries of {part.name}", largest, "normalize_observations")
-    largest_reward = max((abs(outcome.reward) for outcome in play.outcomes), default=0)
-    yield from wild("the rewards", np.array([largest_reward]), "normalize_rewards")
 
 
 def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding:

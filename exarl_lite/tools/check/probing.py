@@ -14,8 +14,10 @@ import numpy as np
 from exarl_lite.envs.actions import find_mask, flatten_mask
 from exarl_lite.envs.guard import GuardedEnv, Outcome
 from exarl_lite.envs.interface import read_flag
+from exarl_lite.envs.observations import read_observation
 from exarl_lite.models.numpy import distributions
 from exarl_lite.seeding import global_generators_seeded
+from exarl_lite.trajectory import Array
 
 ENOUGH_EPISODES, _ENOUGH_STEPS = 3, 5000
 _MOST_BYTES_KEPT = 64 << 20
@@ -29,6 +31,8 @@ class EpisodeEnd(NamedTuple):
 @dataclass
 class Play:
     outcomes: list[Outcome] = field(default_factory=list)  # the first ones, as memory allows
+    # By the index of a Box part: the least and the most of each entry, before any rounding.
+    ranges: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     episodes: list[EpisodeEnd] = field(default_factory=list)
     steps: int = 0
     seconds: float = 0.0  # inside the env, resets included
@@ -92,12 +96,21 @@ def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float, step_
             return
         if len(play.outcomes) < min(max(room, 2), _ENOUGH_STEPS):
             play.outcomes.append(outcome)
+            _widen_ranges(play, env)
         if outcome.terminated or outcome.truncated:
             play.episodes.append(EpisodeEnd(env.episode_steps, outcome.terminated))
             outcome = env.reset()
         else:
             outcome = _step_at_random(env, outcome, rng)
             play.steps += 1
+
+
+def _widen_ranges(play: Play, env: GuardedEnv) -> None:
+    for index, part in enumerate(env.parts):
+        if part.kind == "box":
+            (values,) = read_observation([part._replace(dtype="float64")], env.observation)
+            low, high = play.ranges.get(index, (values, values))
+            play.ranges[index] = np.minimum(low, values), np.maximum(high, values)
 
 
 def fingerprint(env: GuardedEnv, seed: int, global_seed: int, steps: int) -> list[bytes]:

@@ -51,7 +51,7 @@ class FirstRow:
         envs, row, before = self._envs, self._row, self._envs.meter.steps
         actions = at_random(envs.actions, envs.current.action_mask, self._rng)
         given = envs.actions.in_env_units(actions)
-        given[row] = action
+        given[row] = envs.actions.flat(action)
         envs.meter.allow(None if np.isinf(self._meter.left) else int(self._meter.left) + 1)
         try:
             endings = self._guard.step(actions, given) or []
