@@ -13,6 +13,7 @@ import onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1])
 env = gymnasium.make(sys.argv[2])
 inputs = {x.name: x.shape[1:] for x in session.get_inputs()}
+takes_doubles = any(x.type == "tensor(double)" for x in session.get_inputs())
 output_names = [x.name for x in session.get_outputs()]
 
 observation, _ = env.reset(seed=0)
@@ -24,6 +25,8 @@ state = {
 }
 reward, total, done = 0.0, 0.0, False
 while not done:
+    if observation.dtype.kind == "f":
+        observation = observation.astype(np.float64 if takes_doubles else np.float32)
     feed = {"observation": observation[None], **state}
     if "previous_reward" in inputs:
         feed["previous_reward"] = np.array([reward], np.float32)

@@ -43,7 +43,7 @@ MODELS = {
 
 def onnx_runner(path):
     session = onnxruntime.InferenceSession(path)
-    types = {"tensor(float)": "float32"}
+    types = {"tensor(float)": "float32", "tensor(double)": "float64"}
     inputs = {x.name: (x.shape[1:], types.get(x.type, x.type[7:-1])) for x in session.get_inputs()}
     names = [x.name for x in session.get_outputs()]
     return inputs, lambda feed: dict(zip(names, session.run(None, feed), strict=True))
@@ -108,6 +108,25 @@ def test_an_export_gives_the_policys_actions(tmp_path, model, file_format):
             observation, reward, done, _, info = env.step(decision.action)
     if model == "LSTM":
         assert set(state) == {"previous_action", "lstm_0_h", "lstm_0_c", "lstm_1_h", "lstm_1_c"}
+
+
+@pytest.mark.parametrize(
+    "file_format", ["onnx", pytest.param("saved_model", marks=pytest.mark.slow)]
+)
+def test_an_export_keeps_fine_values_and_has_an_output_for_each_part(tmp_path, file_format):
+    env = toy_envs.AnySpaces(**toy_envs.FINE_SPACES)
+    rig = Rig(**BRIEF, agent="PPO", env=type(env), env_kwargs=toy_envs.FINE_SPACES)
+    folder, (name, runner) = rig.scramble().save(tmp_path), FORMATS[file_format]
+    assert "is action.tuner" in export_run(folder, file_format, tmp_path / name)
+    (inputs, run), policy = runner(tmp_path / name), Policy.load(folder)
+    assert inputs["observation_level"][1] == "float32"
+    for seed in range(5):
+        given = by_input_name(observation := env.reset(seed=seed)[0])
+        outputs = run({key: np.array([given[key]], dtype) for key, (_, dtype) in inputs.items()})
+        for key, expected in by_input_name(policy.act(observation), "action").items():
+            np.testing.assert_allclose(outputs[key][0], expected, rtol=0, atol=1e-3)
+    with pytest.raises(UsageError, match=r"float64 for observation\.hertz.*Use --format onnx"):
+        export_run(folder, "keras", tmp_path / "p.keras")
 
 
 @pytest.mark.parametrize(

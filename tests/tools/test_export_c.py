@@ -1,5 +1,6 @@
 """The C policy is the same function as `Policy`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from exarl_lite import Policy, UsageError
+from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import read_observation
 from exarl_lite.run import assembly
 from exarl_lite.tools.export.command import export_run
@@ -40,16 +42,34 @@ MODELS = st.fixed_dictionaries(
     }
 )
 
+IN_FORTRAN = """
+program main
+  use, intrinsic :: iso_c_binding
+  use policy
+  type(policy_state) :: state
+  real(POLICY_OBSERVATION_KIND) :: image(3, 24, 24) = 9
+  real(POLICY_ACTION_KIND) :: action(1)
+  integer(c_int8_t) :: masks(3, 3) = reshape(int([1, 0, 0, 0, 0, 1, 0, 0, 0], c_int8_t), [3, 3])
+  integer :: i, status
+  status = policy_act(state, image, 0.0, action=action)
+  print *, status, action
+  do i = 1, 3
+    status = policy_act(state, image, 0.0, masks(:, i), action)
+    print *, status, action
+  end do
+end program
+"""
+
 
 class Exported:
-    def __init__(self, folder, notes=(), **given):
+    def __init__(self, folder, notes=(), flags=SANITIZERS, **given):
         kwargs = {key: given.pop(key) for key in ("observations", "actions") if key in given}
         given["env_kwargs"] = given.get("env_kwargs", {}) | kwargs
         rig = Rig(**{"env": toy_envs.AnySpaces, **SMALL, **given}).scramble()
         assembly.save_policy(folder, rig.network, rig.learner.snapshot(), **dict(notes))
         export_run(folder, "c", folder)
         source = Path(__file__).with_name("play_policy.c")
-        self.program = build("cc", folder / "play", *SANITIZERS, "-I.", "policy.c", source)
+        self.program = build("cc", folder / "play", *flags, "-I.", "policy.c", source)
         self.policy, self.spec = Policy.load(folder), rig.blueprint.spec
         self.env = rig.settings.env(**rig.settings.env_kwargs)
 
@@ -76,12 +96,15 @@ def assert_same_episodes(folder, **given):
             if sizes and seed % 2:
                 mask = np.concatenate([rng.permutation(n) < rng.integers(1, n + 1) for n in sizes])
             lines.append(c.line(starts, reward, observation, mask))
-            expected.append(np.ravel(action := c.policy.act(observation, reward, mask)))
+            action = c.policy.act(observation, reward, mask)
+            expected.append(np.ravel(Actions(c.spec.env.actions).flat(action)))
             observation, reward, ended, _, _ = c.env.step(action)
             starts, reward = False, reward * rng.choice([1, 100])  # beyond the clip, too
     played = c.run(lines)
     assert not played[:, 0].any()
-    np.testing.assert_allclose(played[:, 1:], expected, rtol=2e-3, atol=2e-3)
+    middle = Actions(c.spec.env.actions).affine[0]
+    np.testing.assert_allclose(played[:, 1:] - middle, expected - middle, rtol=2e-3, atol=2e-3)
+    return c
 
 
 @pytest.mark.slow
@@ -120,15 +143,64 @@ def test_a_policy_that_samples_draws_from_the_same_distribution(tmp_path, agent)
     assert (abs(drawn.std(axis=0) - spread) <= 0.15 * spread + 1e-3).all()
 
 
-def test_bad_input_is_reported_and_changes_nothing(tmp_path):
+@pytest.mark.parametrize("flags", [SANITIZERS, ["-Ofast"]], ids=["plain", "Ofast"])
+def test_bad_input_is_reported_and_changes_nothing(tmp_path, flags):
     space = spaces.Dict(action_mask=spaces.MultiBinary(3), level=spaces.Discrete(2))
     space["action_mask"].sample = lambda: np.ones(3, np.int8)
-    c = Exported(tmp_path, observations=space, model_type="LSTM")
+    c = Exported(tmp_path, flags=flags, observations=space, model_type="LSTM")
     bad = ["0 0 0 1 1 1 nan", "0 0 0 1 1 1 2", "0 0 inf 1 1 1 0", "0 0 0 0 0 0 1"]
     played = c.run(["1 0 0 0 0 1 0", *bad, "0 0 0 0 1 0 0", "0 1 0 0 1 0 0 1 0 0"])
     assert played.tolist() == [[0, 7], [1, 7], [1, 7], [1, 7], [2, 7], [0, 6], [0, 5]]
     with pytest.raises(UsageError, match=r"policy\.h exists already"):
         export_run(tmp_path, "c", tmp_path)
+
+
+def test_a_mask_in_the_observation_may_have_the_form_of_the_actions(tmp_path):
+    actions = spaces.Dict(mode=spaces.Discrete(3), on=spaces.MultiBinary(2))
+    mask = spaces.Dict(mode=spaces.MultiBinary(3), on=spaces.MultiDiscrete([3, 3]))
+    mask["mode"].sample = lambda: np.ones(3, np.int8)
+    space = spaces.Dict(action_mask=mask)
+    c = Exported(tmp_path, flags=(), agent="PPO", observations=space, actions=actions)
+    played = c.run(["1 0 0 0 0 1 1 0", "1 0 0 1 0 0 0 1"])
+    assert played.tolist() == [[0, 2, 1, 0], [0, 0, 0, 1]]
+
+
+def test_fine_values_are_doubles_and_floats_in_their_place_do_not_compile(tmp_path):
+    model = {"agent": "PPO", "model_type": "Attention", **toy_envs.FINE_SPACES}
+    c = assert_same_episodes(tmp_path, flags=["-O2", "-ffast-math"], **model)
+    header = (tmp_path / "policy.h").read_text()
+    assert "const double *observation" in header and "double *action" in header
+    assert "2 to 2: action.tuner (1,)" in header
+    lines = [f"1 0 0 {value} 0 0 0" for value in ("nan", "-inf", "1e39", "1.3e9")]
+    assert c.run(lines)[:, 0].tolist() == [1, 1, 1, 0]
+    call = "policy_act(0, (float *)0, 0, 0, (double *)0)"
+    (tmp_path / "old.c").write_text(f'#include "policy.h"\nint main(void) {{ return {call}; }}')
+    with pytest.raises(AssertionError, match="observation_must_be_double"):
+        build("cc", tmp_path / "old.o", "-w", "-c", "old.c")
+
+
+def test_a_float64_box_of_ordinary_values_is_still_read_as_floats(tmp_path):
+    space = spaces.Box(np.array([300, 101325.0]), np.array([400, 101325.0]), dtype=np.float64)
+    actions = spaces.Box(280, 320, (1,), np.float64)
+    assert_same_episodes(tmp_path, flags=(), agent="PPO", observations=space, actions=actions)
+    assert "double" not in (tmp_path / "policy.h").read_text()
+
+
+def test_the_header_states_the_stack_and_the_module_is_fortran_2003(tmp_path):
+    image = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    c = Exported(tmp_path, flags=(), observations=image, agent="PPO")
+    stated = int(re.search(r"POLICY_STACK_BYTES (\d+)", (tmp_path / "policy.h").read_text())[1])
+    for level in ("-O0", "-O2"):
+        build("cc", tmp_path / "policy.o", level, "-fstack-usage", "-c", "policy.c")
+        frames = (tmp_path / "policy.su").read_text().splitlines()
+        used = sum(int(line.split()[-2]) for line in frames)
+        assert 24 * 24 * 3 * 4 < used <= stated < 2 * used
+
+    (tmp_path / "main.f90").write_text(IN_FORTRAN)
+    sources = ["policy_module.f90", "main.f90", "policy.o"]
+    program = build("gfortran", tmp_path / "main", "-std=f2003", *sources)
+    free = c.policy.act(np.full(image.shape, 9))
+    assert list(map(float, output_of(program).split())) == [0, free, 0, 5, 0, 7, 2, 7]
 
 
 def test_custom_layers_are_refused(tmp_path):

@@ -28,17 +28,34 @@ static float elu(float x) {
     return x > 0 ? x : expm1f(x);
 }
 
+/* By the exponent's bits. Under -ffast-math, isfinite and comparisons take every number to be
+ * finite, and without `volatile` a compiler may do the same with the bits. */
 static int all_finite(const float *x, int count) {
-    for (int i = 0; i < count; i++)
-        if (!isfinite(x[i])) return 0;
+    for (int i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, x + i, sizeof bits);
+        const volatile uint32_t seen = bits;
+        if ((seen >> 23 & 0xFF) == 0xFF) return 0;
+    }
     return 1;
 }
 
-/* Returns 0 if the value is none of the choices. */
-static int one_hot(float *y, float value, float first, int choices) {
+/* Likewise, and below 2^128 in size, as a float is. */
+static int all_in_range(const double *x, int count) {
+    for (int i = 0; i < count; i++) {
+        uint64_t bits;
+        memcpy(&bits, x + i, sizeof bits);
+        const volatile uint64_t seen = bits;
+        if ((seen >> 52 & 0x7FF) >= 1023 + 128) return 0;
+    }
+    return 1;
+}
+
+/* Returns 0 if the index is none of the choices. */
+static int one_hot(float *y, float index, int choices) {
     int found = 0;
     for (int i = 0; i < choices; i++) {
-        const int is_it = !(value < first + (float)i || value > first + (float)i);
+        const int is_it = !(index < (float)i || index > (float)i);
         y[i] = (float)is_it;
         found |= is_it;
     }
@@ -135,12 +152,12 @@ static void lru(float *h, const float *x, const float *lambda, int n) {
 /* One head's reading of `count` steps, which are keys and then values. Newer ones come first. */
 static void attend(float *read, float *weights, const float *query, const float *steps, int count,
                    int depth, int units) {
-    float most = -INFINITY, total = 0;
+    float most = 0, total = 0;
     for (int t = 0; t < count; t++) {
         float sum = 0;
         for (int i = 0; i < depth; i++) sum += query[i] * steps[2 * units * t + i];
         weights[t] += sum / sqrtf((float)depth);
-        most = weights[t] > most ? weights[t] : most;
+        most = t == 0 || weights[t] > most ? weights[t] : most;
     }
     for (int t = 0; t < count; t++) total += weights[t] = expf(weights[t] - most);
     for (int i = 0; i < depth; i++) read[i] = 0;

@@ -12,6 +12,7 @@ import numpy as np
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
+from exarl_lite.models.centring import exact_mean
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import lru_factors
 from exarl_lite.models.numpy.layers import Weights, weights_of
@@ -20,6 +21,8 @@ from exarl_lite.models.spec import ACTING_DISCOUNT, NORM_EPSILON, Blueprint, Enc
 from exarl_lite.trajectory import Array
 
 _PER_LINE = 6
+# Bytes of stack besides the arrays: for each statement's index, an array's alignment, and calls.
+_PER_STATEMENT, _PER_ARRAY, _FOR_CALLS = 8, 64, 1024
 _ACTIVATIONS = {"relu": "relu", "tanh": "tangent", "elu": "elu", "sigmoid": "sigmoid"}
 
 
@@ -52,21 +55,31 @@ class Program:
         self.constants: list[str] = []
         self.statements: list[str] = []
         self.memory_size = 0
-        self._names = 0
+        self._names = self._array_bytes = 0
+
+    @property
+    def stack_bytes(self) -> int:
+        """At most. A compiler may give the same place to arrays that are not used at once."""
+        return self._array_bytes + _PER_STATEMENT * len(self.statements) + _FOR_CALLS
 
     def say(self, *lines: str) -> None:
         self.statements += lines
 
-    def constant(self, values: Any, about: str) -> str:
-        name, numbers = self._name("w"), list(map(number, np.ravel(values).tolist()))
+    def constant(self, values: Any, about: str, kind: str = "float") -> str:
+        written = number if kind == "float" else repr
+        name, numbers = self._name("w"), list(map(written, np.ravel(values).tolist()))
         lines = (", ".join(numbers[i : i + _PER_LINE]) for i in range(0, len(numbers), _PER_LINE))
         head = f"/* {in_comment(about)} {np.shape(values)} */\n"
         body = ",\n    ".join(lines)
-        self.constants.append(f"{head}static const float {name}[] = {{\n    {body}\n}};")
+        self.constants.append(f"{head}static const {kind} {name}[] = {{\n    {body}\n}};")
         return name
 
+    def declare(self, kind: str, name: str, size: int, *, zeroed: bool = False) -> None:
+        self.say(f"{kind} {name}[{size}]{' = {0}' * zeroed};")
+        self._array_bytes += size * {"float": 4, "unsigned char": 1}[kind] + _PER_ARRAY
+
     def local(self, *shape: int, zeroed: bool = False) -> Vector:
-        self.say(f"float {(name := self._name('x'))}[{math.prod(shape)}]{' = {0}' * zeroed};")
+        self.declare("float", name := self._name("x"), math.prod(shape), zeroed=zeroed)
         return Vector(name, shape)
 
     def remembered(self, *shape: int) -> Vector:
@@ -96,8 +109,10 @@ class Program:
 class CNetwork:
     """It reads `observation`, `reward` and `state`. All checks come before `state` is changed."""
 
-    def __init__(self, program: Program, blueprint: Blueprint, snapshot: Snapshot) -> None:
-        self._c, self._spec = program, blueprint.spec
+    def __init__(
+        self, program: Program, blueprint: Blueprint, snapshot: Snapshot, *, reads_doubles: bool
+    ) -> None:
+        self._c, self._spec, self._reads_doubles = program, blueprint.spec, reads_doubles
         self._weights = layout.views(blueprint.weights, snapshot.weights)
         self._statistics = layout.views(self._spec.statistics_layout(), snapshot.statistics)
         self._limit = "soft_clipped" if self._spec.soft_clip else "clipped"
@@ -154,11 +169,13 @@ class CNetwork:
         if part.sizes:
             return self._one_hot(raw, part.sizes, part.starts, "if (!{}) return POLICY_BAD_INPUT;")
         if encoder.statistics_shape is None:
-            return raw
-        names = f"{part.name}/mean", f"{part.name}/scale"
-        mean, scale = (self._constant(self._statistics[name], name) for name in names)
-        entry = f"i % {mean.size}"
-        value = f"({raw.at('i')} - {mean.at(entry)}) * {scale.at(entry)}"
+            as_floats = f"(float){raw.at('i')}"
+            return c.fill(c.local(*part.shape), as_floats) if self._reads_doubles else raw
+        kind = "double" if self._reads_doubles else "float"
+        mean = c.constant(exact_mean(part, self._statistics), f"{part.name}/mean", kind)
+        scale = self._constant(self._statistics[f"{part.name}/scale"], f"{part.name}/scale")
+        entry = f"i % {scale.size}"
+        value = f"(float)({raw.at('i')} - {mean}[{entry}]) * {scale.at(entry)}"
         if self._spec.clip is not None:
             limit = "clipped" if encoder.takes_pixels(part) else self._limit
             value = f"{limit}({value}, {number(self._spec.clip)})"
@@ -167,7 +184,7 @@ class CNetwork:
     def _one_hot(self, x: Vector, sizes: Sequence[int], starts: Sequence[int], form: str) -> Vector:
         y, offset = self._c.local(sum(sizes), zeroed=True), 0
         for entry, (size, start) in enumerate(zip(sizes, starts, strict=True)):
-            call = f"one_hot({y.pointer} + {offset}, {x.at(entry)}, {number(start)}, {size})"
+            call = f"one_hot({y.pointer} + {offset}, (float)({x.at(entry)} - ({start})), {size})"
             self._c.say(form.format(call))
             offset += size
         return y

@@ -5,130 +5,37 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD, Q_VALUES
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.models.summary import held_notice
+from exarl_lite.tools.export import c_templates
 from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comment, number
+from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
 
 FILES = ("policy.h", "policy.c", "policy_module.f90")
 _MOST_STEPS = 1_000_000_000  # that are counted, so that the count cannot overflow
 
-_HEADER = """\
-/* A policy of {agent}, from exarl_lite. Compile policy.c as C99 or later, and link with libm.
- *
-{account}
- */
-#ifndef POLICY_H
-#define POLICY_H
 
-#include <stdint.h>
-
-#ifdef __cplusplus
-extern "C" {{
-#endif
-
-{defines}
-
-enum {{ POLICY_OK = 0, POLICY_BAD_INPUT = 1, POLICY_NO_LEGAL_ACTION = 2 }};
-
-/* One for each plant or agent. Nothing else is written to, so threads may each have their own. */
-typedef struct policy_state {{
-    uint64_t random;
-    int steps;
-    float previous_action[POLICY_ACTIONS];
-    float memory[{memory}];
-}} policy_state;
-
-/* Forgets the past: call it at each episode's start. Random draws go on from where they were. */
-void policy_reset(policy_state *state);
-
-/* Decides the draws of a policy that samples. Call it once, before the first action. */
-void policy_seed(policy_state *state, uint64_t seed);
-
-/* reward is that of the step before. mask is NULL, or POLICY_CHOICES bytes: 0 where illegal.
- * Unless it returns POLICY_OK, nothing has been written. */
-int policy_act(policy_state *state, const float *observation, float reward,
-               const unsigned char *mask, float *action);
-
-#ifdef __cplusplus
-}}
-#endif
-
-#endif
-"""
-_SOURCE = """\
-/* Written by exarl_lite. policy.h says how to call it. */
-#include "policy.h"
-
-#include <math.h>
-#include <stddef.h>
-#include <string.h>
-
-{parts}
-
-void policy_reset(policy_state *state) {{
-    state->steps = 0;
-    memset(state->previous_action, 0, sizeof state->previous_action);
-    memset(state->memory, 0, sizeof state->memory);
-}}
-
-void policy_seed(policy_state *state, uint64_t seed) {{
-    state->random = seed;
-}}
-
-int policy_act(policy_state *state, const float *observation, float reward,
-               const unsigned char *mask, float *action) {{
-{body}
-}}
-"""
-_MODULE = """\
-! Written by exarl_lite. It declares policy.c's functions, of which policy.h says more.
-module policy
-  use, intrinsic :: iso_c_binding
-  implicit none
-  private
-  public :: policy_reset, policy_seed, policy_act
-
-{parameters}
-  integer, parameter, public :: POLICY_OK = 0, POLICY_BAD_INPUT = 1, POLICY_NO_LEGAL_ACTION = 2
-
-  type, bind(c), public :: policy_state
-    integer(c_int64_t) :: random = 0
-    integer(c_int) :: steps = 0
-    real(c_float) :: previous_action(POLICY_ACTIONS) = 0, memory({memory}) = 0
-  end type
-
-  interface
-    subroutine policy_reset(state) bind(c)
-      import
-      type(policy_state), intent(inout) :: state
-    end subroutine
-    subroutine policy_seed(state, seed) bind(c)
-      import
-      type(policy_state), intent(inout) :: state
-      integer(c_int64_t), value :: seed
-    end subroutine
-    integer(c_int) function policy_act(state, observation, reward, mask, action) bind(c)
-      import
-      type(policy_state), intent(inout) :: state
-      real(c_float), intent(in) :: observation(POLICY_OBSERVATIONS)
-      real(c_float), value :: reward
-      integer(c_int8_t), intent(in), optional :: mask(*)
-      real(c_float), intent(inout) :: action(POLICY_ACTIONS)
-    end function
-  end interface
-end module
-"""
+class CPolicy(NamedTuple):
+    files: dict[str, str]  # by name
+    account: list[str]  # how to call it
 
 
-def c_files(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float]) -> dict[str, str]:
+class _Types(NamedTuple):
+    """Of `policy_act`'s arrays: float or double."""
+
+    observation: str
+    action: str
+
+
+def c_policy(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float]) -> CPolicy:
     spec, samples = blueprint.spec, bool(notes.get("samples"))
     for layer in spec.custom_layers():
         raise UsageError(
@@ -143,67 +50,111 @@ def c_files(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float]
         "POLICY_ACTION_REPEAT": spec.env.action_repeat,
         "POLICY_SAMPLES": int(samples),
     }
-    _check_inputs(program, spec, actions)
-    network = CNetwork(program, blueprint, snapshot)
+    statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
+    reads_doubles = any(part_needs_float64(part, statistics) for part in spec.env.parts)
+    types = _Types(
+        "double" if reads_doubles else "float",
+        "double" if actions_need_float64(actions) else "float",
+    )
+    _check_inputs(program, spec, actions, "all_in_range" if reads_doubles else "all_finite")
+    network = CNetwork(program, blueprint, snapshot, reads_doubles=reads_doubles)
     if actions.continuous:
         _act_in_box(program, network, spec, samples=samples)
     else:
         epsilon = notes.get("epsilon") or SAMPLING_EPSILON
         _choose(program, network, spec, epsilon if samples else None)
-    _to_env(program, actions)
+    _to_env(program, actions, types.action)
     program.say(f"state->steps += state->steps < {_MOST_STEPS};", "return POLICY_OK;")
+    sizes["POLICY_STACK_BYTES"] = program.stack_bytes
+    account = list(_account(spec, types, program.stack_bytes, samples=samples))
 
     body, memory = "\n".join(_indented(program.statements)), max(1, program.memory_size)
     texts = (
-        _HEADER.format(
+        c_templates.HEADER.format(
             agent=in_comment(spec.agent),
-            account="\n".join(f" * {in_comment(x)}" for x in account(spec, samples=samples)),
+            account="\n".join(f" * {in_comment(x)}" for x in account),
             defines="\n".join(f"#define {name} {size}" for name, size in sizes.items()),
             memory=memory,
+            type_check=c_templates.TYPE_CHECK.format(**types._asdict())
+            if "double" in types
+            else "",
+            **types._asdict(),
         ),
-        _SOURCE.format(parts="\n\n".join([*program.constants, *_functions(body)]), body=body),
-        _MODULE.format(
+        c_templates.SOURCE.format(
+            parts="\n\n".join([*program.constants, *_functions(body)]), body=body, **types._asdict()
+        ),
+        c_templates.MODULE.format(
             parameters="\n".join(
                 f"  integer, parameter, public :: {name} = {size}" for name, size in sizes.items()
             ),
             memory=memory,
+            **types._asdict(),
         ),
     )
-    return dict(zip(FILES, texts, strict=True))
+    return CPolicy(dict(zip(FILES, texts, strict=True)), account)
 
 
-def account(spec: ModelSpec, *, samples: bool) -> Iterator[str]:
-    yield "Observation, as floats in the units of the env, with the last axis running fastest:"
+def _account(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -> Iterator[str]:
+    order = "in the units of the env, with the last axis running fastest"
+    yield f"Observation, as {types.observation}s {order}:"
     start = 0
     for part in spec.env.parts:
         yield f"  {start} to {start + part.size - 1}: {part.name} {part.shape}"
         start += part.size
-    actions = spec.env.actions
-    yield f"Action, likewise: {actions.kind} {actions.shape}"
+    heading = "Action, likewise" + f" but as {types.action}s" * (types.action != types.observation)
+    if (actions := spec.env.actions).form is None:
+        yield f"{heading}: {actions.kind} {actions.shape}"
+    else:
+        yield f"{heading}:"
+        for leaf in Actions(actions).leaves:
+            yield f"  {leaf.entries.start} to {leaf.entries.stop - 1}: {leaf.name} {leaf.shape}"
+    if "double" in types:
+        yield "Keep those values in doubles throughout. A float would round their changes away."
+    if spec.env.masks_actions and not _masks_in_observation(spec, Actions(actions)):
+        yield "It was trained with action masks. Without one it may choose an illegal action."
     if spec.env.action_repeat > 1:
         yield held_notice(spec)
     yield "It samples, as it was scored. Call policy_seed first." if samples else "It is greedy."
+    yield f"policy_act takes up to {stack_bytes:,} bytes of stack."
 
 
-def _check_inputs(c: Program, spec: ModelSpec, actions: Actions) -> None:
-    c.say("if (!all_finite(observation, POLICY_OBSERVATIONS) || !all_finite(&reward, 1))")
+def _check_inputs(c: Program, spec: ModelSpec, actions: Actions, test: str) -> None:
+    c.say(f"if (!{test}(observation, POLICY_OBSERVATIONS) || !all_finite(&reward, 1))")
     c.say("    return POLICY_BAD_INPUT;")
     if actions.continuous:
         c.say("(void)mask;")
         return
-    own, start = "1", 0  # what is legal without a mask, which may be a part of the observation
-    for part in spec.env.parts:
-        if part.path == ("action_mask",) and part.size == actions.choices:
-            own = f"observation[{start} + i] > 0"
-        elif part.path == ("action_mask",) and actions.spec.kind == "multi_binary":
-            own = f"(int)observation[{start} + i / 2] != 1 - i % 2"  # Gymnasium: 2 means free
-        start += part.size
-    c.say(
-        "unsigned char legal[POLICY_CHOICES];",
-        f"for (int i = 0; i < POLICY_CHOICES; i++) legal[i] = mask ? mask[i] != 0 : {own};",
-    )
+    own = "1"  # what is legal without a mask, which may be a part of the observation
+    if pieces := _masks_in_observation(spec, actions):
+        own = "".join(f"i < {end} ? {test} : " for end, test in pieces[:-1]) + pieces[-1][1]
+    c.declare("unsigned char", "legal", actions.choices)
+    c.say(f"for (int i = 0; i < POLICY_CHOICES; i++) legal[i] = mask ? mask[i] != 0 : {own};")
     for offset, size in zip(actions.offsets, actions.spec.sizes, strict=True):
         c.say(f"if (!any_legal(legal + {offset}, {size})) return POLICY_NO_LEGAL_ACTION;")
+
+
+def _masks_in_observation(spec: ModelSpec, actions: Actions) -> list[tuple[int, str]]:
+    """For each piece: the choice at which it ends, and whether it allows choice `i`."""
+    places, start = {}, 0
+    for part in spec.env.parts:
+        if part.path[:1] == ("action_mask",):
+            places[part.path[1:]] = start, part.size
+        start += part.size
+    leaves = [(leaf.path, leaf.kind, leaf.entries) for leaf in actions.leaves]
+    pieces, first = [], 0
+    for path, kind, entries in [((), actions.spec.kind, slice(None))] if () in places else leaves:
+        own = [place for key, place in places.items() if key[: len(path)] == path]
+        if not own:
+            return []
+        choices, index = sum(actions.spec.sizes[entries]), f"(i - {first})"
+        if sum(size for _, size in own) == choices:
+            test = f"observation[{own[0][0]} + {index}] > 0"
+        elif kind == "multi_binary":  # Gymnasium: 2 means free
+            test = f"(int)observation[{own[0][0]} + {index} / 2] != 1 - {index} % 2"
+        else:
+            return []
+        pieces.append((first := first + choices, test))
+    return pieces
 
 
 def _choose(c: Program, network: CNetwork, spec: ModelSpec, epsilon: float | None) -> None:
@@ -240,15 +191,15 @@ def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool
     c.fill(Vector("state->previous_action", mean.shape), value)
 
 
-def _to_env(c: Program, actions: Actions) -> None:
+def _to_env(c: Program, actions: Actions, kind: str) -> None:
     """As `Actions.to_env`."""
     for entry, (origin, step) in enumerate(zip(*actions.affine, strict=True)):
         value = f"{float(origin)!r} + {float(step)!r} * (double)state->previous_action[{entry}]"
         if actions.spec.low:
             for limit, bounds in (("fmax", actions.spec.low), ("fmin", actions.spec.high)):
                 value = value if bounds[entry] is None else f"{limit}({value}, {bounds[entry]!r})"
-            value = value if np.dtype(actions.spec.dtype).kind == "f" else f"rint({value})"
-        c.say(f"action[{entry}] = (float)({value});")
+            value = f"rint({value})" if actions.whole[entry] else value
+        c.say(f"action[{entry}] = ({kind})({value});")
 
 
 def _indented(statements: list[str]) -> Iterator[str]:

@@ -5,18 +5,23 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from exarl_lite import paths, storage
 from exarl_lite.backend.startup import choose_backend, output_held, start_keras
+from exarl_lite.envs.actions import Actions, Leaf
+from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.models.summary import held_notice
 from exarl_lite.policy import policy_files
 from exarl_lite.references import Reference
-from exarl_lite.tools.export import c_policy
+from exarl_lite.tools.export.c_policy import c_policy
+from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
 
 _FORMATS = ("c", "onnx", "saved_model", "keras")
 
@@ -40,12 +45,14 @@ def export_run(
     blueprint, snapshot = policy_files.load_policy(folder)
     if file_format == "c":
         return _export_c(folder, blueprint, snapshot, output)
+    if file_format == "keras":
+        _refuse_float64(blueprint, snapshot)
     storage.prepare_new(place := paths.absolute(output))
 
     choose_backend("tensorflow")  # whichever trained it
     start_keras()
     from exarl_lite.backend import tensorflow_export
-    from exarl_lite.tools.export.step_model import input_names, step_model
+    from exarl_lite.tools.export.step_model import step_model
 
     model = step_model(
         policy_files.restore_network(folder, blueprint, custom_model, custom_core),
@@ -65,29 +72,41 @@ def export_run(
     if policy_files.load_notes(folder).get("samples"):
         cure = "draw from probabilities" if "probabilities" in model.output else "use Policy"
         way = f"Its action is the greedy one, but the policy was scored sampling. For that, {cure}."
-    parts = blueprint.spec.env.parts
-    sources = {
-        name: f"  is {x.name}" for name, x in zip(input_names(parts), parts, strict=True) if x.path
-    }
-    inputs, outputs = _listed(model.input, sources), _listed(model.output, {})
+    inputs = _listed(model.input, blueprint.spec.env.parts)
+    outputs = _listed(model.output, Actions(blueprint.spec.env.actions).leaves)
     held = [held_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
     return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way, *held])
+
+
+def _refuse_float64(blueprint: Blueprint, snapshot: Snapshot) -> None:
+    spec = blueprint.spec
+    statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
+    names = [x.name for x in spec.env.parts if not x.sizes and part_needs_float64(x, statistics)]
+    if names := names + ["the action"] * actions_need_float64(Actions(spec.env.actions)):
+        raise UsageError(
+            f"This policy needs float64 for {' and '.join(names)}, whose changes float32 would "
+            "round away. --format keras cannot promise that, as Keras rounds to float32 in predict "
+            "and on JAX. Use --format onnx, saved_model or c."
+        )
 
 
 def _export_c(folder: Path, blueprint: Blueprint, snapshot: Snapshot, output: Path) -> str:
     """`output` may be the folder of the solver's own sources."""
     notes, place = policy_files.load_notes(folder), paths.absolute(output)
-    files = c_policy.c_files(blueprint, snapshot, notes)
+    files, account = c_policy(blueprint, snapshot, notes)
     for name in files:
         storage.prepare_new(place / name)
     for name, text in files.items():
         with storage.replacing(place / name) as draft:
             draft.write_text(text, encoding="utf-8")
-    account = c_policy.account(blueprint.spec, samples=bool(notes.get("samples")))
     return "\n".join([f"Wrote {', '.join(files)} in {output}", *account])
 
 
-def _listed(tensors: dict[str, Any], remarks: dict[str, str]) -> list[str]:
+def _listed(tensors: dict[str, Any], parts: Sequence[Part | Leaf]) -> list[str]:
+    from exarl_lite.tools.export.step_model import tensor_names
+
+    named = zip(tensor_names(parts), parts, strict=True)
+    remarks = {name: f"  is {part.name}" for name, part in named if part.path}
     width = max(map(len, tensors))
     return [
         f"  {name:{width}}  {tensor.dtype:8} {('batch', *tensor.shape[1:])}".replace("'", "")

@@ -13,15 +13,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.actions import Actions, Leaf
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
+from exarl_lite.models.centring import exact_mean
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.request import Q_VALUES, VALUE
 from exarl_lite.models.spec import ACTING_DISCOUNT, REWARD_SCALE, Blueprint
 from exarl_lite.models.value_rescaling import unscale
+from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
 from exarl_lite.trajectory import Tensor
 
 
@@ -38,8 +40,17 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         inputs[name] = keras.Input(shape, dtype=dtype, name=name)
         return inputs[name]
 
-    named = zip(input_names(spec.env.parts), spec.env.parts, strict=True)
-    parts = [add_input(name, part.shape, part.dtype) for name, part in named]
+    def add_part(name: str, part: Part) -> Tensor:
+        """As `Centring` leaves it."""
+        exact = "float64" if part_needs_float64(part, statistics) else "float32"
+        x = add_input(name, part.shape, exact if part.is_float else part.dtype)
+        if not part.precise:
+            return x
+        if f"{part.name}/mean" in statistics:
+            x = ops.cast(x, exact) - exact_mean(part, statistics).astype(exact)
+        return ops.cast(x, "float32")
+
+    parts = list(map(add_part, tensor_names(spec.env.parts), spec.env.parts))
     previous = []
     if spec.use_prev_action:
         previous.append(add_input("previous_action", (actions.width,)))
@@ -73,11 +84,11 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     outputs |= distribution.details(heads, mask, as_return)
     if spec.use_prev_action:
         outputs["next_previous_action"] = network.preprocessing.action(action)
-    outputs = {"action": _for_env(actions, action), **outputs}
+    outputs = {**_for_env(actions, action), **outputs}
     return keras.Model(inputs, outputs, name="policy")
 
 
-def input_names(parts: Sequence[Part]) -> list[str]:
+def tensor_names(parts: Sequence[Part | Leaf]) -> list[str]:
     """In the characters that all three formats allow. A key in another script gives its number."""
     names: list[str] = []
     for index, part in enumerate(parts):
@@ -94,16 +105,21 @@ def _width(rows: Tensor) -> int:
     return int(np.prod(rows.shape[1:]))
 
 
-def _for_env(actions: Actions, action: Tensor) -> Tensor:
-    """As `Actions.to_env`: float32 for a Box of floats, else int32."""
-    origin, step = actions.affine
+def _for_env(actions: Actions, action: Tensor) -> Named:
+    """As `Actions.by_name`, in numbers of 32 bits unless those are too few."""
+    (origin, step), bits = actions.affine, 64 if actions_need_float64(actions) else 32
+    real, whole = f"float{bits}", f"int{bits}"
     if actions.spec.low:
-        low, high = (bound.astype(np.float32) for bound in actions.bounds)
         largest = np.finfo(np.float32).max
-        value = ops.cast(action, "float32") * step.astype(np.float32) + origin.astype(np.float32)
-        value = ops.minimum(ops.maximum(value, low.clip(-largest)), high.clip(None, largest))
-        if np.dtype(actions.spec.dtype).kind != "f":
-            value = ops.cast(ops.round(value), "int32")
+        low, high = (bound.clip(-largest, largest).astype(real) for bound in actions.bounds)
+        value = ops.cast(action, real) * step.astype(real) + origin.astype(real)
+        value = ops.minimum(ops.maximum(value, low), high)
     else:
-        value = action + origin.astype(np.int32)
-    return ops.reshape(value, (-1, *actions.spec.shape))
+        value = ops.cast(action, whole) + origin.astype(whole)
+    outputs = {}
+    for name, leaf in zip(tensor_names(actions.leaves), actions.leaves, strict=True):
+        own = value[:, leaf.entries] if leaf.path else value
+        if actions.spec.low and np.dtype(leaf.dtype).kind != "f":
+            own = ops.cast(ops.round(own), whole)
+        outputs[name] = ops.reshape(own, (-1, *leaf.shape))
+    return outputs
