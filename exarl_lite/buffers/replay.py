@@ -181,6 +181,9 @@ class ReplayBuffer:
         valid = arrivals != path[:, :-1] if valid is None else valid
         goes_on = self.store.columns["kind"].take(arrivals) != TERMINAL
         discount = np.multiply.outer(goes_on, self._gamma)
+        if (durations := self.store.columns.get("duration")) is not None:
+            powers = durations.take(arrivals).reshape(*goes_on.shape, *[1] * self._gamma.ndim)
+            discount = goes_on.reshape(powers.shape) * self._gamma**powers
         discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
         reward = clipped(self.store.columns["reward"].take(arrivals), self.reward_limit)
         action = self.store.actions_into(arrivals[:, :length])

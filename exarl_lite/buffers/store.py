@@ -18,9 +18,9 @@ class StepStore:
     """Rollouts from any number of actors share one ring, and links join the steps of an episode.
 
     A slot holds what was seen on arriving at a step, including the action and reward that led
-    there. So an episode's last observation is a slot like any other, one that nothing follows.
-    A step's successor is always the newer slot: while a step is in the ring, so is all that
-    followed it.
+    there, and how long that took. So an episode's last observation is a slot like any other, one
+    that nothing follows. A step's successor is always the newer slot: while a step is in the ring,
+    so is all that followed it.
 
     A serial counts slots ever written; its slot is `serial % capacity`.
     """
@@ -74,6 +74,9 @@ class StepStore:
         self.following[left % self.capacity] = reached % self.capacity
         if self._behind.size:
             self._behind[reached % self.capacity] = reached - left
+        if trajectory.duration is not None:
+            durations = trajectory.where_valid(trajectory.duration)
+            self._keep_durations()[reached % self.capacity] = durations
         return origins
 
     def _append_all(self, actor: int, trajectory: Trajectory) -> tuple[Array, Array]:
@@ -128,6 +131,8 @@ class StepStore:
         columns["kind"][where] = rows.episode_start
         if "illegal" in columns or np.count_nonzero(rows.action_mask) < rows.action_mask.size:
             self._keep_masks()[where] = ~rows.action_mask
+        if "duration" in columns:
+            columns["duration"][where] = 1
         self.following[where] = slots
         if self._behind.size:
             self._behind[where] = 0
@@ -139,6 +144,12 @@ class StepStore:
         if "illegal" not in self.columns:
             self.columns["illegal"] = np.zeros((self.capacity, self._actions.choices), bool)
         return self.columns["illegal"]
+
+    def _keep_durations(self) -> Array:
+        """Likewise for an env whose steps all last 1."""
+        if "duration" not in self.columns:
+            self.columns["duration"] = np.ones(self.capacity, np.float32)
+        return self.columns["duration"]
 
     def walk_forward(self, slots: Array, count: int) -> Array:
         """(n,) -> (n, count + 1) slots. Past the last step so far, that step repeats."""
@@ -191,6 +202,8 @@ class StepStore:
         """Copy these rows, which hold each one's successor too, into slots not yet written."""
         if "illegal" in stored:
             self._keep_masks()
+        if "duration" in stored:
+            self._keep_durations()
         for name in self.columns.keys() & stored.keys():
             pieces = 1 + stored[name].nbytes // 2**26  # so that little is in memory twice
             for part in np.array_split(np.arange(len(rows)), pieces):

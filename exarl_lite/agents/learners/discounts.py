@@ -23,29 +23,39 @@ class DiscountTrials:
     """A trial is an episode, or so much of a long one, in which one discount acted.
 
     Envs explore at different rates, so a trial counts by how far it beat the usual of its own env.
+    A part of an episode counts by its reward per unit of time, as slow steps would earn more.
     """
 
     def __init__(self, count: int, replicas: Replicas) -> None:
         self._replicas = replicas
         self._results = np.zeros((2, count))  # by discount: the sum of its gains, and its trials
         self._new = np.zeros((3, count))  # and how far they make the older results fade
-        self._earned: dict[tuple[int, int], float] = {}  # by actor and env, in its open trial
+        # By actor and env, of its open trial: the reward, and the time beyond 1 a step.
+        self._open: dict[tuple[int, int], Array] = {}
         self._usual: dict[tuple[int, int], float] = {}
 
     def add(self, actor: int, rollout: Trajectory) -> None:
         ends = rollout.ended | ((rollout.episode_step + 1) % LONGEST_TRIAL == 0)
-        totals = rollout.reward.cumsum(axis=1, dtype=np.float64)
-        for env, row in enumerate(totals):
+        given = np.zeros((*ends.shape, 2))
+        given[:, :, 0] = rollout.reward
+        if rollout.duration is not None:
+            given[:, :, 1] = rollout.duration - 1
+            if rollout.valid is not None:
+                given[~rollout.valid] = 0
+        for env, row in enumerate(given.cumsum(axis=1)):
             key = actor, env
-            before = 0.0 if rollout.restarted[env] else -self._earned.get(key, 0.0)
+            before = 0.0 if rollout.restarted[env] else -self._open.get(key, 0.0)
             for t in ends[env].nonzero()[0]:
-                earned, before = row[t] - before, row[t]
+                (earned, overtime), before = row[t] - before, row[t]
+                steps = rollout.episode_step[env, t] % LONGEST_TRIAL + 1
+                is_whole = rollout.ended[env, t] and rollout.episode_step[env, t] < LONGEST_TRIAL
+                if not is_whole and steps + overtime > 0:
+                    earned *= steps / (steps + overtime)
                 gain = earned - self._usual.setdefault(key, earned)
                 self._usual[key] += _USUAL_RATE * gain
-                steps = rollout.episode_step[env, t] % LONGEST_TRIAL + 1
                 fading = min(1 / _TRIALS_REMEMBERED, steps / _STEPS_REMEMBERED)
                 self._new[:, rollout.discount_index[env, t]] += gain, 1, fading
-            self._earned[key] = row[-1] - before
+            self._open[key] = row[-1] - before
 
     def best(self, so_far: int) -> int:
         """All learners call it at once."""
