@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import bisect
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from exarl_lite.buffers.replay import Samples
 from exarl_lite.buffers.store import EPISODE_START
 from exarl_lite.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
-_DRAWN_AT_ONCE = 256
+_SPARE = 1.2  # windows that are drawn, for each that is likely to be needed
+_MOST_SLOTS = 2**20  # that are walked at once
 
 
 class EpisodeBuffer(TrajectoryBuffer):
     """Its windows are as long as a row can be, so nearly all begin with their episode.
 
-    Where an episode ends within a row, another that is drawn at random begins. The row's end cuts
-    off the last one. An episode's last observation takes a place, but is not learned from.
+    Windows are drawn uniformly and packed whole into rows, so every step is as likely as any other.
+    What room is left is padding. An episode's last observation takes a place, but is not learned
+    from.
     """
 
     row_length = 0  # transitions; the learner sets it
     cuts_episodes = False  # some are longer than a window, so rows may need a state and burn-in
+
+    def sample(self, batches: int, batch_size: int) -> tuple[Samples, Array]:
+        rows, weight = self._rows(batches * batch_size), np.ones((batches, batch_size), np.float32)
+        return self._batches(rows, weight), self.store.serials(rows[:, 0]).reshape(weight.shape)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
         """The run that stored them may have had shorter windows."""
@@ -33,37 +42,52 @@ class EpisodeBuffer(TrajectoryBuffer):
         return np.zeros(0, np.int64)  # there are no priorities to renew
 
     def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
-        path, valid = self._rows_from(slots)
+        """Of whole rows, (rows, row_length + 1)."""
+        left, reached = slots[:, :-1], slots[:, 1:]
+        valid = (reached != left) & (reached == self.store.following.take(left))
         beyond = (0, 0), (0, self._return_steps - 1)
         action, reward, discount, count, valid = self._transitions(
-            np.pad(path, beyond, "edge"), np.pad(valid, beyond)
+            np.pad(slots, beyond, "edge"), np.pad(valid, beyond)
         )
         state = np.zeros((len(slots), 0), np.float32)
         if self.cuts_episodes:
-            before = self.store.walk_back(self.store.serials(slots), self._windows.burn_in)
-            path = np.concatenate([before[:, :-1] % self.store.capacity, path], axis=1)
-            state = self._state_at(path[:, 0])
-        steps = self.store.gather(path)
+            before = self.store.walk_back(self.store.serials(slots[:, 0]), self._windows.burn_in)
+            slots = np.concatenate([before[:, :-1] % self.store.capacity, slots], axis=1)
+            state = self._state_at(slots[:, 0])
+        steps = self.store.gather(slots)
         return steps, state, action, reward, discount, self._bootstrap(count), valid
 
-    def _rows_from(self, slots: Array) -> tuple[Array, Array]:
-        """The slots of each row, and which steps from one to the next are transitions."""
-        path = np.empty((self.row_length + 1, len(slots)), np.intp)
-        valid = np.empty((self.row_length, len(slots)), bool)
-        path[0], starts, has_starts = slots, np.zeros(0, np.intp), True
-        for t in range(self.row_length):
-            path[t + 1] = self.store.following.take(path[t])
-            valid[t] = path[t + 1] != path[t]
-            (ended,) = (~valid[t]).nonzero()
-            if has_starts and len(ended) > len(starts):
-                starts = self._episode_starts(max(len(ended), _DRAWN_AT_ONCE))
-                has_starts = bool(len(starts))
-            if has_starts and len(ended):
-                path[t + 1, ended], starts = starts[: len(ended)], starts[len(ended) :]
-        return path.T.copy(), valid.T.copy()
+    def _rows(self, count: int) -> Array:
+        """Their slots, (count, row_length + 1). A window goes where it leaves the least room.
 
-    def _episode_starts(self, count: int) -> Array:
-        """So many, or none if an env that never ends has left none in replay."""
-        drawn = self._rng.permutation(self._draw(1, count))
-        starts = drawn[self.store.columns["kind"][drawn] == EPISODE_START]
-        return np.resize(starts, count) if len(starts) else starts
+        Drawing ends when the last row is begun, so no window is ever put back for not fitting.
+        That would favour short episodes.
+        """
+        rows, used = np.empty((count, self.row_length + 1), np.intp), 0
+        rooms: list[tuple[int, int]] = []  # the places that are left in each row, and the row
+        windows = self._random_windows(rows.size)
+        while used < count:
+            slots, begins_episode = next(windows)
+            best = bisect.bisect_left(rooms, (len(slots), 0)) if begins_episode else used
+            room, row = rooms.pop(best) if best < used else (rows.shape[1], used)
+            rows[row, -room:] = slots[-1]
+            rows[row, -room:][: len(slots)] = slots
+            bisect.insort(rooms, (room - len(slots), row))
+            used = len(rooms)
+        return self._rng.permutation(rows)  # the first ones are the fullest
+
+    def _random_windows(self, places: int) -> Iterator[tuple[Array, bool]]:
+        """Without end: the slots of one, and whether it begins its episode.
+
+        They are drawn in groups that fill about so many `places`.
+        """
+        while True:
+            expected = math.ceil(_SPARE * places * self._tree.total / max(len(self.store), 1))
+            starts = self._draw(min(expected + 1, _MOST_SLOTS // self.row_length), 1)
+            paths = self.store.walk_forward(starts, self.row_length)
+            steps = paths[:, 1:] != paths[:, :-1]
+            if self.cuts_episodes:  # a window ends where the next begins
+                steps[:, 1:] &= self._tree.leaves.take(paths[:, 1:-1]).cumsum(axis=1) == 0
+            begins = (self.store.columns["kind"].take(starts) == EPISODE_START).tolist()
+            for path, length, first in zip(paths, steps.sum(axis=1).tolist(), begins, strict=True):
+                yield path[: length + 1], first

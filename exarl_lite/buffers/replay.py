@@ -89,13 +89,16 @@ class ReplayBuffer:
             drawn = self._tree.leaves.take(slots).reshape(weight.shape)
             weight = drawn.min(axis=1, keepdims=True) / drawn
             weight **= self._prioritization.importance_exponent
+        return self._batches(slots, weight), self.store.serials(slots).reshape(weight.shape)
+
+    def _batches(self, slots: Array, weight: Array) -> Samples:
         steps, *rest = self._gather(slots)
+        leading = weight.shape
 
         def stacked(array: Array) -> Array:
-            return array.reshape(batches, batch_size, *array.shape[1:])
+            return array.reshape(leading + array.shape[1:])
 
-        batch = Samples._make([steps.map(stacked), *map(stacked, rest), weight])
-        return batch, stacked(self.store.serials(slots))
+        return Samples._make([steps.map(stacked), *map(stacked, rest), weight])
 
     def weight_totals(self, keys: Array) -> Array:
         """Of batches just drawn: the total weight of all samples, then each batch's least."""

@@ -35,13 +35,15 @@ def one_batch(rig, rows=32):
     return keras.tree.map_structure(lambda x: x[0], rig.learner.buffer.sample(1, rows)[0])
 
 
-def test_rows_hold_whole_episodes_with_no_padding_and_no_return_that_joins_two():
+def test_rows_hold_whole_episodes_and_no_return_that_joins_two():
     rig = filled(gamma="auto", env_kwargs={"longest": 20})
     batch = one_batch(rig)
     name, step = np.moveaxis(batch.steps.observation[0], -1, 0)
     assert batch.valid.shape[1] == rig.learner.chosen()["trajectory_length"] == step.max()
     goes_on = (name[:, 1:] == name[:, :-1]) & (step[:, 1:] == step[:, :-1] + 1)
-    assert np.array_equal(batch.valid, goes_on) and (step[:, 1:][~goes_on] == 0).all()
+    is_padding = (name[:, 1:] == name[:, :-1]) & (step[:, 1:] == step[:, :-1])
+    assert np.array_equal(batch.valid, goes_on) and batch.valid.mean() > 0.75
+    assert (step[:, 1:][~goes_on & ~is_padding] == 0).all()
     assert np.array_equal(batch.steps.episode_start, step == 0) and not goes_on.all()
 
     gammas = np.array(rig.settings.discounts)
@@ -58,6 +60,26 @@ def test_episodes_of_one_length_fill_their_rows_exactly():
     whole = batch.valid.all(axis=1)  # the others begin with an episode that is still under way
     assert batch.valid.shape[1] == 23 and whole.mean() > 0.5
     assert not batch.discount[whole, -1].any()
+
+
+def assert_every_step_is_drawn_alike(rig):
+    replay = stored_replay(rig)
+    held = replay["observation_0"][replay["following"] != np.arange(len(replay["following"]))]
+    drawn = []
+    for _ in range(250):  # in small calls, as the end of a call could favour some too
+        batch = one_batch(rig, 24)
+        drawn.append(batch.steps.observation[0][:, -1 - batch.valid.shape[1] : -1][batch.valid])
+    steps, counts = np.unique(np.concatenate(drawn), axis=0, return_counts=True)
+    assert len(steps) == len(held)
+    np.testing.assert_allclose(counts, counts.mean(), rtol=4 / np.sqrt(counts.mean()))
+
+
+@pytest.mark.parametrize(("shortest", "longest"), [(1, 20), (10, 10), (5, 50)])
+def test_the_end_of_an_episode_is_drawn_as_often_as_its_beginning(monkeypatch, shortest, longest):
+    monkeypatch.setattr(schedule, "LONGEST_ROW", 20)
+    assert_every_step_is_drawn_alike(
+        filled(2, env_kwargs={"shortest": shortest, "longest": longest})
+    )
 
 
 @pytest.mark.parametrize("core", ["LSTM", "LRU", "Attention", "Memory"])
@@ -238,6 +260,7 @@ def test_episodes_that_an_earlier_start_has_cut_keep_their_states(monkeypatch):
     rig.learner._fit_batch()
     batch = one_batch(rig)
     assert batch.state[~batch.steps.episode_start[:, 0]].any()
+    assert_every_step_is_drawn_alike(rig)
 
 
 def test_the_capacity_that_a_refusal_asks_for_is_enough():
