@@ -62,6 +62,13 @@ def _size(specs: Iterable[ModelSpec]) -> _Size:
     return size
 
 
+def most_env_steps(settings: Settings) -> int | None:
+    """Of the whole run, as far as total_steps and step_budget say."""
+    budget = settings.step_budget
+    limits = settings.total_steps, budget and settings.env_steps_in(budget)
+    return min(filter(None, limits), default=None)
+
+
 def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors: int) -> None:
     s, size, parts = (
         agent_settings(settings),

@@ -32,13 +32,17 @@ def _limit_files(root: Path) -> Iterator[Path]:
         yield from (root / "sys/fs/cgroup" / controller / x / name for x in (own, *own.parents))
 
 
-def check_fits(capacity: int, share: float, bytes_per_step: float) -> None:
-    """Of the largest `share` that one learner holds. How many are on this machine is not known."""
-    needed, available = capacity * share * bytes_per_step, machine_bytes()
-    if needed > available or capacity * share > _MOST_STEPS:
+def check_fits(capacity: int, filled: int, share: float, bytes_per_step: float) -> None:
+    """Of the largest `share` that one learner holds. How many are on this machine is not known.
+
+    `filled` is as much of `capacity` as the run is expected to use.
+    """
+    needed, available = filled * share * bytes_per_step, machine_bytes()
+    if needed > available or filled * share > _MOST_STEPS:
         most = int(min(available / bytes_per_step, _MOST_STEPS) / share)
         each = " on a learner" if share < 1 else ""
+        used = f", and the run fills about {filled:,} of it" if filled < capacity else ""
         raise UsageError(
-            f"buffer_capacity is {capacity:,}, which needs {needed / 2**30:,.1f} GiB{each}, but "
-            f"this machine has {available / 2**30:,.1f} GiB. Use well under {most:,}."
+            f"buffer_capacity is {capacity:,}{used}, which needs {needed / 2**30:,.1f} GiB{each}, "
+            f"but this machine has {available / 2**30:,.1f} GiB. Use well under {most:,}."
         )

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exarl_lite.buffers.ram import machine_bytes
 from exarl_lite.buffers.reshard import Shard, reshard
 from exarl_lite.buffers.returns import clipped, n_step_sums
-from exarl_lite.buffers.store import TERMINAL, StepStore
+from exarl_lite.buffers.store import TERMINAL, StepStore, most_slots
 from exarl_lite.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _LEAST_PRIORITY = 1e-6  # so that nothing drops out of replay for good
 _PEAK_DECAY = 0.95
+_GROWTH = 1.5
 _NO_KEYS = np.zeros(0, np.int64)
 IGNORED_KEY = np.iinfo(np.int64).min  # older than any step
 
@@ -58,6 +60,7 @@ class ReplayBuffer:
         self._rng, self._return_steps = rng, return_steps
         self._gamma = np.array(gamma, np.float32)
         self._prioritization = prioritization
+        self.most_capacity = store.capacity  # to which the store grows before it overwrites a step
         self.reward_limit: float | None = None  # the size to which sampled rewards are clipped
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
         self.peak = 1.0  # the tree weight that new samples get: the largest of late
@@ -73,6 +76,8 @@ class ReplayBuffer:
     def add(self, actor: int, trajectory: Trajectory) -> Array:
         """Returns the keys of the older samples that this rollout has made longer."""
         first = self.store.written
+        if self.store.capacity < self.most_capacity:
+            self._make_room(most_slots(trajectory))
         serials = self.store.add(actor, trajectory)
         starts, grown = self._starts(actor, trajectory, serials), self._grown(trajectory, serials)
         overwritten = np.arange(first, self.store.written)
@@ -80,6 +85,23 @@ class ReplayBuffer:
         # Where an index repeats, NumPy keeps the last value.
         self._tree.set(np.concatenate([overwritten, starts, grown]) % self.store.capacity, weights)
         return grown
+
+    def _make_room(self, slots: int) -> None:
+        """Where the machine has no memory for a larger store, the oldest steps go after all."""
+        store = self.store
+        if (needed := store.written + slots) <= store.capacity:
+            return
+        capacity = min(self.most_capacity, max(needed, int(_GROWTH * store.capacity)))
+        peak_bytes = self.nbytes * max(2, capacity / store.capacity)  # a column is copied whole
+        if peak_bytes > machine_bytes() and 2 * slots <= store.capacity:
+            self.most_capacity = store.capacity
+        else:
+            self._grow(capacity)
+
+    def _grow(self, capacity: int) -> None:
+        weights, self._tree = self._tree.leaves[: len(self.store)], SumTree(capacity)
+        self._tree.set(np.arange(len(weights)), weights)
+        self.store.grow(capacity)
 
     def sample(self, batches: int, batch_size: int) -> tuple[Samples, Array]:
         """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
@@ -123,6 +145,8 @@ class ReplayBuffer:
         """Fill an empty buffer with its share of what any number of learners stored."""
         links = [replay["following"] for replay in replays]
         shares = reshard(links, shard)
+        if (needed := sum(len(rows) for rows, _ in shares)) > self.store.capacity:
+            self._grow(needed)
         for replay, (rows, slots) in zip(replays, shares, strict=True):
             self._fill(replay, rows, slots)
         if self._prioritization.exponent:
@@ -206,6 +230,8 @@ class UniformReplayBuffer(ReplayBuffer):
         return not self._has_steps
 
     def add(self, actor: int, trajectory: Trajectory) -> Array:
+        if self.store.capacity < self.most_capacity:
+            self._make_room(most_slots(trajectory))
         self.store.add(actor, trajectory)
         self._has_steps = True
         return _NO_KEYS

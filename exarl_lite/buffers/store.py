@@ -1,4 +1,4 @@
-"""Every step once, in its own dtype, in a ring that is allocated up front."""
+"""Every step once, in its own dtype, in a ring of arrays."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class StepStore:
         # In serials; 0 at an episode's start, and `capacity` where the step before is lost.
         self._behind = np.zeros(capacity if links_back else 0, np.int32)
         self._tails: dict[int, Array] = {}  # by actor: the serial of each env's latest step
+        self._restored_tails: dict[tuple[int, int], int] = {}  # those of a checkpoint, by env too
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +61,16 @@ class StepStore:
 
     def serials(self, slots: Array) -> Array:
         return self.written - 1 - (self.written - 1 - slots) % self.capacity
+
+    def grow(self, capacity: int) -> None:
+        """Only before the ring has come round, while each serial is its own slot."""
+        assert self.oldest <= 0
+        for name, column in self.columns.items():
+            self.columns[name] = lengthened(column[: self.written], capacity)
+        self.following = lengthened(self.following, capacity)
+        if self._behind.size:
+            self._behind = lengthened(self._behind, capacity)
+        self.capacity = capacity
 
     def add(self, actor: int, trajectory: Trajectory) -> Array:
         """Store a rollout. Returns the serial of the step that each transition leaves."""
@@ -93,10 +104,9 @@ class StepStore:
         under_way = ~trajectory.steps.episode_start
         wanted, serials = under_way.copy(), np.full(under_way.shape, _NOT_STORED)
         wanted[:, :-1] = trajectory.valid
-        if (tails := self._tails.get(actor)) is not None:
-            room = under_way.size + len(trajectory.final_steps.episode_start)
-            known = under_way[:, 0] & (tails >= self.oldest + room)
-            wanted[known, 0], serials[known, 0] = False, tails[known]
+        tails = self._tails_of(actor, trajectory)
+        known = under_way[:, 0] & (tails >= self.oldest + most_slots(trajectory))
+        wanted[known, 0], serials[known, 0] = False, tails[known]
         serials[wanted] = self._append(trajectory.steps.select(wanted))
         if self._behind.size:
             self._behind[serials[wanted[:, 0] & under_way[:, 0], 0] % self.capacity] = self.capacity
@@ -104,18 +114,27 @@ class StepStore:
 
     def _tails_for(self, actor: int, trajectory: Trajectory) -> Array:
         """The serials of the rollout's first steps, most of which came with the rollout before."""
-        envs, time = trajectory.reward.shape
-        room = envs * (time + 1) + len(trajectory.final_steps.episode_start)
-        tails = self._tails.get(actor)
-        if tails is None or min(tails.tolist()) < self.oldest + room:
-            # New, or so slow that the ring has come round: what went before is out of reach.
-            tails = self._append(trajectory.steps.select(np.s_[:, 0]))
+        tails, oldest = self._tails_of(actor, trajectory), self.oldest + most_slots(trajectory)
+        if min(tails.tolist()) < oldest or np.count_nonzero(trajectory.restarted):
+            # New, rebuilt, or so slow that the ring has come round: what went before is lost.
+            lost = (tails < oldest) | trajectory.restarted
+            tails[lost] = self._append(trajectory.steps.select((lost, 0)))
             if self._behind.size:
-                under_way = ~trajectory.steps.episode_start[:, 0]
+                under_way = lost & ~trajectory.steps.episode_start[:, 0]
                 self._behind[tails[under_way] % self.capacity] = self.capacity
-        elif np.count_nonzero(trajectory.restarted):
-            rebuilt = trajectory.restarted
-            tails[rebuilt] = self._append(trajectory.steps.select((rebuilt, 0)))
+        return tails
+
+    def _tails_of(self, actor: int, trajectory: Trajectory) -> Array:
+        """After a resume, steps that were taken since the checkpoint go on from its episodes."""
+        tails, envs = self._tails.get(actor), len(trajectory.reward)
+        if tails is not None and len(tails) == envs:
+            return tails
+        tails, first = np.full(envs, _NOT_STORED), trajectory.steps.select(np.s_[:, 0])
+        for env in np.flatnonzero(~first.episode_start).tolist():
+            if (slot := self._restored_tails.pop((actor, env), None)) is not None:
+                parts = zip(self._parts, first.observation, strict=True)
+                if all(np.array_equal(self.columns[x][slot], part[env]) for x, part in parts):
+                    tails[env] = slot
         return tails
 
     def _append(self, rows: Timesteps) -> Array:
@@ -192,11 +211,18 @@ class StepStore:
         return [by_slot[split : len(self)], by_slot[:split]]
 
     def get_state(self) -> dict[str, list[Array]]:
-        """Rows, oldest first. `following` is the row of a step's successor, or its own."""
-        first = max(self.oldest, 0) % self.capacity
+        """Rows, oldest first. `following` is the row of a step's successor, or its own.
+
+        `tails` has an actor, an env and the row of its latest step.
+        """
+        oldest = max(self.oldest, 0)
+        first = oldest % self.capacity
         following = [(x - first) % self.capacity for x in self.in_order(self.following)]
         columns = {name: self.in_order(column) for name, column in self.columns.items()}
-        return {**columns, "following": following}
+        latest = {(x, env): y for x, own in self._tails.items() for env, y in enumerate(own)}
+        pairs = (self._restored_tails | latest).items()
+        tails = np.array([(*key, x - oldest) for key, x in pairs if x >= oldest], np.int64)
+        return {**columns, "following": following, "tails": [tails.reshape(-1, 3)]}
 
     def fill(self, stored: Mapping[str, Array], rows: Array, slots: Array) -> None:
         """Copy these rows, which hold each one's successor too, into slots not yet written."""
@@ -204,6 +230,8 @@ class StepStore:
             self._keep_masks()
         if "duration" in stored:
             self._keep_durations()
+        if "duration" in self.columns:
+            self.columns["duration"][slots] = 1
         for name in self.columns.keys() & stored.keys():
             pieces = 1 + stored[name].nbytes // 2**26  # so that little is in memory twice
             for part in np.array_split(np.arange(len(rows)), pieces):
@@ -214,4 +242,20 @@ class StepStore:
             self._behind[slots] = (self.columns["kind"][slots] != EPISODE_START) * self.capacity
             linked = following != slots
             self._behind[following[linked]] = (following - slots)[linked]
+        if "tails" in stored:  # which format 2 lacks
+            tails = stored["tails"][np.isin(stored["tails"][:, 2], rows)]
+            places = slots[rows.searchsorted(tails[:, 2])].tolist()
+            self._restored_tails |= zip(map(tuple, tails[:, :2].tolist()), places, strict=True)
         self.written += len(rows)
+
+
+def most_slots(trajectory: Trajectory) -> int:
+    """That it takes in a store."""
+    return trajectory.steps.episode_start.size + len(trajectory.final_steps.episode_start)
+
+
+def lengthened(array: Array, length: int) -> Array:
+    """With zeros, which take no memory until they are written to."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer

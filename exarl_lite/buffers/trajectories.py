@@ -10,7 +10,7 @@ import numpy as np
 
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
 from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import EPISODE_START, StepStore
+from exarl_lite.buffers.store import EPISODE_START, StepStore, lengthened
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _SPARE_SHARE = 128
@@ -68,6 +68,12 @@ class TrajectoryBuffer(ReplayBuffer):
     def nbytes(self) -> int:
         own = (self._states, self._state_serial, self._state_row)
         return super().nbytes + sum(array.nbytes for array in own)
+
+    def _grow(self, capacity: int) -> None:
+        super()._grow(capacity)
+        if self._windows.stores_state:
+            self._state_row = lengthened(self._state_row, capacity)
+            self._rearrange_states(room=(capacity - len(self.store)) // self._windows.stride)
 
     def get_state(self) -> dict[str, Array | list[Array]]:
         """`state_row` is the row of each state's step. It is negative if that step has gone."""

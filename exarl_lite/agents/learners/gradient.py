@@ -11,6 +11,7 @@ import numpy as np
 
 from exarl_lite import references, seeding
 from exarl_lite.agents.batch import Batch, NetworkOnBatch, Sequences
+from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.learners.reduction import reduced
 from exarl_lite.agents.planning import requested_networks
 from exarl_lite.agents.settings import AgentSettings
@@ -225,10 +226,7 @@ class GradientLearner:
 def learning_rate_factor(settings: AgentSettings, env_steps: int) -> float:
     if settings.learning_rate_schedule == "constant":
         return 1.0
-    budget = settings.step_budget
-    limits = settings.total_steps, budget and settings.env_steps_in(budget)
-    steps = min(filter(None, limits), default=DEFAULT_TOTAL_STEPS)
-    done = min(1.0, env_steps / steps)
+    done = min(1.0, env_steps / (most_env_steps(settings) or DEFAULT_TOTAL_STEPS))
     if settings.learning_rate_schedule == "linear":
         return 1 - done
     return (1 + math.cos(math.pi * done)) / 2

@@ -2,46 +2,36 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite import seeding
 from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.learners.discounts import DiscountTrials
 from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
-from exarl_lite.agents.schedule import schedule_of, windows_of
+from exarl_lite.agents.learners.replay_buffers import make_buffer
+from exarl_lite.agents.schedule import windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
-from exarl_lite.buffers import ram
 from exarl_lite.buffers.episodes import EpisodeBuffer
 from exarl_lite.buffers.replay import (
     IGNORED_KEY,
-    UNIFORM,
-    Prioritization,
-    ReplayBuffer,
     Samples,
-    UniformReplayBuffer,
 )
 from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import StepStore
-from exarl_lite.buffers.trajectories import TrajectoryBuffer
-from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.request import EPSILON_ACTING
-from exarl_lite.models.spec import ACTING_DISCOUNT, REWARD_SCALE, Blueprint
+from exarl_lite.models.spec import ACTING_DISCOUNT, REWARD_SCALE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 RECORDED = -1  # in place of the actor that a rollout came from
-_PROBE_CAPACITY = 1024
 _FEWEST_ROWS = 2  # of whole episodes in an update
 
 
@@ -256,44 +246,3 @@ class ReplayLearner(GradientLearner):
             valid=batch.valid,
             weight=batch.weight,
         )
-
-
-def make_buffer(settings: AgentSettings, blueprint: Blueprint, replicas: Replicas) -> ReplayBuffer:
-    """One learner's share of `buffer_capacity`."""
-    counts, windows = replicas.actor_counts, windows_of(settings, replicas.actors)
-    # A rollout takes up to two slots a step, and each env needs room for one whole sequence.
-    reach = windows.burn_in + windows.stride if settings.has_memory else 1
-    per_env = math.ceil(schedule_of(settings).rollout_length * replicas.actors / min(counts))
-    least = 2 * settings.rows_per_actor * (per_env + replicas.actors * reach)
-    if settings.buffer_capacity < least:
-        if settings.has_memory and not settings.sequence_length:  # windows take half of any size
-            least = 2 * (
-                least - 2 * settings.rows_per_actor * replicas.actors * (windows.stride - 1)
-            )
-        raise UsageError(
-            f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
-            f"sequences of {replicas.actors * settings.rows_per_actor} envs. Use at least {least}."
-        )
-    bytes_per_step = _build(settings, blueprint, _PROBE_CAPACITY, replicas).nbytes / _PROBE_CAPACITY
-    ram.check_fits(settings.buffer_capacity, max(counts) / replicas.actors, bytes_per_step)
-    capacity = replicas.shares(settings.buffer_capacity)[replicas.position]
-    return _build(settings, blueprint, capacity, replicas)
-
-
-def _build(
-    settings: AgentSettings, blueprint: Blueprint, capacity: int, replicas: Replicas
-) -> ReplayBuffer:
-    """A model with memory gets trajectories, whichever `buffer` was named."""
-    uniform = settings.buffer == "ReplayBuffer" or settings.sequence_length is None
-    by_priority = Prioritization(settings.priority_exponent, settings.importance_exponent)
-    common = (
-        StepStore(blueprint.spec.env, capacity, links_back=settings.has_memory),
-        seeding.generator(settings.seed, seeding.Stream.SAMPLING, replicas.position),
-        settings.discounts if blueprint.spec.discounts else settings.discounts[0],
-        settings.return_steps,
-        UNIFORM if uniform else by_priority,
-    )
-    if settings.has_memory:
-        kind = TrajectoryBuffer if settings.sequence_length else EpisodeBuffer
-        return kind(*common, windows_of(settings, replicas.actors), layout.size(blueprint.state))
-    return UniformReplayBuffer(*common) if uniform and replicas.size == 1 else ReplayBuffer(*common)
