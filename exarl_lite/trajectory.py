@@ -109,6 +109,11 @@ class Trajectory(NamedTuple):
         )
 
 
+def resumed(actor: int) -> int:
+    """The id under which a learner gets the steps that `actor` took after the last checkpoint."""
+    return -2 - actor
+
+
 TIMED_FIELDS = (  # those of a `Trajectory` that are (envs, time, ...), unless they are None
     *("action", "reward", "terminated", "truncated", "episode_step", "log_prob", "final_value"),
     *("has_state", "discount_index", "valid", "advice", "duration"),

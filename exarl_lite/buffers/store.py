@@ -8,7 +8,7 @@ import numpy as np
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.trajectory import Array, Timesteps, Trajectory
+from exarl_lite.trajectory import Array, Timesteps, Trajectory, resumed
 
 EPISODE_START, TERMINAL = 1, 2  # the kinds of step; any other is 0
 _NOT_STORED = -(2**62)  # in place of a serial
@@ -46,7 +46,8 @@ class StepStore:
         # In serials; 0 at an episode's start, and `capacity` where the step before is lost.
         self._behind = np.zeros(capacity if links_back else 0, np.int32)
         self._tails: dict[int, Array] = {}  # by actor: the serial of each env's latest step
-        self._restored_tails: dict[tuple[int, int], int] = {}  # those of a checkpoint, by env too
+        # Those of a checkpoint, by the id under which their next steps will come, and by env.
+        self._restored_tails: dict[tuple[int, int], int] = {}
 
     @property
     def nbytes(self) -> int:
@@ -130,11 +131,11 @@ class StepStore:
         if tails is not None and len(tails) == envs:
             return tails
         tails, first = np.full(envs, _NOT_STORED), trajectory.steps.select(np.s_[:, 0])
-        for env in np.flatnonzero(~first.episode_start).tolist():
-            if (slot := self._restored_tails.pop((actor, env), None)) is not None:
-                parts = zip(self._parts, first.observation, strict=True)
-                if all(np.array_equal(self.columns[x][slot], part[env]) for x, part in parts):
-                    tails[env] = slot
+        held = self.columns[self._parts[0]]
+        for env in np.flatnonzero(~(first.episode_start | trajectory.restarted)).tolist():
+            slot = self._restored_tails.pop((actor, env), None)
+            if slot is not None and np.array_equal(held[slot], first.observation[0][env]):
+                tails[env] = slot
         return tails
 
     def _append(self, rows: Timesteps) -> Array:
@@ -213,13 +214,17 @@ class StepStore:
     def get_state(self) -> dict[str, list[Array]]:
         """Rows, oldest first. `following` is the row of a step's successor, or its own.
 
-        `tails` has an actor, an env and the row of its latest step.
+        `tails` has an id from `id_after_resume`, an env, and the row of that env's latest step.
         """
         oldest = max(self.oldest, 0)
         first = oldest % self.capacity
         following = [(x - first) % self.capacity for x in self.in_order(self.following)]
         columns = {name: self.in_order(column) for name, column in self.columns.items()}
-        latest = {(x, env): y for x, own in self._tails.items() for env, y in enumerate(own)}
+        latest = {
+            (id_after_resume(actor), env): serial
+            for actor, serials in self._tails.items()
+            for env, serial in enumerate(serials)
+        }
         pairs = (self._restored_tails | latest).items()
         tails = np.array([(*key, x - oldest) for key, x in pairs if x >= oldest], np.int64)
         return {**columns, "following": following, "tails": [tails.reshape(-1, 3)]}
@@ -247,6 +252,11 @@ class StepStore:
             places = slots[rows.searchsorted(tails[:, 2])].tolist()
             self._restored_tails |= zip(map(tuple, tails[:, :2].tolist()), places, strict=True)
         self.written += len(rows)
+
+
+def id_after_resume(actor: int) -> int:
+    """Of the rollouts that go on from this one's, if a run is resumed from a checkpoint of now."""
+    return min(actor, resumed(actor))
 
 
 def most_slots(trajectory: Trajectory) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
 from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import EPISODE_START, StepStore, lengthened
+from exarl_lite.buffers.store import EPISODE_START, StepStore, id_after_resume, lengthened
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _SPARE_SHARE = 128
@@ -83,6 +83,21 @@ class TrajectoryBuffer(ReplayBuffer):
         return super().get_state() | {
             "state": [self._states[piece] for piece in pieces],
             "state_row": [rows[piece] for piece in pieces],
+            **self._waiting_states(),
+        }
+
+    def _waiting_states(self) -> dict[str, Array]:
+        """`waiting` has an id and an env as `tails` does, an episode step, and that step's row."""
+        oldest, places, states = max(self.store.oldest, 0), [], []
+        latest = {(id_after_resume(actor), env): x for (actor, env), x in self._waiting.items()}
+        for key, waiting in latest.items():
+            for step, (serial, state) in waiting.items():
+                places.append((*key, step, serial - oldest))
+                states.append(state)
+        shape = len(states), self._states.shape[1]
+        return {
+            "waiting": np.array(places, np.int64).reshape(-1, 4),
+            "waiting_state": np.array(states, np.float32).reshape(shape),
         }
 
     def set_state(self, replays: Sequence[Mapping[str, Array]], shard: Shard) -> None:
@@ -93,6 +108,11 @@ class TrajectoryBuffer(ReplayBuffer):
         super()._fill(replay, rows, slots)
         _, kept, owners = np.intersect1d(replay["state_row"], rows, return_indices=True)
         self._keep_states(slots[owners], replay["state"][kept])
+        if "waiting" in replay:  # which format 2 lacks
+            own = np.isin(replay["waiting"][:, 3], rows)
+            pairs = zip(replay["waiting"][own].tolist(), replay["waiting_state"][own], strict=True)
+            for (actor, env, step, row), state in pairs:
+                self._waiting[actor, env][step] = int(slots[rows.searchsorted(row)]), state
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
         stored = replay["priority"][rows]

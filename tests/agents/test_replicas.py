@@ -121,7 +121,7 @@ def test_learners_share_the_batch_and_the_replay_as_they_do_the_actors(monkeypat
         monkeypatch.setattr(rig.learner, "update", note)
     pair.each(lambda _, learner: learner.learn())
     assert sizes == {0: 20, 1: 10}
-    assert [rig.learner.buffer.store.capacity for rig in pair.rigs] == [600, 300]
+    assert [rig.learner.buffer.most_capacity for rig in pair.rigs] == [600, 300]
 
 
 @pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer"])

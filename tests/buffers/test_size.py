@@ -1,5 +1,7 @@
 """Replay is as large as its run can fill, and takes the steps that followed a checkpoint."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from gymnasium import spaces
 
 from exarl_lite import UsageError
 from exarl_lite.buffers import ram, replay
+from exarl_lite.trajectory import resumed
 from tests import toy_envs
 from tests.support import SMALL, Rig, stored_replay
 
@@ -94,16 +97,19 @@ def test_a_resume_keeps_every_step_whatever_its_budget(total_steps):
 
 @pytest.mark.parametrize("kind", ["prioritized", "sequences", "whole episodes"])
 def test_steps_after_a_checkpoint_go_on_from_its_episodes_also_if_the_envs_change(kind):
-    given = COUNTING | KINDS[kind] | {"env_kwargs": {"shortest": 20, "longest": 20}}
-    before, after = Rig(2, **given), Rig(**given | {"envs_per_actor": 4}, seed=1)
+    given = COUNTING | KINDS[kind] | {"env_kwargs": {"shortest": 30, "longest": 30}}
+    given["trajectory_overlap"] = 0  # so a sequence that lacked its state would lose its steps
+    rigs = Rig(2, **given), Rig(2, **given), Rig(**given | {"envs_per_actor": 4}, seed=1)
     for actor in (0, 1):
-        before.feed(2, actor)
-    after.learner.set_replay([stored_replay(before)])
-    for actor in (0, 1):
-        for rollout in (before.collect(actor), before.collect(actor).head(1)):
-            after.learner.add(actor, rollout)
-    after.learner.add(0, after.collect()._replace(restarted=np.ones(4, bool)))
-    assert len(steps_drawn(after)) == 2 * 2 * (8 + 4 + 1) + 4 * 2
+        rigs[0].feed(2, actor)
+    for before, after in itertools.pairwise(rigs):  # the second checkpoint is made while resuming
+        after.learner.set_replay([stored_replay(before)])
+        for actor in (0, 1):
+            rollout = rigs[0].collect(actor)
+            for times in (slice(0, 1), slice(1, None)):
+                after.learner.add(resumed(actor), rollout.part(times=times))
+    after.learner.add(0, after.collect())
+    assert len(steps_drawn(after)) == 2 * 2 * (8 + 4 + 4) + 4 * 2
     replay = stored_replay(after)
     seen, following = replay["observation_0"], replay["observation_0"][replay["following"]]
     assert (seen[:, 0] == following[:, 0]).all() and len(np.unique(seen, axis=0)) == len(seen)

@@ -92,9 +92,7 @@ def run(actors=1, scores=None, start=None, **given):
     link, learner = ScriptedLink(actors, scores or {}), CountingLearner()
     observer, counters = Mock(wants_to_stop=False), Counters()
     budget = Budget(settings, counters, 10, None, Mock())
-    selection = Selection(
-        settings, counters, budget, learner, observer, observer.on_best, start
-    )
+    selection = Selection(settings, counters, budget, learner, observer, observer.on_best, start)
     coordinator = Coordinator(settings, link, [], learner, selection, budget, observer, counters)
     loop = LearnerLoop(
         link,

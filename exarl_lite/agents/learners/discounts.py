@@ -44,9 +44,13 @@ class DiscountTrials:
                 given[~rollout.valid] = 0
         for env, row in enumerate(given.cumsum(axis=1)):
             key = actor, env
-            before = 0.0 if rollout.restarted[env] else -self._open.get(key, 0.0)
+            # A trial whose beginning was before a checkpoint has no known total.
+            unseen = np.nan if rollout.episode_step[env, 0] % LONGEST_TRIAL else 0.0
+            before = 0.0 if rollout.restarted[env] else -self._open.get(key, unseen)
             for t in ends[env].nonzero()[0]:
                 (earned, overtime), before = row[t] - before, row[t]
+                if np.isnan(earned):
+                    continue
                 steps = rollout.episode_step[env, t] % LONGEST_TRIAL + 1
                 is_whole = rollout.ended[env, t] and rollout.episode_step[env, t] < LONGEST_TRIAL
                 if not is_whole and steps + overtime > 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from exarl_lite.buffers.packing import joined_in_time
 from exarl_lite.envs.batched import Episode
-from exarl_lite.trajectory import Trajectory
+from exarl_lite.trajectory import Trajectory, resumed
 from exarl_lite.workflows.journal import files
 from exarl_lite.workflows.messages import Experience
 
@@ -34,7 +34,7 @@ class Recovered(NamedTuple):
 def recovered(actor: int, paths: Iterable[Path], position: Position) -> Iterator[Recovered]:
     """`paths` are the actor's files, oldest first."""
     entries = (x for path in paths for x in files.read_entries(path))
-    source, expected = -2 - actor, position.rollouts
+    source, expected = resumed(actor), position.rollouts
     for number, parts in itertools.groupby(entries, lambda entry: entry.rollout):
         if number >= position.rollouts:
             source -= _SOURCES_PER_GAP * (number != expected)
