@@ -20,6 +20,7 @@ from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
 from exarl_lite.tools.check.scales import about_scales
+from exarl_lite.workflows.coordination import early_ends
 from exarl_lite.workflows.watchdog import Stuck
 
 ERROR, WARNING = "error", "warning"  # an error would make training fail
@@ -82,6 +83,8 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
     for text in interface.pitfalls(env.env):
         yield Finding(WARNING, "normalizing_wrapper", text)
     yield from _about_endings(play, env, settings)
+    if warning := early_ends.from_rewards(play.rewards_by_episode(), max(settings.discounts)):
+        yield Finding(WARNING, "early_end_pays", warning)
     for name, text in about_scales(play, env, settings):
         yield Finding(WARNING, name, text)
     for text in about_bounds(env.actions.spec):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -42,6 +43,13 @@ class Play:
     masks_given: int = 0
     masks_missing: int = 0
     odd_mask: bool = False  # with an entry that is negative or a fraction
+
+    def rewards_by_episode(self) -> list[tuple[list[float], bool]]:
+        """Of the outcomes that were kept, with whether the episode was terminated."""
+        starts = [index for index, x in enumerate(self.outcomes) if x.episode_start]
+        spans = itertools.pairwise([*starts, len(self.outcomes)])
+        episodes = (self.outcomes[start + 1 : end] for start, end in spans)
+        return [([x.reward for x in steps], steps[-1].terminated) for steps in episodes if steps]
 
 
 class Recorded:

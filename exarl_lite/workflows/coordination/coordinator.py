@@ -13,6 +13,7 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import Procedure
 from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.coordination.early_ends import EarlyEndWatch
 from exarl_lite.workflows.coordination.evaluation import BatchUnderWay
 from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.links import Link
@@ -64,6 +65,7 @@ class Coordinator:
         self._settings, self._link, self._learner = settings, link, learner
         self._observer, self._lockstep = observer, is_lockstep(settings, link)
         self._incidents = incidents
+        self._early_ends = EarlyEndWatch(max(settings.discounts))
         self._told = set(learner.outliers())  # before the run was resumed
         self._seconds_before = counters.seconds  # of the run, before it was resumed
         self._started: float | None = None
@@ -190,6 +192,8 @@ class Coordinator:
                 counters.return_sum += episode.episode_return
                 counters.return_square_sum += episode.episode_return**2
                 self._observer.on_episode(arrival.actor, counters.env_steps + steps, episode)
+                if self._settings.learns and (warning := self._early_ends.add(episode)):
+                    self._incidents.append(Incident(LEADER, "early ends", warning))
         counters.env_steps += arrival.env_steps
         logged = counters.journal.get(arrival.actor, (0, 0))[1] + len(arrival.episodes)
         counters.journal[arrival.actor] = arrival.number + 1, logged
