@@ -125,11 +125,8 @@ def check(arguments: Sequence[str]) -> int:
     seconds = options.count_of(flags, "seconds", 10)
     output = Path(options.text_of(flags, "output")) if "output" in flags else None
     typed = options.as_words(flags)
-    report, ok = check(
-        CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
-    )
-    print(report)
-    return 0 if ok else 1
+    request = CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
+    return 0 if check(request, lambda text: print(text, flush=True)) else 1
 
 
 def explain(arguments: Sequence[str]) -> None:

@@ -91,7 +91,7 @@ Tries the env, times it with the agent, and proposes a layout.
 The status is 1 if training would fail.
 
   --ranks N        how many ranks to plan for
-  --seconds S      of random play, at most; 10 by default
+  --seconds S      of random play, at most; 10 by default. Compiling the agent comes on top
   --output FILE    the report as JSON; by default check.json in output_dir
 """
     + _OPTIONS,

@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import time
 
 import pytest
 
@@ -166,3 +167,25 @@ def test_a_proposal_leaves_enough_episodes_or_warns(tmp_path, ranks, envs, warne
     assert report["forecast"]["envs_per_actor"] == envs
     assert ("too_many_envs" in [finding["name"] for finding in report["findings"]]) == warned
     assert report["simulator_steps"] == counted(tmp_path) <= 2000
+
+
+def test_findings_and_a_notice_come_before_compiling_and_a_long_wait_is_named(
+    check, monkeypatch, capsys
+):
+    printed = []
+
+    def slow(*_, **__):
+        printed.append(capsys.readouterr())
+        deadline = time.monotonic() + 20
+        while "waits for the agent to be compiled" not in capsys.readouterr().err:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("exarl_lite.tools.check.timing.measure", slow)
+    monkeypatch.setattr("exarl_lite.tools.check.waiting._SECONDS_OF_GRACE", -1)
+    monkeypatch.setattr("exarl_lite.tools.check.waiting._SECONDS_BETWEEN_NOTICES", 0.05)
+    _, found, _ = check(env=f"{ENVS}:ReusedArray", seconds=1, step_budget=2000)
+    assert found == {("warning", "reused_array"), ("error", "stopped")}
+    assert "reused_array" in printed[0].out and "is compiling" in printed[0].err
+    assert "reused_array" not in capsys.readouterr().out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,8 +30,9 @@ from exarl_lite.tools.check import findings, timing
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
-from exarl_lite.tools.check.report import report_lines
+from exarl_lite.tools.check.report import closing_lines, env_lines
 from exarl_lite.tools.check.stand_ins import FirstRow
+from exarl_lite.tools.check.waiting import Waiting
 from exarl_lite.tools.stopping import signals_as_interrupts
 from exarl_lite.workflows.mpi.world import own_cores
 from exarl_lite.workflows.players import Controller
@@ -52,8 +53,8 @@ class CheckRequest(NamedTuple):
 
 
 @signals_as_interrupts()
-def check(request: CheckRequest) -> tuple[str, bool]:
-    """Returns the report, and whether training can go ahead."""
+def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
+    """Whether training can go ahead. What it finds in the env is shown before the slow timing."""
     resolved = configure(request.config, request.overrides, request.ranks or 1)
     settings = resolved.settings
     several = settings.learner_procs * settings.process_per_env > 1
@@ -75,15 +76,20 @@ def check(request: CheckRequest) -> tuple[str, bool]:
     play, report = Play(), {}
     meter = Meter(settings.step_budget and max(_FEWEST_STEPS, settings.step_budget // 10))
     choose_backend(settings.backend, verbose=settings.verbose)
+    shown = 0  # lines of the report
     try:
-        env, whole = _try_env(settings, play, meter, request.seconds, found)
-        settings, given = (
-            fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
-        )
-        fixed |= {"envs_per_actor"} if whole.layout.one_per_actor else set()
-        if not any(finding.severity == ERROR for finding in found):
-            report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
-            report["command"] = _command(request, size, given, report["forecast"])
+        with Waiting(request.seconds) as waiting:
+            env, whole = _try_env(settings, play, meter, waiting, found)
+            settings, given = (
+                fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
+            )
+            fixed |= {"envs_per_actor"} if whole.layout.one_per_actor else set()
+            show("\n".join(lines := env_lines(settings, play, meter.steps, found)))
+            shown = len(lines)
+            if not any(finding.severity == ERROR for finding in found):
+                waiting.subject = "the agent to be compiled and timed"
+                report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
+                report["command"] = _command(request, size, given, report["forecast"])
     except (KeyboardInterrupt, Signalled):
         found.append(Finding(ERROR, STOPPED, "A signal stopped the check before it was complete."))
     except (Exception, SystemExit, Stuck) as error:
@@ -101,11 +107,13 @@ def check(request: CheckRequest) -> tuple[str, bool]:
         **report,
     }
     storage.write_report(path, storage.as_json(content))
-    return "\n".join([*report_lines(settings, play, content), f"Wrote {paths.as_typed(path)}"]), ok
+    lines = [*env_lines(settings, play, meter.steps, found)[shown:], *closing_lines(content)]
+    show("\n".join([*lines, f"Wrote {paths.as_typed(path)}"]))
+    return ok
 
 
 def _try_env(
-    settings: Settings, play: Play, meter: Meter, seconds: float, found: list[Finding]
+    settings: Settings, play: Play, meter: Meter, waiting: Waiting, found: list[Finding]
 ) -> tuple[GuardedEnv, Guard]:
     """Returns the single env that was played, and the user's, which may be the same."""
     watchdog = Watchdog()
@@ -124,8 +132,9 @@ def _try_env(
         raw, env.meter = env.env, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
         env.env = Recorded(raw, play)
+        waiting.subject, step_cost = "a step of the env", whole.layout.copies * whole.repeat
         try:
-            play_at_random(env, play, settings.seed, seconds, whole.layout.copies * whole.repeat)
+            play_at_random(env, play, settings.seed, waiting.seconds, step_cost)
         except (Exception, SystemExit) as error:
             if not (settings.env_restarts and play.episodes) or isinstance(error, UsageError):
                 raise
@@ -134,6 +143,7 @@ def _try_env(
         finally:
             env.env = raw
         found += findings.from_play(play, env, settings)
+        waiting.subject = "the env's steps that test its seeds and its interface"
         with contextlib.suppress(OutOfSteps):
             found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
             if not env.gave_mask:
@@ -143,10 +153,13 @@ def _try_env(
             ("baseline", settings.baseline_controller),
         ):
             if code is not None:
+                waiting.subject = f"a trial of the {name}"
                 (envs := together([whole])).reset([settings.seed])
                 with naming_default_env(settings):
                     Controller(code, name).try_on(envs)
+        waiting.subject = "the demonstrations to be read"
         read_demonstrations(settings, whole.describe(), tell)
+        waiting.subject = "the env to close"
     return env, whole
 
 
@@ -165,6 +178,11 @@ def _try_training(
     elif "envs_per_actor" not in fixed and settings.training_steps and settings.learns:
         counts |= {count for count in (1, 2, 4) if count < settings.envs_per_actor}
     cores = len(own_cores())
+    if settings.learns:
+        tell(
+            "check is compiling the agent's update, to time it. That can take a minute, whatever "
+            "--seconds is. Ctrl-C skips it, and keeps the findings above."
+        )
     costs = timing.measure(
         settings,
         env,

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.run.output.display import title
-from exarl_lite.tools.check.findings import STOPPED
+from exarl_lite.tools.check.findings import STOPPED, Finding
 from exarl_lite.tools.check.probing import Play
 from exarl_lite.workflows.mpi.world import own_cores
 
 
-def report_lines(settings: Settings, play: Play, content: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes"
-    yield f"  It spent {content['simulator_steps']:,} simulator steps."
-    for severity, name, message in content["findings"]:
-        yield textwrap.fill(
-            f"{severity} ({name}): {message}", 96, initial_indent="  ", subsequent_indent="    "
-        )
+def env_lines(settings: Settings, play: Play, spent: int, found: Sequence[Finding]) -> list[str]:
+    """The head of the report, and then an item for each finding."""
+    wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ")
+    return [
+        f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes",
+        f"  It spent {spent:,} simulator steps.",
+        *(wrapper.fill(f"{severity} ({name}): {message}") for severity, name, message in found),
+    ]
+
+
+def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:
     if not content["ok"]:
         if not any(name == STOPPED for _, name, _ in content["findings"]):
             yield "Training would fail."
