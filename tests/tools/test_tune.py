@@ -7,6 +7,7 @@ import pytest
 from optuna.distributions import FloatDistribution
 
 from driver.main import main
+from exarl_lite import storage
 from exarl_lite.agents.configure import configure
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, plan_search
@@ -76,9 +77,9 @@ def test_poor_trials_are_pruned_failed_ones_survived_and_other_terms_refused(
         "    def __init__(self, pay=1): self.pay = pay\n"
         "    def reward(self, action): return 1 / self.pay"
     )
-    (tmp_path / "s.json").write_text(json.dumps({"env_kwargs": [{"pay": x} for x in (0, 1, 2, 4)]}))
+    (tmp_path / "s.json").write_text(json.dumps({"env_kwargs": [{"pay": x} for x in range(7)]}))
     given = {"env": "sim.py:Pays", "min_replay_size": 9999, "total_steps": 256, "eval_episodes": 1}
-    command = ["tune", *flags(**given, dense=[4], space="s.json", trials=10, fresh_seeds=1)]
+    command = ["tune", *flags(**given, dense=[4], space="s.json", trials=7, fresh_seeds=1)]
     assert main(command) == 0
     report = json.loads((tmp_path / "results/EXP000/TUNE/tune.json").read_text())
     assert {trial["state"] for trial in report["trials"]} == {"complete", "pruned", "failed"}
@@ -100,8 +101,10 @@ def test_poor_trials_are_pruned_failed_ones_survived_and_other_terms_refused(
         ({"dense": {"low": 8, "high": 64}}, "a list of choices"),
         ({"seed": [1, 2]}, "cannot search"),
         ({}, "no setting"),
+        ({"n_steps": [128, 256]}, "search rollout_length"),
+        ({"eval_max_steps": [100]}, "cannot be compared"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_wrong_space_is_refused_before_any_trial(tmp_path, monkeypatch, capsys, space, message):
     monkeypatch.chdir(tmp_path)
@@ -133,7 +136,7 @@ def test_a_search_keeps_its_config_and_says_which_keys_are_idle(tmp_path, monkey
     assert main(["tune", *options]) == 0
     assert "epochs is searched, but has no effect in any trial" in capsys.readouterr().err
     best = json.loads((tmp_path / "results/EXP000/TUNE/best.json").read_text())
-    assert best == config | {"epochs": 2, "format_version": 2}
+    assert best == config | {"format_version": storage.FORMAT_VERSION}
 
 
 def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path, monkeypatch):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 
 from exarl_lite.agents.configure import configure
+from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, account
@@ -15,8 +17,14 @@ from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study, mend_journal
-from exarl_lite.tools.tune.trials import NoScoreError, SignalledError, Trainer, spent_by
-from exarl_lite.tools.tune.validation import conclude, fresh_runs, fresh_score
+from exarl_lite.tools.tune.trials import (
+    HORIZON_FILE,
+    NoScoreError,
+    SignalledError,
+    Trainer,
+    spent_by,
+)
+from exarl_lite.tools.tune.validation import conclude, fresh_outcome, fresh_runs
 from exarl_lite.workflows.mpi.world import World
 
 _FEWEST_STEPS = 100  # of a run
@@ -33,8 +41,8 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
             _run_trials(plan, study, trainer)
         if not world.anywhere(interrupted()):
             with _together(world), contextlib.suppress(SignalledError):
-                for name, values, seed in list(fresh_runs(plan, study))[world.rank :: world.size]:
-                    fresh_score(plan, trainer, name, values, seed, retry=True)
+                for run in list(fresh_runs(plan, study, trainer))[world.rank :: world.size]:
+                    fresh_outcome(trainer, run, retry=True)
         if world.anywhere(interrupted()):
             done = len(study.trials())
             if world.rank == 0:
@@ -87,6 +95,7 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
         "space": repr(sorted(plan.space.items())),
     }
     study.take_up(terms, as_typed(folder))
+    _refuse_another_env(plan, study)
     done = f", of which {len(study.trials())} are done" if study.trials() else ""
     plan.say(
         f"Tuning {', '.join(plan.space)} in {as_typed(folder)}: {search.trials} trials of "
@@ -111,6 +120,21 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
     return each
 
 
+def _refuse_another_env(plan: SearchPlan, study: Study) -> None:
+    """New scores could not be compared with those that the study holds."""
+    scored = [trial["number"] for trial in study.trials() if trial["score"] is not None]
+    if not scored:
+        (plan.folder / HORIZON_FILE).unlink(missing_ok=True)
+    for number in scored:
+        for run_dir in plan.folder.glob(f"runs/TRIAL{number:03d}/RUN*"):
+            for path in origin.changed_files(run_dir):
+                raise UsageError(
+                    f"The env's file {as_typed(path)} has changed since trial {number} of "
+                    f"{as_typed(plan.folder)} was scored. To go on with that study, put the file "
+                    "back. For a new study, give another --run_id."
+                )
+
+
 def _cost(plan: SearchPlan, runs: int) -> str:
     s = configure(None, plan.start).settings
     if s.total_steps is None:
@@ -124,10 +148,11 @@ def _cost(plan: SearchPlan, runs: int) -> str:
 
 def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     seeds = plan.seeds(0, plan.search.seeds)
-    while not trainer.interrupted() and (trial := study.next_trial(plan.search.trials)):
+    identity = functools.partial(plan.search.identity, step_budget=plan.step_budget)
+    while not trainer.interrupted() and (trial := study.next_trial(plan.search.trials, identity)):
         values = values_of(trial.params)
         try:
-            state, score = trainer.try_out(trial, plan.search.settings_with(values), seeds)
+            state, score = trainer.try_out(study, trial, plan.search.settings_with(values), seeds)
         except (Exception, SystemExit) as error:
             if trainer.interrupted():  # the signal may have killed its simulator too
                 study.note_signal(trial)

@@ -5,21 +5,27 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite import paths
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.files import plain
+from exarl_lite.config.resolve import Resolved
+from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.opening import open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.seeding import Stream, derive_seed
-from exarl_lite.tools.tune.space import examples_of, read_space
+from exarl_lite.tools.tune.space import points_of, read_space, values_of
+from exarl_lite.tools.tune.study import DRAWS
 
-_DEFAULT_STEPS, _EXAMPLES = 50_000, 20
+_DEFAULT_STEPS, _EXAMPLES = 50_000, 30
+_OF_THE_LENGTH = ("n_steps", "eval_max_steps", "action_repeat")
+_OF_THE_ENV = ("env", "env_kwargs", "env_wrappers", "crash_penalty")
 
 
 class Search(NamedTuple):
@@ -39,6 +45,19 @@ class Search(NamedTuple):
         resolved = configure(self.config, {**self.overrides, **tuned})
         keys = resolved.chosen - {"seed", "run_id", "quiet", "step_budget"}
         return {key: plain(value) for key, value in resolved.settings if key in keys}
+
+    def identity(self, tuned: Mapping[str, Any], step_budget: int | None) -> str:
+        """Equal for values that give the same run, as when they differ in a key without effect."""
+        given = {**self.overrides, "step_budget": step_budget}
+        try:
+            resolved = configure(self.config, given | dict(tuned))
+            if tuned.keys() & resolved.unused:
+                used = {key: x for key, x in tuned.items() if key not in resolved.unused}
+                resolved = configure(self.config, given | used)
+        except UsageError:  # such a trial will fail, and say why
+            return json.dumps(tuned, sort_keys=True)
+        pinned = sorted(resolved.chosen & FITTED_TO_ENV)  # the others still follow the env
+        return json.dumps([plain(dict(resolved.settings)), pinned], sort_keys=True)
 
 
 class SearchPlan(NamedTuple):
@@ -72,15 +91,26 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         raise UsageError(
             "step_budget caps the whole search, so it cannot be searched. Use total_steps."
         )
-    notices += _idle_keys(search, space)
+    examples = list(_examples(search, space))
+    notices += _idle_keys(space, examples)
+    for key in _varying([x.settings for x in examples], _OF_THE_ENV):
+        notices.append(
+            f"{key} is searched, so each trial is scored on its own env and rewards. The best may "
+            "be the easiest env, and not the best way to learn."
+        )
+    if (count := _different_trials(search, space, s.step_budget)) < search.trials:
+        notices.append(f"The space holds only {count} different trials, and none is run twice.")
+        search = search._replace(trials=count)
     choose_backend(s.backend, verbose=s.verbose)
     if speaks:
         # A mistake in the env would fail all trials.
-        with contextlib.closing(open_env(s, "env 0", s.n_steps)) as env:
-            limit = min(filter(None, (env.max_episode_steps, s.eval_max_steps)), default=0)
-            limit *= env.layout.copies * env.repeat
+        with contextlib.closing(open_env(s, "env 0", None)) as env:
+            own_limit = (env.max_episode_steps or math.inf) * env.repeat
+            limit = _longest_episode(s, own_limit) * env.layout.copies
+        _refuse_other_lengths([s, *(x.settings for x in examples)], own_limit)
         runs = search.runs
-        if s.step_budget and (share := int(s.eval_share * (s.step_budget // runs))) < limit:
+        share = int(s.eval_share * ((s.step_budget or 0) // runs))
+        if s.step_budget and share < limit < math.inf:
             notices.append(
                 f"Each of the {runs} runs has {share:,} steps for "
                 f"evaluation, and an episode may take {limit:,}. If none fits, the search ends."
@@ -93,15 +123,50 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
     return SearchPlan(search, start, space, folder, s.seed, say, s.step_budget)
 
 
-def _idle_keys(search: Search, space: Mapping[str, Any]) -> Iterator[str]:
-    unused = []
-    for values in examples_of(space, _EXAMPLES):
+def _examples(search: Search, space: Mapping[str, Any]) -> Iterator[Resolved]:
+    for point in points_of(space, _EXAMPLES):
         with contextlib.suppress(UsageError):  # such a trial will fail, and say why
-            unused.append(configure(search.config, {**search.overrides, **values}).unused)
+            yield configure(search.config, {**search.overrides, **values_of(point)})
+
+
+def _idle_keys(space: Mapping[str, Any], examples: Sequence[Resolved]) -> Iterator[str]:
     for key in space:
-        if count := sum(key in keys for keys in unused):
-            where = "any trial" if count == len(unused) else "some trials"
+        if count := sum(key in example.unused for example in examples):
+            where = "any trial" if count == len(examples) else "some trials"
             yield f"{key} is searched, but has no effect in {where}."
+
+
+def _varying(settings: Sequence[Settings], keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if len({repr(plain(getattr(s, key))) for s in settings}) > 1]
+
+
+def _different_trials(search: Search, space: Mapping[str, Any], step_budget: int | None) -> int:
+    """How many the space holds, up to the number that was asked for."""
+    found = set()
+    for point in points_of(space, DRAWS + 10 * search.trials):
+        found.add(search.identity(values_of(point), step_budget))
+        if len(found) == search.trials:
+            break
+    return len(found)
+
+
+def _longest_episode(s: Settings, own_limit: float) -> float:
+    """In simulator steps, when it is scored. `own_limit` is the env's."""
+    cap = min(s.n_steps or math.inf, s.eval_max_steps or math.inf)
+    return min(own_limit, cap * s.action_repeat)
+
+
+def _refuse_other_lengths(settings: Sequence[Settings], own_limit: float) -> None:
+    if len(lengths := {_longest_episode(s, own_limit) for s in settings}) > 1:
+        keys = _varying(settings, _OF_THE_LENGTH)
+        raise UsageError(
+            f"With {' and '.join(keys)} in the space, some runs would be scored on "
+            f"{min(lengths):,} simulator steps of an episode and others on more, which cannot be "
+            "compared. Take that out of the space, or give all scored episodes one length, by "
+            "eval_max_steps or the env's own time limit."
+            + " For Stable-Baselines3's n_steps, search rollout_length or return_steps."
+            * ("n_steps" in keys)
+        )
 
 
 def shown(values: Mapping[str, Any]) -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Mapping
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +49,29 @@ def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {key: json.loads(x) if isinstance(x, str) else x for key, x in parameters.items()}
 
 
-def examples_of(space: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    return [values_of(study.ask(dict(space)).params) for _ in range(count)]
+def points_of(space: Mapping[str, Any], count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
+    """Optuna's parameters, in random order: all there are, or `count` draws if there are more."""
+    axes = [_axis(distribution, count) for distribution in space.values()]
+    if all(axes) and math.prod(map(len, axes)) <= count:
+        grid = list(itertools.product(*axes))
+        random.Random(seed).shuffle(grid)
+        yield from (dict(zip(space, point, strict=True)) for point in grid)
+    else:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        yield from (study.ask(dict(space)).params for _ in range(count))
+
+
+def _axis(distribution: Any, most: int) -> Sequence[Any]:
+    """Every value that it can take, or none if there are more than `most`."""
+    if isinstance(distribution, distributions.CategoricalDistribution):
+        return list(distribution.choices)
+    low, high, step = distribution.low, distribution.high, distribution.step
+    if low == high:
+        return [low]
+    if step is None or (steps := round((high - low) / step)) >= most:
+        return []
+    return [min(low + index * step, high) for index in range(steps + 1)]
 
 
 def _distribution(kind: type[Settings], key: str, form: Any, path: Path) -> Any:

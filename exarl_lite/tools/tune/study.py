@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from exarl_lite.errors import UsageError
+from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
+from exarl_lite.tools.tune.space import points_of, values_of
 
 _JOURNAL, _ASKING = "study.jsonl", ".asking"
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 6, 3
+# In looking for a trial that is new: the sampler's proposals, and then random draws.
+_PROPOSALS, DRAWS = 8, 300
+
+
+class Stage(NamedTuple):
+    """The best evaluation so far of a run that is under way."""
+
+    step: int  # as Optuna counts them, over all the runs of a trial
+    episodes: int
+    score: Score
 
 
 def mend_journal(folder: Path) -> None:
@@ -49,7 +62,6 @@ class Study:
             storage=JournalStorage(backend),
             study_name="tune",
             direction="maximize",
-            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS),
             load_if_exists=True,
         )
 
@@ -87,19 +99,70 @@ class Study:
     def note_signal(self, trial: Any) -> None:
         trial.set_user_attr("stopped", True)
 
-    def next_trial(self, wanted: int) -> Any | None:
+    def next_trial(
+        self, wanted: int, identity: Callable[[dict[str, Any]], str] = json.dumps
+    ) -> Any | None:
+        """None if there are enough, or no new one is found. `identity` tells values apart."""
         with _holding(self._asking), warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            running = self._study.get_trials(states=[TrialState.RUNNING])
-            if len(self.trials()) + len(running) >= wanted:
+            counted, running = self.trials(), self._study.get_trials(states=[TrialState.RUNNING])
+            if len(counted) + len(running) >= wanted:
                 return None
-            # Seeded anew each time, so that neither another rank nor a restart repeats a draw.
-            self._study.sampler = optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS,
-                seed=(self._seed + len(self._study.trials)) % 2**32,
-                constant_liar=True,
-            )
+            if not self._study.get_trials(states=[TrialState.WAITING]):  # one that was cut short
+                earlier = [*(x["parameters"] for x in counted), *(x.params for x in running)]
+                candidates = self._candidates(counted, running, DRAWS + 10 * wanted)
+                if (new := _first_new(candidates, earlier, identity)) is None:
+                    return None
+                self._study.enqueue_trial(new)
             return self._study.ask(self._space)
+
+    def _candidates(
+        self, counted: Sequence[dict[str, Any]], running: Sequence[Any], draws: int
+    ) -> Iterator[dict[str, Any]]:
+        """They are asked of a copy of the study, so that one that is not taken leaves no trace."""
+        trials = self._study.trials
+        # Seeded anew each time, so that neither another rank nor a restart repeats a draw.
+        seed = (self._seed + len(trials)) % 2**32
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True
+        )
+        copy = optuna.create_study(direction="maximize", sampler=sampler)
+        for trial in counted:
+            if trial["state"] == "complete":
+                trials[trial["number"]].value = trial["score"]
+            copy.add_trial(trials[trial["number"]])
+        copy.add_trials(running)
+        yield from (copy.ask(self._space).params for _ in range(_PROPOSALS))
+        yield from points_of(self._space, draws, seed)
+
+    def report(self, trial: Any, step: int, runs: Sequence[Score]) -> None:
+        """After each run of a trial, with all of its runs so far."""
+        trial.set_user_attr("runs", list(runs))
+        trial.set_user_attr("crashed", mean_of(runs).crashed)
+        trial.report(mean_of(runs).mean, step)
+
+    def report_stage(self, trial: Any, runs: Sequence[Score], stage: Stage) -> None:
+        trial.set_user_attr(f"stage {stage.step}", [stage.episodes, stage.score])
+        trial.report(mean_of([*runs, stage.score]).mean, stage.step)
+
+    def is_behind(self, runs: Sequence[Score], stage: Stage | None = None) -> bool:
+        """Whether most finished trials were ahead at this point, on the same episodes."""
+        finished, ahead = self._complete(), []
+        for trial in finished if len(finished) >= _UNPRUNED_TRIALS else ():
+            own, other = on_same_episodes([runs, _runs_of(trial)])
+            if stage is not None:
+                episodes, score = trial.user_attrs.get(f"stage {stage.step}", (0, None))
+                if episodes != stage.episodes:
+                    continue
+                own, other = [*own, stage.score], [*other, Score(*score)]
+            if own:
+                ahead.append(mean_of(other).sort_key > mean_of(own).sort_key)
+        return 2 * sum(ahead) > len(ahead)
+
+    def _complete(self) -> list[Any]:
+        first = self._study.user_attrs.get("first", 0)
+        trials = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        return [trial for trial in trials if trial.number >= first]
 
     def finish(self, trial: Any, state: str, score: float | None, error: str | None) -> None:
         trial.set_user_attr("outcome", {"state": state, "score": score, "error": error})
@@ -111,11 +174,39 @@ class Study:
             )
 
     def trials(self) -> list[dict[str, Any]]:
-        """Those that count: not the running ones, nor those that a stop cut short."""
+        """Those that count: not the running ones, nor those that a stop cut short.
+
+        The complete ones are scored on the episodes that they all played.
+        """
         first = self._study.user_attrs.get("first", 0)
-        return [
-            {"number": trial.number, **trial.user_attrs["outcome"], "parameters": trial.params}
-            | {"crashed": trial.user_attrs.get("crashed", 0.0)}
-            for trial in self._study.trials
+        trials = self._study.get_trials(deepcopy=False)
+        counted = {
+            trial.number: {"number": trial.number, **trial.user_attrs["outcome"]}
+            | {"parameters": trial.params, "crashed": trial.user_attrs.get("crashed", 0.0)}
+            for trial in trials
             if trial.state.is_finished() and "outcome" in trial.user_attrs and trial.number >= first
-        ]
+        }
+        runs = {x: _runs_of(trials[x]) for x in counted if counted[x]["state"] == "complete"}
+        runs = {number: scores for number, scores in runs.items() if scores}
+        for number, shared in zip(runs, on_same_episodes(list(runs.values())), strict=True):
+            counted[number] |= {"score": mean_of(shared).mean, "crashed": mean_of(shared).crashed}
+        return list(counted.values())
+
+
+def _first_new(
+    candidates: Iterator[dict[str, Any]],
+    earlier: Sequence[dict[str, Any]],
+    identity: Callable[[dict[str, Any]], str],
+) -> dict[str, Any] | None:
+    """The start is scored at the end in any case, so it is taken only if nothing else is left."""
+    tried, start, last = {identity(values_of(x)) for x in earlier}, identity({}), None
+    for candidate in candidates:
+        if (found := identity(values_of(candidate))) not in tried:
+            if found != start:
+                return candidate
+            last = candidate
+    return last
+
+
+def _runs_of(trial: Any) -> list[Score]:
+    return [Score(*run) for run in trial.user_attrs.get("runs", ())]

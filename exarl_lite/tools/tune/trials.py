@@ -8,17 +8,20 @@ import math
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
+from exarl_lite import storage
 from exarl_lite.config.resolve import Request
 from exarl_lite.errors import RunError
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
+from exarl_lite.tools.tune.scores import Score, mean_of, score_of
+from exarl_lite.tools.tune.study import Stage, Study
 from exarl_lite.workflows.mpi.world import World
 
 _STAGES = 4  # the points in each run at which a trial may be pruned
+HORIZON_FILE = "horizon.json"
 
 
 class SignalledError(Exception):
@@ -27,11 +30,6 @@ class SignalledError(Exception):
 
 class NoScoreError(RunError):
     pass
-
-
-class Score(NamedTuple):
-    mean: float
-    crashed: float  # the share of its episodes
 
 
 def spent_by(folder: Path) -> int:
@@ -54,6 +52,8 @@ class Trainer(NamedTuple):
         own = {"seed": seed, "output_dir": str(place), "experiment_id": name, "run_id": None}
         own |= {"quiet": True, "checkpoint_interval": 0, "step_budget": self.step_budget}
         own["baseline"] = None  # which would cost steps, and score the same each time
+        if horizon := self._horizon():
+            own["eval_max_steps"] = horizon
         request = Request(None, {**values, **own})
         alone = self.world._replace(rank=0, size=1, comm=None, sharing=())
         with (place / name / "notices.txt").open("a") as log, contextlib.redirect_stderr(log):
@@ -69,45 +69,66 @@ class Trainer(NamedTuple):
                 "no whole episode fits in a run's share of step_budget. Raise it or eval_share, or "
                 "give fewer --trials."
             )
-        return Score(summary["eval_return"], summary["eval_crashes"] / summary["eval_episodes"])
+        self._keep_to_one_horizon(summary["eval_horizon"] or horizon)
+        return score_of([(x["return"], x["crashed"]) for x in summary["eval_each"]])
+
+    def _horizon(self) -> int | None:
+        """If no episode ends, the search's first score decides on how many steps all are scored."""
+        path = self.folder / HORIZON_FILE
+        return storage.read_json(path)["steps"] if path.exists() else None
+
+    def _keep_to_one_horizon(self, steps: int | None) -> None:
+        if not (path := self.folder / HORIZON_FILE).exists():
+            storage.write_json(path, {"steps": steps})
+        if steps != (usual := self._horizon()):
+            one, other = (f"{x:,} steps" if x else "the whole" for x in (steps, usual))
+            raise RunError(
+                f"it was scored on {one} of each episode, and the search's first run on {other}. "
+                "Give eval_max_steps, so that they can be compared."
+            )
 
     def try_out(
-        self, trial: Any, values: Mapping[str, Any], seeds: Sequence[int]
+        self, study: Study, trial: Any, values: Mapping[str, Any], seeds: Sequence[int]
     ) -> tuple[str, float]:
         """Returns "complete" or "pruned", and the mean score as far as it got."""
-        scores: list[float] = []
-        crashed: list[float] = []
+        runs: list[Score] = []
         steps = min(filter(None, (values.get("total_steps"), self.step_budget)), default=None)
+        if values.get("target_return") is not None and self.step_budget is None:
+            steps = None  # each evaluation has new episodes, so only whole runs can be compared
         for seed in seeds:
-            watch = _Watch(trial, scores, steps)
+            watch = _Watch(study, trial, runs, steps)
             score = self.score(values, seed, f"TRIAL{trial.number:03d}", [watch])
             if score is None:
-                return "pruned", fmean([*scores, watch.best])
-            scores.append(score.mean)
-            crashed.append(score.crashed)
-            trial.set_user_attr("crashed", fmean(crashed))
-            trial.report(fmean(scores), _STAGES * len(scores))
-            if len(scores) < len(seeds) and trial.should_prune():
-                return "pruned", fmean(scores)
-        return "complete", fmean(scores)
+                return "pruned", mean_of([*runs, watch.best]).mean
+            runs.append(score)
+            study.report(trial, _STAGES * len(runs), runs)
+            if len(runs) < len(seeds) and study.is_behind(runs):
+                return "pruned", mean_of(runs).mean
+        return "complete", mean_of(runs).mean
 
 
 class _Watch:
     """Reports a run's best evaluation so far, at each quarter of its steps."""
 
-    def __init__(self, trial: Any, scores: Sequence[float], total_steps: int | None) -> None:
-        self.best = -math.inf
-        self._trial, self._scores, self._total_steps = trial, scores, total_steps or math.inf
-        self._stage = 0
+    def __init__(
+        self, study: Study, trial: Any, runs: Sequence[Score], total_steps: int | None
+    ) -> None:
+        self.best = Score(-math.inf, 1.0)
+        self._study, self._trial, self._runs = study, trial, runs
+        self._total_steps = total_steps or math.inf
+        self._quarter = self._episodes = 0
 
     def __call__(self, event: Event) -> None:
         if event.kind != "evaluation":
             return
-        self.best = max(self.best, event.values["return"])
-        stage = int(_STAGES * event.env_steps / self._total_steps)
-        if self._stage < stage < _STAGES:
-            self._stage = stage
-            step = _STAGES * len(self._scores) + stage
-            self._trial.report(fmean([*self._scores, self.best]), step)
-            if step > 1 and self._trial.should_prune():  # a quarter of one run says too little
+        score = Score(event.values["return"], event.values["crashed"])
+        if event.values["episodes"] != self._episodes or score.sort_key > self.best.sort_key:
+            self.best, self._episodes = score, int(event.values["episodes"])
+        quarter = int(_STAGES * event.env_steps / self._total_steps)
+        if self._quarter < quarter < _STAGES:
+            self._quarter = quarter
+            stage = Stage(_STAGES * len(self._runs) + quarter, self._episodes, self.best)
+            self._study.report_stage(self._trial, self._runs, stage)
+            # A quarter of one run says too little.
+            if stage.step > 1 and self._study.is_behind(self._runs, stage):
                 event.stop()

@@ -5,18 +5,36 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
-from collections.abc import Iterator
-from statistics import fmean
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from exarl_lite import storage
+from exarl_lite import intervals, storage
 from exarl_lite.console import program
 from exarl_lite.errors import RunError
 from exarl_lite.paths import as_typed
+from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.search import SearchPlan, shown
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study
-from exarl_lite.tools.tune.trials import SignalledError, Trainer, spent_by
+from exarl_lite.tools.tune.trials import NoScoreError, SignalledError, Trainer, spent_by
+
+
+class FreshRun(NamedTuple):
+    name: str  # of its folder
+    values: dict[str, Any]
+    seed: int
+
+
+class Outcome(NamedTuple):
+    score: Score | None
+    failed: bool = False  # a run in whose steps no episode fits has no score, but has not failed
+
+
+class Verdict(NamedTuple):
+    best: list[Score | None]  # by seed
+    start: list[Score | None]
+    best_wins: bool
+    remark: str
 
 
 def _best(study: Study) -> dict[str, Any] | None:
@@ -24,41 +42,72 @@ def _best(study: Study) -> dict[str, Any] | None:
     return max(complete, key=lambda x: (-x["crashed"], x["score"]), default=None)
 
 
-def fresh_runs(plan: SearchPlan, study: Study) -> Iterator[tuple[str, dict[str, Any], int]]:
+def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[list[FreshRun]]:
+    """The runs of the best and of the start. If they have the same settings, they share them."""
+    search, budget = plan.search, trainer.step_budget
+    seeds = plan.seeds(search.seeds, search.fresh_seeds)
+    start = [FreshRun("START", plan.start, seed) for seed in seeds]
+    if search.identity(tuned, budget) == search.identity({}, budget):
+        return [start, start]
+    return [[FreshRun("BEST", search.settings_with(tuned), seed) for seed in seeds], start]
+
+
+def fresh_runs(plan: SearchPlan, study: Study, trainer: Trainer) -> Iterator[FreshRun]:
     """The best trial was picked for its luck too, so it is scored anew, beside the start."""
     if (best := _best(study)) is not None:
-        for seed in plan.seeds(plan.search.seeds, plan.search.fresh_seeds):
-            yield "BEST", plan.search.settings_with(values_of(best["parameters"])), seed
-            yield "START", plan.start, seed
+        for one, other in zip(*_sides(plan, values_of(best["parameters"]), trainer), strict=True):
+            yield from [one] if one is other else [one, other]
 
 
-def fresh_score(
-    plan: SearchPlan,
-    trainer: Trainer,
-    name: str,
-    values: dict[str, Any],
-    seed: int,
-    retry: bool = False,
-) -> tuple[float | None, float]:
-    """With the share of its episodes that crashed. None if the run fails.
-
-    The result is kept, for rank 0 and for after a stop."""
+def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Outcome:
+    """The result is kept, for rank 0 and for after a stop."""
+    name, values, seed = run
     digest = hashlib.sha256(json.dumps([values, seed], sort_keys=True).encode()).hexdigest()
-    path = plan.folder / "runs" / name / f"score-{digest[:12]}.json"
+    path = trainer.folder / "runs" / name / f"score-{digest[:12]}.json"
     if retry and path.exists() and storage.read_json(path)["score"] is None:
         path.unlink()
     if not path.exists():
         try:
             score = trainer.score(values, seed, name)
             assert score is not None
-            result: dict[str, Any] = {"score": score.mean, "crashed": score.crashed}
+            result = {"score": score.mean, "crashed": score.crashed, "episodes": score.episodes}
         except (Exception, SystemExit) as error:
             if trainer.interrupted():
                 raise SignalledError from None
             result = {"score": None, "error": f"{type(error).__name__}: {error}"}
         storage.write_json(path, {"seed": seed, **result})
-    result = storage.read_json(path)
-    return result["score"], result.get("crashed", 0.0)
+    kept = storage.read_json(path)
+    if kept["score"] is None:
+        return Outcome(None, failed=not kept["error"].startswith(NoScoreError.__name__))
+    return Outcome(Score(kept["score"], kept.get("crashed", 0.0), kept.get("episodes", ())))
+
+
+def judge(best: Sequence[Outcome], start: Sequence[Outcome]) -> Verdict:
+    """Fewer failed runs win, then fewer crashes, then the higher score. A tie goes to the start."""
+    sides = [[x.score for x in side] for side in (best, start)]
+    pairs = []
+    for seed, (one, other) in enumerate(zip(*sides, strict=True)):
+        if one is not None and other is not None:
+            (one,), (other,) = on_same_episodes([[one], [other]])
+            sides[0][seed], sides[1][seed] = one, other
+            pairs.append((one, other))
+    nothing = "The search found nothing better than the start"
+    if more := sum(x.failed for x in best) - sum(x.failed for x in start):
+        remark = f"{nothing}, whose runs fail less often." if more > 0 else ""
+        return Verdict(sides[0], sides[1], more < 0, remark)
+    if not pairs:
+        remark = "No fresh seed gave both a score, so nothing is known to be better than the start."
+        return Verdict(sides[0], sides[1], False, remark)
+    ours, theirs = zip(*pairs, strict=True)
+    if mean_of(ours).sort_key <= mean_of(theirs).sort_key:
+        return Verdict(sides[0], sides[1], False, f"{nothing}.")
+    gain = intervals.paired_difference([x.mean for x in ours], [x.mean for x in theirs])
+    remark = f"The paired difference is {gain}"
+    if mean_of(ours).crashed < mean_of(theirs).crashed:
+        remark += ", and the best crashes less often"
+    elif gain.mean <= gain.margin:
+        remark += ", so the lead may be chance. More --fresh_seeds would tell"
+    return Verdict(sides[0], sides[1], True, f"{remark}.")
 
 
 def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
@@ -69,27 +118,39 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
         plan.say(f"Spent {spent:,} simulator steps.")
         raise RunError(f"No trial finished. The first failed with {trials[0]['error']}")
     tuned, config = values_of(best["parameters"]), plan.folder / "best.json"
-    storage.write_json(config, plan.search.settings_with(tuned))
     plan.say(f"Best: trial {best['number']}, {shown(tuned)}")
-    fresh: dict[str, dict[str, Any]] = {}
-    for side, label in (("BEST", "the best"), ("START", "the start")):
-        runs = [run for run in fresh_runs(plan, study) if run[0] == side]
-        scores, crashed = zip(*(fresh_score(plan, trainer, *run) for run in runs), strict=True)
-        finished = [score for score in scores if score is not None]
-        mean = fmean(finished) if finished else None
-        fresh[side.lower()] = {"score": mean, "scores": scores, "seeds": [run[2] for run in runs]}
-        fresh[side.lower()]["crashed"] = share = fmean(crashed)
-        each = ", ".join("failed" if score is None else f"{score:.4g}" for score in scores)
-        plan.say(
-            f"On fresh seeds {label} scores {'nothing' if mean is None else f'{mean:.4g}'} ({each})"
-            + f", and crashes in {share:.0%} of episodes" * bool(share)
-        )
+    plan.say(f"It scores {best['score']:.4g} on the episodes that every finished trial played.")
+    runs = _sides(plan, tuned, trainer)
+    verdict = judge(*([fresh_outcome(trainer, run) for run in side] for side in runs))
+    seeds = {"seeds": [run.seed for run in runs[0]]}
+    fresh: dict[str, Any] = {
+        "best": _told(plan, "the best", verdict.best, verdict.start) | seeds,
+        "start": _told(plan, "the start", verdict.start, verdict.best) | seeds,
+        "chosen": "best" if verdict.best_wins else "start",
+    }
     fresh["best"] |= {"trial": best["number"], "parameters": tuned}
     report["simulator_steps"] = spent = spent_by(plan.folder)
+    storage.write_json(config, runs[0][0].values if verdict.best_wins else plan.start)
     storage.write_json(plan.folder / "tune.json", fresh | report)
-    keys = [(-x["crashed"], x["score"]) for x in fresh.values() if x["score"] is not None]
-    if len(keys) == 2 and keys[0] <= keys[1]:
-        plan.say("The search found nothing better than the start.")
+    if verdict.remark:
+        plan.say(verdict.remark + " best.json holds the start." * (not verdict.best_wins))
     plan.say(f"Spent {spent:,} simulator steps.")
     plan.say(f"Wrote {as_typed(plan.folder / 'tune.json')}")
-    plan.say(f"Use it:  {program()} --config {shlex.quote(str(as_typed(config)))}")
+    label = "Use it:" if verdict.best_wins else "Keep the start:"
+    plan.say(f"{label}  {program()} --config {shlex.quote(str(as_typed(config)))}")
+
+
+def _told(
+    plan: SearchPlan, label: str, own: Sequence[Score | None], other: Sequence[Score | None]
+) -> dict[str, Any]:
+    """The mean is of the seeds on which the other side has a score too, if there are any."""
+    shared = [x for x, y in zip(own, other, strict=True) if x and y] or [x for x in own if x]
+    score = mean_of(shared) if shared else None
+    crashed = score.crashed if score else 0.0
+    each = ", ".join(f"{x.mean:.4g}" if x else "failed" for x in own)
+    plan.say(
+        f"On fresh seeds {label} scores {f'{score.mean:.4g}' if score else 'nothing'} ({each})"
+        + f", and crashes in {crashed:.0%} of episodes" * bool(crashed)
+    )
+    scores = [x.mean if x else None for x in own]
+    return {"score": score.mean if score else None, "scores": scores, "crashed": crashed}
