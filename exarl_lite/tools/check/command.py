@@ -181,7 +181,7 @@ def _try_training(
     if settings.learns:
         tell(
             "check is compiling the agent's update, to time it. That can take a minute, whatever "
-            "--seconds is. Ctrl-C skips it, and keeps the findings above."
+            "--seconds is. With --agent random it checks the env alone."
         )
     costs = timing.measure(
         settings,
