@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.buffers.ram import machine_bytes
-from exarl_lite.buffers.reshard import Shard, reshard
+from exarl_lite.buffers.reshard import DROPPED, Shard, reshard
 from exarl_lite.buffers.returns import clipped, n_step_sums
 from exarl_lite.buffers.store import TERMINAL, StepStore, most_slots
 from exarl_lite.buffers.sum_tree import SumTree
@@ -144,7 +144,7 @@ class ReplayBuffer:
     def set_state(self, replays: Sequence[Mapping[str, Array]], shard: Shard) -> None:
         """Fill an empty buffer with its share of what any number of learners stored."""
         links = [replay["following"] for replay in replays]
-        shares = reshard(links, shard)
+        shares = reshard(links, shard, [replay.get(DROPPED) for replay in replays])
         if (needed := sum(len(rows) for rows, _ in shares)) > self.store.capacity:
             self._grow(needed)
         for replay, (rows, slots) in zip(replays, shares, strict=True):

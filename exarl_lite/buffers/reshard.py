@@ -10,6 +10,8 @@ import numpy as np
 
 from exarl_lite.trajectory import Array
 
+DROPPED = "dropped"  # a key that may be added to a stored replay: true for rows to leave out
+
 
 class Shard(NamedTuple):
     """One learner's place among those that share a replay."""
@@ -19,11 +21,14 @@ class Shard(NamedTuple):
     actors: int  # which are assigned to the learners in turn
 
 
-def reshard(followings: Sequence[Array], shard: Shard) -> list[tuple[Array, Array]]:
+def reshard(
+    followings: Sequence[Array], shard: Shard, dropped: Sequence[Array | None] = ()
+) -> list[tuple[Array, Array]]:
     """For each stored replay, given by its links: the rows that this learner takes, and to where.
 
     Each learner keeps its own if all can. Otherwise whole episodes are assigned as the actors are.
-    Rows are interleaved by age, and the oldest go if there is no room.
+    Rows are interleaved by age, and the oldest go if there is no room. `dropped` marks whole
+    episodes that no learner takes.
     """
     learner, capacities, actors = shard
     learners, capacity = len(capacities), capacities[learner]
@@ -35,9 +40,12 @@ def reshard(followings: Sequence[Array], shard: Shard) -> list[tuple[Array, Arra
         if keep_own:
             taken.append(np.arange(len(following) if index == learner else 0))
             continue
-        ends, episode = np.unique(_last_rows(np.array(following)), return_inverse=True)
+        ends, episode = np.unique(last_rows(np.array(following)), return_inverse=True)
         taken.append(np.flatnonzero((assigned + episode) % actors % learners == learner))
         assigned += len(ends)
+    for index, gone in enumerate(dropped):
+        if gone is not None:
+            taken[index] = taken[index][~gone[taken[index]]]
 
     newness = [(rows + 1) / max(len(all_), 1) for rows, all_ in zip(taken, followings, strict=True)]
     slots = np.argsort(np.argsort(np.concatenate(newness), kind="stable"))
@@ -46,7 +54,7 @@ def reshard(followings: Sequence[Array], shard: Shard) -> list[tuple[Array, Arra
     return [(rows[to >= 0], to[to >= 0]) for rows, to in zip(taken, by_replay, strict=True)]
 
 
-def _last_rows(following: Array) -> Array:
+def last_rows(following: Array) -> Array:
     """Where each row's episode ends. Every pass doubles the length of the jumps."""
     while not np.array_equal(further := following[following], following):
         following = further

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
@@ -29,6 +31,7 @@ from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.folder import RunFolder, locked
 from exarl_lite.run.output.step_log import StepLog
 from exarl_lite.run.plan import Plan, read_manifest, with_stop_rule
+from exarl_lite.trajectory import Array
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordination.coordinator import is_lockstep
 from exarl_lite.workflows.heartbeat import IMPORT_GRACE
@@ -69,7 +72,8 @@ def learn(
         plan = plan._replace(manifest=read_manifest(plan.run_dir))
 
     monitor.heartbeat(IMPORT_GRACE)  # the slow import comes after the checks that do without it
-    learning = _prepare(plan, specs, group.replicas, context)
+    given = [np.concatenate(x) for x in zip(*(x.seen for x in hellos.values()), strict=True)]
+    learning = _prepare(plan, specs, given, group.replicas, context)
     context.resources.callback(learning.learner.close)
     checkpoints.broadcast_weights(learning.learner, group)
     link.send(link.actors, Setup(learning.blueprint))
@@ -225,10 +229,15 @@ def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
 
 
 def _prepare(
-    plan: Plan, specs: dict[str, ModelSpec], replicas: Replicas, context: Context
+    plan: Plan,
+    specs: dict[str, ModelSpec],
+    given: Sequence[Array],
+    replicas: Replicas,
+    context: Context,
 ) -> Learning:
+    """`given` has the env's first observations, if there are demonstrations to check by them."""
     env, leads = next(iter(specs.values())).env, context.world.rank == LEADER
-    recorded = read_demonstrations(plan.settings, env, tell if leads else lambda _: None)
+    recorded = read_demonstrations(plan.settings, env, tell if leads else lambda _: None, given)
     learning = make_learning(plan.reseeded, specs, replicas, context)
     if plan.settings.is_taught:
         learning = with_imitation(learning, recorded)

@@ -22,7 +22,7 @@ from exarl_lite.tools.recording import RecordingEnvs
 from exarl_lite.tools.stopping import Stop, stoppable
 from exarl_lite.tools.trained import open_envs, open_trained
 from exarl_lite.tools.video import filming
-from exarl_lite.workflows.coordination.selection import Final
+from exarl_lite.workflows.coordination.candidates import Final
 from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
 

@@ -103,8 +103,9 @@ class Actor:
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = tuple(pitfalls(first.env))
+        seen = self._envs.current.observation if settings.demonstrations else ()
         return Hello(
-            first.describe(), files, notices, first.max_episode_steps, first.layout, baseline
+            first.describe(), files, notices, first.max_episode_steps, first.layout, baseline, seen
         )
 
     def handle(self, order: Order) -> Report | None:

@@ -10,7 +10,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.info import Totals
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.trajectory import Trajectory
+from exarl_lite.trajectory import Array, Trajectory
 
 # A learner orders, and its actors report.
 
@@ -24,6 +24,7 @@ class Hello(NamedTuple):
     max_episode_steps: int | None
     layout: EnvLayout
     baseline: int | None = None  # a checksum of its name and code, if they identify it
+    seen: tuple[Array, ...] = ()  # the first observations, if there are demonstrations to check
 
 
 class Setup(NamedTuple):

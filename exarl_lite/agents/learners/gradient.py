@@ -30,6 +30,7 @@ from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.request import LOG_STD
+from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Arrays, Tensor, Trajectory
 
@@ -59,18 +60,28 @@ class GradientLearner:
         self.trainer = Trainer(groups, acting, replicas, settings.xla)
         taken = (*_LOGGED_ANYWAY, *self.own_metrics(), *self.trainer.loss_names)
         self._metric_owners: dict[str, str | None] = dict.fromkeys(taken)  # by metric: its loss
-        self.normalizer = Normalizer(
-            network.spec,
-            observations=settings.normalize_observations,
-            reward_size=settings.reward_size if settings.normalize_rewards else None,
-            replicas=self.replicas,
-        )
+        self.normalizer = self._new_normalizer()
         self.env_steps = 0  # of all learners
         self._earlier_steps = 0  # before the last that arrived; the learning rate follows them
         self.metrics = Averages()
         self._arrived: list[Trajectory] = []
         self._averaged: Array
         self._start(self.trainer.weights)
+
+    def _new_normalizer(self) -> Normalizer:
+        s = self.settings
+        return Normalizer(
+            self.blueprint.spec,
+            observations=s.normalize_observations,
+            reward_size=s.reward_size if s.normalize_rewards else None,
+            replicas=self.replicas,
+        )
+
+    def forget_scales(self) -> None:
+        """Of observations and rewards, which came from data that has turned out to be wrong."""
+        before, self.normalizer = self.normalizer, self._new_normalizer()
+        if self.blueprint.spec.discounts:
+            self.normalizer.set(ACTING_DISCOUNT, before.get(ACTING_DISCOUNT))
 
     def learn(self) -> None:
         raise NotImplementedError

@@ -10,9 +10,12 @@ import numpy as np
 from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_factor
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
 from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.teaching import fingerprints
 from exarl_lite.agents.teaching.imitation import UPDATE_BLOCK, Imitation
+from exarl_lite.agents.teaching.plausibility import RangeCheck
 from exarl_lite.agents.teaching.pure_imitation import PureImitation
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
+from exarl_lite.config.values import AUTO
 from exarl_lite.console import tell
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.layout import Snapshot
@@ -30,7 +33,8 @@ _FAR = 10  # of an action as a network gives it
 class TaughtLearner:
     """Which phase it is in follows from its counts of steps, so a resumed run goes on in it.
 
-    Each of several learners takes a stretch of the demonstrations.
+    Each of several learners takes a stretch of the demonstrations. If `resume` is given others,
+    they replace those in replay, and imitation begins again.
     """
 
     def __init__(
@@ -39,9 +43,18 @@ class TaughtLearner:
         s, replicas = self._settings, self._replicas = learner.settings, learner.replicas
         self._learner, self._prepared, self._owed = learner, 0, 0.0
         self._preparation, self._recorded, self._replay = 0, None, None
+        self._began = 0  # the env steps before imitation of these demonstrations
+        self._fingerprints = np.zeros(0, np.int64)
+        self._stored_fingerprints: Array | None = None  # of the checkpoint's demonstrations
+        self._range_check: RangeCheck | None = None
+        self._parts = len(network.spec.env.parts)
         slots = 0
         if recorded is not None:
-            self._preparation = int(np.clip(len(recorded.action), *_PREPARATION))
+            self._fingerprints = fingerprints.of_record(recorded)
+            self._preparation = self._whole_preparation
+            if replicas.position == 0:
+                source = str(s.demonstrations)
+                self._range_check = RangeCheck(source, recorded, network.spec.env.parts)
             self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size)
             slots = own.env_steps + len(own.final_steps.episode_start) + 1
             if isinstance(learner, ReplayLearner) and recorded.has_rewards:
@@ -68,19 +81,27 @@ class TaughtLearner:
         return self._learner.updates + self._imitation.trainer.updates
 
     @property
+    def _whole_preparation(self) -> int:
+        return int(np.clip(len(self._fingerprints), *_PREPARATION))
+
+    @property
     def is_preparing(self) -> bool:
         return self._prepared < self._preparation
 
     @property
     def pull(self) -> float:
         """Of imitation: 1 for `teacher_steps`, and then falling to 0."""
-        s, steps = self._settings, self._learner.env_steps
-        return min(
-            1.0, max(0, s.imitation_ends - steps) / max(s.imitation_ends - s.teacher_steps, 1)
-        )
+        s, steps = self._settings, self._learner.env_steps - self._began
+        full, end = s.teacher_steps, s.imitation_ends
+        if self._began and s.imitation_steps == AUTO and s.training_steps:  # in what is left
+            end = min(end, max(0, s.training_steps - self._began))
+            full = min(full, end // 4)
+        return min(1.0, max(0, end - steps) / max(end - full, 1))
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         self._learner.add(actor, trajectory)
+        if self._range_check is not None:
+            self._range_check.add(trajectory)
         if trajectory.advice is not None:
             with self._learner.stopwatch.during("sampling"):
                 self._imitation.add(actor, trajectory)
@@ -103,6 +124,8 @@ class TaughtLearner:
         if pull:
             rate = _AT_FIRST if before < self._settings.driven_steps else _LATER
             self._imitate(rate * (after - before), pull)
+        if self._range_check is not None:
+            self._range_check.judge_rollouts(self._settings.teacher_steps)
 
     def _begin(self) -> None:
         """Imitation starts at once, while PPO would scale its inputs only after a whole round."""
@@ -145,6 +168,9 @@ class TaughtLearner:
         normalizer = self._learner.normalizer
         normalizer.update_rewards([recorded])  # which passes over NaN
         normalizer.update_inputs([recorded])
+        self._store(recorded)
+
+    def _store(self, recorded: Trajectory) -> None:
         self._imitation.add(RECORDED, recorded)
         if self._replay is not None:
             self._replay.add_demonstrations(recorded)
@@ -181,6 +207,10 @@ class TaughtLearner:
     def get_state(self) -> dict[str, Array]:
         own = {"prepared": np.array(self._prepared), "updates_owed": np.array(self._owed)}
         own["preparation"] = np.array(self._preparation)  # as the record may have grown
+        if self._recorded is not None:
+            in_doubt = self._range_check is not None and not self._range_check.is_over
+            own |= {"began": np.array(self._began), "fingerprints": self._fingerprints}
+            own["ranges_in_doubt"] = np.array(in_doubt)
         own |= self._imitation.trainer.get_state()
         pure = self._pure.get_state() if self._pure else {}
         return self._learner.get_state() | _marked(own) | _marked(pure, _PURE_PREFIX)
@@ -190,6 +220,9 @@ class TaughtLearner:
         self._imitation.trainer.set_state(own := _own(stored))
         self._prepared, self._owed = int(own["prepared"]), float(own["updates_owed"])
         self._preparation = int(own["preparation"])
+        self._began, self._stored_fingerprints = int(own.get("began", 0)), own.get("fingerprints")
+        if self._range_check is not None and not own.get("ranges_in_doubt", False):
+            self._range_check.is_over = True
         pure = _own(stored, _PURE_PREFIX)
         self._pure = PureImitation.from_state(self._imitation.trainer, pure) if pure else None
 
@@ -198,16 +231,63 @@ class TaughtLearner:
         return {**self._learner.get_replay(), **_marked(own)}
 
     def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
+        """Call it after `set_state`."""
+        advised = [own for replay in replays if (own := _own(replay))]
+        earlier = self._earlier_demonstrations(replays, advised)
+        if is_other := earlier is not None and not np.array_equal(earlier, self._fingerprints):
+            assert earlier is not None
+            advised = [fingerprints.without(x, self._parts, earlier) for x in advised]
+            if isinstance(self._learner, ReplayLearner):
+                replays = [fingerprints.without(x, self._parts, earlier) for x in replays]
+            if not fingerprints.has_all_steps(self._fingerprints, earlier):
+                self._begin_again()
         self._learner.set_replay(replays)
-        if self._may_imitate:
-            self._imitation.set_replay([_own(replay) for replay in replays])
-            if self._recorded and self._prepared and len(replays) != self._replicas.size:
+        if self._may_imitate and advised:
+            self._imitation.set_replay(advised)
+        if self._recorded and self._prepared:
+            if is_other:
+                self._store(self._recorded)
+            elif self._may_imitate and len(replays) != self._replicas.size:
                 self._imitation.add(RECORDED, self._recorded)  # replay is shared in whole episodes
+
+    def _earlier_demonstrations(
+        self, replays: Sequence[Mapping[str, Array]], advised: Sequence[Mapping[str, Array]]
+    ) -> Array | None:
+        """The fingerprints of those that the checkpoint has learned from, if they can be known."""
+        if self._recorded is None or self._stored_fingerprints is not None:
+            return self._stored_fingerprints
+        if not self._prepared:
+            return np.zeros(1, np.int64)  # which match none
+        # Format 2 has none, but with one learner its replays begin with the demonstrations.
+        if len(replays) > 1:
+            return None
+        if advised and self._settings.teacher is None:
+            return fingerprints.of_replay(advised[0], self._parts)
+        if isinstance(self._learner, ReplayLearner):
+            (replay,), capacity = replays, self._settings.buffer_capacity
+            count = fingerprints.transitions_in(replay) - self._learner.env_steps
+            if count > 0 and len(replay["following"]) < capacity:
+                return fingerprints.of_replay(replay, self._parts, count)
+        return None
+
+    def _begin_again(self) -> None:
+        """The weights and the env's steps are kept."""
+        if self._tells and self._prepared:
+            tell(
+                "The demonstrations differ from those that the run has learned from. They replace "
+                "them, and the policy is trained to repeat them before the run goes on."
+            )
+        self._learner.forget_scales()
+        self._began, self._prepared, self._pure = self._learner.env_steps, 0, None
+        self._preparation = self._whole_preparation
+        if self._range_check is not None:
+            self._range_check.is_over = False
 
     @property
     def _may_imitate(self) -> bool:
         """Now, or after `resume` has made the run longer."""
-        return self.is_preparing or self._learner.env_steps < self._settings.latest_imitation_end
+        steps = self._learner.env_steps - self._began
+        return self.is_preparing or steps < self._settings.latest_imitation_end
 
 
 def _marked(arrays: Mapping[str, T], prefix: str = _PREFIX) -> dict[str, T]:

@@ -22,6 +22,7 @@ class Recorded(NamedTuple):
     terminated: Array
     ended: Array
     final_observation: list[Array]  # by part, a row for each that has ended
+    duration: Array | None = None  # in usual steps. None: every one lasted 1
 
     @property
     def has_rewards(self) -> bool:
@@ -42,17 +43,21 @@ def check_room(capacity: int, recorded: Recorded, replicas: Replicas) -> None:
         )
 
 
+def next_observations(recorded: Recorded) -> list[Array]:
+    """By part: what each transition led to."""
+    following = [np.concatenate([part[1:], part[-1:]]) for part in recorded.observation]
+    for later, finals in zip(following, recorded.final_observation, strict=True):
+        later[recorded.ended] = finals
+    return following
+
+
 def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> Trajectory:
     """One of so many equal stretches, as a rollout of one env whose actions are its advice too."""
     count = len(recorded.action)
     first = min(stretch * count // stretches, count - 1)
     own = np.s_[first : max(first + 1, (stretch + 1) * count // stretches)]
     action, reward, mask, terminated, ended = (x[own] for x in recorded[1:6])
-    following = []
-    for part, finals in zip(recorded.observation, recorded.final_observation, strict=True):
-        later = np.concatenate([part[1:], part[-1:]])
-        later[recorded.ended] = finals
-        following.append(later[own])
+    following = [part[own] for part in next_observations(recorded)]
     ended = np.append(ended[:-1], True)
     starts, time = np.append(True, ended), np.arange(len(ended), dtype=np.int32)
 
@@ -84,4 +89,5 @@ def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> T
         restarted=np.ones(1, bool),
         policy_version=0,
         advice=action[None],
+        duration=None if recorded.duration is None else recorded.duration[None, own],
     )

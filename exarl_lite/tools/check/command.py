@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from exarl_lite import paths, storage
 from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.teaching import plausibility
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.default_env import naming_default_env
@@ -20,6 +21,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.guard import Guard, GuardedEnv
 from exarl_lite.envs.many.rows import RowEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs.observations import batch_observations
 from exarl_lite.envs.opening import open_env, together
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import lone_env_arguments
@@ -158,9 +160,18 @@ def _try_env(
                 with naming_default_env(settings):
                     Controller(code, name).try_on(envs)
         waiting.subject = "the demonstrations to be read"
-        read_demonstrations(settings, whole.describe(), tell)
+        _try_demonstrations(settings, whole.describe(), play)
         waiting.subject = "the env to close"
     return env, whole
+
+
+def _try_demonstrations(settings: Settings, env: EnvDescription, play: Play) -> None:
+    if (source := settings.demonstrations) is None:
+        return
+    given = batch_observations([outcome.observation for outcome in play.outcomes])
+    recorded = read_demonstrations(settings, env, tell, given)
+    if recorded and len(play.episodes) >= plausibility.ENOUGH_EPISODES:
+        plausibility.RangeCheck(source, recorded, env.parts).judge(given, "in random play")
 
 
 def _try_training(

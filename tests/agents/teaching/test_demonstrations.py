@@ -13,9 +13,20 @@ from exarl_lite import UsageError
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.agents.teaching.learner import TaughtLearner
 from exarl_lite.agents.teaching.recorded import as_trajectory
+from exarl_lite.workflows.context import Context
 from tests import budget_envs
 from tests.agents.teaching.test_teaching import mean_return
-from tests.support import BRIEF, Rig, contents, flags, launch, rows, summary_of
+from tests.support import (
+    BRIEF,
+    Rig,
+    contents,
+    flags,
+    launch,
+    make_actor,
+    rows,
+    settings_of,
+    summary_of,
+)
 
 TANK = "tests.budget_envs:Tank"
 LOG = {
@@ -37,9 +48,12 @@ def written(folder, **arrays):
     return folder / "log.npz"
 
 
-def read(source, **given):
-    settings = Rig(**BRIEF | {"agent": "PPO", "env": TANK, "demonstrations": source} | given)
-    return read_demonstrations(settings.settings, settings.blueprint.spec.env)
+def read(source, tell=lambda _: None, **given):
+    settings = settings_of(
+        **BRIEF | {"agent": "PPO", "env": TANK, "demonstrations": source} | given
+    )
+    hello = make_actor(settings, 0, 1, Context()).hello()
+    return read_demonstrations(settings, hello.env, tell, hello.seen)
 
 
 def transitions(recorded, *stretch):
@@ -160,11 +174,50 @@ def test_a_minari_dataset_is_read_by_its_id_or_its_folder(tmp_path, monkeypatch)
         ({"episode": np.arange(7)}, "no episode has more than one step"),
         ({"format_version": 2, "action_repeat": 3}, "action_repeat is 3, and the run's 1"),
         ({"format_version": 99}, "Upgrade"),
+        ({"action_repeat": 3}, "action_repeat is 3, and the run's 1"),
+        ({"action_repeat": [1, 1, 1, 1, 1, 2, 2]}, "action_repeat is 2, and the run's 1"),
+        (changed("observation", 5, -9999), 'step 2, observation is far .* .row 5.*"no reading"'),
+        (changed("observation", 1, 9.91e37), "step 1, observation is far"),
+        (changed("reward", 4, -9999), "step 1, reward is far .* .row 4"),
+        (changed("episode", slice(4, None), np.nan), "episode is nan in row 4"),
+        ({"episode": [0, 1, 0, 1, 0, 0, 0]}, "4 of its 7 rows are an episode of their own"),
+        ({"info/step_duration": -np.ones(7)}, "step_duration is negative"),
     ],
 )
 def test_a_bad_record_is_refused_with_its_place(tmp_path, arrays, words):
     with pytest.raises(UsageError, match=words):
         read(written(tmp_path, **arrays))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("jpeg", [True, False])
+def test_a_notice_says_if_minari_has_stored_images_as_jpeg(tmp_path, monkeypatch, jpeg):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    class Camera(budget_envs.Tank):
+        observation_space = gymnasium.spaces.Box(0, 255, (32, 32, 3), np.uint8)
+
+        def observe(self):
+            return images[0]
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    images = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    ends = {"terminations": [False, False], "truncations": [False, True]}
+    episode = EpisodeBuffer(
+        observations=images, actions=np.float32([[10], [20]]), rewards=[-1.0, -2.0], **ends
+    )
+    kinds = {"observation_space": Camera.observation_space, "action_space": Camera.action_space}
+    minari.create_dataset_from_buffers("camera-v0", [episode], jpeg_encoding=jpeg, **kinds)
+    said = []
+    recorded = read("camera-v0", said.append, env=Camera)
+    assert ("as JPEG" in "".join(said)) == jpeg == (recorded.observation[0] != images[:2]).any()
+
+
+def test_a_log_may_state_its_action_repeat_and_its_steps_durations(tmp_path):
+    durations = {"info/step_duration": [2, np.nan, 9, 0.5, 1, 1, 1]}
+    recorded = read(written(tmp_path, action_repeat=np.full(7, 3), **durations), action_repeat=3)
+    assert as_trajectory(recorded).duration.tolist() == [[2, 1, 0.5, 1, 1]]
 
 
 def test_what_is_not_read_is_named(tmp_path):
