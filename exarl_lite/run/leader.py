@@ -103,6 +103,9 @@ class Leader:
             plan.settings.seed,
             epsilons,
         )
+        # A teacher is judged while it drives.
+        is_judged = s.baseline_controller == s.teacher and counters.env_steps < s.driven_steps
+        selection.tries_baseline = plan.baseline_is_clipped and not is_judged
         self._coordinator = Coordinator(
             s, link, monitor.incidents, learner, selection, budget, recorder, counters
         )

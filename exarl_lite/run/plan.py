@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     max_episode_steps: int | None = None  # known once an actor has built the env
     env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
     baseline_checksum: int | None = None  # likewise
+    baseline_is_clipped: bool = False  # its first action was outside the bounds
     has_journal: bool = False  # with steps in it
 
     @property

@@ -63,6 +63,7 @@ def learn(
             env_files=first.files,
             max_episode_steps=first.max_episode_steps,
             baseline_checksum=first.baseline,
+            baseline_is_clipped=any(x.baseline_is_clipped for x in hellos.values()),
         )
         specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
         for notice in (*plan.notices, *first.notices):

@@ -48,7 +48,7 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
-from exarl_lite.workflows.players import Controller, Sampled
+from exarl_lite.workflows.players import Controller, Sampled, trial
 from exarl_lite.workflows.stepping import Episodes, Player
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
@@ -95,17 +95,25 @@ class Actor:
         self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
         if settings.teacher is not None:  # a mistake is told now
             self._try(Controller(settings.teacher, "teacher"))
-        baseline = None
+        baseline, is_clipped = None, False
         if settings.baseline is not None and settings.eval_episodes:
             self._baseline = Controller(settings.baseline_controller, "baseline")
             self._try(self._baseline)
+            is_clipped = bool(self._baseline.clipping and self._baseline.clipping.is_suspect)
             baseline = origin.code_checksum(settings.baseline_controller, "baseline")
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = tuple(pitfalls(first.env))
         seen = self._envs.current.observation if settings.demonstrations else ()
         return Hello(
-            first.describe(), files, notices, first.max_episode_steps, first.layout, baseline, seen
+            first.describe(),
+            files,
+            notices,
+            first.max_episode_steps,
+            first.layout,
+            baseline,
+            seen,
+            is_clipped,
         )
 
     def handle(self, order: Order) -> Report | None:
@@ -182,7 +190,13 @@ class Actor:
         if (s := self._settings).teacher is None:
             return None
         controller = Controller(s.teacher, "teacher", apart=True).on(self._envs)
-        return Teacher(controller, s.teacher_steps, s.imitation_ends)
+        return Teacher(self._judged_once(controller), s.teacher_steps, s.imitation_ends)
+
+    def _judged_once(self, controller: Controller) -> Controller:
+        """Among many actors, one would see a sound controller saturate for a whole episode."""
+        if self._index:
+            controller.clipping = None
+        return controller
 
     def _before_step(self) -> None:
         monitor = self._context.monitor
@@ -263,7 +277,10 @@ class Actor:
         if self._assignment.snapshot is not None:  # a rollout may have come in between
             self._network.load(self._assignment.snapshot)
         assert self._episodes is not None
-        self._episodes.play()
+        if self._episodes.play().done and self._assignment.player.startswith("baseline"):
+            last = self._episodes.in_order()[-1]
+            ended = last.terminated or last.length < self._assignment.max_steps
+            self._baseline.end_clipping_check(episode_ended=ended)
 
     def _evaluation(self) -> Evaluation:
         """With the episodes that have ended since the last."""
@@ -285,8 +302,10 @@ class Actor:
             env.max_steps = max_steps
         envs = together(opened[:count])
         player: Player = self._network
+        if how == "baseline trial":
+            return trial(self._baseline.on(envs), opened[0], envs, seeds)
         if how == "baseline":
-            player = self._baseline.on(envs)
+            player = self._judged_once(self._baseline.on(envs))
         elif how == "sample":
             self._network.distribution.epsilon = epsilon
             player = Sampled(player, self._network, generator(seeds[0], Stream.SAMPLED_PLAY))

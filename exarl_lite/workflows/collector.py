@@ -100,7 +100,7 @@ class Collector:
         self._rollout, self._env_steps = None, env_steps
         self._behaviour.begin_rollout(env_steps, self._network.statistics)
         if self._teacher is not None and env_steps >= self._teacher.drives_until:
-            self._teacher.controller.stop_driving()
+            self._teacher.controller.end_clipping_check()  # as an integrator may now wind up
         if self._teacher is not None and env_steps >= self._teacher.advises_until:
             self._teacher = None
         starts_afresh, self._was_cut_short = self._was_cut_short, True

@@ -25,6 +25,7 @@ class Hello(NamedTuple):
     layout: EnvLayout
     baseline: int | None = None  # a checksum of its name and code, if they identify it
     seen: tuple[Array, ...] = ()  # the first observations, if there are demonstrations to check
+    baseline_is_clipped: bool = False  # its first action was outside the bounds
 
 
 class Setup(NamedTuple):

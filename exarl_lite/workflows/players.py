@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from exarl_lite import references
 from exarl_lite.agents.teaching.clipping import ClippingCheck
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.guard import Guard
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.distributions import first_legal
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
+from exarl_lite.workflows.stepping import Episodes
 
 
 class Sampled:
@@ -63,8 +65,9 @@ class Controller:
             references.check_call(self._found, setting)
         self._instances: list[_Instance] = []
         self._provide(1)
-        self._clipping: ClippingCheck | None = None
-        self._watched_row: int | None = None  # whose actions `_clipping` gets
+        self._is_new = True
+        self.clipping: ClippingCheck | None = None
+        self._watched_row: int | None = None  # whose actions `clipping` gets
 
     def _provide(self, rows: int) -> None:
         while len(self._instances) < rows:
@@ -83,23 +86,24 @@ class Controller:
 
     def on(self, envs: BatchedEnv) -> Controller:
         self._envs = envs
-        if self._clipping is None and envs.actions.spec.low:
-            self._clipping = ClippingCheck(*envs.actions.bounds)
+        if self._is_new and envs.actions.spec.low:
+            self.clipping = ClippingCheck(*envs.actions.bounds)
+        self._is_new = False
         return self
 
     def check_clipping(self, *, episode_ended: bool = True) -> None:
         """Refuses it if its actions so far look as if they were in other units than the env's."""
-        if self._clipping and (fault := self._clipping.fault(episode_ended=episode_ended)):
+        if self.clipping and (fault := self.clipping.fault(episode_ended=episode_ended)):
             raise UsageError(
                 f"The {self._setting} seems to work in other units than the env. {fault} Convert "
                 "it to the env's units. If it is meant to saturate that much, clip its action "
                 "yourself, with numpy.clip."
             )
 
-    def stop_driving(self) -> None:
-        """Once its actions are not taken, an integrator may wind up, so they are not judged."""
-        self.check_clipping(episode_ended=False)
-        self._clipping = None
+    def end_clipping_check(self, *, episode_ended: bool = False) -> None:
+        """Its later actions are not judged."""
+        self.check_clipping(episode_ended=episode_ended)
+        self.clipping = None
 
     def try_on(self, envs: BatchedEnv) -> None:
         """Ask for its first actions, which are not taken."""
@@ -166,7 +170,7 @@ class Controller:
             values = np.full(actions.dimensions, np.nan)
         if spec.low:
             fits, wanted = np.isfinite(values).all(), f"finite numbers of shape {spec.shape}"
-            if fits and row == self._watched_row and self._clipping and self._clipping.add(values):
+            if fits and row == self._watched_row and self.clipping and self.clipping.add(values):
                 self.check_clipping(episode_ended=False)
             values = values.clip(*actions.bounds)
         else:
@@ -184,3 +188,13 @@ class Controller:
             if spec.kind == "discrete"
             else values.astype(spec.dtype).reshape(spec.shape)
         )
+
+
+def trial(controller: Controller, env: Guard, envs: BatchedEnv, seeds: Sequence[int]) -> Episodes:
+    """An episode that is cut off once it has shown that the controller is not always clipped."""
+
+    def watch() -> None:
+        if controller.clipping and controller.clipping.is_cleared:
+            env.max_steps = 1
+
+    return Episodes(controller, envs, seeds, one_at_a_time=True, watch=watch)

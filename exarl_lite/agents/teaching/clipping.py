@@ -7,7 +7,7 @@ import numpy as np
 from exarl_lite.trajectory import Array
 
 FIRST_STEPS = 250  # that are judged, if the first episode is longer
-_FEWEST_STEPS, _MOST_STEPS = 8, 8 * FIRST_STEPS
+FEWEST_STEPS, _MOST_STEPS = 8, 8 * FIRST_STEPS
 _NEARLY_ALL = 0.9
 _ROUNDING = 1e-3  # of the range
 _MOST_LEVELS = 3  # of a bang-bang controller: down, off and up
@@ -33,12 +33,26 @@ class ClippingCheck:
         self._actions.append(action.copy())
         return len(self._actions) % FIRST_STEPS == 0
 
-    def fault(self, *, episode_ended: bool) -> str | None:
-        if self.is_over or (count := len(self._actions)) < _FEWEST_STEPS:
-            return None
+    @property
+    def is_suspect(self) -> bool:
+        """Whether nearly all the values of some entry have been outside its bounds so far."""
+        return bool(self._actions and (self._outside().mean(axis=0) >= _NEARLY_ALL).any())
+
+    @property
+    def is_cleared(self) -> bool:
+        return len(self._actions) >= FEWEST_STEPS and not self.is_suspect
+
+    def _beyond(self) -> Array:
         given = np.array(self._actions)  # (steps, entries)
-        beyond = np.maximum(self._low - given, given - self._high)
-        outside = beyond > _ROUNDING * self._range
+        return np.maximum(self._low - given, given - self._high)
+
+    def _outside(self) -> Array:
+        return self._beyond() > _ROUNDING * self._range
+
+    def fault(self, *, episode_ended: bool) -> str | None:
+        if self.is_over or (count := len(self._actions)) < FEWEST_STEPS:
+            return None
+        given, beyond, outside = np.array(self._actions), self._beyond(), self._outside()
         suspects = np.flatnonzero(outside.mean(axis=0) >= _NEARLY_ALL)
         self.is_over = count >= (_MOST_STEPS if len(suspects) else FIRST_STEPS)
         for entry in suspects:

@@ -14,7 +14,7 @@ from exarl_lite.workflows.messages import Assignment, Evaluate, Evaluation
 
 
 class Batch(NamedTuple):
-    player: str  # "greedy", "sample" or "baseline"
+    player: str  # "greedy", "sample", "baseline" or "baseline trial"
     snapshot: Snapshot | None
     seeds: Sequence[int]
     max_steps: int

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from exarl_lite.agents.teaching import clipping
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
 from exarl_lite.seeding import Stream, derive_seed
@@ -45,6 +46,15 @@ class Scorer:
         """In the way to act that `eval_actions` names. `auto` starts from greedy."""
         samples = self._settings.eval_actions == "sample"
         return candidate._replace(samples=samples, epsilon=self._epsilons[0] * samples)
+
+    def try_baseline(self) -> Procedure[None]:
+        """The actor refuses one in the wrong units, which only its own play can show."""
+        budget = self._budget
+        steps = min(clipping.FIRST_STEPS, budget.for_evaluation / 3 / budget.step_cost)
+        if steps >= clipping.FEWEST_STEPS:
+            seed = derive_seed(self._first_seed, Stream.EVALUATION, -1)
+            cap = min(int(steps), self._settings.evaluation_cap)
+            yield Batch("baseline trial", None, [seed], cap)
 
     def confirm(
         self, candidate: Candidate, episodes: list[Episode], target: float, final: int

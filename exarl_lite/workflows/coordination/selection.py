@@ -52,6 +52,7 @@ class Selection:
         self._horizon = Horizon(settings, counters, budget, observer.note)
         self._scorer = Scorer(settings, counters, budget, self._horizon, first_seed, epsilons)
         self._players, self._ways = self._scorer.players, self._scorer.ways
+        self.tries_baseline = False  # before the first rollout
         self._start_tried = self._best_missed_target = self._told_no_score = False
 
     def kept_back(self) -> float:
@@ -80,6 +81,9 @@ class Selection:
 
     def due(self) -> Procedure[None] | None:
         s, c = self._settings, self._counters
+        if self.tries_baseline:
+            self.tries_baseline = False
+            return self._scorer.try_baseline()
         if not s.eval_episodes or (self._budget.is_limited and not self._has_steps_for_one()):
             return None
         if self._start is not None and not (self._start.is_saved or self._start_tried):

@@ -7,7 +7,7 @@ from driver.main import main
 from exarl_lite import UsageError
 from exarl_lite.agents.teaching.clipping import ClippingCheck
 from tests.budget_envs import CountedBox, counted
-from tests.support import BRIEF, flags
+from tests.support import BRIEF, flags, summary_of
 
 WAVE = np.sin(np.arange(300.0))
 
@@ -57,13 +57,30 @@ def test_a_controller_may_saturate(actions, bounds, ended):
     assert fault(actions, *bounds, ended=ended) is None
 
 
-@pytest.mark.parametrize("role", ["teacher"])
+@pytest.mark.parametrize("role", ["teacher", "baseline"])
 def test_a_run_is_stopped_in_the_controllers_first_episode(train, tmp_path, role):
     env = {"env": CountedBox, "env_kwargs": {"ledger": tmp_path, "shortest": 10, "longest": 10}}
     given = BRIEF | env | {"agent": "PPO", "envs_per_actor": 1, "rollout_length": 64}
     with pytest.raises(UsageError, match=f"The {role} seems to work in other units"):
         train(**given | {"total_steps": None, "step_budget": 3000, role: in_percent})
     assert counted(tmp_path) == 10
+
+
+def test_a_baseline_that_saturates_at_first_is_tried_for_a_few_steps(train, tmp_path):
+    class Settles:
+        def reset(self):
+            self.action = 80
+
+        def act(self, observation, reward):
+            self.action /= 4
+            return self.action
+
+    env = {"env": CountedBox, "env_kwargs": {"ledger": tmp_path, "shortest": 50, "longest": 50}}
+    given = BRIEF | env | {"agent": "PPO", "total_steps": 8, "n_steps": 50, "eval_episodes": 1}
+    summary = summary_of(train(**given, baseline=Settles).run_dir)
+    assert summary["baseline_return"] == pytest.approx(3 + 1.25 / 3)
+    # Training, the trial, and an episode each to choose, to score and to compare.
+    assert summary["simulator_steps"] == counted(tmp_path) == 8 + 8 + 3 * 50
 
 
 @pytest.mark.parametrize(("role", "steps"), [("controller", 10), ("baseline", 20)])
