@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import random
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from exarl_lite.errors import BadAnswerError
 from exarl_lite.trajectory import Array, Timesteps
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
+T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -50,6 +52,20 @@ _new_outcome = functools.partial(tuple.__new__, Outcome)  # which skips a call i
 
 def cause_of(error: BaseException) -> str:
     return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
+class Watcher(Protocol):
+    """Looks for state that instances share, around their first calls. See `sharing/`."""
+
+    def before(self, guard: Guard, call: str) -> Any: ...
+
+    def after(self, guard: Guard, call: str, before: Any) -> None: ...
+
+    def after_failed_reset(self, guard: Guard, error: BaseException) -> bool: ...
+
+    def must_move(self, guard: Guard) -> bool: ...
+
+    def move(self, guard: Guard) -> None: ...
 
 
 class Guard:
@@ -72,6 +88,8 @@ class Guard:
         self.gave_mask = False
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
+        self.watcher: Watcher | None = None
+        self._seed: int | None = None  # of the latest reset
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
@@ -132,6 +150,23 @@ class Guard:
     def _where(self) -> str:
         raise NotImplementedError
 
+    def _watched_reset(self, reset: Callable[[int | None], T], seed: int | None) -> T:
+        self._seed = seed
+        if (watcher := self.watcher) is None:
+            return reset(seed)
+        if watcher.must_move(self):
+            watcher.move(self)
+            return reset(random.getrandbits(31) if seed is None else seed)
+        before = watcher.before(self, "reset")
+        try:
+            result = reset(seed)
+        except (Exception, SystemExit) as error:
+            if not watcher.after_failed_reset(self, error):
+                raise
+            return reset(seed)
+        watcher.after(self, "reset", before)
+        return result
+
     def _explain(self, error: Exception, method: str) -> None:
         """For an error from the env's own `method`, which the caller then raises again."""
         interface.refuse_if_old(error, self.env, method)
@@ -187,6 +222,9 @@ class GuardedEnv(Guard):
 
     def reset(self, seed: int | None = None) -> Outcome:
         self._episode += 1
+        return self._watched_reset(self._reset, seed)
+
+    def _reset(self, seed: int | None) -> Outcome:
         self.episode_steps, self.episode_return = 0, 0.0
         self.episode_info, self.crash = {}, None
         if seed is not None and not references.takes_keyword(self.env.reset, "seed"):
@@ -207,14 +245,22 @@ class GuardedEnv(Guard):
         return Outcome(*self._read(*answer, False, False), episode_start=True)
 
     def step(self, action: Any) -> Outcome:
+        """An env that has had to move to another process gives a new episode's first outcome."""
         decisions = self.episode_steps
+        if (watcher := self.watcher) is not None:
+            if watcher.must_move(self):
+                return self.reset(self._seed)
+            before = watcher.before(self, "step")
         try:
-            return self._step(action, self.max_steps) if self.repeat == 1 else self._hold(action)
+            outcome = self._step(action, self.max_steps) if self.repeat == 1 else self._hold(action)
         except (Exception, SystemExit) as error:
             if self.episode_steps > decisions:  # or else the env was never called
                 so_far = self.episode_return, decisions
                 self.crashed.append(Episode(*so_far, False, cause_of(error), self.episode_info))
             raise
+        if watcher is not None:
+            watcher.after(self, "step", before)
+        return outcome
 
     def _hold(self, action: Any) -> Outcome:
         decisions, total = self.episode_steps, 0.0

@@ -19,6 +19,7 @@ from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import guard
 from exarl_lite.envs.restarts import Restarts
+from exarl_lite.envs.sharing.instances import Instances
 from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
@@ -59,15 +60,18 @@ class EnvSource(NamedTuple):
         def make() -> Any:
             return wrap_env(build_env(s, **kwargs), s)
 
+        instances = Instances(s, make, tell, several=count > 1, kwargs=kwargs)
+
         def opened(label: str) -> Guard:
             restarts = Restarts(
-                make, s.env_restarts, label, tell, penalty=s.crash_penalty, scores=True
+                instances.build, s.env_restarts, label, tell, penalty=s.crash_penalty, scores=True
             )
             env = guard(restarts.build(), s, label, s.evaluation_cap, restarts)
             env.meter = self.meter
-            return env
+            return instances.watch(env)
 
         with contextlib.ExitStack() as stack:
+            stack.callback(instances.close)
             envs = [
                 stack.enter_context(contextlib.closing(opened(f"env {i}"))) for i in range(count)
             ]

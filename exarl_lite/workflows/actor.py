@@ -21,6 +21,7 @@ from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.opening import guard, together
 from exarl_lite.envs.restarts import Restarts
+from exarl_lite.envs.sharing.instances import Instances
 from exarl_lite.envs.solver.env import programs_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
@@ -76,6 +77,9 @@ class Actor:
         self._count_writer = CountWriter(index, self.meter, 1)
         self.cut_short: Report | None = None  # of the order in which `handle` has raised
         self._opened: list[Guard] = []
+        self._instances = Instances(
+            settings, self._make_env, self._report_sharing, several=settings.eval_episodes > 0
+        )
         self._evaluation_envs: list[Guard] = []
         self._episodes: Episodes | None = None  # of the evaluation under way
         self._reported: set[int] = set()  # the positions of those of them that have ended
@@ -185,6 +189,7 @@ class Actor:
                 opened.pop().close()
             except (Exception, SystemExit) as error:
                 warnings.warn(f"An env failed to close: {error!r}", stacklevel=1)
+        self._instances.close()
 
     def _teacher(self) -> Teacher | None:
         if (s := self._settings).teacher is None:
@@ -241,8 +246,14 @@ class Actor:
     def _report_restart(self, detail: str) -> None:
         self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))
 
-    def _make_env(self) -> Any:
+    def _report_sharing(self, detail: str) -> None:
+        self._context.monitor.report(Incident(self._context.world.rank, "shared state", detail))
+
+    def _new_instance(self) -> Any:
         self._context.monitor.poll()
+        return self._instances.build()
+
+    def _make_env(self) -> Any:
         return wrap_env(self._build_env(), self._settings)
 
     def _try(self, controller: Controller) -> None:
@@ -255,7 +266,7 @@ class Actor:
         penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
         report = self._report_restart
         restarts = Restarts(
-            self._make_env, s.env_restarts, label, report, penalty=penalty, scores=scores
+            self._new_instance, s.env_restarts, label, report, penalty=penalty, scores=scores
         )
         env = restarts.build()
         inner = getattr(env, "unwrapped", env)
@@ -266,7 +277,7 @@ class Actor:
         guarded = guard(env, s, label, s.n_steps, restarts if s.env_restarts else None)
         guarded.before_reset, guarded.before_step = self._before_reset, self._before_step
         guarded.meter = self.meter
-        self._opened.append(guarded)
+        self._opened.append(self._instances.watch(guarded))
         return guarded
 
     def _evaluate(self, order: Evaluate) -> None:

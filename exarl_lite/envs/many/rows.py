@@ -87,7 +87,7 @@ class RowEnv(Guard):
     def reset(self, seed: int | None, episodes: int | None = None) -> None:
         """With `episodes`, so many copies play one each, and the others none."""
         rows, copies = self.layout.rows, self.layout.copies
-        self._once = episodes is not None
+        self._once, self._episodes = episodes is not None, episodes
         self._wanted = np.arange(copies) < (copies if episodes is None else episodes)
         self.episode_steps = np.zeros(rows, int)
         self._returns, self._took_part = np.zeros(rows), np.zeros(rows, bool)
@@ -102,7 +102,7 @@ class RowEnv(Guard):
     def _start(self, seed: int | None) -> None:
         self._calls, self.crash = 0, None
         self.before_reset()
-        self._reset(seed)
+        self._watched_reset(self._reset, seed)
 
     def _show(self, actions: Array, reward: Array) -> None:
         self.playing = self.live & self._by_row(self._wanted)
@@ -115,7 +115,10 @@ class RowEnv(Guard):
         return by_copy if self._per_copy == 1 else by_copy.repeat(self._per_copy)
 
     def step(self, actions: Array, given: Array) -> list[Ending] | None:
-        """`given` are the `actions` in the env's units. None: it failed, and has started anew."""
+        """`given` are the `actions` in the env's units. None: it has started anew instead."""
+        if self.watcher is not None and self.watcher.must_move(self):
+            self.reset(self._seed, self._episodes)
+            return None
         self._taken, self._reward_sum = actions, np.zeros(len(actions))
         self._holding, self.endings = self.driven.copy(), []
         self.stepped = self.duration = None
@@ -183,7 +186,10 @@ class RowEnv(Guard):
             raise OutOfSteps
         self.meter.steps += self.layout.copies
         self._calls += 1
+        before = (watcher := self.watcher) and watcher.before(self, "step")
         answer = self._step(given.copy())
+        if watcher is not None:
+            watcher.after(self, "step", before)
         self._returns += answer.reward
         self._reward_sum += answer.reward * self._holding
         self._durations.append((self._holding, answer.duration))

@@ -28,7 +28,7 @@ from exarl_lite.run.assembly import lone_env_arguments
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
-from exarl_lite.tools.check import findings, timing
+from exarl_lite.tools.check import findings, sharing, timing
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
@@ -145,7 +145,8 @@ def _try_env(
         finally:
             env.env = raw
         found += findings.from_play(play, env, settings)
-        waiting.subject = "the env's steps that test its seeds and its interface"
+        waiting.subject = "the env's steps that test a second instance, seeds and its interface"
+        found += sharing.from_second_instance(settings, whole, meter, play.steps, stack)
         with contextlib.suppress(OutOfSteps):
             found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
             if not env.gave_mask:

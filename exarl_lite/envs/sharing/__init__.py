@@ -1,0 +1,1 @@
+"""Envs whose instances would share one simulator in a process, and so get a process each."""

@@ -1,0 +1,141 @@
+"""An env in a process of its own. `worker.py` is the other end."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import io
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing import Pipe
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from exarl_lite import paths, references
+from exarl_lite.config.settings import Settings
+from exarl_lite.errors import BadAnswerError
+
+# A scheduler sends these to every process of a job. They are for the run, which closes its envs.
+STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")]
+ABANDON = signal.SIGURG  # asks the worker to leave its call, and to close the env
+_SECONDS_TO_END = 3.0
+_KEYS = ("env", "env_kwargs", "env_wrappers", "load_env_module", "load_env_path")
+_KEYS_OF_SOLVERS = ("output_dir", "actor_timeout")
+_LOCAL = frozenset({"env", "unwrapped"})  # what is inside the env stays in its process
+_START = (
+    "import sys; sys.path[:] = sys.argv[3:]; from exarl_lite.envs.sharing import worker; "
+    "worker.serve(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), ctypes.CDLL):
+            raise pickle.PicklingError("a loaded library cannot be sent to another process")
+        return super().reducer_override(value)
+
+
+def recipes(settings: Settings, kwargs: dict[str, Any]) -> Iterator[bytes]:
+    """The ways to tell a worker what to build. There is none if the settings cannot be pickled.
+
+    A script's class is pickled with its variables as they are. If that does not serve, the worker
+    imports the script.
+    """
+    values = {key: getattr(settings, key) for key in (*_KEYS, *_KEYS_OF_SOLVERS)}
+    env, spec = settings.env, None
+    if isinstance(env, str) and ":" not in env:  # the script may have registered it
+        specs = gymnasium.registry.values()
+        spec = [x for x in specs if env in (x.id, x.id.rpartition("-v")[0])]
+    ways = [env]
+    if getattr(env, "__module__", None) == "__main__" and "<" not in references.name_of(env):
+        ways.append(references.name_of(env))
+    for way in ways:
+        try:
+            _Pickler(file := io.BytesIO()).dump((values | {"env": way}, kwargs, spec or []))
+        except Exception:
+            continue
+        yield file.getvalue()
+
+
+class ProcessEnv:
+    """Stands in for an env of any kind, with its wrappers. Each call waits for its answer."""
+
+    def __init__(self, recipe: bytes) -> None:
+        self._pipe, its_end = Pipe()
+        self._is_waiting = False
+        folders = [entry or str(paths.start_folder()) for entry in sys.path]
+        arguments = [str(its_end.fileno()), str(os.getpid()), *map(str, folders)]
+        with its_end:
+            # The worker inherits the mask, and lifts it once it has its handlers.
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _START, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    cwd=paths.start_folder(),
+                    pass_fds=[its_end.fileno()],
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        try:
+            self._ask("build", recipe, dict(os.environ), random.getrandbits(31))
+        except BaseException:
+            self._end()
+            raise
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._ask("reset", arguments)
+
+    def step(self, action: Any) -> Any:
+        return self._ask("step", action)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in _LOCAL:
+            raise AttributeError(name)
+        is_method, value = self._ask("get", name)
+        return functools.partial(self._ask, "call", name) if is_method else value
+
+    def close(self) -> None:
+        try:
+            if not (self._is_waiting or self._pipe.closed):
+                self._ask("close")
+        finally:
+            self._end()
+
+    def _ask(self, *request: Any) -> Any:
+        if self._is_waiting or self._pipe.closed:
+            raise BadAnswerError("The env's process takes no more calls.", "exception")
+        message, self._is_waiting = pickle.dumps(request), True
+        try:
+            self._pipe.send_bytes(message)
+            answer = self._pipe.recv_bytes()
+        except (EOFError, OSError):
+            self._end()
+            code = self._process.returncode
+            killed = code < 0 and f"was killed by signal {-code} ({signal.strsignal(-code)})"
+            how = killed or f"ended with status {code}"
+            raise BadAnswerError(f"The env's process {how}.", "exception") from None
+        self._is_waiting = False
+        error, value = pickle.loads(answer)
+        if error is not None:
+            raise error
+        return value
+
+    def _end(self) -> None:
+        self._pipe.close()
+        if self._is_waiting:
+            self._process.send_signal(ABANDON)
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_END)
+        finally:
+            self._process.kill()
+            self._process.wait()

@@ -1,0 +1,112 @@
+"""Opens a second instance of the env, as training would, to see if it disturbs the first."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.config.settings import Settings
+from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.sharing.instances import ONE_INSTANCE, OWN_PROCESS, Instances
+from exarl_lite.envs.sharing.process import ProcessEnv
+from exarl_lite.models.numpy.distributions import at_random
+from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.seeding import global_generators_seeded
+from exarl_lite.tools.check.findings import ERROR, WARNING, Finding
+from exarl_lite.trajectory import Array
+
+_MOST_STEPS = 10  # of one instance, in each of up to four plays
+_SHARE_OF_PLAY = 50  # a play has one step for this many of the random play
+
+
+def from_second_instance(
+    s: Settings, first: Guard, meter: Meter, played: int, stack: contextlib.ExitStack[Any]
+) -> Iterator[Finding]:
+    """`stack` closes the second at the end, as closing it may close a simulator that both use."""
+    if not s.eval_episodes and (s.envs_per_actor == 1 or first.layout.one_per_actor):
+        return
+    unclaimed, notices, kwargs = [first.env], list[str](), lone_env_arguments(s)
+
+    def make() -> Any:
+        return unclaimed.pop() if unclaimed else wrap_env(build_env(s, **kwargs), s)
+
+    instances = Instances(s, make, notices.append, kwargs=kwargs)
+    stack.callback(instances.close)
+    instances.build()
+    instances.watch(first)
+    second = instances.watch(guard(instances.build(), s, "a second env", s.n_steps))
+    stack.callback(_close_quietly, second)
+    second.before_reset, second.before_step = first.before_reset, first.before_step
+    own_meter, first.meter, second.meter = first.meter, meter, meter
+    is_disturbed = False
+    try:
+        with contextlib.suppress(OutOfSteps):
+            steps = min(_MOST_STEPS, max(1, played // _SHARE_OF_PLAY))
+            is_disturbed = _disturbs(together([first]), together([second]), steps)
+    finally:
+        first.meter, first.watcher = own_meter, None
+    if is_disturbed:
+        yield Finding(ERROR, "shared_state", _what_to_do(second))
+    else:
+        yield from (Finding(WARNING, "shared_state", x[0].upper() + x[1:]) for x in notices)
+
+
+def _what_to_do(second: Guard) -> str:
+    cure = "They may share a file or a server: give each its own"
+    if second.layout.is_solver:
+        cure += ', as "own_folder": true in env_kwargs does for files'
+    elif not isinstance(second.env, ProcessEnv):
+        cure += f'. If they share memory, set the env\'s metadata["{OWN_PROCESS}"] to True'
+    return (
+        "An episode goes otherwise when a second instance of the env plays beside it, so training "
+        f"would mix their episodes. {cure}. Or {ONE_INSTANCE}."
+    )
+
+
+def _disturbs(first: BatchedEnv, second: BatchedEnv, steps: int) -> bool:
+    """False too if a seed does not repeat an episode. An instance may move in the first play."""
+    beside, alone = _play(first, second, steps), _play(first, None, steps)
+    return (
+        beside != alone
+        and _play(first, second, steps) != alone
+        and _play(first, None, steps) == alone
+    )
+
+
+def _play(first: BatchedEnv, second: BatchedEnv | None, steps: int) -> list[bytes]:
+    """What `first` shows, while `second` is reset and steps before each of its steps."""
+    seen = []
+    for call in range(steps + 1):
+        if call == 0:
+            _call(first, call, seed=1)
+        if second is not None:
+            _call(second, call, seed=2)
+        if call > 0:
+            _call(first, call, seed=1)
+        seen += [x.tobytes() for x in first.current.arrays()]
+    return seen
+
+
+def _call(envs: BatchedEnv, call: int, seed: int) -> None:
+    rng = np.random.default_rng([seed, call])
+
+    def choose(_: object, steps: Any) -> Array:
+        return at_random(envs.actions, steps.action_mask, rng)
+
+    with global_generators_seeded(int(rng.integers(2**31))):  # instances may share those
+        if call:
+            envs.step(choose(None, envs.current), choose)
+        else:
+            envs.reset([seed] * envs.size)
+
+
+def _close_quietly(env: Guard) -> None:
+    with contextlib.suppress(Exception, SystemExit):
+        env.close()
