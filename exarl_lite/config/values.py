@@ -21,6 +21,8 @@ def parse_json(text: str) -> Any:
     """JSON5, so with comments and trailing commas. A `ValueError` finishes "The file ..."."""
     import json5  # which a run without a file does not need
 
+    if not text.strip():
+        raise ValueError("is not valid JSON: it is empty")
     try:
         value = json5.loads(text, allow_duplicate_keys=False)
     except RecursionError:

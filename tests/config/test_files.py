@@ -30,7 +30,7 @@ def test_a_file_opens_as_editors_save_it(tmp_path, content):
         (b'{\n"agent": "PPO"\n"gamma": 1}', r"c\.json is not valid JSON: line 3.*column 1"),
         (b'{"gamma": 1, "gamma": 0}', 'Duplicate key "gamma"'),
         (b"[1]", "must hold a JSON object"),
-        (b"", "not valid JSON"),
+        (b"", "it is empty"),
         (b'{"env": "caf\xe9"}', "not UTF-8"),
         (b"[" * 5000, "nested too deeply"),
         (b'{"a": ' * 33 + b"1" + b"}" * 33, "over 32 levels"),

@@ -4,13 +4,14 @@ import json
 import signal
 
 import pytest
-from optuna.distributions import FloatDistribution
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from driver.main import main
 from exarl_lite import storage
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import configure, settings_class
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, plan_search
+from exarl_lite.tools.tune.space import read_space
 from exarl_lite.tools.tune.study import Study, mend_journal
 from tests import support
 from tests.budget_envs import counted
@@ -101,10 +102,11 @@ def test_poor_trials_are_pruned_failed_ones_survived_and_other_terms_refused(
         ({"dense": {"low": 8, "high": 64}}, "a list of choices"),
         ({"seed": [1, 2]}, "cannot search"),
         ({}, "no setting"),
+        ({"epochs": {"low": 1, "high": 4, "step": 1.5}}, "step of epochs is 1.5"),
         ({"n_steps": [128, 256]}, "search rollout_length"),
         ({"eval_max_steps": [100]}, "cannot be compared"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_wrong_space_is_refused_before_any_trial(tmp_path, monkeypatch, capsys, space, message):
     monkeypatch.chdir(tmp_path)
@@ -112,6 +114,15 @@ def test_a_wrong_space_is_refused_before_any_trial(tmp_path, monkeypatch, capsys
     assert main(["tune", "--space", "s.json"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("step", ["3", 3.0])
+def test_a_space_takes_numbers_as_a_config_does(tmp_path, step):
+    form = {"low": "1", "high": 10.0, "step": step, "log": "False"}
+    (path := tmp_path / "s.json").write_text(json.dumps({"epochs": form}))
+    assert repr(read_space(path, settings_class())["epochs"]) == repr(
+        IntDistribution(1, 10, step=3)
+    )
 
 
 def test_a_trial_that_kills_its_process_gets_one_more_chance(tmp_path):

@@ -14,10 +14,11 @@ import optuna
 from optuna import distributions
 
 from exarl_lite import paths
-from exarl_lite.config.entries import tidy_key
+from exarl_lite.config.entries import Entry, read_as, tidy_key
 from exarl_lite.config.files import read_object
 from exarl_lite.config.resolve import check_alone
 from exarl_lite.config.settings import OutputSettings, Settings
+from exarl_lite.config.values import Count, Positive
 from exarl_lite.errors import UsageError
 
 _OWNED_BY_TUNE = ("seed", "learner_procs", "process_per_env", "backend", "num_gpus")
@@ -85,9 +86,19 @@ def _distribution(kind: type[Settings], key: str, form: Any, path: Path) -> Any:
     if not isinstance(form, dict) or form.keys() - {"low", "high", "log", "step"}:
         raise TypeError
     low, high = (check_alone(kind, key, form[end], path) for end in ("low", "high"))
-    log = form.get("log", False)
-    if not isinstance(log, bool) or not {type(low), type(high)} <= {int, float}:
+    if not {type(low), type(high)} <= {int, float}:
         raise TypeError
+
+    def option(name: str, of_type: Any, wanted: str, default: Any) -> Any:
+        if form.get(name) is None:
+            return default
+        entry = Entry(form[name], f"In {path}, the {name} of {key}", str(path))
+        return read_as(of_type, entry, wanted)
+
+    log = option("log", bool, "true or false", False)
     if isinstance(low, int):
-        return distributions.IntDistribution(low, high, log, form.get("step", 1))
-    return distributions.FloatDistribution(low, high, log, form.get("step"))
+        step = option("step", Count, "a whole number from 1 up", 1)
+        return distributions.IntDistribution(low, high, log, step)
+    return distributions.FloatDistribution(
+        low, high, log, option("step", Positive, "above 0", None)
+    )
