@@ -1,5 +1,6 @@
 """The NumPy network that acts and the Keras network that learns are the same function."""
 
+import keras.src
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 
 from exarl_lite import UsageError
 from exarl_lite.models import layout
+from exarl_lite.models.keras.cores import LinearRecurrentCore
 from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.models.spec import LayerSpec
 from tests import toy_envs
 from tests.support import SMALL, Rig, tensors
 
@@ -143,3 +146,27 @@ def test_a_model_that_cannot_fit_the_env_is_refused(model, message):
 def test_convolutions_run_over_the_images_sides(shape, channels, image):
     rig = Rig(env=toy_envs.AnySpaces, **seen(spaces.Box(0, 1, shape)), image_channels=channels)
     assert next(row.input_shape for row in rig.blueprint.rows if row.name == "conv_0") == str(image)
+
+
+def test_an_lru_keeps_its_memory_exactly_where_products_are_rounded_as_on_a_gpu(monkeypatch):
+    def as_tf32(x):
+        if isinstance(x, str):
+            return x
+        bits = np.array(keras.ops.convert_to_numpy(x), np.float32).view(np.uint32)
+        return ((bits + 0x1000) & 0xFFFFE000).view(np.float32)  # 10 bits of 23
+
+    def rounding(product):
+        return lambda *operands: product(*map(as_tf32, operands))
+
+    core = LinearRecurrentCore(LayerSpec("lru", "lru", {"units": 8}), "float32")
+    core(keras.Input((1, 2)), keras.Input((1,)), [keras.Input((8,))] * 2, training=False)
+    core.layers["lru/input"].kernel.assign(np.zeros((8, 16)))  # so only the memory is left
+    for ops in (keras.ops, keras.src.ops):  # ours, and those of Keras's own layers
+        for name in ("matmul", "einsum"):
+            monkeypatch.setattr(ops, name, rounding(getattr(ops, name)))
+    x, running, *state = tensors([np.ones(x, "f") for x in ((1, 256, 2), (1, 256), (1, 8), (1, 8))])
+    _, (real, imaginary) = core(x, running, state, training=True)
+
+    decay, turn = np.exp(core.layers["lru/lambda"].kernel.numpy().astype(float)).reshape(2, 8)
+    expected = (1 + 1j) * np.exp(256 * (-decay + 1j * turn))
+    np.testing.assert_allclose(np.array(real)[0] + 1j * np.array(imaginary)[0], expected, atol=1e-4)

@@ -217,24 +217,20 @@ class LinearRecurrentCore(_ResidualLayer):
         start = keras.initializers.Constant([np.log([*1 / timescale, *turn]).tolist()])
         self._add("input", layers.Dense, 2 * self._units, use_bias=False)
         self._add("gate", layers.Dense, 2 * self._units, activation="relu")
-        # A layer of Keras's own, so that an export needs no code. Its input is 1.
+        # This layer only holds the weights. It is called once, which builds it.
         self._add("lambda", layers.Dense, 2 * self._units, use_bias=False, kernel_initializer=start)
+        self._parts["lambda"](keras.Input((1, 1)))
 
     def _remember(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         n = self._units
-        rates = ops.exp(self._parts["lambda"](ops.ones_like(now[:1, :1, :1])))
+        # No product of matrices may touch lambda. A GPU rounds their inputs to 10 bits (TF32), and
+        # an error in lambda grows with every step.
+        kernel = ops.convert_to_tensor(self._parts["lambda"].kernel)
+        rates = ops.exp(ops.ones_like(now[:1, :1, :1]) * kernel)
         kept, turn = ops.exp(-rates[:, :, :n]), rates[:, :, n:]
-        # XLA would work a cosine out anew for every step that uses it, but not a product's result.
-        real, imaginary = ops.unstack(
-            ops.einsum(
-                "ij,jbtn->ibtn",
-                np.eye(2, dtype=np.float32),
-                ops.stack([ops.cos(turn), ops.sin(turn)]),
-            ),
-            axis=0,
-        )
+        real, imaginary = ops.unstack(_computed_once(ops.stack([ops.cos(turn), ops.sin(turn)])))
         factor = kept * real, kept * imaginary
         given = self._parts["input"](now) * self._parts["gate"](now)
         size = ops.sqrt(1 + 1e-6 - kept * kept)
@@ -243,6 +239,11 @@ class LinearRecurrentCore(_ResidualLayer):
         before = None if state[0] is None else tuple(ops.expand_dims(x, 1) for x in state)
         real, imaginary = _linear_recurrence(factor, inputs, linked, before)
         return ops.concatenate([real, imaginary], axis=2), [real[:, -1], imaginary[:, -1]]
+
+
+def _computed_once(x: Tensor) -> Tensor:
+    """XLA would work a cosine out anew for every step that uses it, but not a sum's result."""
+    return ops.sum(ops.stack([x, ops.zeros_like(x)]), axis=0)
 
 
 def _carried(factor: _Complex, earlier: _Complex, linked: Tensor, inputs: _Complex) -> _Complex:
