@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 
 import gymnasium
 import numpy as np
@@ -148,3 +149,12 @@ def test_pixels_that_are_not_bytes_are_refused_not_cast(tmp_path, value):
     assert policy.act(np.full((12, 12, 3), 255.0)) in range(4)
     with pytest.raises(UsageError, match="should be uint8"):
         policy.act(np.full((12, 12, 3), value))
+
+
+def test_a_policy_that_reads_the_reward_warns_when_it_is_left_out(tmp_path):
+    policy = Policy.load(Rig(**BRIEF, use_prev_reward=True).save(tmp_path))
+    with warnings.catch_warnings(action="error"):
+        policy.act(np.zeros(4))  # there is none at an episode's start
+        policy.act(np.zeros(4), 0.0)
+    with pytest.warns(UserWarning, match="previous reward"):
+        policy.act(np.zeros(4))

@@ -52,6 +52,7 @@ class Policy:
         self._spec = network.blueprint.spec
         self._actions = Actions(self._spec.env.actions)
         self._uses_masks = self._spec.uses_masks(network.statistics)
+        self._warns_of_reward = self._spec.use_prev_reward
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -85,19 +86,31 @@ class Policy:
             self._rng = np.random.default_rng(seed)
 
     def act(
-        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool | None = None
+        self,
+        obs: Any,
+        reward: float | None = None,
+        action_mask: Any = None,
+        *,
+        sample: bool | None = None,
     ) -> Any:
         """The action for this step. `reward` is that of the step before.
 
         Unless `sample` is given, it acts as it was scored: greedily, if `eval_actions` was not set.
         """
+        reward = self._no_reward() if reward is None else reward
         self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
         return self._actions.nested(self._actions.to_env(self._past.action)[0])
 
     def decide(
-        self, obs: Any, reward: float = 0.0, action_mask: Any = None, *, sample: bool | None = None
+        self,
+        obs: Any,
+        reward: float | None = None,
+        action_mask: Any = None,
+        *,
+        sample: bool | None = None,
     ) -> Decision:
         """Use in place of `act`, to get the Q-values or probabilities as well."""
+        reward = self._no_reward() if reward is None else reward
         self._past, outputs, legal = self._step([obs], self._past, [reward], [action_mask], sample)
         fields = self._fields(self._past, outputs, legal)
         return Decision(**{key: rows[0] for key, rows in fields.items()})
@@ -139,6 +152,16 @@ class Policy:
             )
         past = self._unpack(np.asarray(state, np.float32))
         return Decision(**self._fields(*self._step(observations, past, rewards, masks, sample)))
+
+    def _no_reward(self) -> float:
+        if self._warns_of_reward and not self._past.is_empty[0]:
+            self._warns_of_reward = False
+            warnings.warn(
+                "This policy was trained with the previous reward as an input. Without reward it "
+                "is given 0, and may act worse than it was scored.",
+                stacklevel=3,
+            )
+        return 0.0
 
     def _unpack(self, state: Array) -> _Past:
         size = self._network.state_size
