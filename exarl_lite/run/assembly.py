@@ -21,6 +21,7 @@ from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.policy import policy_files
 from exarl_lite.run.devices import start_learners_keras
+from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.heartbeat import IMPORT_GRACE
@@ -54,11 +55,12 @@ def make_actor(
         if spec.custom_layers():
             context.monitor.heartbeat(IMPORT_GRACE)
             start_keras(context.world.threads, use_gpu=False)
-            from exarl_lite.models.keras.custom_layers import compile_layers
+            from exarl_lite.models.keras.custom_layers import compile_layers, seed_keras
 
             rebuilt = make_network(settings, spec)
             rebuilt.check_same_as(blueprint)
             custom = compile_layers(rebuilt.custom)
+            seed_keras(derive_seed(settings.seed, Stream.GLOBAL_GENERATORS, index))  # for the env
         behaviour = make_behaviour(settings, spec, index, actors)
         return NumpyNetwork(blueprint, custom), behaviour
 

@@ -1,8 +1,10 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from exarl_lite import Policy, UsageError
+from exarl_lite.workflows.messages import Setup
 from tests import toy_envs
 from tests.models import user_models
 from tests.support import BRIEF, ROOT, Rig, tensors
@@ -109,3 +111,11 @@ def test_code_that_has_changed_since_training_is_refused(tmp_path):
     folder = Rig(**BASE, custom_model=user_models.own_class).save(tmp_path)
     with pytest.raises(UsageError, match=r"expected .*\(4, 5\).*given \(4, 9\)"):
         Policy.load(folder, custom_model=lambda space: user_models.Doubled(9))
+
+
+def test_actors_that_build_the_same_layers_do_not_share_random_numbers():
+    rig, drawn = Rig(actors=2, **BRIEF, model_type="keras.layers:SimpleRNNCell"), set()
+    for actor in rig.actors:
+        actor.handle(Setup(rig.blueprint))
+        drawn |= {float(keras.random.uniform(())), float(tf.random.uniform(()))}
+    assert len(drawn) == 4

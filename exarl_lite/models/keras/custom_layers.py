@@ -17,6 +17,7 @@ from exarl_lite.backend import interface as backend
 from exarl_lite.envs import spaces
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import ModelSpec
+from exarl_lite.seeding import global_generators_kept
 from exarl_lite.trajectory import Array, Tensor
 
 
@@ -133,6 +134,12 @@ class CompiledLayer:
 
 def compile_layers(models: Mapping[str, keras.Model]) -> dict[str, CompiledLayer]:
     return {name: CompiledLayer(model) for name, model in models.items()}
+
+
+def seed_keras(seed: int) -> None:
+    """Only its global generator and its backend's, which building a model seeds as on all ranks."""
+    with global_generators_kept():
+        keras.utils.set_random_seed(seed)
 
 
 def save_layer(model: keras.Model, weights: Mapping[str, Array], path: Path) -> None:
