@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.agents.descriptions import describe_key
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
@@ -52,7 +52,9 @@ def schema(agent: str | None = None) -> str:
 
 
 def settings_with_origins(config: Path | None, overrides: Mapping[str, Any]) -> str:
-    settings, notices, origins, *_ = configure(config, overrides)
+    settings, notices, origins, chosen, _ = configure(config, overrides)
+    for key in FITTED_TO_ENV - chosen:  # which only building the env can settle
+        origins[key] += " (a Solver, vector or PettingZoo env may change it)"
     for notice in notices:
         tell(notice)
     values = {key: json.dumps(value) for key, value in plain(dict(settings)).items()}

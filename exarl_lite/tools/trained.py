@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,10 +123,20 @@ def _env_source(config: Mapping[str, Any], overrides: Mapping[str, Any], command
     return EnvSource(settings, Meter(settings.step_budget))
 
 
-def _horizon(folder: Path, overrides: Mapping[str, Any]) -> dict[str, int]:
+def _changes(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> set[str]:
+    """Which of env and n_steps the flags give another value than the config has."""
+
+    def value_in(values: Mapping[str, Any], key: str) -> Any:
+        return getattr(configure(None, {key: values[key]}).settings, key)
+
+    typed = overrides.keys() & {"env", "n_steps"}
+    return {x for x in typed if x not in config or value_in(config, x) != value_in(overrides, x)}
+
+
+def _horizon(folder: Path, changes: Set[str]) -> dict[str, int]:
     """The length of the episodes that a policy was scored on, if its env never ends."""
     notes = policy_files.load_notes(folder) if policy_files.is_whole(folder) else {}
-    is_known = notes.get("horizon") and overrides.keys().isdisjoint(("n_steps", "env"))
+    is_known = notes.get("horizon") and not changes
     return {"eval_max_steps": int(notes["horizon"])} if is_known else {}
 
 
@@ -139,10 +149,11 @@ def open_trained(
     config = read_config(folder.parent / RUN_FILE) if has_config else {}
     network = _load(folder, config, overrides)
     held = {"action_repeat": network.blueprint.spec.env.action_repeat}
-    source = _env_source(config | held | _horizon(folder, overrides), overrides, command)
+    changes = _changes(config, overrides)
+    source = _env_source(config | held | _horizon(folder, changes), overrides, command)
     if not has_config and "env" not in overrides:
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
-    for changed in origin.changed_files(folder.parent) if "env" not in overrides else ():
+    for changed in origin.changed_files(folder.parent) if "env" not in changes else ():
         tell(origin.change_notice(changed))
     if "eval_actions" in overrides:
         network.samples = source.settings.eval_actions == "sample"
@@ -160,7 +171,8 @@ def open_envs(
     elif path is not None:
         resolved = configure(path, {})
         config = {key: value for key, value in resolved.settings if key in resolved.chosen}
-    config |= _horizon(paths.absolute(path) / policy_files.FOLDER, overrides) if path else {}
+    if path is not None:
+        config |= _horizon(paths.absolute(path) / policy_files.FOLDER, _changes(config, overrides))
     if "env" not in config and "env" not in overrides:
         raise UsageError(f"{command} --controller needs --env, or a run or config that names one.")
     return _env_source(config, overrides, command)

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 
 import pytest
 
@@ -12,6 +13,8 @@ from exarl_lite.agents.table import BUILT_IN
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.files import plain
 from exarl_lite.config.settings import EnvLayout
+from exarl_lite.policy import policy_files
+from exarl_lite.tools.trained import open_trained
 from tests.support import ROOT, settings_of
 
 PAIRS = [
@@ -100,6 +103,18 @@ def test_flags_at_their_values_change_nothing_in_a_folder_of_exarl(tmp_path, age
     expected = outcome(tmp_path, {})
     for key in ("tau", "epsilon", "epsilon_schedule", "epsilon_decay_steps", "model_type"):
         assert outcome(tmp_path, {key: expected[key]}) == expected, key
+
+
+@pytest.mark.parametrize(
+    ("flags", "steps"),
+    [({"env": "Pendulum-v1"}, 7), ({"n_steps": "null"}, 7), ({"n_steps": "9"}, None)],
+)
+def test_a_policy_keeps_its_horizon_when_its_own_env_is_typed(tmp_path, monkeypatch, flags, steps):
+    run = shutil.copytree(ROOT / "tests/stored/format_2/td3", tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | {"n_steps": None, "eval_max_steps": None}))
+    monkeypatch.setattr(policy_files, "load_notes", lambda _: {"horizon": 7})
+    assert open_trained(run, flags, "evaluate", ()).source.settings.eval_max_steps == steps
 
 
 def test_the_manual_s_table_gives_every_default_if_the_later_wins():
