@@ -88,6 +88,16 @@ def uneven():
     return gymnasium.vector.SyncVectorEnv([functools.partial(Uneven, x) for x in (2, 7)])
 
 
+def test_one_copys_whole_duration_does_not_round_the_others():
+    class Timed(Turns):
+        def __init__(self, duration):
+            self.info = lambda: {"step_duration": duration}
+
+    makers = [functools.partial(Timed, x) for x in (1, 2.5)]
+    *_, envs = played(lambda: gymnasium.vector.SyncVectorEnv(makers), 1)
+    assert envs.duration.tolist() == [1, 2.5]
+
+
 def test_a_reward_in_the_step_that_only_resets_is_dropped():
     episodes, *_ = played(lambda: TransformReward(uneven(), lambda reward: reward + 10), 7)
     assert [(x.length, x.episode_return) for x in episodes] == [(2, 22), (2, 22), (7, 77)]

@@ -43,6 +43,7 @@ class Copies(RowEnv):
         self._all_legal = np.tile(self.actions.all_legal, (count, 1))
         if self._looked_at is not self.env:
             self._looked_at = self.env
+            vector_interface.keep_fractions(self.env)
             continuous = self.actions.continuous
             self._mask_method = None if continuous else vector_interface.mask_method(self.env)
         self.live = np.ones(count, bool)

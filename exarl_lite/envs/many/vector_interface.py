@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from exarl_lite.envs import interface
+from exarl_lite.envs.info import DURATION
 from exarl_lite.errors import UsageError
 
 
@@ -78,6 +79,21 @@ def refuse_unusable(env: Any) -> None:
             "learned as a real one. Build it with shared_memory=True, or with "
             "autoreset_mode=AutoresetMode.SAME_STEP."
         )
+
+
+def keep_fractions(env: Any) -> None:
+    """Gymnasium casts each copy's `step_duration` to the type of the first, which may be int."""
+    inner = getattr(env, "unwrapped", env)
+    if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv) or "_add_info" in vars(inner):
+        return
+    add_info = inner._add_info
+
+    def as_float(batch: Any, own: Any, copy: int) -> Any:
+        if type(duration := own.get(DURATION)) is int or isinstance(duration, np.integer):
+            own = {**own, DURATION: float(duration)}
+        return add_info(batch, own, copy)
+
+    vars(inner)["_add_info"] = as_float
 
 
 def surely_resets_later(env: Any) -> bool:

@@ -47,6 +47,7 @@ class _Served:
         settings = Settings.model_construct(**values)
         self.env = env = wrap_env(build_env(settings, **kwargs), settings)
         self._is_vector = hasattr(env, "single_action_space")
+        vector_interface.keep_fractions(env)
 
     def reset(self, arguments: dict[str, Any]) -> Any:
         if arguments.get("seed") is not None:
