@@ -24,7 +24,6 @@ _FAMILIES = {  # only for the message, when such an id is unknown
     "popgym-": "POPGym needs pip install popgym, and the id as popgym:popgym-...",
     "MiniGrid-": "MiniGrid needs pip install minigrid, and the id as minigrid:MiniGrid-...",
 }
-_built: set[tuple[str, str]] = set()  # in this process, by any run or command
 
 
 def build_env(settings: Settings, **kwargs: Any) -> Any:
@@ -36,18 +35,7 @@ def build_env(settings: Settings, **kwargs: Any) -> Any:
     logs = f"{settings.output_dir}/solvers"
     defaults = defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path)
     with naming_default_env(settings), defaults:
-        env = _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
-    _built.add(_identity(settings))
-    return env
-
-
-def was_built(settings: EnvSettings) -> bool:
-    return _identity(settings) in _built
-
-
-def _identity(settings: EnvSettings) -> tuple[str, str]:
-    plain = {k: x for k, x in settings.env_kwargs.items() if isinstance(x, str | int | float)}
-    return references.name_of(settings.env), repr(plain)
+        return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
 
 
 def wrap_env(built: Any, settings: EnvSettings) -> Any:

@@ -15,6 +15,7 @@ from exarl_lite.envs.many.rows import RowEnv
 from exarl_lite.envs.many.vector import Copies
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
 from exarl_lite.envs.serial import SerialEnvs
+from exarl_lite.envs.sharing.instances import Instances
 from exarl_lite.errors import UsageError
 
 
@@ -40,7 +41,13 @@ def guard(
 
 
 def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> Guard:
-    return guard(wrap_env(build_env(settings, **kwargs), settings), settings, label, max_steps)
+    """A lone instance."""
+
+    def make() -> Any:
+        return wrap_env(build_env(settings, **kwargs), settings)
+
+    instances = Instances(settings, make, lambda _: None, several=False, kwargs=kwargs)
+    return guard(instances.build(), settings, label, max_steps)
 
 
 def together(envs: Sequence[Guard]) -> BatchedEnv:

@@ -94,6 +94,8 @@ def test_a_library_with_a_static_variable_is_never_opened_twice_in_a_process(tmp
         envs = together([one_more(), one_more()])
         assert "libtank.so has static variables" in notices[0]
         assert_independent(envs)
+    with opened(plants.InLibrary, library=str(library)) as (one_more, notices):  # a later run
+        assert one_more() and "used its library libtank.so before" in notices[0]
 
 
 def test_counters_and_logs_in_a_class_keep_the_envs_in_this_process():

@@ -36,6 +36,10 @@ class Evidence:
         self._changed_by: dict[str, set[str]] = defaultdict(set)
         self._latest: Reading | None = None
 
+    @property
+    def library_with_variables(self) -> str | None:
+        return self._libraries.with_variables
+
     def add(self, layers: list[Any]) -> None:
         self._instances += layers
 

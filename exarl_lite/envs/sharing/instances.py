@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from exarl_lite import references
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs import interface, loading
+from exarl_lite.envs import interface
 from exarl_lite.envs.guard import Guard, cause_of
 from exarl_lite.envs.sharing.evidence import Evidence, Reading
 from exarl_lite.envs.sharing.process import ProcessEnv, recipes
-from exarl_lite.errors import BeyondRepairError, RunError, UsageError
+from exarl_lite.errors import RunError, UsageError
 
 OWN_PROCESS = "own_process"  # the key of `metadata` by which an env says what it needs
 _INSTANCES_WATCHED, _CALLS_WATCHED = 4, {"reset": 3, "step": 8}  # the first so many
@@ -20,6 +21,10 @@ ONE_INSTANCE = "set envs_per_actor to 1 and eval_episodes to 0"
 _IF_MISTAKEN = (
     f'If the instances are independent, set the env\'s metadata["{OWN_PROCESS}"] to False.'
 )
+# Of all runs and commands in this process: each env that was built, with its plain arguments.
+_built_here: set[str] = set()
+# By env, a library with static variables. It stays loaded, and may end the process if reopened.
+_libraries_here: dict[str, str | None] = {}
 
 
 class Instances:
@@ -49,12 +54,21 @@ class Instances:
         self._recipes: list[bytes] | None = None
         self._built = self._most_open = 0
         self._failed_last = self._has_told = False
-        self._was_built_earlier = loading.was_built(settings)
+        plain = [x for x in settings.env_kwargs.values() if isinstance(x, str | int | float)]
+        self._name = references.name_of(settings.env)
+        self._key = f"{self._name} {plain}"
+        self._was_built_earlier = self._key in _built_here
 
     def build(self) -> Any:
+        library = _libraries_here.get(self._name) if self._several and not self._built else None
+        if library is not None and self._reason is None and self._can_move():
+            self._reason = f"this process has used its library {library} before"
+            if isinstance(source := self._settings.env, str) and ":" in source:
+                with contextlib.suppress(UsageError):  # so that the run knows the env's files
+                    references.import_source(source.rpartition(":")[0], "env")
         if self._reason is not None:
             return self._in_own_process()
-        others = sum(guard.env is not None for guard in self._guards)
+        others = self._open_now()
         try:
             env = self._make()
         except (Exception, SystemExit) as error:
@@ -67,12 +81,16 @@ class Instances:
             if not is_suspect:
                 raise
             return self._after_failure(error, "building another")
-        self._built, self._failed_last = self._built + 1, False
-        self._most_open = max(self._most_open, others + 1)
-        self._look_at(env)
+        self.adopt(env)
         return env
 
-    def _look_at(self, env: Any) -> None:
+    def _open_now(self) -> int:
+        return sum(guard.env is not None for guard in self._guards)
+
+    def adopt(self, env: Any) -> None:
+        """An instance that is open in this process, whether `build` or another has made it."""
+        self._built, self._failed_last = self._built + 1, False
+        self._most_open = max(self._most_open, self._open_now() + 1)
         layers = _layers(env)
         said = (x.get(OWN_PROCESS) for layer in layers if isinstance(x := _metadata(layer), dict))
         self._declared = next((x for x in said if x is not None), None)
@@ -84,12 +102,14 @@ class Instances:
             self._evidence.add(layers)
             if self._built <= 2:
                 self._evidence.search(layers)
+        _built_here.add(self._key)
+        _libraries_here[self._name] = self._evidence.library_with_variables
         if self._evidence.reason is not None:
             self._act_on_evidence(env, keeps_its_state=True)
 
     def _after_failure(self, error: BaseException, doing: str) -> ProcessEnv:
         """Some simulators open only once in a process. Raises `error` if this is no such case."""
-        if isinstance(error, UsageError | BeyondRepairError) or self._declared is False:
+        if isinstance(error, UsageError | RunError) or self._declared is False:
             raise error
         self._reason = f"{doing} in one process raised {cause_of(error)}"
         with contextlib.suppress(Exception, SystemExit):
@@ -162,6 +182,7 @@ class Instances:
             return
         if self._calls.total() == 1:  # a first reset may load the simulator
             self._evidence.search(_layers(guard.env))
+            _libraries_here[self._name] = self._evidence.library_with_variables
         self._evidence.compare(before, call)
         if self._evidence.reason is not None:
             self._act_on_evidence(guard.env, keeps_its_state=call == "reset")
@@ -170,7 +191,7 @@ class Instances:
         """Whether the instance has moved, as a simulator that its reset opens was open already."""
         resets = [self._calls[id(x), "reset"] for x in self._guards]
         is_second = resets[1:2] == [1] and guard is self._guards[1]
-        if not is_second or isinstance(guard.env, ProcessEnv) or isinstance(error, RunError):
+        if not is_second or isinstance(guard.env, ProcessEnv):
             return False
         try:
             env = self._after_failure(error, "resetting another")

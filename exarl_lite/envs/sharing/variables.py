@@ -6,6 +6,7 @@ the objects that two instances both hold. Properties are not evaluated.
 
 from __future__ import annotations
 
+import array
 import contextlib
 import ctypes
 import functools
@@ -39,6 +40,7 @@ _GENERAL_LIBRARIES = sys.stdlib_module_names | {
 }
 _MOST_OBJECTS, _MOST_READ, _MOST_ITEMS, _MOST_ENTRIES = 5000, 2000, 100, 1 << 14
 _NUMBERS = (int, float, np.integer, np.floating)
+_BUFFERS = (array.array, bytearray, ctypes.Array, ctypes._SimpleCData)
 _SEQUENCES = (list, tuple, deque)
 _CODE = (type, ModuleType, FunctionType, MethodType, BuiltinFunctionType)
 _NO_STATE = (*_CODE, str, bytes, bool, property, type(None))
@@ -170,6 +172,8 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names_in(inner)
+        elif isinstance(inner, str) and inner.isidentifier():  # as for `getattr`
+            yield inner
 
 
 def _held_by(name: str, holder: Any) -> list[tuple[str, Any]]:
@@ -219,6 +223,10 @@ def _numbers(value: Any) -> Array | None:
     if _is(value, np.ndarray) and value.dtype.kind in "iufc":
         stride = (value.size // _MOST_ENTRIES) | 1
         return np.asarray(value).flat[::stride].real.astype(float)
+    if _is(value, _BUFFERS):
+        return _numbers(np.asarray(memoryview(value)))
+    if type(value) is list and _MOST_ITEMS < len(value) <= _MOST_ENTRIES:
+        return np.array(value) if set(map(type, value)) == {float} else None
     is_tensor = type(value).__module__.partition(".")[0] in ("jaxlib", "torch")
     if is_tensor and hasattr(value, "__array__") and math.prod(value.shape) <= _MOST_ENTRIES:
         return _numbers(np.asarray(value))

@@ -32,14 +32,14 @@ def from_second_instance(
     """`stack` closes the second at the end, as closing it may close a simulator that both use."""
     if not s.eval_episodes and (s.envs_per_actor == 1 or first.layout.one_per_actor):
         return
-    unclaimed, notices, kwargs = [first.env], list[str](), lone_env_arguments(s)
+    notices, kwargs = list[str](), lone_env_arguments(s)
 
     def make() -> Any:
-        return unclaimed.pop() if unclaimed else wrap_env(build_env(s, **kwargs), s)
+        return wrap_env(build_env(s, **kwargs), s)
 
     instances = Instances(s, make, notices.append, kwargs=kwargs)
     stack.callback(instances.close)
-    instances.build()
+    instances.adopt(first.env)
     instances.watch(first)
     second = instances.watch(guard(instances.build(), s, "a second env", s.n_steps))
     stack.callback(_close_quietly, second)
