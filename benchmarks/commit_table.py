@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.reporting import ROOT, machine, pin_to_one_core, spread, table, verdict
 from benchmarks.speeds import our_work, replay, throughput
 
-LEAST_RATIO = 0.95
+LEAST_RATIO = 0.97
 _TURNS = "from benchmarks.speeds.turns import Turns\nturns, done = Turns(), 0\n"
 _TRAIN = (
     _TURNS
