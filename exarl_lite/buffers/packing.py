@@ -33,7 +33,7 @@ def as_arrays(rollouts: Sequence[Trajectory], prefix: str) -> dict[str, Array]:
 
 def _shape(rollout: Trajectory) -> tuple[object, ...]:
     absent = rollout.valid is None, rollout.advice is None, rollout.duration is None
-    return rollout.reward.shape, absent
+    return rollout.reward.shape, absent, [x.dtype for x in rollout.steps.observation]
 
 
 def from_arrays(arrays: Mapping[str, Array], prefix: str) -> Iterator[Trajectory]:

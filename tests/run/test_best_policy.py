@@ -113,18 +113,26 @@ def test_a_change_anywhere_in_the_envs_package_is_told(tmp_path, monkeypatch, ca
 def test_scores_on_an_env_without_a_name_are_never_compared(train):
     run_dir = train(**LEARNS | {"total_steps": 32}, env=functools.partial(Sign, pay=1)).run_dir
     exarl_lite.resume(run_dir, total_steps=64, env=functools.partial(Sign, pay=100))
-    assert load_notes(run_dir / "policy-1")["score"] <= 1
+    assert load_notes(run_dir / "policy")["score"] > 1 and events(run_dir, "policy scored again")
 
 
-@pytest.mark.parametrize("change", [{"env_kwargs": {"label": 1}}, {"eval_episodes": 0}], ids=str)
-def test_where_scores_cannot_be_compared_the_old_policy_is_kept_beside_the_new(run_dir, change):
+def test_where_scores_cannot_be_compared_the_old_policy_is_kept_beside_the_new(run_dir):
     before = skill(run_dir)
-    go_on(run_dir, **change)
-    assert (
-        skill(run_dir / "policy-1") == before
-        and "policy-1" in events(run_dir, "policy kept")[0]["detail"]
-    )
-    assert skill(run_dir) == before if "env_kwargs" in change else skill(run_dir) < 0.5
+    go_on(run_dir, eval_episodes=0)
+    assert skill(run_dir / "policy-1") == before and skill(run_dir) < 0.5
+    assert "policy-1" in events(run_dir, "policy kept")[0]["detail"]
+
+
+def test_after_a_change_that_no_file_shows_the_saved_policy_is_scored_again(run_dir):
+    """The stored score is of a plant that paid more."""
+    with np.load(path := run_dir / "policy/weights.npz") as stored:
+        arrays = dict(stored)
+    (key,) = (name for name in arrays if name.endswith("score"))
+    np.savez(path, **arrays | {key: np.array(1000.0)})
+    before = weights_of(run_dir)
+    go_on(run_dir)
+    assert np.array_equal(weights_of(run_dir), before)
+    assert load_notes(run_dir / "policy")["score"] <= 1
 
 
 @pytest.mark.slow

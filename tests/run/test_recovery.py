@@ -153,7 +153,12 @@ def stop(how):
 
 @pytest.mark.parametrize(
     ("how", "error", "kept"),
-    [("raise", OSError, 39), ("nan", RunError, 39), ("signal", None, 40), ("teacher", ArithmeticError, 40)],
+    [
+        ("raise", OSError, 39),
+        ("nan", RunError, 39),
+        ("signal", None, 40),
+        ("teacher", ArithmeticError, 40),
+    ],
 )
 def test_the_round_that_ppo_has_not_filled_is_learned_from_after_a_resume(
     tmp_path, monkeypatch, how, error, kept

@@ -46,7 +46,8 @@ def test_crashes_stand_beside_the_score_and_a_penalty_teaches_to_avoid_them(
     assert summary["env_restarts"] > 100 and said.err.count("env restart") < 10
     assert f"{summary['env_restarts']:,} times in all" in said.err
     if penalty is None:
-        assert (result.eval_crashes, logged) == (2, 0) and "of which 2 crashed" in said.out
+        assert (result.eval_crashes, logged) == (2, summary["env_restarts"])
+        assert "of which 2 crashed" in said.out
     else:
         assert (result.eval_crashes, result.eval_return, logged) == (0, 2, summary["env_restarts"])
 

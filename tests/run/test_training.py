@@ -71,7 +71,7 @@ def test_a_bad_number_stops_the_run_and_the_last_good_policy_stays(train, tmp_pa
     run_dir = tmp_path / "EXP000" / "RUN000"
     assert summary_of(run_dir)["stop_reason"] == "error"
     assert summary_of(run_dir)["policy_env_steps"] == 192
-    assert len(rows(run_dir / "episodes.csv")) == 38
+    assert [row["crashed"] for row in rows(run_dir / "episodes.csv")] == ["0"] * 2 * 20 + ["1"]
     assert np.isfinite(weights_of(run_dir)).all()
 
 

@@ -1,6 +1,5 @@
 """A run's verdict is of this policy, this plant and this baseline, and its advice can help."""
 
-
 import pytest
 from gymnasium import spaces
 
@@ -25,7 +24,9 @@ def quick(monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["none", "name", "code"])
-def test_a_comparison_is_not_passed_off_as_one_with_another_baseline(train, tmp_path, capsys, change):
+def test_a_comparison_is_not_passed_off_as_one_with_another_baseline(
+    train, tmp_path, capsys, change
+):
     file = tmp_path / "loops.py"
     file.write_text(f"one = {IDLE}\nother = {PERFECT}\n")
     first = train(**TANK, baseline=f"{file}:one")
@@ -50,7 +51,11 @@ def test_a_baseline_that_is_better_is_recommended_in_place_of_the_policy(train, 
 
 def test_a_teacher_that_is_named_as_the_baseline_is_known_as_the_teacher():
     name = "tests.budget_envs:perfect"
-    summary = {"baseline_return": -5.8, "baseline_difference": -5, "baseline_difference_interval": []}
+    summary = {
+        "baseline_return": -5.8,
+        "baseline_difference": -5,
+        "baseline_difference_interval": [],
+    }
     summary |= {"eval_crashes": 0, "baseline_crashes": 0}
     settings = settings_of(agent="SAC", teacher=name, baseline=name)
     assert "Keep the teacher" in next(remarks.on_the_baseline(settings, summary))

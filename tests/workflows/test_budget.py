@@ -144,13 +144,14 @@ def test_steps_since_the_checkpoint_still_count_after_a_kill(tmp_path, ranks, nu
     surplus = spent_file.read(run_dir)[0] - counted(tmp_path)
     assert 0 <= surplus <= 32 * max(1, ranks - 1) * (number == signal.SIGKILL)
     result = exarl_lite.resume(run_dir, env_kwargs={"ledger": str(tmp_path)}, quiet=True)
-    assert result.simulator_steps == counted(tmp_path) + surplus == 3000
+    assert result.simulator_steps == 3000
+    assert 0 <= 3000 - counted(tmp_path) <= 30 * max(1, ranks - 1) * (number == signal.SIGKILL)
 
 
 def test_the_last_short_round_is_learned_from(train, tmp_path):
     given = RUN | AGENTS["PPO"] | {"eval_episodes": 0, "env_kwargs": {"ledger": str(tmp_path)}}
-    result = train(**given, step_budget=64 + 34)  # of which 2 x 16 are whole sequences
-    assert (result.env_steps, result.updates) == (98, 2 * 8 + 2 * 4)
+    result = train(**given, step_budget=64 + 34)  # 2 x 5 sequences, of which two are padded
+    assert (result.env_steps, result.updates) == (98, 2 * 8 + 2 * 5)
 
 
 @pytest.mark.parametrize(("length", "episodes"), [(60, 2), (150, 1), (151, 0)])

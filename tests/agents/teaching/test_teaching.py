@@ -203,7 +203,8 @@ def test_ppo_scales_its_inputs_before_it_imitates_and_says_what_stands_in_its_wa
 )
 def test_the_closing_lines_say_whether_it_was_beaten(difference, bounds, crashes, words):
     summary = {"baseline_difference": difference, "baseline_difference_interval": bounds}
-    lines = list(remarks.on_the_teacher(summary | {"eval_crashes": crashes, "baseline_crashes": 0}))
+    summary |= {"eval_crashes": crashes, "baseline_crashes": 0, "baseline_return": 0.0}
+    lines = list(remarks.on_the_baseline(settings_of(teacher=lambda _: 0), summary))
     assert words in lines[0] if words else not lines
 
 
