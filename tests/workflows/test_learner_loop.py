@@ -185,7 +185,7 @@ def test_a_saved_policy_is_played_again_on_its_rivals_episodes_whatever_it_once_
 ):
     saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, stored), is_saved=True)
     done = run(1, {-1: now, 2: 9.0}, saved, eval_interval=20, eval_episodes=3, **rule)
-    first_seeds = {version: seeds for version, seeds in reversed(done.link.played)}
+    first_seeds = dict(reversed(done.link.played))
     rival = next(version for version in done.link.evaluated if version > 0)
     assert first_seeds[-1] == first_seeds[rival]
     assert (done.best.snapshot.version == -1) == (kept == -1)
