@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from statistics import fmean, median
 from typing import NamedTuple
 
+from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
@@ -69,6 +70,7 @@ def measure(
             "teacher": None,
             "action_repeat": 1,
             "step_budget": None,
+            "total_steps": most_env_steps(settings),  # which sizes replay
         }
     )
     learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
