@@ -277,7 +277,7 @@ class LearningSettings(Section):
     )
     adam_epsilon: Positive = key(1e-7, "Gradients below this size take smaller steps.")
     muon: bool = key(False, "Hidden layers' matrices step by Muon, and only the rest by Adam.")
-    weight_decay: NonNegative = key(0.0, "An update shrinks each matrix by this times its rate.")
+    weight_decay: NonNegative = key(0.0, "An update shrinks each kernel by this times its rate.")
     max_grad_norm: Positive = key(10.0, "Gradients are clipped to this global norm.")
     batch_size: Count = key(64, "Per update: steps, or for replay with memory, sequences.")
     trajectory_length: Count | Auto = fixed_key(

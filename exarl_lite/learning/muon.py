@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) and weight decay, for the matrices within a flat vector.
+"""Muon (Jordan et al., 2024), for the matrices within a flat vector.
 
 Muon steps along a matrix's mean gradient with all its singular values made about equal, so that
 weak directions are learned as fast as strong ones. It needs no state but Adam's mean.
@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-import numpy as np
 from keras import ops
 
 from exarl_lite.learning.passes import joined, split
 from exarl_lite.models.layout import Layout
-from exarl_lite.trajectory import Array, Tensor
+from exarl_lite.trajectory import Tensor
 
 _NARROWEST = 16
 _ITERATIONS, _POLYNOMIAL = 4, (3.4445, -4.775, 2.0315)
@@ -22,15 +21,13 @@ _LOOK_AHEAD = 0.1  # the newest gradient's extra share in the direction
 _STEP = 0.4  # root mean square of a step's entries, in learning rates
 
 
-def matrices(shapes: Layout) -> list[str]:
-    return [name for name, shape in shapes.items() if len(shape) == 2 and min(shape) > 1]
-
-
-def decay_mask(shapes: Layout) -> Array:
-    """1 for the entries of matrices, and 0 for the rest."""
-    decaying = matrices(shapes)
-    sizes = [math.prod(shape) for shape in shapes.values()]
-    return np.repeat(np.array([name in decaying for name in shapes], np.float32), sizes)
+def _matrices(shapes: Layout) -> list[str]:
+    """Attention has a bias of two axes, which is no linear map."""
+    return [
+        name
+        for name, shape in shapes.items()
+        if len(shape) == 2 and min(shape) > 1 and not name.endswith("/bias")
+    ]
 
 
 class Muon:
@@ -39,7 +36,7 @@ class Muon:
     def __init__(self, shapes: Layout, outputs: Collection[str]) -> None:
         self._shapes = shapes
         self._alike: dict[tuple[int, ...], list[str]] = {}  # those of one size are one operation
-        for name in matrices(shapes)[1:]:
+        for name in _matrices(shapes)[1:]:
             if min(shapes[name]) >= _NARROWEST and name.split("/")[0] not in outputs:
                 self._alike.setdefault(tuple(sorted(shapes[name])), []).append(name)
 

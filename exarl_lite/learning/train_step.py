@@ -19,9 +19,9 @@ from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.adam import Adam
-from exarl_lite.learning.muon import decay_mask
 from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.weight_decay import decay_mask
 from exarl_lite.models.centring import Centring
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.spec import CUSTOM_KINDS, LayerSpec
@@ -50,7 +50,7 @@ class Group(NamedTuple):
     # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
     loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
     delay: int = 0  # updates that it sits out
-    weight_decay: float = 0.0  # of its matrices, per unit of learning rate
+    weight_decay: float = 0.0  # of its kernels, per unit of learning rate
 
     @property
     def always_learns(self) -> bool:
@@ -234,7 +234,7 @@ class Trainer:
             gradient, own.gradient_mean, own.gradient_mean_square, count, factor
         )
         if group.weight_decay:
-            mask = decay_mask(group.network.trainable_shapes)
+            mask = decay_mask(group.network.trainable)
             decay = mask * np.float32(group.weight_decay * group.adam.learning_rate)
             change -= factor * decay * own.weights.parameters
         parameters = constrained(group.network, own.weights.parameters + change)

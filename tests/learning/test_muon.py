@@ -40,7 +40,7 @@ def test_only_wide_hidden_matrices_leave_adam_and_they_step_against_the_gradient
 
 
 @pytest.mark.slow
-def test_decay_shrinks_matrices_by_the_learning_rate_and_spares_an_lrus_timescales():
+def test_decay_shrinks_kernels_by_the_learning_rate_and_spares_an_lrus_timescales():
     def updated(weight_decay):
         given = {"model_type": "LRU", "lstm_layers": [4], "head_dense": [], "batch_size": 2}
         given |= {"update_block": 1, "updates_per_step": 0.01, "min_replay_size": 0, "xla": False}
@@ -56,5 +56,5 @@ def test_decay_shrinks_matrices_by_the_learning_rate_and_spares_an_lrus_timescal
     (shapes, before, plain), (_, _, decayed) = updated(0), updated(2)
     lost, before = layout.views(shapes, plain - decayed), layout.views(shapes, before)
     for name in shapes:
-        shrinks = name.endswith("kernel") and "lambda" not in name and "state_value" not in name
+        shrinks = name.endswith("kernel") and "lambda" not in name
         np.testing.assert_allclose(lost[name], 0.2 * before[name] * shrinks, atol=1e-6)
