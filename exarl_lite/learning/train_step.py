@@ -51,6 +51,7 @@ class Group(NamedTuple):
     loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
     delay: int = 0  # updates that it sits out
     weight_decay: float = 0.0  # of its kernels, per unit of learning rate
+    fades_in: bool = False  # see `Trainer.update`
 
     @property
     def always_learns(self) -> bool:
@@ -158,19 +159,19 @@ class Trainer:
         statistics: Array,
         weight: float,
         factor: float = 1.0,
-        delayed_factor: float = 1.0,
+        fade_in: float = 1.0,
     ) -> tuple[dict[str, float], Array]:
         """`count` updates, one per entry of axis 0 of `batches`.
 
         Among several learners, each step counts by its learner's `weight`, and one with nothing to
-        learn from passes None. `factor` is on every learning rate, and `delayed_factor` too on
-        those of the groups that have a delay.
+        learn from passes None. `factor` is on every learning rate, and `fade_in` too on
+        those of the groups that fade in.
         Returns the mean of each metric, and the priorities as (updates, batch) or (updates, 0).
         """
         before, after = self.updates, self.updates + count
         batches = self._centring.batch(batches, statistics)
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
-        factors = np.array([factor, factor * delayed_factor], np.float32)
+        factors = np.array([factor, factor * fade_in], np.float32)
         if self._replicas.size == 1:
             self.state, rows = self._run_updates(self.state, batches, numbers, statistics, factors)
             rows = backend.to_numpy(rows)
@@ -229,7 +230,7 @@ class Trainer:
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
-        factor = factors[min(1, group.delay)]  # the second is for groups with a delay
+        factor = factors[int(group.fades_in)]
         change, *means, norm = group.adam.step(
             gradient, own.gradient_mean, own.gradient_mean_square, count, factor
         )

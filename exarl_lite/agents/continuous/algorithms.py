@@ -80,12 +80,13 @@ def _critic(s: Any) -> Network:
 def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     heads = dict.fromkeys(("mean", "log_std"), Head(actions.width, gain=0.01))
     return {
-        "actor": Network(heads=heads, period=s.policy_delay, delay=_wait(s)),
+        "actor": Network(heads=heads, period=s.policy_delay, delay=_wait(s), fades_in=True),
         "critic": _critic(s),
         "temperature": Network(
             heads={"log_factor": Head(1, constant=True)},
             period=_TEMPERATURE_PERIOD,
             delay=_wait(s),
+            fades_in=True,
             learning_rate=_TEMPERATURE_RATE,
         ),
     }
@@ -93,7 +94,7 @@ def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
 
 def _td3_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     heads = {"mean": Head(actions.width, gain=0.01)}
-    actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_wait(s))
+    actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_wait(s), fades_in=True)
     return {"actor": actor, "critic": _critic(s)}
 
 

@@ -42,7 +42,7 @@ class GradientLearner:
 
     replay_bytes = 0
     is_preparing = False
-    delayed_factor = 1.0  # see `Trainer.update`
+    fade_in = 1.0  # see `Trainer.update`
 
     def __init__(
         self,
@@ -105,6 +105,7 @@ class GradientLearner:
             functools.partial(self._loss, name) if name in self._losses else None,
             request.delay,
             s.weight_decay,
+            request.fades_in or request.delay > 0,
         )
 
     def _loss(self, name: str, passes: Mapping[str, Passes], given: Any, number: Tensor) -> Loss:
@@ -178,7 +179,7 @@ class GradientLearner:
         """See `Trainer.update`. Returns the samples' priorities."""
         factor = learning_rate_factor(self.settings, self._earlier_steps)
         metrics, priorities = self.trainer.update(
-            batches, count, self.normalizer.flat, weight, factor, self.delayed_factor
+            batches, count, self.normalizer.flat, weight, factor, self.fade_in
         )
         if self.settings.learning_rate_schedule != "constant":
             metrics["learning_rate"] = factor * self.settings.learning_rate

@@ -110,7 +110,7 @@ class TaughtLearner:
 
     def learn(self) -> None:
         # Critics that have seen only good control do not know what is dangerous.
-        self._learner.delayed_factor = 0.0 if self.is_preparing else (1 - self.pull) ** 2
+        self._learner.fade_in = 0.0 if self.is_preparing else (1 - self.pull) ** 2
         if self.is_preparing:
             self._prepare()
             return

@@ -116,9 +116,14 @@ def test_the_policy_takes_over_what_the_teacher_remembers(train, agent, core):
     assert mean_return(train(**given, **still, **steps).run_dir, env()) == 1
 
 
-@pytest.mark.slow
-def test_an_actor_follows_its_critics_only_as_imitation_fades():
-    given = {"critic_warm_up": 1, "policy_delay": 1, "envs_per_actor": 1, "min_replay_size": 0}
+@pytest.mark.parametrize("warm_up", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_an_actor_follows_its_critics_only_as_imitation_fades(warm_up):
+    given = {
+        "critic_warm_up": warm_up,
+        "policy_delay": 1,
+        "envs_per_actor": 1,
+        "min_replay_size": 0,
+    }
     rig, moved = Rig(**SHORT | given | {"teacher_steps": 16, "imitation_steps": 32}), []
     learner = TaughtLearner(rig.learner, rig.network, None)
     learner._imitate = lambda *_: None
@@ -126,9 +131,7 @@ def test_an_actor_follows_its_critics_only_as_imitation_fades():
         before = learner.snapshot().weights
         learner.add(0, rig.collect())
         learner.learn()
-        moved.append(
-            (rig.learner.delayed_factor, bool((learner.snapshot().weights != before).any()))
-        )
+        moved.append((rig.learner.fade_in, bool((learner.snapshot().weights != before).any())))
     assert moved == [(0, False), (0, False), (0.25, True), (1, True), (1, True)]
 
 
