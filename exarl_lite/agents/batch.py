@@ -33,6 +33,7 @@ class Sequences(NamedTuple):
     bootstrap: Tensor | None = None  # (batch, time): each one's next step, counted from the second
     valid: Tensor | None = None  # (batch, time), false for padding
     weight: Tensor | None = None  # (batch,)
+    discounts_ahead: tuple[Tensor, ...] = ()  # on the steps within an n-step return
 
     @property
     def time(self) -> int:
@@ -64,6 +65,7 @@ class Batch:
         self._masks = sequences.steps.action_mask[:, sequences.burn_in :]
         self._draws = itertools.count()
         self.action, self.action_mask = sequences.action, self._masks[:, : sequences.time]
+        self.discounts_ahead = sequences.discounts_ahead
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in self._sequences.fields:
@@ -137,11 +139,25 @@ class NetworkOnBatch:
         """Each head at the step that each target bootstraps from."""
         mode: Mode = "target" if target else "online"
         self._sequences.at_next(self._after_burn_in(1).episode_start)  # there must be such steps
-        if self._stored or mode in self._done or (self._learns and not target):
-            later = _cut(self._whole(mode), np.s_[1:])
-        else:
-            later = self._stateless(mode, 1, None)
+        later = self._later(mode)
         return self._heads(mode, {x: self._sequences.at_next(later[x]) for x in later}, action)
+
+    def ahead(self, steps: int, action: Tensor = None, *, target: bool = False) -> Named:
+        """Each head so many steps on, to which `batch.discounts_ahead[steps - 1]` applies."""
+        if not 1 <= steps <= len(self._sequences.discounts_ahead):
+            raise UsageError(
+                f"The agent's loss asks for ahead({steps}). That needs replay, a Network with "
+                "looks_ahead, and a number from 1 to return_steps - 1."
+            )
+        mode: Mode = "target" if target else "online"
+        later, time = self._later(mode), self._sequences.time
+        return self._heads(mode, {x: _shifted(later[x], steps - 1, time) for x in later}, action)
+
+    def _later(self, mode: Mode) -> Named:
+        """From the second step after burn-in, with no gradient."""
+        if self._stored or mode in self._done or (self._learns and mode != "target"):
+            return _cut(self._whole(mode), np.s_[1:])
+        return self._stateless(mode, 1, None)
 
     @property
     def was_trained(self) -> bool:
@@ -212,6 +228,13 @@ class NetworkOnBatch:
 
 
 Networks = Mapping[str, NetworkOnBatch]
+
+
+def _shifted(values: Tensor, first: int, time: int) -> Tensor:
+    """`time` steps from `first` on. Past the end of a row of whole episodes, the last repeats."""
+    if first + time <= values.shape[1]:
+        return values[:, first : first + time]
+    return ops.take(values, np.minimum(first + np.arange(time), values.shape[1] - 1), axis=1)
 
 
 def _cut(outputs: Named, in_time: slice) -> Named:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from exarl_lite.buffers.replay import Samples
+from exarl_lite.buffers.replay import Samples, Transitions
 from exarl_lite.buffers.store import EPISODE_START
 from exarl_lite.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
@@ -41,21 +41,18 @@ class EpisodeBuffer(TrajectoryBuffer):
     def _grown(self, trajectory: Trajectory, serials: Array) -> Array:
         return np.zeros(0, np.int64)  # there are no priorities to renew
 
-    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
+    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Transitions]:
         """Of whole rows, (rows, row_length + 1)."""
         left, reached = slots[:, :-1], slots[:, 1:]
         valid = (reached != left) & (reached == self.store.following.take(left))
         beyond = (0, 0), (0, self._return_steps - 1)
-        action, reward, discount, count, valid = self._transitions(
-            np.pad(slots, beyond, "edge"), np.pad(valid, beyond)
-        )
+        moves = self._transitions(np.pad(slots, beyond, "edge"), np.pad(valid, beyond))
         state = np.zeros((len(slots), 0), np.float32)
         if self.cuts_episodes:
             before = self.store.walk_back(self.store.serials(slots[:, 0]), self._windows.burn_in)
             slots = np.concatenate([before[:, :-1] % self.store.capacity, slots], axis=1)
             state = self._state_at(slots[:, 0])
-        steps = self.store.gather(slots)
-        return steps, state, action, reward, discount, self._bootstrap(count), valid
+        return self.store.gather(slots), state, moves
 
     def _rows(self, count: int) -> Array:
         """Their slots, (count, row_length + 1). A window goes where it leaves the least room.

@@ -9,7 +9,7 @@ import numpy as np
 
 from exarl_lite.buffers.ram import machine_bytes
 from exarl_lite.buffers.reshard import DROPPED, Shard, reshard
-from exarl_lite.buffers.returns import clipped, n_step_sums
+from exarl_lite.buffers.returns import clipped, discounts_ahead, n_step_sums
 from exarl_lite.buffers.store import TERMINAL, StepStore, most_slots
 from exarl_lite.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
@@ -43,10 +43,24 @@ class Samples(NamedTuple):
     bootstrap: Array  # the step to bootstrap from, counted from the second one after burn-in
     valid: Array  # false for padding
     weight: Array  # (batch,) importance weights
+    discounts_ahead: tuple[Array, ...] = ()  # see `returns`; only if the buffer `looks_ahead`
+
+
+class Transitions(NamedTuple):
+    """Arrays are (samples, length), as in `Samples`."""
+
+    action: Array
+    reward: Array
+    discount: Array
+    steps: Array  # that each return spans
+    valid: Array
+    discounts_ahead: tuple[Array, ...]
 
 
 class ReplayBuffer:
     """Each sample is a sequence of length 1, whose one step of lookahead lies n steps on."""
+
+    looks_ahead = False  # samples also have the steps in between, and their discounts
 
     def __init__(
         self,
@@ -114,13 +128,15 @@ class ReplayBuffer:
         return self._batches(slots, weight), self.store.serials(slots).reshape(weight.shape)
 
     def _batches(self, slots: Array, weight: Array) -> Samples:
-        steps, *rest = self._gather(slots)
+        steps, state, moves = self._gather(slots)
         leading = weight.shape
 
         def stacked(array: Array) -> Array:
             return array.reshape(leading + array.shape[1:])
 
-        return Samples._make([steps.map(stacked), *map(stacked, rest), weight])
+        rest = state, *moves[:3], self._bootstrap(moves.steps), moves.valid
+        ahead = tuple(map(stacked, moves.discounts_ahead))
+        return Samples._make([steps.map(stacked), *map(stacked, rest), weight, ahead])
 
     def weight_totals(self, keys: Array) -> Array:
         """Of batches just drawn: the total weight of all samples, then each batch's least."""
@@ -190,19 +206,17 @@ class ReplayBuffer:
         """Whether all that these samples need is still stored."""
         return np.ones(len(slots), bool)
 
-    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
-        """The fields of `Samples`, but for the weights."""
+    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Transitions]:
+        """The samples' steps, states and transitions."""
         path = self.store.walk_forward(slots, self._return_steps)
-        action, reward, discount, count, valid = self._transitions(path)
-        steps, state = (
-            self.store.gather(path[:, :: self._return_steps]),
-            np.zeros((len(slots), 0), np.float32),
-        )
-        return steps, state, action, reward, discount, np.zeros_like(count), valid
+        steps = self.store.gather(path if self.looks_ahead else path[:, :: self._return_steps])
+        return steps, np.zeros((len(slots), 0), np.float32), self._transitions(path)
 
-    def _transitions(
-        self, path: Array, valid: Array | None = None
-    ) -> tuple[Array, Array, Array, Array, Array]:
+    def _bootstrap(self, steps: Array) -> Array:
+        """See `Samples`. `steps` are those that each return spans."""
+        return steps - 1 if self.looks_ahead else np.zeros_like(steps)
+
+    def _transitions(self, path: Array, valid: Array | None = None) -> Transitions:
         """(n, length + return_steps) slots -> actions, n-step sums and validity of (n, length)."""
         arrivals, length = path[:, 1:], path.shape[1] - self._return_steps
         valid = arrivals != path[:, :-1] if valid is None else valid
@@ -214,7 +228,9 @@ class ReplayBuffer:
         discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
         reward = clipped(self.store.columns["reward"].take(arrivals), self.reward_limit)
         action = self.store.actions_into(arrivals[:, :length])
-        return action, *n_step_sums(reward, discount, valid, self._return_steps), valid[:, :length]
+        sums = n_step_sums(reward, discount, valid, n := self._return_steps)
+        ahead = discounts_ahead(discount, sums.steps, n) if self.looks_ahead else ()
+        return Transitions(action, *sums, valid[:, :length], ahead)
 
 
 class UniformReplayBuffer(ReplayBuffer):

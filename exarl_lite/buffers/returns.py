@@ -21,6 +21,19 @@ def clipped(reward: Array, limit: float | None) -> Array:
     return reward if limit is None else reward.clip(-limit, limit)
 
 
+def discounts_ahead(discount: Array, steps: Array, n: int) -> tuple[Array, ...]:
+    """On what is earned 1 to n - 1 steps ahead. Each is 0 where the return has ended by then.
+
+    `discount` is as for `n_step_sums`, and `steps` is what that gives.
+    """
+    length, carried, discounts = steps.shape[1], np.ones((), np.float32), []
+    steps = steps.reshape(steps.shape + (1,) * (discount.ndim - steps.ndim))
+    for k in range(1, n):
+        carried = carried * discount[:, k - 1 : k - 1 + length]
+        discounts.append(carried * (k < steps))
+    return tuple(discounts)
+
+
 def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:
     """Inputs are (batch, length + n - 1), per transition; outputs are (batch, length).
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.replay import Prioritization, ReplayBuffer
+from exarl_lite.buffers.replay import Prioritization, ReplayBuffer, Transitions
 from exarl_lite.buffers.reshard import Shard
 from exarl_lite.buffers.store import EPISODE_START, StepStore, id_after_resume, lengthened
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
@@ -182,20 +182,17 @@ class TrajectoryBuffer(ReplayBuffer):
         from_zero = at_start | (not self._windows.stores_state)
         return (first >= max(self.store.oldest, 0)) & (has_state | from_zero)
 
-    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Array, Array, Array, Array, Array]:
+    def _gather(self, slots: Array) -> tuple[Timesteps, Array, Transitions]:
         length, _, burn_in, _ = self._windows
         before = self.store.walk_back(self.store.serials(slots), burn_in) % self.store.capacity
         path = self.store.walk_forward(slots, length + self._return_steps - 1)
-        action, reward, discount, count, valid = self._transitions(path)
         steps = self.store.gather(np.concatenate([before[:, :-1], path], axis=1))
-        state = self._state_at(before[:, 0])
-        return steps, state, action, reward, discount, self._bootstrap(count), valid
+        return steps, self._state_at(before[:, 0]), self._transitions(path)
 
     def _state_at(self, slots: Array) -> Array:
         state = self._states.take(self._state_row.take(slots, mode="clip"), axis=0)
         state[self.store.columns["kind"][slots] == EPISODE_START] = 0
         return state
 
-    @staticmethod
-    def _bootstrap(count: Array) -> Array:
-        return np.maximum(np.arange(count.shape[1], dtype=np.int32) + count - 1, 0)
+    def _bootstrap(self, steps: Array) -> Array:
+        return np.maximum(np.arange(steps.shape[1], dtype=np.int32) + steps - 1, 0)

@@ -53,6 +53,7 @@ class Network:
     With `dueling`, the head "q_values" is a state's value plus advantages of zero mean.
     With `value_rescaling`, that head gives h(Q), which a policy undoes when it reports values.
     With `by_discount` and a `gamma` of auto, that head gets a first axis of discounts.
+    With `looks_ahead`, a loss can run it on the steps that an n-step return passes through.
     """
 
     heads: Mapping[str, Head]
@@ -66,6 +67,7 @@ class Network:
     dueling: bool = False
     value_rescaling: bool = False
     by_discount: bool = False
+    looks_ahead: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.heads, Mapping) or not all(

@@ -172,23 +172,24 @@ def test_ppo(model):
 
 
 @pytest.mark.parametrize(
-    ("agent", "model_type"),
+    ("agent", "model_type", "other"),
     [
-        ("SAC", "LSTM"),
-        ("TD3", "MLP"),
-        pytest.param("SAC", "MLP", marks=pytest.mark.slow),
-        pytest.param("TD3", "LSTM", marks=pytest.mark.slow),
-        pytest.param("DDPG", "MLP", marks=pytest.mark.slow),
+        ("SAC", "LSTM", {}),
+        ("TD3", "MLP", {}),
+        ("SAC", "MLP", {}),
+        pytest.param("SAC", "LSTM", {"return_steps": 3, "value_bins": 1}, marks=pytest.mark.slow),
+        pytest.param("TD3", "LSTM", {}, marks=pytest.mark.slow),
+        pytest.param("DDPG", "MLP", {}, marks=pytest.mark.slow),
     ],
 )
-def test_an_actor_and_its_critics(agent, model_type, monkeypatch):
+def test_an_actor_and_its_critics(agent, model_type, other, monkeypatch):
     noise = np.array([0.7, -1.6])
     monkeypatch.setattr(backend, "normal", lambda shape, *_: ops.ones(shape) * noise.astype("f"))
     env = {"env": toy_envs.AnySpaces, "env_kwargs": {"actions": "bounded"}, "min_replay_size": 999}
     shape = {"trajectory_length": 4, "burn_in": 3, "critic_dense": [3], "policy_delay": 1}
     given = {"temperature": 0.3, "learning_rate": 0.05, "update_block": 10, "updates_per_step": 0.5}
     given |= {"target_noise": 0.5} if agent == "TD3" else {}
-    rig = Rig(**COMMON | env | shape | given, agent=agent, model_type=model_type)
+    rig = Rig(**COMMON | env | shape | given | other, agent=agent, model_type=model_type)
     s, learner = rig.settings, rig.learner
     rig.assign(weights=(collector := moved(learner.snapshot().weights, 0)))
     rollouts = [rig.collect() for _ in range(4)]

@@ -301,14 +301,15 @@ class Replayed:
         density = np.exp(-(self.noise**2) / 2) / np.sqrt(2 * np.pi) / np.exp(log_std)
         return np.tanh(u), np.log(density * np.cosh(u) ** 2).sum()
 
-    def critic_loss(self, w, t, critic, value_at):
+    def critic_loss(self, w, t, critic, value_at, bonus_at=lambda _: 0):
         s, n = self.s, min(self.s.return_steps, len(self.steps) - 1 - t)
         paid = sum(s.gamma**k * self.steps[t + k].reward for k in range(n)) * self.reward_unit
         discount = 0 if self.steps[t + n].terminal else s.gamma**n
         later = discount and discount * value_at(t + n)
         taken = w, t, self.steps[t].action, critic
         if s.value_bins == 1:
-            return np.mean((paid + later - self.values(*taken)) ** 2)
+            bonus = sum(s.gamma**k * bonus_at(t + k) for k in range(1, n))
+            return np.mean((paid + bonus + later - self.values(*taken)) ** 2)
         # Bins count from the value of the usual reward, if that is clearly positive.
         usual, learned = (3 * s.reward_size * x["usual_reward/value"][0] for x in (critic, w))
         size = s.reward_size
@@ -335,7 +336,10 @@ def sac_losses(before, after, s):
             bonus = -alpha * log_prob if s.value_bins == 1 else 0
             return x.values(before["critic target"], later, action).min() + bonus
 
-        return x.critic_loss(w, t, before["critic"], soft_value)
+        def entropy_bonus(passed):  # equation 3, unrolled over the steps of the return
+            return -alpha * x.sample(before["actor"], passed)[1]
+
+        return x.critic_loss(w, t, before["critic"], soft_value, entropy_bonus)
 
     def actor(w, x, t):
         action, log_prob = x.sample(w, t, before["actor"])

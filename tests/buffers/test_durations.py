@@ -32,7 +32,7 @@ def feed(rig, timed, lasted, actor=0, waits=False):
 
 
 def assert_discounted_by(lasted, rig):
-    rig.learner.buffer.row_length = 16
+    rig.learner.buffer.row_length, rig.learner.buffer.looks_ahead = 16, True
     batch, _ = rig.learner.buffer.sample(1, 200)
     gamma, sizes = np.squeeze(rig.settings.discounts), set()
     for row, t in np.argwhere(batch.valid[0]):
@@ -43,8 +43,10 @@ def assert_discounted_by(lasted, rig):
         discount = gamma ** elapsed[-1] * (steps[-1] < 6)
         assert np.allclose(batch.reward[0, row, t], reward, rtol=1e-5)
         assert np.allclose(batch.discount[0, row, t], discount, rtol=1e-5)
+        for k, ahead in enumerate(batch.discounts_ahead, 1):
+            assert np.allclose(ahead[0, row, t], gamma ** elapsed[k] if k < len(steps) else 0)
         sizes.add(elapsed[-1])
-    assert len(sizes) > 4
+    assert len(sizes) > 4 and len(batch.discounts_ahead) == 2
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -23,7 +23,7 @@ COUNTING = {
 def sample(rig, count):
     batches, keys = rig.learner.buffer.sample(1, count)
     steps = batches.steps.select(0)
-    batch = type(batches)(steps, *(field[0] for field in batches[1:]))
+    batch = type(batches)(steps, *(field[0] for field in batches[1:-1]))
     return batch, keys[0], steps.observation[0][..., 0], steps.observation[0][..., 1].astype(int)
 
 

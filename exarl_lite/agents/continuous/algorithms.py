@@ -80,7 +80,13 @@ def _critic(s: Any) -> Network:
 def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     heads = dict.fromkeys(("mean", "log_std"), Head(actions.width, gain=0.01))
     return {
-        "actor": Network(heads=heads, period=s.policy_delay, delay=_wait(s), fades_in=True),
+        "actor": Network(
+            heads=heads,
+            period=s.policy_delay,
+            delay=_wait(s),
+            fades_in=True,
+            looks_ahead=bins_of(s) == 1,  # for the entropy within a return, which bins leave out
+        ),
         "critic": _critic(s),
         "temperature": Network(
             heads={"log_factor": Head(1, constant=True)},

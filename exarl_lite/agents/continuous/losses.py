@@ -19,12 +19,18 @@ _FREE_MEAN, _SATURATION_COST = 2.5, 1e-3  # before tanh; see `td3_actor_loss`
 
 
 def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
-    action, log_prob = batch.sample(networks["actor"].next())
+    """The target has the entropy of every step that it passes, as one-step targets in turn do."""
+    actor = networks["actor"]
+    action, log_prob = batch.sample(actor.next())
     values = values_for(settings)
     later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
+    bonus = 0.0
     if values.adds_entropy:
         later = later - _temperature(settings, networks) * log_prob
-    return _critic_loss(settings, networks, batch, later)
+        for steps, discount in enumerate(batch.discounts_ahead, 1):
+            _, passed = batch.sample(actor.ahead(steps))
+            bonus -= discount * _temperature(settings, networks) * passed
+    return _critic_loss(settings, networks, batch, later, bonus)
 
 
 def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
@@ -73,10 +79,12 @@ def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> T
     return _SATURATION_COST * saturation - value
 
 
-def _critic_loss(settings: Any, networks: Networks, batch: Batch, bootstrap: Tensor) -> Named:
+def _critic_loss(
+    settings: Any, networks: Networks, batch: Batch, bootstrap: Tensor, bonus: Tensor = 0.0
+) -> Named:
     values, heads = values_for(settings), networks["critic"].now(batch.action)
     origin, origins_loss = values.origin(heads, batch.reward)
-    target = batch.reward + batch.discount * (bootstrap + origin) - origin
+    target = batch.reward + bonus + batch.discount * (bootstrap + origin) - origin
     estimates = values.of(heads)
     return {
         "loss": ops.mean(values.loss(heads, target), axis=-1) + origins_loss,

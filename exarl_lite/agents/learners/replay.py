@@ -18,10 +18,7 @@ from exarl_lite.agents.schedule import windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
 from exarl_lite.buffers.episodes import EpisodeBuffer
-from exarl_lite.buffers.replay import (
-    IGNORED_KEY,
-    Samples,
-)
+from exarl_lite.buffers.replay import IGNORED_KEY, Samples
 from exarl_lite.buffers.reshard import Shard
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
@@ -51,6 +48,7 @@ class ReplayLearner(GradientLearner):
     ) -> None:
         super().__init__(settings, networks, replicas, stopwatch)
         self.buffer = make_buffer(settings, self.blueprint, replicas)
+        self.buffer.looks_ahead = any(x.looks_ahead for x in self._requests.values())
         self.replay_bytes = self.buffer.nbytes
         self._owed = 0.0  # updates that steps have earned
         self._prefetches = (
@@ -245,4 +243,5 @@ class ReplayLearner(GradientLearner):
             bootstrap=batch.bootstrap,
             valid=batch.valid,
             weight=batch.weight,
+            discounts_ahead=batch.discounts_ahead,
         )
