@@ -6,6 +6,7 @@ operations instead of many small ones, both backends run it alike, and it is sim
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -128,6 +129,12 @@ class Trainer:
             seeds = [ops.convert_to_tensor(variable.numpy()) for variable in group.network.seeds]
             self.state[name] = GroupState(Weights(parameters, moving, target, seeds), *means)
         self.weights = self._fetch(self._acting)
+
+    def for_trial(self) -> Trainer:
+        """A copy that shares the compiled code, and tries every loss in its next update."""
+        trial = copy.copy(self)
+        trial._groups = {x: y._replace(period=1, delay=0) for x, y in self._groups.items()}
+        return trial
 
     def replace_weights(self, weights: Array) -> None:
         """Of the network that acts. Its target goes along until the network itself has learned."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -87,6 +88,14 @@ def with_imitation(learning: Learning, recorded: Recorded | None) -> Learning:
 
     assert isinstance(learning.learner, GradientLearner) and learning.network is not None
     return learning._replace(learner=TaughtLearner(learning.learner, learning.network, recorded))
+
+
+def try_out(learning: Learning) -> None:
+    """Before the first step: an update, and a save of the user's layers. Neither is kept."""
+    learning.learner.try_update()
+    if learning.network is not None and learning.network.custom:
+        with tempfile.TemporaryDirectory() as folder:
+            save_policy(Path(folder), learning.network, learning.learner.policy())
 
 
 def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:

@@ -23,7 +23,7 @@ from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, warm_start
-from exarl_lite.run.assembly import Learning, make_learning, with_imitation
+from exarl_lite.run.assembly import Learning, make_learning, try_out, with_imitation
 from exarl_lite.run.journal_keeper import JournalKeeper
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
@@ -77,6 +77,8 @@ def learn(
     learning = _prepare(plan, specs, given, group.replicas, context)
     context.resources.callback(learning.learner.close)
     checkpoints.broadcast_weights(learning.learner, group)
+    monitor.heartbeat(IMPORT_GRACE)
+    try_out(learning)
     link.send(link.actors, Setup(learning.blueprint))
 
     leader = (

@@ -21,7 +21,7 @@ def decaying(variables):
     ("given", "shrunk", "spared"),
     [
         ({"model_type": "GRU"}, {"gru_0/recurrent_kernel", "state_value/kernel"}, {"gru_0/bias"}),
-        (IMAGES, {"observation_conv_0/kernel"}, {"observation_conv_0/bias"}),
+        (IMAGES, {"conv_0/kernel"}, {"conv_0/bias"}),
         (
             {"model_type": "Memory", "lstm_layers": [8]},
             {"lru_0/input/kernel", "attention_0/query/kernel"},

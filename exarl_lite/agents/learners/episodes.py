@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
 from exarl_lite.agents.learners.minibatches import Minibatch, MinibatchLearner
+from exarl_lite.agents.learners.trial import SMALL_ROLLOUT
 from exarl_lite.agents.schedule import LONGEST_ROW
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.buffers import packing
@@ -75,6 +77,12 @@ class EpisodeLearner(MinibatchLearner):
             with self.stopwatch.during("sampling"):
                 batches = keras.tree.map_structure(lambda x, at=indices: x[at], rows)
             self.update(batches, s.epochs)
+
+    def _learn_from_made_up_steps(self) -> None:
+        self._rng, self._row_length = np.random.default_rng(0), copy.copy(self._row_length)
+        self._episodes = FreshEpisodes(LONGEST_ROW)
+        self._episodes.add(0, self.made_up_rollout(SMALL_ROLLOUT))
+        self.finish()
 
     def _with_advantages(self, pieces: Pieces, places: Array, size: int) -> Minibatch:
         if pieces.states:

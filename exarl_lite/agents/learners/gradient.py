@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from exarl_lite import references, seeding
 from exarl_lite.agents.batch import Batch, NetworkOnBatch, Sequences
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.learners.reduction import reduced
+from exarl_lite.agents.learners.trial import made_up_rollout, needs_trial
 from exarl_lite.agents.planning import requested_networks
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.table import algorithm_of
@@ -42,6 +44,7 @@ class GradientLearner:
 
     replay_bytes = 0
     is_preparing = False
+    _is_trial = False  # see `try_update`
     fade_in = 1.0  # see `Trainer.update`
 
     def __init__(
@@ -89,6 +92,21 @@ class GradientLearner:
     def sequences(self, batch: Any, statistics: Named) -> Sequences:
         """One of the batches that the subclass gives to `update`."""
         raise NotImplementedError
+
+    def try_update(self) -> None:
+        """A copy learns from made-up steps, so this learner stays as it is."""
+        if needs_trial(self.settings, self.blueprint):
+            trial = copy.copy(self)
+            trial.trainer, trial.metrics = self.trainer.for_trial(), Averages()
+            trial._is_trial = True
+            trial._learn_from_made_up_steps()
+
+    def _learn_from_made_up_steps(self) -> None:
+        """On a shallow copy, which must first replace any part that learning changes in place."""
+        raise NotImplementedError
+
+    def made_up_rollout(self, shape: tuple[int, int]) -> Trajectory:
+        return made_up_rollout(self.settings, self.blueprint, self.replicas.actors, shape)
 
     def own_metrics(self) -> tuple[str, ...]:
         """The names of those that the subclass adds."""
@@ -184,7 +202,7 @@ class GradientLearner:
         if self.settings.learning_rate_schedule != "constant":
             metrics["learning_rate"] = factor * self.settings.learning_rate
         for name in self.trainer.loss_names:
-            if not math.isfinite(metrics.get(name, 0)):
+            if not (math.isfinite(metrics.get(name, 0)) or self._is_trial):
                 raise RunError(
                     f"The {name} is {metrics[name]} by update {self.updates}, at env step "
                     f"{self.env_steps}. Try a lower learning_rate, and leave normalisation on."

@@ -95,6 +95,10 @@ class MinibatchLearner(RolloutLearner):
                 batches = _take(sequences, indices)
             self.update(batches, per_call)
 
+    def _learn_from_made_up_steps(self) -> None:
+        self._rng = np.random.default_rng(0)
+        super()._learn_from_made_up_steps()
+
     def _minibatches_for(self, sequences: int, size: int) -> int:
         """In an epoch. Every learner makes as many as the one with the most sequences."""
         return -(-int(self.replicas.gather(np.array(sequences)).max()) // size)

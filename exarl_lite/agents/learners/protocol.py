@@ -29,6 +29,9 @@ class Learner(Protocol):
     def learn(self) -> None:
         """Make whatever updates are due for the rollouts so far. All learners call it at once."""
 
+    def try_update(self) -> None:
+        """Raise now what the first update would. All learners call it at once."""
+
     def snapshot(self) -> Snapshot:
         """The latest weights, for actors to collect with."""
 
@@ -80,6 +83,8 @@ class NoLearner:
     def add(self, actor: int, trajectory: Trajectory) -> None: ...
 
     def learn(self) -> None: ...
+
+    def try_update(self) -> None: ...
 
     def snapshot(self) -> Snapshot:
         return self._snapshot

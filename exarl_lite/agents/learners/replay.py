@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -13,13 +14,15 @@ from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.learners.discounts import DiscountTrials
 from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.learners.lengths import RowLength, lengths_chosen
-from exarl_lite.agents.learners.replay_buffers import make_buffer
+from exarl_lite.agents.learners.replay_buffers import build_buffer, make_buffer
+from exarl_lite.agents.learners.trial import SMALL_ROLLOUT
 from exarl_lite.agents.schedule import windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
 from exarl_lite.buffers.episodes import EpisodeBuffer
 from exarl_lite.buffers.replay import IGNORED_KEY, Samples
 from exarl_lite.buffers.reshard import Shard
+from exarl_lite.buffers.store import most_slots
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
@@ -103,6 +106,16 @@ class ReplayLearner(GradientLearner):
                 break
             self._owed -= cost
             self._update_block()
+
+    def _learn_from_made_up_steps(self) -> None:
+        rollout, looks_ahead = self.made_up_rollout(SMALL_ROLLOUT), self.buffer.looks_ahead
+        self.buffer = build_buffer(
+            self.settings, self.blueprint, most_slots(rollout), self.replicas
+        )
+        self.buffer.looks_ahead, self._row_length = looks_ahead, copy.copy(self._row_length)
+        self.buffer.add(0, rollout)
+        self._fit_batch()
+        self._update_block()
 
     def _with_states(self, recorded: Trajectory) -> Trajectory:
         """No network has played it, so a sequence has only its burn-in to go by."""

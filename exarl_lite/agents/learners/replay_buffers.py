@@ -42,14 +42,16 @@ def make_buffer(settings: AgentSettings, blueprint: Blueprint, replicas: Replica
             f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
             f"sequences of {replicas.actors * settings.rows_per_actor} envs. Use at least {least}."
         )
-    bytes_per_step = _build(settings, blueprint, _PROBE_CAPACITY, replicas).nbytes / _PROBE_CAPACITY
+    bytes_per_step = (
+        build_buffer(settings, blueprint, _PROBE_CAPACITY, replicas).nbytes / _PROBE_CAPACITY
+    )
     filled = capacity = settings.buffer_capacity
     if steps := _steps_of_the_run(settings):  # its last round may pass them
         last_round = settings.rows_per_actor * per_env * min(counts)
         filled = min(capacity, math.ceil(_SLOTS_PER_STEP * (steps + last_round)) + replicas.size)
     ram.check_fits(capacity, filled, max(counts) / replicas.actors, bytes_per_step)
     first, most = (replicas.shares(x)[replicas.position] for x in (filled, capacity))
-    buffer = _build(settings, blueprint, min(first, most), replicas)
+    buffer = build_buffer(settings, blueprint, min(first, most), replicas)
     buffer.most_capacity = most
     return buffer
 
@@ -61,7 +63,7 @@ def _steps_of_the_run(s: AgentSettings) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def _build(
+def build_buffer(
     settings: AgentSettings, blueprint: Blueprint, capacity: int, replicas: Replicas
 ) -> ReplayBuffer:
     """A model with memory gets trajectories, whichever `buffer` was named."""

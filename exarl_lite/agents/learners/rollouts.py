@@ -115,6 +115,9 @@ class RolloutLearner(GradientLearner):
             batches = Rollouts(rollouts.steps.select(None), *(x[None] for x in rollouts[1:]))
         self.update(batches, 1)
 
+    def _learn_from_made_up_steps(self) -> None:
+        self.learn_from([self.made_up_rollout(self._shape)] * self._rollouts_per_round)
+
     def is_usual(self, taken: Sequence[Trajectory]) -> bool:
         return all(rollout.reward.shape == self._shape for rollout in taken)
 

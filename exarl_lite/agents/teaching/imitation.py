@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from exarl_lite.agents.learners.reduction import reduced
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.buffers.replay import UNIFORM, ReplayBuffer, Samples
 from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import StepStore
+from exarl_lite.buffers.store import StepStore, most_slots
 from exarl_lite.buffers.trajectories import TrajectoryBuffer, Windows
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
@@ -84,6 +85,14 @@ class Imitation:
             batches = None if self._buffer.is_empty else self._draw(reward_unit)
             total += trainer.update(batches, UPDATE_BLOCK, statistics, 1.0, rate)[0]["loss"]
         return total / blocks
+
+    def try_update(self, made_up: Trajectory, statistics: Array) -> None:
+        """On a copy. See `GradientLearner.try_update`."""
+        trial = copy.copy(self)
+        trial._rng = np.random.default_rng(0)
+        trial._buffer = trial._new_buffer(most_slots(made_up))
+        trial.add(0, made_up)
+        trial.train(self.trainer.for_trial(), 1, statistics, 1.0, 1.0)
 
     def _draw(self, reward_unit: float) -> Samples:
         """Noise stands for rewards that were not recorded, which the model learns to ignore."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from exarl_lite.agents.learners.gradient import GradientLearner, learning_rate_factor
 from exarl_lite.agents.learners.replay import RECORDED, ReplayLearner
+from exarl_lite.agents.learners.trial import SMALL_ROLLOUT, needs_trial
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching import fingerprints
 from exarl_lite.agents.teaching.imitation import UPDATE_BLOCK, Imitation
@@ -126,6 +127,13 @@ class TaughtLearner:
             self._imitate(rate * (after - before), pull)
         if self._range_check is not None:
             self._range_check.judge_rollouts(self._settings.teacher_steps)
+
+    def try_update(self) -> None:
+        learner = self._learner
+        learner.try_update()
+        if self._may_imitate and needs_trial(self._settings, learner.blueprint):
+            made_up = learner.made_up_rollout(SMALL_ROLLOUT)
+            self._imitation.try_update(made_up, learner.normalizer.flat)
 
     def _begin(self) -> None:
         """Imitation starts at once, while PPO would scale its inputs only after a whole round."""
