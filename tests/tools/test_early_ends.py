@@ -31,7 +31,7 @@ def test_check_gives_both_costs_and_two_cures(tmp_path, monkeypatch):
     (finding,) = json.loads((tmp_path / "check.json").read_text())["findings"]
     assert finding["name"] == "early_end_pays"
     assert "costs about 5, but going on costs about 50" in finding["message"]
-    assert "a reward of -50 or less, or set gamma to 0.9 or less" in finding["message"]
+    assert "gamma to 0.9 or less, or give that step a reward of -50 or less" in finding["message"]
 
 
 def test_a_run_says_so_once_and_long_before_its_end(train, capsys):

@@ -136,7 +136,7 @@ def _warning(costs: StepCosts, gamma: float, horizon: float) -> str | None:
     end = costs.end if costs.end > _ALIKE * costs.usual else 0
     cure = f"give that step a reward of {-_rounded_up(costs.high * horizon):g} or less"
     if end and (lower := 1 - _rounded_up(costs.high / end)) >= _LOWEST_GAMMA:
-        cure += f", or set gamma to {lower:g} or less"
+        cure = f"set gamma to {lower:g} or less, or {cure}"
     return (
         f"An early termination costs about {end:.3g}, but going on costs about "
         f"{costs.usual * horizon:.3g}: {costs.usual:.3g} a step, at a gamma of {gamma:g}. So the "
