@@ -57,10 +57,10 @@ class Pieces(NamedTuple):
     def longest(self) -> int:
         return int(np.diff(self.starts).max()) - 1
 
-    def rows(self, length: int, rng: np.random.Generator) -> Array:
+    def rows(self, length: int) -> Array:
         """The places of rows of `length` + 1, in which every piece stands whole once.
 
-        What room is left takes the beginnings of other episodes again, in place of padding.
+        What room is left repeats a last observation, so that every step counts once.
         """
         pieces = [np.arange(*ends) for ends in zip(self.starts, self.starts[1:], strict=False)]
         whole = [piece for piece in pieces if piece[0] not in self.states]
@@ -68,10 +68,7 @@ class Pieces(NamedTuple):
         for piece in sorted(whole, key=len, reverse=True):
             row = next((row for row in rows if len(row) + len(piece) <= length + 1), None)
             rows.append(list(piece)) if row is None else row.extend(piece)
-        for row in rows:
-            while len(row) <= length:
-                row.extend(whole[rng.integers(len(whole))] if whole else row[-1:])
-        return np.array([row[: length + 1] for row in rows])
+        return np.array([row + row[-1:] * (length + 1 - len(row)) for row in rows])
 
 
 class FreshEpisodes:

@@ -69,7 +69,7 @@ class EpisodeLearner(MinibatchLearner):
             for _ in range(self._minibatches_for(0, size)):
                 self.update(None, s.epochs)
             return
-        rows = self._with_advantages(pieces, pieces.rows(length, self._rng), size)
+        rows = self._with_advantages(pieces, pieces.rows(length), size)
         per_epoch = self._minibatches_for(len(rows.valid), size)
         epochs = (self._rng.permutation(len(rows.valid)) for _ in range(s.epochs))
         order = np.array([np.resize(epoch, per_epoch * size) for epoch in epochs])
