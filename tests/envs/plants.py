@@ -95,6 +95,16 @@ class OpensOnce(Tank):
         return super().start()
 
 
+class InCells(Tank):
+    """Its level is a whole number, which looks like a counter until a reset takes it back."""
+
+    cells = 0
+    level = property(lambda self: self.cells, lambda self, x: setattr(InCells, "cells", round(x)))
+
+    def start(self):
+        return 0
+
+
 class Counted(Tank):
     """Independent, with the usual bookkeeping in its class."""
 

@@ -13,6 +13,7 @@ from exarl_lite.envs.loading import build_env
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import guard, together
 from exarl_lite.envs.restarts import Restarts
+from exarl_lite.envs.sharing.evidence import Evidence
 from exarl_lite.envs.sharing.instances import Instances
 from exarl_lite.tools.check.command import CheckRequest, check
 from tests.compilers import build
@@ -105,6 +106,18 @@ def test_counters_and_logs_in_a_class_keep_the_envs_in_this_process():
         for _ in range(12):
             step(envs, 0.3, 0.7)
     assert not notices and plants.Counted.steps - before == 24
+
+
+def test_a_whole_number_is_state_once_it_has_risen_and_fallen():
+    env, evidence = plants.InCells(), Evidence()
+    evidence.search([env])
+    reasons = []
+    for call in ("reset", "step", "step", "reset"):
+        before = evidence.read()
+        env.reset() if call == "reset" else env.step([1])
+        evidence.compare(before, call)
+        reasons.append(evidence.reason)
+    assert reasons[:3] == [None] * 3 and "its reset changes InCells.cells" in reasons[3]
 
 
 def test_evaluation_leaves_the_training_episode_as_it_was():
