@@ -41,9 +41,7 @@ def test_a_rollout_cuts_the_broken_episode_off_and_bootstraps_from_its_last_good
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("raise", "diverged"), ("nan", "NaN")])
-def test_a_failing_env_is_rebuilt_its_episode_dropped_and_the_event_logged(
-    train, capsys, fault, cause
-):
+def test_a_failing_env_is_rebuilt_and_the_crash_is_logged(train, capsys, fault, cause):
     kwargs = {"after": 9, "lives": 5, "fault": fault}
     run_dir = train(**BRIEF, env=Fragile, env_kwargs=kwargs, env_restarts=3).run_dir
     events = rows(run_dir / "events.csv")
@@ -52,7 +50,8 @@ def test_a_failing_env_is_rebuilt_its_episode_dropped_and_the_event_logged(
     assert capsys.readouterr().err.count("env restart") == 5
     for episode in rows(run_dir / "episodes.csv"):
         length = int(episode["length"])
-        assert 3 <= length <= 6 and float(episode["return"]) == length * (length + 1) / 2
+        assert 3 <= length <= 6 or episode["crashed"] == "1"
+        assert float(episode["return"]) == length * (length + 1) / 2
 
 
 def test_an_env_that_fails_once_too_often_ends_the_run(train, tmp_path):
