@@ -56,7 +56,7 @@ def load_config(path: Path) -> Config:
     storage.check_format_version(version := values.pop("format_version"), path)
     if path.name == RUN_FILE:
         values = origin.relocated(values, paths.absolute(path).parent)
-    if version < 3 and "run_id" in values:  # a run's, under any name; tune's has no run_id
+    if version < 3 and "seed" in values:  # a run's, under any name; tune's best.json has no seed
         values = _BEFORE_FORMAT_3 | values
     return Config(values, is_stored=True)
 
