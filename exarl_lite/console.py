@@ -64,6 +64,9 @@ class _Stream:
         except self._tolerated:
             self._drop()
 
+    def close(self) -> None:
+        """The stream stays open. At the exit, TensorFlow's logging takes this for a log file."""
+
     def _drop(self) -> None:
         """At the level of the descriptor, so that it holds for compiled code, and at the exit."""
         with contextlib.suppress(OSError), _nowhere() as nowhere:

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import exarl_lite
-from exarl_lite import RunError
+from exarl_lite import RunError, console
 from exarl_lite.buffers.store import StepStore
 from exarl_lite.run import checkpoints
 from exarl_lite.workflows import last_resort
@@ -240,3 +240,11 @@ def test_train_freezes_nothing_of_its_host(tmp_path):
     )
     done = python("-c", code, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_library_that_closes_the_stream_it_was_given_leaves_standard_error_open(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", real := io.StringIO())
+    with console.tolerant():
+        given = sys.stderr
+    given.close()
+    assert not real.closed
