@@ -20,6 +20,7 @@ from exarl_lite.trajectory import Array, Timesteps
 _MOST_LINES, _MOST_INFO_PANELS = 10, 4
 _LEAST_SHARE = 0.1  # of a panel's height, for a line that varies
 _FLAGS = ("terminated", "truncated", "crashed")
+_DURATION = INFO + info.DURATION  # of the row's whole decision, as learning takes it
 
 
 class RecordingEnvs:
@@ -63,6 +64,7 @@ class RecordingEnvs:
                 | {"truncated": bool(ending and not ending.terminated)}
                 | {"crashed": self._env.crash is not None, "action_mask": seen.action_mask[row]}
                 | {INFO + key: value for key, value in envs.info_of(row).items()}
+                | ({} if envs.duration is None else {_DURATION: float(envs.duration[row])})
             )
             if ending:
                 self._ended.append((self._first + ending.position, row, self._open.pop(row), after))
@@ -74,6 +76,7 @@ class RecordingEnvs:
         steps = [{"episode": number} | step for number, x in enumerate(kept) for step in x[2]]
         names = list(dict.fromkeys(name for step in steps for name in step))
         unwanted = [name for name in names if name.startswith(INFO)][info.MOST_KEYS :]
+        unwanted = [name for name in unwanted if name != _DURATION]
         unwanted += ["action_mask"] * (not self._env.gave_mask)
         arrays: dict[str, Any] = {"format_version": np.array(storage.FORMAT_VERSION)}
         if self._env.repeat > 1:

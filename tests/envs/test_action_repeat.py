@@ -3,10 +3,12 @@ import pytest
 
 import exarl_lite
 from exarl_lite import Policy, UsageError
+from exarl_lite.envs.opening import open_env, together
 from exarl_lite.tools.evaluate import evaluate
+from exarl_lite.tools.recording import RecordingEnvs
 from tests import toy_envs
 from tests.envs.many_envs import copies
-from tests.support import BRIEF, Rig, rows
+from tests.support import BRIEF, Rig, rows, settings_of
 from tests.workflows.test_budget import RUN, assert_counted
 
 
@@ -40,3 +42,17 @@ def test_a_hold_ends_when_the_mask_forbids_its_action(train, env):
     result = train(agent="random", env=env, action_repeat=3, n_steps=4, total_steps=200)
     assert result.env_steps < result.simulator_steps < 2.5 * result.env_steps
     assert max(int(row["length"]) for row in rows(result.run_dir / "episodes.csv")) == 4
+
+
+def test_a_recording_holds_the_duration_of_each_whole_decision(tmp_path):
+    class Slowing(toy_envs.Toy):
+        def info(self):
+            return {"step_duration": self.t}
+
+    env = open_env(settings_of(env=Slowing, action_repeat=2), "the env", None)
+    envs = RecordingEnvs(together([env]), env)
+    envs.reset([0], once=True)
+    while not envs.step(np.zeros((1, 1), int), None):
+        pass
+    envs.save(path := tmp_path / "logs.npz", 1)
+    assert np.load(path)["info/step_duration"].tolist() == [(1 + 2) / 2, (3 + 4) / 2, 5 / 2]
