@@ -19,7 +19,7 @@ from exarl_lite.errors import UsageError, WriteError
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT_VERSIONS = range(1, FORMAT_VERSION + 1)  # those that open
 
 

@@ -129,8 +129,8 @@ def with_pickle(path):
         ("policy.json", cut_off, "cut off or damaged: expected JSON"),
         (
             "policy.json",
-            edited('"format_version": 2', '"format_version": 3'),
-            "3.*reads up to 2.*Upgrade",
+            edited('"format_version": 3', '"format_version": 4'),
+            "4.*reads up to 3.*Upgrade",
         ),
         ("policy.json", edited('"kind": "dense"', '"knid": "dense"'), "damaged at spec.dense"),
         ("policy.json", edited('"kind": "dense"', '"kind": "new"'), "damaged.*new"),

@@ -38,7 +38,7 @@ def test_a_file_opens_as_editors_save_it(tmp_path, content):
         (b'{"a": [1,,]}', "line 1"),
         (b"{a: 1, a: 2}", 'Duplicate key "a"'),
         (b" " * (2**20 + 1), "over 1 MB"),
-        (b'{"format_version": 99}', "format_version 99.*reads up to 2"),
+        (b'{"format_version": 99}', "format_version 99.*reads up to 3"),
     ],
     ids=range(12),
 )

@@ -136,7 +136,7 @@ def test_a_damaged_or_newer_checkpoint_is_named(run_dir, damage):
     data = path.read_bytes()
     if damage == "newer":
         path = run_dir / "checkpoint" / "checkpoint.json"
-        path.write_text('{"format_version": 3}')
+        path.write_text('{"format_version": 4}')
     elif damage == "gone":
         path.unlink()
     else:

@@ -18,7 +18,7 @@ def test_a_run_leaves_a_whole_folder_that_agrees_with_itself(train, tmp_path):
     assert result.run_dir == tmp_path / "EXP000" / "RUN000"
     summary, episodes = summary_of(result.run_dir), rows(result.run_dir / "episodes.csv")
 
-    assert summary["format_version"] == 2
+    assert summary["format_version"] == 3
     assert vars(result).items() <= (summary | {"run_dir": result.run_dir, "runs": ()}).items()
     assert (result.stop_reason, result.episodes, len(episodes)) == ("n_episodes", 25, 25)
     assert result.steps_per_second == result.env_steps / result.seconds
