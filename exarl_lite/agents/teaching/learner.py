@@ -275,7 +275,10 @@ class TaughtLearner:
             (replay,), capacity = replays, self._settings.buffer_capacity
             count = fingerprints.transitions_in(replay) - self._learner.env_steps
             if count > 0 and len(replay["following"]) < capacity:
-                return fingerprints.of_replay(replay, self._parts, count)
+                first = fingerprints.of_replay(replay, self._parts, count)
+                # They may end with a few of the env's steps, which had yet to be counted.
+                own = self._fingerprints
+                return own if np.array_equal(first[: len(own)], own) else first
         return None
 
     def _begin_again(self) -> None:
