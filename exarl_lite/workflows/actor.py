@@ -291,7 +291,9 @@ class Actor:
         if self._episodes.play().done and self._assignment.player.startswith("baseline"):
             last = self._episodes.in_order()[-1]
             ended = last.terminated or last.length < self._assignment.max_steps
+            played, self._episodes = self._episodes, None  # a refused baseline has no score
             self._baseline.end_clipping_check(episode_ended=ended)
+            self._episodes = played
 
     def _evaluation(self) -> Evaluation:
         """With the episodes that have ended since the last."""

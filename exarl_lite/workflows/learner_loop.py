@@ -183,7 +183,7 @@ class LearnerLoop:
                 coordinator.begin(coordinator.selection.due())
             if coordinator.is_evaluating:
                 self._send_evaluation_orders()
-                if self._lockstep:  # its outcome may end the run
+                if self._lockstep or coordinator.is_trying_baseline:  # its outcome may end the run
                     return
         any_idle = any(actor not in self._busy for actor, _ in self._granted)
         while self._granted and (by_grant := self._next_grants()):

@@ -150,6 +150,10 @@ class Coordinator:
     def is_evaluating(self) -> bool:
         return self._procedure is not None
 
+    @property
+    def is_trying_baseline(self) -> bool:
+        return self._batch is not None and self._batch.player == "baseline trial"
+
     def begin(self, procedure: Procedure[Any] | None) -> None:
         self._procedure, self._batch = procedure, None
         self._advance()

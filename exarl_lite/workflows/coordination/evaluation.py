@@ -29,6 +29,7 @@ class BatchUnderWay:
 
     def __init__(self, batch: Batch, budget: Budget, *, lockstep: bool) -> None:
         self._batch, self._budget, self._lockstep = batch, budget, lockstep
+        self.player = batch.player
         self._funds = min(batch.funds, budget.for_evaluation)
         self._unassigned = list(batch.seeds)
         self._own: dict[int, list[int]] = {}  # by actor: the seeds that it has not finished
