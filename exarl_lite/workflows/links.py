@@ -15,7 +15,7 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.messages import Collect, Halt, Order, Report
-from exarl_lite.workflows.mpi.channel import Channel, error_of
+from exarl_lite.workflows.mpi.channel import Channel, error_of, failure_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
@@ -156,8 +156,10 @@ def serve(actor: Actor, channel: Channel, learner: int) -> None:
                 order = newest._replace(grant=order.grant)
             try:
                 report = actor.handle(order)
-            except (Exception, SystemExit, KeyboardInterrupt):
+            except (Exception, SystemExit, KeyboardInterrupt) as error:
                 if actor.cut_short is not None:
+                    # Or the leader would answer with another order, and count its steps as spent.
+                    channel.report_first(failure_of(error, channel.mailbox.rank, may_save=True))
                     channel.post([learner], actor.cut_short, Tag.WORK)
                 raise
             if report is not None:

@@ -71,7 +71,8 @@ def test_every_learner_saves_when_another_ones_actor_fails(tmp_path):
     done, run_dir = run(tmp_path, 4, **ENDLESS, **fault, learner_procs=2)
     assert (done.returncode, done.stderr.count("Traceback")) == (1, 1), done.stderr
     assert "rank 3" in done.stderr
-    assert saved_steps(run_dir) == 6 * 32
+    # Every step is kept but the one that failed, and none is counted that was not taken.
+    assert support.summary_of(run_dir)["simulator_steps"] - 1 == saved_steps(run_dir) > 6 * 32
     assert len(checkpoints.read_manifest(run_dir).parts) == 3
 
 

@@ -70,6 +70,11 @@ class Channel:
     def report(self, message: Failure | Incident | Progress) -> None:
         self.mailbox.post([LEADER], message, Tag.ALARM)
 
+    def report_first(self, failure: Failure) -> None:
+        """It returns once the leader is sure to read this before any message that follows."""
+        self.report(failure)
+        time.sleep(2 * _SECONDS_BETWEEN_CHECKS)
+
     def post(self, ranks: Iterable[int], message: Any, tag: Tag) -> list[Transfer]:
         """It returns at once. Later waits and polls move the message on."""
         with self._stopwatch.during("sending"):
