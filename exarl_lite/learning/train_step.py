@@ -19,7 +19,7 @@ from keras import ops
 from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.groups import Group, Loss
 from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.learning.weight_decay import decay_mask
@@ -27,40 +27,6 @@ from exarl_lite.models.centring import Centring
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.spec import CUSTOM_KINDS, LayerSpec
 from exarl_lite.trajectory import Array, Tensor
-
-
-class Loss(NamedTuple):
-    value: Tensor  # a scalar: a mean over steps
-    steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
-    metrics: Mapping[str, Tensor]  # scalars
-    priorities: Tensor | None = None  # (batch,); from at most one group, which always learns
-
-
-class TargetRule(NamedTuple):
-    interval: int  # in updates of its group
-    tau: float
-
-
-class Group(NamedTuple):
-    """A network's parameters, and how they are learned."""
-
-    network: KerasNetwork
-    adam: Adam
-    target_rule: TargetRule | None
-    period: int
-    # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
-    loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
-    delay: int = 0  # updates that it sits out
-    weight_decay: float = 0.0  # of its kernels, per unit of learning rate
-    fades_in: bool = False  # see `Trainer.update`
-
-    @property
-    def always_learns(self) -> bool:
-        return self.period == 1 and not self.delay
-
-    def runs(self, updates: int) -> int:
-        """In how many of so many updates it learns."""
-        return max(0, updates - self.delay) // self.period
 
 
 class GroupState(NamedTuple):

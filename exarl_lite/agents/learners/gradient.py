@@ -23,11 +23,12 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.adam import Adam
 from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.groups import Group, Loss, TargetRule
 from exarl_lite.learning.muon import Muon
 from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.learning.train_step import Group, Loss, TargetRule, Trainer
+from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.layout import Snapshot

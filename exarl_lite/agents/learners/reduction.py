@@ -9,7 +9,7 @@ from keras import ops
 
 from exarl_lite.agents.batch import Sequences
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.train_step import Loss
+from exarl_lite.learning.groups import Loss
 from exarl_lite.trajectory import Tensor
 
 

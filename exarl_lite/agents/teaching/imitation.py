@@ -19,9 +19,10 @@ from exarl_lite.buffers.trajectories import TrajectoryBuffer, Windows
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.groups import Group, Loss
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.learning.train_step import Group, Loss, Trainer
+from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, NEAR_BOUND, SAMPLING_EPSILON

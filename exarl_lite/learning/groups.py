@@ -1,0 +1,45 @@
+"""What a train step is told of each network: its loss, its optimizer and when it learns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.passes import Passes
+from exarl_lite.models.keras.network import KerasNetwork
+from exarl_lite.trajectory import Tensor
+
+
+class Loss(NamedTuple):
+    value: Tensor  # a scalar: a mean over steps
+    steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
+    metrics: Mapping[str, Tensor]  # scalars
+    priorities: Tensor | None = None  # (batch,); from at most one group, which always learns
+
+
+class TargetRule(NamedTuple):
+    interval: int  # in updates of its group
+    tau: float
+
+
+class Group(NamedTuple):
+    """A network's parameters, and how they are learned."""
+
+    network: KerasNetwork
+    adam: Adam
+    target_rule: TargetRule | None
+    period: int
+    # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
+    loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
+    delay: int = 0  # updates that it sits out
+    weight_decay: float = 0.0  # of its kernels, per unit of learning rate
+    fades_in: bool = False  # see `Trainer.update`
+
+    @property
+    def always_learns(self) -> bool:
+        return self.period == 1 and not self.delay
+
+    def runs(self, updates: int) -> int:
+        """In how many of so many updates it learns."""
+        return max(0, updates - self.delay) // self.period
