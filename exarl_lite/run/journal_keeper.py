@@ -36,7 +36,8 @@ class JournalKeeper:
 
     def recover(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str | None:
         """Returns the stop reason, if the run must stop. The old journal then stays."""
-        positions = self._group.broadcast(self._recovery and list(self._recovery.positions.items()))
+        known = self._recovery.positions.items() if self._recovery else ()
+        positions = self._group.broadcast([(actor, tuple(position)) for actor, position in known])
         if not positions:
             return None
         learner, ranks = self._group.replicas.position, self._plan.ranks
@@ -46,7 +47,7 @@ class JournalKeeper:
         except RunError as error:
             raise RunError(
                 f"{error} The run was learning from the steps in {self._run_dir() / files.FOLDER}. "
-                "To go on without those steps, move that folder away."
+                "If they are the cause, move that folder away to go on without them."
             ) from error
         if stop is None and (problem := save()) is not None:
             raise RunError(f"The checkpoint with the journal's steps cannot be written: {problem}")

@@ -22,9 +22,9 @@ from exarl_lite.run.best_policy import DECIDE_SCORES, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
 from exarl_lite.run.output import folder, logs, remarks, scores, spent_file, summary_file
 from exarl_lite.run.output.callbacks import Callback
+from exarl_lite.run.output.closing import Closing, KeptScores
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
-from exarl_lite.run.output.kept_scores import KeptScores
 from exarl_lite.run.output.recorder import Recorder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.context import Monitor
@@ -73,6 +73,7 @@ class Leader:
         )
         self._next_look, self._save_failed = 0.0, False
         self.has_saved_all = False  # every step of this start is in the checkpoint, and counted
+        self._closing: Closing | None = None
         self._spent: spent_file.SpentFile | None = None
 
     def open(self, link: Link, monitor: Monitor) -> Coordinator:
@@ -109,7 +110,7 @@ class Leader:
         self._coordinator = Coordinator(
             s, link, monitor.incidents, learner, selection, budget, recorder, counters
         )
-        self._trains, monitor.on_progress = True, self._on_progress
+        self._trains, self._monitor, monitor.on_progress = True, monitor, self._on_progress
         return self._coordinator
 
     def _note_changes(self) -> None:
@@ -191,7 +192,7 @@ class Leader:
                 self._trains = False
                 self._recorder.write_metrics()
                 problem = save()  # before the closing evaluations, for which time may be short
-                is_saved = problem is None
+                is_saved = problem is None and coordinator.budget.is_settled
                 if stopped_by == "error" and link.failure is not None:
                     raise link.failure
                 if link.failure is not None:
@@ -199,10 +200,8 @@ class Leader:
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
                 if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
-                    final, cut_short_by = self._score(loop, uses_up=stopped_by == "step_budget")
+                    final, cut_short_by = self._score(loop, amend, stopped_by == "step_budget")
                     stopped_by = cut_short_by or stopped_by
-                    self.mend_folder()
-                    amend()
                     if cut_short_by == "error" and link.failure is not None:
                         raise link.failure
                 if self._recorder.failure is not None:
@@ -241,16 +240,15 @@ class Leader:
             return is_saved
         return False
 
-    def _score(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[Final, str | None]:
-        """The closing evaluations. Also returns the stop reason, if they are cut short."""
-        coordinator, selection = self._coordinator, self._coordinator.selection
-        if (stop := loop.evaluate()) is None:  # one that is under way counts
-            coordinator.begin(selection.conclude(uses_up=uses_up))
-            stop = loop.evaluate()
-        final = selection.cut_short(coordinator.episodes_so_far()) if stop else coordinator.result
-        if final.policy:
-            self._scores.keep(selection.keep_latest_if_none(), final)
-        return final, stop
+    def _score(
+        self, loop: LearnerLoop, amend: Callable[[], None], uses_up: bool
+    ) -> tuple[Final, str | None]:
+        def save() -> None:
+            self.mend_folder()
+            amend()
+
+        self._closing = Closing(self._coordinator, self._scores, save)
+        return self._closing.run(loop, uses_up=uses_up)
 
     def _conclude(self, reason: str) -> dict[str, Any]:
         self.mend_folder()
@@ -293,6 +291,8 @@ class Leader:
 
     def _on_round(self) -> bool:
         """Whether the checkpoint has gone."""
+        if self._closing is not None:
+            self._closing.on_round()
         if (now := time.monotonic()) < self._next_look:
             return False
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
@@ -304,6 +304,8 @@ class Leader:
     def _on_progress(self, progress: Progress) -> None:
         if self._trains:
             self._coordinator.read_clock()
+            if self._coordinator.is_out_of_time and self._plan.ranks.size == 1:
+                self._monitor.halted = True  # the loop cannot, while its own actor collects
         self._display.add_progress(progress)
 
     def _on_best(self, candidate: Candidate) -> None:

@@ -36,14 +36,16 @@ class Plan(NamedTuple):
     env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
     baseline_checksum: int | None = None  # likewise
     baseline_is_clipped: bool = False  # its first action was outside the bounds
-    has_journal: bool = False  # with steps in it
+    killed_start: int = 0  # the number of the start whose steps are in the journal, if any are
 
     @property
     def reseeded(self) -> Settings:
         """For envs, exploration and sampling, which must not repeat what they did before."""
-        if self.manifest is None or not (self.manifest.counters.env_steps or self.has_journal):
+        if self.manifest is None or not (self.manifest.counters.env_steps or self.killed_start):
             return self.settings
         seed = derive_seed(self.settings.seed, Stream.RESUME, self.manifest.number)
+        if self.killed_start:  # which may have begun from the same checkpoint
+            seed = derive_seed(seed, Stream.RESUME, self.killed_start)
         return self.settings.model_copy(update={"seed": seed})
 
     def has_changed(self, *keys: str) -> bool:
@@ -78,7 +80,8 @@ def make_plan(request: Request, world_size: int) -> Plan:
     ranks.check()
     plan = Plan(settings, notices, ranks, run_dir, manifest, changed, chosen)
     if run_dir is not None and manifest is not None:
-        plan = plan._replace(has_journal=journal_files.has_steps(run_dir))
+        if (start := journal_files.read_start(run_dir)) and journal_files.has_steps(run_dir):
+            plan = plan._replace(killed_start=start.number)
         _refuse_changes(plan, manifest, request.overrides)
         for key in set(manifest.lossy) - request.overrides.keys():
             raise UsageError(f"{key} held Python objects, which are not stored. Give it again.")

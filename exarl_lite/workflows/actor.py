@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import time
@@ -31,8 +32,8 @@ from exarl_lite.workflows.collector import Collector, Teacher
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
-    SLOW_STEP,
     CountWriter,
+    Pace,
     StepWriter,
 )
 from exarl_lite.workflows.messages import (
@@ -73,7 +74,7 @@ class Actor:
         self._next_look = self._next_report = math.inf
         self._before_order = self._eval_steps = 0  # a reading of the meter, and a part of that
         self._has_written_part = False  # of the rollout under way
-        self._step_writer = StepWriter(index, self._is_slow, self._report_no_journal)
+        self._step_writer = StepWriter(index, lambda: self._pace.is_slow(), self._report_no_journal)
         self._count_writer = CountWriter(index, self.meter, 1)
         self.cut_short: Report | None = None  # of the order in which `handle` has raised
         self._opened: list[Guard] = []
@@ -97,6 +98,8 @@ class Actor:
         ]
         self._envs.reset(seeds)
         self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
+        in_envs = functools.partial(self._context.stopwatch.seconds_in, "env", "evaluating")
+        self._pace = Pace(self.meter, first.layout.copies, in_envs)
         if settings.teacher is not None:  # a mistake is told now
             self._try(Controller(settings.teacher, "teacher"))
         baseline, is_clipped = None, False
@@ -162,7 +165,7 @@ class Actor:
 
     def _experience(self) -> Experience:
         self._is_collecting, writer, meter = False, self._step_writer, self.meter
-        rest = self._collector.news() if self._has_written_part else None
+        rest = self._collector.news() if self._has_written_part and not writer.is_paused else None
         collected, number = self._collector.result(), writer.rollouts
         if not collected.is_empty:
             writer.add_rest(rest or collected)
@@ -206,16 +209,17 @@ class Actor:
     def _before_step(self) -> None:
         monitor = self._context.monitor
         monitor.poll()
+        if (now := time.monotonic()) >= self._next_look:
+            self._write_and_report()
         if self._working and (
             self._context.interrupted() or (monitor.halted and self._is_collecting)
         ):
             raise Signalled
-        if time.monotonic() >= self._next_look:
-            self._write_and_report()
-        if self.meter.steps >= self._count_writer.due and self.meter.left > 0:
+        count = self._count_writer
+        if (self.meter.steps >= count.due or now >= count.due_at) and self.meter.left > 0:
             evaluating = not self._is_collecting
             eval_steps = self._eval_steps + evaluating * (self.meter.steps - self._before_order)
-            self._count_writer.advance(eval_steps, evaluating=evaluating)
+            count.advance(eval_steps, evaluating=evaluating)
 
     def _before_reset(self) -> None:
         self._context.monitor.poll()
@@ -226,18 +230,14 @@ class Actor:
         """Of an order that takes long: its steps go to the journal, and their count to the user."""
         now, steps = time.monotonic(), self.meter.steps
         self._next_look = now + SECONDS_BETWEEN_WRITES
-        if self._is_collecting and self._step_writer.is_open:
+        if self._is_collecting and (writer := self._step_writer).wants_steps():
             with self._context.stopwatch.during("saving"):
                 self._has_written_part = True
-                self._step_writer.add_part(self._collector.news())
+                writer.add_part(self._collector.news(from_start=writer.is_paused))
         if now >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             collected = (steps - self._before_order) * self._is_collecting
             self._context.monitor.report(Progress(self._index, steps, collected))
-
-    def _is_slow(self) -> bool:
-        seconds = self._context.stopwatch.seconds_in("env", "evaluating")
-        return seconds >= SLOW_STEP * self.meter.steps
 
     def _report_no_journal(self, error: OSError) -> None:
         detail = f"a kill would lose this actor's steps since the last checkpoint. {error}"

@@ -118,11 +118,11 @@ class Collector:
         collected, self._rollout = self._since(0, 0), None
         return collected
 
-    def news(self) -> Collected:
+    def news(self, *, from_start: bool = False) -> Collected:
         """What the latest rollout has gained since the last call. It may be under way."""
         if (rollout := self._rollout) is None:
             return self.result()
-        news = self._since(rollout.unread, rollout.unread_episode)
+        news = self._since(*(0, 0) if from_start else (rollout.unread, rollout.unread_episode))
         rollout.unread, rollout.unread_episode = len(rollout.steps), len(rollout.episodes)
         return news
 

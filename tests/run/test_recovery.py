@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from exarl_lite.agents.learners.protocol import NoLearner
 from exarl_lite.run.output import curves
 from exarl_lite.workflows import actor
 from exarl_lite.workflows.coordination import coordinator
+from exarl_lite.workflows.journal import writing
 from tests.budget_envs import counted
 from tests.support import BRIEF, contents, flags, python, rows, started, summary_of, wait_until
 from tests.toy_envs import Toy
@@ -41,7 +43,7 @@ def idle(observation):
 
 @pytest.fixture(autouse=True)
 def slow_env(monkeypatch):
-    monkeypatch.setattr(actor, "SLOW_STEP", 0)
+    monkeypatch.setattr(writing, "SLOW_STEP", 0)
     monkeypatch.setattr(actor, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(curves, "plot_run", lambda _: None)  # which would take most of the time
@@ -124,6 +126,38 @@ def test_kills_between_checkpoints_lose_nothing_and_leave_no_growing_journal(
     assert result.env_steps == Numbered.steps - 3
     returns = [row["return"] for row in rows(run_dir / "episodes.csv")]
     assert len(set(returns)) == len(returns) == result.episodes >= result.env_steps // 5 - 3
+
+
+def test_a_resume_after_a_kill_does_not_pay_for_the_same_episodes_again(tmp_path):
+    class Seeded(Numbered):
+        def reward(self, action):
+            super().reward(action)
+            return self.np_random.random()
+
+    given = {"agent": "random", "env": Seeded, "total_steps": 32, "envs_per_actor": 1}
+    (run := new_run(tmp_path, **given))()
+    run_dir = killed_at(70, tmp_path, resumed(run.folder, env=Seeded, total_steps=128))
+    exarl_lite.resume(run_dir, env=Seeded)
+    returns = [row["return"] for row in rows(run_dir / "episodes.csv")]
+    assert len(set(returns)) == len(returns) > 20
+
+
+def test_a_lone_process_heeds_its_time_limit_in_mid_rollout(tmp_path, monkeypatch):
+    monkeypatch.setattr(actor, "_SECONDS_BETWEEN_REPORTS", 0)
+    Numbered.on_step = lambda number: time.sleep(0.3 * (number == 5))
+    (run := new_run(tmp_path, agent="random", time_limit=0.2))()
+    assert summary_of(run.folder)["env_steps"] == Numbered.steps <= 5
+
+
+@pytest.mark.slow
+def test_a_rollout_that_comes_too_late_for_the_time_limit_stays_in_the_journal(tmp_path):
+    kwargs = {"ledger": str(tmp_path), "pause": 3, "longest": 2}
+    given = BRIEF | {"agent": "A3C", "env": "tests.budget_envs:Counted", "env_kwargs": kwargs}
+    given |= {"envs_per_actor": 1, "time_limit": 0.1, "eval_episodes": 1, "eval_max_steps": 1}
+    done = python("-m", "driver", *flags(**given, output_dir=tmp_path), ranks=2)
+    assert done.returncode == 0, done.stderr
+    run_dir = tmp_path / "EXP000/RUN000"
+    assert exarl_lite.resume(run_dir, total_steps=1, eval_episodes=0).env_steps == 1
 
 
 @pytest.mark.parametrize("lost", ["spent.json", "spent.json journal/0.count", "spent.json journal"])

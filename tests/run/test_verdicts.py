@@ -1,14 +1,18 @@
 """A run's verdict is of this policy, this plant and this baseline, and its advice can help."""
 
+import shutil
+
+import numpy as np
 import pytest
 from gymnasium import spaces
 
 import exarl_lite
 from exarl_lite.agents.learners.rollouts import RolloutLearner
+from exarl_lite.models.layout import Snapshot
 from exarl_lite.policy.policy_files import load_notes
-from exarl_lite.run.output import curves, remarks
+from exarl_lite.run.output import closing, curves, remarks
 from tests.budget_envs import Tank
-from tests.support import BRIEF, rows, settings_of, summary_of
+from tests.support import BRIEF, rows, settings_of, summary_of, weights_of
 from tests.toy_envs import Toy
 
 TANK = BRIEF | {"agent": "A3C", "env": "tests.budget_envs:Tank", "total_steps": None}
@@ -102,6 +106,53 @@ def test_the_policys_episodes_are_kept_when_the_baseline_fails(train, tmp_path, 
     assert (summary["stop_reason"], summary["eval_episodes"]) == ("error", 4)
     assert summary["baseline_return"] is None and "on 4 fresh episodes" in capsys.readouterr().err
     assert load_notes(run_dir / "policy")["score"] == pytest.approx(summary["eval_return"])
+    mended = exarl_lite.resume(run_dir, baseline="tests.budget_envs:perfect", step_budget=400)
+    episodes = summary_of(run_dir)["eval_each"]
+    assert mended.baseline_return is not None and episodes == summary["eval_each"][: len(episodes)]
+
+
+class Watched(Tank):
+    """`on_step` is given the number of each step, over all instances."""
+
+    steps, on_step = 0, None
+
+    def reward(self, action):
+        Watched.steps += 1
+        Watched.on_step(Watched.steps)
+        return super().reward(action) - Watched.steps  # so later policies score less
+
+
+def killed_and_resumed(train, tmp_path, monkeypatch, steps_left, **given):
+    """The results of a run, and of a copy of it that was killed so many steps before its end."""
+    monkeypatch.setattr(closing, "_LEAST_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(closing, "_SHARE_FOR_SAVING", 1e9)
+
+    def on_step(number):
+        if number == given["step_budget"] - steps_left:
+            shutil.copytree(tmp_path / "EXP000/RUN000", tmp_path / "killed")
+
+    Watched.steps, Watched.on_step = 0, on_step
+    return train(**given | {"env": Watched}), exarl_lite.resume(tmp_path / "killed")
+
+
+def test_a_kill_in_the_final_scoring_keeps_its_finished_episodes(train, tmp_path, monkeypatch):
+    given = TANK | {"baseline": "tests.budget_envs:perfect"}
+    whole, killed = killed_and_resumed(train, tmp_path, monkeypatch, 5, **given)
+    episodes = [summary_of(x.run_dir)["eval_each"] for x in (whole, killed)]
+    assert len(episodes[0]) == 4 and episodes[1] == episodes[0][:3]
+    assert killed.baseline_return is not None and killed.simulator_steps <= 400
+
+
+def test_a_kill_in_the_final_scoring_does_not_undo_the_choice(train, tmp_path, monkeypatch):
+    def new_with_each_rollout(learner):
+        weights = learner.trainer.weights + learner.env_steps / 100
+        return Snapshot(learner.env_steps, weights, learner.normalizer.flat)
+
+    monkeypatch.setattr(RolloutLearner, "policy", new_with_each_rollout)
+    given = TANK | {"step_budget": 1000, "eval_share": 0.3, "eval_interval": 100}
+    whole, killed = killed_and_resumed(train, tmp_path, monkeypatch, 25, **given)
+    assert summary_of(whole.run_dir)["policy_env_steps"] < whole.env_steps
+    assert np.array_equal(weights_of(killed.run_dir), weights_of(whole.run_dir))
 
 
 def test_episodes_are_kept_when_the_env_gives_nan_in_the_final_scoring(train, tmp_path):

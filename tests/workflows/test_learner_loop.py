@@ -106,6 +106,8 @@ def run(actors=1, scores=None, start=None, **given):
     )
     reason = loop.train()
     loop.evaluate()
+    coordinator.begin(selection.choose_finalist())
+    loop.evaluate()
     coordinator.begin(selection.conclude(uses_up=False))
     loop.evaluate()
     best = selection.keep_latest_if_none()

@@ -53,6 +53,16 @@ class Final(NamedTuple):
     horizon: int = 0  # at which they were cut off; see `Counters`
 
 
+class Unfinished(NamedTuple):
+    """A final scoring as far as it has got. A later start with no more training goes on with it."""
+
+    version: int  # of the policy
+    horizon: int
+    numbers: list[int]  # of the policy's episodes, from which their seeds follow
+    policy: list[Episode]
+    baseline: list[Episode]
+
+
 def is_as_good(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
     """On the episodes that both have played. Fewer crashes come first, and then a higher return."""
     both = min(len(one), len(other))

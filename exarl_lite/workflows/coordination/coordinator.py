@@ -138,6 +138,11 @@ class Coordinator:
         self.counters.seconds = self._seconds_before + time.monotonic() - self._started
         self.counters.updates = self._learner.updates
 
+    @property
+    def is_out_of_time(self) -> bool:
+        seconds = self.counters.seconds - self._seconds_before
+        return seconds >= (self._settings.time_limit or math.inf)
+
     def log_incidents(self) -> None:
         for subject, notice in self._learner.outliers().items():
             if subject not in self._told:
@@ -225,7 +230,7 @@ class Coordinator:
             "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
             "total_steps": counters.env_steps >= (s.total_steps or math.inf),
             "signal": interrupted,
-            "time_limit": counters.seconds - self._seconds_before >= (s.time_limit or math.inf),
+            "time_limit": self.is_out_of_time,
             "callbacks": self._observer.wants_to_stop,
         }
         return next((key for key, holds in rules.items() if holds), None)

@@ -26,6 +26,8 @@ class Counters:
     crashed_episodes: int = 0  # of `episodes`
     horizon: int = 0  # the length of an evaluation episode, if none has ever ended by itself
     scores: dict[str, Any] = field(default_factory=dict)  # the final ones, as in the summary
+    unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `KeptScores`
+    imitation_compared: bool = False  # with the weights of `evaluated_version`, or the best
     start: int = 0  # the number of the start that `journal` is of
     # By actor: how many of its rollouts the learners have, and of its episodes are logged.
     journal: dict[int, tuple[int, int]] = field(default_factory=dict)

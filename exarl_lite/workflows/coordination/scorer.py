@@ -12,7 +12,7 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import LEAST_USE, Budget
-from exarl_lite.workflows.coordination.candidates import Candidate, Final, Procedure
+from exarl_lite.workflows.coordination.candidates import Candidate, Final, Procedure, Unfinished
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.evaluation import Batch
 from exarl_lite.workflows.coordination.horizon import Horizon
@@ -41,6 +41,7 @@ class Scorer:
         self._own: list[Episode] = []
         self._others: list[Episode] = []
         self._filling: list[Episode] | None = None
+        self._numbers: list[int] = []  # of the policy's, and of those that it is playing
 
     def as_set(self, candidate: Candidate) -> Candidate:
         """In the way to act that `eval_actions` names. `auto` starts from greedy."""
@@ -107,7 +108,8 @@ class Scorer:
 
     def score(self, candidate: Candidate, uses_up: bool) -> Procedure[None]:
         """On the final episodes, beside the baseline. `final` then has them."""
-        budget, paired, own, others = self._budget, self.players > 1, self._own, self._others
+        budget, paired, own = self._budget, self.players > 1, self._own
+        yield from self._score_baseline()
 
         def missing() -> int:
             unused = budget.left - (1 - LEAST_USE) * budget.total if uses_up else 0
@@ -121,24 +123,45 @@ class Scorer:
             most = max(budget.copies, budget.episodes_in(funds / self.players))
             first = _FIRST_FINAL + self._final_played
             numbers = range(first, first + int(min(missing(), most)))
-            seeds = [derive_seed(self._first_seed, Stream.EVALUATION, x) for x in numbers]
+            self._numbers[len(own) :], seeds = numbers, self._final_seeds(numbers)
             self._final_played += len(seeds)
             if paired and funds >= 2 * length:
                 funds = max(funds / 2, funds - budget.plays(len(seeds)) * length)
             batch = self._batch(candidate, seeds)._replace(funds=funds, paired=paired)
             self._filling = own
-            own += (played := (yield from self._play(batch)))
-            if paired:
-                same = Batch("baseline", None, seeds[: len(played)], batch.max_steps, paired=True)
-                self._filling = others
-                others += yield from self._play(same)
-                del own[len(others) or len(own) :]
+            own += yield from self._play(batch)
+            yield from self._score_baseline()
         self._filling = None
+
+    def _score_baseline(self) -> Procedure[None]:
+        """On those of the policy's final episodes that it has not played."""
+        own, others = self._own, self._others
+        if self.players > 1:
+            seeds = self._final_seeds(self._numbers[len(others) : len(own)])
+            self._filling = others
+            others += yield from self._play(Batch("baseline", None, seeds, self._cap, paired=True))
+            del own[len(others) or len(own) :]
+
+    def _final_seeds(self, numbers: Sequence[int]) -> list[int]:
+        return [derive_seed(self._first_seed, Stream.EVALUATION, x) for x in numbers]
+
+    @property
+    def _cap(self) -> int:
+        return self._counters.horizon or self._settings.evaluation_cap
+
+    def unfinished(self, version: int, under_way: Sequence[Episode]) -> Unfinished:
+        own, others, _ = self.final(under_way)
+        numbers = self._numbers[: len(own)]
+        return Unfinished(version, self._counters.horizon, numbers, [*own], [*others])
+
+    def go_on_with(self, earlier: Unfinished) -> None:
+        _, self._counters.horizon, self._numbers, self._own, self._others = earlier
+        self._final_played = max(self._numbers) + 1 - _FIRST_FINAL
 
     def _batch(self, candidate: Candidate, seeds: Sequence[int], final: int = 0) -> Batch:
         """It leaves the steps for so many `final` episodes, however long they turn out to be."""
         budget = self._budget
-        batch = candidate.batch(seeds, self._counters.horizon or self._settings.evaluation_cap)
+        batch = candidate.batch(seeds, self._cap)
         if not (final and budget.is_limited):
             return batch
         plays = self.players * budget.plays(final)

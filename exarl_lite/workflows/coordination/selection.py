@@ -14,7 +14,13 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import Budget
-from exarl_lite.workflows.coordination.candidates import Candidate, Final, Procedure, Start
+from exarl_lite.workflows.coordination.candidates import (
+    Candidate,
+    Final,
+    Procedure,
+    Start,
+    Unfinished,
+)
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.horizon import Horizon
 from exarl_lite.workflows.coordination.scorer import FEWEST_TO_CHOOSE_BY, Scorer
@@ -46,6 +52,7 @@ class Selection:
     ) -> None:
         self._start = start  # until it is scored
         self._best: Candidate | None = None
+        self._finalist: Candidate | None = None
         self._best_episodes: Sequence[Episode] = ()
         self._settings, self._counters, self._budget = settings, counters, budget
         self._learner, self._observer, self._on_best = learner, observer, on_best
@@ -56,14 +63,14 @@ class Selection:
         self._start_tried = self._best_missed_target = self._told_no_score = False
 
     def kept_back(self) -> float:
-        """The simulator steps that training must leave for `conclude`."""
+        """The simulator steps that training must leave for the closing evaluations."""
         if not (self._budget.is_limited and self._settings.eval_episodes):
             return 0
         self._update_horizon()
         return self._kept_back(self._closing_rounds())
 
     def _closing_rounds(self) -> int:
-        """Of episodes, by which `conclude` would choose."""
+        """Of episodes, by which `choose_finalist` would choose."""
         rivals = (self._start is not None) + self._settings.is_taught
         chooses = rivals or self._best is not None or self._ways > 1
         return (1 + rivals) * self._ways if chooses else 0
@@ -93,6 +100,7 @@ class Selection:
         if c.env_steps // s.eval_interval <= c.evaluated_at // s.eval_interval:
             return None
         self._update_horizon()
+        c.imitation_compared &= not self._has_new_weights()
         count = self._affordable_now() if self._has_new_weights() else 0
         if count < max(c.choosing_episodes, min(s.eval_episodes, FEWEST_TO_CHOOSE_BY)):
             return None
@@ -113,19 +121,24 @@ class Selection:
             )
         return fits and not self._horizon.is_undecided
 
-    def conclude(self, *, uses_up: bool) -> Procedure[Final]:
-        """Settle the best, and score it. With `uses_up`, more episodes take what is left."""
-        c = self._counters
-        if not self._settings.eval_episodes:
+    def choose_finalist(self) -> Procedure[None]:
+        """After training: settle which policy is the best."""
+        if self._settings.eval_episodes:
+            self._update_horizon(is_last=True)
+            self._finalist = yield from self._choose_last()
+
+    def conclude(self, earlier: Unfinished | None = None, *, uses_up: bool) -> Procedure[Final]:
+        """Score the finalist. With `uses_up`, more episodes take what is left."""
+        candidate = self._finalist
+        if candidate is None:
             return Final()
-        self._update_horizon(is_last=True)
-        candidate = self._finalist = yield from self._choose_last()
+        if earlier is not None and earlier.version == candidate.snapshot.version:
+            self._scorer.go_on_with(earlier)
         yield from self._scorer.score(candidate, uses_up)
         final = self._scorer.final()
         # With no steps to compare it in, a new version is saved, and the old one kept beside it.
         if candidate.score is None and (final.policy or not self._has_scored_policy):
-            self._start, c.evaluated_version = None, self._learner.policy().version
-            self._keep(candidate)
+            self._keep_uncompared(candidate)
             if final.policy:
                 scored = self._scorer.scored(candidate, final.policy)._replace(
                     horizon=final.horizon
@@ -145,7 +158,8 @@ class Selection:
         holder = self._best or (self._start and self._start.candidate)
         rivals = []
         if not (holder and c.reached_target):
-            imitation = self._learner.imitation()
+            c.imitation_compared &= not self._has_new_weights()
+            imitation = None if holder and c.imitation_compared else self._learner.imitation()
             if imitation is not None and not (holder and _is_of(holder, imitation)):
                 rivals.append(self._candidate(imitation)._replace(imitates=True))
             if not holder or self._has_new_weights():
@@ -159,10 +173,7 @@ class Selection:
                 yield from self._score_start(count)
             for rival in rivals:
                 yield from self._choose(rival, count, None, count)
-        if self._best is not None and not (rivals and self._has_new_weights()):
-            return self._best
-        if not rivals:
-            assert holder
+        if (holder := self._best or holder) and not (rivals and self._has_new_weights()):
             return holder
         # Rewards have had little time to improve on the imitation, and may have made it worse.
         is_early = c.env_steps <= 2 * self._settings.imitation_ends
@@ -173,10 +184,22 @@ class Selection:
     def cut_short(self, under_way: Sequence[Episode]) -> Final:
         """In place of the result of `conclude`. The episodes that ended are not lost."""
         final = self._scorer.final(under_way)
-        if final.policy and self._finalist.score is None:
-            self._start = None
+        if final.policy and self._finalist is not None and self._finalist.score is None:
+            self._keep_uncompared(self._finalist)
             self._keep(self._scorer.scored(self._finalist, final.policy))
         return final
+
+    def unfinished(self, under_way: Sequence[Episode]) -> Unfinished | None:
+        """None until a final episode has ended."""
+        if self._finalist is None:
+            return None
+        played = self._scorer.unfinished(self._finalist.snapshot.version, under_way)
+        return played if played.policy else None
+
+    def _keep_uncompared(self, finalist: Candidate) -> None:
+        c, self._start = self._counters, None
+        c.evaluated_version, c.imitation_compared = self._learner.policy().version, True
+        self._keep(finalist)
 
     def keep_latest_if_none(self) -> Candidate:
         """Returns the policy that the run leaves."""
@@ -247,6 +270,7 @@ class Selection:
             return
         self._start = None
         if candidate.imitates:
+            c.imitation_compared = True
             detail = f"the policy that only imitates scores {scored.score:.6g}"
             self._observer.note("imitation scored", detail, aloud=False)
         else:

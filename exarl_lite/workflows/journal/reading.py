@@ -59,10 +59,10 @@ def _report(entries: Sequence[files.Entry], logged: int) -> Experience:
     episodes: list[tuple[int, Episode]] = []
     time = 0  # of all the parts
     for start, whole, _, first_episode, ended in (entry.collected for entry in entries):
-        if start < time:  # a crash has changed how its last step ended
-            last = parts.pop()
-            if kept := last.reward.shape[1] - (time - start):
-                parts.append(last.head(kept))
+        while start < time:  # a crash has changed how its last step ended, or writing had paused
+            time -= (last := parts.pop()).reward.shape[1]
+            if start > time:
+                parts.append(last.head(start - time))
         if whole is not None:
             parts.append(whole)
         time = start + (0 if whole is None else whole.reward.shape[1])

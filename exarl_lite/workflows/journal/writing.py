@@ -1,7 +1,7 @@
 """An actor's side of the journal: it counts steps before it takes them, and then writes them down.
 
 A slow env's steps are always written. A fast env's are written for as long as that takes a small
-share of the actor's time, and else not at all until the next checkpoint.
+share of the actor's time, and else not at all until the next checkpoint, or until the env is slow.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from exarl_lite.workflows.journal import files
 
 SECONDS_BETWEEN_WRITES = 0.25  # at most, apart from the step that is under way
 SLOW_STEP = 0.01  # seconds
+_MOST_COPIES = 3  # a call that steps many copies is slow if it takes as long as so many slow steps
 # What writing may take, as seconds at first and as a share of the time since: for a rollout to be
 # written as soon as it ends, and for steps to be written at all.
 _AT_ONCE, _AT_ALL = (0.02, 0.005), (0.05, 0.015)
@@ -28,6 +29,22 @@ _BYTES_PER_SECOND = 100e6  # what a write is charged for the disk, which does it
 _LEAST_SECONDS_BETWEEN_SYNCS, _SYNC_SHARE = 0.5, 0.01
 _SECONDS_AHEAD = 0.4  # of steps, that are counted at a time
 _BUDGET_SHARE_AHEAD, _FEWEST_AHEAD = 0.01, 16  # which also limit them, under a budget
+
+
+class Pace:
+    """Whether an actor's envs are slow: on average, or lately. `read_seconds` gives their time."""
+
+    def __init__(self, meter: Meter, copies: int, read_seconds: Callable[[], float]) -> None:
+        self._meter, self._read_seconds = meter, read_seconds
+        self._slow_step = SLOW_STEP * min(copies, _MOST_COPIES) / copies
+        self._seconds, self._steps, self._was_slow = 0.0, 0, False  # at the last look
+
+    def is_slow(self) -> bool:
+        seconds, steps = self._read_seconds(), self._meter.steps
+        if seconds - self._seconds >= SECONDS_BETWEEN_WRITES:
+            self._was_slow = seconds - self._seconds >= self._slow_step * (steps - self._steps)
+            self._seconds, self._steps = seconds, steps
+        return self._was_slow or seconds >= self._slow_step * steps
 
 
 class StepWriter:
@@ -42,17 +59,17 @@ class StepWriter:
         self._file: BinaryIO | None = None
         self._held: list[files.Entry] = []
         self._has_failed = False
+        self.is_paused = False  # so it lacks the start of the rollout that is under way
         self._next_sync = 0.0
 
-    @property
-    def is_open(self) -> bool:
-        return self._file is not None
+    def wants_steps(self) -> bool:
+        return self._file is not None and (not self.is_paused or self._is_slow())
 
     def open(self, run_dir: Path) -> None:
         """A new file, between two rollouts, so that a later checkpoint can remove the old one."""
         self.close()
         self._opened_at = self._written_at = time.monotonic()
-        self._cost = 0.0
+        self._cost, self.is_paused = 0.0, False
         try:
             self._file = files.steps_path(run_dir, self._actor, self.rollouts).open("ab")
         except OSError as error:
@@ -60,13 +77,15 @@ class StepWriter:
 
     def add_part(self, news: Collected) -> None:
         """Of the rollout that is under way. It is written at once."""
+        self.is_paused = False
         if not news.is_empty:
             self._held.append(files.Entry(self.rollouts, self._episodes, False, news))
         self._write_if_cheap()
 
     def add_rest(self, rest: Collected) -> None:
         """What no part has held of a rollout that has now ended."""
-        if self._file is not None:
+        if self.wants_steps():
+            self.is_paused = False
             self._held.append(files.Entry(self.rollouts, self._episodes, True, rest))
             waited = time.monotonic() - self._written_at
             if waited >= SECONDS_BETWEEN_WRITES or self._may_spend(*_AT_ONCE) or self._is_slow():
@@ -90,7 +109,8 @@ class StepWriter:
         if self._file is None or not self._held:
             return
         if not ((is_slow := self._is_slow()) or self._may_spend(*_AT_ALL)):
-            self._stop()
+            self.is_paused = True
+            self._held.clear()
             return
         began, record = time.thread_time(), files.as_record(self._held)
         self._held.clear()
@@ -123,15 +143,15 @@ class StepWriter:
 class CountWriter:
     """Keeps a number on disk that the meter has not passed, and that is only a moment ahead of it.
 
-    Call `advance` before a step if the meter has reached `due`. Under a budget the number is on
-    the disk itself before the step is taken, so that the budget holds after a power cut.
+    Call `advance` before a step if the meter has reached `due`, or the clock `due_at`. Under a
+    budget the number is synced before the step is taken, so that it holds after a power cut.
     """
 
     def __init__(self, actor: int, meter: Meter, step_cost: int) -> None:
-        self.due: float = math.inf
+        self.due = self.due_at = math.inf
         self._actor, self._meter, self._step_cost = actor, meter, step_cost
         self._descriptor: int | None = None
-        self._ahead, self._advanced_at = 1.0, -math.inf
+        self._ahead, self._advanced_at, self._advanced_from = 1.0, -math.inf, 0
 
     def open(self, run_dir: Path, own_budget: float | None, eval_steps: int) -> None:
         """`own_budget` is this actor's share of `step_budget`."""
@@ -146,9 +166,11 @@ class CountWriter:
 
     def advance(self, eval_steps: int, *, evaluating: bool) -> None:
         now = time.monotonic()
-        growth = min(2.0, _SECONDS_AHEAD / max(now - self._advanced_at, 1e-9))
-        self._ahead = min(self._most_ahead, max(self._step_cost, self._ahead * growth))
-        self._advanced_at, ahead = now, max(self._step_cost, int(self._ahead))
+        rate = (self._meter.steps - self._advanced_from) / max(now - self._advanced_at, 1e-9)
+        most = min(self._most_ahead, 2 * self._ahead)
+        self._ahead = max(self._step_cost, min(most, rate * _SECONDS_AHEAD))
+        self._advanced_at, self._advanced_from, ahead = now, self._meter.steps, int(self._ahead)
+        self.due_at = now + _SECONDS_AHEAD  # the env may slow down
         self._write(ahead, eval_steps + ahead * evaluating)
 
     def close(self, eval_steps: int) -> None:

@@ -23,7 +23,7 @@ CRASHES = {"env": budget_envs.Diverging, "env_restarts": 999}
 @pytest.fixture
 def after_each_step(monkeypatch):
     """Every env counts as slow, and is written down between any two steps."""
-    monkeypatch.setattr(actor, "SLOW_STEP", 0)
+    monkeypatch.setattr(writing, "SLOW_STEP", 0)
     monkeypatch.setattr(actor, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
@@ -102,6 +102,29 @@ def test_writing_stops_when_it_costs_a_fast_env_too_much_but_never_for_a_slow_on
     assert least <= len(list(files.read_entries(path))) <= most
 
 
+@pytest.mark.parametrize(
+    ("copies", "seconds_per_call", "is_slow"),
+    [(1, 0.011, True), (1, 0.009, False), (16, 0.05, True), (256, 0.02, False)],
+)
+def test_an_env_is_slow_by_its_latest_calls(copies, seconds_per_call, is_slow):
+    meter, seconds = Meter(), 1.0
+    pace, meter.steps = writing.Pace(meter, copies, lambda: seconds), 10**6
+    assert not pace.is_slow()
+    meter.steps, seconds = meter.steps + 50 * copies, seconds + 50 * seconds_per_call
+    assert pace.is_slow() == is_slow
+
+
+def test_writing_goes_on_in_mid_rollout_when_the_env_turns_slow(
+    tmp_path, after_each_step, monkeypatch
+):
+    monkeypatch.setattr(writing, "_AT_ALL", (0, 0))
+    monkeypatch.setattr(writing.Pace, "is_slow", lambda pace: not 3 <= pace._meter.steps < 8)
+    (report,) = reports_of(tmp_path, 1, agent="random", env=toy_envs.Toy, envs_per_actor=1)
+    (found,) = read_back(tmp_path)
+    assert found.report.episodes == report.episodes
+    assert found.report.trajectory.action.tolist() == report.trajectory.action.tolist()
+
+
 def test_an_actor_that_cannot_write_says_so_once_and_goes_on(tmp_path):
     rig = Rig(agent="random")
     for _ in range(2):
@@ -110,20 +133,21 @@ def test_an_actor_that_cannot_write_says_so_once_and_goes_on(tmp_path):
     assert [x.kind for x in rig.restarts] == ["no journal"]
 
 
-@pytest.mark.parametrize("seconds_per_step", [1e-4, 0.05, 60])
+@pytest.mark.parametrize(("at_first", "later"), [(1e-4, 1e-4), (1e-4, 0.05), (0.05, 60)])
 def test_the_count_on_disk_is_never_behind_and_at_most_a_moment_ahead(
-    tmp_path, monkeypatch, seconds_per_step
+    tmp_path, monkeypatch, at_first, later
 ):
-    meter, synced = Meter(), []
-    monkeypatch.setattr(time, "monotonic", lambda: meter.steps * seconds_per_step)
+    meter, synced, now, leads = Meter(), [], 0.0, []
+    monkeypatch.setattr(time, "monotonic", lambda: now)
     files.create(tmp_path, START)
     monkeypatch.setattr(os, "fsync", lambda _: synced.append(files.read_spent(tmp_path, START)))
     writer = writing.CountWriter(0, meter, 1)
     writer.open(tmp_path, 10**6, 0)
-    while meter.steps < 3000:
-        if meter.steps >= writer.due:
+    for seconds in [at_first] * 3000 + [later] * 100:
+        if meter.steps >= writer.due or now >= writer.due_at:
             writer.advance(0, evaluating=False)
-        meter.steps += 1
-        assert 0 <= (synced[-1][0] - meter.steps) * seconds_per_step <= 0.5
+        meter.steps, now = meter.steps + 1, now + seconds
+        leads.append((synced[-1][0] - meter.steps) * seconds)
+    assert min(leads) >= 0 and max(leads[:3000] + leads[3020:]) <= 0.5
     writer.close(0)
-    assert files.read_spent(tmp_path, START) == (3000, 0)
+    assert files.read_spent(tmp_path, START) == (3100, 0)

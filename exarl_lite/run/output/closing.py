@@ -1,0 +1,112 @@
+"""A run's closing evaluations, and their record in the checkpoint.
+
+A later start may have no steps to play their episodes again, so each result is saved as it comes.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from exarl_lite import storage
+from exarl_lite.run.output import scores
+from exarl_lite.workflows.coordination.candidates import Candidate, Final, Unfinished
+from exarl_lite.workflows.coordination.coordinator import Coordinator
+from exarl_lite.workflows.coordination.counters import Counters
+from exarl_lite.workflows.learner_loop import LearnerLoop
+
+_LEAST_SECONDS_BETWEEN_SAVES, _SHARE_FOR_SAVING = 0.25, 0.02
+
+
+class Closing:
+    """`save` writes the counters into the last checkpoint."""
+
+    def __init__(
+        self, coordinator: Coordinator, kept: KeptScores, save: Callable[[], None]
+    ) -> None:
+        self._coordinator, self._kept, self._save = coordinator, kept, save
+        self._saved: Unfinished | None = None
+        self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
+
+    def run(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[Final, str | None]:
+        """Also returns the stop reason, if the evaluations are cut short."""
+        coordinator, selection = self._coordinator, self._coordinator.selection
+        spent_before = coordinator.counters.eval_steps
+        if (stop := loop.evaluate()) is None:  # one that is under way counts
+            coordinator.begin(selection.choose_finalist())
+            stop = loop.evaluate()
+        if stop is None:
+            if coordinator.counters.eval_steps > spent_before:
+                self._save()
+            coordinator.begin(selection.conclude(self._kept.unfinished(), uses_up=uses_up))
+            stop = loop.evaluate()
+        under_way = coordinator.episodes_so_far()
+        final = selection.cut_short(under_way) if stop else coordinator.result
+        if final.policy:
+            self._kept.keep(selection.keep_latest_if_none(), final)
+            self._kept.keep_unfinished(selection.unfinished(under_way) if stop else None)
+        self._save()
+        return final, stop
+
+    def on_round(self) -> None:
+        if (began := time.monotonic()) < self._next_save:
+            return
+        played = self._coordinator.selection.unfinished(self._coordinator.episodes_so_far())
+        if played is not None and played != self._saved:
+            self._kept.keep_unfinished(played)
+            self._save()
+            pause = (time.monotonic() - began) / _SHARE_FOR_SAVING
+            self._saved, self._next_save = played, began + max(_LEAST_SECONDS_BETWEEN_SAVES, pause)
+
+
+class KeptScores:
+    """They hold only for the same policy and `scoring`, and a comparison for the same baseline.
+
+    `baseline` is a checksum of that, or None if it cannot be identified.
+    """
+
+    def __init__(
+        self, counters: Counters, scoring: int, baseline: int | None, *, baseline_changed: bool
+    ) -> None:
+        self.are_new = False  # they are of this start
+        self._counters, self._scoring, self._baseline = counters, scoring, baseline
+        stored = counters.scores
+        is_same = baseline is not None and stored.get("baseline", baseline) == baseline
+        if stored and (baseline_changed or not is_same):
+            none = scores.figures(Final())
+            stored |= {key: none[key] for key in none if key.startswith("baseline_")}
+        unfinished = counters.unfinished_scores
+        if unfinished and (baseline is None or unfinished["baseline"] != baseline):
+            unfinished["played"]["baseline"] = []
+
+    def keep_unfinished(self, played: Unfinished | None) -> None:
+        identity = {"of": [self._counters.env_steps, self._scoring], "baseline": self._baseline}
+        stored = {} if played is None else identity | {"played": storage.as_json(played)}
+        self._counters.unfinished_scores = stored
+
+    def unfinished(self) -> Unfinished | None:
+        """Of an earlier start, if the run has not trained since."""
+        stored = self._counters.unfinished_scores
+        if stored.get("of") != [self._counters.env_steps, self._scoring]:
+            return None
+        return TypeAdapter(Unfinished).validate_python(stored["played"])
+
+    def keep(self, policy: Candidate, final: Final) -> None:
+        if final.policy:
+            self.are_new = True
+            identity = {"of": self._identity(policy), "baseline": self._baseline}
+            self._counters.scores = identity | scores.figures(final)
+
+    def figures(self, policy: Candidate, *, only_new: bool) -> dict[str, Any]:
+        """For `summary.json`."""
+        stored, none = self._counters.scores, scores.figures(Final())
+        if stored.get("of") != self._identity(policy) or (only_new and not self.are_new):
+            return none | {"eval_from_earlier_start": False}
+        figures = {key: stored.get(key, default) for key, default in none.items()}
+        return figures | {"eval_from_earlier_start": not self.are_new}
+
+    def _identity(self, policy: Candidate) -> list[int]:
+        return [policy.env_steps, policy.snapshot.version, self._scoring]
