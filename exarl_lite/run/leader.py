@@ -51,6 +51,9 @@ class Leader:
         counters.reached_target &= not (
             plan.has_changed(*STOP_RULES, *DECIDE_SCORES) or plan.changed_files
         )
+        counters.budget_is_spent &= not plan.has_changed(
+            "step_budget", "eval_share", "eval_episodes", "eval_max_steps"
+        )
         self._spent_before = counters.simulator_steps
         self._display = Display(
             plan.settings, plan.ranks, run_folder.path, counters, self.recovery.env_steps

@@ -103,7 +103,7 @@ class Coordinator:
             free = budget.room(alive, ahead=not self._lockstep)
             grants = budget.grant(free, self.selection.kept_back())
             if not (grants or awaited or self.is_evaluating):
-                stop = "step_budget"
+                stop, counters.budget_is_spent = "step_budget", True
         budget.record()
         save = self._save_is_due() or must_save
         take = take and bool(arrivals)
@@ -230,6 +230,8 @@ class Coordinator:
             "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
             "total_steps": counters.env_steps >= (s.total_steps or math.inf),
             "signal": interrupted,
+            # A few more steps would make new weights, with no steps left to compare them in.
+            "step_budget": counters.budget_is_spent,
             "time_limit": self.is_out_of_time,
             "callbacks": self._observer.wants_to_stop,
         }
