@@ -61,6 +61,22 @@ def test_a_stored_run_resumes_whole_and_goes_on(tmp_path, run):
         assert all(now.items() >= then.items() for then, now in zip(old, new, strict=False))
 
 
+def test_a_run_that_a_release_left_killed_is_recovered(tmp_path):
+    """Its checkpoint has 20 steps of an unfilled round. It was killed in step 50."""
+    run_dir = shutil.copytree(STORED / "killed_3", tmp_path / "run")
+    given = {"env_kwargs": {"ledger": str(tmp_path)}, "backend": keras.backend.backend()}
+    result = exarl_lite.resume(run_dir, total_steps=1, **given)
+    assert 44 <= result.env_steps < 50 <= result.simulator_steps <= 58
+    stored = contents(run_dir).items()
+    assert sum(x.size for name, x in stored if name.endswith(".reward")) == result.env_steps
+
+
+def test_the_stored_defaults_of_a_release_bring_no_notice(tmp_path):
+    stored = {"format_version": 2, "seed": 0, "agent": "PPO", "imitation_steps": 5000}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert configure(tmp_path / "config.json", {}).notices == []
+
+
 @pytest.mark.slow
 def test_a_program_written_against_the_first_release_runs(tmp_path):
     done = python(STORED / "program_1.py", cwd=tmp_path)

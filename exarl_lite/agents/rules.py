@@ -70,7 +70,7 @@ class ReplayRules(Rules):
         if s.training_steps or all(getattr(s, rule) is None for rule in STOP_RULES):
             steps = s.training_steps or DEFAULT_TOTAL_STEPS
             updates = int((steps - s.min_replay_size) * s.updates_per_step)
-            if "min_replay_size" in given and steps < s.min_replay_size:
+            if steps < s.min_replay_size and not s.demonstrations:
                 yield (
                     f"Learning begins after min_replay_size ({s.min_replay_size:,}) steps, but the "
                     f"run has only {steps:,}."

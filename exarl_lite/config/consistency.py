@@ -7,7 +7,7 @@ from typing import Any
 
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.entries import Remarks
-from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.config.settings import LONGEST_FADE, STOP_RULES, Settings
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.errors import UsageError
 
@@ -134,7 +134,9 @@ class TeachingRules(Rules):
 
     def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
         if not s.is_taught:
-            yield "there is no teacher and no demonstrations", ["teacher_steps", "imitation_steps"]
+            is_set = s.imitation_steps != LONGEST_FADE  # which every run of format 2 has stored
+            keys = ["teacher_steps", *["imitation_steps"] * is_set]
+            yield "there is no teacher and no demonstrations", keys
 
     def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
         if s.warm_start and s.is_taught:

@@ -134,3 +134,8 @@ def test_the_manual_s_table_gives_every_default_if_the_later_wins():
             if key not in pair:
                 read = said if isinstance(value, str) else json.loads(said.replace("unset", "null"))
                 assert read == value, (key, pair)
+
+
+def test_a_run_that_is_too_short_for_the_default_min_replay_size_is_told_so():
+    (notice,) = configure(None, {"agent": "DQN", "total_steps": 800}).notices
+    assert "min_replay_size (1,000)" in notice
