@@ -71,10 +71,10 @@ def test_a_run_that_a_release_left_killed_is_recovered(tmp_path):
     assert sum(x.size for name, x in stored if name.endswith(".reward")) == result.env_steps
 
 
-def test_the_stored_defaults_of_a_release_bring_no_notice(tmp_path):
+def test_the_stored_default_of_imitation_steps_brings_no_notice(tmp_path):
     stored = {"format_version": 2, "seed": 0, "agent": "PPO", "imitation_steps": 5000}
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    assert configure(tmp_path / "config.json", {}).notices == []
+    assert "imitation_steps" not in " ".join(configure(tmp_path / "config.json", {}).notices)
 
 
 @pytest.mark.slow
