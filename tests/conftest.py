@@ -9,6 +9,7 @@ from hypothesis import settings
 import exarl_lite
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import RankSettings, Settings
+from exarl_lite.run.output import summary_file
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,6 +28,15 @@ def short_collections():
     """Each would otherwise look through Keras, and through all that earlier tests have left."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def curves_only_where_marked(request):
+    """The picture at the end of a run takes longer than many a test's training."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("draws"):
+            patch.setattr(summary_file, "draw_curve", lambda _: None)
+        yield
 
 
 @pytest.fixture

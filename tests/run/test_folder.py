@@ -21,6 +21,8 @@ from exarl_lite.run.output import logs
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, flags, python, rows, summary_of
 
+pytestmark = pytest.mark.draws
+
 RANDOM = {"agent": "random", "env": f"{TOYS}:Toy", "total_steps": 1280}
 
 

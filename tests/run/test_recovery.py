@@ -15,7 +15,6 @@ import exarl_lite
 from exarl_lite import RunError
 from exarl_lite.agents.learners.minibatches import MinibatchLearner
 from exarl_lite.agents.learners.protocol import NoLearner
-from exarl_lite.run.output import curves
 from exarl_lite.workflows import actor
 from exarl_lite.workflows.coordination import coordinator
 from exarl_lite.workflows.journal import writing
@@ -46,7 +45,6 @@ def slow_env(monkeypatch):
     monkeypatch.setattr(writing, "SLOW_STEP", 0)
     monkeypatch.setattr(actor, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(curves, "plot_run", lambda _: None)  # which would take most of the time
     Numbered.steps, Numbered.on_step = 0, None
 
 

@@ -13,6 +13,8 @@ from exarl_lite.run.output import remarks
 from tests import budget_envs, toy_envs
 from tests.support import BRIEF, flags, play, rows, score_run, summary_of
 
+pytestmark = pytest.mark.draws
+
 ENVS = "tests.budget_envs"
 A3C = BRIEF | {"agent": "A3C", "learning_rate": 0.02, "rollout_length": 8, "eval_episodes": 10}
 TANK = A3C | {"env": f"{ENVS}:Tank", "total_steps": 1040, "eval_interval": 500}

@@ -10,6 +10,8 @@ from exarl_lite import Policy, RunError, UsageError
 from tests import toy_envs
 from tests.support import BRIEF, TOYS, episodes_without_times, play, rows, summary_of, weights_of
 
+pytestmark = pytest.mark.draws
+
 UNLIMITED = {**BRIEF, "total_steps": None}
 
 

@@ -10,7 +10,7 @@ import exarl_lite
 from exarl_lite.agents.learners.rollouts import RolloutLearner
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.policy.policy_files import load_notes
-from exarl_lite.run.output import closing, curves, remarks
+from exarl_lite.run.output import closing, remarks
 from tests.budget_envs import Tank
 from tests.support import BRIEF, rows, settings_of, summary_of, weights_of
 from tests.toy_envs import Toy
@@ -22,9 +22,8 @@ IDLE, PERFECT = "lambda observation: [10]", "lambda observation: 15 + observatio
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    """Nothing is compiled or drawn."""
+    """No update is compiled."""
     monkeypatch.setattr(RolloutLearner, "learn_from", lambda *_: None)
-    monkeypatch.setattr(curves, "plot_run", lambda _: None)
 
 
 @pytest.mark.parametrize("change", ["none", "name", "code"])

@@ -13,6 +13,8 @@ from exarl_lite.run.output import curves
 from tests import toy_envs
 from tests.support import BRIEF, TOYS, rows, summary_of
 
+pytestmark = pytest.mark.draws
+
 
 @pytest.mark.parametrize(
     ("agent", "own"), [("DQN", ["q_value", "epsilon"]), ("A3C", ["entropy", "value_loss"])]

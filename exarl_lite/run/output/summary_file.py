@@ -58,13 +58,17 @@ def write(
         "world_size": world_size,
     }
     storage.write_json(run_dir / folder.SUMMARY, summary)
+    draw_curve(run_dir)
+    return summary
+
+
+def draw_curve(run_dir: Path) -> None:
     from exarl_lite.run.output.curves import plot_run  # matplotlib is slow to import
 
     try:
         plot_run(run_dir)
     except (OSError, UsageError) as error:
         tell(f"The learning curve is not drawn. {error}")
-    return summary
 
 
 def own_usage(stopwatch: Stopwatch) -> dict[str, Any]:
