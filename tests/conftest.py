@@ -13,6 +13,7 @@ from exarl_lite.run.output import summary_file
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+os.fsync = os.fstat  # no test can cut the power, and a run would wait for the disk many times
 gc.set_threshold(100_000)  # tracing makes millions of objects; each test begins with a collection
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process

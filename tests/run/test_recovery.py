@@ -44,7 +44,6 @@ def idle(observation):
 def slow_env(monkeypatch):
     monkeypatch.setattr(writing, "SLOW_STEP", 0)
     monkeypatch.setattr(actor, "SECONDS_BETWEEN_WRITES", 0)
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     Numbered.steps, Numbered.on_step = 0, None
 
 

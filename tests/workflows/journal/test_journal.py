@@ -25,7 +25,6 @@ def after_each_step(monkeypatch):
     """Every env counts as slow, and is written down between any two steps."""
     monkeypatch.setattr(writing, "SLOW_STEP", 0)
     monkeypatch.setattr(actor, "SECONDS_BETWEEN_WRITES", 0)
-    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 def reports_of(run_dir, count, length=12, **given):
