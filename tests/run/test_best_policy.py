@@ -251,14 +251,8 @@ class User:
         self.check()
 
     def check(self):
-        by_scoring = {}
-        for folder in self.run.glob("policy*"):
-            notes = load_notes(folder)
-            by_scoring.setdefault(notes["scoring"], []).append(notes["score"])
-        highest = sorted(map(max, by_scoring.values()))
-        assert all(
-            kept >= seen for kept, seen in zip(highest, sorted(self.best.values()), strict=True)
-        )
+        """The label changes what a score is stored under, but not the episodes or their pay."""
+        assert load_notes(self.run / "policy")["score"] >= max(self.best.values())
         assert max(map(skill, self.run.glob("policy*"))) > 0.8
         for log in ("episodes.csv", "evaluations.csv", "metrics.csv"):
             lines = (self.run / log).read_text("utf-8-sig").splitlines()[1:]

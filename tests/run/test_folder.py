@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, RunError, UsageError
+from exarl_lite.policy.policy_files import load_notes
 from exarl_lite.run import checkpoints
 from exarl_lite.run.output import logs
 from tests import toy_envs
@@ -210,8 +211,9 @@ def test_a_large_array_is_not_stored_and_is_asked_for_again(train, capsys):
             again()
     assert main(["evaluate", str(run_dir)]) == 2 and "Give it again" in capsys.readouterr().err
     assert main(["evaluate", str(run_dir), "--env_kwargs", '{"table": []}']) == 0
+    scoring = load_notes(run_dir / "policy")["scoring"]
     assert exarl_lite.resume(run_dir, total_steps=80, **kwargs).env_steps == 80
-    assert not list(run_dir.glob("policy-*"))
+    assert load_notes(run_dir / "policy")["scoring"] == scoring
 
 
 @pytest.mark.parametrize("table", [{0: 1.0}, [len]], ids=["numbers as keys", "a function"])

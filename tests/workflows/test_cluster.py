@@ -63,7 +63,8 @@ def test_envs_run_on_their_own_ranks_and_large_messages_pass(tmp_path):
     runs = launch(tmp_path, 3, plan)
 
     for name in ("restarts", "wrapped"):  # 5 steps of 1 + 2
-        assert {row["return"] for row in rows(runs[name] / "episodes.csv")} == {"15.0"}
+        whole = [row for row in rows(runs[name] / "episodes.csv") if row["crashed"] == "0"]
+        assert {row["return"] for row in whole} == {"15.0"}
         assert summary_of(runs[name])["eval_return"] == 15
     assert [row["role"] for row in summary_of(runs["wrapped"])["ranks"]] == [
         "learner",

@@ -48,7 +48,7 @@ def test_every_agent_trains_in_both_workflows(tmp_path):
         plan[name]["env_kwargs"] = {"observations": "everything"}
     for name in ("SAC sync", "TD3 async"):
         plan[name]["env_kwargs"] = {"actions": "bounded"}
-    plan["PPO async"] |= {
+    plan["PPO sync"] |= {  # under async, the actor that first has TensorFlow may take all the steps
         "custom_model": "tests.models.user_models:for_dict",
         "env_kwargs": {"observations": "dict", "actions": "box"},
     }

@@ -100,8 +100,8 @@ class MinibatchLearner(RolloutLearner):
         super()._learn_from_made_up_steps()
 
     def _minibatches_for(self, sequences: int, size: int) -> int:
-        """In an epoch. Every learner makes as many as the one with the most sequences."""
-        return -(-int(self.replicas.gather(np.array(sequences)).max()) // size)
+        """In an epoch. Every learner makes as many as the one that needs the most."""
+        return int(self.replicas.gather(np.array(-(-sequences // size))).max())
 
     def _sequences(self, taken: Sequence[Trajectory]) -> tuple[Minibatch | None, Array]:
         """All of a round's, and the indices of those that hold a valid step."""
