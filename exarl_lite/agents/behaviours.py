@@ -65,12 +65,17 @@ class Behaviour:
 class EpsilonGreedy(Behaviour):
     """Each dimension of an action explores on its own."""
 
+    _epsilon_at = -1  # env steps; past the end of its schedule, epsilon is not computed again
+
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
-        rates = exploration_rates(self._settings, env_steps, self._actors * self._shape[1])
-        # Interleaved, so that a slow actor does not hold all of one end of the ladder.
-        epsilon = rates[self._actor :: self._actors, None]
+        s = self._settings
+        env_steps = min(env_steps, max(s.epsilon_decay_steps, s.min_replay_size))
+        if env_steps != self._epsilon_at:
+            rates = exploration_rates(s, env_steps, self._actors * self._shape[1])
+            # Interleaved, so that a slow actor does not hold all of one end of the ladder.
+            self._epsilon, self._epsilon_at = rates[self._actor :: self._actors, None], env_steps
         shape = *self._shape, self._distribution.actions.dimensions
-        self._explores = self._rng.random(shape) < epsilon
+        self._explores = self._rng.random(shape) < self._epsilon
         self._exploring_steps = set(self._explores.nonzero()[0].tolist())
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:

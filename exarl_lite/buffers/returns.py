@@ -41,6 +41,8 @@ def n_step_sums(reward: Array, discount: Array, valid: Array, n: int) -> NStep:
     the sums then have too. A sum ends before the first transition that is not `valid`.
     """
     length, has_gaps = reward.shape[1] - n + 1, np.count_nonzero(valid) < valid.size
+    if n == 1 and not has_gaps and discount.ndim == reward.ndim:
+        return NStep(reward, discount, valid.astype(np.int32))
     widen = np.s_[..., None] if discount.ndim > reward.ndim else np.s_[...]
     shape = len(reward), length, *discount.shape[2:]
     total, carried = np.zeros(shape, np.float32), np.ones(shape, np.float32)

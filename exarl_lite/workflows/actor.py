@@ -55,6 +55,7 @@ from exarl_lite.workflows.stepping import Episodes, Player
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
+_SECONDS_BETWEEN_CHECKS = 0.0005  # a faster env takes several steps between two
 
 
 class Actor:
@@ -72,6 +73,7 @@ class Actor:
         self._build_env, self._build_model = build_env, build_model
         self._working = self._is_collecting = False
         self._next_look = self._next_report = math.inf
+        self._next_check, self._interrupted = 0.0, context.interrupted
         self._before_order = self._eval_steps = 0  # a reading of the meter, and a part of that
         self._has_written_part = False  # of the rollout under way
         self._step_writer = StepWriter(index, lambda: self._pace.is_slow(), self._report_no_journal)
@@ -143,7 +145,7 @@ class Actor:
         if isinstance(order, Collect) and self._context.monitor.halted:  # it has waited its turn
             return Experience(interrupted=self._context.interrupted())
         self._before_order, self.meter.info, now = self.meter.steps, {}, time.monotonic()
-        self._next_look = now + SECONDS_BETWEEN_WRITES
+        self._next_check, self._next_look = now, now + SECONDS_BETWEEN_WRITES
         self._next_report = now + _SECONDS_BETWEEN_REPORTS
         report = self._experience if isinstance(order, Collect) else self._evaluation
         with stopwatch.during("acting" if isinstance(order, Collect) else "evaluating"):
@@ -167,11 +169,12 @@ class Actor:
         self._is_collecting, writer, meter = False, self._step_writer, self.meter
         rest = self._collector.news() if self._has_written_part and not writer.is_paused else None
         collected, number = self._collector.result(), writer.rollouts
-        if not collected.is_empty:
-            writer.add_rest(rest or collected)
         _, whole_steps, last_step, _, episodes = collected
+        rollouts = tuple(filter(None, (whole_steps, last_step)))
+        if rollouts or episodes:
+            writer.add_rest(rest or collected)
         return Experience(
-            tuple(filter(None, (whole_steps, last_step))),
+            rollouts,
             episodes,
             meter.steps - self._before_order,
             meter.info,
@@ -207,15 +210,18 @@ class Actor:
         return controller
 
     def _before_step(self) -> None:
+        now, count = time.monotonic(), self._count_writer
+        if now < self._next_check and self.meter.steps < count.due and not self._interrupted():
+            return
         monitor = self._context.monitor
         monitor.poll()
-        if (now := time.monotonic()) >= self._next_look:
+        if now >= self._next_look:
             self._write_and_report()
+        self._next_check = min(now + _SECONDS_BETWEEN_CHECKS, self._next_look)
         if self._working and (
             self._context.interrupted() or (monitor.halted and self._is_collecting)
         ):
             raise Signalled
-        count = self._count_writer
         if (self.meter.steps >= count.due or now >= count.due_at) and self.meter.left > 0:
             evaluating = not self._is_collecting
             eval_steps = self._eval_steps + evaluating * (self.meter.steps - self._before_order)

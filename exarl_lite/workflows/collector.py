@@ -245,7 +245,7 @@ class Collector:
     def _packed(self, rollout: _Rollout, start: int, following: Timesteps) -> Trajectory:
         """The steps from `start` on. `following` is what the last of them led to."""
         steps, stop = stack_in_time([*rollout.steps[start:], following]), len(rollout.steps)
-        span = np.s_[:, start:stop]
+        span = slice(None), slice(start, stop)
         action, reward = steps.previous_action[:, 1:], steps.previous_reward[:, 1:].copy()
         terminated, truncated = rollout.terminated[span], rollout.truncated[span]
         final_steps = self._no_steps

@@ -24,7 +24,7 @@ SLOW_STEP = 0.01  # seconds
 _MOST_COPIES = 3  # a call that steps many copies is slow if it takes as long as so many slow steps
 # What writing may take, as seconds at first and as a share of the time since: for a rollout to be
 # written as soon as it ends, and for steps to be written at all.
-_AT_ONCE, _AT_ALL = (0.02, 0.005), (0.05, 0.015)
+_AT_ONCE, _AT_ALL = (0.02, 0.002), (0.05, 0.005)
 _BYTES_PER_SECOND = 100e6  # what a write is charged for the disk, which does its part later
 _LEAST_SECONDS_BETWEEN_SYNCS, _SYNC_SHARE = 0.5, 0.01
 _SECONDS_AHEAD = 0.4  # of steps, that are counted at a time
@@ -60,10 +60,15 @@ class StepWriter:
         self._held: list[files.Entry] = []
         self._has_failed = False
         self.is_paused = False  # so it lacks the start of the rollout that is under way
-        self._next_sync = 0.0
+        self._next_sync = self._next_look = 0.0
 
     def wants_steps(self) -> bool:
-        return self._file is not None and (not self.is_paused or self._is_slow())
+        if self._file is None or not self.is_paused:
+            return self._file is not None
+        if (now := time.monotonic()) < self._next_look:
+            return False
+        self._next_look = now + SECONDS_BETWEEN_WRITES / 2
+        return self._is_slow()
 
     def open(self, run_dir: Path) -> None:
         """A new file, between two rollouts, so that a later checkpoint can remove the old one."""
