@@ -73,14 +73,15 @@ def resume(
 @contextmanager
 def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
     """This process among its ranks, and a test of whether a signal has asked it to stop."""
+    received: list[int] = []
     with (
         left_as_found(),
-        stopping_on_signals() as interrupted_early,
+        stopping_on_signals(received),
         joined() as world,
-        stopping_on_signals() as interrupted,  # MPI's libraries take some over: UCX takes SIGHUP
+        stopping_on_signals(received) as interrupted,  # again, as MPI's UCX takes over SIGHUP
         sharing_cores(world),
     ):
-        yield world, lambda: interrupted() or interrupted_early()
+        yield world, interrupted
 
 
 def launch(request: Callable[[], Request], callbacks: Sequence[Callback] = ()) -> TrainResult:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -44,9 +45,12 @@ def sharing_cores(world: World) -> Iterator[None]:
 
 
 @contextmanager
-def stopping_on_signals() -> Iterator[Callable[[], bool]]:
-    """Yield a test of whether a signal has asked the run to stop. A second Ctrl-C does not wait."""
-    received: list[int] = []
+def stopping_on_signals(received: list[int] | None = None) -> Iterator[Callable[[], bool]]:
+    """Yield a test of whether a signal has asked the run to stop. A second Ctrl-C does not wait.
+
+    The signals are added to `received`.
+    """
+    received = [] if received is None else received
 
     def note(number: int, _: Any) -> None:
         if number == signal.SIGINT and number in received:
@@ -54,4 +58,4 @@ def stopping_on_signals() -> Iterator[Callable[[], bool]]:
         received.append(number)
 
     with forks.handling(dict.fromkeys(stop_signals(), note)):
-        yield lambda: bool(received)
+        yield functools.partial(bool, received)  # cheaper than a lambda, before every step

@@ -211,14 +211,15 @@ def _side_by_side(
     rollouts: Sequence[Trajectory], gamma: float, reward_limit: float | None
 ) -> Rollouts:
     def joined(field: str) -> Array:
-        return np.concatenate([getattr(rollout, field) for rollout in rollouts])
+        arrays: list[Array] = [getattr(rollout, field) for rollout in rollouts]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
     reward, state = joined("reward"), joined("state")
     envs, discount = len(reward), np.float32(gamma)
     if any(rollout.duration is not None for rollout in rollouts):
         discount = discount ** np.concatenate([packing.durations_of(x) for x in rollouts])
     return Rollouts(
-        concatenate([rollout.steps for rollout in rollouts]),
+        rollouts[0].steps if len(rollouts) == 1 else concatenate([x.steps for x in rollouts]),
         state.reshape(envs, max(len(state) // envs, 1), state.shape[1]),  # none without memory
         joined("action"),
         joined("log_prob"),
