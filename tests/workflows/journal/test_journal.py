@@ -117,6 +117,7 @@ def test_writing_goes_on_in_mid_rollout_when_the_env_turns_slow(
     tmp_path, after_each_step, monkeypatch
 ):
     monkeypatch.setattr(writing, "_AT_ALL", (0, 0))
+    monkeypatch.setattr(writing, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(writing.Pace, "is_slow", lambda pace: not 3 <= pace._meter.steps < 8)
     (report,) = reports_of(tmp_path, 1, agent="random", env=toy_envs.Toy, envs_per_actor=1)
     (found,) = read_back(tmp_path)
