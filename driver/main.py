@@ -13,7 +13,7 @@ from typing import NoReturn
 from driver import commands
 from exarl_lite import __version__, console, paths
 from exarl_lite.backend import startup
-from exarl_lite.errors import UsageError, account
+from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.workflows.mpi.launchers import launcher_rank, without_launcher
 from exarl_lite.workflows.mpi.world import leave
 
@@ -22,7 +22,11 @@ _SECONDS_FOR_THREADS = 2.0
 
 def main(arguments: Sequence[str]) -> int:
     """0: done. 2: the user's input is wrong. 1: the run failed."""
-    with paths.start_kept(), console.tolerant(BrokenPipeError), startup.gpu_memory_as_needed():
+    with (
+        paths.pinned_start_folder(),
+        console.ignoring_stream_errors(BrokenPipeError),
+        startup.gpu_memory_as_needed(),
+    ):
         return _main(arguments)
 
 
@@ -50,7 +54,7 @@ def _main(arguments: Sequence[str]) -> int:
         print("Interrupted.", file=sys.stderr)
         return 1
     except (Exception, SystemExit) as error:  # an env that calls sys.exit(0) has not succeeded
-        print(account(error, launcher_rank()), file=sys.stderr)
+        print(describe_failure(error, launcher_rank()), file=sys.stderr)
         return 1
     return 0
 

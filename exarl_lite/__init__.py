@@ -33,7 +33,7 @@ __all__ = [
     "resume",
     "train",
 ]
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Agent": "agents.algorithm",

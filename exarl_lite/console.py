@@ -21,7 +21,7 @@ def tell(notice: str) -> None:
 
 
 @contextmanager
-def tolerant(of: type[OSError] = OSError) -> Iterator[None]:
+def ignoring_stream_errors(of: type[OSError] = OSError) -> Iterator[None]:
     """Inside `with`, such an error of either stream is not raised, in the user's code too."""
     with (
         contextlib.redirect_stdout(_Stream(sys.stdout or _nowhere(), of)),

@@ -26,7 +26,7 @@ class WriteError(OSError, RunError):
         return f"{self.filename} cannot be written: {self.strerror}."
 
 
-class BadAnswerError(RunError):
+class EnvOutputError(RunError):
     """An env's answer cannot be used. `kind` names the fault, as `check` reports it."""
 
     def __init__(self, message: str, kind: str = "refused") -> None:
@@ -34,7 +34,7 @@ class BadAnswerError(RunError):
         self.kind = kind
 
 
-class BeyondRepairError(RunError):
+class UnrecoverableEnvError(RunError):
     """An env has failed in a way that building it anew cannot mend."""
 
 
@@ -42,7 +42,7 @@ class ActorError(RunError):
     """Another rank has failed. The message is its whole account."""
 
 
-def account(error: BaseException, rank: int) -> str:
+def describe_failure(error: BaseException, rank: int) -> str:
     """What to say of a failed run: the cause alone where it is known, else a traceback."""
     if isinstance(error, ActorError):
         return str(error)

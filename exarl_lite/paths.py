@@ -14,9 +14,9 @@ _start: ContextVar[Path | None] = ContextVar("start", default=None)
 
 
 @contextmanager
-def start_kept() -> Iterator[None]:
+def pinned_start_folder() -> Iterator[None]:
     """Inside `with`, paths are read from the folder that is current now, and will be after."""
-    leave_if_deleted()
+    ensure_current_folder()
     token = _start.set(start := Path.cwd())
     try:
         yield
@@ -35,11 +35,11 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return start_folder() / os.path.expanduser(path)  # noqa: PTH111 (it never raises)
 
 
-def as_typed(path: Path) -> Path:
+def for_display(path: Path) -> Path:
     return path.relative_to(start_folder()) if path.is_relative_to(start_folder()) else path
 
 
-def leave_if_deleted() -> None:
+def ensure_current_folder() -> None:
     """An env may delete the folder that it worked in, and many libraries fail without one."""
     if not _has_current_folder():
         start = _start.get()
@@ -53,7 +53,7 @@ def _has_current_folder() -> bool:
         return False
 
 
-def anchored_path(value: Any, *folders: Path) -> Any:
+def resolve_path(value: Any, *folders: Path) -> Any:
     """A path made absolute, from the first of `folders` that holds it."""
     if isinstance(value, str | Path) and str(value):
         for folder in folders:
@@ -62,22 +62,22 @@ def anchored_path(value: Any, *folders: Path) -> Any:
     return value
 
 
-def anchored(value: Any, *folders: Path) -> Any:
+def resolve_reference(value: Any, *folders: Path) -> Any:
     """`file.py:name` with the path made absolute, from the first folder that holds the file."""
 
     def found(file: str) -> str:
         tried = (folder / os.path.expanduser(file) for folder in folders)  # noqa: PTH111
         return next((str(path.resolve()) for path in tried if os.path.isfile(path)), file)  # noqa: PTH113
 
-    return with_files(value, found)
+    return map_files(value, found)
 
 
-def with_files(value: Any, change: Callable[[str], str]) -> Any:
+def map_files(value: Any, change: Callable[[str], str]) -> Any:
     """A setting that names code, with `change` applied to the path of each file in it."""
     if isinstance(value, list | tuple):
-        return [with_files(item, change) for item in value]
+        return [map_files(item, change) for item in value]
     if isinstance(value, Mapping) and "wrapper" in value:
-        return {**value, "wrapper": with_files(value["wrapper"], change)}
+        return {**value, "wrapper": map_files(value["wrapper"], change)}
     if isinstance(value, str) and "\0" not in value:
         file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
         if file.endswith(".py"):

@@ -180,7 +180,7 @@ def _search(folder: str, *, before: str | None = None) -> None:
 
 
 @contextmanager
-def forgotten_after() -> Iterator[None]:
+def temporary_imports() -> Iterator[None]:
     """Files that are named inside `with` are read anew the next time, as are their neighbours."""
     before, count = set(sys.modules), len(_searched)
     try:
@@ -241,7 +241,7 @@ def install_hint(module: str | None) -> str:
     return f" (pip install {package})" if package else ""
 
 
-def search_also(folder: str, setting: str) -> None:
+def add_search_folder(folder: str, setting: str) -> None:
     if not os.path.isdir(path := paths.absolute(folder)):  # noqa: PTH112
         raise UsageError(f"{setting} is {folder!r}, which is not a folder.")
     _search(str(path), before=str(paths.start_folder()))
@@ -262,16 +262,16 @@ def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
         raise UsageError(f"{setting}: cannot call {name}{signature}: {error}.") from None
 
 
-def own_copy(value: Any) -> Any:
+def copy_arguments(value: Any) -> Any:
     """Arguments that the user's code may change. Other objects and read-only arrays are shared."""
     if isinstance(value, dict | list):
         with contextlib.suppress(TypeError, AttributeError, KeyError):  # a subclass may be frozen
             copied = copy.copy(value)
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                copied[key] = own_copy(item)
+                copied[key] = copy_arguments(item)
             return copied
     if type(value) is tuple:
-        return tuple(map(own_copy, value))
+        return tuple(map(copy_arguments, value))
     is_array = type(value).__name__ == "ndarray" and value.flags.writeable
     return copy.copy(value) if is_array or type(value) in (set, deque) else value
 

@@ -60,7 +60,7 @@ def set_generator_states(states: GeneratorStates) -> None:
 
 
 @contextmanager
-def global_generators_kept() -> Iterator[None]:
+def global_generators_restored() -> Iterator[None]:
     """After `with`, they go on from where they were."""
     before = generator_states()
     try:
@@ -71,6 +71,6 @@ def global_generators_kept() -> Iterator[None]:
 
 @contextmanager
 def global_generators_seeded(seed: int) -> Iterator[None]:
-    with global_generators_kept():
+    with global_generators_restored():
         seed_global_generators(seed)
         yield

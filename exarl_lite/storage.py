@@ -47,7 +47,7 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(error.errno, error.strerror or str(error), str(path)) from None
 
 
-def first_free(path: Path) -> Path:
+def next_free_path(path: Path) -> Path:
     """Beside `path`: its name with the lowest number that nothing has yet."""
     names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
@@ -65,7 +65,7 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
-def prepare_new(path: Path) -> None:
+def prepare_output_path(path: Path) -> None:
     """Make ready to write where the user asked, which must not cost them a file."""
     try:
         if path.exists():
@@ -85,7 +85,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def write_report(path: Path, content: Mapping[str, Any]) -> None:
     """Where the user asked for it, in place of an earlier report but of no other file."""
-    check_report_place(path, next(iter(content)))
+    check_report_path(path, next(iter(content)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, content)
@@ -93,7 +93,7 @@ def write_report(path: Path, content: Mapping[str, Any]) -> None:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def check_report_place(path: Path, key: str) -> None:
+def check_report_path(path: Path, key: str) -> None:
     """`key` is one by which such a report is known."""
     with contextlib.suppress(UsageError, OSError):
         if not path.exists() or (

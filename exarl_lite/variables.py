@@ -32,6 +32,6 @@ def set_to(values: Mapping[str, str]) -> Iterator[None]:
         _replaced.remove(before)
 
 
-def of_the_user(name: str) -> str | None:
+def original_value(name: str) -> str | None:
     """Its value outside of any `set_to`."""
     return next((before for before in _replaced if name in before), os.environ).get(name)

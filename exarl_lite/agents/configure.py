@@ -96,7 +96,7 @@ def _settings_class(own: type[BaseModel] | None, learns: bool) -> type[Settings]
 
 def _agent_config(given: Settings) -> AgentConfig:
     if given.load_env_path is not None and paths.absolute(given.load_env_path).is_dir():
-        references.search_also(given.load_env_path, "load_env_path")
+        references.add_search_folder(given.load_env_path, "load_env_path")
     if given.agent not in BUILT_IN:  # its file may import Keras
         choose_backend(given.backend, verbose=given.verbose)
     found = find(given.agent)
@@ -122,7 +122,7 @@ def _agent_config(given: Settings) -> AgentConfig:
 def _model_of(warm_start: str) -> dict[str, Any]:
     """A policy's weights fit its own model and size of rewards, whatever the defaults are now."""
     from exarl_lite.models import layout  # these import NumPy
-    from exarl_lite.models.factory import settings_behind
+    from exarl_lite.models.factory import settings_of_spec
     from exarl_lite.models.spec import REWARD_SCALE
     from exarl_lite.policy import policy_files
 
@@ -135,7 +135,7 @@ def _model_of(warm_start: str) -> dict[str, Any]:
     rewards: dict[str, Any] = {"reward_size": float(f"{scale / unit:.5g}")}
     if scale == unit == 1:
         rewards = {"normalize_rewards": False} if snapshot.version else {}
-    return settings_behind(blueprint.spec) | rewards
+    return settings_of_spec(blueprint.spec) | rewards
 
 
 def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:

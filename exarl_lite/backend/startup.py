@@ -63,7 +63,7 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     sized = name == "jax" and threads is not None and "NPROC" not in os.environ
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with (
-        output_held() if quiet else nullcontext(),
+        stderr_captured() if quiet else nullcontext(),
         fast_keras_import(hidden={*_BACKENDS} - {name}),
         set_to({"NPROC": str(threads)} if sized else {}),
     ):
@@ -76,7 +76,7 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
 
 
 @contextmanager
-def output_held() -> Iterator[None]:
+def stderr_captured() -> Iterator[None]:
     """Drop what compiled code writes to standard error, unless the `with` fails."""
     sys.stderr.flush()
     original = os.dup(2)

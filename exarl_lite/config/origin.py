@@ -94,14 +94,14 @@ def changed_files(run_dir: Path) -> list[Path]:
 
 
 def change_notice(path: Path) -> str:
-    return f"The env's file {paths.as_typed(path)} has changed since the run last used it."
+    return f"The env's file {paths.for_display(path)} has changed since the run last used it."
 
 
 def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     """A run's stored settings, with each path as it is now."""
     origin, moved = read(run_dir), dict(values)
     for key in values.keys() & NAMES_CODE:
-        moved[key] = paths.with_files(values[key], lambda file: _moved(file, origin, run_dir))
+        moved[key] = paths.map_files(values[key], lambda file: _moved(file, origin, run_dir))
     for key in values.keys() & NAMES_PATH:
         if isinstance(values[key], str):
             moved[key] = _moved(values[key], origin, run_dir)

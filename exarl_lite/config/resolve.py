@@ -182,9 +182,9 @@ def _read(
         elif key in NAMES_CODE:
             with contextlib.suppress(ValueError):  # which validation reports
                 value = as_list(value) if key == "env_wrappers" else value
-            value = paths.anchored(value, *map(paths.absolute, folders))
+            value = paths.resolve_reference(value, *map(paths.absolute, folders))
         elif key in NAMES_PATH:
-            value = paths.anchored_path(value, *map(paths.absolute, folders))
+            value = paths.resolve_path(value, *map(paths.absolute, folders))
         entries[key] = entry._replace(value=value)
     return entries
 

@@ -29,7 +29,7 @@ from exarl_lite.envs.observations import (
     read_observation,
 )
 from exarl_lite.envs.solver.env import Solver
-from exarl_lite.errors import BadAnswerError
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array, Timesteps
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -142,10 +142,10 @@ class Guard:
             try:
                 self.env.close()
             finally:
-                paths.leave_if_deleted()
+                paths.ensure_current_folder()
 
-    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
-        return BadAnswerError(f"{self._where()}: {problem}.", kind)
+    def fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
+        return EnvOutputError(f"{self._where()}: {problem}.", kind)
 
     def _where(self) -> str:
         raise NotImplementedError

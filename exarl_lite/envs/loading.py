@@ -29,13 +29,13 @@ _FAMILIES = {  # only for the message, when such an id is unknown
 def build_env(settings: Settings, **kwargs: Any) -> Any:
     """Without its wrappers. `kwargs` go on top of `env_kwargs`."""
     if settings.load_env_path is not None:
-        references.search_also(settings.load_env_path, "load_env_path")
+        references.add_search_folder(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
     logs = f"{settings.output_dir}/solvers"
     defaults = defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path)
     with naming_default_env(settings), defaults:
-        return _build(settings.env, references.own_copy(settings.env_kwargs) | kwargs)
+        return _build(settings.env, references.copy_arguments(settings.env_kwargs) | kwargs)
 
 
 def wrap_env(built: Any, settings: EnvSettings) -> Any:
@@ -43,7 +43,7 @@ def wrap_env(built: Any, settings: EnvSettings) -> Any:
         wrapper = references.load(entry["wrapper"], "env_wrappers")
         references.check_call(wrapper, "env_wrappers", built, **entry.get("kwargs", {}))
         try:
-            built = wrapper(built, **references.own_copy(entry.get("kwargs", {})))
+            built = wrapper(built, **references.copy_arguments(entry.get("kwargs", {})))
         except _LACKS_PACKAGE as error:
             raise _needs_package(f"env_wrappers {references.name_of(wrapper)}", error) from None
     needs = ("observation_space", "action_space", "reset", "step")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome, cause_of
-from exarl_lite.errors import BeyondRepairError, UsageError
+from exarl_lite.errors import UnrecoverableEnvError, UsageError
 from exarl_lite.seeding import Stream, derive_seed
 
 T = TypeVar("T")
@@ -57,14 +57,14 @@ class Restarts:
 
     def after_failed_step(self, guard: Guard, error: BaseException) -> float | None:
         """The reward that terminates the episode, or None if it is dropped with no ending."""
-        if not self._scores or isinstance(error, UsageError | BeyondRepairError):
+        if not self._scores or isinstance(error, UsageError | UnrecoverableEnvError):
             self._spend_on(error)
         guard.crash = cause_of(error)
         return self._penalty or 0.0 if self._scores else self._penalty
 
     def _spend_on(self, error: BaseException) -> None:
         """Raises `error` if a restart cannot help, or none is left."""
-        if isinstance(error, UsageError | BeyondRepairError) or not self._allowed:
+        if isinstance(error, UsageError | UnrecoverableEnvError) or not self._allowed:
             raise error
         if self._used == self._allowed:
             error.add_note(f"The env had used up its env_restarts ({self._allowed}).")

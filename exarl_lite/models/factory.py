@@ -85,7 +85,7 @@ def plan_model(
     return spec
 
 
-def settings_behind(spec: ModelSpec) -> dict[str, Any]:
+def settings_of_spec(spec: ModelSpec) -> dict[str, Any]:
     """Those keys of the model whose defaults differ between agents and releases, or bind it."""
 
     def widths(layers: Sequence[LayerSpec], kinds: Container[str]) -> list[int]:

@@ -51,14 +51,14 @@ def _network(title: str, blueprint: Blueprint) -> str:
             "Heads",
             *_table(heads),
             *[f"  The first axis has the discounts {list(spec.discounts)}."] * bool(spec.discounts),
-            *[held_notice(spec)] * bool(spec.acting and spec.env.action_repeat > 1),
+            *[action_repeat_notice(spec)] * bool(spec.acting and spec.env.action_repeat > 1),
             "",
             f"Parameters: {layout.size(blueprint.weights):,}",
         ]
     )
 
 
-def held_notice(spec: ModelSpec) -> str:
+def action_repeat_notice(spec: ModelSpec) -> str:
     return (
         f"Hold each action for {spec.env.action_repeat} steps of the simulator, as in training, "
         "and pass on the sum of their rewards."

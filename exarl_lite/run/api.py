@@ -12,7 +12,7 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.output.callbacks import Callback, checked
-from exarl_lite.run.process import left_as_found, sharing_cores, stopping_on_signals
+from exarl_lite.run.process import process_state_restored, sharing_cores, stopping_on_signals
 from exarl_lite.workflows.mpi.world import World, joined
 
 
@@ -75,7 +75,7 @@ def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
     """This process among its ranks, and a test of whether a signal has asked it to stop."""
     received: list[int] = []
     with (
-        left_as_found(),
+        process_state_restored(),
         stopping_on_signals(received),
         joined() as world,
         stopping_on_signals(received) as interrupted,  # again, as MPI's UCX takes over SIGHUP

@@ -90,7 +90,7 @@ def with_imitation(learning: Learning, recorded: Recorded | None) -> Learning:
     return learning._replace(learner=TaughtLearner(learning.learner, learning.network, recorded))
 
 
-def try_out(learning: Learning) -> None:
+def dry_run(learning: Learning) -> None:
     """Before the first step: an update, and a save of the user's layers. Neither is kept."""
     learning.learner.try_update()
     if learning.network is not None and learning.network.custom:
@@ -105,13 +105,13 @@ def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
     return KerasNetwork(
         spec,
         custom_model=settings.custom_model,
-        custom_model_config=references.own_copy(settings.custom_model_config),
+        custom_model_config=references.copy_arguments(settings.custom_model_config),
         custom_core=settings.model_type,
         mixed_precision=settings.mixed_precision,
     )
 
 
-def lone_env_arguments(settings: Settings) -> dict[str, Any]:
+def single_rank_env_kwargs(settings: Settings) -> dict[str, Any]:
     """Outside of training, an env that is shared among ranks gets this one alone."""
     return {"comm": lone_comm()} if settings.process_per_env > 1 else {}
 

@@ -27,7 +27,7 @@ from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.coordination.candidates import Candidate, Start
 
-DECIDE_SCORES = (
+SCORING_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
     *("n_steps", "eval_max_steps", "crash_penalty", "eval_actions"),
 )
@@ -35,10 +35,8 @@ DECIDE_SCORES = (
 
 def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
     """A file counts by its name and content, and not by where it is."""
-    values = [
-        plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in DECIDE_SCORES
-    ]
-    named = paths.with_files(values, lambda file: Path(file).name)
+    values = [plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in SCORING_KEYS]
+    named = paths.map_files(values, lambda file: Path(file).name)
     text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
     if re.search(r":[\w.]*<\w+>", text):  # of a lambda or a partial, the name says nothing
         text += str(time.time_ns())
@@ -85,7 +83,7 @@ class BestPolicy:
             if storage.as_json(blueprint.spec) != storage.as_json(self._learning.blueprint.spec):
                 raise UsageError("It is of another model.")
         except UsageError as error:
-            aside = self._path.rename(storage.first_free(self._path))
+            aside = self._path.rename(storage.next_free_path(self._path))
             self._note("policy kept", f"the run cannot use its policy, now {aside.name}. {error}")
             return None
         notes = policy_files.load_notes(self._path)
@@ -147,7 +145,7 @@ class BestPolicy:
         if self._to_keep is None or _same(self._to_keep, new):
             return
         if self._path.exists():
-            with storage.replacing(aside := storage.first_free(self._path)) as draft:
+            with storage.replacing(aside := storage.next_free_path(self._path)) as draft:
                 shutil.copytree(self._path, draft)
             self._note("policy kept", f"the policy that a new one replaces is now {aside.name}")
         self._to_keep = None

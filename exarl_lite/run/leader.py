@@ -18,11 +18,11 @@ from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.run import checkpoints, recovery
 from exarl_lite.run.assembly import Learning
-from exarl_lite.run.best_policy import DECIDE_SCORES, BestPolicy
+from exarl_lite.run.best_policy import SCORING_KEYS, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
-from exarl_lite.run.output import folder, logs, remarks, scores, spent_file, summary_file
+from exarl_lite.run.output import folder, hints, logs, scores, spent_file, summary_file
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.closing import Closing, KeptScores
+from exarl_lite.run.output.closing import Closing, StoredScores
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.output.recorder import Recorder
@@ -49,7 +49,7 @@ class Leader:
         self.recovery = recovery.restore(run_folder.path, plan.manifest, plan.settings.env_layout)
         counters = self._counters = self.recovery.counters
         counters.reached_target &= not (
-            plan.has_changed(*STOP_RULES, *DECIDE_SCORES) or plan.changed_files
+            plan.has_changed(*STOP_RULES, *SCORING_KEYS) or plan.changed_files
         )
         counters.budget_is_spent &= not plan.has_changed(
             "step_budget", "eval_share", "eval_episodes", "eval_max_steps"
@@ -68,7 +68,7 @@ class Leader:
         )
         self._note = self._recorder.note
         self._policy = BestPolicy(plan, learning, run_folder, self._note)
-        self._scores = KeptScores(
+        self._scores = StoredScores(
             counters,
             self._policy.scoring,
             plan.baseline_checksum,
@@ -152,7 +152,7 @@ class Leader:
             lossy=[key for key in KEYWORDS if not survives_json(getattr(settings, key))],
         )
 
-    def mend_folder(self) -> None:
+    def ensure_folder(self) -> None:
         """Before a write: follow the folder, and put back what it has lost, but the checkpoint."""
         with contextlib.suppress(OSError):  # the write will fail too, and say why
             happened = self.run_folder.follow()
@@ -224,11 +224,11 @@ class Leader:
         s, replays = self._plan.settings, bool(self._learning.learner.replay_bytes)
         idle = (counters.env_steps, counters.updates) == started_at
         in_vain = idle and self._plan.manifest is not None
-        for line in remarks.on_the_ending(
+        for line in hints.on_the_ending(
             s, counters, reason, resumed_in_vain=in_vain, replays=replays
         ):
             tell(line)
-        on_the_score = remarks.on_the_score(s, summary) if final and reason != "signal" else ()
+        on_the_score = hints.on_the_score(s, summary) if final and reason != "signal" else ()
         self._display.conclude(summary, on_the_score)
         return summary | {"spent_before": self._spent_before}
 
@@ -247,14 +247,14 @@ class Leader:
         self, loop: LearnerLoop, amend: Callable[[], None], uses_up: bool
     ) -> tuple[Final, str | None]:
         def save() -> None:
-            self.mend_folder()
+            self.ensure_folder()
             amend()
 
         self._closing = Closing(self._coordinator, self._scores, save)
         return self._closing.run(loop, uses_up=uses_up)
 
     def _conclude(self, reason: str) -> dict[str, Any]:
-        self.mend_folder()
+        self.ensure_folder()
         self._coordinator.budget.record(at_the_end=True)
         if self._spent is not None:
             self._spent.sync()
@@ -299,7 +299,7 @@ class Leader:
         if (now := time.monotonic()) < self._next_look:
             return False
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
-        self.mend_folder()
+        self.ensure_folder()
         if self._spent is not None and self._plan.settings.step_budget is not None:
             self._spent.sync()
         return not self._save_failed and not checkpoints.exists(self.run_folder.path)
@@ -312,5 +312,5 @@ class Leader:
         self._display.add_progress(progress)
 
     def _on_best(self, candidate: Candidate) -> None:
-        self.mend_folder()
+        self.ensure_folder()
         self._policy.save(candidate)

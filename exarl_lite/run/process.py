@@ -21,14 +21,14 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 
 @contextmanager
-def left_as_found() -> Iterator[None]:
+def process_state_restored() -> Iterator[None]:
     """For a host that goes on afterwards, such as a notebook. Imported libraries stay."""
     with (
         restored(VARIABLES),
         gpu_memory_as_needed(),
-        paths.start_kept(),
-        references.forgotten_after(),
-        console.tolerant(),
+        paths.pinned_start_folder(),
+        references.temporary_imports(),
+        console.ignoring_stream_errors(),
     ):
         yield
 

@@ -14,13 +14,13 @@ from exarl_lite.agents.schedule import allowed_lag
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.resolve import Request
 from exarl_lite.envs.loading import build_env
-from exarl_lite.errors import UsageError, account
+from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.run.assembly import make_actor
 from exarl_lite.run.output import summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.folder import RunFolder, check_usable, locked
 from exarl_lite.run.plan import Plan, make_plan
-from exarl_lite.seeding import global_generators_kept
+from exarl_lite.seeding import global_generators_restored
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.actor import seed_actors_generators
 from exarl_lite.workflows.context import Context
@@ -47,7 +47,7 @@ def run(
     stopwatch = Stopwatch()
     monitor = Watchdog() if world.size == 1 else Channel(world, stopwatch)
     context = Context(world, interrupted, monitor, stopwatch)
-    with global_generators_kept(), context.resources:
+    with global_generators_restored(), context.resources:
         if isinstance(monitor, Watchdog):
             return _alone(_plan(request(), world), callbacks, monitor, context)
         if world.rank == LEADER:
@@ -136,7 +136,7 @@ def _lead(
         shutdown.release(mailbox, Release(None, str(error)))
         raise
     except BaseException as error:
-        print(account(error, world.rank), file=sys.stderr, flush=True)
+        print(describe_failure(error, world.rank), file=sys.stderr, flush=True)
         try:
             if not shutdown.stop_all(mailbox, lambda: _SECONDS_AFTER_FAILURE)[1]:
                 shutdown.release(mailbox, Release(None))

@@ -68,7 +68,7 @@ def run(
                 continue
             own = functools.partial(_request_for, request(), step)
             noting = [functools.partial(seeds.note_folder, index)] if seeds else []
-            with references.forgotten_after():
+            with references.temporary_imports():
                 summary = roles.run(own, [*noting, *callbacks], world, interrupted)
             if seeds is not None:
                 seeds.note_end(index, summary)
@@ -236,7 +236,7 @@ class _Seeds:
         score: intervals.Estimate | None,
         gain: intervals.Estimate | None,
     ) -> None:
-        report, home = self._record, paths.as_typed(self._home)
+        report, home = self._record, paths.for_display(self._home)
         self._say(
             f"\n{len(runs)} of {self.count} seeds have finished, and spent "
             f"{report['simulator_steps']:,} simulator steps."

@@ -23,8 +23,8 @@ from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, warm_start
-from exarl_lite.run.assembly import Learning, make_learning, try_out, with_imitation
-from exarl_lite.run.journal_keeper import JournalKeeper
+from exarl_lite.run.assembly import Learning, dry_run, make_learning, with_imitation
+from exarl_lite.run.journal import RunJournal
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback
@@ -78,7 +78,7 @@ def learn(
     context.resources.callback(learning.learner.close)
     checkpoints.broadcast_weights(learning.learner, group)
     monitor.heartbeat(IMPORT_GRACE)
-    try_out(learning)
+    dry_run(learning)
     link.send(link.actors, Setup(learning.blueprint))
 
     leader = (
@@ -98,7 +98,7 @@ def learn(
         monitor.heartbeat(IMPORT_GRACE)
         with context.stopwatch.during("saving"):
             if leader is not None:
-                leader.mend_folder()
+                leader.ensure_folder()
             run_dir = Path(group.broadcast(leader and str(leader.run_folder.path)))
             if log is not None:
                 log.follow(run_dir)
@@ -112,7 +112,7 @@ def learn(
     def folder_now() -> Path:
         return leader.run_folder.path if leader else run_dir
 
-    journal = JournalKeeper(plan, link, group, folder_now, leader.recovery if leader else None)
+    journal = RunJournal(plan, link, group, folder_now, leader.recovery if leader else None)
 
     def train() -> str:
         if (stop := journal.recover(loop, save)) is not None:

@@ -17,7 +17,7 @@ from exarl_lite.envs.guard import Guard, cause_of
 from exarl_lite.envs.opening import together
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run.output.scores import comparison_lines, figures, info_of, number
-from exarl_lite.seeding import global_generators_kept
+from exarl_lite.seeding import global_generators_restored
 from exarl_lite.tools.recording import RecordingEnvs
 from exarl_lite.tools.stopping import Stop, stoppable
 from exarl_lite.tools.trained import open_envs, open_trained
@@ -138,7 +138,7 @@ class _Match:
     def _try_baseline(self) -> None:
         self._has_tried_baseline = True
         if self._baseline is not None:
-            with self._baseline_may_fail(), global_generators_kept():
+            with self._baseline_may_fail(), global_generators_restored():
                 self._baseline.controller.try_on(self._envs)
 
     @contextlib.contextmanager
@@ -185,9 +185,9 @@ def evaluate(
     else:
         source, network, config = open_envs(path, overrides, "evaluate", own_flags), None, {}
     if files.output is not None:
-        storage.check_report_place(files.output, "returns")
+        storage.check_report_path(files.output, "returns")
     if files.record is not None:
-        storage.prepare_new(files.record)
+        storage.prepare_output_path(files.record)
 
     seeds, rendering = source.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
     user = None if controller is None else Controller(controller, "controller")

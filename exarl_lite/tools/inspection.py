@@ -20,7 +20,7 @@ from exarl_lite.envs.opening import open_env, together
 from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
 from exarl_lite.policy import policy_files
-from exarl_lite.run.assembly import lone_env_arguments, make_network
+from exarl_lite.run.assembly import make_network, single_rank_env_kwargs
 
 
 def summary_of_run(path: Path) -> str:
@@ -34,7 +34,7 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
     if not settings.learns:
         raise UsageError("Playing at random needs no model, so there is none to summarise.")
     choose_backend(settings.backend, verbose=settings.verbose)
-    env = open_env(settings, "env 0", None, **lone_env_arguments(settings))
+    env = open_env(settings, "env 0", None, **single_rank_env_kwargs(settings))
     with contextlib.closing(env):
         together([env]).reset([settings.seed])
         specs = plan_models(settings, env.describe())

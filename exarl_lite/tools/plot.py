@@ -9,7 +9,7 @@ from pathlib import Path
 from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.errors import UsageError
-from exarl_lite.paths import as_typed
+from exarl_lite.paths import for_display
 from exarl_lite.run import seeds
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.curves import comparison_file, plot_run, plot_runs
@@ -25,10 +25,10 @@ def draw(
     if output is not None and output.suffix.lower() not in _FORMATS:
         raise UsageError(f"--output is {output}, but must end in {', '.join(_FORMATS)}.")
     if output is not None:
-        storage.prepare_new(output)
+        storage.prepare_output_path(output)
     try:
         if any(path.is_file() and zipfile.is_zipfile(path) for path in paths):
-            return as_typed(plot_episode(paths, output, key, episode or 0))
+            return for_display(plot_episode(paths, output, key, episode or 0))
         if episode is not None:
             raise UsageError("--episode is for a file from evaluate --record.")
         runs, key = (
@@ -38,8 +38,8 @@ def draw(
         if not runs:
             raise UsageError(f"No run of {paths[0]} has begun, so there is nothing to plot.")
         if len(runs) == 1:
-            return as_typed(plot_run(runs[0], output, key))
-        return as_typed(plot_runs(runs, output or comparison_file(runs[0], key), key))
+            return for_display(plot_run(runs[0], output, key))
+        return for_display(plot_runs(runs, output or comparison_file(runs[0], key), key))
     except OSError as error:
         raise UsageError(f"Cannot write the plot: {error}. Give another --output.") from None
 

@@ -24,7 +24,7 @@ from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
 from exarl_lite.policy.policy_files import load_network
-from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
 from exarl_lite.workflows.players import Sampled
 from exarl_lite.workflows.stepping import Player
@@ -55,7 +55,7 @@ class EnvSource(NamedTuple):
     ) -> Iterator[list[Guard]]:
         """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
         s = self.settings
-        kwargs |= lone_env_arguments(s)
+        kwargs |= single_rank_env_kwargs(s)
 
         def make() -> Any:
             return wrap_env(build_env(s, **kwargs), s)

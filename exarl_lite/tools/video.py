@@ -25,7 +25,7 @@ def filming(path: Path, env: Guard) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the env's current frame to the video."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")
-    storage.prepare_new(path)
+    storage.prepare_output_path(path)
     try:
         import imageio.v2 as imageio
     except ImportError:

@@ -105,7 +105,7 @@ class Episodes:
 
     def play(self) -> Episodes:
         """Until all have ended, or the envs' meter has no room for another step."""
-        with seeding.global_generators_kept():
+        with seeding.global_generators_restored():
             if self._generators is not None:
                 seeding.set_generator_states(self._generators)
             self._play()

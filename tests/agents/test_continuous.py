@@ -200,10 +200,12 @@ def test_sac_resumes_warm_starts_and_serves_every_tool(train, tmp_path, capsys):
 def test_bins_count_from_a_usual_reward_only_if_it_is_clearly_positive(usual, origin):
     from keras import ops
 
-    from exarl_lite.agents.continuous.values import Bins
+    from exarl_lite.agents.continuous.values import TwoHotValue
 
     heads = {"usual_reward": ops.full((1, 1, 1), usual / 3)}
-    found, loss = Bins(51, reward_size=1, gamma=0.98).origin(heads, ops.full((1, 1), usual + 2.0))
+    found, loss = TwoHotValue(51, reward_size=1, gamma=0.98).origin(
+        heads, ops.full((1, 1), usual + 2.0)
+    )
     np.testing.assert_allclose([found[0, 0], loss[0, 0]], [origin, 2], rtol=1e-5)
 
 

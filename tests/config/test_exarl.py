@@ -104,7 +104,7 @@ def test_a_folder_falls_back_on_its_default_file_or_says_what_it_skips(tmp_path,
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    with paths.start_kept():
+    with paths.pinned_start_folder():
         os.chdir("env_cfg")  # as an env may
         s, (notice, _), *_ = configure(Path("learner_cfg.json"), {})
     assert (s.seed, s.n_steps, s.gamma) == (1, 5, 0.3)

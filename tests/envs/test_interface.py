@@ -103,7 +103,7 @@ def files(folder, **texts):
 
 @pytest.fixture
 def load(tmp_path):
-    with references.forgotten_after():
+    with references.temporary_imports():
         yield lambda file: references.load(f"{tmp_path / file}:X", "env")
 
 

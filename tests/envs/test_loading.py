@@ -116,6 +116,6 @@ def test_workers_that_a_file_starts_can_import_it(tmp_path, method):
         script.write_text("raise SystemExit('only a named file and its imports may run')")
     (folder / "physics.py").write_text("def gravity():\n    return 1.5\n")
     (folder / "env-2.py").write_text(WITH_WORKERS)
-    with references.forgotten_after():
+    with references.temporary_imports():
         env = build_env(settings_of(env=f"{folder}/env-2.py:make", env_kwargs={"method": method}))
     assert env.gravity == 3

@@ -244,7 +244,7 @@ def test_train_freezes_nothing_of_its_host(tmp_path):
 
 def test_a_library_that_closes_the_stream_it_was_given_leaves_standard_error_open(monkeypatch):
     monkeypatch.setattr(sys, "stderr", real := io.StringIO())
-    with console.tolerant():
+    with console.ignoring_stream_errors():
         given = sys.stderr
     given.close()
     assert not real.closed

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, UsageError, intervals
-from exarl_lite.run.output import remarks
+from exarl_lite.run.output import hints
 from tests import budget_envs, toy_envs
 from tests.support import BRIEF, flags, play, rows, score_run, summary_of
 
@@ -103,7 +103,7 @@ def test_auto_stays_greedy_where_that_is_as_good(train, capsys):
 )
 def test_a_rise_that_comes_from_shorter_episodes_is_told(before, after, told):
     returns, lengths = np.linspace(before, after, 100).T.tolist()
-    assert bool(list(remarks.on_shorter_episodes(returns, lengths))) == told
+    assert bool(list(hints.on_shorter_episodes(returns, lengths))) == told
 
 
 def test_a_run_that_learns_to_trip_its_plant_says_so(train, capsys):

@@ -18,7 +18,7 @@ _USUAL_REWARDS_UNIT = 3
 _JITTER = 0.1  # of a learned median around zero, which must not shake the value of an episode's end
 
 
-class Numbers:
+class ScalarValue:
     adds_entropy = True  # to a target
 
     def of(self, heads: Named) -> Tensor:
@@ -38,7 +38,7 @@ class Numbers:
         return ops.mean(self.of(heads), axis=-1)
 
 
-class Bins(Numbers):
+class TwoHotValue(ScalarValue):
     """A target is split between the two bins beside it, which keeps its mean (Hafner et al., 2023).
 
     A squared error is ruled by the largest values, such as the cost of a shutdown, and hides the
@@ -87,8 +87,8 @@ class Bins(Numbers):
         return 2 * self._size * ops.sign(value) * (ops.sqrt(1 + ops.abs(value)) - 1)
 
 
-def values_for(settings: Any) -> Numbers:
+def values_for(settings: Any) -> ScalarValue:
     count = bins_of(settings)
     if count == 1:
-        return Numbers()
-    return Bins(count, settings.reward_size, settings.gamma, settings.return_steps)
+        return ScalarValue()
+    return TwoHotValue(count, settings.reward_size, settings.gamma, settings.return_steps)

@@ -46,7 +46,9 @@ def read_demonstrations(
         recorded = table.transitions(settings.crash_penalty)
     except BadDataError as error:
         with naming_default_env(settings):
-            raise UsageError(f"demonstrations, {paths.as_typed(Path(source))}: {error}.") from None
+            raise UsageError(
+                f"demonstrations, {paths.for_display(Path(source))}: {error}."
+            ) from None
     # Whole episodes include their beginnings, while a plant's log may be of steady operation only.
     if given and table.whole_episodes >= plausibility.ENOUGH_EPISODES:
         plausibility.RangeCheck(source, recorded, env.parts).judge(given, "at first")

@@ -141,7 +141,7 @@ class RangeCheck:
         for entry in np.flatnonzero(wrong)[:1]:
             (low, high), own = self._logged[index][:, entry], given[:, entry]
             raise UsageError(
-                f"demonstrations, {paths.as_typed(Path(self._source))}: entry {entry} of "
+                f"demonstrations, {paths.for_display(Path(self._source))}: entry {entry} of "
                 f"{self._parts[index].name} goes from {low:.4g} to {high:.4g}, but {when} the env "
                 f"gave {own.min():.4g} to {own.max():.4g}. Convert the log to the env's units and "
                 "order of entries. If those are right, add episodes that begin where the env's do."

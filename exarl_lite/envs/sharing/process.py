@@ -21,7 +21,7 @@ import gymnasium
 
 from exarl_lite import paths, references
 from exarl_lite.config.settings import Settings
-from exarl_lite.errors import BadAnswerError
+from exarl_lite.errors import EnvOutputError
 
 # A scheduler sends these to every process of a job. They are for the run, which closes its envs.
 STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")]
@@ -112,7 +112,7 @@ class ProcessEnv:
 
     def _ask(self, *request: Any) -> Any:
         if self._is_waiting or self._pipe.closed:
-            raise BadAnswerError("The env's process takes no more calls.", "exception")
+            raise EnvOutputError("The env's process takes no more calls.", "exception")
         message, self._is_waiting = pickle.dumps(request), True
         try:
             self._pipe.send_bytes(message)
@@ -122,7 +122,7 @@ class ProcessEnv:
             code = self._process.returncode
             killed = code < 0 and f"was killed by signal {-code} ({signal.strsignal(-code)})"
             how = killed or f"ended with status {code}"
-            raise BadAnswerError(f"The env's process {how}.", "exception") from None
+            raise EnvOutputError(f"The env's process {how}.", "exception") from None
         self._is_waiting = False
         error, value = pickle.loads(answer)
         if error is not None:

@@ -93,7 +93,11 @@ def serve(descriptor: int, parent: int) -> None:
             raise _Abandoned
 
     handlers = dict.fromkeys(STOP_SIGNALS, lambda *_: None) | {ABANDON: abandon}
-    with forks.handling(handlers), forks.undone_in_children(pipe.close), paths.start_kept():
+    with (
+        forks.handling(handlers),
+        forks.undone_in_children(pipe.close),
+        paths.pinned_start_folder(),
+    ):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         with contextlib.suppress(EOFError, OSError, _Abandoned):
             while True:

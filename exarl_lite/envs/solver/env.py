@@ -76,7 +76,7 @@ class Solver(gymnasium.Env[Any, Any]):
     ) -> None:
         usual_logs, usual_timeout, home = _defaults.get()
         starts = [paths.absolute(home or ""), paths.start_folder()]
-        self._folder = paths.absolute(paths.anchored_path(folder or ".", *starts))
+        self._folder = paths.absolute(paths.resolve_path(folder or ".", *starts))
         if not self._folder.is_dir():
             raise UsageError(f"The Solver's folder, {folder}, is no folder.")
         if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):

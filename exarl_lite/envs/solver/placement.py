@@ -92,7 +92,7 @@ def place(command: Sequence[str], until: contextlib.ExitStack) -> Placement:
         threads = _threads(words)
         if reserved := cores.reserve(ranks * threads, usable, until):
             usable = reserved
-        changes["OMP_NUM_THREADS"] = variables.of_the_user("OMP_NUM_THREADS") or str(threads)
+        changes["OMP_NUM_THREADS"] = variables.original_value("OMP_NUM_THREADS") or str(threads)
     elif len(own) >= max(ranks, 2):  # one core may not do for a script, which may hold a launcher
         usable = own
     return Placement(words, changes, [] if usable == own else _cpus(usable))
@@ -124,7 +124,7 @@ def _is_open_mpi(launcher: str) -> bool:
 
 def _threads(words: Sequence[str]) -> int:
     """Of each rank: what the user has asked for, or else one."""
-    given = [*_THREADS.findall(" ".join(words)), variables.of_the_user("OMP_NUM_THREADS") or ""]
+    given = [*_THREADS.findall(" ".join(words)), variables.original_value("OMP_NUM_THREADS") or ""]
     return next((int(text) for text in given if text.isdigit() and int(text)), 1)
 
 

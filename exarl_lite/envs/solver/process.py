@@ -20,7 +20,7 @@ from pathlib import Path
 
 from exarl_lite import forks
 from exarl_lite.envs.solver.placement import place
-from exarl_lite.errors import BadAnswerError
+from exarl_lite.errors import EnvOutputError
 
 _LAST_LINES, _LAST_BYTES = 10, 2000
 _SECONDS_FOR_THE_REST = 5.0  # after its pipe has closed, for the solver to end by itself
@@ -30,7 +30,7 @@ _CHUNK = 1 << 16
 _UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # or a crash would lose the last lines of output
 
 
-class EndedError(BadAnswerError):
+class EndedError(EnvOutputError):
     """The solver has ended. It is `clean` with a status of 0, and no message under way."""
 
     clean = False
@@ -145,7 +145,7 @@ class SolverProcess:
         error.clean = status == b"0" and not mid_message
         return error
 
-    def fault(self, problem: str, kind: str = "refused") -> BadAnswerError:
+    def fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
         """Ends the solver, so that all it has printed is in its log."""
         self.close(patient=False)
         lines = []
@@ -155,7 +155,7 @@ class SolverProcess:
         printable = ("".join(x if x.isprintable() else " " for x in line) for line in lines)
         output = f"Its last output, from {self._log}:" if lines else "It has printed nothing."
         said = f"The solver `{shlex.join(self._command)}` {problem}. {output}"
-        return BadAnswerError("\n  | ".join([said, *printable]), kind)
+        return EnvOutputError("\n  | ".join([said, *printable]), kind)
 
     def close(self, *, patient: bool = True) -> None:
         """A `patient` supervisor gives the solver a moment to end by itself."""

@@ -17,7 +17,7 @@ from exarl_lite.backend import interface as backend
 from exarl_lite.envs import spaces
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import ModelSpec
-from exarl_lite.seeding import global_generators_kept
+from exarl_lite.seeding import global_generators_restored
 from exarl_lite.trajectory import Array, Tensor
 
 
@@ -138,7 +138,7 @@ def compile_layers(models: Mapping[str, keras.Model]) -> dict[str, CompiledLayer
 
 def seed_keras(seed: int) -> None:
     """Only its global generator and its backend's, which building a model seeds as on all ranks."""
-    with global_generators_kept():
+    with global_generators_restored():
         keras.utils.set_random_seed(seed)
 
 

@@ -25,7 +25,7 @@ class Closing:
     """`save` writes the counters into the last checkpoint."""
 
     def __init__(
-        self, coordinator: Coordinator, kept: KeptScores, save: Callable[[], None]
+        self, coordinator: Coordinator, kept: StoredScores, save: Callable[[], None]
     ) -> None:
         self._coordinator, self._kept, self._save = coordinator, kept, save
         self._saved: Unfinished | None = None
@@ -62,7 +62,7 @@ class Closing:
             self._saved, self._next_save = played, began + max(_LEAST_SECONDS_BETWEEN_SAVES, pause)
 
 
-class KeptScores:
+class StoredScores:
     """They hold only for the same policy and `scoring`, and a comparison for the same baseline.
 
     `baseline` is a checksum of that, or None if it cannot be identified.

@@ -23,7 +23,7 @@ from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.console import program, tell
 from exarl_lite.envs.batched import Episode
-from exarl_lite.paths import as_typed
+from exarl_lite.paths import for_display
 from exarl_lite.run.output.scores import counted, loses_to_baseline, number, score_lines
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Progress
@@ -53,7 +53,7 @@ class Display:
     def __init__(
         self, settings: Settings, ranks: Ranks, run_dir: Path, counters: Counters, first_step: int
     ) -> None:
-        self._settings, self._ranks, self._run_dir = settings, ranks, as_typed(run_dir)
+        self._settings, self._ranks, self._run_dir = settings, ranks, for_display(run_dir)
         self._counters, self._start = counters, dataclasses.replace(counters, env_steps=first_step)
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation = "-"
@@ -142,8 +142,8 @@ class Display:
             lines = Text("  ".join(counts), style="bold"), Text("  ".join(pace))
             self._live.update(Group(*lines, bar), refresh=True)
 
-    def conclude(self, summary: dict[str, Any], remarks: Iterable[str]) -> None:
-        self._run_dir = as_typed(Path(summary["run_dir"]))  # which may have moved
+    def conclude(self, summary: dict[str, Any], hints: Iterable[str]) -> None:
+        self._run_dir = for_display(Path(summary["run_dir"]))  # which may have moved
         s, run, reason = self._settings, shlex.quote(str(self._run_dir)), summary["stop_reason"]
         self._say(
             f"{_STOPPED.get(reason, f'Reached {reason}')} after {summary['env_steps']:,} steps "
@@ -161,8 +161,8 @@ class Display:
             self._say(f"auto came to {', '.join(f'{key} {x:g}' for key, x in chosen.items())}.")
         for line in score_lines(summary, learns=s.learns):
             self._say(line)
-        for remark in remarks:
-            tell(remark) if s.quiet else self._say(remark)
+        for hint in hints:
+            tell(hint) if s.quiet else self._say(hint)
         self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
         if s.learns:
             self._say(f"Try it:  {program()} evaluate {run}")

@@ -143,7 +143,7 @@ class RunFolder:
         if link.is_symlink() and self._is_at(new := link.readlink()):
             self.path = new
             return f"{old} was renamed. The run goes on in {new}."
-        self.path = old if _is_free(old) else storage.first_free(old)
+        self.path = old if _is_free(old) else storage.next_free_path(old)
         with storage.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         self.close()

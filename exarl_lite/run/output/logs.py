@@ -193,7 +193,7 @@ def rewind(
             elif _header(path)[:1] in ([], ["env_steps"], ["actor"]):
                 _cut(path, env_steps + recovers, size, lines.get(name))
             else:
-                aside = path.rename(storage.first_free(path.with_stem(f"old-{path.stem}")))
+                aside = path.rename(storage.next_free_path(path.with_stem(f"old-{path.stem}")))
                 tell(f"{path} is no longer as it was written. It is now {aside.name}.")
 
 

@@ -24,7 +24,7 @@ from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import batch_observations
 from exarl_lite.envs.opening import open_env, together
 from exarl_lite.errors import OldInterfaceError, UsageError
-from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
@@ -66,7 +66,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
     (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
     folder.check_usable(settings)
     path = paths.absolute(request.output or Path(settings.output_dir, "check.json"))
-    storage.check_report_place(path, "ok")
+    storage.check_report_path(path, "ok")
     for notice in resolved.notices:
         tell(notice)
     fixed = resolved.chosen.intersection(_LAYOUT_KEYS)
@@ -110,7 +110,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
     }
     storage.write_report(path, storage.as_json(content))
     lines = [*env_lines(settings, play, meter.steps, found)[shown:], *closing_lines(content)]
-    show("\n".join([*lines, f"Wrote {paths.as_typed(path)}"]))
+    show("\n".join([*lines, f"Wrote {paths.for_display(path)}"]))
     return ok
 
 
@@ -122,7 +122,7 @@ def _try_env(
     seed_global_generators(settings.seed)
     with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
         env = whole = open_env(
-            settings, "the env", settings.n_steps, **lone_env_arguments(settings)
+            settings, "the env", settings.n_steps, **single_rank_env_kwargs(settings)
         )
         stack.callback(whole.close)
         whole.before_reset, whole.before_step = watchdog.poll, watchdog.poll

@@ -17,7 +17,7 @@ from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.solver.env import Solver
 from exarl_lite.envs.spaces import about_bounds
-from exarl_lite.errors import BadAnswerError, OldInterfaceError, RunError, UsageError
+from exarl_lite.errors import EnvOutputError, OldInterfaceError, RunError, UsageError
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
 from exarl_lite.tools.check.scales import about_scales
 from exarl_lite.workflows.coordination import early_ends
@@ -47,7 +47,7 @@ class Finding(NamedTuple):
 
 
 def from_failure(error: BaseException) -> Finding:
-    if isinstance(error, BadAnswerError):
+    if isinstance(error, EnvOutputError):
         return Finding(ERROR, error.kind, str(error))
     for kind, name in _FAULTS.items():
         if isinstance(error, kind):

@@ -17,7 +17,7 @@ from exarl_lite.envs.opening import guard, together
 from exarl_lite.envs.sharing.instances import ONE_INSTANCE, OWN_PROCESS, Instances
 from exarl_lite.envs.sharing.process import ProcessEnv
 from exarl_lite.models.numpy.distributions import at_random
-from exarl_lite.run.assembly import lone_env_arguments
+from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.tools.check.findings import ERROR, WARNING, Finding
 from exarl_lite.trajectory import Array
@@ -32,7 +32,7 @@ def from_second_instance(
     """`stack` closes the second at the end, as closing it may close a simulator that both use."""
     if not s.eval_episodes and (s.envs_per_actor == 1 or first.layout.one_per_actor):
         return
-    notices, kwargs = list[str](), lone_env_arguments(s)
+    notices, kwargs = list[str](), single_rank_env_kwargs(s)
 
     def make() -> Any:
         return wrap_env(build_env(s, **kwargs), s)

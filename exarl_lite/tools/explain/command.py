@@ -17,7 +17,7 @@ from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.opening import together
 from exarl_lite.errors import UsageError
 from exarl_lite.intervals import Estimate, estimate, is_clearly_above, paired_difference
-from exarl_lite.paths import as_typed
+from exarl_lite.paths import for_display
 from exarl_lite.run.output import folder
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import advice, draw, report_lines
@@ -130,7 +130,7 @@ def _write(trained: Trained, sets: _Sets, cause: str) -> str:
         files += [draw(trained, content)] if sets.by_k else []
     except OSError as error:
         tell(f"Cannot write the plot in {trained.home}: {error.strerror}.")
-    written = " and ".join(str(as_typed(file)) for file in files)
+    written = " and ".join(str(for_display(file)) for file in files)
     return "\n".join([*report_lines(content), f"Wrote {written}"])
 
 

@@ -14,7 +14,7 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD, Q_VALUES
 from exarl_lite.models.spec import Blueprint, ModelSpec
-from exarl_lite.models.summary import held_notice
+from exarl_lite.models.summary import action_repeat_notice
 from exarl_lite.tools.export import c_templates
 from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comment, number
 from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
@@ -113,7 +113,7 @@ def _account(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool)
     if spec.env.masks_actions and not _masks_in_observation(spec, Actions(actions)):
         yield "It was trained with action masks. Without one it may choose an illegal action."
     if spec.env.action_repeat > 1:
-        yield held_notice(spec)
+        yield action_repeat_notice(spec)
     yield "It samples, as it was scored. Call policy_seed first." if samples else "It is greedy."
     yield f"policy_act takes up to {stack_bytes:,} bytes of stack."
 

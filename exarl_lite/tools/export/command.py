@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import paths, storage
-from exarl_lite.backend.startup import choose_backend, output_held, start_keras
+from exarl_lite.backend.startup import choose_backend, start_keras, stderr_captured
 from exarl_lite.envs.actions import Actions, Leaf
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.models.summary import held_notice
+from exarl_lite.models.summary import action_repeat_notice
 from exarl_lite.policy import policy_files
 from exarl_lite.references import Reference
 from exarl_lite.tools.export.c_policy import c_policy
@@ -47,7 +47,7 @@ def export_run(
         return _export_c(folder, blueprint, snapshot, output)
     if file_format == "keras":
         _refuse_float64(blueprint, snapshot)
-    storage.prepare_new(place := paths.absolute(output))
+    storage.prepare_output_path(place := paths.absolute(output))
 
     choose_backend("tensorflow")  # whichever trained it
     start_keras()
@@ -61,7 +61,7 @@ def export_run(
     )
     with (
         storage.replacing(place) as draft,
-        output_held(),
+        stderr_captured(),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         if file_format == "keras":
@@ -74,7 +74,7 @@ def export_run(
         way = f"Its action is the greedy one, but the policy was scored sampling. For that, {cure}."
     inputs = _listed(model.input, blueprint.spec.env.parts)
     outputs = _listed(model.output, Actions(blueprint.spec.env.actions).leaves)
-    held = [held_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
+    held = [action_repeat_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
     return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way, *held])
 
 
@@ -95,7 +95,7 @@ def _export_c(folder: Path, blueprint: Blueprint, snapshot: Snapshot, output: Pa
     notes, place = policy_files.load_notes(folder), paths.absolute(output)
     files, account = c_policy(blueprint, snapshot, notes)
     for name in files:
-        storage.prepare_new(place / name)
+        storage.prepare_output_path(place / name)
     for name, text in files.items():
         with storage.replacing(place / name) as draft:
             draft.write_text(text, encoding="utf-8")

@@ -11,8 +11,8 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import OutputSettings
-from exarl_lite.errors import UsageError, account
-from exarl_lite.paths import as_typed
+from exarl_lite.errors import UsageError, describe_failure
+from exarl_lite.paths import for_display
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
 from exarl_lite.tools.tune.space import values_of
@@ -65,7 +65,7 @@ def _together(world: World) -> Iterator[None]:
     except BaseException as error:
         if world.size == 1:
             raise
-        print(account(error, world.rank), file=sys.stderr)
+        print(describe_failure(error, world.rank), file=sys.stderr)
         world.abort(1)
     leader_speaks = world.anywhere(refusal is not None and world.rank == 0)
     if world.anywhere(refusal is not None):
@@ -94,11 +94,11 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
         "--seeds": search.seeds,
         "space": repr(sorted(plan.space.items())),
     }
-    study.take_up(terms, as_typed(folder))
+    study.take_up(terms, for_display(folder))
     _refuse_another_env(plan, study)
     done = f", of which {len(study.trials())} are done" if study.trials() else ""
     plan.say(
-        f"Tuning {', '.join(plan.space)} in {as_typed(folder)}: {search.trials} trials of "
+        f"Tuning {', '.join(plan.space)} in {for_display(folder)}: {search.trials} trials of "
         f"{search.seeds} seeds{done}"
     )
     scored = (
@@ -129,9 +129,9 @@ def _refuse_another_env(plan: SearchPlan, study: Study) -> None:
         for run_dir in plan.folder.glob(f"runs/TRIAL{number:03d}/RUN*"):
             for path in origin.changed_files(run_dir):
                 raise UsageError(
-                    f"The env's file {as_typed(path)} has changed since trial {number} of "
-                    f"{as_typed(plan.folder)} was scored. To go on with that study, put the file "
-                    "back. For a new study, give another --run_id."
+                    f"The env's file {for_display(path)} has changed since trial {number} of "
+                    f"{for_display(plan.folder)} was scored. To go on with that study, put the "
+                    "file back. For a new study, give another --run_id."
                 )
 
 

@@ -79,7 +79,7 @@ def _distribution(kind: type[Settings], key: str, form: Any, path: Path) -> Any:
     if isinstance(form, dict) and form.keys() == {"choices"}:
         form = form["choices"]
     if isinstance(form, list):
-        form = [paths.anchored(choice, paths.absolute(path).parent) for choice in form]
+        form = [paths.resolve_reference(choice, paths.absolute(path).parent) for choice in form]
         for choice in form:
             check_alone(kind, key, choice, path)
         return distributions.CategoricalDistribution([json.dumps(choice) for choice in form])

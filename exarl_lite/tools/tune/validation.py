@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from exarl_lite import intervals, storage
 from exarl_lite.console import program
 from exarl_lite.errors import RunError
-from exarl_lite.paths import as_typed
+from exarl_lite.paths import for_display
 from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.search import SearchPlan, shown
 from exarl_lite.tools.tune.space import values_of
@@ -135,9 +135,9 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     if verdict.remark:
         plan.say(verdict.remark + " best.json holds the start." * (not verdict.best_wins))
     plan.say(f"Spent {spent:,} simulator steps.")
-    plan.say(f"Wrote {as_typed(plan.folder / 'tune.json')}")
+    plan.say(f"Wrote {for_display(plan.folder / 'tune.json')}")
     label = "Use it:" if verdict.best_wins else "Keep the start:"
-    plan.say(f"{label}  {program()} --config {shlex.quote(str(as_typed(config)))}")
+    plan.say(f"{label}  {program()} --config {shlex.quote(str(for_display(config)))}")
 
 
 def _told(

@@ -27,7 +27,7 @@ class Counters:
     horizon: int = 0  # the length of an evaluation episode, if none has ever ended by itself
     scores: dict[str, Any] = field(default_factory=dict)  # the final ones, as in the summary
     budget_is_spent: bool = False  # but for what the closing evaluations may take
-    unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `KeptScores`
+    unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `StoredScores`
     imitation_compared: bool = False  # with the weights of `evaluated_version`, or the best
     start: int = 0  # the number of the start that `journal` is of
     # By actor: how many of its rollouts the learners have, and of its episodes are logged.

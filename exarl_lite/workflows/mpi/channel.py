@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from exarl_lite.errors import ActorError, UsageError, account
+from exarl_lite.errors import ActorError, UsageError, describe_failure
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.heartbeat import LEARNER_GRACE, Heartbeats, heartbeat_interval
 from exarl_lite.workflows.messages import Failure, Halt, Incident, Progress, Stop
@@ -253,7 +253,9 @@ class Channel:
 
 def failure_of(error: BaseException, rank: int, *, may_save: bool) -> Failure:
     is_usage_error = isinstance(error, UsageError)
-    return Failure(str(error) if is_usage_error else account(error, rank), is_usage_error, may_save)
+    return Failure(
+        str(error) if is_usage_error else describe_failure(error, rank), is_usage_error, may_save
+    )
 
 
 def error_of(failure: Failure) -> Exception:

@@ -13,7 +13,7 @@ import gymnasium
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.loading import build_env
-from exarl_lite.errors import ActorError, BeyondRepairError
+from exarl_lite.errors import ActorError, UnrecoverableEnvError
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.workflows.messages import EnvAnswer, EnvCall
 from exarl_lite.workflows.mpi.channel import Channel, failure_of
@@ -77,7 +77,7 @@ class EnvRanks:
         number = next(self._env_numbers)
         try:
             self.call("build", number)
-        except BeyondRepairError:
+        except UnrecoverableEnvError:
             raise
         except Exception:
             if self._instances.patience:
@@ -94,7 +94,7 @@ class EnvRanks:
             result = self._instances.run(call)
         except (Exception, SystemExit) as error:
             if (patience := self._instances.patience) and self._answers(call, patience) is None:
-                raise BeyondRepairError(
+                raise UnrecoverableEnvError(
                     f"the env raised {error!r}, and cannot be restarted, as its other ranks are "
                     "still waiting for this one."
                 ) from error

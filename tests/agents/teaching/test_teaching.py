@@ -13,7 +13,7 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.agents.teaching.learner import TaughtLearner
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
-from exarl_lite.run.output import remarks
+from exarl_lite.run.output import hints
 from tests import budget_envs, toy_envs
 from tests.envs import many_envs
 from tests.support import BRIEF, ROOT, Rig, contents, launch, play, rows, settings_of, summary_of
@@ -207,7 +207,7 @@ def test_ppo_scales_its_inputs_before_it_imitates_and_says_what_stands_in_its_wa
 def test_the_closing_lines_say_whether_it_was_beaten(difference, bounds, crashes, words):
     summary = {"baseline_difference": difference, "baseline_difference_interval": bounds}
     summary |= {"eval_crashes": crashes, "baseline_crashes": 0, "baseline_return": 0.0}
-    lines = list(remarks.on_the_baseline(settings_of(teacher=lambda _: 0), summary))
+    lines = list(hints.on_the_baseline(settings_of(teacher=lambda _: 0), summary))
     assert words in lines[0] if words else not lines
 
 

@@ -16,7 +16,7 @@ from exarl_lite.workflows.messages import OpenJournal
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 
-class JournalKeeper:
+class RunJournal:
     """All learners call its methods together, but for `remove`. Only the leader has a `recovery`.
 
     `run_dir` gives the run's folder as it is named at the moment.
