@@ -4,7 +4,7 @@ import traceback
 
 
 class UsageError(ValueError):
-    """The user's input is wrong. The message alone says what to change."""
+    """A setting, file or argument is wrong. The message says what to change."""
 
 
 class CodeNeededError(UsageError):
@@ -16,7 +16,7 @@ class OldInterfaceError(UsageError):
 
 
 class RunError(RuntimeError):
-    """A run that had started cannot go on."""
+    """A run has started but cannot continue, as when the env gives NaN or the disk is full."""
 
 
 class WriteError(OSError, RunError):

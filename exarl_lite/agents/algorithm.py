@@ -94,10 +94,9 @@ def ways_to_act(algorithm: Algorithm) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Agent:
-    """An agent of your own: a built-in one with another loss, other defaults, or both.
+    """A variant of the built-in agent `based_on`, with another `loss`, other `defaults`, or both.
 
-    `loss` maps the terms of a batch (see docs/agents.md) to a loss per step, (batch, time), with
-    `keras.ops`. Padding, importance weights and the mean are applied afterwards.
+    `loss(terms)` returns each step's loss, shaped (batch, time). docs/agents.md lists the terms.
     """
 
     based_on: str

@@ -20,16 +20,13 @@ _OWN_KEYS = ("dense", "head_dense", "activation", "layer_norm", "batch_norm", "d
 
 @dataclass(frozen=True)
 class Head:
-    """A linear output of `shape` per step, after dense layers of its own of the `hidden` widths.
+    """One output of a `Network`, such as its Q-values. Its last layer is linear."""
 
-    `gain` scales its initial weights. A `constant` head is learned, but is the same in every state.
-    """
-
-    shape: int | tuple[int, ...]
+    shape: int | tuple[int, ...]  # the output's shape for one step
     _: KW_ONLY
-    hidden: tuple[int, ...] = ()
-    gain: float = 1.0
-    constant: bool = False
+    hidden: tuple[int, ...] = ()  # the widths of dense layers that only this head has
+    gain: float = 1.0  # a factor on the initial weights
+    constant: bool = False  # the output is learned, but does not depend on the observation
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list):
@@ -42,32 +39,20 @@ class Head:
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """The user's encoder, core and dense layers, then these `heads`. It has its own optimizer.
+    """One neural network of an `Algorithm`. The user's model settings give its other layers."""
 
-    With `target` it has a copy that follows `target_update_interval` and `tau`.
-    It sits out the first `delay` updates, and then learns in one of every `period`, at
-    `learning_rate` if that is not the setting's.
-    With `fades_in`, or a `delay`, its rate rises from 0 as imitation fades.
-    `model` has the keys of the model that differ from the user's for this network.
-    With `takes_action`, an action joins the features before the heads, as in a critic.
-    With `dueling`, the head "q_values" is a state's value plus advantages of zero mean.
-    With `value_rescaling`, that head gives h(Q), which a policy undoes when it reports values.
-    With `by_discount` and a `gamma` of auto, that head gets a first axis of discounts.
-    With `looks_ahead`, a loss can run it on the steps that an n-step return passes through.
-    """
-
-    heads: Mapping[str, Head]
-    target: bool = False
-    period: int = 1
-    delay: int = 0
-    fades_in: bool = False
-    model: Mapping[str, Any] = field(default_factory=dict)
-    learning_rate: float | None = None
-    takes_action: bool = False
-    dueling: bool = False
-    value_rescaling: bool = False
-    by_discount: bool = False
-    looks_ahead: bool = False
+    heads: Mapping[str, Head]  # the outputs, by name
+    target: bool = False  # keep a target copy, updated by `tau` and `target_update_interval`
+    period: int = 1  # train this network in one of every `period` updates
+    delay: int = 0  # leave this network out of the first `delay` updates
+    fades_in: bool = False  # its learning rate rises from 0 as imitation fades, as with a `delay`
+    model: Mapping[str, Any] = field(default_factory=dict)  # model settings for this network only
+    learning_rate: float | None = None  # for its own optimizer; None uses the run's setting
+    takes_action: bool = False  # the heads get an action as a further input, as in a critic
+    dueling: bool = False  # the head "q_values" is a state's value plus advantages of zero mean
+    value_rescaling: bool = False  # "q_values" is h(Q), a signed square root; `Policy` undoes it
+    by_discount: bool = False  # with `gamma` auto, "q_values" gets a first axis of discounts
+    looks_ahead: bool = False  # a loss may apply it to the steps within an n-step return
 
     def __post_init__(self) -> None:
         if not isinstance(self.heads, Mapping) or not all(

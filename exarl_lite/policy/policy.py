@@ -27,13 +27,13 @@ from exarl_lite.trajectory import Array, Timesteps
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """From `act_batch`, each field has one entry per observation. Values are in the env's units."""
+    """An action, and what it was chosen by. From `act_batch`, a field has a row per episode."""
 
-    action: Any
-    state: Array  # for the next call of `act_batch`
-    q_values: Array | None = None  # of a Q-learner: per choice; minus infinity where illegal
-    probabilities: Array | None = None  # of a policy over discrete actions: per choice
-    value: Array | None = None  # the critic's estimate, where it is a head of the policy
+    action: Any  # in the env's units
+    state: Array  # the policy's memory after this step, for the next call of `act_batch`
+    q_values: Array | None = None  # DQN, R2D2: each choice's expected return; -inf if illegal
+    probabilities: Array | None = None  # A3C, PPO with discrete actions: each choice's chance
+    value: Array | None = None  # A3C, PPO: the expected return from this step on
 
 
 class _Past(NamedTuple):
@@ -45,7 +45,7 @@ class _Past(NamedTuple):
 
 
 class Policy:
-    """Make one with `Policy.load`. Normalisation and memory are inside."""
+    """A trained controller, from `Policy.load`. It scales its inputs and keeps its own memory."""
 
     def __init__(self, network: NumpyNetwork) -> None:
         self._network = network
@@ -64,23 +64,23 @@ class Policy:
         custom_model: str | Callable[..., Any] | None = None,
         custom_core: str | Callable[..., Any] | None = None,
     ) -> Policy:
-        """Open a run's folder, or its `policy/` folder copied anywhere.
+        """Load the policy from a run's folder, or from a copy of its `policy/` folder.
 
-        `custom_model` and `custom_core` are needed only for layers that your own code defines.
+        If the model has layers that your code defines, name it as `custom_model` or `custom_core`.
         """
         return cls(load_network(Path(path), custom_model, custom_core))
 
     @property
     def action_repeat(self) -> int:
-        """Hold each action for so many steps of the simulator, and sum their rewards."""
+        """The number of simulator steps for which to hold each action. Sum their rewards."""
         return self._spec.env.action_repeat
 
     def summary(self) -> str:
-        """Every layer of the model in order, with its inputs, state and heads."""
+        """Return a text that lists the model's inputs, state, layers and outputs."""
         return summarize(self._network.blueprint)
 
     def reset(self, seed: int | None = None) -> None:
-        """Forget the past: call this at each episode's start. `seed` decides sampling."""
+        """Clear the memory. Call this before each episode. `seed` seeds any sampled actions."""
         self._past = self._unpack(self.initial_state(1))
         if seed is not None:
             self._rng = np.random.default_rng(seed)
@@ -93,9 +93,11 @@ class Policy:
         *,
         sample: bool | None = None,
     ) -> Any:
-        """The action for this step. `reward` is that of the step before.
+        """Return the action for the observation `obs`, and remember this step.
 
-        Unless `sample` is given, it acts as it was scored: greedily, if `eval_actions` was not set.
+        `reward` is the previous step's reward. `action_mask` is true for each legal choice.
+        `sample` true draws the action at random from the policy, and false takes the best one.
+        By default the policy acts as it did in evaluation, which `eval_actions` sets.
         """
         reward = self._no_reward() if reward is None else reward
         self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
@@ -109,14 +111,14 @@ class Policy:
         *,
         sample: bool | None = None,
     ) -> Decision:
-        """Use in place of `act`, to get the Q-values or probabilities as well."""
+        """Take a step as `act` does, but return a whole `Decision`."""
         reward = self._no_reward() if reward is None else reward
         self._past, outputs, legal = self._step([obs], self._past, [reward], [action_mask], sample)
         fields = self._fields(self._past, outputs, legal)
         return Decision(**{key: rows[0] for key, rows in fields.items()})
 
     def initial_state(self, batch_size: int) -> Array:
-        """A row of zeros per episode. To start one over, zero its row."""
+        """Return the first `state` for `act_batch`: a row of zeros for each episode."""
         # The model's own state, then the last action, then 1 once the episode is under way.
         width = self._network.state_size + self._actions.dimensions + 1
         return np.zeros((batch_size, width), np.float32)
@@ -130,7 +132,10 @@ class Policy:
         *,
         sample: bool | None = None,
     ) -> Decision:
-        """One step of several episodes. It remembers nothing: pass on each `Decision.state`."""
+        """Act in several episodes at once. The policy's own memory is not used or changed.
+
+        Pass the result's `state` to the next call. Zero a row of it to start a new episode.
+        """
         if not isinstance(observations, list | tuple | np.ndarray) or not len(observations):
             raise UsageError("act_batch expected a list of observations, one per episode.")
         count = len(observations)

@@ -18,22 +18,22 @@ from exarl_lite.workflows.mpi.world import World, joined
 
 @dataclass(frozen=True, kw_only=True)
 class TrainResult:
-    """The run's folder, and the main figures of its `summary.json`."""
+    """What `train` and `resume` return. With `seeds`, counts are sums and scores are means."""
 
-    run_dir: Path
-    env_steps: int
-    episodes: int
-    updates: int
-    seconds: float
+    run_dir: Path  # the run's folder
+    env_steps: int  # the steps that the agent trained on
+    episodes: int  # the training episodes that ended
+    updates: int  # how often the weights were updated
+    seconds: float  # from the first step to the last
     steps_per_second: float
-    eval_return: float | None  # None with evaluation off, or after a stop by signal
-    stop_reason: str
-    world_size: int
-    simulator_steps: int = 0  # all of them, evaluation and earlier starts included
-    eval_steps: int = 0
-    eval_crashes: int = 0  # among the episodes behind `eval_return`
-    baseline_return: float | None = None
-    runs: tuple[TrainResult, ...] = ()  # with `seeds`: of each. The rest are then sums or means
+    eval_return: float | None  # the saved policy's mean return; None if it was not evaluated
+    stop_reason: str  # the stop rule that ended the run, such as "total_steps" or "signal"
+    world_size: int  # the number of MPI ranks
+    simulator_steps: int = 0  # all steps of the simulator, including evaluation
+    eval_steps: int = 0  # the simulator steps that evaluation took
+    eval_crashes: int = 0  # how many of the episodes of `eval_return` crashed
+    baseline_return: float | None = None  # the baseline's mean return on those episodes
+    runs: tuple[TrainResult, ...] = ()  # with `seeds`, the result of each run
 
 
 def result_from(summary: dict[str, Any]) -> TrainResult:
@@ -48,10 +48,11 @@ def train(
     callbacks: Callback | Sequence[Callback] = (),
     **settings: Any,
 ) -> TrainResult:
-    """Train an agent. `settings` are those of the command line, and win over the `config` file.
+    """Train an agent in a new run folder, until a stop rule holds.
 
-    Each of `callbacks` is called with every `Event` of the run, on rank 0.
-    Wrong settings raise `UsageError`. Under `mpiexec`, call it on every rank: each gets the result.
+    `settings` are the command line's keys, such as `agent="SAC"`. They override the `config` file.
+    Each function in `callbacks` is called on rank 0 with every `Event` of the run.
+    Under `mpiexec`, call `train` on every rank. Every rank gets the result.
     """
     references.refuse_training_on_import()
     request = Request(None if config is None else Path(config), settings)
@@ -65,7 +66,7 @@ def resume(
     callbacks: Callback | Sequence[Callback] = (),
     **settings: Any,
 ) -> TrainResult:
-    """Go on with a run from its checkpoint, in its own folder. `settings` change the run's."""
+    """Continue the run in the folder `run` from its checkpoint. `settings` override its own."""
     references.refuse_training_on_import()
     return launch(lambda: Request(None, settings, Path(run)), checked(callbacks))
 

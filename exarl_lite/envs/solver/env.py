@@ -58,11 +58,12 @@ def defaults_of_a_run(logs: str, actor_timeout: float | None, home: str | None) 
 
 
 class Solver(gymnasium.Env[Any, Any]):
-    """A program that keeps its own loop, and makes the calls of `exarl.h` or the Fortran module.
+    """A Gymnasium env that runs your program, which makes the calls of `exarl.h` or `exarl.f90`.
 
-    `command` is a list of words. It runs in `folder`, or with `own_folder` in a new folder beside
-    its log, which starts as a copy of any `folder`. What it prints goes to a file in `logs`,
-    which keeps the last 5 to 10 MB. After `timeout` seconds of silence it is taken to hang.
+    `command` is the program and its arguments, as a list. `folder` is its working folder.
+    With `own_folder`, each instance works in a new folder, which starts as a copy of any `folder`.
+    The program's output goes to a file in the folder `logs`.
+    A program that does not answer within `timeout` seconds counts as hung.
     """
 
     def __init__(

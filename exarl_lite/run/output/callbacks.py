@@ -11,16 +11,13 @@ from exarl_lite.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """`kind` is "episode", "evaluation", "metrics" or "checkpoint". More kinds may be added.
+    """Something that has happened in a run, as it is passed to each of the `callbacks`."""
 
-    `values` is the row that goes into that kind's log, by column. A checkpoint has none.
-    """
-
-    kind: str
-    env_steps: int
-    values: Mapping[str, float]
-    run_dir: Path
-    stop: Callable[[], None] = field(repr=False)  # ends the run as a stop rule would
+    kind: str  # "episode", "evaluation", "metrics" or "checkpoint"; a release may add more
+    env_steps: int  # the run's env steps so far
+    values: Mapping[str, float]  # the new row of that kind's log; empty for a checkpoint
+    run_dir: Path  # the run's folder
+    stop: Callable[[], None] = field(repr=False)  # call it to end the run, as a stop rule does
 
 
 Callback = Callable[[Event], object]
