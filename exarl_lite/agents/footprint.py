@@ -14,9 +14,9 @@ import numpy as np
 from exarl_lite.agents.schedule import schedule_of, windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, agent_settings
 from exarl_lite.backend.gpus import usable_gpus
-from exarl_lite.buffers.ram import machine_bytes
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.config.settings import Settings
+from exarl_lite.data.buffers.ram import machine_bytes
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import LayerSpec, ModelSpec
 

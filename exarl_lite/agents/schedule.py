@@ -10,8 +10,8 @@ import numpy as np
 from exarl_lite.agents.algorithm import source_of
 from exarl_lite.agents.settings import AgentSettings, agent_settings
 from exarl_lite.agents.table import algorithm_of
-from exarl_lite.buffers.trajectories import Windows
 from exarl_lite.config.settings import Settings
+from exarl_lite.data.buffers.trajectories import Windows
 from exarl_lite.trajectory import Array
 
 _LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from exarl_lite import references
 from exarl_lite.agents.algorithm import source_of
 from exarl_lite.agents.behaviours import Behaviour, make_behaviour
-from exarl_lite.agents.learners.protocol import Learner, NoLearner
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
+from exarl_lite.learning.protocol import Learner, NoLearner
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot

@@ -20,8 +20,8 @@ from numpy.lib import format as npy
 from pydantic import TypeAdapter
 
 from exarl_lite import storage
-from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.errors import UsageError
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.models.spec import Blueprint, StoredBlueprint
 from exarl_lite.trajectory import Array, Arrays
 from exarl_lite.workflows.coordination.counters import Counters

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from exarl_lite.agents.learners.protocol import Learner
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.trajectory import Trajectory
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordination.coordinator import Coordinator

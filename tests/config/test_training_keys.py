@@ -10,8 +10,8 @@ from driver.main import main
 from exarl_lite import UsageError
 from exarl_lite.agents import footprint
 from exarl_lite.agents.configure import configure, settings_class
-from exarl_lite.buffers.ram import machine_bytes
 from exarl_lite.config.foreign import training_keys
+from exarl_lite.data.buffers.ram import machine_bytes
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.support import BRIEF, Rig

@@ -19,7 +19,7 @@ import pytest
 
 import exarl_lite
 from exarl_lite import RunError, console
-from exarl_lite.buffers.store import StepStore
+from exarl_lite.data.buffers.store import StepStore
 from exarl_lite.run import checkpoints
 from exarl_lite.workflows import last_resort
 from tests import support, toy_envs

@@ -14,7 +14,7 @@ from gymnasium import spaces
 import exarl_lite
 from exarl_lite import RunError
 from exarl_lite.agents.learners.minibatches import MinibatchLearner
-from exarl_lite.agents.learners.protocol import NoLearner
+from exarl_lite.learning.protocol import NoLearner
 from exarl_lite.workflows import actor
 from exarl_lite.workflows.coordination import coordinator
 from exarl_lite.workflows.journal import writing

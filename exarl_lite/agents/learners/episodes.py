@@ -14,9 +14,9 @@ from exarl_lite.agents.learners.minibatches import Minibatch, MinibatchLearner
 from exarl_lite.agents.learners.trial import SMALL_ROLLOUT
 from exarl_lite.agents.schedule import LONGEST_ROW
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.buffers import packing
-from exarl_lite.buffers.fresh_episodes import FreshEpisodes, Pieces
-from exarl_lite.buffers.returns import clipped
+from exarl_lite.data import packing
+from exarl_lite.data.buffers.fresh_episodes import FreshEpisodes, Pieces
+from exarl_lite.data.buffers.returns import clipped
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from exarl_lite import references, seeding
-from exarl_lite.agents.batch import Batch, NetworkOnBatch, Sequences
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.learners.reduction import reduced
 from exarl_lite.agents.learners.trial import made_up_rollout, needs_trial
@@ -23,6 +22,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.adam import Adam
 from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.batch import Batch, NetworkOnBatch, Sequences
 from exarl_lite.learning.groups import Group, Loss, TargetRule
 from exarl_lite.learning.muon import Muon
 from exarl_lite.learning.normalizer import Normalizer

@@ -11,10 +11,10 @@ import numpy as np
 from keras import ops
 
 from exarl_lite import seeding
-from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.learners.rollouts import RolloutLearner, Rollouts, only_valid
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.learning.advantages import gae
+from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.moments import Moments
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas

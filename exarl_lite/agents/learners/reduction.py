@@ -7,8 +7,8 @@ from typing import Any
 
 from keras import ops
 
-from exarl_lite.agents.batch import Sequences
 from exarl_lite.errors import UsageError
+from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.groups import Loss
 from exarl_lite.trajectory import Tensor
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.learners.discounts import DiscountTrials
 from exarl_lite.agents.learners.gradient import GradientLearner
@@ -19,10 +18,11 @@ from exarl_lite.agents.learners.trial import SMALL_ROLLOUT
 from exarl_lite.agents.schedule import windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.backend import interface as backend
-from exarl_lite.buffers.episodes import EpisodeBuffer
-from exarl_lite.buffers.replay import IGNORED_KEY, Samples
-from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import most_slots
+from exarl_lite.data.buffers.episodes import EpisodeBuffer
+from exarl_lite.data.buffers.replay import IGNORED_KEY, Samples
+from exarl_lite.data.buffers.reshard import Shard
+from exarl_lite.data.buffers.store import most_slots
+from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork, Named

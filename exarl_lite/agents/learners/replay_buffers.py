@@ -8,11 +8,16 @@ from exarl_lite import seeding
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.schedule import schedule_of, windows_of
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.buffers import ram
-from exarl_lite.buffers.episodes import EpisodeBuffer
-from exarl_lite.buffers.replay import UNIFORM, Prioritization, ReplayBuffer, UniformReplayBuffer
-from exarl_lite.buffers.store import StepStore
-from exarl_lite.buffers.trajectories import TrajectoryBuffer
+from exarl_lite.data.buffers import ram
+from exarl_lite.data.buffers.episodes import EpisodeBuffer
+from exarl_lite.data.buffers.replay import (
+    UNIFORM,
+    Prioritization,
+    ReplayBuffer,
+    UniformReplayBuffer,
+)
+from exarl_lite.data.buffers.store import StepStore
+from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout

@@ -9,12 +9,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.batch import Sequences
 from exarl_lite.agents.learners.gradient import GradientLearner
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.buffers import packing
-from exarl_lite.buffers.returns import clipped
+from exarl_lite.data import packing
+from exarl_lite.data.buffers.returns import clipped
+from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import KerasNetwork, Named

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exarl_lite.agents.teaching.recorded import Recorded, next_observations
-from exarl_lite.buffers.reshard import DROPPED, last_rows
-from exarl_lite.buffers.store import TERMINAL
+from exarl_lite.data.buffers.reshard import DROPPED, last_rows
+from exarl_lite.data.buffers.store import TERMINAL
 from exarl_lite.trajectory import Array
 
 _BYTES_AT_ONCE = 1 << 24

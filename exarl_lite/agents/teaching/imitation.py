@@ -9,16 +9,16 @@ import numpy as np
 from keras import ops
 
 from exarl_lite import seeding
-from exarl_lite.agents.batch import NetworkOnBatch, Sequences
 from exarl_lite.agents.learners.reduction import reduced
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.buffers.replay import UNIFORM, ReplayBuffer, Samples
-from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import StepStore, most_slots
-from exarl_lite.buffers.trajectories import TrajectoryBuffer, Windows
+from exarl_lite.data.buffers.replay import UNIFORM, ReplayBuffer, Samples
+from exarl_lite.data.buffers.reshard import Shard
+from exarl_lite.data.buffers.store import StepStore, most_slots
+from exarl_lite.data.buffers.trajectories import TrajectoryBuffer, Windows
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.batch import NetworkOnBatch, Sequences
 from exarl_lite.learning.groups import Group, Loss
 from exarl_lite.learning.passes import Passes
 from exarl_lite.learning.replicas import Replicas

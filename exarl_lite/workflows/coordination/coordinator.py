@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import Procedure
 from exarl_lite.workflows.coordination.counters import Counters

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from exarl_lite.agents.learners.protocol import Learner
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import Budget

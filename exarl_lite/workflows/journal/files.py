@@ -24,7 +24,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from exarl_lite import storage
-from exarl_lite.buffers import packing
+from exarl_lite.data import packing
 from exarl_lite.envs.batched import Episode
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Trajectory

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.packing import joined_in_time
+from exarl_lite.data.packing import joined_in_time
 from exarl_lite.envs.batched import Episode
 from exarl_lite.trajectory import Trajectory, resumed
 from exarl_lite.workflows.journal import files

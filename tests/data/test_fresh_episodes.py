@@ -1,6 +1,6 @@
 import numpy as np
 
-from exarl_lite.buffers.fresh_episodes import Pieces
+from exarl_lite.data.buffers.fresh_episodes import Pieces
 
 
 def test_each_step_of_a_round_stands_in_its_rows_exactly_once():

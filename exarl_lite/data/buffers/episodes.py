@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from exarl_lite.buffers.replay import Samples, Transitions
-from exarl_lite.buffers.store import EPISODE_START
-from exarl_lite.buffers.trajectories import TrajectoryBuffer
+from exarl_lite.data.buffers.replay import Samples, Transitions
+from exarl_lite.data.buffers.store import EPISODE_START
+from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _SPARE = 1.2  # windows that are drawn, for each that is likely to be needed

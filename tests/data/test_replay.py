@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exarl_lite import UsageError
-from exarl_lite.buffers.trajectories import TrajectoryBuffer
+from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
 from tests import toy_envs
 from tests.support import SMALL, Rig, stored_replay
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.replay import Prioritization, ReplayBuffer, Transitions
-from exarl_lite.buffers.reshard import Shard
-from exarl_lite.buffers.store import EPISODE_START, StepStore, id_after_resume, lengthened
+from exarl_lite.data.buffers.replay import Prioritization, ReplayBuffer, Transitions
+from exarl_lite.data.buffers.reshard import Shard
+from exarl_lite.data.buffers.store import EPISODE_START, StepStore, id_after_resume, lengthened
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _SPARE_SHARE = 128

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.ram import machine_bytes
-from exarl_lite.buffers.reshard import DROPPED, Shard, reshard
-from exarl_lite.buffers.returns import clipped, discounts_ahead, n_step_sums
-from exarl_lite.buffers.store import TERMINAL, StepStore, most_slots
-from exarl_lite.buffers.sum_tree import SumTree
+from exarl_lite.data.buffers.ram import machine_bytes
+from exarl_lite.data.buffers.reshard import DROPPED, Shard, reshard
+from exarl_lite.data.buffers.returns import clipped, discounts_ahead, n_step_sums
+from exarl_lite.data.buffers.store import TERMINAL, StepStore, most_slots
+from exarl_lite.data.buffers.sum_tree import SumTree
 from exarl_lite.errors import RunError
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 

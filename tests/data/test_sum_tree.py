@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from exarl_lite.buffers.sum_tree import SumTree
+from exarl_lite.data.buffers.sum_tree import SumTree
 
 
 def test_each_index_owns_its_share_of_the_total():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.buffers.packing import durations_of, joined_in_time
+from exarl_lite.data.packing import durations_of, joined_in_time
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate
 
 _FIELDS = ("action", "log_prob", "reward", "terminated", "duration")

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from exarl_lite import UsageError
-from exarl_lite.buffers import ram, replay
+from exarl_lite.data.buffers import ram, replay
 from exarl_lite.trajectory import resumed
 from tests import toy_envs
 from tests.support import SMALL, Rig, stored_replay

@@ -1,6 +1,6 @@
 import numpy as np
 
-from exarl_lite.buffers.returns import n_step_sums
+from exarl_lite.data.buffers.returns import n_step_sums
 
 
 def n_step_returns(reward, discount, next_value, n):
