@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
-
-
-class BadMaskError(ValueError):
-    kind = "bad_mask"
 
 
 class ActionSpec(NamedTuple):
@@ -214,22 +211,22 @@ class Actions:
         try:
             flat = flatten_mask(mask) if self.spec.form is None else self._joined_masks(mask)
         except (TypeError, ValueError):
-            raise BadMaskError(f"action_mask should hold 0 or 1, but is {mask!r}") from None
+            raise EnvOutputError(f"action_mask should hold 0 or 1, but is {mask!r}", "bad_mask") from None
         except LookupError:
             names = ", ".join(leaf.name for leaf in self.leaves)
             problem = f"action_mask should have a mask for each of {names}"
-            raise BadMaskError(f"{problem}, but is {reprlib.repr(mask)}") from None
+            raise EnvOutputError(f"{problem}, but is {reprlib.repr(mask)}", "bad_mask") from None
         if self.spec.kind == "multi_binary":
             flat = _by_choice(flat, self.dimensions)
         if flat.size != self.choices:
-            raise BadMaskError(
-                f"action_mask should have {self.choices} entries, but has {flat.size}"
+            raise EnvOutputError(
+                f"action_mask should have {self.choices} entries, but has {flat.size}", "bad_mask"
             )
         legal = flat > 0
         if not np.logical_or.reduceat(legal, self.offsets).all():
             if must_allow:
-                raise BadMaskError(
-                    "action_mask leaves no legal action. Allow one, or end the episode"
+                raise EnvOutputError(
+                    "action_mask leaves no legal action. Allow one, or end the episode", "bad_mask"
                 )
             return self.all_legal
         return legal

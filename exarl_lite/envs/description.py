@@ -23,7 +23,7 @@ class EnvDescription(NamedTuple):
         return ours == theirs
 
     def has_actions(self, actions: ActionSpec) -> bool:
-        """Likewise. It keeps the bounds that it was trained with: see `Guard.serve`."""
+        """Likewise. It keeps the bounds that it was trained with: see `EnvAdapter.serve`."""
         return self.actions.as_stated() == actions.as_stated()
 
     def has_spaces_of(self, env: EnvDescription) -> bool:

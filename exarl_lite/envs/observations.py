@@ -11,21 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
 
 LARGEST_EXACT = 2**24  # up to which float32 holds every whole number
 _FEW = 64
 _FLOATS = ("float32", "float64")
-_LARGEST = float(np.finfo(np.float32).max)  # of a float64 too, as models work in float32
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)  # of a float64 too, as models work in float32
 _LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
-
-
-class BadObservationError(ValueError):
-    kind = "outside_space"
-
-
-class NotFiniteError(BadObservationError):
-    kind = "nan"
 
 
 class Part(NamedTuple):
@@ -89,18 +82,18 @@ def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
                 value = value[key]
         except (LookupError, TypeError):
             given = reprlib.repr(observation)
-            raise BadObservationError(f"expected {part.name}, but got {given}") from None
+            raise EnvOutputError(f"expected {part.name}, but got {given}", "outside_space") from None
         try:
             if value is None:  # which NumPy would turn into NaN
                 raise TypeError
             array = np.array(value, part.dtype) if part.dtype in _FLOATS else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
-            raise BadObservationError(f"{problem}, but is {reprlib.repr(value)}") from None
+            raise EnvOutputError(f"{problem}, but is {reprlib.repr(value)}", "outside_space") from None
         if array.shape != part.shape:
             if array.size != 1 or part.size != 1:
                 problem = f"{part.name} should have shape {part.shape}, but has {array.shape}"
-                raise BadObservationError(problem)
+                raise EnvOutputError(problem, "outside_space")
             array = array.reshape(part.shape)
         _check(array, part)
         arrays.append(array)
@@ -124,16 +117,16 @@ def _check(array: Array, part: Part) -> None:
     if part.kind == "categorical":
         index = array.ravel() - part.starts
         if not ((index >= 0) & (index < part.sizes)).all():
-            raise BadObservationError(f"{part.name} is outside its space: {_shown(array)}")
+            raise EnvOutputError(f"{part.name} is outside its space: {_shown(array)}", "outside_space")
     elif part.dtype == "float32":
         small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
         if not (math.isfinite(sum(array.tolist())) if small else np.isfinite(array).all()):
-            raise NotFiniteError(f"{part.name} holds NaN or inf: {_shown(array)}")
+            raise EnvOutputError(f"{part.name} holds NaN or inf: {_shown(array)}", "nan")
     elif part.dtype == "float64":
         small = array.ndim == 1 and array.size <= _FEW
-        if not (math.hypot(*array.tolist()) if small else np.abs(array).max()) <= _LARGEST:
+        if not (math.hypot(*array.tolist()) if small else np.abs(array).max()) <= LARGEST_FLOAT32:
             problem = "values too large for float32" if np.isfinite(array).all() else "NaN or inf"
-            raise NotFiniteError(f"{part.name} holds {problem}: {_shown(array)}")
+            raise EnvOutputError(f"{part.name} holds {problem}: {_shown(array)}", "nan")
 
 
 def _shown(array: Array) -> str:

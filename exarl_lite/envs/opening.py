@@ -6,53 +6,49 @@ from collections.abc import Sequence
 from typing import Any
 
 from exarl_lite.config.settings import EnvSettings, Settings
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
-from exarl_lite.envs.guard import Guard, GuardedEnv
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.many.joined import JoinedEnvs
-from exarl_lite.envs.many.parallel import Agents
-from exarl_lite.envs.many.rows import RowEnv
-from exarl_lite.envs.many.vector import Copies
+from exarl_lite.envs.many.parallel import ParallelEnvAdapter
+from exarl_lite.envs.many.rows import MultiRowAdapter
+from exarl_lite.envs.many.vector import VectorEnvAdapter
 from exarl_lite.envs.restarts import RestartingEnv, Restarts
-from exarl_lite.envs.serial import SerialEnvs
-from exarl_lite.envs.sharing.instances import Instances
+from exarl_lite.envs.sharing.factory import EnvFactory
+from exarl_lite.envs.single import SerialEnvs, SingleEnvAdapter
 from exarl_lite.errors import UsageError
 
 
-def guard(
+def adapt(
     env: Any,
     settings: EnvSettings,
     label: str,
     max_steps: int | None,
     restarts: Restarts | None = None,  # None: a failure is raised
-) -> Guard:
+) -> EnvAdapter:
     """Kinds are told by what an env has, so that a wrapper of any class may stand around it."""
     arguments = env, settings, label, max_steps
     if callable(env.observation_space):
-        return Agents(restarts, *arguments)
+        return ParallelEnvAdapter(restarts, *arguments)
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
-        return Copies(restarts, *arguments)
+        return VectorEnvAdapter(restarts, *arguments)
     if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
         raise UsageError(
             "The env is a VecEnv of Stable-Baselines3's kind. Name the single env and set "
             "envs_per_actor, or give a gymnasium.vector.VectorEnv."
         )
-    return GuardedEnv(*arguments) if restarts is None else RestartingEnv(restarts, *arguments)
+    return SingleEnvAdapter(*arguments) if restarts is None else RestartingEnv(restarts, *arguments)
 
 
-def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> Guard:
+def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> EnvAdapter:
     """A lone instance."""
-
-    def make() -> Any:
-        return wrap_env(build_env(settings, **kwargs), settings)
-
-    instances = Instances(settings, make, lambda _: None, several=False, kwargs=kwargs)
-    return guard(instances.build(), settings, label, max_steps)
+    instances = EnvFactory(settings, lambda _: None, several=False, kwargs=kwargs)
+    return adapt(instances.build(), settings, label, max_steps)
 
 
-def together(envs: Sequence[Guard]) -> BatchedEnv:
+def batch_envs(envs: Sequence[EnvAdapter]) -> BatchedEnv:
     if any(env.layout != envs[0].layout for env in envs):
         raise UsageError("env must build the same kind of env each time, and of the same size.")
-    if single := [env for env in envs if isinstance(env, GuardedEnv)]:
+    if single := [env for env in envs if isinstance(env, SingleEnvAdapter)]:
         return SerialEnvs(single)
-    return JoinedEnvs([env for env in envs if isinstance(env, RowEnv)])
+    return JoinedEnvs([env for env in envs if isinstance(env, MultiRowAdapter)])

@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome, cause_of
+from exarl_lite.envs.adapter import EnvAdapter, cause_of
+from exarl_lite.envs.single import Outcome, SingleEnvAdapter
 from exarl_lite.errors import UnrecoverableEnvError, UsageError
 from exarl_lite.seeding import Stream, derive_seed
 
@@ -41,7 +42,7 @@ class Restarts:
             except (Exception, SystemExit) as error:
                 self._spend_on(error)
 
-    def reset(self, guard: Guard, reset: Callable[[int | None], T], seed: int | None) -> T:
+    def reset(self, guard: EnvAdapter, reset: Callable[[int | None], T], seed: int | None) -> T:
         """On a new env if it has crashed, and again whenever that fails."""
         self._seed = self._seed if seed is None else seed
         if guard.crash is not None:
@@ -55,7 +56,7 @@ class Restarts:
                 self._rebuild(guard)
                 seed = self._new_seed()
 
-    def after_failed_step(self, guard: Guard, error: BaseException) -> float | None:
+    def after_failed_step(self, guard: EnvAdapter, error: BaseException) -> float | None:
         """The reward that terminates the episode, or None if it is dropped with no ending."""
         if not self._scores or isinstance(error, UsageError | UnrecoverableEnvError):
             self._spend_on(error)
@@ -74,7 +75,7 @@ class Restarts:
             f"{self._label}, restart {self._used} of {self._allowed}, after {cause_of(error)}"
         )
 
-    def _rebuild(self, guard: Guard) -> None:
+    def _rebuild(self, guard: EnvAdapter) -> None:
         with contextlib.suppress(Exception, SystemExit):  # it is known to be broken
             guard.close()
         guard.env = None
@@ -85,7 +86,7 @@ class Restarts:
         return derive_seed(self._seed, Stream.RESTART, self._used)
 
 
-class RestartingEnv(GuardedEnv):
+class RestartingEnv(SingleEnvAdapter):
     """A step that fails and ends no episode gives the first outcome of a new one."""
 
     def __init__(self, restarts: Restarts, *arguments: Any) -> None:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
-from exarl_lite.envs.observations import BadObservationError, batch_observations, read_observation
+from exarl_lite.errors import EnvOutputError
+from exarl_lite.envs.actions import Actions, find_mask
+from exarl_lite.envs.observations import batch_observations, read_observation
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
@@ -187,7 +188,7 @@ class Policy:
         try:
             observation = batch_observations([read_observation(parts, x) for x in observations])
             legal = np.array(list(map(self._read_mask, masks, observations)))
-        except (BadObservationError, BadMaskError) as error:
+        except EnvOutputError as error:
             raise UsageError(f"The policy cannot act: {error}.") from None
         steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
         outputs, memory = self._network(steps, past.memory)

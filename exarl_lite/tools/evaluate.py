@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from exarl_lite import storage
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.console import tell
+from exarl_lite.envs.adapter import EnvAdapter, cause_of
 from exarl_lite.envs.batched import BatchedEnv, Episode
-from exarl_lite.envs.guard import Guard, cause_of
-from exarl_lite.envs.opening import together
+from exarl_lite.envs.opening import batch_envs
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run.output.scores import comparison_lines, figures, info_of, number
 from exarl_lite.seeding import global_generators_restored
@@ -87,14 +87,14 @@ class _Match:
     def __init__(
         self,
         stop: Stop,
-        env: Guard,
+        env: EnvAdapter,
         baseline: _Baseline | None,
         files: Files,
         add_frame: Callable[[], None] | None,
     ) -> None:
         self._stop, self._env, self._files, self._add_frame = stop, env, files, add_frame
         self._baseline, self._has_tried_baseline = baseline, False
-        self._envs = together([env])
+        self._envs = batch_envs([env])
         self.recorded: Any = RecordingEnvs(self._envs, env) if files.record else self._envs
         self._own: list[Episodes] = []
         self._others: list[Episodes] = []

@@ -16,7 +16,7 @@ from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
 from exarl_lite.config.schema import schema_text
 from exarl_lite.console import tell
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
 from exarl_lite.policy import policy_files
@@ -36,7 +36,7 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
     choose_backend(settings.backend, verbose=settings.verbose)
     env = open_env(settings, "env 0", None, **single_rank_env_kwargs(settings))
     with contextlib.closing(env):
-        together([env]).reset([settings.seed])
+        batch_envs([env]).reset([settings.seed])
         specs = plan_models(settings, env.describe())
     for notice in notices:
         tell(notice)

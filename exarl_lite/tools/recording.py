@@ -11,8 +11,8 @@ import numpy as np
 
 from exarl_lite import storage
 from exarl_lite.envs import info
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Ending, StartOver
-from exarl_lite.envs.guard import Guard
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output.recorder import INFO
 from exarl_lite.trajectory import Array, Timesteps
@@ -26,7 +26,7 @@ _DURATION = INFO + info.DURATION  # of the row's whole decision, as learning tak
 class RecordingEnvs:
     """Stands in for the `BatchedEnv` of one env object, and keeps the episodes of each row."""
 
-    def __init__(self, envs: BatchedEnv, env: Guard) -> None:
+    def __init__(self, envs: BatchedEnv, env: EnvAdapter) -> None:
         self._envs, self._env = envs, env
         self._given: list[Any] | None = None
         self._open: dict[int, list[dict[str, Any]]] = {}  # by row

@@ -13,13 +13,13 @@ from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, find_config, read_config, read_object
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.opening import guard
+from exarl_lite.envs.opening import adapt
 from exarl_lite.envs.restarts import Restarts
-from exarl_lite.envs.sharing.instances import Instances
+from exarl_lite.envs.sharing.factory import EnvFactory
 from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
@@ -52,21 +52,17 @@ class EnvSource(NamedTuple):
     @contextlib.contextmanager
     def envs(
         self, count: int, network: NumpyNetwork | None, **kwargs: Any
-    ) -> Iterator[list[Guard]]:
+    ) -> Iterator[list[EnvAdapter]]:
         """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
         s = self.settings
         kwargs |= single_rank_env_kwargs(s)
+        instances = EnvFactory(s, tell, several=count > 1, kwargs=kwargs)
 
-        def make() -> Any:
-            return wrap_env(build_env(s, **kwargs), s)
-
-        instances = Instances(s, make, tell, several=count > 1, kwargs=kwargs)
-
-        def opened(label: str) -> Guard:
+        def opened(label: str) -> EnvAdapter:
             restarts = Restarts(
                 instances.build, s.env_restarts, label, tell, penalty=s.crash_penalty, scores=True
             )
-            env = guard(restarts.build(), s, label, s.evaluation_cap, restarts)
+            env = adapt(restarts.build(), s, label, s.evaluation_cap, restarts)
             env.meter = self.meter
             return instances.watch(env)
 
@@ -78,11 +74,11 @@ class EnvSource(NamedTuple):
             if network is not None:
                 _check_spaces(network.blueprint.spec.env, envs[0])
                 for env in envs:
-                    env.serve(network.blueprint.spec.env)
+                    env.match_model(network.blueprint.spec.env)
             yield envs
 
 
-def _check_spaces(trained: EnvDescription, env: Guard) -> None:
+def _check_spaces(trained: EnvDescription, env: EnvAdapter) -> None:
     for what, fits, expected, given in (
         ("observations", trained.has_parts(env.parts), trained.parts, tuple(env.parts)),
         ("actions", trained.has_actions(env.actions.spec), trained.actions, env.actions.spec),

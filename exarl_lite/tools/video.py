@@ -14,14 +14,14 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import storage
-from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.errors import UsageError
 
 _DEFAULT_FPS = 30
 
 
 @contextmanager
-def filming(path: Path, env: Guard) -> Iterator[Callable[[], None]]:
+def filming(path: Path, env: EnvAdapter) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the env's current frame to the video."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")

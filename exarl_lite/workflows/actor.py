@@ -16,13 +16,13 @@ from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.config import origin
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs.guard import Guard
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.meter import OutOfSteps
-from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
-from exarl_lite.envs.sharing.instances import Instances
+from exarl_lite.envs.sharing.factory import EnvFactory
 from exarl_lite.envs.solver.env import programs_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
@@ -79,11 +79,11 @@ class Actor:
         self._step_writer = StepWriter(index, lambda: self._pace.is_slow(), self._report_no_journal)
         self._count_writer = CountWriter(index, self.meter, 1)
         self.cut_short: Report | None = None  # of the order in which `handle` has raised
-        self._opened: list[Guard] = []
-        self._instances = Instances(
-            settings, self._make_env, self._report_sharing, several=settings.eval_episodes > 0
+        self._opened: list[EnvAdapter] = []
+        self._instances = EnvFactory(
+            settings, self._report_sharing, make=self._make_env, several=settings.eval_episodes > 0
         )
-        self._evaluation_envs: list[Guard] = []
+        self._evaluation_envs: list[EnvAdapter] = []
         self._episodes: Episodes | None = None  # of the evaluation under way
         self._reported: set[int] = set()  # the positions of those of them that have ended
 
@@ -93,7 +93,7 @@ class Actor:
         first = self._open("env 0", scores=False)
         settings = self._settings = fitted_to_env(self._settings, self._chosen, first.layout)
         others = (self._open(f"env {i}", scores=False) for i in range(1, settings.envs_per_actor))
-        self._envs = together([first, *others])
+        self._envs = batch_envs([first, *others])
         count = self._envs.size
         seeds = [
             derive_seed(settings.seed, Stream.ENV, self._index * count + i) for i in range(count)
@@ -129,7 +129,7 @@ class Actor:
         stopwatch, self.cut_short = self._context.stopwatch, None
         if isinstance(order, Setup):
             for env in self._opened:
-                env.serve(order.blueprint.spec.env)
+                env.match_model(order.blueprint.spec.env)
             self._network, behaviour = self._build_model(self._settings, order.blueprint)
             teacher = self._teacher()
             self._collector = Collector(self._envs, self._network, behaviour, stopwatch, teacher)
@@ -266,7 +266,7 @@ class Actor:
         with naming_default_env(self._settings):
             controller.try_on(self._envs)
 
-    def _open(self, label: str, *, scores: bool) -> Guard:
+    def _open(self, label: str, *, scores: bool) -> EnvAdapter:
         s = self._settings
         # Random play is scored by the episodes of its run, so its crashes must be among them.
         penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
@@ -280,7 +280,7 @@ class Actor:
             raise UsageError(
                 "env returned the same object twice. It must build a new env each time."
             )
-        guarded = guard(env, s, label, s.n_steps, restarts if s.env_restarts else None)
+        guarded = adapt(env, s, label, s.n_steps, restarts if s.env_restarts else None)
         guarded.before_reset, guarded.before_step = self._before_reset, self._before_step
         guarded.meter = self.meter
         self._opened.append(self._instances.watch(guarded))
@@ -316,10 +316,10 @@ class Actor:
         count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
             opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
-            opened[-1].serve(self._network.blueprint.spec.env)
+            opened[-1].match_model(self._network.blueprint.spec.env)
         for env in opened:
             env.max_steps = max_steps
-        envs = together(opened[:count])
+        envs = batch_envs(opened[:count])
         player: Player = self._network
         if how == "baseline trial":
             return trial(self._baseline.on(envs), opened[0], envs, seeds)

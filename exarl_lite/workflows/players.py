@@ -13,8 +13,8 @@ import numpy as np
 from exarl_lite import references
 from exarl_lite.agents.teaching.clipping import ClippingCheck
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
-from exarl_lite.envs.guard import Guard
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.distributions import first_legal
 from exarl_lite.models.numpy.layers import Outputs
@@ -190,7 +190,9 @@ class Controller:
         )
 
 
-def trial(controller: Controller, env: Guard, envs: BatchedEnv, seeds: Sequence[int]) -> Episodes:
+def trial(
+    controller: Controller, env: EnvAdapter, envs: BatchedEnv, seeds: Sequence[int]
+) -> Episodes:
     """An episode that is cut off once it has shown that the controller is not always clipped."""
 
     def watch() -> None:

@@ -3,7 +3,7 @@ import pytest
 
 import exarl_lite
 from exarl_lite import Policy, UsageError
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.tools.evaluate import evaluate
 from exarl_lite.tools.recording import RecordingEnvs
 from tests import toy_envs
@@ -50,7 +50,7 @@ def test_a_recording_holds_the_duration_of_each_whole_decision(tmp_path):
             return {"step_duration": self.t}
 
     env = open_env(settings_of(env=Slowing, action_repeat=2), "the env", None)
-    envs = RecordingEnvs(together([env]), env)
+    envs = RecordingEnvs(batch_envs([env]), env)
     envs.reset([0], once=True)
     while not envs.step(np.zeros((1, 1), int), None):
         pass

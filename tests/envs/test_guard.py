@@ -3,7 +3,7 @@ import pytest
 
 from exarl_lite import RunError, UsageError
 from exarl_lite.envs.opening import open_env
-from exarl_lite.envs.serial import SerialEnvs
+from exarl_lite.envs.single import SerialEnvs
 from tests import toy_envs
 from tests.support import settings_of
 

@@ -70,5 +70,5 @@ def test_a_stored_policy_keeps_the_bounds_that_it_was_trained_with():
     _, env = opened(agent="SAC")
     stored = env.describe()._replace(actions=env.actions.spec.as_stated())
     assert stored.has_spaces_of(env.describe())
-    env.serve(stored)
+    env.match_model(stored)
     assert at_the_ends(env.actions) == pytest.approx([-1e12, 1e12])

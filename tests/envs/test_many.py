@@ -14,7 +14,7 @@ from driver.main import main
 from examples import ring
 from exarl_lite import RunError, UsageError
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.tools.check.stand_ins import FirstRow
 from exarl_lite.tools.evaluate import Files, evaluate
 from exarl_lite.workflows.messages import Collect
@@ -33,7 +33,7 @@ RUN = {key: x for key, x in BRIEF.items() if key != "envs_per_actor"}
 
 
 def opened(env, max_steps=None, **given):
-    return together([open_env(settings_of(env=env, **given), "env 0", max_steps)])
+    return batch_envs([open_env(settings_of(env=env, **given), "env 0", max_steps)])
 
 
 def second_legal(outputs, action_mask):

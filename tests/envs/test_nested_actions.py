@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
-from exarl_lite.envs.actions import Actions, BadMaskError
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.errors import EnvOutputError
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.envs.spaces import action_spec
 from exarl_lite.tools.recording import RecordingEnvs
 from tests.support import BRIEF, Rig, rows, settings_of
@@ -74,7 +75,7 @@ def test_a_mask_has_the_form_of_the_actions_or_is_flat():
     actions, expected = Actions(action_spec(SWITCHES)), [0, 1, 0, 0, 1, 1, 1, 1, 1, 1, 1, 0]
     assert actions.read_mask(Switches().info()["action_mask"]).tolist() == expected
     assert actions.read_mask(expected).tolist() == expected
-    with pytest.raises(BadMaskError, match=r"for each of action\.mode, action\.rest\.0"):
+    with pytest.raises(EnvOutputError, match=r"for each of action\.mode, action\.rest\.0"):
         actions.read_mask({"mode": [1, 1, 1]})
 
 
@@ -107,7 +108,7 @@ def test_a_controller_acts_and_is_recorded_and_read_back_in_that_form(tmp_path):
         Rig(**BRIEF, agent="PPO", env=Valves, teacher=lambda _: [0.5, 1, 2, 3, 15])
 
     env = open_env(rig.settings, "the env", None)
-    envs = RecordingEnvs(together([env]), env)
+    envs = RecordingEnvs(batch_envs([env]), env)
     envs.reset([0], once=True)
     while not envs.step(advice[:1, 0], None):
         pass

@@ -11,10 +11,10 @@ import pytest
 from exarl_lite import RunError, UsageError
 from exarl_lite.envs.loading import build_env
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
-from exarl_lite.envs.sharing.evidence import Evidence
-from exarl_lite.envs.sharing.instances import Instances
+from exarl_lite.envs.sharing.detector import SharedStateDetector
+from exarl_lite.envs.sharing.factory import EnvFactory
 from exarl_lite.tools.check.command import CheckRequest, check
 from tests.compilers import build
 from tests.envs import plants
@@ -37,12 +37,12 @@ def closed(monkeypatch):
 def opened(env, restarts=0, **kwargs):
     """Yields a function that opens one more instance, and the notices so far."""
     settings, notices, meter = settings_of(env=env, env_kwargs=kwargs), [], Meter()
-    instances = Instances(settings, lambda: build_env(settings), notices.append)
+    instances = EnvFactory(settings, notices.append)
 
     def one_more():
         again = Restarts(instances.build, restarts, "env", lambda _: None)
         env = instances.watch(
-            guard(again.build(), settings, "env", None, again if restarts else None)
+            adapt(again.build(), settings, "env", None, again if restarts else None)
         )
         env.meter = meter
         return stack.enter_context(contextlib.closing(env))
@@ -84,7 +84,7 @@ def assert_independent(envs):
 )
 def test_each_level_follows_its_own_actions_alone(env, kwargs, reason):
     with opened(getattr(plants, env), **kwargs) as (one_more, notices):
-        assert_independent(together([one_more(), one_more()]))
+        assert_independent(batch_envs([one_more(), one_more()]))
     assert len(notices) == 1 and reason in notices[0]
 
 
@@ -92,7 +92,7 @@ def test_a_library_with_a_static_variable_is_never_opened_twice_in_a_process(tmp
     (tmp_path / "tank.c").write_text(ON_THE_HEAP)
     library = build("cc", tmp_path / "libtank.so", "-shared", "-fPIC", "tank.c")
     with opened(plants.InLibrary, library=str(library)) as (one_more, notices):
-        envs = together([one_more(), one_more()])
+        envs = batch_envs([one_more(), one_more()])
         assert "libtank.so has static variables" in notices[0]
         assert_independent(envs)
     with opened(plants.InLibrary, library=str(library)) as (one_more, notices):  # a later run
@@ -102,14 +102,14 @@ def test_a_library_with_a_static_variable_is_never_opened_twice_in_a_process(tmp
 def test_counters_and_logs_in_a_class_keep_the_envs_in_this_process():
     before = plants.Counted.steps
     with opened(plants.Counted) as (one_more, notices):
-        (envs := together([one_more(), one_more()])).reset([0, 1])
+        (envs := batch_envs([one_more(), one_more()])).reset([0, 1])
         for _ in range(12):
             step(envs, 0.3, 0.7)
     assert not notices and plants.Counted.steps - before == 24
 
 
 def test_a_whole_number_is_state_once_it_has_risen_and_fallen():
-    env, evidence = plants.InCells(), Evidence()
+    env, evidence = plants.InCells(), SharedStateDetector()
     evidence.search([env])
     reasons = []
     for call in ("reset", "step", "step", "reset"):
@@ -136,7 +136,7 @@ def test_evaluation_leaves_the_training_episode_as_it_was():
 def test_an_env_in_its_own_process_reports_durations_errors_and_its_death():
     with opened(plants.Moody, restarts=1) as (one_more, _):
         _, env = one_more(), one_more()
-        (envs := together([env])).reset([0])
+        (envs := batch_envs([env])).reset([0])
         envs.act_as_given([[3.0]])  # a scheduler's signal is for the run
         step(envs, 0)
         assert envs.duration.tolist() == [2.5]
@@ -160,7 +160,7 @@ def test_an_env_in_its_own_process_reports_durations_errors_and_its_death():
 )
 def test_instances_that_cannot_be_kept_apart_are_refused_with_the_cure(env, kwargs, cure):
     with opened(env, **kwargs) as (one_more, _), pytest.raises(UsageError, match=cure):
-        (envs := together([one_more()])).reset([0])
+        (envs := batch_envs([one_more()])).reset([0])
         envs.reset([1])
         step(envs, *[0.3] * envs.size)
 

@@ -5,8 +5,9 @@ import pytest
 from gymnasium import spaces as gym_spaces
 
 from exarl_lite import UsageError
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import spaces
-from exarl_lite.envs.actions import Actions, BadMaskError
+from exarl_lite.envs.actions import Actions
 from tests.toy_envs import ACTIONS, SPACES
 
 
@@ -79,5 +80,5 @@ def test_masks_are_read_in_their_usual_forms(space, mask, expected):
     [([1, 1, 0, 0, 0], "no legal action"), ([1, 1], "5 entries, but has 2"), ("all", "0 or 1")],
 )
 def test_a_bad_mask_is_refused(mask, message):
-    with pytest.raises(BadMaskError, match=message):
+    with pytest.raises(EnvOutputError, match=message):
         actions_of(gym_spaces.MultiDiscrete([2, 3])).read_mask(mask)

@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from exarl_lite import RunError
 from exarl_lite.envs.meter import Meter, OutOfSteps
-from exarl_lite.envs.opening import guard, together
+from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
 from tests.envs.many_envs import Shifts
 from tests.support import settings_of
@@ -55,9 +55,9 @@ def started(*makers, restarts=0, penalty=None, **given):
     settings, meter, guards = settings_of(**given), Meter(), []
     for make in makers:
         allowance = Restarts(make, restarts, "env", lambda _: None, penalty=penalty)
-        guards.append(guard(make(), settings, "env", None, allowance if restarts else None))
+        guards.append(adapt(make(), settings, "env", None, allowance if restarts else None))
         guards[-1].meter = meter
-    envs = together(guards)
+    envs = batch_envs(guards)
     envs.reset(list(range(envs.size)))
     return envs
 

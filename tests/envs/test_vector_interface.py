@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList, TransformReward
 
 from exarl_lite import RunError, UsageError
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.envs.opening import batch_envs, open_env
 from tests.envs.many_envs import copies
 from tests.support import settings_of
 
@@ -47,7 +47,7 @@ def played(make, steps):
     """The episodes that end, and what each step showed before it was taken."""
     env = open_env(settings_of(env=make), "env 0", None)
     try:
-        (envs := together([env])).reset([0] * env.layout.copies)
+        (envs := batch_envs([env])).reset([0] * env.layout.copies)
         episodes, shown = [], []
         for _ in range(steps):
             shown.append(envs.current)

@@ -77,7 +77,7 @@ def test_an_env_takes_the_precision_of_the_model_that_it_serves():
     first, other = (open_env(settings, "the env", None) for _ in range(2))
     other.env.middle = 0
     assert [env.reset(0).observation[0].dtype for env in (first, other)] == ["float64", "float32"]
-    other.serve(first.describe())
+    other.match_model(first.describe())
     assert other.step(np.float32([0])).observation[0].dtype == "float64"
 
 

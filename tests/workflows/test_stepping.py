@@ -2,7 +2,7 @@ import pytest
 
 from exarl_lite import Policy
 from exarl_lite.envs.opening import open_env
-from exarl_lite.envs.serial import SerialEnvs
+from exarl_lite.envs.single import SerialEnvs
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.workflows.stepping import Episodes
 from tests import toy_envs

@@ -11,8 +11,7 @@ from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.envs import info
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import LARGEST_REWARD
-from exarl_lite.envs.observations import Part
+from exarl_lite.envs.observations import LARGEST_FLOAT32, Part
 from exarl_lite.trajectory import Array
 
 FLAGS = ("terminated", "truncated", "crashed")
@@ -98,7 +97,7 @@ class Table:
         values = self._numbers(name, part.shape, last_rows)
         with np.errstate(invalid="ignore", over="ignore"):
             stored = values.astype(part.dtype)
-        wrong = np.abs(values) > LARGEST_REWARD if part.is_float else stored != values
+        wrong = np.abs(values) > LARGEST_FLOAT32 if part.is_float else stored != values
         if part.kind == "categorical":
             index = (stored.reshape(len(stored), -1) - part.starts).reshape(stored.shape)
             wrong |= (index < 0) | (index >= np.reshape(part.sizes, part.shape))
@@ -152,7 +151,7 @@ class Table:
         if "reward" not in self._arrays:
             return np.full(self._count, np.nan, np.float32)
         given = self._numbers("reward", ())
-        self._refuse(np.abs(given) > LARGEST_REWARD, "reward is too large", given)
+        self._refuse(np.abs(given) > LARGEST_FLOAT32, "reward is too large", given)
         marked = plausibility.marks(given[:, None])[:, 0] & (abs(given) >= _LEAST_MARK_OF_A_REWARD)
         cure = f"{_NO_READING}. If it is a true reward, add 0.5 to it"
         self._refuse(marked & ~self._ended, "reward is far from all others", given, None, cure)

@@ -10,14 +10,14 @@ import numpy as np
 
 from exarl_lite.envs import info
 from exarl_lite.envs.batched import Ending, Episode, StartOver, UnfinishedStep
-from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.trajectory import Array, concatenate
 
 
 class JoinedEnvs:
     """The copies of one env object get one seed, which is the first of theirs."""
 
-    def __init__(self, envs: Sequence[RowEnv]) -> None:
+    def __init__(self, envs: Sequence[MultiRowAdapter]) -> None:
         self._all, self.actions, self.meter = envs, envs[0].actions, envs[0].meter
         self._rows, self.copies = envs[0].layout.rows, envs[0].layout.copies
         self.size = len(envs) * self.copies
@@ -99,7 +99,7 @@ class JoinedEnvs:
     def driven_rows(self) -> list[int]:
         return np.concatenate([env.driven for env in self._envs]).nonzero()[0].tolist()
 
-    def _with_rows(self) -> Iterator[tuple[RowEnv, slice]]:
+    def _with_rows(self) -> Iterator[tuple[MultiRowAdapter, slice]]:
         for index, env in enumerate(self._envs):
             yield env, slice(index * self._rows, (index + 1) * self._rows)
 

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.config.settings import EnvLayout
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info
-from exarl_lite.envs.actions import BadMaskError, find_mask
-from exarl_lite.envs.many.rows import Answer, RowEnv, Seen
-from exarl_lite.envs.observations import BadObservationError, read_observation
+from exarl_lite.envs.actions import find_mask
+from exarl_lite.envs.many.rows import Answer, MultiRowAdapter, Seen
+from exarl_lite.envs.observations import read_observation
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
 
 
-class Agents(RowEnv):
+class ParallelEnvAdapter(MultiRowAdapter):
     """An agent that leaves without a flag counts as truncated. One that comes back starts anew."""
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
@@ -130,7 +131,7 @@ class Agents(RowEnv):
                 for array, part in zip(arrays, read_observation(self.parts, own), strict=True):
                     array[row] = part
                 legal[row] = self.actions.read_mask(mask, must_allow=bool(needed[row]))
-            except (BadObservationError, BadMaskError) as error:
+            except EnvOutputError as error:
                 raise self.fault(f"for agent {name}, {error}", error.kind) from None
         return Seen(arrays, legal)
 

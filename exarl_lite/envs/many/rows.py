@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exarl_lite.envs import info, interface
+from exarl_lite.envs.adapter import EnvAdapter, cause_of
 from exarl_lite.envs.batched import Ending, Episode
-from exarl_lite.envs.guard import Guard, cause_of
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.restarts import Restarts
 from exarl_lite.trajectory import Array, Timesteps
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
     duration: Array | None = None  # (rows,), NaN where the env reported none
 
 
-class RowEnv(Guard):
+class MultiRowAdapter(EnvAdapter):
     """A row is `live` while the env awaits its action, and `playing` if that is wanted, too.
 
     In evaluation the other live rows are `driven` as well, since a crash in one ends them all.

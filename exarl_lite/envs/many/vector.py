@@ -11,12 +11,16 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from exarl_lite.config.settings import EnvLayout
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info, interface
-from exarl_lite.envs.actions import BadMaskError, find_mask
-from exarl_lite.envs.guard import LARGEST_REWARD
+from exarl_lite.envs.actions import find_mask
 from exarl_lite.envs.many import vector_interface
-from exarl_lite.envs.many.rows import Answer, RowEnv, Seen
-from exarl_lite.envs.observations import BadObservationError, Part, read_observation
+from exarl_lite.envs.many.rows import Answer, MultiRowAdapter, Seen
+from exarl_lite.envs.observations import (
+    LARGEST_FLOAT32,
+    Part,
+    read_observation,
+)
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
 
@@ -24,7 +28,7 @@ _FINAL, _FINAL_INFO = ("final_obs", "final_observation"), "final_info"
 _NO_NUMBERS = (*_FINAL, _FINAL_INFO, "action_mask")
 
 
-class Copies(RowEnv):
+class VectorEnvAdapter(MultiRowAdapter):
     _looked_at: Any = None
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
@@ -56,7 +60,7 @@ class Copies(RowEnv):
         given = self.actions.nested(actions)
         observation, reward, terminated, truncated, said = self._call("step", given)
         reward = self._per_row("reward", reward)
-        if not np.abs(reward).max() <= LARGEST_REWARD:
+        if not np.abs(reward).max() <= LARGEST_FLOAT32:
             for copy in np.flatnonzero(self.live):
                 self._reward(reward[copy], f"copy {copy}'s")
         terminated = self._flags("terminated", terminated)
@@ -118,7 +122,7 @@ class Copies(RowEnv):
         values, found = np.broadcast_to(values.ravel(), rows.shape), np.full(len(rows), np.nan)
         if values.dtype.kind in "iuf":
             found[has] = values[has]
-        for copy in np.flatnonzero(has & ~((found >= 0) & (found <= LARGEST_REWARD))):
+        for copy in np.flatnonzero(has & ~((found >= 0) & (found <= LARGEST_FLOAT32))):
             found[copy] = self._duration(values.item(copy), f"copy {copy}'s ")
         return found
 
@@ -140,7 +144,7 @@ class Copies(RowEnv):
     def _read(self, observation: Any, said: Any, must_allow: Array) -> Seen:
         try:
             arrays = read_observation(self._batched, observation)
-        except BadObservationError as error:
+        except EnvOutputError as error:
             raise self.fault(self._culprit(observation) or str(error), error.kind) from None
         mask = find_mask(said, observation)
         if mask is None and self._mask_method is not None:
@@ -162,7 +166,7 @@ class Copies(RowEnv):
             for part, array in zip(self.parts, arrays, strict=True):
                 try:
                     read_observation([part._replace(path=())], array[copy])
-                except BadObservationError as error:
+                except EnvOutputError as error:
                     return f"in copy {copy}, {str(error).replace('observation', part.name, 1)}"
         return None
 
@@ -184,7 +188,7 @@ class Copies(RowEnv):
     def _mask(self, copy: Any, mask: Any, *, must_allow: bool) -> Array:
         try:
             return self.actions.read_mask(mask, must_allow=must_allow)
-        except BadMaskError as error:
+        except EnvOutputError as error:
             raise self.fault(f"in copy {copy}, {error}", error.kind) from None
 
     def _with_finals(
@@ -201,7 +205,7 @@ class Copies(RowEnv):
             try:
                 for array, part in zip(arrays, read_observation(self.parts, own), strict=True):
                     array[copy] = part
-            except BadObservationError as error:
+            except EnvOutputError as error:
                 raise self.fault(f"in copy {copy}'s final_obs, {error}", error.kind) from None
             mask = find_mask(own) if masks is None else _of_copy(masks, copy)
             legal[copy] = self._mask(copy, mask, must_allow=False)

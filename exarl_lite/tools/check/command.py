@@ -17,12 +17,13 @@ from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import program, tell
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import Guard, GuardedEnv
-from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.observations import batch_observations
-from exarl_lite.envs.opening import open_env, together
+from exarl_lite.envs.opening import batch_envs, open_env
+from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.run.output import folder
@@ -116,7 +117,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
 
 def _try_env(
     settings: Settings, play: Play, meter: Meter, waiting: Waiting, found: list[Finding]
-) -> tuple[GuardedEnv, Guard]:
+) -> tuple[SingleEnvAdapter, EnvAdapter]:
     """Returns the single env that was played, and the user's, which may be the same."""
     watchdog = Watchdog()
     seed_global_generators(settings.seed)
@@ -126,10 +127,10 @@ def _try_env(
         )
         stack.callback(whole.close)
         whole.before_reset, whole.before_step = watchdog.poll, watchdog.poll
-        if isinstance(whole, RowEnv):
+        if isinstance(whole, MultiRowAdapter):
             unheld = settings.model_copy(update={"action_repeat": 1})
-            env = GuardedEnv(FirstRow(whole, meter), unheld, "the env", settings.n_steps)
-        assert isinstance(env, GuardedEnv)
+            env = SingleEnvAdapter(FirstRow(whole, meter), unheld, "the env", settings.n_steps)
+        assert isinstance(env, SingleEnvAdapter)
         meter.limit = max(meter.limit, _FEWEST_STEPS * whole.layout.copies * whole.repeat)
         raw, env.meter = env.env, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
@@ -157,7 +158,7 @@ def _try_env(
         ):
             if code is not None:
                 waiting.subject = f"a trial of the {name}"
-                (envs := together([whole])).reset([settings.seed])
+                (envs := batch_envs([whole])).reset([settings.seed])
                 with naming_default_env(settings):
                     Controller(code, name).try_on(envs)
         waiting.subject = "the demonstrations to be read"
@@ -177,7 +178,7 @@ def _try_demonstrations(settings: Settings, env: EnvDescription, play: Play) -> 
 
 def _try_training(
     settings: Settings,
-    env: GuardedEnv,
+    env: SingleEnvAdapter,
     description: EnvDescription,
     play: Play,
     ranks: Ranks,

@@ -13,8 +13,8 @@ from gymnasium.utils.env_checker import check_env
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
-from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.envs.solver.env import Solver
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import EnvOutputError, OldInterfaceError, RunError, UsageError
@@ -62,7 +62,7 @@ def survivable(error: BaseException, play: Play) -> Finding:
     return Finding(WARNING, name, f"{message} {note}")
 
 
-def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Finding]:
+def from_play(play: Play, env: SingleEnvAdapter, settings: Settings) -> Iterator[Finding]:
     if play.outside_space:
         text = f"An observation is outside its space: {play.outside_space}."
         yield Finding(WARNING, "outside_space", text)
@@ -91,7 +91,7 @@ def from_play(play: Play, env: GuardedEnv, settings: Settings) -> Iterator[Findi
         yield Finding(WARNING, "huge_bounds", text)
 
 
-def _about_endings(play: Play, env: GuardedEnv, s: Settings) -> Iterator[Finding]:
+def _about_endings(play: Play, env: SingleEnvAdapter, s: Settings) -> Iterator[Finding]:
     limit = env.max_episode_steps
     if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
         only_rule = s.n_episodes is not None and not (s.training_steps or s.time_limit)
@@ -132,7 +132,7 @@ def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding
     )
 
 
-def from_seeds(env: GuardedEnv, steps: int) -> Iterator[Finding]:
+def from_seeds(env: SingleEnvAdapter, steps: int) -> Iterator[Finding]:
     first = fingerprint(env, 1, 1, steps)
     if fingerprint(env, 1, 1, steps) != first:
         text = "The same seed does not repeat an episode, so no run can be repeated."

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exarl_lite.envs.actions import find_mask, flatten_mask
-from exarl_lite.envs.guard import GuardedEnv, Outcome
 from exarl_lite.envs.interface import read_flag
 from exarl_lite.envs.observations import read_observation
+from exarl_lite.envs.single import Outcome, SingleEnvAdapter
 from exarl_lite.models.numpy import distributions
 from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.trajectory import Array
@@ -93,7 +93,9 @@ class Recorded:
                 play.odd_mask |= bool((flat < 0).any() or (flat != np.rint(flat)).any())
 
 
-def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float, step_cost: int) -> None:
+def play_at_random(
+    env: SingleEnvAdapter, play: Play, seed: int, seconds: float, step_cost: int
+) -> None:
     """Adds to `play`, until it has seen enough or time is up. A fault is raised, as in training."""
     rng, deadline = np.random.default_rng(seed), time.monotonic() + seconds
     outcome = env.reset(seed)
@@ -113,7 +115,7 @@ def play_at_random(env: GuardedEnv, play: Play, seed: int, seconds: float, step_
             play.steps += 1
 
 
-def _widen_ranges(play: Play, env: GuardedEnv) -> None:
+def _widen_ranges(play: Play, env: SingleEnvAdapter) -> None:
     for index, part in enumerate(env.parts):
         if part.kind == "box":
             (values,) = read_observation([part._replace(dtype="float64")], env.observation)
@@ -121,7 +123,7 @@ def _widen_ranges(play: Play, env: GuardedEnv) -> None:
             play.ranges[index] = np.minimum(low, values), np.maximum(high, values)
 
 
-def fingerprint(env: GuardedEnv, seed: int, global_seed: int, steps: int) -> list[bytes]:
+def fingerprint(env: SingleEnvAdapter, seed: int, global_seed: int, steps: int) -> list[bytes]:
     """What the env shows after a reset with `seed`, under one fixed stream of actions."""
     rng, seen = np.random.default_rng(0), []
     with global_generators_seeded(global_seed):
@@ -136,7 +138,7 @@ def fingerprint(env: GuardedEnv, seed: int, global_seed: int, steps: int) -> lis
     return seen
 
 
-def _step_at_random(env: GuardedEnv, outcome: Outcome, rng: np.random.Generator) -> Outcome:
+def _step_at_random(env: SingleEnvAdapter, outcome: Outcome, rng: np.random.Generator) -> Outcome:
     action = distributions.at_random(env.actions, outcome.action_mask[None], rng)
     return env.step(env.actions.to_env(action)[0])
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from exarl_lite.config.settings import Settings
-from exarl_lite.envs.guard import GuardedEnv
 from exarl_lite.envs.observations import Part
+from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.models.factory import encoder_of
 from exarl_lite.tools.check.probing import Play
 from exarl_lite.trajectory import Array
@@ -18,7 +18,7 @@ _FEWEST_LEVELS = 100  # of float32, within the range of an entry
 _LEAST_REWARD_SPREAD = 1e-3  # as a share of their size
 
 
-def about_scales(play: Play, env: GuardedEnv, s: Settings) -> Iterator[tuple[str, str]]:
+def about_scales(play: Play, env: SingleEnvAdapter, s: Settings) -> Iterator[tuple[str, str]]:
     """The name and the message of each warning."""
     for index, (low, high) in play.ranges.items():
         yield from _about_part(env.parts[index], low.ravel(), high.ravel(), s)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
-from exarl_lite.envs.guard import Guard
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter, OutOfSteps
-from exarl_lite.envs.opening import guard, together
-from exarl_lite.envs.sharing.instances import ONE_INSTANCE, OWN_PROCESS, Instances
+from exarl_lite.envs.opening import adapt, batch_envs
+from exarl_lite.envs.sharing.factory import ONE_INSTANCE, OWN_PROCESS, EnvFactory
 from exarl_lite.envs.sharing.process import ProcessEnv
 from exarl_lite.models.numpy.distributions import at_random
 from exarl_lite.run.assembly import single_rank_env_kwargs
@@ -27,21 +27,17 @@ _SHARE_OF_PLAY = 50  # a play has one step for this many of the random play
 
 
 def from_second_instance(
-    s: Settings, first: Guard, meter: Meter, played: int, stack: contextlib.ExitStack[Any]
+    s: Settings, first: EnvAdapter, meter: Meter, played: int, stack: contextlib.ExitStack[Any]
 ) -> Iterator[Finding]:
     """`stack` closes the second at the end, as closing it may close a simulator that both use."""
     if not s.eval_episodes and (s.envs_per_actor == 1 or first.layout.one_per_actor):
         return
     notices, kwargs = list[str](), single_rank_env_kwargs(s)
-
-    def make() -> Any:
-        return wrap_env(build_env(s, **kwargs), s)
-
-    instances = Instances(s, make, notices.append, kwargs=kwargs)
+    instances = EnvFactory(s, notices.append, kwargs=kwargs)
     stack.callback(instances.close)
     instances.adopt(first.env)
     instances.watch(first)
-    second = instances.watch(guard(instances.build(), s, "a second env", s.n_steps))
+    second = instances.watch(adapt(instances.build(), s, "a second env", s.n_steps))
     stack.callback(_close_quietly, second)
     second.before_reset, second.before_step = first.before_reset, first.before_step
     own_meter, first.meter, second.meter = first.meter, meter, meter
@@ -49,7 +45,7 @@ def from_second_instance(
     try:
         with contextlib.suppress(OutOfSteps):
             steps = min(_MOST_STEPS, max(1, played // _SHARE_OF_PLAY))
-            is_disturbed = _disturbs(together([first]), together([second]), steps)
+            is_disturbed = _disturbs(batch_envs([first]), batch_envs([second]), steps)
     finally:
         first.meter, first.watcher = own_meter, None
     if is_disturbed:
@@ -58,7 +54,7 @@ def from_second_instance(
         yield from (Finding(WARNING, "shared_state", x[0].upper() + x[1:]) for x in notices)
 
 
-def _what_to_do(second: Guard) -> str:
+def _what_to_do(second: EnvAdapter) -> str:
     cure = "They may share a file or a server: give each its own"
     if second.layout.is_solver:
         cure += ', as "own_folder": true in env_kwargs does for files'
@@ -107,6 +103,6 @@ def _call(envs: BatchedEnv, call: int, seed: int) -> None:
             envs.reset([seed] * envs.size)
 
 
-def _close_quietly(env: Guard) -> None:
+def _close_quietly(env: EnvAdapter) -> None:
     with contextlib.suppress(Exception, SystemExit):
         env.close()

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import Ending
-from exarl_lite.envs.guard import Guard, GuardedEnv, Outcome
 from exarl_lite.envs.many.joined import JoinedEnvs
-from exarl_lite.envs.many.rows import RowEnv
+from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.envs.meter import Meter
+from exarl_lite.envs.single import Outcome, SingleEnvAdapter
 from exarl_lite.models.numpy.distributions import at_random
 from exarl_lite.tools.check.probing import Play
 from exarl_lite.trajectory import Array, Timesteps
 
 
-def _nested(env: Guard, arrays: Any) -> Any:
+def _nested(env: EnvAdapter, arrays: Any) -> Any:
     """An observation from its parts. A Tuple comes as a dict by position."""
     root: dict[Any, Any] = {}
     for part, array in zip(env.parts, arrays, strict=True):
@@ -35,7 +36,7 @@ class FirstRow:
     Its own guard counts one simulator step for each of its steps, and it adds the rest.
     """
 
-    def __init__(self, env: RowEnv, meter: Meter) -> None:
+    def __init__(self, env: MultiRowAdapter, meter: Meter) -> None:
         self.env, self._envs, self._meter = env.env, JoinedEnvs([env]), meter
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.spec = getattr(env.env, "spec", None)
@@ -76,7 +77,7 @@ class FirstRow:
 class Replayed:
     """Gives the answers of a play again, at no cost."""
 
-    def __init__(self, env: GuardedEnv, play: Play) -> None:
+    def __init__(self, env: SingleEnvAdapter, play: Play) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._env = env
         starts = [self._answer(x) for x in play.outcomes if x.episode_start]
@@ -103,7 +104,7 @@ class Replayed:
 class ReplayedRows(Replayed):
     """Likewise, as a vector env whose copies all do the same."""
 
-    def __init__(self, env: GuardedEnv, play: Play, rows: int) -> None:
+    def __init__(self, env: SingleEnvAdapter, play: Play, rows: int) -> None:
         self.num_envs = rows
         super().__init__(env, play)
         self.single_observation_space = self.observation_space

@@ -12,7 +12,7 @@ from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.guard import GuardedEnv
+from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
@@ -48,7 +48,7 @@ class Costs(NamedTuple):
 
 def measure(
     settings: Settings,
-    env: GuardedEnv,
+    env: SingleEnvAdapter,
     description: EnvDescription,
     play: Play,
     *,
@@ -131,7 +131,7 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
 
 
 def _actor(
-    s: Settings, index: int, actors: int, env: GuardedEnv, play: Play, learning: Learning
+    s: Settings, index: int, actors: int, env: SingleEnvAdapter, play: Play, learning: Learning
 ) -> Actor:
     def build() -> Replayed:
         return (

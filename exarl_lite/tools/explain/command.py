@@ -12,9 +12,9 @@ from typing import Any
 from exarl_lite import seeding, storage
 from exarl_lite.config.settings import LONGEST_EVALUATION
 from exarl_lite.console import tell
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Episode
-from exarl_lite.envs.guard import Guard
-from exarl_lite.envs.opening import together
+from exarl_lite.envs.opening import batch_envs
 from exarl_lite.errors import UsageError
 from exarl_lite.intervals import Estimate, estimate, is_clearly_above, paired_difference
 from exarl_lite.paths import for_display
@@ -102,7 +102,7 @@ def explain(
         with stop.caught(lambda: _write(trained, sets, "It was stopped")):
             opened = stack.enter_context(trained.source.envs(copies, trained.network))
             seeds = trained.source.seeds(_within_budget(trained, opened[0], episodes))
-            sets.play(together(opened), seeds)
+            sets.play(batch_envs(opened), seeds)
         if stop.failure is not None and not meter.steps:
             raise stop.failure
         report = _write(trained, sets, "It was stopped" if stop.failure else "step_budget ran out")
@@ -161,7 +161,7 @@ def _findings(trained: Trained, sets: _Sets, cause: str) -> dict[str, Any]:
     }
 
 
-def _within_budget(trained: Trained, env: Guard, episodes: int) -> int:
+def _within_budget(trained: Trained, env: EnvAdapter, episodes: int) -> int:
     """Says what it will cost, and returns the episodes for each player."""
     length = cap = env.max_episode_steps or 1
     copies = env.layout.copies

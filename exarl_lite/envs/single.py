@@ -1,39 +1,34 @@
-"""One env, with its answers copied and checked, and every fault traced to an env and a step."""
+"""Gymnasium envs as a `BatchedEnv`: each is guarded, and they step one after another."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import math
-import random
-import reprlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from exarl_lite import paths, references
-from exarl_lite.config.settings import EnvLayout, EnvSettings
+from exarl_lite import references
+from exarl_lite.config.settings import EnvSettings
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info as info_numbers
-from exarl_lite.envs import interface, spaces
-from exarl_lite.envs.actions import Actions, BadMaskError, find_mask
-from exarl_lite.envs.batched import Episode
-from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.meter import Meter, OutOfSteps
+from exarl_lite.envs import interface
+from exarl_lite.envs.actions import find_mask
+from exarl_lite.envs.adapter import EnvAdapter, cause_of
+from exarl_lite.envs.batched import Ending, Episode, StartOver, UnfinishedStep
+from exarl_lite.envs.info import numbers_in
+from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.observations import (
-    BadObservationError,
+    LARGEST_FLOAT32,
     Part,
-    as_precise_as_given,
     batch_observations,
     is_short_vector,
     read_observation,
 )
-from exarl_lite.envs.solver.env import Solver
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array, Timesteps
-
-LARGEST_REWARD = float(np.finfo(np.float32).max)
-T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -50,158 +45,7 @@ class Outcome(NamedTuple):
 _new_outcome = functools.partial(tuple.__new__, Outcome)  # which skips a call in Python
 
 
-def cause_of(error: BaseException) -> str:
-    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-
-
-class Watcher(Protocol):
-    """Looks for state that instances share, around their first calls. See `sharing/`."""
-
-    def before(self, guard: Guard, call: str) -> Any: ...
-
-    def after(self, guard: Guard, call: str, before: Any) -> None: ...
-
-    def after_failed_reset(self, guard: Guard, error: BaseException) -> bool: ...
-
-    def must_move(self, guard: Guard) -> bool: ...
-
-    def move(self, guard: Guard) -> None: ...
-
-
-class Guard:
-    """What is known of an env object of any kind. Its spaces are those of one copy or agent.
-
-    Its steps are decisions, each of which is held for `action_repeat` of the simulator's.
-    """
-
-    def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
-        self.env, self._label = env, label
-        self.observation_space, self.action_space, self.layout = self._spaces_of(env)
-        bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
-        self._use_parts(spaces.observation_parts(self.observation_space))
-        self._knows_precision = False
-        self.actions = Actions(spaces.action_spec(self.action_space, bins))
-        self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
-        self.crash: str | None = None  # what ended the episode, if the env failed
-        self.crashed: list[Episode] = []  # cut off by such a failure, until the batch takes them
-        self.meter = Meter()
-        self.gave_mask = False
-        self.before_reset: Callable[[], None] = lambda: None
-        self.before_step: Callable[[], None] = lambda: None
-        self.watcher: Watcher | None = None
-        self._seed: int | None = None  # of the latest reset
-
-    def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
-        is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
-        layout = EnvLayout(one_per_actor=is_solver, is_solver=is_solver)
-        return env.observation_space, env.action_space, layout
-
-    def _use_parts(self, parts: tuple[Part, ...]) -> None:
-        self.parts = parts
-
-    def _learn_precision(self, observation: Any) -> None:
-        """From the env's first observation, unless a model has decided it."""
-        if not self._knows_precision:
-            self._use_parts(as_precise_as_given(self.parts, observation))
-            self._knows_precision = True
-
-    def serve(self, model: EnvDescription) -> None:
-        """Take the precision and the scale of actions of a model that has the same spaces.
-
-        So they are alike in all envs of a run, and stay as a stored policy was trained.
-        """
-        self._use_parts(model.parts)
-        self._knows_precision = True
-        self.actions.scale_as(model.actions)
-
-    @property
-    def max_episode_steps(self) -> int | None:
-        """The most steps of an episode, if the env or `n_steps` says."""
-        own = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
-        limit = min(math.ceil(own / self.repeat) if own else math.inf, self.max_steps)
-        return None if math.isinf(limit) else int(limit)
-
-    def describe(self) -> EnvDescription:
-        """Call after a reset, which shows whether the env masks its actions."""
-        threshold = getattr(getattr(self.env, "spec", None), "reward_threshold", None)
-        return EnvDescription(
-            self.parts,
-            self.actions.spec,
-            spaces.describe(self.observation_space),
-            self.gave_mask and not self.actions.continuous,
-            None if threshold is None else float(threshold),
-            self.repeat,
-        )
-
-    def still_legal(self, held: Array, mask: Array) -> Array:
-        """Of actions in the env's units, a row each. A hold ends when its action is not."""
-        return self.actions.are_legal(self.actions.from_env(held), mask)
-
-    def close(self) -> None:
-        if hasattr(self.env, "close"):
-            try:
-                self.env.close()
-            finally:
-                paths.ensure_current_folder()
-
-    def fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
-        return EnvOutputError(f"{self._where()}: {problem}.", kind)
-
-    def _where(self) -> str:
-        raise NotImplementedError
-
-    def _watched_reset(self, reset: Callable[[int | None], T], seed: int | None) -> T:
-        self._seed = seed
-        if (watcher := self.watcher) is None:
-            return reset(seed)
-        if watcher.must_move(self):
-            watcher.move(self)
-            return reset(random.getrandbits(31) if seed is None else seed)
-        before = watcher.before(self, "reset")
-        try:
-            result = reset(seed)
-        except (Exception, SystemExit) as error:
-            if not watcher.after_failed_reset(self, error):
-                raise
-            return reset(seed)
-        watcher.after(self, "reset", before)
-        return result
-
-    def _explain(self, error: Exception, method: str) -> None:
-        """For an error from the env's own `method`, which the caller then raises again."""
-        interface.refuse_if_old(error, self.env, method)
-        error.add_note(f"Raised by {self._where()}.")
-
-    def _reward(self, reward: Any, whose: str = "the") -> float:
-        try:
-            number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-        except (TypeError, ValueError):
-            raise self.fault(f"{whose} reward should be one number, but is {reward!r}") from None
-        if not -LARGEST_REWARD <= number <= LARGEST_REWARD:
-            raise self.fault(f"{whose} reward is {number}, not a finite float32", "nan")
-        return number
-
-    def _duration(self, value: Any, whose: str = "") -> float:
-        number = value if type(value) is float else interface.read_number(value)
-        if number is None or not 0 <= number <= LARGEST_REWARD:
-            raise self.fault(
-                f"{whose}info[{info_numbers.DURATION!r}] is {reprlib.repr(value)}. It should be "
-                "one finite number, 0 or more: the step's length in units of the usual one",
-                "nan" if number is not None and math.isnan(number) else "refused",
-            )
-        return number
-
-    def _flag(self, name: str, value: Any) -> bool:
-        flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
-        if flag is None:
-            raise self.fault(
-                f"{name} should be True or False, but is {reprlib.repr(value)}. step returns "
-                "(observation, reward, terminated, truncated, info)"
-            )
-        return flag
-
-
-class GuardedEnv(Guard):
+class SingleEnvAdapter(EnvAdapter):
     def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
         super().__init__(env, settings, label, max_steps)
         self.episode_steps = 0
@@ -294,7 +138,7 @@ class GuardedEnv(Guard):
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise interface.old_interface("step does not return five values")
         observation, reward, terminated, truncated, info = answer
-        if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+        if type(reward) is not float or not -LARGEST_FLOAT32 <= reward <= LARGEST_FLOAT32:
             reward = self._reward(reward)
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = (
@@ -309,7 +153,7 @@ class GuardedEnv(Guard):
             and type(info) is dict
             and "action_mask" not in info
             and self._mask_method is None
-            and math.hypot(*observation.tolist()) <= LARGEST_REWARD
+            and math.hypot(*observation.tolist()) <= LARGEST_FLOAT32
         ):
             arrays, mask = [observation.copy()], self.actions.all_legal
         else:
@@ -338,7 +182,7 @@ class GuardedEnv(Guard):
         try:
             arrays = read_observation(self.parts, observation)
             return arrays, self.actions.read_mask(mask, must_allow=not ended)
-        except (BadObservationError, BadMaskError) as error:
+        except EnvOutputError as error:
             raise self.fault(str(error), error.kind) from None
 
 
@@ -352,3 +196,129 @@ def as_timesteps(outcomes: Sequence[Outcome], previous_action: Array) -> Timeste
         np.array(starts),
         np.array(masks),
     )
+
+
+class SerialEnvs:
+    copies = 1
+    playing: Array | None = None  # with `once`, a row leaves when its episode has ended
+
+    def __init__(self, envs: Sequence[SingleEnvAdapter]) -> None:
+        self.size, self.actions, self._envs = len(envs), envs[0].actions, envs
+        self.meter = envs[0].meter
+        self._given: list[Any] | None = None
+        self.duration: Array | None = None
+        self.crashed: list[Episode] = []
+        self._under_way: tuple[list[Outcome], list[Ending], Array] | None = None
+
+    def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
+        envs, self._once, self._under_way = self._envs[: len(seeds)], once, None
+        outcomes = [env.reset(seed) for env, seed in zip(envs, seeds, strict=True)]
+        no_action = np.zeros((len(envs), self.actions.dimensions), self.actions.dtype)
+        self.current = as_timesteps(outcomes, no_action)
+        self._play(envs)
+
+    @property
+    def step_cost(self) -> int:
+        return len(self._playing) * self._envs[0].repeat
+
+    def driven_rows(self) -> Sequence[int]:
+        return range(len(self.current.episode_start))
+
+    def observations(self) -> list[Any]:
+        return [env.observation for env in self._playing]
+
+    def act_as_given(self, actions: list[Any]) -> None:
+        self._given = actions
+
+    def episode_steps(self) -> list[int]:
+        return [env.episode_steps for env in self._playing]
+
+    def info_of(self, row: int) -> dict[str, float]:
+        return dict(numbers_in(self._envs[row].info))
+
+    def _play(self, envs: Sequence[SingleEnvAdapter]) -> None:
+        self._playing = envs
+        # What most steps have for `episode_start` and `action_mask`. Nothing writes to them.
+        self._no_masks = [env.actions.all_legal for env in envs]
+        self._usual = np.zeros(len(envs), bool), np.array(self._no_masks)
+
+    def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
+        outcomes: list[Outcome] = []
+        endings: list[Ending] = []
+        self.duration, self._under_way = None, (outcomes, endings, actions)
+        try:
+            given, self._given = self._given or self.actions.to_env(actions), None
+            for env, action in zip(self._playing, given, strict=True):
+                outcome = env.step(action)
+                while outcome.episode_start:
+                    outcome = self._start_over(len(outcomes), outcome, actions, start_over)
+                if env.duration is not None:
+                    if self.duration is None:
+                        self.duration = np.ones(len(actions), np.float32)
+                    self.duration[len(outcomes)] = env.duration
+                if outcome.terminated or outcome.truncated:
+                    endings.append(self._ending(len(outcomes), outcome, actions))
+                    outcome = outcome if self._once else env.reset()
+                outcomes.append(outcome)
+            observations, masks, rewards, *_ = zip(*outcomes, strict=True)
+            if endings or any(map(operator.is_not, masks, self._no_masks)):
+                self.current = as_timesteps(outcomes, actions)
+            else:
+                self.current = Timesteps(
+                    batch_observations(observations),
+                    actions,
+                    np.array(rewards, np.float32),
+                    *self._usual,
+                )
+        except BaseException:
+            self._take_crashed()
+            raise
+        self._under_way = None
+        if endings and self._once:
+            going = np.delete(np.arange(len(actions)), [ending.row for ending in endings])
+            self.current = self.current.select(going)
+            self._play([self._playing[row] for row in going.tolist()])
+        return endings
+
+    def _start_over(self, row: int, first: Outcome, actions: Array, choose: StartOver) -> Outcome:
+        """The row's env has crashed, and has begun a new episode. Takes the first step of that."""
+        self._take_crashed()
+        rows = np.s_[row : row + 1]
+        first_step = as_timesteps([first], self.current.previous_action[rows])
+        self.current = _with_rows(self.current, rows, first_step)
+        actions[rows] = choose(rows, first_step)
+        return self._playing[row].step(self.actions.to_env(actions[rows])[0])
+
+    def _ending(self, row: int, last: Outcome, actions: Array) -> Ending:
+        env = self._playing[row]
+        totals = env.episode_return, env.episode_steps
+        episode = Episode(*totals, last.terminated, env.crash, env.episode_info)
+        position = self._envs.index(env) if self._once else row
+        final = as_timesteps([last], actions[row : row + 1])
+        return Ending(row, final, last.terminated, episode, position)
+
+    def _take_crashed(self) -> None:
+        for env in self._playing:
+            self.crashed += env.crashed
+            env.crashed.clear()
+
+    def unfinished_step(self) -> UnfinishedStep | None:
+        if self._under_way is None:
+            return None
+        outcomes, endings, actions = self._under_way
+        if endings and (row := endings[-1].row) == len(outcomes):  # its reset has not returned
+            before = self.current.select(row)
+            start = Outcome(list(before.observation), before.action_mask, episode_start=True)
+            outcomes = [*outcomes, start]
+        if not outcomes:
+            return None
+        rows = np.s_[: len(outcomes)]
+        steps = _with_rows(self.current, rows, as_timesteps(outcomes, actions[rows]))
+        return UnfinishedStep(np.arange(len(actions)) < len(outcomes), steps, list(endings))
+
+
+def _with_rows(steps: Timesteps, rows: slice, new: Timesteps) -> Timesteps:
+    steps = steps.map(np.copy)
+    for array, values in zip(steps.arrays(), new.arrays(), strict=True):
+        array[rows] = values
+    return steps

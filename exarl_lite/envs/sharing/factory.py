@@ -10,8 +10,9 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
-from exarl_lite.envs.guard import Guard, cause_of
-from exarl_lite.envs.sharing.evidence import Evidence, Reading
+from exarl_lite.envs.adapter import EnvAdapter, cause_of
+from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.sharing.detector import Reading, SharedStateDetector
 from exarl_lite.envs.sharing.process import ProcessEnv, recipes
 from exarl_lite.errors import RunError, UsageError
 
@@ -27,7 +28,7 @@ _built_here: set[str] = set()
 _libraries_here: dict[str, str | None] = {}
 
 
-class Instances:
+class EnvFactory:
     """`make` builds an instance here, with its wrappers. `kwargs` are those that it adds.
 
     Watching takes no reset or step of its own. An instance that has to move to a process of its
@@ -37,20 +38,21 @@ class Instances:
     def __init__(
         self,
         settings: Settings,
-        make: Callable[[], Any],
         report: Callable[[str], None],
         *,
+        make: Callable[[], Any] | None = None,
         several: bool = True,  # whether more than one is expected
         kwargs: dict[str, Any] | None = None,
     ) -> None:
-        self._settings, self._make, self._report = settings, make, report
+        self._settings, self._report = settings, report
         self._several, self._kwargs = several, kwargs or {}
-        self._evidence, self._declared = Evidence(), None
-        self._guards: list[Guard] = []
+        self._make = make or (lambda: wrap_env(build_env(settings, **self._kwargs), settings))
+        self._evidence, self._declared = SharedStateDetector(), None
+        self._guards: list[EnvAdapter] = []
         self._calls: Counter[tuple[int, str]] = Counter()
         self._left_behind: list[Any] = []
         self._reason: str | None = None  # for which new instances get processes
-        self._to_move: list[Guard] = []
+        self._to_move: list[EnvAdapter] = []
         self._recipes: list[bytes] | None = None
         self._built = self._most_open = 0
         self._failed_last = self._has_told = False
@@ -146,7 +148,7 @@ class Instances:
             self._has_told = True
             self._report(notice.rstrip(".") + ".")
 
-    def watch(self, guard: Guard) -> Guard:
+    def watch(self, guard: EnvAdapter) -> EnvAdapter:
         """Takes the guard of an env that `build` has given."""
         if not isinstance(guard.env, ProcessEnv):
             is_watched = self._declared is None and len(self._guards) < _INSTANCES_WATCHED
@@ -157,10 +159,10 @@ class Instances:
         self._guards.append(guard)
         return guard
 
-    def must_move(self, guard: Guard) -> bool:
+    def must_move(self, guard: EnvAdapter) -> bool:
         return guard in self._to_move
 
-    def move(self, guard: Guard) -> None:
+    def move(self, guard: EnvAdapter) -> None:
         if not isinstance(guard.env, ProcessEnv):  # as it is after a restart
             env = self._in_own_process()
             self._left_behind.append(guard.env)  # closing it might close the common simulator
@@ -168,7 +170,7 @@ class Instances:
         self._to_move.remove(guard)
         guard.watcher = None
 
-    def before(self, guard: Guard, call: str) -> Reading | None:
+    def before(self, guard: EnvAdapter, call: str) -> Reading | None:
         calls = self._calls
         if calls[id(guard), call] < _CALLS_WATCHED[call]:
             calls[id(guard), call] += 1
@@ -177,7 +179,7 @@ class Instances:
             guard.watcher = None
         return None
 
-    def after(self, guard: Guard, call: str, before: Reading | None) -> None:
+    def after(self, guard: EnvAdapter, call: str, before: Reading | None) -> None:
         if before is None or isinstance(guard.env, ProcessEnv):
             return
         if self._calls.total() == 1:  # a first reset may load the simulator
@@ -187,7 +189,7 @@ class Instances:
         if self._evidence.reason is not None:
             self._act_on_evidence(guard.env, keeps_its_state=call == "reset")
 
-    def after_failed_reset(self, guard: Guard, error: BaseException) -> bool:
+    def after_failed_reset(self, guard: EnvAdapter, error: BaseException) -> bool:
         """Whether the instance has moved, as a simulator that its reset opens was open already."""
         resets = [self._calls[id(x), "reset"] for x in self._guards]
         is_second = resets[1:2] == [1] and guard is self._guards[1]

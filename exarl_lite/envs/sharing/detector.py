@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     clocks: tuple[float, ...]
 
 
-class Evidence:
+class SharedStateDetector:
     def __init__(self) -> None:
         self.reason: str | None = None  # to think that instances share state, as a clause
         self.is_strong = False  # both a reset and a step have changed one such variable
