@@ -211,7 +211,9 @@ class Actions:
         try:
             flat = flatten_mask(mask) if self.spec.form is None else self._joined_masks(mask)
         except (TypeError, ValueError):
-            raise EnvOutputError(f"action_mask should hold 0 or 1, but is {mask!r}", "bad_mask") from None
+            raise EnvOutputError(
+                f"action_mask should hold 0 or 1, but is {mask!r}", "bad_mask"
+            ) from None
         except LookupError:
             names = ", ".join(leaf.name for leaf in self.leaves)
             problem = f"action_mask should have a mask for each of {names}"

@@ -82,14 +82,18 @@ def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
                 value = value[key]
         except (LookupError, TypeError):
             given = reprlib.repr(observation)
-            raise EnvOutputError(f"expected {part.name}, but got {given}", "outside_space") from None
+            raise EnvOutputError(
+                f"expected {part.name}, but got {given}", "outside_space"
+            ) from None
         try:
             if value is None:  # which NumPy would turn into NaN
                 raise TypeError
             array = np.array(value, part.dtype) if part.dtype in _FLOATS else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
-            raise EnvOutputError(f"{problem}, but is {reprlib.repr(value)}", "outside_space") from None
+            raise EnvOutputError(
+                f"{problem}, but is {reprlib.repr(value)}", "outside_space"
+            ) from None
         if array.shape != part.shape:
             if array.size != 1 or part.size != 1:
                 problem = f"{part.name} should have shape {part.shape}, but has {array.shape}"
@@ -117,7 +121,9 @@ def _check(array: Array, part: Part) -> None:
     if part.kind == "categorical":
         index = array.ravel() - part.starts
         if not ((index >= 0) & (index < part.sizes)).all():
-            raise EnvOutputError(f"{part.name} is outside its space: {_shown(array)}", "outside_space")
+            raise EnvOutputError(
+                f"{part.name} is outside its space: {_shown(array)}", "outside_space"
+            )
     elif part.dtype == "float32":
         small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
         if not (math.isfinite(sum(array.tolist())) if small else np.isfinite(array).all()):

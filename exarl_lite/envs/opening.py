@@ -8,7 +8,6 @@ from typing import Any
 from exarl_lite.config.settings import EnvSettings, Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
-from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.many.joined import JoinedEnvs
 from exarl_lite.envs.many.parallel import ParallelEnvAdapter
 from exarl_lite.envs.many.rows import MultiRowAdapter

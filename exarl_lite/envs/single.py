@@ -13,7 +13,6 @@ import numpy as np
 
 from exarl_lite import references
 from exarl_lite.config.settings import EnvSettings
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info as info_numbers
 from exarl_lite.envs import interface
 from exarl_lite.envs.actions import find_mask
@@ -28,6 +27,7 @@ from exarl_lite.envs.observations import (
     is_short_vector,
     read_observation,
 )
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array, Timesteps
 
 

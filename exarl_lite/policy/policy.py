@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs.actions import Actions, find_mask
 from exarl_lite.envs.observations import batch_observations, read_observation
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import EnvOutputError, UsageError
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE

@@ -25,7 +25,7 @@ from exarl_lite.policy import policy_files
 from exarl_lite.run.assembly import Learning, save_policy
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
-from exarl_lite.workflows.coordination.candidates import Candidate, Start
+from exarl_lite.workflows.coordination.candidates import Candidate, InitialPolicy
 
 SCORING_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
@@ -63,15 +63,15 @@ class BestPolicy:
     def _path(self) -> Path:
         return self._run_folder.path / policy_files.FOLDER
 
-    def start(self) -> Start | None:
+    def start(self) -> InitialPolicy | None:
         """`policy/` may be newer than the checkpoint. If there is one, it is the one to beat."""
         settings, learner = self._plan.settings, self._learning.learner
         if self._learning.network is None:
             return None
         if (saved := self._read()) is not None and (saved.snapshot.version or settings.warm_start):
-            return Start(saved, is_saved=True)
+            return InitialPolicy(saved, is_saved=True)
         if settings.warm_start and not learner.updates:
-            return Start(Candidate(learner.policy(), 0, 0.0), is_saved=False)
+            return InitialPolicy(Candidate(learner.policy(), 0, 0.0), is_saved=False)
         return None
 
     def _read(self) -> Candidate | None:

@@ -29,7 +29,7 @@ from exarl_lite.run.output.recorder import Recorder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.context import Monitor
 from exarl_lite.workflows.coordination.budget import Budget
-from exarl_lite.workflows.coordination.candidates import Candidate, Final
+from exarl_lite.workflows.coordination.candidates import Candidate, FinalEpisodes
 from exarl_lite.workflows.coordination.coordinator import Coordinator
 from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.learner_loop import LearnerLoop
@@ -186,7 +186,7 @@ class Leader:
         counters, coordinator = self._counters, self._coordinator
         started_at = counters.env_steps, counters.updates
         reason = "error"
-        final: Final | None = None
+        final: FinalEpisodes | None = None
         is_saved = False
         with self._display:
             try:
@@ -245,7 +245,7 @@ class Leader:
 
     def _score(
         self, loop: LearnerLoop, amend: Callable[[], None], uses_up: bool
-    ) -> tuple[Final, str | None]:
+    ) -> tuple[FinalEpisodes, str | None]:
         def save() -> None:
             self.ensure_folder()
             amend()

@@ -146,8 +146,8 @@ def learn(
             save()
             return None
         if isinstance(monitor, Watchdog):
-            monitor.rescue = functools.partial(leader.rescue, save=save)
-            stack.callback(setattr, monitor, "rescue", None)
+            monitor.emergency_save = functools.partial(leader.rescue, save=save)
+            stack.callback(setattr, monitor, "emergency_save", None)
         try:
             return leader.run(train, loop, link, save, lambda: saver.amend(folder_now()))
         finally:

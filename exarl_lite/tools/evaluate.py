@@ -19,12 +19,12 @@ from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run.output.scores import comparison_lines, figures, info_of, number
 from exarl_lite.seeding import global_generators_restored
 from exarl_lite.tools.recording import RecordingEnvs
-from exarl_lite.tools.stopping import Stop, stoppable
+from exarl_lite.tools.stopping import StopHandler, stoppable
 from exarl_lite.tools.trained import open_envs, open_trained
-from exarl_lite.tools.video import filming
-from exarl_lite.workflows.coordination.candidates import Final
-from exarl_lite.workflows.players import Controller
-from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
+from exarl_lite.tools.video import video_writer
+from exarl_lite.workflows.controller import Controller
+from exarl_lite.workflows.coordination.candidates import FinalEpisodes
+from exarl_lite.workflows.stepping import ActingPolicy, Episodes, crashes_of, returns_of
 
 OF_THE_RUN = "the run's"  # as a baseline
 _SHARE_FOR_SAVING = 0.01  # of the time, while episodes remain
@@ -42,7 +42,7 @@ class Files(NamedTuple):
 class Scores(NamedTuple):
     episodes: list[Episode]
     baseline: list[Episode]  # the same episodes, or the first of them
-    player: str  # "policy" or "controller"
+    label: str  # "policy" or "controller"
     spent: int  # simulator steps
     sampled: bool
     cut_short: str | None  # why there are fewer episodes than were asked for
@@ -69,7 +69,7 @@ class Scores(NamedTuple):
             if (count := len(self.baseline)) < len(returns):
                 score = number(compared["eval_return"])
                 yield f"The baseline played only the first {count}, where the mean is {score}."
-            yield from comparison_lines(compared, self.player)
+            yield from comparison_lines(compared, self.label)
         if self.cut_short:
             which = "Only these" if returns else "There is no score: no"
             yield f"{which} episodes ended before {self.cut_short}."
@@ -81,12 +81,12 @@ class _Baseline(NamedTuple):
     was_asked_for: bool  # or else it is the run's
 
 
-class _Match:
+class _PairedEpisodes:
     """The player and any baseline take turns, so that a stop leaves both with the same episodes."""
 
     def __init__(
         self,
-        stop: Stop,
+        stop: StopHandler,
         env: EnvAdapter,
         baseline: _Baseline | None,
         files: Files,
@@ -107,11 +107,11 @@ class _Match:
         )
         return own, others
 
-    def play(self, player: Player, seeds: Sequence[int]) -> None:
+    def play(self, policy: ActingPolicy, seeds: Sequence[int]) -> None:
         """Until all have ended, or step_budget is spent."""
         for first in range(0, len(seeds), self._envs.copies):
             turn = seeds[first : first + self._envs.copies]
-            if not self._take_turn(self._own, player, self.recorded, turn):
+            if not self._take_turn(self._own, policy, self.recorded, turn):
                 return
             self._save_now_and_then()
             if self._baseline is not None:
@@ -119,7 +119,7 @@ class _Match:
                     self._take_turn(self._others, self._baseline.controller, self._envs, turn)
 
     def _take_turn(
-        self, turns: list[Episodes], player: Player, envs: BatchedEnv, seeds: Sequence[int]
+        self, turns: list[Episodes], policy: ActingPolicy, envs: BatchedEnv, seeds: Sequence[int]
     ) -> bool:
         def watch() -> None:
             if not self._has_tried_baseline:  # after the first reset, and before any step
@@ -129,10 +129,10 @@ class _Match:
             if 0 in turn.finished:
                 self._add_frame = None
 
-        turn = self._stop.episodes(player, envs, seeds, one_at_a_time=True, watch=watch)
+        turn = self._stop.episodes(policy, envs, seeds, one_at_a_time=True, watch=watch)
         turns.append(turn)
-        if turn.play().done and isinstance(player, Controller):
-            player.check_clipping()
+        if turn.play().done and isinstance(policy, Controller):
+            policy.check_clipping()
         return turn.done
 
     def _try_baseline(self) -> None:
@@ -191,19 +191,21 @@ def evaluate(
 
     seeds, rendering = source.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
     user = None if controller is None else Controller(controller, "controller")
-    rival = _load_baseline(baseline, config)
+    other = _load_baseline(baseline, config)
     with stoppable() as (stop, stack):
         with stop.caught():
             (env,) = stack.enter_context(source.envs(1, network, **rendering))
         if stop.failure is not None:
             raise stop.failure
-        with filming(files.video, env) if files.video else contextlib.nullcontext() as add_frame:
-            match = _Match(stop, env, rival, files, add_frame)
+        with (
+            video_writer(files.video, env) if files.video else contextlib.nullcontext() as add_frame
+        ):
+            match = _PairedEpisodes(stop, env, other, files, add_frame)
             with stop.caught(match.save):
-                player = (
-                    user.on(match.recorded) if user else trained.playing(trained.network, seeds[0])
+                policy = (
+                    user.on(match.recorded) if user else trained.acting(trained.network, seeds[0])
                 )
-                match.play(player, seeds)
+                match.play(policy, seeds)
             if stop.failure is not None and not source.meter.steps:
                 raise stop.failure
             match.save()
@@ -248,7 +250,7 @@ def _tell_of_unusable_baseline(error: BaseException) -> None:
 
 
 def _compared(own: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:
-    return figures(Final(own[: len(others)], others))
+    return figures(FinalEpisodes(own[: len(others)], others))
 
 
 def _as_json(own: Sequence[Episode], others: Sequence[Episode], spent: int) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from exarl_lite import forks
 from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.run.process import stopping_on_signals
-from exarl_lite.workflows.stepping import Episodes, Player
+from exarl_lite.workflows.stepping import ActingPolicy, Episodes
 from exarl_lite.workflows.watchdog import Signalled, Watchdog, stop_signals
 
 
-class Stop:
+class StopHandler:
     """`failure` is what ended the play. The command raises it once it has written its results.
 
     A signal takes effect between two steps, or after a second of a step that does not return. It
@@ -33,7 +33,7 @@ class Stop:
                 save()
             return False  # so that the process ends with status 1
 
-        self._watchdog.rescue = save and rescue
+        self._watchdog.emergency_save = save and rescue
         try:
             with self._watchdog:
                 yield
@@ -44,7 +44,7 @@ class Stop:
 
     def episodes(
         self,
-        player: Player,
+        policy: ActingPolicy,
         envs: BatchedEnv,
         seeds: Sequence[int],
         *,
@@ -65,16 +65,16 @@ class Stop:
             known = len(played.finished)
             watch()
 
-        played = Episodes(player, envs, seeds, one_at_a_time=one_at_a_time, watch=after_step)
+        played = Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time, watch=after_step)
         return played
 
 
 @contextlib.contextmanager
-def stoppable() -> Iterator[tuple[Stop, contextlib.ExitStack]]:
+def stoppable() -> Iterator[tuple[StopHandler, contextlib.ExitStack]]:
     """Also gives a stack for the envs. A failure to close them is caught like any other."""
     watchdog = Watchdog()
     with stopping_on_signals() as signalled, watchdog.running(None):
-        stop, stack = Stop(watchdog, signalled), contextlib.ExitStack()
+        stop, stack = StopHandler(watchdog, signalled), contextlib.ExitStack()
         try:
             yield stop, stack
         finally:

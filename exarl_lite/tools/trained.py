@@ -15,7 +15,6 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import adapt
 from exarl_lite.envs.restarts import Restarts
@@ -25,9 +24,8 @@ from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.policy import policy_files
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import single_rank_env_kwargs
-from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
-from exarl_lite.workflows.players import Sampled
-from exarl_lite.workflows.stepping import Player
+from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
+from exarl_lite.workflows.stepping import ActingPolicy, SamplingPolicy
 
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
@@ -93,13 +91,13 @@ class Trained(NamedTuple):
     network: NumpyNetwork
     source: EnvSource
     config: dict[str, Any]  # the run's, if the policy is still in its folder
-    home: Path  # the run's folder, or else the policy's
+    report_dir: Path  # the run's folder, or else the policy's
 
-    def playing(self, player: Player, seed: int) -> Player:
+    def acting(self, policy: ActingPolicy, seed: int) -> ActingPolicy:
         """The network or a stand-in for it, in the policy's way to act."""
         if not self.network.samples:
-            return player
-        return Sampled(player, self.network, generator(seed, Stream.SAMPLED_PLAY))
+            return policy
+        return SamplingPolicy(policy, self.network, seed)
 
 
 def _refuse_unknown(overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]) -> None:

@@ -21,7 +21,7 @@ _DEFAULT_FPS = 30
 
 
 @contextmanager
-def filming(path: Path, env: EnvAdapter) -> Iterator[Callable[[], None]]:
+def video_writer(path: Path, env: EnvAdapter) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the env's current frame to the video."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"--video is {path}. Name a .mp4 or .gif file.")

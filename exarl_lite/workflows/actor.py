@@ -27,9 +27,10 @@ from exarl_lite.envs.solver.env import programs_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.seeding import Stream, derive_seed, generator, seed_global_generators
+from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.collector import Collector, Teacher
 from exarl_lite.workflows.context import Context
+from exarl_lite.workflows.controller import Controller, clipping_trial
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
     CountWriter,
@@ -50,8 +51,7 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
-from exarl_lite.workflows.players import Controller, Sampled, trial
-from exarl_lite.workflows.stepping import Episodes, Player
+from exarl_lite.workflows.stepping import ActingPolicy, Episodes, SamplingPolicy
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -72,7 +72,7 @@ class Actor:
         self._settings, self._index, self._context = settings, index, context
         self._build_env, self._build_model = build_env, build_model
         self._working = self._is_collecting = False
-        self._next_look = self._next_report = math.inf
+        self._next_write = self._next_report = math.inf
         self._next_check, self._interrupted = 0.0, context.interrupted
         self._before_order = self._eval_steps = 0  # a reading of the meter, and a part of that
         self._has_written_part = False  # of the rollout under way
@@ -145,7 +145,7 @@ class Actor:
         if isinstance(order, Collect) and self._context.monitor.halted:  # it has waited its turn
             return Experience(interrupted=self._context.interrupted())
         self._before_order, self.meter.info, now = self.meter.steps, {}, time.monotonic()
-        self._next_check, self._next_look = now, now + SECONDS_BETWEEN_WRITES
+        self._next_check, self._next_write = now, now + SECONDS_BETWEEN_WRITES
         self._next_report = now + _SECONDS_BETWEEN_REPORTS
         report = self._experience if isinstance(order, Collect) else self._evaluation
         with stopwatch.during("acting" if isinstance(order, Collect) else "evaluating"):
@@ -200,10 +200,12 @@ class Actor:
     def _teacher(self) -> Teacher | None:
         if (s := self._settings).teacher is None:
             return None
-        controller = Controller(s.teacher, "teacher", apart=True).on(self._envs)
-        return Teacher(self._judged_once(controller), s.teacher_steps, s.imitation_ends)
+        controller = Controller(s.teacher, "teacher", always_copy=True).on(self._envs)
+        return Teacher(
+            self._check_clipping_on_actor_0(controller), s.teacher_steps, s.imitation_ends
+        )
 
-    def _judged_once(self, controller: Controller) -> Controller:
+    def _check_clipping_on_actor_0(self, controller: Controller) -> Controller:
         """Among many actors, one would see a sound controller saturate for a whole episode."""
         if self._index:
             controller.clipping = None
@@ -215,9 +217,9 @@ class Actor:
             return
         monitor = self._context.monitor
         monitor.poll()
-        if now >= self._next_look:
+        if now >= self._next_write:
             self._write_and_report()
-        self._next_check = min(now + _SECONDS_BETWEEN_CHECKS, self._next_look)
+        self._next_check = min(now + _SECONDS_BETWEEN_CHECKS, self._next_write)
         if self._working and (
             self._context.interrupted() or (monitor.halted and self._is_collecting)
         ):
@@ -229,13 +231,13 @@ class Actor:
 
     def _before_reset(self) -> None:
         self._context.monitor.poll()
-        if time.monotonic() >= self._next_look:
+        if time.monotonic() >= self._next_write:
             self._write_and_report()
 
     def _write_and_report(self) -> None:
         """Of an order that takes long: its steps go to the journal, and their count to the user."""
         now, steps = time.monotonic(), self.meter.steps
-        self._next_look = now + SECONDS_BETWEEN_WRITES
+        self._next_write = now + SECONDS_BETWEEN_WRITES
         if self._is_collecting and (writer := self._step_writer).wants_steps():
             with self._context.stopwatch.during("saving"):
                 self._has_written_part = True
@@ -294,7 +296,7 @@ class Actor:
         if self._assignment.snapshot is not None:  # a rollout may have come in between
             self._network.load(self._assignment.snapshot)
         assert self._episodes is not None
-        if self._episodes.play().done and self._assignment.player.startswith("baseline"):
+        if self._episodes.play().done and self._assignment.mode.startswith("baseline"):
             last = self._episodes.in_order()[-1]
             ended = last.terminated or last.length < self._assignment.max_steps
             played, self._episodes = self._episodes, None  # a refused baseline has no score
@@ -311,7 +313,7 @@ class Actor:
         return Evaluation(episodes, spent, self._context.interrupted())
 
     def _begin(self, assignment: Assignment) -> Episodes:
-        how, _, seeds, max_steps, one_at_a_time, epsilon = assignment
+        mode, _, seeds, max_steps, one_at_a_time, epsilon = assignment
         needed = 1 if one_at_a_time else math.ceil(len(seeds) / self._envs.copies)
         count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
@@ -320,15 +322,15 @@ class Actor:
         for env in opened:
             env.max_steps = max_steps
         envs = batch_envs(opened[:count])
-        player: Player = self._network
-        if how == "baseline trial":
-            return trial(self._baseline.on(envs), opened[0], envs, seeds)
-        if how == "baseline":
-            player = self._judged_once(self._baseline.on(envs))
-        elif how == "sample":
+        policy: ActingPolicy = self._network
+        if mode == "baseline trial":
+            return clipping_trial(self._baseline.on(envs), opened[0], envs, seeds)
+        if mode == "baseline":
+            policy = self._check_clipping_on_actor_0(self._baseline.on(envs))
+        elif mode == "sample":
             self._network.distribution.epsilon = epsilon
-            player = Sampled(player, self._network, generator(seeds[0], Stream.SAMPLED_PLAY))
-        return Episodes(player, envs, seeds, one_at_a_time=one_at_a_time)
+            policy = SamplingPolicy(policy, self._network, seeds[0])
+        return Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time)
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:

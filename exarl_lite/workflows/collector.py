@@ -14,7 +14,7 @@ from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
-from exarl_lite.workflows.players import Controller
+from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.stepping import Stepper
 
 

@@ -87,7 +87,7 @@ class LearnerLoop:
             if self._lockstep:
                 self._learn()
             if decision.stop:
-                self._wind_up(decision.stop)
+                self._finish(decision.stop)
                 return decision.stop
             if self._learner.is_preparing:
                 self._unlearned = True
@@ -113,7 +113,7 @@ class LearnerLoop:
             coordinator.settle(self._take_spent())
         return None
 
-    def _wind_up(self, reason: str) -> None:
+    def _finish(self, reason: str) -> None:
         """Take in the rollouts that are under way, as far as they have got."""
         self._spent += [(actor, 0) for actor, _ in self._granted]
         self._granted.clear()
@@ -225,10 +225,10 @@ class LearnerLoop:
         now, least = time.monotonic(), _USUAL_ROUND
         if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
             least = _SHORTEST_ROUND
-        patience = min(max((now - self._last_taken) / 8, least), _LONGEST_ROUND)
+        timeout = min(max((now - self._last_taken) / 8, least), _LONGEST_ROUND)
         while self._awaits_any() and self._link.failure is None:
-            self._receive(max(0.0, now + patience - time.monotonic()))
-            if not self._lockstep or time.monotonic() >= now + patience:
+            self._receive(max(0.0, now + timeout - time.monotonic()))
+            if not self._lockstep or time.monotonic() >= now + timeout:
                 break
         # A learner that is behind shares the cost of a round among several reports.
         for _ in range(0 if self._lockstep else len(self._busy) // _ACTORS_PER_EXTRA_REPORT):

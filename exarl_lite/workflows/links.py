@@ -131,7 +131,7 @@ class MpiLink:
         self._channel.advance_sends()
 
     def halt(self, actors: Sequence[int]) -> None:
-        self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.ALARM)
+        self._channel.mailbox.post(map(self._ranks.rank_of, actors), Halt(), Tag.CONTROL)
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
         received = self._channel.receive(Tag.WORK, seconds=seconds)

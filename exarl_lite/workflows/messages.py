@@ -71,7 +71,7 @@ class Experience(NamedTuple):
 class Assignment(NamedTuple):
     """An actor's share of an evaluation."""
 
-    player: str  # "greedy", "sample" or "baseline"
+    mode: str  # "greedy", "sample" or "baseline"
     snapshot: Snapshot | None
     seeds: tuple[int, ...]
     max_steps: int  # of an episode

@@ -11,10 +11,11 @@ import numpy as np
 from exarl_lite import seeding
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode
 from exarl_lite.models.numpy.layers import Outputs
+from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
 
 
-class Player(Protocol):
+class ActingPolicy(Protocol):
     """A network, or something that stands in for one."""
 
     def initial_state(self, batch: int) -> Array: ...
@@ -22,6 +23,23 @@ class Player(Protocol):
     def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]: ...
 
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array: ...
+
+
+class SamplingPolicy:
+    """Runs `policy`, and draws each action as `Policy.act(sample=True)` does for `network`."""
+
+    def __init__(self, policy: ActingPolicy, network: NumpyNetwork, seed: int) -> None:
+        self._policy, self._draw = policy, network.distribution.draw
+        self._rng = seeding.generator(seed, seeding.Stream.SAMPLED_PLAY)
+
+    def initial_state(self, batch: int) -> Array:
+        return self._policy.initial_state(batch)
+
+    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
+        return self._policy(steps, state)
+
+    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
+        return self._draw(outputs, action_mask, self._rng)
 
 
 class Stepper:
@@ -36,20 +54,20 @@ class Stepper:
     def __init__(
         self,
         envs: BatchedEnv,
-        player: Player,
+        policy: ActingPolicy,
         choose: Callable[[Outputs, Array], Array],  # outputs and the action mask -> actions
         on_restart: Callable[[int], None] = lambda _: None,
         switch: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self._envs, self._player, self._choose = envs, player, choose
+        self._envs, self._policy, self._choose = envs, policy, choose
         self._on_restart, self._switch = on_restart, switch
-        self.state = player.initial_state(len(envs.current.episode_start))
+        self.state = policy.initial_state(len(envs.current.episode_start))
 
     def step(self) -> list[Ending]:
         envs = self._envs
         self.seen = seen = envs.current
         self.acted = envs.playing
-        self.outputs, self.next_state = self._player(seen, self.state)
+        self.outputs, self.next_state = self._policy(seen, self.state)
         action = self._choose(self.outputs, seen.action_mask)
         self._switch("env")
         endings = envs.step(action, self._start_over)
@@ -66,7 +84,7 @@ class Stepper:
         self.seen = self.seen.map(np.copy)
         for batch, first in zip(self.seen.arrays(), first_steps.arrays(), strict=True):
             batch[rows] = first
-        self.outputs, self.next_state = self._player(self.seen, self.state)
+        self.outputs, self.next_state = self._policy(self.seen, self.state)
         return self._choose(self.outputs, self.seen.action_mask)[rows]
 
 
@@ -81,7 +99,7 @@ class Episodes:
 
     def __init__(
         self,
-        player: Player,
+        policy: ActingPolicy,
         envs: BatchedEnv,
         seeds: Sequence[int],
         *,
@@ -89,7 +107,7 @@ class Episodes:
         watch: Callable[[], None] = lambda: None,
     ) -> None:
         self.finished: dict[int, Episode] = {}  # by the seed's position
-        self._player, self._envs, self._seeds, self._watch = player, envs, seeds, watch
+        self._policy, self._envs, self._seeds, self._watch = policy, envs, seeds, watch
         self._at_once = envs.copies if one_at_a_time else envs.size
         self._first = self._started = 0  # the positions of those that are under way
         self._generators: seeding.GeneratorStates | None = None
@@ -123,7 +141,7 @@ class Episodes:
                 self._first, self._started = self._started, self._started + len(seeds)
                 seeding.seed_global_generators(seeds[0])
                 envs.reset(seeds, once=True)
-                self._stepper = Stepper(envs, self._player, self._player.best_action)
+                self._stepper = Stepper(envs, self._policy, self._policy.best_action)
             else:
                 for ending in self._stepper.step():
                     if ending.episode is not None:

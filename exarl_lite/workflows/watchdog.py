@@ -22,12 +22,12 @@ from exarl_lite.workflows.heartbeat import IMPORT_GRACE
 from exarl_lite.workflows.messages import Incident, Progress
 
 _INTERRUPT = getattr(signal, "SIGRTMAX", signal.SIGALRM)
-_LAST_RESORT = _INTERRUPT - 1 if _INTERRUPT != signal.SIGALRM else signal.SIGVTALRM
+_DUMP_STACKS = _INTERRUPT - 1 if _INTERRUPT != signal.SIGALRM else signal.SIGVTALRM
 _TICK = 0.1
 # Seconds after a signal: until a step is interrupted, or else the building or closing of an env.
-_PATIENCE, _PATIENCE_WITH_NOTHING_TO_SAVE = 1.0, 10.0
+_STEP_GRACE, _OPEN_OR_CLOSE_GRACE = 1.0, 10.0
 # Seconds after an interrupt that compiled code did not heed: until the run saves, and ends.
-_UNTIL_RESCUE, _UNTIL_EXIT = 1.0, 30.0
+_UNTIL_SAVE, _UNTIL_EXIT = 1.0, 30.0
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -48,27 +48,27 @@ class Watchdog:
     """Inside `with`, the env must let `poll` be called every `timeout` seconds.
 
     If it does not, or if a signal has come, a thread interrupts it. Compiled code need not heed
-    that. The thread then calls `rescue` with the stop reason, and later ends the process. Time is
-    counted in the thread's ticks, so a process that was stopped finds nothing stuck.
+    that. The thread then calls `emergency_save` with the stop reason, and later ends the process.
+    Time is counted in the thread's ticks, so a process that was stopped finds nothing stuck.
     """
 
     def __init__(self) -> None:
         self.incidents: list[Incident] = []
         self.on_progress: Callable[[Progress], None] = lambda _: None
         self.halted = False
-        self.rescue: Callable[[str], bool] | None = None
+        self.emergency_save: Callable[[str], bool] | None = None
         self._timeout: float | None = None
         self._in_env = self._polled = self._entered = self._is_saved = False
         self._grace = 0.0
         self._pending: BaseException | None = None
-        self._rescuing = threading.Lock()
+        self._saving = threading.Lock()
 
     def __enter__(self) -> None:
         self._pending, self._entered, self._in_env = None, True, True
 
     def __exit__(self, *_: object) -> None:
         self._pending = None
-        with self._rescuing:
+        with self._saving:
             self._in_env = False
 
     def poll(self) -> None:
@@ -92,9 +92,9 @@ class Watchdog:
         with (
             forks.handling({_INTERRUPT: self._interrupt}),
             _signals_on_a_socket() as (signals, wake),
-            _last_resort(timeout) as tell_outside,
+            _freeze_monitor(timeout) as ping,
         ):
-            thread = threading.Thread(target=self._watch, args=(signals, tell_outside), daemon=True)
+            thread = threading.Thread(target=self._watch, args=(signals, ping), daemon=True)
             thread.start()
             try:
                 yield
@@ -102,36 +102,36 @@ class Watchdog:
                 wake.send(b"\0")
                 thread.join()
 
-    def _watch(self, signals: socket.socket, tell_outside: Callable[[bytes], None]) -> None:
+    def _watch(self, signals: socket.socket, ping: Callable[[bytes], None]) -> None:
         received: set[int] = set()
         cause: BaseException = Signalled()
-        silent = signalled = unheeded = 0.0  # seconds of each
+        silent = signalled = ignored = 0.0  # seconds of each
         while 0 not in received:
             before, was_signalled = time.monotonic(), bool(received)
             if _readable(signals):
                 received |= set(signals.recv(256)) & {0, *stop_signals()}
             tick = min(time.monotonic() - before, 2 * _TICK)
-            tell_outside(b".")
+            ping(b".")
             if self._entered or not self._in_env:
-                self._entered, silent, signalled, unheeded = False, 0.0, 0.0, 0.0
+                self._entered, silent, signalled, ignored = False, 0.0, 0.0, 0.0
                 continue
             silent, self._polled = 0.0 if self._polled else silent + tick, False
             signalled += tick * was_signalled
-            patience = _PATIENCE if self.rescue else _PATIENCE_WITH_NOTHING_TO_SAVE
-            if unheeded:
-                if unheeded < _UNTIL_RESCUE <= unheeded + tick:
-                    self._rescue(cause)
-                unheeded += tick
+            allowed = _STEP_GRACE if self.emergency_save else _OPEN_OR_CLOSE_GRACE
+            if ignored:
+                if ignored < _UNTIL_SAVE <= ignored + tick:
+                    self._save(cause)
+                ignored += tick
                 # Ctrl-C may be a notebook's, whose kernel is not ours to end.
-                if unheeded > _UNTIL_EXIT and (
+                if ignored > _UNTIL_EXIT and (
                     received != {signal.SIGINT} or self._is_stuck(silent)
                 ):
-                    tell_outside(b"q")
+                    ping(b"q")
                     self._exit(cause)
-            elif self._is_stuck(silent) or signalled > patience:
-                self._pending = cause = Signalled() if signalled > patience else self._stuck()
+            elif self._is_stuck(silent) or signalled > allowed:
+                self._pending = cause = Signalled() if signalled > allowed else self._stuck()
                 signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
-                unheeded = 1e-9
+                ignored = 1e-9
 
     def _is_stuck(self, silent: float) -> bool:
         return self._timeout is not None and silent > self._timeout + self._grace
@@ -147,11 +147,13 @@ class Watchdog:
             self._pending = None
             raise pending
 
-    def _rescue(self, cause: BaseException) -> None:
+    def _save(self, cause: BaseException) -> None:
         """The main thread cannot leave the env meanwhile, so the learner stands still."""
-        with self._rescuing:
-            if self._in_env and self.rescue is not None:
-                self._is_saved = self.rescue("error" if isinstance(cause, Stuck) else "signal")
+        with self._saving:
+            if self._in_env and self.emergency_save is not None:
+                self._is_saved = self.emergency_save(
+                    "error" if isinstance(cause, Stuck) else "signal"
+                )
 
     def _exit(self, cause: BaseException) -> None:
         saved = "The run is saved, but its env" if self._is_saved else "The env"
@@ -184,28 +186,28 @@ def _signals_on_a_socket() -> Iterator[tuple[socket.socket, socket.socket]]:
 
 
 @contextmanager
-def _last_resort(timeout: float | None) -> Iterator[Callable[[bytes], None]]:
+def _freeze_monitor(timeout: float | None) -> Iterator[Callable[[bytes], None]]:
     """Code that holds Python's lock stops our thread too. Then another process ends this one."""
     if timeout is None:
         yield lambda _: None
         return
-    program = Path(__file__).with_name("last_resort.py")
-    arguments = os.getpid(), int(_LAST_RESORT), timeout + IMPORT_GRACE
+    program = Path(__file__).with_name("freeze_monitor.py")
+    arguments = os.getpid(), int(_DUMP_STACKS), timeout + IMPORT_GRACE
     command = [sys.executable, "-I", "-S", str(program), *map(str, arguments)]
     with subprocess.Popen(
         command, 0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    ) as outside:
-        pipe = outside.stdin
+    ) as monitor:
+        pipe = monitor.stdin
         assert pipe is not None
         os.set_blocking(pipe.fileno(), False)
 
-        def tell_outside(word: bytes) -> None:
+        def ping(message: bytes) -> None:
             with contextlib.suppress(OSError):
-                pipe.write(word)
+                pipe.write(message)
 
-        faulthandler.register(_LAST_RESORT, file=2, all_threads=True)
+        faulthandler.register(_DUMP_STACKS, file=2, all_threads=True)
         try:
-            yield tell_outside
+            yield ping
         finally:
-            faulthandler.unregister(_LAST_RESORT)
-            outside.kill()
+            faulthandler.unregister(_DUMP_STACKS)
+            monitor.kill()

@@ -15,10 +15,10 @@ from examples import ring
 from exarl_lite import RunError, UsageError
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import batch_envs, open_env
-from exarl_lite.tools.check.stand_ins import FirstRow
+from exarl_lite.tools.check.env_adapters import FirstRow
 from exarl_lite.tools.evaluate import Files, evaluate
+from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.messages import Collect
-from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.stepping import Episodes
 from tests import budget_envs, toy_envs
 from tests.budget_envs import counted

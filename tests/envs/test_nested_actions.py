@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.envs.spaces import action_spec
+from exarl_lite.errors import EnvOutputError
 from exarl_lite.tools.recording import RecordingEnvs
 from tests.support import BRIEF, Rig, rows, settings_of
 from tests.toy_envs import Toy

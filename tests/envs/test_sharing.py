@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from exarl_lite import RunError, UsageError
-from exarl_lite.envs.loading import build_env
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts

@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces as gym_spaces
 
 from exarl_lite import UsageError
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import spaces
 from exarl_lite.envs.actions import Actions
+from exarl_lite.errors import EnvOutputError
 from tests.toy_envs import ACTIONS, SPACES
 
 

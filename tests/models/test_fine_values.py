@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from exarl_lite import Policy
 from exarl_lite.envs.opening import open_env
-from exarl_lite.tools.check.probing import Play, play_at_random
+from exarl_lite.tools.check.probing import RandomPlay, play_at_random
 from exarl_lite.tools.check.scales import about_scales
 from tests.support import BRIEF, Rig, settings_of
 from tests.toy_envs import Toy
@@ -98,7 +98,7 @@ def test_an_env_takes_the_precision_of_the_model_that_it_serves():
 )
 def test_check_says_that_normalisation_helps_only_where_it_does(kwargs, normalises, name, text):
     settings = settings_of(env=Cavity, env_kwargs=kwargs, normalize_observations=normalises)
-    env, play = open_env(settings, "the env", None), Play()
+    env, play = open_env(settings, "the env", None), RandomPlay()
     env.meter.limit = 400
     play_at_random(env, play, 0, 10, 1)
     ((found, message),) = about_scales(play, env, settings)

@@ -21,7 +21,7 @@ import exarl_lite
 from exarl_lite import RunError, console
 from exarl_lite.data.buffers.store import StepStore
 from exarl_lite.run import checkpoints
-from exarl_lite.workflows import last_resort
+from exarl_lite.workflows import freeze_monitor
 from tests import support, toy_envs
 from tests.support import BRIEF, TOYS, flags, python, summary_of
 
@@ -130,7 +130,7 @@ def test_time_in_which_the_process_is_stopped_does_not_count(tmp_path):
     with support.started(
         "-m", "driver", *flags(**given, actor_timeout=0.5, output_dir=tmp_path)
     ) as run:
-        support.wait_until(lambda: last_resort._is_stopped(run.pid), run)
+        support.wait_until(lambda: freeze_monitor._is_stopped(run.pid), run)
         time.sleep(2)
         run.send_signal(signal.SIGCONT)
         assert run.wait(60) == 0
@@ -145,7 +145,7 @@ def test_a_frozen_python_is_ended_from_outside_unless_it_is_stopped(stopped):
     )
     with support.started("-c", code) as process:
         if stopped:
-            support.wait_until(lambda: last_resort._is_stopped(process.pid), process)
+            support.wait_until(lambda: freeze_monitor._is_stopped(process.pid), process)
             time.sleep(2.5)
             process.send_signal(signal.SIGCONT)
         said = process.communicate(timeout=60)[1]

@@ -7,7 +7,7 @@ import pytest
 
 from driver.main import main
 from exarl_lite.envs.batched import Episode
-from exarl_lite.workflows.coordination.early_ends import EarlyEndWatch, from_rewards
+from exarl_lite.workflows.coordination.early_ends import EarlyEndDetector, from_rewards
 from tests.support import BRIEF, flags
 from tests.toy_envs import Toy
 
@@ -73,7 +73,7 @@ def test_an_end_at_a_fixed_step_or_by_truncation_saves_nothing():
 )
 def test_episodes_that_shrink_are_told_soon_if_that_pays(step, end, is_told):
     """100 episodes last about 100 steps, and then 100 about 20."""
-    rng, watch = np.random.default_rng(0), EarlyEndWatch(0.99)
+    rng, watch = np.random.default_rng(0), EarlyEndDetector(0.99)
     lengths = [0, *rng.integers(80, 120, 100), *rng.integers(17, 24, 100)]
     said = [watch.add(Episode(step * (x - 1) + end, int(x))) for x in lengths]
     told = [number for number, text in enumerate(said) if text]

@@ -12,7 +12,7 @@ from exarl_lite.agents.configure import configure, settings_class
 from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, plan_search
 from exarl_lite.tools.tune.space import read_space
-from exarl_lite.tools.tune.study import Study, mend_journal
+from exarl_lite.tools.tune.study import Study, repair_journal
 from tests import support
 from tests.budget_envs import counted
 from tests.support import TOYS, flags
@@ -128,7 +128,7 @@ def test_a_space_takes_numbers_as_a_config_does(tmp_path, step):
 def test_a_trial_that_kills_its_process_gets_one_more_chance(tmp_path):
     def opened():
         study = Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0)
-        study.take_up({}, tmp_path)
+        study.prepare({}, tmp_path)
         return study
 
     (study := opened()).finish(study.next_trial(9), "complete", 1.0, None)
@@ -159,7 +159,7 @@ def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path,
     for name in ("study.jsonl.lock", ".asking.lock"):  # as a kill leaves them
         (tmp_path / name).touch()
     with locked(tmp_path):
-        mend_journal(tmp_path)
+        repair_journal(tmp_path)
         assert not list(tmp_path.glob("?*.lock"))
         assert Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0).next_trial(1).number == 0
 

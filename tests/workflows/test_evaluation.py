@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from exarl_lite.envs.batched import Episode
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.evaluation import Batch, BatchUnderWay
+from exarl_lite.workflows.coordination.evaluation import Batch, RunningBatch
 from exarl_lite.workflows.messages import Evaluation
 from tests.support import settings_of
 
@@ -20,9 +20,7 @@ def played(lengths, actors, funds, block, seen):
     counters = Counters(recent_lengths=seen)
     settings = SETTINGS.model_copy(update={"step_budget": 2 * funds})
     budget = Budget(settings, counters, block, None, Mock())
-    batch = BatchUnderWay(
-        Batch("greedy", Mock(), range(len(lengths)), 10**6), budget, lockstep=True
-    )
+    batch = RunningBatch(Batch("greedy", Mock(), range(len(lengths)), 10**6), budget, lockstep=True)
     left, time = {}, 0
     while orders := batch.orders(range(actors), range(actors)):
         reports = {}

@@ -11,7 +11,7 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.coordination.budget import Budget
-from exarl_lite.workflows.coordination.candidates import Candidate, Start
+from exarl_lite.workflows.coordination.candidates import Candidate, InitialPolicy
 from exarl_lite.workflows.coordination.coordinator import Coordinator, is_lockstep
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.selection import Selection
@@ -106,9 +106,9 @@ def run(actors=1, scores=None, start=None, **given):
     )
     reason = loop.train()
     loop.evaluate()
-    coordinator.begin(selection.choose_finalist())
+    coordinator.begin(selection.select_policy())
     loop.evaluate()
-    coordinator.begin(selection.conclude(uses_up=False))
+    coordinator.begin(selection.score_selected(uses_up=False))
     loop.evaluate()
     best = selection.keep_latest_if_none()
     return SimpleNamespace(**locals())
@@ -173,7 +173,7 @@ def test_the_version_that_reached_the_target_is_kept_though_learning_went_on(wor
 
 
 def test_a_version_that_reaches_the_target_does_not_replace_a_better_one():
-    saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, 500.0), is_saved=True)
+    saved = InitialPolicy(Candidate(SimpleNamespace(version=-1), 0, 0.0, 500.0), is_saved=True)
     scores = dict.fromkeys(range(99), 9.0) | {-1: 500.0}
     done = run(1, scores, saved, target_return=9, eval_interval=20)
     assert done.reason == "target_return" and done.best.score == 500
@@ -185,7 +185,7 @@ def test_a_version_that_reaches_the_target_does_not_replace_a_better_one():
 def test_a_saved_policy_is_played_again_on_its_rivals_episodes_whatever_it_once_scored(
     stored, now, kept, rule
 ):
-    saved = Start(Candidate(SimpleNamespace(version=-1), 0, 0.0, stored), is_saved=True)
+    saved = InitialPolicy(Candidate(SimpleNamespace(version=-1), 0, 0.0, stored), is_saved=True)
     done = run(1, {-1: now, 2: 9.0}, saved, eval_interval=20, eval_episodes=3, **rule)
     first_seeds = dict(reversed(done.link.played))
     rival = next(version for version in done.link.evaluated if version > 0)

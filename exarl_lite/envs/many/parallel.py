@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.config.settings import EnvLayout
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info
 from exarl_lite.envs.actions import find_mask
 from exarl_lite.envs.many.rows import Answer, MultiRowAdapter, Seen
 from exarl_lite.envs.observations import read_observation
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import EnvOutputError, UsageError
 from exarl_lite.trajectory import Array
 
 

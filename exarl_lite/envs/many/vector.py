@@ -11,7 +11,6 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from exarl_lite.config.settings import EnvLayout
-from exarl_lite.errors import EnvOutputError
 from exarl_lite.envs import info, interface
 from exarl_lite.envs.actions import find_mask
 from exarl_lite.envs.many import vector_interface
@@ -21,7 +20,7 @@ from exarl_lite.envs.observations import (
     Part,
     read_observation,
 )
-from exarl_lite.errors import UsageError
+from exarl_lite.errors import EnvOutputError, UsageError
 from exarl_lite.trajectory import Array
 
 _FINAL, _FINAL_INFO = ("final_obs", "final_observation"), "final_info"

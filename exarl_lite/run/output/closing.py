@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from exarl_lite import storage
 from exarl_lite.run.output import scores
-from exarl_lite.workflows.coordination.candidates import Candidate, Final, Unfinished
+from exarl_lite.workflows.coordination.candidates import Candidate, FinalEpisodes, UnfinishedScoring
 from exarl_lite.workflows.coordination.coordinator import Coordinator
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.learner_loop import LearnerLoop
@@ -28,20 +28,20 @@ class Closing:
         self, coordinator: Coordinator, kept: StoredScores, save: Callable[[], None]
     ) -> None:
         self._coordinator, self._kept, self._save = coordinator, kept, save
-        self._saved: Unfinished | None = None
+        self._saved: UnfinishedScoring | None = None
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
 
-    def run(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[Final, str | None]:
+    def run(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[FinalEpisodes, str | None]:
         """Also returns the stop reason, if the evaluations are cut short."""
         coordinator, selection = self._coordinator, self._coordinator.selection
         spent_before = coordinator.counters.eval_steps
         if (stop := loop.evaluate()) is None:  # one that is under way counts
-            coordinator.begin(selection.choose_finalist())
+            coordinator.begin(selection.select_policy())
             stop = loop.evaluate()
         if stop is None:
             if coordinator.counters.eval_steps > spent_before:
                 self._save()
-            coordinator.begin(selection.conclude(self._kept.unfinished(), uses_up=uses_up))
+            coordinator.begin(selection.score_selected(self._kept.unfinished(), uses_up=uses_up))
             stop = loop.evaluate()
         under_way = coordinator.episodes_so_far()
         final = selection.cut_short(under_way) if stop else coordinator.result
@@ -76,25 +76,25 @@ class StoredScores:
         stored = counters.scores
         is_same = baseline is not None and stored.get("baseline", baseline) == baseline
         if stored and (baseline_changed or not is_same):
-            none = scores.figures(Final())
+            none = scores.figures(FinalEpisodes())
             stored |= {key: none[key] for key in none if key.startswith("baseline_")}
         unfinished = counters.unfinished_scores
         if unfinished and (baseline is None or unfinished["baseline"] != baseline):
             unfinished["played"]["baseline"] = []
 
-    def keep_unfinished(self, played: Unfinished | None) -> None:
+    def keep_unfinished(self, played: UnfinishedScoring | None) -> None:
         identity = {"of": [self._counters.env_steps, self._scoring], "baseline": self._baseline}
         stored = {} if played is None else identity | {"played": storage.as_json(played)}
         self._counters.unfinished_scores = stored
 
-    def unfinished(self) -> Unfinished | None:
+    def unfinished(self) -> UnfinishedScoring | None:
         """Of an earlier start, if the run has not trained since."""
         stored = self._counters.unfinished_scores
         if stored.get("of") != [self._counters.env_steps, self._scoring]:
             return None
-        return TypeAdapter(Unfinished).validate_python(stored["played"])
+        return TypeAdapter(UnfinishedScoring).validate_python(stored["played"])
 
-    def keep(self, policy: Candidate, final: Final) -> None:
+    def keep(self, policy: Candidate, final: FinalEpisodes) -> None:
         if final.policy:
             self.are_new = True
             identity = {"of": self._identity(policy), "baseline": self._baseline}
@@ -102,7 +102,7 @@ class StoredScores:
 
     def figures(self, policy: Candidate, *, only_new: bool) -> dict[str, Any]:
         """For `summary.json`."""
-        stored, none = self._counters.scores, scores.figures(Final())
+        stored, none = self._counters.scores, scores.figures(FinalEpisodes())
         if stored.get("of") != self._identity(policy) or (only_new and not self.are_new):
             return none | {"eval_from_earlier_start": False}
         figures = {key: stored.get(key, default) for key, default in none.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from exarl_lite import intervals
 from exarl_lite.envs import info
 from exarl_lite.envs.batched import Episode
-from exarl_lite.workflows.coordination.candidates import Final
+from exarl_lite.workflows.coordination.candidates import FinalEpisodes
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 
@@ -17,7 +17,7 @@ def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
     return dict(list(info.summed_up(x.info for x in episodes).items())[: info.MOST_KEYS])
 
 
-def figures(final: Final) -> dict[str, Any]:
+def figures(final: FinalEpisodes) -> dict[str, Any]:
     """The keys of `summary.json` that tell of the final episodes."""
     own, others, horizon = final
     returns = returns_of(own)

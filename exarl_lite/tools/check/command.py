@@ -30,15 +30,15 @@ from exarl_lite.run.output import folder
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, sharing, timing
+from exarl_lite.tools.check.env_adapters import FirstRow
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
-from exarl_lite.tools.check.probing import Play, Recorded, play_at_random
+from exarl_lite.tools.check.probing import ProbedEnv, RandomPlay, play_at_random
 from exarl_lite.tools.check.report import closing_lines, env_lines
-from exarl_lite.tools.check.stand_ins import FirstRow
-from exarl_lite.tools.check.waiting import Waiting
+from exarl_lite.tools.check.waiting import WaitNotices
 from exarl_lite.tools.stopping import signals_as_interrupts
+from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.mpi.world import own_cores
-from exarl_lite.workflows.players import Controller
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
@@ -76,12 +76,12 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
         settings = settings.model_copy(update={"workflow": "async"})
 
     found: list[Finding] = []
-    play, report = Play(), {}
+    play, report = RandomPlay(), {}
     meter = Meter(settings.step_budget and max(_FEWEST_STEPS, settings.step_budget // 10))
     choose_backend(settings.backend, verbose=settings.verbose)
     shown = 0  # lines of the report
     try:
-        with Waiting(request.seconds) as waiting:
+        with WaitNotices(request.seconds) as waiting:
             env, whole = _try_env(settings, play, meter, waiting, found)
             settings, given = (
                 fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
@@ -116,7 +116,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
 
 
 def _try_env(
-    settings: Settings, play: Play, meter: Meter, waiting: Waiting, found: list[Finding]
+    settings: Settings, play: RandomPlay, meter: Meter, waiting: WaitNotices, found: list[Finding]
 ) -> tuple[SingleEnvAdapter, EnvAdapter]:
     """Returns the single env that was played, and the user's, which may be the same."""
     watchdog = Watchdog()
@@ -134,7 +134,7 @@ def _try_env(
         meter.limit = max(meter.limit, _FEWEST_STEPS * whole.layout.copies * whole.repeat)
         raw, env.meter = env.env, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
-        env.env = Recorded(raw, play)
+        env.env = ProbedEnv(raw, play)
         waiting.subject, step_cost = "a step of the env", whole.layout.copies * whole.repeat
         try:
             play_at_random(env, play, settings.seed, waiting.seconds, step_cost)
@@ -167,7 +167,7 @@ def _try_env(
     return env, whole
 
 
-def _try_demonstrations(settings: Settings, env: EnvDescription, play: Play) -> None:
+def _try_demonstrations(settings: Settings, env: EnvDescription, play: RandomPlay) -> None:
     if (source := settings.demonstrations) is None:
         return
     given = batch_observations([outcome.observation for outcome in play.outcomes])
@@ -180,7 +180,7 @@ def _try_training(
     settings: Settings,
     env: SingleEnvAdapter,
     description: EnvDescription,
-    play: Play,
+    play: RandomPlay,
     ranks: Ranks,
     fixed: set[str],
     found: list[Finding],

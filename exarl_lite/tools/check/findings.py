@@ -18,7 +18,7 @@ from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.envs.solver.env import Solver
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import EnvOutputError, OldInterfaceError, RunError, UsageError
-from exarl_lite.tools.check.probing import ENOUGH_EPISODES, Play, fingerprint
+from exarl_lite.tools.check.probing import ENOUGH_EPISODES, RandomPlay, fingerprint
 from exarl_lite.tools.check.scales import about_scales
 from exarl_lite.workflows.coordination import early_ends
 from exarl_lite.workflows.watchdog import Stuck
@@ -33,7 +33,7 @@ _FAULTS = {
     UsageError: "refused",
 }
 # Advice that suits other libraries, and faults that have a finding of their own here.
-_NOT_WORTH_TELLING = re.compile(
+_IGNORED_WARNINGS = re.compile(
     "infinity|symmetric and normalized|unconventional shape|render|is an image|is different from"
     "|not within the observation space|not in the observation space|share an object"
     "|[Dd]eterministic|random number generator|same seed|expecting numpy array dtype"
@@ -56,13 +56,13 @@ def from_failure(error: BaseException) -> Finding:
     return Finding(ERROR, "exception", f"{type(error).__name__}: {error}. {where}".strip())
 
 
-def survivable(error: BaseException, play: Play) -> Finding:
+def survivable(error: BaseException, play: RandomPlay) -> Finding:
     _, name, message = from_failure(error)
     note = f"That came after {play.steps:,} steps. It would use one of the env_restarts."
     return Finding(WARNING, name, f"{message} {note}")
 
 
-def from_play(play: Play, env: SingleEnvAdapter, settings: Settings) -> Iterator[Finding]:
+def from_play(play: RandomPlay, env: SingleEnvAdapter, settings: Settings) -> Iterator[Finding]:
     if play.outside_space:
         text = f"An observation is outside its space: {play.outside_space}."
         yield Finding(WARNING, "outside_space", text)
@@ -91,7 +91,7 @@ def from_play(play: Play, env: SingleEnvAdapter, settings: Settings) -> Iterator
         yield Finding(WARNING, "huge_bounds", text)
 
 
-def _about_endings(play: Play, env: SingleEnvAdapter, s: Settings) -> Iterator[Finding]:
+def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iterator[Finding]:
     limit = env.max_episode_steps
     if not limit and env.episode_steps >= max(_LONG_EPISODE, play.steps // 2):
         only_rule = s.n_episodes is not None and not (s.training_steps or s.time_limit)
@@ -157,7 +157,7 @@ def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
     """Its checker ignores action masks, so do not give it an env that has them."""
     if not isinstance(env, gymnasium.Env) or isinstance(env.unwrapped, Solver):
         return
-    said, step = [], env.unwrapped.step
+    errors, step = [], env.unwrapped.step
 
     def counted(action: Any) -> Any:
         if meter.left < 1:
@@ -173,8 +173,8 @@ def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
         try:
             check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
         except Exception as error:
-            said.append(f"{type(error).__name__}: {error}")
-    for text in dict.fromkeys([*(str(warning.message) for warning in caught), *said]):
-        if not _NOT_WORTH_TELLING.search(text):
+            errors.append(f"{type(error).__name__}: {error}")
+    for text in dict.fromkeys([*(str(warning.message) for warning in caught), *errors]):
+        if not _IGNORED_WARNINGS.search(text):
             plain = " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", text).split())
             yield Finding(WARNING, "gymnasium", f"Gymnasium's checker says: {plain[:300]}")

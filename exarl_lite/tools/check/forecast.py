@@ -12,11 +12,11 @@ from exarl_lite.tools.check.timing import Costs
 from exarl_lite.workflows.ranks import Ranks
 
 # Assumed, as they cannot be timed without the ranks.
-_HAND_OVER = 3e-4  # seconds per rollout, on the learner
+_SECONDS_PER_ROLLOUT = 3e-4  # seconds per rollout, on the learner
 _POLL_DELAY = 1e-3  # the mean delay of a rank that has waited long
 _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several learners
 _SHARED_PART_OF_UPDATE = 0.8
-_WORTH_A_CHANGE = 1.15
+_LEAST_SPEEDUP = 1.15
 _FEWEST_EPISODES, _FEWEST_ROUNDS = 5, 20  # of each env, over a run
 
 
@@ -48,7 +48,7 @@ def forecast(s: Settings, costs: Costs, size: int, cores: float) -> Forecast:
         whole = steps / seconds
     return Forecast(
         *(s.workflow, ranks.learners, ranks.actors, s.envs_per_actor, rate, whole, limit),
-        most_useful_actors=math.ceil(stepping / (learning + _HAND_OVER / _rollout(s))),
+        most_useful_actors=math.ceil(stepping / (learning + _SECONDS_PER_ROLLOUT / _rollout(s))),
         learner_mb=costs.learner_mb + costs.replay_mb / ranks.learners,
         actor_mb=costs.actor_mb,
     )
@@ -73,7 +73,7 @@ def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
         best = next(filter(has_room, reversed(fewer)), fewer[0])
     for change in _changes(s, costs, size, fixed) if has_room(best) else ():
         candidate = best.model_copy(update=change)
-        if has_room(candidate) and speed(candidate) > speed(best) * _WORTH_A_CHANGE:
+        if has_room(candidate) and speed(candidate) > speed(best) * _LEAST_SPEEDUP:
             best = candidate
     if schedule_of(s).replays and "envs_per_actor" not in fixed and size > 1:
         single = best.model_copy(update={"envs_per_actor": 1})  # fewer simulators, longer episodes
@@ -117,9 +117,9 @@ def _rate(
         return 1 / (stepping + learning), slower if stepping > learning else "the learner"
 
     rollout, evaluators = _rollout(s), max(1, min(len(ranks.actors_of(0)), s.eval_episodes))
-    serving = (_HAND_OVER + costs.message / 2) / rollout
-    napping = min(_POLL_DELAY, (env + acting) * rollout / 32) / rollout
-    cycle = env + acting + serving + napping + costs.message / 2 / rollout
+    serving = (_SECONDS_PER_ROLLOUT + costs.message / 2) / rollout
+    polling = min(_POLL_DELAY, (env + acting) * rollout / 32) / rollout
+    cycle = env + acting + serving + polling + costs.message / 2 / rollout
     learner = learning + serving / ranks.learners
     if s.workflow == "async":
         actors = cycle * (1 + evaluation) / ranks.actors

@@ -30,7 +30,7 @@ class EpisodeEnd(NamedTuple):
 
 
 @dataclass
-class Play:
+class RandomPlay:
     outcomes: list[Outcome] = field(default_factory=list)  # the first ones, as memory allows
     # By the index of a Box part: the least and the most of each entry, before any rounding.
     ranges: dict[int, tuple[Array, Array]] = field(default_factory=dict)
@@ -52,10 +52,10 @@ class Play:
         return [([x.reward for x in steps], steps[-1].terminated) for steps in episodes if steps]
 
 
-class Recorded:
+class ProbedEnv:
     """Stands between the guard and the env, where it sees the answers as the env gave them."""
 
-    def __init__(self, env: Any, play: Play) -> None:
+    def __init__(self, env: Any, play: RandomPlay) -> None:
         self._env, self._play = env, play
         self._arrays: list[Any] = []
 
@@ -94,7 +94,7 @@ class Recorded:
 
 
 def play_at_random(
-    env: SingleEnvAdapter, play: Play, seed: int, seconds: float, step_cost: int
+    env: SingleEnvAdapter, play: RandomPlay, seed: int, seconds: float, step_cost: int
 ) -> None:
     """Adds to `play`, until it has seen enough or time is up. A fault is raised, as in training."""
     rng, deadline = np.random.default_rng(seed), time.monotonic() + seconds
@@ -115,7 +115,7 @@ def play_at_random(
             play.steps += 1
 
 
-def _widen_ranges(play: Play, env: SingleEnvAdapter) -> None:
+def _widen_ranges(play: RandomPlay, env: SingleEnvAdapter) -> None:
     for index, part in enumerate(env.parts):
         if part.kind == "box":
             (values,) = read_observation([part._replace(dtype="float64")], env.observation)

@@ -9,11 +9,13 @@ from typing import Any
 from exarl_lite.config.settings import Settings
 from exarl_lite.run.output.display import title
 from exarl_lite.tools.check.findings import STOPPED, Finding
-from exarl_lite.tools.check.probing import Play
+from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.workflows.mpi.world import own_cores
 
 
-def env_lines(settings: Settings, play: Play, spent: int, found: Sequence[Finding]) -> list[str]:
+def env_lines(
+    settings: Settings, play: RandomPlay, spent: int, found: Sequence[Finding]
+) -> list[str]:
     """The head of the report, and then an item for each finding."""
     wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ")
     return [

@@ -10,7 +10,7 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.observations import Part
 from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.models.factory import encoder_of
-from exarl_lite.tools.check.probing import Play
+from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.trajectory import Array
 
 _HUGE, _TINY = 1e4, 1e-4
@@ -18,7 +18,7 @@ _FEWEST_LEVELS = 100  # of float32, within the range of an entry
 _LEAST_REWARD_SPREAD = 1e-3  # as a share of their size
 
 
-def about_scales(play: Play, env: SingleEnvAdapter, s: Settings) -> Iterator[tuple[str, str]]:
+def about_scales(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iterator[tuple[str, str]]:
     """The name and the message of each warning."""
     for index, (low, high) in play.ranges.items():
         yield from _about_part(env.parts[index], low.ravel(), high.ravel(), s)
@@ -31,9 +31,9 @@ def about_scales(play: Play, env: SingleEnvAdapter, s: Settings) -> Iterator[tup
             "Normalisation only scales them, so the differences are too small to learn from. "
             "Subtract the constant in the env.",
         )
-    elif span := _wild_span(np.array([largest])):
-        cure = _cure("normalize_rewards", s)
-        yield "wild_scale", f"The scale of the rewards is {span}. {cure}."
+    elif span := _extreme_span(np.array([largest])):
+        fix = _fix("normalize_rewards", s)
+        yield "wild_scale", f"The scale of the rewards is {span}. {fix}."
 
 
 def _about_part(part: Part, low: Array, high: Array, s: Settings) -> Iterator[tuple[str, str]]:
@@ -45,31 +45,31 @@ def _about_part(part: Part, low: Array, high: Array, s: Settings) -> Iterator[tu
     lost &= (part.is_float or part.precise) and not (part.precise and is_standardised)
     for entry in np.flatnonzero(lost)[:1]:
         seen = f"varies by {spread[entry]:.2g}" if spread[entry] else "does not seem to vary"
-        cures = ["give it as float64, in a Box of that dtype"] * (not part.precise)
-        cures += ["turn normalize_observations on"] * (not s.normalize_observations)
+        fixes = ["give it as float64, in a Box of that dtype"] * (not part.precise)
+        fixes += ["turn normalize_observations on"] * (not s.normalize_observations)
         yield (
             "lost_precision",
             f"Entry {entry} of {part.name} is near {low[entry]:.3g} and {seen}. The model gets it "
             f"as float32, which has steps of {step[entry]:.2g} there, so smaller changes are lost. "
             "If they matter, subtract its usual value in the env"
-            + f", or {' and '.join(cures)}" * bool(cures)
+            + f", or {' and '.join(fixes)}" * bool(fixes)
             + ".",
         )
-    if span := _wild_span(largest[~lost]):
-        cure = _cure("normalize_observations", s)
+    if span := _extreme_span(largest[~lost]):
+        fix = _fix("normalize_observations", s)
         if s.normalize_observations and statistics_shape is None:
-            cure = "Your custom_model gets integers as they are, so it must rescale them"
+            fix = "Your custom_model gets integers as they are, so it must rescale them"
         elif is_standardised and statistics_shape == () and part.size > 1:
-            cure = "An image is standardised as a whole, so give its channels one scale"
-        yield "wild_scale", f"The scale of the entries of {part.name} is {span}. {cure}."
+            fix = "An image is standardised as a whole, so give its channels one scale"
+        yield "wild_scale", f"The scale of the entries of {part.name} is {span}. {fix}."
 
 
-def _wild_span(sizes: Array) -> str | None:
+def _extreme_span(sizes: Array) -> str | None:
     sizes = sizes[sizes > 0]
     if not sizes.size or (sizes.max() < _HUGE and sizes.min() > _TINY):
         return None
     return " to ".join(dict.fromkeys(f"{x:.2g}" for x in (sizes.min(), sizes.max())))
 
 
-def _cure(key: str, s: Settings) -> str:
+def _fix(key: str, s: Settings) -> str:
     return f"{key} evens that out" if getattr(s, key) else f"Turn {key} on, or rescale"

@@ -11,7 +11,6 @@ import numpy as np
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
-from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.sharing.factory import ONE_INSTANCE, OWN_PROCESS, EnvFactory
@@ -49,20 +48,20 @@ def from_second_instance(
     finally:
         first.meter, first.watcher = own_meter, None
     if is_disturbed:
-        yield Finding(ERROR, "shared_state", _what_to_do(second))
+        yield Finding(ERROR, "shared_state", _shared_state_message(second))
     else:
         yield from (Finding(WARNING, "shared_state", x[0].upper() + x[1:]) for x in notices)
 
 
-def _what_to_do(second: EnvAdapter) -> str:
-    cure = "They may share a file or a server: give each its own"
+def _shared_state_message(second: EnvAdapter) -> str:
+    fix = "They may share a file or a server: give each its own"
     if second.layout.is_solver:
-        cure += ', as "own_folder": true in env_kwargs does for files'
+        fix += ', as "own_folder": true in env_kwargs does for files'
     elif not isinstance(second.env, ProcessEnv):
-        cure += f'. If they share memory, set the env\'s metadata["{OWN_PROCESS}"] to True'
+        fix += f'. If they share memory, set the env\'s metadata["{OWN_PROCESS}"] to True'
     return (
         "An episode goes otherwise when a second instance of the env plays beside it, so training "
-        f"would mix their episodes. {cure}. Or {ONE_INSTANCE}."
+        f"would mix their episodes. {fix}. Or {ONE_INSTANCE}."
     )
 
 

@@ -17,8 +17,8 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
 from exarl_lite.run.output.summary_file import peak_memory_mb
-from exarl_lite.tools.check.probing import Play
-from exarl_lite.tools.check.stand_ins import Replayed, ReplayedRows
+from exarl_lite.tools.check.env_adapters import ReplayedEnv, ReplayedVectorEnv
+from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Collect, Experience, Setup
@@ -50,7 +50,7 @@ def measure(
     settings: Settings,
     env: SingleEnvAdapter,
     description: EnvDescription,
-    play: Play,
+    play: RandomPlay,
     *,
     actors: int,
     threads: int,
@@ -131,13 +131,18 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
 
 
 def _actor(
-    s: Settings, index: int, actors: int, env: SingleEnvAdapter, play: Play, learning: Learning
+    s: Settings,
+    index: int,
+    actors: int,
+    env: SingleEnvAdapter,
+    play: RandomPlay,
+    learning: Learning,
 ) -> Actor:
-    def build() -> Replayed:
+    def build() -> ReplayedEnv:
         return (
-            Replayed(env, play)
+            ReplayedEnv(env, play)
             if s.env_layout.rows == 1
-            else ReplayedRows(env, play, s.env_layout.rows)
+            else ReplayedVectorEnv(env, play, s.env_layout.rows)
         )
 
     actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())

@@ -10,16 +10,16 @@ from exarl_lite.console import tell
 _SECONDS_OF_GRACE, _SECONDS_BETWEEN_NOTICES = 2.0, 20.0
 
 
-class Waiting:
+class WaitNotices:
     """A thread speaks, as a step of the env or the compiler does not return to Python meanwhile."""
 
     def __init__(self, seconds: float) -> None:
         self.subject = "the env to start"  # the caller keeps it current
         self.seconds, self._started = seconds, time.monotonic()
         self._over = threading.Event()
-        self._thread = threading.Thread(target=self._speak, daemon=True)
+        self._thread = threading.Thread(target=self._print_notices, daemon=True)
 
-    def __enter__(self) -> Waiting:
+    def __enter__(self) -> WaitNotices:
         self._thread.start()
         return self
 
@@ -27,7 +27,7 @@ class Waiting:
         self._over.set()
         self._thread.join()
 
-    def _speak(self) -> None:
+    def _print_notices(self) -> None:
         pause = self.seconds + _SECONDS_OF_GRACE
         while not self._over.wait(min(pause, threading.TIMEOUT_MAX)):
             tell(f"After {time.monotonic() - self._started:.0f} s, check waits for {self.subject}.")

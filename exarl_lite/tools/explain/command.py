@@ -21,19 +21,19 @@ from exarl_lite.paths import for_display
 from exarl_lite.run.output import folder
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import advice, draw, report_lines
-from exarl_lite.tools.stopping import Stop, stoppable
+from exarl_lite.tools.stopping import StopHandler, stoppable
 from exarl_lite.tools.trained import Trained, open_trained
-from exarl_lite.workflows.stepping import Episodes, Player, crashes_of, returns_of
+from exarl_lite.workflows.stepping import ActingPolicy, Episodes, crashes_of, returns_of
 
 KEPT_SHARE, _SLIGHT_LOSS = 0.95, 0.01
 _GRID, _ALWAYS_UP_TO = (0, *(2**power for power in range(11))), 8
 _WHOLE, _RANDOM = "all steps", "random play"
 
 
-class _Sets:
+class _EpisodeSets:
     """The sets of episodes so far, which all have the same seeds."""
 
-    def __init__(self, trained: Trained, stop: Stop) -> None:
+    def __init__(self, trained: Trained, stop: StopHandler) -> None:
         self._trained, self._stop = trained, stop
         self.begun: dict[str, Episodes] = {}  # by name
         self.by_k: dict[int, list[Episode]] = {}  # the sets that are complete
@@ -46,21 +46,21 @@ class _Sets:
         """Until they settle the question, or step_budget is spent."""
         trained = self._trained
 
-        def completes(name: str, player: Player) -> bool:
+        def completes(name: str, policy: ActingPolicy) -> bool:
             seeding.seed_global_generators(seeds[0])
-            self.begun[name] = self._stop.episodes(player, envs, seeds)
+            self.begun[name] = self._stop.episodes(policy, envs, seeds)
             return self.begun[name].play().done
 
         rng = seeding.generator(seeds[0], seeding.Stream.EXPLORATION)
         if not (
-            completes(_WHOLE, trained.playing(trained.network, seeds[0]))
+            completes(_WHOLE, trained.acting(trained.network, seeds[0]))
             and completes(_RANDOM, RandomPolicy(envs.actions, rng))
         ):
             return
         reach = _reach(trained, max(episode.length for episode in self.of(_WHOLE)))
         for k in _GRID:
             name = _WHOLE if k >= reach else f"last {k} steps"
-            ablated = trained.playing(TruncatedHistory(trained.network, k), seeds[0])
+            ablated = trained.acting(TruncatedHistory(trained.network, k), seeds[0])
             if k < reach and not completes(name, ablated):
                 return
             self.by_k[k] = self.of(name)
@@ -98,7 +98,7 @@ def explain(
         1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))
     )
     with stoppable() as (stop, stack):
-        sets = _Sets(trained, stop)
+        sets = _EpisodeSets(trained, stop)
         with stop.caught(lambda: _write(trained, sets, "It was stopped")):
             opened = stack.enter_context(trained.source.envs(copies, trained.network))
             seeds = trained.source.seeds(_within_budget(trained, opened[0], episodes))
@@ -112,12 +112,12 @@ def explain(
     return report, stop.failure or UsageError(f"{too_few} Raise it, or give fewer --episodes.")
 
 
-def _write(trained: Trained, sets: _Sets, cause: str) -> str:
+def _write(trained: Trained, sets: _EpisodeSets, cause: str) -> str:
     """Returns the report. `cause` says why the sets are not settled, if they are not."""
     returns = {name: returns_of(sets.of(name)) for name in sets.begun}
     spent = trained.source.meter.steps
     content: dict[str, Any] = {"memory_steps": None, "full_memory_steps": None}
-    files = [trained.home / "explain.json"]
+    files = [trained.report_dir / "explain.json"]
     if sets.by_k:
         content = _findings(trained, sets, cause)
     else:
@@ -129,12 +129,12 @@ def _write(trained: Trained, sets: _Sets, cause: str) -> str:
     try:
         files += [draw(trained, content)] if sets.by_k else []
     except OSError as error:
-        tell(f"Cannot write the plot in {trained.home}: {error.strerror}.")
+        tell(f"Cannot write the plot in {trained.report_dir}: {error.strerror}.")
     written = " and ".join(str(for_display(file)) for file in files)
     return "\n".join([*report_lines(content), f"Wrote {written}"])
 
 
-def _findings(trained: Trained, sets: _Sets, cause: str) -> dict[str, Any]:
+def _findings(trained: Trained, sets: _EpisodeSets, cause: str) -> dict[str, Any]:
     whole, by_chance, learned = sets.of(_WHOLE), sets.of(_RANDOM), sets.learned
     surplus, largest = {k: sets.surplus(k) for k in sets.by_k}, max(sets.by_k)
     memory_steps = next((k for k, x in surplus.items() if x.mean >= 0), None) if learned else None
@@ -166,7 +166,7 @@ def _within_budget(trained: Trained, env: EnvAdapter, episodes: int) -> int:
     length = cap = env.max_episode_steps or 1
     copies = env.layout.copies
     with contextlib.suppress(UsageError):
-        scored = storage.read_json(trained.home / folder.SUMMARY).get("eval_length")
+        scored = storage.read_json(trained.report_dir / folder.SUMMARY).get("eval_length")
         length = min(cap, math.ceil(scored or cap))
     grid = [k for k in _GRID if k < _reach(trained, length)]
     least, most = (2 + sum(k <= top for k in grid) for top in (_ALWAYS_UP_TO, math.inf))

@@ -109,4 +109,4 @@ def draw(trained: Trained, content: Mapping[str, Any]) -> Path:
         axes.axvline(list(curve).index(enough), color="C3", linestyle=(0, (6, 6)), label=label)
     axes.set_xticks(range(len(curve)), map(str, curve))
     heading = title(trained.config) if trained.config else ""
-    return save_figure(figure, heading, trained.home / folder.PLOTS / "Memory_plot.png", 3)
+    return save_figure(figure, heading, trained.report_dir / folder.PLOTS / "Memory_plot.png", 3)

@@ -62,7 +62,7 @@ class Program:
         """At most. A compiler may give the same place to arrays that are not used at once."""
         return self._array_bytes + _PER_STATEMENT * len(self.statements) + _FOR_CALLS
 
-    def say(self, *lines: str) -> None:
+    def emit(self, *lines: str) -> None:
         self.statements += lines
 
     def constant(self, values: Any, about: str, kind: str = "float") -> str:
@@ -75,7 +75,7 @@ class Program:
         return name
 
     def declare(self, kind: str, name: str, size: int, *, zeroed: bool = False) -> None:
-        self.say(f"{kind} {name}[{size}]{' = {0}' * zeroed};")
+        self.emit(f"{kind} {name}[{size}]{' = {0}' * zeroed};")
         self._array_bytes += size * {"float": 4, "unsigned char": 1}[kind] + _PER_ARRAY
 
     def local(self, *shape: int, zeroed: bool = False) -> Vector:
@@ -89,7 +89,7 @@ class Program:
 
     def fill(self, y: Vector, value: str) -> Vector:
         """`value` is an expression of the index i."""
-        self.say(f"for (int i = 0; i < {y.size}; i++) {y.at('i')} = {value};")
+        self.emit(f"for (int i = 0; i < {y.size}; i++) {y.at('i')} = {value};")
         return y
 
     def joined(self, pieces: Sequence[Vector]) -> Vector:
@@ -185,7 +185,7 @@ class CNetwork:
         y, offset = self._c.local(sum(sizes), zeroed=True), 0
         for entry, (size, start) in enumerate(zip(sizes, starts, strict=True)):
             call = f"one_hot({y.pointer} + {offset}, (float)({x.at(entry)} - ({start})), {size})"
-            self._c.say(form.format(call))
+            self._c.emit(form.format(call))
             offset += size
         return y
 
@@ -211,7 +211,7 @@ class CNetwork:
         c, y = self._c, self._c.local(kernel.shape[1])
         weights = c.constant(kernel, f"{about}: kernel")
         offsets = "NULL" if bias is None else c.constant(bias, f"{about}: bias")
-        c.say(f"dense({y.pointer}, {x.pointer}, {weights}, {offsets}, {x.size}, {y.size});")
+        c.emit(f"dense({y.pointer}, {x.pointer}, {weights}, {offsets}, {x.size}, {y.size});")
         return y
 
     def _activated(self, x: Vector, name: str) -> Vector:
@@ -225,7 +225,7 @@ class CNetwork:
         c, y = self._c, self._c.local(x.size)
         gamma, beta = (c.constant(w[prefix + key], f"{name}: {key}") for key in ("gamma", "beta"))
         epsilon = number(NORM_EPSILON)
-        c.say(f"layer_norm({y.pointer}, {x.pointer}, {gamma}, {beta}, {x.size}, {epsilon});")
+        c.emit(f"layer_norm({y.pointer}, {x.pointer}, {gamma}, {beta}, {x.size}, {epsilon});")
         return y
 
     def _batch_norm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
@@ -251,13 +251,13 @@ class CNetwork:
         y = c.local(*((n - side) // stride + 1 for n in x.shape[:2]), layer.options["filters"])
         weights = (c.constant(w[key], f"{layer.name}: {key}") for key in ("kernel", "bias"))
         arguments = y.pointer, x.pointer, *weights, *x.shape[1:], side, stride, *y.shape
-        c.say(f"convolution({', '.join(map(str, arguments))});")
+        c.emit(f"convolution({', '.join(map(str, arguments))});")
         return y
 
     def _lstm_step(self, x: Vector, h: Vector, cell: Vector, w: Weights, name: str) -> None:
         gates = self._dense(x, w["kernel"], w["bias"], name)
         recurrent = self._c.constant(w["recurrent_kernel"], f"{name}: recurrent_kernel")
-        self._c.say(
+        self._c.emit(
             f"add_product({gates.pointer}, {h.pointer}, {recurrent}, {h.size}, {gates.size});",
             f"lstm({h.pointer}, {cell.pointer}, {gates.pointer}, {h.size});",
         )
@@ -271,18 +271,18 @@ class CNetwork:
         c, (rows, width), units = self._c, x.shape, layer.options["units"]
         h, cell = (c.local(units, zeroed=True) for _ in range(2))
         y = c.local(rows, units) if layer.options["sequences"] else h
-        c.say(f"for (int row = 0; row < {rows}; row++) {{")
+        c.emit(f"for (int row = 0; row < {rows}; row++) {{")
         self._lstm_step(Vector(f"{x.pointer} + row * {width}", (width,)), h, cell, w, layer.name)
         if y is not h:
             c.fill(Vector(f"{y.pointer} + row * {units}", h.shape), h.at("i"))
-        c.say("}")
+        c.emit("}")
         return y
 
     def _gru(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
         h = self._c.remembered(layer.options["units"])
         from_x = self._dense(x, w["kernel"], w["bias"][0], layer.name)
         from_h = self._dense(h, w["recurrent_kernel"], w["bias"][1], f"{layer.name}, recurrent")
-        self._c.say(f"gru({h.pointer}, {from_x.pointer}, {from_h.pointer}, {h.size});")
+        self._c.emit(f"gru({h.pointer}, {from_x.pointer}, {from_h.pointer}, {h.size});")
         return h
 
     def _residual_layer(
@@ -309,7 +309,7 @@ class CNetwork:
         gate = self._activated(gate, "relu")
         c.fill(given, f"{given.at('i')} * {gate.at('i')}")
         factors = c.constant(np.concatenate(lru_factors(w)), f"{layer.name}: lambda and size")
-        c.say(f"lru({h.pointer}, {given.pointer}, {factors}, {now.size});")
+        c.emit(f"lru({h.pointer}, {given.pointer}, {factors}, {now.size});")
         return h
 
     def _attention(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
@@ -320,7 +320,7 @@ class CNetwork:
         kernel = np.concatenate([w["key/kernel"], w["value/kernel"]], axis=1)
         new = self._dense(now, kernel, None, f"{name} key and value")
         older = f"sizeof(float) * {new.size} * (size_t)({count} - 1)"
-        c.say(f"memmove({steps.pointer} + {new.size}, {steps.pointer}, {older});")
+        c.emit(f"memmove({steps.pointer} + {new.size}, {steps.pointer}, {older});")
         c.fill(Vector(steps.pointer, new.shape), new.at("i"))
         query = self._dense(now, w["query/kernel"], w["query/bias"], f"{name} query")
         read = c.local(units)
@@ -329,7 +329,7 @@ class CNetwork:
             newest_first = (w[f"position/{key}"][head][..., ::-1] for key in ("kernel", "bias"))
             kernel, bias = newest_first
             logits = self._dense(own, kernel, bias, f"{name} position, head {head}")
-            c.say(
+            c.emit(
                 f"attend({read.pointer} + {head * depth}, {logits.pointer}, {own.pointer}, "
                 f"{steps.pointer} + {head * depth}, {count}, {depth}, {units});"
             )

@@ -25,7 +25,7 @@ _MOST_STEPS = 1_000_000_000  # that are counted, so that the count cannot overfl
 
 class CPolicy(NamedTuple):
     files: dict[str, str]  # by name
-    account: list[str]  # how to call it
+    usage: list[str]  # how to call it
 
 
 class _Types(NamedTuple):
@@ -64,15 +64,15 @@ def c_policy(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float
         epsilon = notes.get("epsilon") or SAMPLING_EPSILON
         _choose(program, network, spec, epsilon if samples else None)
     _to_env(program, actions, types.action)
-    program.say(f"state->steps += state->steps < {_MOST_STEPS};", "return POLICY_OK;")
+    program.emit(f"state->steps += state->steps < {_MOST_STEPS};", "return POLICY_OK;")
     sizes["POLICY_STACK_BYTES"] = program.stack_bytes
-    account = list(_account(spec, types, program.stack_bytes, samples=samples))
+    usage = list(_usage(spec, types, program.stack_bytes, samples=samples))
 
     body, memory = "\n".join(_indented(program.statements)), max(1, program.memory_size)
     texts = (
         c_templates.HEADER.format(
             agent=in_comment(spec.agent),
-            account="\n".join(f" * {in_comment(x)}" for x in account),
+            usage="\n".join(f" * {in_comment(x)}" for x in usage),
             defines="\n".join(f"#define {name} {size}" for name, size in sizes.items()),
             memory=memory,
             type_check=c_templates.TYPE_CHECK.format(**types._asdict())
@@ -91,10 +91,10 @@ def c_policy(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float
             **types._asdict(),
         ),
     )
-    return CPolicy(dict(zip(FILES, texts, strict=True)), account)
+    return CPolicy(dict(zip(FILES, texts, strict=True)), usage)
 
 
-def _account(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -> Iterator[str]:
+def _usage(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -> Iterator[str]:
     order = "in the units of the env, with the last axis running fastest"
     yield f"Observation, as {types.observation}s {order}:"
     start = 0
@@ -119,18 +119,18 @@ def _account(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool)
 
 
 def _check_inputs(c: Program, spec: ModelSpec, actions: Actions, test: str) -> None:
-    c.say(f"if (!{test}(observation, POLICY_OBSERVATIONS) || !all_finite(&reward, 1))")
-    c.say("    return POLICY_BAD_INPUT;")
+    c.emit(f"if (!{test}(observation, POLICY_OBSERVATIONS) || !all_finite(&reward, 1))")
+    c.emit("    return POLICY_BAD_INPUT;")
     if actions.continuous:
-        c.say("(void)mask;")
+        c.emit("(void)mask;")
         return
     own = "1"  # what is legal without a mask, which may be a part of the observation
     if pieces := _masks_in_observation(spec, actions):
         own = "".join(f"i < {end} ? {test} : " for end, test in pieces[:-1]) + pieces[-1][1]
     c.declare("unsigned char", "legal", actions.choices)
-    c.say(f"for (int i = 0; i < POLICY_CHOICES; i++) legal[i] = mask ? mask[i] != 0 : {own};")
+    c.emit(f"for (int i = 0; i < POLICY_CHOICES; i++) legal[i] = mask ? mask[i] != 0 : {own};")
     for offset, size in zip(actions.offsets, actions.spec.sizes, strict=True):
-        c.say(f"if (!any_legal(legal + {offset}, {size})) return POLICY_NO_LEGAL_ACTION;")
+        c.emit(f"if (!any_legal(legal + {offset}, {size})) return POLICY_NO_LEGAL_ACTION;")
 
 
 def _masks_in_observation(spec: ModelSpec, actions: Actions) -> list[tuple[int, str]]:
@@ -168,10 +168,10 @@ def _choose(c: Program, network: CNetwork, spec: ModelSpec, epsilon: float | Non
     for entry, (offset, size) in enumerate(zip(actions.offsets, actions.spec.sizes, strict=True)):
         own = Vector(f"{scores.pointer} + {offset}", (size,))
         if epsilon is not None and by_value:
-            c.say(f"if ({draw} < {epsilon!r}) {{")
+            c.emit(f"if ({draw} < {epsilon!r}) {{")
             c.fill(own, f"(float){draw}")
-            c.say("}")
-        c.say(f"state->previous_action[{entry}] = best({own.pointer}, legal + {offset}, {size});")
+            c.emit("}")
+        c.emit(f"state->previous_action[{entry}] = best({own.pointer}, legal + {offset}, {size});")
 
 
 def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool) -> None:
@@ -199,7 +199,7 @@ def _to_env(c: Program, actions: Actions, kind: str) -> None:
             for limit, bounds in (("fmax", actions.spec.low), ("fmin", actions.spec.high)):
                 value = value if bounds[entry] is None else f"{limit}({value}, {bounds[entry]!r})"
             value = f"rint({value})" if actions.whole[entry] else value
-        c.say(f"action[{entry}] = ({kind})({value});")
+        c.emit(f"action[{entry}] = ({kind})({value});")
 
 
 def _indented(statements: list[str]) -> Iterator[str]:

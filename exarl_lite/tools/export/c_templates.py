@@ -3,7 +3,7 @@
 HEADER = """\
 /* A policy of {agent}, from exarl_lite. Compile policy.c as C99 or later, and link with libm.
  *
-{account}
+{usage}
  */
 #ifndef POLICY_H
 #define POLICY_H

@@ -70,8 +70,8 @@ def export_run(
             tensorflow_export.export(model, draft, onnx=file_format == "onnx")
     way = "Its action is the greedy one, as the policy's is."
     if policy_files.load_notes(folder).get("samples"):
-        cure = "draw from probabilities" if "probabilities" in model.output else "use Policy"
-        way = f"Its action is the greedy one, but the policy was scored sampling. For that, {cure}."
+        fix = "draw from probabilities" if "probabilities" in model.output else "use Policy"
+        way = f"Its action is the greedy one, but the policy was scored sampling. For that, {fix}."
     inputs = _listed(model.input, blueprint.spec.env.parts)
     outputs = _listed(model.output, Actions(blueprint.spec.env.actions).leaves)
     held = [action_repeat_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
@@ -93,13 +93,13 @@ def _refuse_float64(blueprint: Blueprint, snapshot: Snapshot) -> None:
 def _export_c(folder: Path, blueprint: Blueprint, snapshot: Snapshot, output: Path) -> str:
     """`output` may be the folder of the solver's own sources."""
     notes, place = policy_files.load_notes(folder), paths.absolute(output)
-    files, account = c_policy(blueprint, snapshot, notes)
+    files, usage = c_policy(blueprint, snapshot, notes)
     for name in files:
         storage.prepare_output_path(place / name)
     for name, text in files.items():
         with storage.replacing(place / name) as draft:
             draft.write_text(text, encoding="utf-8")
-    return "\n".join([f"Wrote {', '.join(files)} in {output}", *account])
+    return "\n".join([f"Wrote {', '.join(files)} in {output}", *usage])
 
 
 def _listed(tensors: dict[str, Any], parts: Sequence[Part | Leaf]) -> list[str]:

@@ -14,9 +14,9 @@ from exarl_lite.config.settings import OutputSettings
 from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.paths import for_display
 from exarl_lite.run.output.folder import locked
-from exarl_lite.tools.tune.search import Search, SearchPlan, plan_search, shown
+from exarl_lite.tools.tune.search import Search, SearchPlan, format_values, plan_search
 from exarl_lite.tools.tune.space import values_of
-from exarl_lite.tools.tune.study import Study, mend_journal
+from exarl_lite.tools.tune.study import Study, repair_journal
 from exarl_lite.tools.tune.trials import (
     HORIZON_FILE,
     NoScoreError,
@@ -33,7 +33,7 @@ _FEWEST_STEPS = 100  # of a run
 def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], bool]) -> None:
     with contextlib.ExitStack() as resources:
         with _together(world):
-            plan = plan_search(request(), speaks=world.rank == 0)
+            plan = plan_search(request(), is_leader=world.rank == 0)
             each = _open_study(plan, resources) if world.rank == 0 else None
         trainer = Trainer(plan.folder, world, interrupted, world.from_rank_0(each))
         with _together(world), contextlib.suppress(SignalledError):
@@ -46,7 +46,7 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
         if world.anywhere(interrupted()):
             done = len(study.trials())
             if world.rank == 0:
-                plan.say(
+                plan.show(
                     f"Stopped by a signal after {done} trials and {spent_by(plan.folder):,} "
                     "simulator steps. The same command goes on."
                 )
@@ -57,21 +57,21 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
 @contextlib.contextmanager
 def _together(world: World) -> Iterator[None]:
     """The ranks leave `with` together, and an error on one ends them all."""
-    refusal = None
+    usage_error = None
     try:
         yield
     except UsageError as error:
-        refusal = error
+        usage_error = error
     except BaseException as error:
         if world.size == 1:
             raise
         print(describe_failure(error, world.rank), file=sys.stderr)
         world.abort(1)
-    leader_speaks = world.anywhere(refusal is not None and world.rank == 0)
-    if world.anywhere(refusal is not None):
-        if refusal is not None and not leader_speaks:
-            print(f"Error on rank {world.rank}: {refusal}", file=sys.stderr)
-        raise refusal or UsageError("tune could not start on every rank.")
+    leader_failed = world.anywhere(usage_error is not None and world.rank == 0)
+    if world.anywhere(usage_error is not None):
+        if usage_error is not None and not leader_failed:
+            print(f"Error on rank {world.rank}: {usage_error}", file=sys.stderr)
+        raise usage_error or UsageError("tune could not start on every rank.")
 
 
 def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None:
@@ -84,20 +84,20 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
     resources.enter_context(locked(folder))
-    mend_journal(folder)
+    repair_journal(folder)
     study = Study(folder, plan.space, plan.seed)
-    terms = {
+    common = {
         key: value for key, value in plan.start.items() if key not in OutputSettings.model_fields
     }
-    terms |= {
+    common |= {
         "seed": plan.seed,
         "--seeds": search.seeds,
         "space": repr(sorted(plan.space.items())),
     }
-    study.take_up(terms, for_display(folder))
+    study.prepare(common, for_display(folder))
     _refuse_another_env(plan, study)
     done = f", of which {len(study.trials())} are done" if study.trials() else ""
-    plan.say(
+    plan.show(
         f"Tuning {', '.join(plan.space)} in {for_display(folder)}: {search.trials} trials of "
         f"{search.seeds} seeds{done}"
     )
@@ -106,7 +106,7 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
     )
     runs = max(1, search.runs - len(study.trials()) * search.seeds - scored)
     if plan.step_budget is None:
-        plan.say(f"{_cost(plan, runs)} --step_budget caps it.")
+        plan.show(f"{_cost(plan, runs)} --step_budget caps it.")
         return None
     # Steps that a stop has wasted, or that earlier runs took, are not there to be shared.
     usual = study.steps_of_a_run(plan.step_budget // search.runs)
@@ -116,7 +116,7 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
             f"step_budget is for the whole search, and leaves {each:,} steps for each of its "
             f"{runs} runs. Raise it, or give fewer --trials, --seeds or --fresh_seeds."
         )
-    plan.say(f"This will take at most {each * runs:,} simulator steps: {runs} runs of {each:,}.")
+    plan.show(f"This will take at most {each * runs:,} simulator steps: {runs} runs of {each:,}.")
     return each
 
 
@@ -152,7 +152,7 @@ def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     while not trainer.interrupted() and (trial := study.next_trial(plan.search.trials, identity)):
         values = values_of(trial.params)
         try:
-            state, score = trainer.try_out(study, trial, plan.search.settings_with(values), seeds)
+            state, score = trainer.run_trial(study, trial, plan.search.settings_with(values), seeds)
         except (Exception, SystemExit) as error:
             if trainer.interrupted():  # the signal may have killed its simulator too
                 study.note_signal(trial)
@@ -166,4 +166,4 @@ def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
             outcome = f"{score:.4g}" + " (pruned)" * (state == "pruned")
             if crashed := trial.user_attrs.get("crashed"):
                 outcome += f" ({crashed:.0%} crashed)"
-        plan.say(f"trial {trial.number}: {outcome} with {shown(values)}")
+        plan.show(f"trial {trial.number}: {outcome} with {format_values(values)}")

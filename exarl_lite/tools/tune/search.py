@@ -24,8 +24,8 @@ from exarl_lite.tools.tune.space import points_of, read_space, values_of
 from exarl_lite.tools.tune.study import DRAWS
 
 _DEFAULT_STEPS, _EXAMPLES = 50_000, 30
-_OF_THE_LENGTH = ("n_steps", "eval_max_steps", "action_repeat")
-_OF_THE_ENV = ("env", "env_kwargs", "env_wrappers", "crash_penalty")
+_LENGTH_KEYS = ("n_steps", "eval_max_steps", "action_repeat")
+_ENV_KEYS = ("env", "env_kwargs", "env_wrappers", "crash_penalty")
 
 
 class Search(NamedTuple):
@@ -68,14 +68,14 @@ class SearchPlan(NamedTuple):
     space: dict[str, Any]
     folder: Path
     seed: int
-    say: Callable[[str], None]
+    show: Callable[[str], None]
     step_budget: int | None  # of the whole search
 
     def seeds(self, first: int, count: int) -> list[int]:
         return [derive_seed(self.seed, Stream.TUNING, first + i) for i in range(count)]
 
 
-def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
+def plan_search(search: Search, *, is_leader: bool) -> SearchPlan:
     s, notices, *_ = configure(search.config, search.overrides)
     if s.learner_procs * s.process_per_env > 1:
         raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
@@ -92,8 +92,8 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
             "step_budget caps the whole search, so it cannot be searched. Use total_steps."
         )
     examples = list(_examples(search, space))
-    notices += _idle_keys(space, examples)
-    for key in _varying([x.settings for x in examples], _OF_THE_ENV):
+    notices += _unused_key_notices(space, examples)
+    for key in _varying([x.settings for x in examples], _ENV_KEYS):
         notices.append(
             f"{key} is searched, so each trial is scored on its own env and rewards. The best may "
             "be the easiest env, and not the best way to learn."
@@ -102,7 +102,7 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         notices.append(f"The space holds only {count} different trials, and none is run twice.")
         search = search._replace(trials=count)
     choose_backend(s.backend, verbose=s.verbose)
-    if speaks:
+    if is_leader:
         # A mistake in the env would fail all trials.
         with contextlib.closing(open_env(s, "env 0", None)) as env:
             own_limit = (env.max_episode_steps or math.inf) * env.repeat
@@ -118,9 +118,9 @@ def plan_search(search: Search, *, speaks: bool) -> SearchPlan:
         for notice in notices:
             tell(notice)
     folder = (paths.absolute(s.output_dir) / s.experiment_id / (s.run_id or "TUNE")).resolve()
-    say = (lambda _: None) if s.quiet else functools.partial(print, flush=True)
+    show = (lambda _: None) if s.quiet else functools.partial(print, flush=True)
     search = search._replace(config=start, overrides={})  # the file may be edited meanwhile
-    return SearchPlan(search, start, space, folder, s.seed, say, s.step_budget)
+    return SearchPlan(search, start, space, folder, s.seed, show, s.step_budget)
 
 
 def _examples(search: Search, space: Mapping[str, Any]) -> Iterator[Resolved]:
@@ -129,7 +129,7 @@ def _examples(search: Search, space: Mapping[str, Any]) -> Iterator[Resolved]:
             yield configure(search.config, {**search.overrides, **values_of(point)})
 
 
-def _idle_keys(space: Mapping[str, Any], examples: Sequence[Resolved]) -> Iterator[str]:
+def _unused_key_notices(space: Mapping[str, Any], examples: Sequence[Resolved]) -> Iterator[str]:
     for key in space:
         if count := sum(key in example.unused for example in examples):
             where = "any trial" if count == len(examples) else "some trials"
@@ -158,7 +158,7 @@ def _longest_episode(s: Settings, own_limit: float) -> float:
 
 def _refuse_other_lengths(settings: Sequence[Settings], own_limit: float) -> None:
     if len(lengths := {_longest_episode(s, own_limit) for s in settings}) > 1:
-        keys = _varying(settings, _OF_THE_LENGTH)
+        keys = _varying(settings, _LENGTH_KEYS)
         raise UsageError(
             f"With {' and '.join(keys)} in the space, some runs would be scored on "
             f"{min(lengths):,} simulator steps of an episode and others on more, which cannot be "
@@ -169,7 +169,7 @@ def _refuse_other_lengths(settings: Sequence[Settings], own_limit: float) -> Non
         )
 
 
-def shown(values: Mapping[str, Any]) -> str:
+def format_values(values: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {json.dumps(value)}"
         for key, value in values.items()

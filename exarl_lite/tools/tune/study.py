@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     score: Score
 
 
-def mend_journal(folder: Path) -> None:
+def repair_journal(folder: Path) -> None:
     """A kill may have cut its last line short, or left a lock behind."""
     for name in (_JOURNAL, _ASKING):
         (folder / f"{name}.lock").unlink(missing_ok=True)
@@ -65,13 +65,13 @@ class Study:
             load_if_exists=True,
         )
 
-    def take_up(self, terms: Mapping[str, Any], folder: Path) -> None:
+    def prepare(self, common: Mapping[str, Any], folder: Path) -> None:
         """One rank calls this before the others open the study. Trials must share their terms."""
         if all(trial["state"] == "failed" for trial in self.trials()):  # nothing is worth keeping
-            self._study.set_user_attr("terms", dict(terms))
+            self._study.set_user_attr("terms", dict(common))
             self._study.set_user_attr("first", len(self._study.trials))
         before = self._study.user_attrs["terms"]
-        if other := [key for key in before | dict(terms) if before.get(key) != terms.get(key)]:
+        if other := [key for key in before | dict(common) if before.get(key) != common.get(key)]:
             raise UsageError(
                 f"{folder} holds a study with another {other[0]}. To go on with it, repeat its "
                 "command. For a new study, give another --run_id."

@@ -87,7 +87,7 @@ class Trainer(NamedTuple):
                 "Give eval_max_steps, so that they can be compared."
             )
 
-    def try_out(
+    def run_trial(
         self, study: Study, trial: Any, values: Mapping[str, Any], seeds: Sequence[int]
     ) -> tuple[str, float]:
         """Returns "complete" or "pruned", and the mean score as far as it got."""
@@ -96,7 +96,7 @@ class Trainer(NamedTuple):
         if values.get("target_return") is not None and self.step_budget is None:
             steps = None  # each evaluation has new episodes, so only whole runs can be compared
         for seed in seeds:
-            watch = _Watch(study, trial, runs, steps)
+            watch = _PruningCallback(study, trial, runs, steps)
             score = self.score(values, seed, f"TRIAL{trial.number:03d}", [watch])
             if score is None:
                 return "pruned", mean_of([*runs, watch.best]).mean
@@ -107,7 +107,7 @@ class Trainer(NamedTuple):
         return "complete", mean_of(runs).mean
 
 
-class _Watch:
+class _PruningCallback:
     """Reports a run's best evaluation so far, at each quarter of its steps."""
 
     def __init__(

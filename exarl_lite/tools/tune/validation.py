@@ -13,7 +13,7 @@ from exarl_lite.console import program
 from exarl_lite.errors import RunError
 from exarl_lite.paths import for_display
 from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
-from exarl_lite.tools.tune.search import SearchPlan, shown
+from exarl_lite.tools.tune.search import SearchPlan, format_values
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study
 from exarl_lite.tools.tune.trials import NoScoreError, SignalledError, Trainer, spent_by
@@ -115,17 +115,17 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     report: dict[str, Any] = {"trials": trials, "simulator_steps": (spent := spent_by(plan.folder))}
     if (best := _best(study)) is None:
         storage.write_json(plan.folder / "tune.json", report)
-        plan.say(f"Spent {spent:,} simulator steps.")
+        plan.show(f"Spent {spent:,} simulator steps.")
         raise RunError(f"No trial finished. The first failed with {trials[0]['error']}")
     tuned, config = values_of(best["parameters"]), plan.folder / "best.json"
-    plan.say(f"Best: trial {best['number']}, {shown(tuned)}")
-    plan.say(f"It scores {best['score']:.4g} on the episodes that every finished trial played.")
+    plan.show(f"Best: trial {best['number']}, {format_values(tuned)}")
+    plan.show(f"It scores {best['score']:.4g} on the episodes that every finished trial played.")
     runs = _sides(plan, tuned, trainer)
     verdict = judge(*([fresh_outcome(trainer, run) for run in side] for side in runs))
     seeds = {"seeds": [run.seed for run in runs[0]]}
     fresh: dict[str, Any] = {
-        "best": _told(plan, "the best", verdict.best, verdict.start) | seeds,
-        "start": _told(plan, "the start", verdict.start, verdict.best) | seeds,
+        "best": _report_side(plan, "the best", verdict.best, verdict.start) | seeds,
+        "start": _report_side(plan, "the start", verdict.start, verdict.best) | seeds,
         "chosen": "best" if verdict.best_wins else "start",
     }
     fresh["best"] |= {"trial": best["number"], "parameters": tuned}
@@ -133,14 +133,14 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
     storage.write_json(config, runs[0][0].values if verdict.best_wins else plan.start)
     storage.write_json(plan.folder / "tune.json", fresh | report)
     if verdict.remark:
-        plan.say(verdict.remark + " best.json holds the start." * (not verdict.best_wins))
-    plan.say(f"Spent {spent:,} simulator steps.")
-    plan.say(f"Wrote {for_display(plan.folder / 'tune.json')}")
+        plan.show(verdict.remark + " best.json holds the start." * (not verdict.best_wins))
+    plan.show(f"Spent {spent:,} simulator steps.")
+    plan.show(f"Wrote {for_display(plan.folder / 'tune.json')}")
     label = "Use it:" if verdict.best_wins else "Keep the start:"
-    plan.say(f"{label}  {program()} --config {shlex.quote(str(for_display(config)))}")
+    plan.show(f"{label}  {program()} --config {shlex.quote(str(for_display(config)))}")
 
 
-def _told(
+def _report_side(
     plan: SearchPlan, label: str, own: Sequence[Score | None], other: Sequence[Score | None]
 ) -> dict[str, Any]:
     """The mean is of the seeds on which the other side has a score too, if there are any."""
@@ -148,7 +148,7 @@ def _told(
     score = mean_of(shared) if shared else None
     crashed = score.crashed if score else 0.0
     each = ", ".join(f"{x.mean:.4g}" if x else "failed" for x in own)
-    plan.say(
+    plan.show(
         f"On fresh seeds {label} scores {f'{score.mean:.4g}' if score else 'nothing'} ({each})"
         + f", and crashes in {crashed:.0%} of episodes" * bool(crashed)
     )

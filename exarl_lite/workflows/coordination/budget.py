@@ -44,7 +44,7 @@ class Budget:
         self._next_record = 0.0
         # By actor: the steps that are granted and not yet reported.
         self._rollouts: dict[int, list[int]] = {}
-        self._pieces: dict[int, int] = {}  # of evaluation
+        self._chunks: dict[int, int] = {}  # of evaluation
         self.longest_under_way = 0  # the steps of an episode of training that has not ended
         self._has_lost_actor = False
 
@@ -56,9 +56,9 @@ class Budget:
     @property
     def is_settled(self) -> bool:
         """Whether every step that was granted has been reported."""
-        return not (self._rollouts or self._pieces or self._has_lost_actor)
+        return not (self._rollouts or self._chunks or self._has_lost_actor)
 
-    def room(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
+    def actors_to_grant(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
         """An actor for each rollout that may be granted. With `ahead`, one may wait behind another.
 
         Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
@@ -72,25 +72,25 @@ class Budget:
 
     @property
     def left(self) -> float:
-        granted = sum(map(sum, self._rollouts.values())) + sum(self._pieces.values())
+        granted = sum(map(sum, self._rollouts.values())) + sum(self._chunks.values())
         return self.total - self._counters.simulator_steps - granted
 
     @property
     def for_evaluation(self) -> float:
         if not self.is_limited:
             return math.inf
-        spent = self._counters.eval_steps + sum(self._pieces.values())
+        spent = self._counters.eval_steps + sum(self._chunks.values())
         return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
 
-    def plays(self, episodes: int) -> int:
+    def resets(self, episodes: int) -> int:
         return -(-episodes // self.copies)
 
     def episodes_in(self, steps: float) -> float:
         """So many fit in these simulator steps."""
-        return steps if math.isinf(steps) else steps // self.play_cost * self.copies
+        return steps if math.isinf(steps) else steps // self.episode_cost * self.copies
 
     @property
-    def play_cost(self) -> int:
+    def episode_cost(self) -> int:
         return self._episode_length * self.step_cost
 
     @property
@@ -103,11 +103,11 @@ class Budget:
         return min(cap, max(c.eval_length, self.longest_under_way, *c.recent_lengths))
 
     @property
-    def shortest_play_cost(self) -> int:
+    def shortest_episode_cost(self) -> int:
         return min([self._cap, *self._counters.recent_lengths]) * self.step_cost
 
     @property
-    def longest_likely(self) -> int:
+    def longest_episode_cost(self) -> int:
         """The simulator steps of a play, if the policy's episodes grow."""
         length = self._episode_length
         lengths = [*self._counters.recent_lengths, *filter(None, [self._counters.eval_length])]
@@ -122,39 +122,41 @@ class Budget:
         caps = self.max_episode_steps, self._counters.horizon, self._settings.evaluation_cap
         return min(filter(None, caps))
 
-    def kept_back(self, players: int, plays: int) -> float:
-        """For so many closing plays, of which each of `players` needs one at least."""
-        length, funds = self.play_cost, self.for_evaluation
-        if not (self.is_limited and plays) or funds < length:
+    def reserve(self, final_policies: int, resets: int) -> float:
+        """For so many closing plays, of which each of `final_policies` needs one at least."""
+        length, available = self.episode_cost, self.for_evaluation
+        if not (self.is_limited and resets) or available < length:
             return 0
-        if length == self.longest_likely:  # so no step beyond whole episodes can be of use
-            whole = min(plays, funds // length)
-            return length * (whole - whole % players if players <= whole < plays else whole)
-        return min(funds, max(length * plays, self.longest_likely * players))
+        if length == self.longest_episode_cost:  # so no step beyond whole episodes can be of use
+            whole = min(resets, available // length)
+            return length * (
+                whole - whole % final_policies if final_policies <= whole < resets else whole
+            )
+        return min(available, max(length * resets, self.longest_episode_cost * final_policies))
 
-    def grant(self, actors: Sequence[int], kept_back: float) -> list[tuple[int, Grant]]:
+    def grant(self, actors: Sequence[int], reserve: float) -> list[tuple[int, Grant]]:
         """A rollout each, or equal parts of what is left."""
         grant, steps = self._usual, self.rollout_steps
         if self.is_limited and actors:
-            s, funds = self._settings, max(0, int(self.left - kept_back))
+            s, available = self._settings, max(0, int(self.left - reserve))
             each = s.envs_per_actor * self.step_cost
-            length = max(1, min(self._rollout_length, funds // (each * len(actors))))
+            length = max(1, min(self._rollout_length, available // (each * len(actors))))
             steps = each * length
-            actors = actors[: funds // steps]
+            actors = actors[: available // steps]
             if actors and s.env_restarts and s.crash_penalty is None:
-                steps = min(2 * steps, funds // len(actors))  # room for steps that fail
+                steps = min(2 * steps, available // len(actors))  # room for steps that fail
             grant = Grant(length, steps)
         for actor in actors:
             self._rollouts.setdefault(actor, []).append(steps)
         return [(actor, grant) for actor in actors]
 
-    def grant_piece(self, actor: int, steps: int) -> None:
-        self._pieces[actor] = steps
+    def grant_chunk(self, actor: int, steps: int) -> None:
+        self._chunks[actor] = steps
 
     def settle(self, actor: int, spent: int | None, *, evaluating: bool) -> None:
         """An actor has reported. One that has died is taken to have spent all that it could."""
         if evaluating:
-            granted = self._pieces.pop(actor, 0)
+            granted = self._chunks.pop(actor, 0)
         else:
             granted, *later = self._rollouts.pop(actor, [0])
             if later:
@@ -180,9 +182,9 @@ class Budget:
         either way. Under a `step_budget` no rollout waits, and the count is never too low.
         """
         c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
-        if self._pieces:
-            granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._pieces.items()}
-        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._pieces.values())
+        if self._chunks:
+            granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._chunks.items()}
+        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._chunks.values())
 
     def record(self, *, at_the_end: bool = False) -> None:
         """Before orders go out, so that a kill loses no step."""

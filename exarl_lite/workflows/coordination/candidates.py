@@ -31,11 +31,11 @@ class Candidate(NamedTuple):
     imitates: bool = False  # it has learned from the teacher alone, and not from rewards
 
     def batch(self, seeds: Sequence[int], max_steps: int) -> Batch:
-        way = "sample" if self.samples else "greedy"
-        return Batch(way, self.snapshot, seeds, max_steps, epsilon=self.epsilon)
+        mode = "sample" if self.samples else "greedy"
+        return Batch(mode, self.snapshot, seeds, max_steps, epsilon=self.epsilon)
 
 
-class Start(NamedTuple):
+class InitialPolicy(NamedTuple):
     """The policy that a run begins with. It is scored again before any is compared with it.
 
     Its old score is never a mark to beat, as the plant may have changed in ways that do not show.
@@ -45,7 +45,7 @@ class Start(NamedTuple):
     is_saved: bool  # by this run; else it is a warm start's
 
 
-class Final(NamedTuple):
+class FinalEpisodes(NamedTuple):
     """Episodes that had no part in choosing the policy. The baseline's are the same ones."""
 
     policy: Sequence[Episode] = ()
@@ -53,7 +53,7 @@ class Final(NamedTuple):
     horizon: int = 0  # at which they were cut off; see `Counters`
 
 
-class Unfinished(NamedTuple):
+class UnfinishedScoring(NamedTuple):
     """A final scoring as far as it has got. A later start with no more training goes on with it."""
 
     version: int  # of the policy

@@ -13,8 +13,8 @@ from exarl_lite.learning.protocol import Learner
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import Procedure
 from exarl_lite.workflows.coordination.counters import Counters
-from exarl_lite.workflows.coordination.early_ends import EarlyEndWatch
-from exarl_lite.workflows.coordination.evaluation import BatchUnderWay
+from exarl_lite.workflows.coordination.early_ends import EarlyEndDetector
+from exarl_lite.workflows.coordination.evaluation import RunningBatch
 from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import (
@@ -65,8 +65,8 @@ class Coordinator:
         self._settings, self._link, self._learner = settings, link, learner
         self._observer, self._lockstep = observer, is_lockstep(settings, link)
         self._incidents = incidents
-        self._early_ends = EarlyEndWatch(max(settings.discounts))
-        self._told = set(learner.outliers())  # before the run was resumed
+        self._early_ends = EarlyEndDetector(max(settings.discounts))
+        self._reported_outliers = set(learner.outliers())  # before the run was resumed
         self._seconds_before = counters.seconds  # of the run, before it was resumed
         self._started: float | None = None
         self._saved_at: float | None = None
@@ -74,7 +74,7 @@ class Coordinator:
         least, most = _JOURNAL_BYTES_PER_CHECKPOINT
         self._most_journal_bytes = max(least, min(most, learner.replay_bytes))
         self._procedure: Procedure[Any] | None = None
-        self._batch: BatchUnderWay | None = None
+        self._batch: RunningBatch | None = None
 
     def decide(self, reports: Sequence[RoundReport], stop: str | None = None) -> RoundDecision:
         """With `stop`, it is the round after the last, which takes whatever has come."""
@@ -100,8 +100,8 @@ class Coordinator:
         stop = stop or self._stop_reason(interrupted)
         grants: list[tuple[int, Grant]] = []
         if take and not stop:
-            free = budget.room(alive, ahead=not self._lockstep)
-            grants = budget.grant(free, self.selection.kept_back())
+            free = budget.actors_to_grant(alive, ahead=not self._lockstep)
+            grants = budget.grant(free, self.selection.reserve())
             if not (grants or awaited or self.is_evaluating):
                 stop, counters.budget_is_spent = "step_budget", True
         budget.record()
@@ -145,8 +145,8 @@ class Coordinator:
 
     def log_incidents(self) -> None:
         for subject, notice in self._learner.outliers().items():
-            if subject not in self._told:
-                self._told.add(subject)
+            if subject not in self._reported_outliers:
+                self._reported_outliers.add(subject)
                 self._incidents.append(Incident(LEADER, "outlier", notice))
         while self._incidents:
             self._observer.on_incident(self._incidents.pop(0))
@@ -157,7 +157,7 @@ class Coordinator:
 
     @property
     def is_trying_baseline(self) -> bool:
-        return self._batch is not None and self._batch.player == "baseline trial"
+        return self._batch is not None and self._batch.mode == "baseline trial"
 
     def begin(self, procedure: Procedure[Any] | None) -> None:
         self._procedure, self._batch = procedure, None
@@ -190,7 +190,7 @@ class Coordinator:
         except StopIteration as end:
             self._procedure, self._batch, self.result = None, None, end.value
         else:
-            self._batch = BatchUnderWay(batch, self.budget, lockstep=self._lockstep)
+            self._batch = RunningBatch(batch, self.budget, lockstep=self._lockstep)
 
     def _count(self, arrival: Arrival) -> None:
         counters = self.counters

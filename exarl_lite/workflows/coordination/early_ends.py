@@ -71,13 +71,13 @@ def from_training(episodes: Sequence[Episode], gamma: float) -> str | None:
     return f"The last episodes were terminated after {now:.3g} steps on average. {warning}"
 
 
-class EarlyEndWatch:
+class EarlyEndDetector:
     """Gives `from_training` a sample of a run's episodes, less often as the run goes on."""
 
     def __init__(self, gamma: float) -> None:
         self._gamma, self._seen = gamma, 0
         self._kept: list[Episode] = []
-        self._next_look: float = _FEWEST_EPISODES
+        self._next_check: float = _FEWEST_EPISODES
 
     def add(self, episode: Episode) -> str | None:
         """The warning, at most once."""
@@ -87,10 +87,10 @@ class EarlyEndWatch:
         if len(self._kept) == _MOST_KEPT:
             del self._kept[1::2]
         self._kept.append(episode)
-        if self._seen < self._next_look:
+        if self._seen < self._next_check:
             return None
         warning = from_training(self._kept, self._gamma)
-        self._next_look = math.inf if warning else self._seen + max(5, self._seen // 10)
+        self._next_check = math.inf if warning else self._seen + max(5, self._seen // 10)
         return warning
 
 
@@ -134,14 +134,14 @@ def _warning(costs: StepCosts, gamma: float, horizon: float) -> str | None:
     if costs.end >= 0.999 * costs.usual * horizon:  # which allows for rounding
         return None
     end = costs.end if costs.end > _ALIKE * costs.usual else 0
-    cure = f"give that step a reward of {-_rounded_up(costs.high * horizon):g} or less"
+    fix = f"give that step a reward of {-_rounded_up(costs.high * horizon):g} or less"
     if end and (lower := 1 - _rounded_up(costs.high / end)) >= _LOWEST_GAMMA:
-        cure = f"set gamma to {lower:g} or less, or {cure}"
+        fix = f"set gamma to {lower:g} or less, or {fix}"
     return (
         f"An early termination costs about {end:.3g}, but going on costs about "
         f"{costs.usual * horizon:.3g}: {costs.usual:.3g} a step, at a gamma of {gamma:g}. So the "
         "agent gains by ending its episodes early. If that is a failure, such as a trip of the "
-        f"plant, {cure}. If it is the goal, nothing is wrong."
+        f"plant, {fix}. If it is the goal, nothing is wrong."
     )
 
 

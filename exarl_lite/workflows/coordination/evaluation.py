@@ -14,33 +14,33 @@ from exarl_lite.workflows.messages import Assignment, Evaluate, Evaluation
 
 
 class Batch(NamedTuple):
-    player: str  # "greedy", "sample", "baseline" or "baseline trial"
+    mode: str  # "greedy", "sample", "baseline" or "baseline trial"
     snapshot: Snapshot | None
     seeds: Sequence[int]
     max_steps: int
-    funds: float = math.inf  # simulator steps
+    step_limit: float = math.inf  # simulator steps
     paired: bool = False  # another player gets the same episodes
-    keeps_back: Callable[[], float] | None = None  # steps to leave, as episodes show their length
+    reserve: Callable[[], float] | None = None  # steps to leave, as episodes show their length
     epsilon: float = 0.0  # of a Q-learner that samples
 
 
-class BatchUnderWay:
+class RunningBatch:
     """In lockstep the pieces go in rounds, so that timing never decides who gets the last steps."""
 
     def __init__(self, batch: Batch, budget: Budget, *, lockstep: bool) -> None:
         self._batch, self._budget, self._lockstep = batch, budget, lockstep
-        self.player = batch.player
-        self._funds = min(batch.funds, budget.for_evaluation)
+        self.mode = batch.mode
+        self._steps_left = min(batch.step_limit, budget.for_evaluation)
         self._unassigned = list(batch.seeds)
         self._own: dict[int, list[int]] = {}  # by actor: the seeds that it has not finished
-        self._out: dict[int, int] = {}  # by actor: the steps of the piece that it has
+        self._granted: dict[int, int] = {}  # by actor: the steps of the piece that it has
         self._taken: dict[int, int] = {}  # by actor: the steps of its assignment so far
         self._ended: dict[int, Episode] = {}  # by seed
 
     @property
     def is_over(self) -> bool:
         is_spent = self._available < self._budget.step_cost
-        return not self._out and (is_spent or not (self._own or self._may_start()))
+        return not self._granted and (is_spent or not (self._own or self._may_start()))
 
     def episodes(self) -> list[Episode]:
         """Up to the first that has not ended, as those after it would be the shorter ones."""
@@ -51,49 +51,49 @@ class BatchUnderWay:
         for actor in self._own.keys() - set(alive):
             self._unassigned += self._own.pop(actor)
             self._taken.pop(actor, None)
-            if self._out.pop(actor, None) is not None:
+            if self._granted.pop(actor, None) is not None:
                 self._budget.settle(actor, None, evaluating=True)
-        if self._lockstep and self._out:
+        if self._lockstep and self._granted:
             return {}
         orders = {}
         for actor in idle:
             limit = min(self._budget.rollout_steps, self._available)
             if self._budget.is_limited:  # so that no one piece holds what others could use
-                limit = min(limit, self._budget.longest_likely)
+                limit = min(limit, self._budget.longest_episode_cost)
             if limit >= self._budget.step_cost and (actor in self._own or self._may_start()):
                 assignment = None if actor in self._own else self._assign(actor, len(alive))
-                orders[actor], self._out[actor] = Evaluate(assignment, int(limit)), int(limit)
-                self._budget.grant_piece(actor, int(limit))
-                self._funds -= int(limit)
+                orders[actor], self._granted[actor] = Evaluate(assignment, int(limit)), int(limit)
+                self._budget.grant_chunk(actor, int(limit))
+                self._steps_left -= int(limit)
         return orders
 
     @property
     def _available(self) -> float:
-        kept = self._batch.keeps_back() if self._batch.keeps_back else 0
-        return min(self._funds, self._budget.for_evaluation - kept)
+        kept = self._batch.reserve() if self._batch.reserve else 0
+        return min(self._steps_left, self._budget.for_evaluation - kept)
 
     def _may_start(self) -> bool:
         """Under a budget, only as many episodes are under way as are likely to end."""
         if not (self._unassigned and self._budget.is_limited):
             return bool(self._unassigned)
-        funds = self._available + sum(self._out.values()) + sum(self._taken.values())
+        available = self._available + sum(self._granted.values()) + sum(self._taken.values())
         if not self._own:
-            return funds >= (self._budget.play_cost if self._batch.keeps_back else 1)
-        return funds >= (len(self._own) + 1) * self._budget.longest_likely
+            return available >= (self._budget.episode_cost if self._batch.reserve else 1)
+        return available >= (len(self._own) + 1) * self._budget.longest_episode_cost
 
     def _assign(self, actor: int, actors: int) -> Assignment:
         batch, is_limited = self._batch, self._budget.is_limited
-        plays = 1 if is_limited else math.ceil(self._budget.plays(len(batch.seeds)) / actors)
-        count = plays * self._budget.copies
+        resets = 1 if is_limited else math.ceil(self._budget.resets(len(batch.seeds)) / actors)
+        count = resets * self._budget.copies
         self._own[actor], self._unassigned = self._unassigned[:count], self._unassigned[count:]
         seeds, one_at_a_time = tuple(self._own[actor]), batch.paired or is_limited
         return Assignment(
-            batch.player, batch.snapshot, seeds, batch.max_steps, one_at_a_time, batch.epsilon
+            batch.mode, batch.snapshot, seeds, batch.max_steps, one_at_a_time, batch.epsilon
         )
 
     def take(self, actor: int, report: Evaluation) -> None:
         self._budget.settle(actor, report.spent, evaluating=True)
-        self._funds += self._out.pop(actor) - report.spent
+        self._steps_left += self._granted.pop(actor) - report.spent
         self._taken[actor] = self._taken.get(actor, 0) + report.spent
         self._ended.update(report.episodes)
         self._own[actor] = [seed for seed in self._own[actor] if seed not in self._ended]

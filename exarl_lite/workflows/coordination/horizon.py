@@ -38,22 +38,24 @@ class Horizon:
             self._budget.max_episode_steps or s.eval_max_steps or c.recent_lengths or c.horizon
         )
 
-    def update(self, players: int, rounds: int, *, is_last: bool = False) -> None:
-        """Under a budget, `players` need final episodes, and all evaluation takes so many `rounds`.
+    def update(self, final_policies: int, rounds: int, *, is_last: bool = False) -> None:
+        """Under a budget, no steps can be spared for a trial episode, so training decides.
 
-        No steps can be spared there to try whether an episode ends, so training has to show it.
+        `rounds` is the number of batches that the remaining evaluations will play.
         """
         s, c, budget = self._settings, self._counters, self._budget
         if c.recent_lengths:  # episodes do end, after all
             c.horizon = 0
         if not (budget.is_limited and self.is_undecided):
             return
-        funds = budget.for_evaluation // budget.step_cost
-        if budget.longest_under_way * players >= funds:
-            plays = rounds * budget.plays(min(s.eval_episodes, _EPISODES_UNDER_A_BUDGET))
-            self._set(funds // plays, f"none has in {budget.longest_under_way:,} steps of training")
+        available = budget.for_evaluation // budget.step_cost
+        if budget.longest_under_way * final_policies >= available:
+            resets = rounds * budget.resets(min(s.eval_episodes, _EPISODES_UNDER_A_BUDGET))
+            self._set(
+                available // resets, f"none has in {budget.longest_under_way:,} steps of training"
+            )
         elif is_last:  # a whole episode may still fit
-            c.horizon = int(funds // players)
+            c.horizon = int(available // final_policies)
 
     def probe(self, candidate: Candidate) -> Procedure[None]:
         """Without a budget: where no episode has been seen to end, one is tried before many are."""
@@ -62,15 +64,15 @@ class Horizon:
         if not self.is_undecided or c.eval_length or budget.is_limited or has_target:
             return
         rows = s.env_layout.rows
-        patience = max(_LEAST_PROBE, _PROBE * c.env_steps // rows)
-        (probe,) = yield candidate.batch([derive_seed(s.seed, Stream.EVALUATION, -1)], patience)
-        if probe.terminated or probe.length < patience:
+        max_steps = max(_LEAST_PROBE, _PROBE * c.env_steps // rows)
+        (probe,) = yield candidate.batch([derive_seed(s.seed, Stream.EVALUATION, -1)], max_steps)
+        if probe.terminated or probe.length < max_steps:
             c.eval_length = probe.length
             return
         steps = min(c.env_steps, s.eval_interval) or s.eval_interval
         self._set(
-            max(1, 2.5 * steps / rows / budget.plays(s.eval_episodes)),
-            f"none has in training, nor in {patience:,} steps of evaluation",
+            max(1, 2.5 * steps / rows / budget.resets(s.eval_episodes)),
+            f"none has in training, nor in {max_steps:,} steps of evaluation",
         )
 
     def _set(self, steps: float, reason: str) -> None:

@@ -12,7 +12,12 @@ from exarl_lite.envs.batched import Episode
 from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import LEAST_USE, Budget
-from exarl_lite.workflows.coordination.candidates import Candidate, Final, Procedure, Unfinished
+from exarl_lite.workflows.coordination.candidates import (
+    Candidate,
+    FinalEpisodes,
+    Procedure,
+    UnfinishedScoring,
+)
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.evaluation import Batch
 from exarl_lite.workflows.coordination.horizon import Horizon
@@ -34,16 +39,16 @@ class Scorer:
     ) -> None:
         self._settings, self._counters, self._budget = settings, counters, budget
         self._horizon, self._first_seed, self._epsilons = horizon, first_seed, epsilons or (0.0,)
-        self.players = 1 + (settings.baseline is not None)  # of the final episodes
-        self.ways = 1 + (settings.eval_actions == "auto") * len(self._epsilons)  # to act
+        self.final_policies = 1 + (settings.baseline is not None)  # of the final episodes
+        self.action_modes = 1 + (settings.eval_actions == "auto") * len(self._epsilons)  # to act
         self._played = self._final_played = 0
         # The final episodes: the policy's, the baseline's, and the list that is being added to.
         self._own: list[Episode] = []
         self._others: list[Episode] = []
-        self._filling: list[Episode] | None = None
+        self._running: list[Episode] | None = None
         self._numbers: list[int] = []  # of the policy's, and of those that it is playing
 
-    def as_set(self, candidate: Candidate) -> Candidate:
+    def with_action_mode(self, candidate: Candidate) -> Candidate:
         """In the way to act that `eval_actions` names. `auto` starts from greedy."""
         samples = self._settings.eval_actions == "sample"
         return candidate._replace(samples=samples, epsilon=self._epsilons[0] * samples)
@@ -89,13 +94,13 @@ class Scorer:
         seeds = [derive_seed(self._first_seed, Stream.EVALUATION, -2 - x) for x in range(count)]
         if self._budget.is_limited:
             c.choosing_episodes = c.choosing_episodes or count * (count >= FEWEST_TO_CHOOSE_BY)
-        candidate = self.as_set(candidate)
+        candidate = self.with_action_mode(candidate)
         if count:
             yield from self._horizon.probe(candidate)
         episodes = greedy = yield from self._play(self._batch(candidate, seeds, final))
         if not episodes:
             return candidate, episodes
-        for epsilon in self._epsilons[: self.ways - 1]:
+        for epsilon in self._epsilons[: self.action_modes - 1]:
             sampling = candidate._replace(samples=True, epsilon=epsilon)
             sampled = yield from self._play(self._batch(sampling, seeds[: len(greedy)], final))
             if candidates.is_clearly_better(episodes, sampled):
@@ -108,37 +113,37 @@ class Scorer:
 
     def score(self, candidate: Candidate, uses_up: bool) -> Procedure[None]:
         """On the final episodes, beside the baseline. `final` then has them."""
-        budget, paired, own = self._budget, self.players > 1, self._own
+        budget, paired, own = self._budget, self.final_policies > 1, self._own
         yield from self._score_baseline()
 
         def missing() -> int:
             unused = budget.left - (1 - LEAST_USE) * budget.total if uses_up else 0
-            more = math.ceil(unused / budget.play_cost / self.players) * budget.copies
+            more = math.ceil(unused / budget.episode_cost / self.final_policies) * budget.copies
             return max(self._settings.eval_episodes - len(own), more)
 
         while missing() > 0 and budget.for_evaluation >= (
-            budget.step_cost if own else budget.play_cost
+            budget.step_cost if own else budget.episode_cost
         ):
-            funds, length = budget.for_evaluation, budget.play_cost
-            most = max(budget.copies, budget.episodes_in(funds / self.players))
+            available, length = budget.for_evaluation, budget.episode_cost
+            most = max(budget.copies, budget.episodes_in(available / self.final_policies))
             first = _FIRST_FINAL + self._final_played
             numbers = range(first, first + int(min(missing(), most)))
             self._numbers[len(own) :], seeds = numbers, self._final_seeds(numbers)
             self._final_played += len(seeds)
-            if paired and funds >= 2 * length:
-                funds = max(funds / 2, funds - budget.plays(len(seeds)) * length)
-            batch = self._batch(candidate, seeds)._replace(funds=funds, paired=paired)
-            self._filling = own
+            if paired and available >= 2 * length:
+                available = max(available / 2, available - budget.resets(len(seeds)) * length)
+            batch = self._batch(candidate, seeds)._replace(step_limit=available, paired=paired)
+            self._running = own
             own += yield from self._play(batch)
             yield from self._score_baseline()
-        self._filling = None
+        self._running = None
 
     def _score_baseline(self) -> Procedure[None]:
         """On those of the policy's final episodes that it has not played."""
         own, others = self._own, self._others
-        if self.players > 1:
+        if self.final_policies > 1:
             seeds = self._final_seeds(self._numbers[len(others) : len(own)])
-            self._filling = others
+            self._running = others
             others += yield from self._play(Batch("baseline", None, seeds, self._cap, paired=True))
             del own[len(others) or len(own) :]
 
@@ -149,12 +154,12 @@ class Scorer:
     def _cap(self) -> int:
         return self._counters.horizon or self._settings.evaluation_cap
 
-    def unfinished(self, version: int, under_way: Sequence[Episode]) -> Unfinished:
+    def unfinished(self, version: int, under_way: Sequence[Episode]) -> UnfinishedScoring:
         own, others, _ = self.final(under_way)
         numbers = self._numbers[: len(own)]
-        return Unfinished(version, self._counters.horizon, numbers, [*own], [*others])
+        return UnfinishedScoring(version, self._counters.horizon, numbers, [*own], [*others])
 
-    def go_on_with(self, earlier: Unfinished) -> None:
+    def resume(self, earlier: UnfinishedScoring) -> None:
         _, self._counters.horizon, self._numbers, self._own, self._others = earlier
         self._final_played = max(self._numbers) + 1 - _FIRST_FINAL
 
@@ -164,8 +169,8 @@ class Scorer:
         batch = candidate.batch(seeds, self._cap)
         if not (final and budget.is_limited):
             return batch
-        plays = self.players * budget.plays(final)
-        return batch._replace(keeps_back=lambda: plays * budget.play_cost)
+        resets = self.final_policies * budget.resets(final)
+        return batch._replace(reserve=lambda: resets * budget.episode_cost)
 
     def _play(self, batch: Batch) -> Procedure[list[Episode]]:
         if not batch.seeds:
@@ -179,13 +184,13 @@ class Scorer:
         score, crashed = fmean(returns_of(episodes)), crashes_of(episodes) / len(episodes)
         return candidate._replace(score=score, crashed=crashed, horizon=self._counters.horizon)
 
-    def final(self, under_way: Sequence[Episode] = ()) -> Final:
+    def final(self, under_way: Sequence[Episode] = ()) -> FinalEpisodes:
         """The final episodes so far, with those that have ended in the batch that is `under_way`.
 
         The baseline's are the first of the policy's. They are fewer if scoring was cut short.
         """
-        own = [*self._own, *(under_way if self._filling is self._own else ())]
-        others = [*self._others, *(under_way if self._filling is self._others else ())]
+        own = [*self._own, *(under_way if self._running is self._own else ())]
+        others = [*self._others, *(under_way if self._running is self._others else ())]
         horizon = self._counters.horizon
         is_cut_off = any(x.length >= horizon and not x.terminated for x in own)
-        return Final(own, others, horizon * is_cut_off)
+        return FinalEpisodes(own, others, horizon * is_cut_off)

@@ -16,10 +16,10 @@ from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import (
     Candidate,
-    Final,
+    FinalEpisodes,
+    InitialPolicy,
     Procedure,
-    Start,
-    Unfinished,
+    UnfinishedScoring,
 )
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.horizon import Horizon
@@ -46,45 +46,50 @@ class Selection:
         learner: Learner,
         observer: EvaluationObserver,
         on_best: Callable[[Candidate], None],
-        start: Start | None,
+        start: InitialPolicy | None,
         first_seed: int = 0,  # these two as for `Scorer`
         epsilons: Sequence[float] = (),
     ) -> None:
         self._start = start  # until it is scored
         self._best: Candidate | None = None
-        self._finalist: Candidate | None = None
+        self._selected: Candidate | None = None
         self._best_episodes: Sequence[Episode] = ()
         self._settings, self._counters, self._budget = settings, counters, budget
         self._learner, self._observer, self._on_best = learner, observer, on_best
         self._horizon = Horizon(settings, counters, budget, observer.note)
         self._scorer = Scorer(settings, counters, budget, self._horizon, first_seed, epsilons)
-        self._players, self._ways = self._scorer.players, self._scorer.ways
+        self._final_policies, self._action_modes = (
+            self._scorer.final_policies,
+            self._scorer.action_modes,
+        )
         self.tries_baseline = False  # before the first rollout
         self._start_tried = self._best_missed_target = self._told_no_score = False
 
-    def kept_back(self) -> float:
+    def reserve(self) -> float:
         """The simulator steps that training must leave for the closing evaluations."""
         if not (self._budget.is_limited and self._settings.eval_episodes):
             return 0
         self._update_horizon()
-        return self._kept_back(self._closing_rounds())
+        return self._reserve(self._closing_rounds())
 
     def _closing_rounds(self) -> int:
-        """Of episodes, by which `choose_finalist` would choose."""
-        rivals = (self._start is not None) + self._settings.is_taught
-        chooses = rivals or self._best is not None or self._ways > 1
-        return (1 + rivals) * self._ways if chooses else 0
+        """Of episodes, by which `select_policy` would choose."""
+        others = (self._start is not None) + self._settings.is_taught
+        chooses = others or self._best is not None or self._action_modes > 1
+        return (1 + others) * self._action_modes if chooses else 0
 
-    def _kept_back(self, rounds: int) -> float:
+    def _reserve(self, rounds: int) -> float:
         budget, most = self._budget, self._settings.eval_episodes
-        choosing = rounds * budget.plays(self._counters.choosing_episodes or most)
-        return budget.kept_back(self._players, self._players * budget.plays(most) + choosing)
+        choosing = rounds * budget.resets(self._counters.choosing_episodes or most)
+        return budget.reserve(
+            self._final_policies, self._final_policies * budget.resets(most) + choosing
+        )
 
     def _update_horizon(self, *, is_last: bool = False) -> None:
-        rounds = self._players + self._closing_rounds()
-        self._horizon.update(self._players, rounds, is_last=is_last)
+        rounds = self._final_policies + self._closing_rounds()
+        self._horizon.update(self._final_policies, rounds, is_last=is_last)
         if self._best is not None and self._best.horizon != self._counters.horizon:
-            self._start, self._best = Start(self._best, is_saved=True), None
+            self._start, self._best = InitialPolicy(self._best, is_saved=True), None
 
     def due(self) -> Procedure[None] | None:
         s, c = self._settings, self._counters
@@ -95,7 +100,9 @@ class Selection:
             return None
         if self._start is not None and not (self._start.is_saved or self._start_tried):
             self._start_tried = True
-            return self._score_start(self._affordable(self._players + self._closing_rounds()))
+            return self._score_start(
+                self._affordable(self._final_policies + self._closing_rounds())
+            )
         # Counted from the last result, so that slow evaluations leave the actors time to collect.
         if c.env_steps // s.eval_interval <= c.evaluated_at // s.eval_interval:
             return None
@@ -109,31 +116,33 @@ class Selection:
     def _has_steps_for_one(self) -> bool:
         """A run that will have no score is told so once an episode has shown its length."""
         c, budget = self._counters, self._budget
-        fits = budget.for_evaluation >= budget.play_cost
+        fits = budget.for_evaluation >= budget.episode_cost
         share = self._settings.eval_share * budget.total
-        if c.recent_lengths and not self._told_no_score and share < budget.shortest_play_cost:
+        if c.recent_lengths and not self._told_no_score and share < budget.shortest_episode_cost:
             self._told_no_score = True
             self._observer.note(
                 "no score",
-                f"an episode takes {budget.shortest_play_cost:,} simulator steps, and eval_share "
-                f"leaves {int(share):,}. For a score, stop the run and resume it with a higher "
-                "eval_share or step_budget, or with eval_max_steps.",
+                f"an episode takes {budget.shortest_episode_cost:,} simulator steps, and "
+                f"eval_share leaves {int(share):,}. For a score, stop the run and resume it with a "
+                "higher eval_share or step_budget, or with eval_max_steps.",
             )
         return fits and not self._horizon.is_undecided
 
-    def choose_finalist(self) -> Procedure[None]:
+    def select_policy(self) -> Procedure[None]:
         """After training: settle which policy is the best."""
         if self._settings.eval_episodes:
             self._update_horizon(is_last=True)
-            self._finalist = yield from self._choose_last()
+            self._selected = yield from self._choose_last()
 
-    def conclude(self, earlier: Unfinished | None = None, *, uses_up: bool) -> Procedure[Final]:
+    def score_selected(
+        self, earlier: UnfinishedScoring | None = None, *, uses_up: bool
+    ) -> Procedure[FinalEpisodes]:
         """Score the finalist. With `uses_up`, more episodes take what is left."""
-        candidate = self._finalist
+        candidate = self._selected
         if candidate is None:
-            return Final()
+            return FinalEpisodes()
         if earlier is not None and earlier.version == candidate.snapshot.version:
-            self._scorer.go_on_with(earlier)
+            self._scorer.resume(earlier)
         yield from self._scorer.score(candidate, uses_up)
         final = self._scorer.final()
         # With no steps to compare it in, a new version is saved, and the old one kept beside it.
@@ -155,51 +164,51 @@ class Selection:
     def _choose_last(self) -> Procedure[Candidate]:
         """The policy to give the final score. It has no `score` if none could be compared."""
         c, budget = self._counters, self._budget
-        holder = self._best or (self._start and self._start.candidate)
-        rivals = []
-        if not (holder and c.reached_target):
+        best = self._best or (self._start and self._start.candidate)
+        others = []
+        if not (best and c.reached_target):
             c.imitation_compared &= not self._has_new_weights()
-            imitation = None if holder and c.imitation_compared else self._learner.imitation()
-            if imitation is not None and not (holder and _is_of(holder, imitation)):
-                rivals.append(self._candidate(imitation)._replace(imitates=True))
-            if not holder or self._has_new_weights():
-                rivals.append(self._latest())
-        if holder and holder.score is not None and not rivals:
-            return holder
-        rounds = (len(rivals) + (self._start is not None)) * self._ways
-        count = self._affordable(self._players + rounds)
-        if count and (holder or rounds > 1 or not budget.is_limited):
+            imitation = None if best and c.imitation_compared else self._learner.imitation()
+            if imitation is not None and not (best and _is_of(best, imitation)):
+                others.append(self._candidate(imitation)._replace(imitates=True))
+            if not best or self._has_new_weights():
+                others.append(self._latest())
+        if best and best.score is not None and not others:
+            return best
+        rounds = (len(others) + (self._start is not None)) * self._action_modes
+        count = self._affordable(self._final_policies + rounds)
+        if count and (best or rounds > 1 or not budget.is_limited):
             if self._start is not None:
                 yield from self._score_start(count)
-            for rival in rivals:
-                yield from self._choose(rival, count, None, count)
-        if (holder := self._best or holder) and not (rivals and self._has_new_weights()):
-            return holder
+            for other in others:
+                yield from self._choose(other, count, None, count)
+        if (best := self._best or best) and not (others and self._has_new_weights()):
+            return best
         # Rewards have had little time to improve on the imitation, and may have made it worse.
         is_early = c.env_steps <= 2 * self._settings.imitation_ends
-        if rivals[0].imitates and is_early:
-            return self._best or rivals[0]
-        return rivals[-1]
+        if others[0].imitates and is_early:
+            return self._best or others[0]
+        return others[-1]
 
-    def cut_short(self, under_way: Sequence[Episode]) -> Final:
-        """In place of the result of `conclude`. The episodes that ended are not lost."""
+    def cut_short(self, under_way: Sequence[Episode]) -> FinalEpisodes:
+        """In place of the result of `score_selected`. The episodes that ended are not lost."""
         final = self._scorer.final(under_way)
-        if final.policy and self._finalist is not None and self._finalist.score is None:
-            self._keep_uncompared(self._finalist)
-            self._keep(self._scorer.scored(self._finalist, final.policy))
+        if final.policy and self._selected is not None and self._selected.score is None:
+            self._keep_uncompared(self._selected)
+            self._keep(self._scorer.scored(self._selected, final.policy))
         return final
 
-    def unfinished(self, under_way: Sequence[Episode]) -> Unfinished | None:
+    def unfinished(self, under_way: Sequence[Episode]) -> UnfinishedScoring | None:
         """None until a final episode has ended."""
-        if self._finalist is None:
+        if self._selected is None:
             return None
-        played = self._scorer.unfinished(self._finalist.snapshot.version, under_way)
+        played = self._scorer.unfinished(self._selected.snapshot.version, under_way)
         return played if played.policy else None
 
-    def _keep_uncompared(self, finalist: Candidate) -> None:
+    def _keep_uncompared(self, selected: Candidate) -> None:
         c, self._start = self._counters, None
         c.evaluated_version, c.imitation_compared = self._learner.policy().version, True
-        self._keep(finalist)
+        self._keep(selected)
 
     def keep_latest_if_none(self) -> Candidate:
         """Returns the policy that the run leaves."""
@@ -216,7 +225,7 @@ class Selection:
         return self._candidate(self._learner.policy())
 
     def _candidate(self, snapshot: Snapshot) -> Candidate:
-        return self._scorer.as_set(
+        return self._scorer.with_action_mode(
             Candidate(snapshot, self._counters.env_steps, self._counters.seconds)
         )
 
@@ -233,11 +242,14 @@ class Selection:
         s, c, budget = self._settings, self._counters, self._budget
         if not budget.is_limited:
             return s.eval_episodes
-        spare = budget.for_evaluation - self._kept_back(self._closing_rounds() or self._ways)
+        spare = budget.for_evaluation - self._reserve(self._closing_rounds() or self._action_modes)
         done = min(1.0, c.env_steps / (s.training_steps or 1))
-        funds = (spare + c.eval_steps) * done - c.eval_steps
+        available = (spare + c.eval_steps) * done - c.eval_steps
         return int(
-            min(c.choosing_episodes or s.eval_episodes, budget.episodes_in(funds / self._ways))
+            min(
+                c.choosing_episodes or s.eval_episodes,
+                budget.episodes_in(available / self._action_modes),
+            )
         )
 
     def _score_start(self, count: int) -> Procedure[None]:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 0.02
 _SECONDS_TO_START = 0.003
-_LEARNERS_HASTE = 4  # their sleeps grow so many times more slowly
+_LEARNER_POLL_FACTOR = 4  # their sleeps grow so many times more slowly
 _JUST_ENDED = 1e-6  # seconds of quiet, after a large message
 _LEADERS_WATCHER = 1
 
@@ -64,11 +64,11 @@ class Channel:
         if self._heartbeats is not None and not self.stopped:
             rank = self._world.rank
             grace = max(grace, LEARNER_GRACE * (rank < self._ranks.learners))
-            self.mailbox.post([_LEADERS_WATCHER if rank == LEADER else LEADER], grace, Tag.ALARM)
+            self.mailbox.post([_LEADERS_WATCHER if rank == LEADER else LEADER], grace, Tag.CONTROL)
             self._next_heartbeat = time.monotonic() + heartbeat_interval(self._heartbeats.timeout)
 
     def report(self, message: Failure | Incident | Progress) -> None:
-        self.mailbox.post([LEADER], message, Tag.ALARM)
+        self.mailbox.post([LEADER], message, Tag.CONTROL)
 
     def report_first(self, failure: Failure) -> None:
         """It returns once the leader is sure to read this before any message that follows."""
@@ -94,7 +94,7 @@ class Channel:
                 self.wait(lambda: not self.mailbox.large, _SECONDS_TO_START)
                 self.poll()
 
-    def send_whatever_happens(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
+    def send_despite_stop(self, ranks: Iterable[int], message: Any, tag: Tag) -> None:
         """A `Stop` that comes meanwhile is raised at the next wait."""
         self.raises_on_stop = False
         try:
@@ -141,7 +141,7 @@ class Channel:
         assert self._waiting_since is not None
         quiet = min(time.monotonic() - self._waiting_since, self._move_large())
         if self._world.rank < self._ranks.learners:  # they are few, and every actor waits for them
-            quiet /= _LEARNERS_HASTE
+            quiet /= _LEARNER_POLL_FACTOR
         return quiet and sleep_after(quiet)
 
     def poll(self) -> None:
@@ -187,7 +187,7 @@ class Channel:
         self._next_check = now + _SECONDS_BETWEEN_CHECKS
         mailbox = self.mailbox
         self._fetch_all(Tag.WORK)  # so that an actor's next weights come while it collects
-        while transfer := self._next_whole(Tag.ALARM, None):
+        while transfer := self._next_whole(Tag.CONTROL, None):
             self._handle(transfer.rank, mailbox.read(transfer))
         mailbox.is_clear()
         if now >= self._next_heartbeat:
@@ -195,7 +195,7 @@ class Channel:
         for rank in sorted(mailbox.dead - self._known_dead):
             self._handle_death(rank)
         if self._heartbeats and not self.stopped and (stuck := self._heartbeats.overdue()):
-            self._name_stuck(stuck, self._heartbeats.timeout)
+            self._report_stuck(stuck, self._heartbeats.timeout)
 
     def _handle(self, rank: int, message: Any) -> None:
         match message:
@@ -212,7 +212,7 @@ class Channel:
             case Failure() if self.failure is None:
                 self.failure = message
                 if self._world.rank == LEADER:
-                    self.mailbox.post(range(1, self._ranks.learners), message, Tag.ALARM)
+                    self.mailbox.post(range(1, self._ranks.learners), message, Tag.CONTROL)
             case Stop():
                 self.stopped = self._stop_is_pending = True
 
@@ -223,7 +223,7 @@ class Channel:
         ranks, dead = self._ranks, self.mailbox.dead
         text = f"Rank {rank} ({ranks.role(rank)}) was killed."
         if rank == LEADER:
-            self._end_without_leader(text, speak=set(range(self._world.rank)) <= dead)
+            self._end_without_leader(text, prints=set(range(self._world.rank)) <= dead)
         if self._world.rank != LEADER:
             return
         same_learner = ranks.actors_of(ranks.learner_of(ranks.actor_of(rank)))
@@ -233,18 +233,18 @@ class Channel:
         else:
             self._handle(rank, Failure(text, False, may_save=rank >= ranks.learners))
 
-    def _name_stuck(self, stuck: list[int], timeout: float) -> None:
+    def _report_stuck(self, stuck: list[int], timeout: float) -> None:
         names = ", ".join(f"rank {rank} ({self._ranks.role(rank)})" for rank in stuck)
         text = (
             f"The run is stuck on {names}: silent for longer than actor_timeout ({timeout:g} s). "
             "If it is only slow, raise actor_timeout."
         )
         if self._world.rank != LEADER:
-            self._end_without_leader(text, speak=True)
+            self._end_without_leader(text, prints=True)
         self._handle(LEADER, Failure(text, False, may_save=min(stuck) >= self._ranks.learners))
 
-    def _end_without_leader(self, text: str, *, speak: bool) -> None:
-        if speak:
+    def _end_without_leader(self, text: str, *, prints: bool) -> None:
+        if prints:
             print(text, file=sys.stderr)
         else:
             time.sleep(1)

@@ -24,12 +24,12 @@ _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release")
 
 
 # What a launcher tells its ranks. A program that finds it tries to join their job.
-_OF_A_LAUNCHER = re.compile(
+_LAUNCHER_VARIABLE = re.compile(
     r"(PMI|PMI2|PMIX|PALS|ALPS|HYDI|PRTE|MV2_COMM_WORLD)_(?!MCA_).*|MPI_LOCAL(NRANKS|RANKID)"
     r"|OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT|CC$|CXX$|FC$).*"
     r"|OMPI_MCA_(ess|orte|prte|pmix|mpi_oversubscribe|initial_wdir|num_procs|shmem_RUNTIME).*"
 )
-_SAYS_THE_RANK = re.compile(
+_RANK_VARIABLE = re.compile(
     r"PMI_(RANK|SIZE)|PMIX_RANK|(OMPI|MV2)_COMM_WORLD_.*|MPI_LOCAL.*|PALS_RANKID|ALPS_APP_PE"
 )
 _THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
@@ -39,7 +39,7 @@ class Launcher(NamedTuple):
     name: str
     rank: int
     size: int | None  # None where only MPI can tell
-    suits: str | None  # the kind of library, if that is known
+    library: str | None  # the kind of library, if that is known
     native: str = ""  # a word in the version of the only library whose count of 1 can be trusted
 
 
@@ -57,7 +57,7 @@ def launcher_rank() -> int:
 def _launcher() -> Launcher:
     """The innermost: under `salloc ... mpiexec`, Slurm's variables are not about us."""
     slurm_size = _number("SLURM_STEP_NUM_TASKS")
-    if _alone:
+    if _hidden_launchers:
         return _NO_LAUNCHER
     if size := _number("OMPI_COMM_WORLD_SIZE"):
         return Launcher("Open MPI's mpiexec", _number("OMPI_COMM_WORLD_RANK") or 0, size, _OPEN_MPI)
@@ -78,7 +78,7 @@ def _launcher() -> Launcher:
 
 
 _NO_LAUNCHER = Launcher("no launcher", 0, 1, None)
-_alone: list[Launcher] = []  # those that `without_launcher` has set aside
+_hidden_launchers: list[Launcher] = []  # those that `without_launcher` has set aside
 
 
 def _typed_in_sruns_shell() -> bool:
@@ -97,12 +97,12 @@ def hidden_from_children(*, keep_rank: bool = True) -> Iterator[None]:
 
     With `keep_rank`, `os.environ` still gives the rank, by which envs often name their files.
     """
-    launched = any(map(_SAYS_THE_RANK.fullmatch, os.environ)) or "PMI_ID" in os.environ
+    launched = any(map(_RANK_VARIABLE.fullmatch, os.environ)) or "PMI_ID" in os.environ
     hidden = {
-        name: x for name, x in os.environ.items() if launched and _OF_A_LAUNCHER.fullmatch(name)
+        name: x for name, x in os.environ.items() if launched and _LAUNCHER_VARIABLE.fullmatch(name)
     }
     for name in hidden:
-        if keep_rank and _SAYS_THE_RANK.fullmatch(name):
+        if keep_rank and _RANK_VARIABLE.fullmatch(name):
             os.unsetenv(name)
         else:
             del os.environ[name]
@@ -117,12 +117,12 @@ def without_launcher(*, keep_rank: bool = False) -> Iterator[None]:
     """For work that one rank does alone. If its env starts MPI, that must not wait for the rest."""
     launcher = _launcher()
     _choose_library(launcher)
-    _alone.append(launcher)
+    _hidden_launchers.append(launcher)
     try:
         with hidden_from_children(keep_rank=keep_rank):
             yield
     finally:
-        _alone.pop()
+        _hidden_launchers.pop()
 
 
 def start_mpi(launcher: Launcher | None) -> Any:
@@ -136,8 +136,8 @@ def start_mpi(launcher: Launcher | None) -> Any:
 
 
 def _choose_library(launcher: Launcher) -> None:
-    wanted = launcher.suits and "mpi4py.MPI" not in sys.modules
-    if wanted and (library := _find_library(str(launcher.suits))):
+    wanted = launcher.library and "mpi4py.MPI" not in sys.modules
+    if wanted and (library := _find_library(str(launcher.library))):
         os.environ.setdefault("MPI4PY_LIBMPI", library)
 
 
@@ -156,7 +156,7 @@ def _start(launcher: Launcher) -> Any:
         ) from None
     vendor, version = MPI.get_vendor()[0], MPI.Get_library_version().lower()
     if not MPI.Is_initialized():
-        if launcher.suits == _OPEN_MPI and vendor == _MPICH and "pmix" not in version:
+        if launcher.library == _OPEN_MPI and vendor == _MPICH and "pmix" not in version:
             raise _mismatch(launcher, vendor)
         MPI.Init_thread(getattr(MPI, f"THREAD_{_thread_level(mpi4py.rc).upper()}"))
     size = MPI.COMM_WORLD.size

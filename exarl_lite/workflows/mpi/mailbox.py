@@ -32,7 +32,7 @@ class Tag(enum.IntEnum):
     WORK = 0  # orders and reports
     LEARNERS = 1  # among learners
     ENV = 2  # among the ranks of an env
-    ALARM = 3  # read whatever else the rank is waiting for
+    CONTROL = 3  # read whatever else the rank is waiting for
 
 
 class Transfer:

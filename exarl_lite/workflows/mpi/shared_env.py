@@ -19,7 +19,7 @@ from exarl_lite.workflows.messages import EnvAnswer, EnvCall
 from exarl_lite.workflows.mpi.channel import Channel, failure_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 
-_LEAST_PATIENCE = 20.0
+_LEAST_TIMEOUT = 20.0
 
 
 class _Instances:
@@ -32,11 +32,11 @@ class _Instances:
         self._longest_call = 0.0
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """How long a rank whose call has failed waits for the rest, who may be waiting for it."""
         if not self._settings.env_restarts:
             return 0.0
-        usual = max(_LEAST_PATIENCE, 3 * self._longest_call)
+        usual = max(_LEAST_TIMEOUT, 3 * self._longest_call)
         return min(usual, (self._settings.actor_timeout or math.inf) / 2)
 
     def run(self, call: EnvCall) -> Any:
@@ -80,7 +80,7 @@ class EnvRanks:
         except UnrecoverableEnvError:
             raise
         except Exception:
-            if self._instances.patience:
+            if self._instances.timeout:
                 with contextlib.suppress(Exception):
                     self.call("close", number)
             raise
@@ -89,11 +89,11 @@ class EnvRanks:
     def call(self, method: str, env: int, argument: Any = None) -> Any:
         call = EnvCall(next(self._call_numbers), method, env, argument)
         # Once they have the call, this rank must make it too, or they would wait for it.
-        self._channel.send_whatever_happens(self._others, call, Tag.ENV)
+        self._channel.send_despite_stop(self._others, call, Tag.ENV)
         try:
             result = self._instances.run(call)
         except (Exception, SystemExit) as error:
-            if (patience := self._instances.patience) and self._answers(call, patience) is None:
+            if (timeout := self._instances.timeout) and self._answers(call, timeout) is None:
                 raise UnrecoverableEnvError(
                     f"the env raised {error!r}, and cannot be restarted, as its other ranks are "
                     "still waiting for this one."
@@ -178,7 +178,7 @@ def serve(
             return
         received = None
         if failure is not None and call.method != "close":
-            received = channel.receive(Tag.ENV, actor_rank, instances.patience)
+            received = channel.receive(Tag.ENV, actor_rank, instances.timeout)
             if received is None:  # the actor may be waiting for this rank, inside the env
                 channel.report(failure)
         call = received[1] if received else channel.receive_from(actor_rank, Tag.ENV)

@@ -14,13 +14,13 @@ from exarl_lite.workflows.ranks import LEADER
 T = TypeVar("T")
 
 
-def stop_all(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
+def stop_all(mailbox: Mailbox, timeout: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
     """On the leader. Returns each rank's usage, and the ranks that gave none in time.
 
-    `patience` is in seconds, and may shrink during the wait.
+    `timeout` is in seconds, and may shrink during the wait.
     """
     others, usages = set(range(1, mailbox.size)), {}
-    mailbox.post(sorted(others), Stop(), Tag.ALARM)
+    mailbox.post(sorted(others), Stop(), Tag.CONTROL)
 
     def all_have_answered() -> bool:
         for rank, message in _drain(mailbox):
@@ -29,12 +29,12 @@ def stop_all(mailbox: Mailbox, patience: Callable[[], float]) -> tuple[dict[int,
         return mailbox.is_clear() and others <= usages.keys() | mailbox.dead
 
     started = time.monotonic()
-    _wait(lambda: all_have_answered() or time.monotonic() - started > patience(), mailbox)
+    _wait(lambda: all_have_answered() or time.monotonic() - started > timeout(), mailbox)
     return usages, sorted(others - usages.keys() - mailbox.dead)
 
 
 def release(mailbox: Mailbox, outcome: Release) -> None:
-    mailbox.post(range(1, mailbox.size), outcome, Tag.ALARM)
+    mailbox.post(range(1, mailbox.size), outcome, Tag.CONTROL)
     wait_for(mailbox.is_clear)
 
 
@@ -45,16 +45,16 @@ def confirm_stop(mailbox: Mailbox, usage: dict[str, Any]) -> Release:
         list(_drain(mailbox))
         return mailbox.is_clear()
 
-    def outcome() -> Release | None:
-        words = [message for _, message in _drain(mailbox) if isinstance(message, Release)]
-        return Release(None) if LEADER in mailbox.dead else next(iter(words), None)
+    def released() -> Release | None:
+        messages = [message for _, message in _drain(mailbox) if isinstance(message, Release)]
+        return Release(None) if LEADER in mailbox.dead else next(iter(messages), None)
 
     _wait(has_sent_all, mailbox)
-    mailbox.post([LEADER], StopConfirmed(usage), Tag.ALARM)
-    word = _wait(outcome, mailbox)
-    assert word is not None
+    mailbox.post([LEADER], StopConfirmed(usage), Tag.CONTROL)
+    outcome = _wait(released, mailbox)
+    assert outcome is not None
     wait_for(mailbox.is_clear)
-    return word
+    return outcome
 
 
 def _wait(poll: Callable[[], T | None], mailbox: Mailbox) -> T | None:
@@ -65,7 +65,7 @@ def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
     """Alarms are read. Other messages are received, so that their senders can finish."""
     for tag in Tag:
         while transfer := mailbox.fetch(tag):
-            if tag == Tag.ALARM and wait_for(lambda: mailbox.is_over(transfer), 5):
+            if tag == Tag.CONTROL and wait_for(lambda: mailbox.is_over(transfer), 5):
                 yield transfer.rank, mailbox.read(transfer)
     while not mailbox.move_large():
         pass

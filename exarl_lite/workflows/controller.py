@@ -18,24 +18,8 @@ from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.distributions import first_legal
 from exarl_lite.models.numpy.layers import Outputs
-from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
 from exarl_lite.workflows.stepping import Episodes
-
-
-class Sampled:
-    """A network, or a stand-in for it, whose actions are drawn as by `Policy.act(sample=True)`."""
-
-    def __init__(self, player: Any, network: NumpyNetwork, rng: np.random.Generator) -> None:
-        self._player, self._draw, self._rng = player, network.distribution.draw, rng
-        self.initial_state = player.initial_state
-
-    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
-        outputs, state = self._player(steps, state)
-        return outputs, state
-
-    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
-        return self._draw(outputs, action_mask, self._rng)
 
 
 class _Instance:
@@ -55,11 +39,11 @@ class Controller:
     """A function of the observation, or a class or object with `act` and perhaps `reset`.
 
     It may keep a state, so each copy or agent gets one of its own. `setting` names it in errors.
-    One that is `apart` never uses the object that it was given, which another may be using.
+    One that is `always_copy` never uses the object that it was given, which another may be using.
     """
 
-    def __init__(self, reference: Any, setting: str, *, apart: bool = False) -> None:
-        self._apart = apart
+    def __init__(self, reference: Any, setting: str, *, always_copy: bool = False) -> None:
+        self._always_copy = always_copy
         self._found, self._setting = references.load(reference, setting), setting
         if inspect.isclass(self._found):
             references.check_call(self._found, setting)
@@ -74,7 +58,7 @@ class Controller:
             found = self._found
             if inspect.isclass(found):
                 found = found()
-            elif self._instances or self._apart:
+            elif self._instances or self._always_copy:
                 try:
                     found = copy.deepcopy(found)
                 except Exception as error:
@@ -190,7 +174,7 @@ class Controller:
         )
 
 
-def trial(
+def clipping_trial(
     controller: Controller, env: EnvAdapter, envs: BatchedEnv, seeds: Sequence[int]
 ) -> Episodes:
     """An episode that is cut off once it has shown that the controller is not always clipped."""

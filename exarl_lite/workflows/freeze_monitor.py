@@ -1,4 +1,4 @@
-"""A program that ends a process whose Python has frozen. Usage: last_resort.py PID SIGNAL SECONDS
+"""Ends a process whose Python has frozen. Usage: freeze_monitor.py PID SIGNAL SECONDS
 
 The process writes to standard input while it is alive, and "q" if it is about to end on purpose.
 After SECONDS of silence it gets SIGNAL, on which it prints where it is, and is killed. Time in
@@ -25,13 +25,13 @@ def _is_stopped(pid: int) -> bool:
 def watch(pid: int, number: int, seconds: float) -> None:
     silent = 0.0
     while silent < seconds:
-        said = os.read(0, 1 << 16) if select.select([0], [], [], _TICK)[0] else None
-        if said and said.endswith(b"q"):
+        received = os.read(0, 1 << 16) if select.select([0], [], [], _TICK)[0] else None
+        if received and received.endswith(b"q"):
             return
-        if said == b"" or os.getppid() != pid:  # as after a solver's own `exit`, with status 0
+        if received == b"" or os.getppid() != pid:  # as after a solver's own `exit`, with status 0
             os.write(2, b"The process ended in mid-run, unsaved. Its last checkpoint stays.\n")
             return
-        silent = 0.0 if said else silent + _TICK * (not _is_stopped(pid))
+        silent = 0.0 if received else silent + _TICK * (not _is_stopped(pid))
     os.write(2, b"The run failed: compiled code has held Python for longer than actor_timeout.\n")
     os.kill(pid, number)
     time.sleep(_TICK)

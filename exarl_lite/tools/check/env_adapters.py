@@ -14,7 +14,7 @@ from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.single import Outcome, SingleEnvAdapter
 from exarl_lite.models.numpy.distributions import at_random
-from exarl_lite.tools.check.probing import Play
+from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.trajectory import Array, Timesteps
 
 
@@ -74,10 +74,10 @@ class FirstRow:
         return _nested(self._guard, [x[row].copy() for x in steps.observation]), info
 
 
-class Replayed:
+class ReplayedEnv:
     """Gives the answers of a play again, at no cost."""
 
-    def __init__(self, env: SingleEnvAdapter, play: Play) -> None:
+    def __init__(self, env: SingleEnvAdapter, play: RandomPlay) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._env = env
         starts = [self._answer(x) for x in play.outcomes if x.episode_start]
@@ -101,10 +101,10 @@ class Replayed:
         return next(self._steps)
 
 
-class ReplayedRows(Replayed):
+class ReplayedVectorEnv(ReplayedEnv):
     """Likewise, as a vector env whose copies all do the same."""
 
-    def __init__(self, env: SingleEnvAdapter, play: Play, rows: int) -> None:
+    def __init__(self, env: SingleEnvAdapter, play: RandomPlay, rows: int) -> None:
         self.num_envs = rows
         super().__init__(env, play)
         self.single_observation_space = self.observation_space
