@@ -25,7 +25,7 @@ class TrainResult:
     episodes: int  # the training episodes that ended
     updates: int  # how often the weights were updated
     seconds: float  # from the first step to the last
-    steps_per_second: float
+    steps_per_second: float  # `env_steps` divided by `seconds`
     eval_return: float | None  # the saved policy's mean return; None if it was not evaluated
     stop_reason: str  # the stop rule that ended the run, such as "total_steps" or "signal"
     world_size: int  # the number of MPI ranks
