@@ -41,6 +41,19 @@ def test_the_files_that_a_page_names_exist(page):
         assert (ROOT / path).exists(), path
 
 
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", text, re.M)
+    return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_headings_that_a_page_links_to_exist(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([\w/.]*)#([\w-]+)\)", page.read_text()):
+        assert anchor in anchors_of(page.parent / file if file else page), f"{file}#{anchor}"
+
+
 SHORT = {"total_steps": "1", "eval_episodes": "1", "n_steps": "5", "xla": "false"}
 SHORTER = {
     "check": {"seconds": "1"},
