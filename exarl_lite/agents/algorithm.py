@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.sources import SOURCES, Source
+from exarl_lite.config.presets import Preset
 from exarl_lite.errors import UsageError
 from exarl_lite.models.request import Network
 
@@ -46,6 +47,7 @@ class Algorithm:
     settings: type[BaseModel] | None = None
     defaults: Mapping[str, Any] | Callable[[str], Mapping[str, Any]] = field(default_factory=dict)
     check: Callable[[Any], object] | None = None
+    presets: Mapping[str, Preset] | None = None  # beneath `defaults`; None takes those of `data`
 
     def __post_init__(self) -> None:
         if not isinstance(self.data, str) or self.data not in SOURCES:

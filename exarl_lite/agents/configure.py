@@ -14,7 +14,7 @@ from exarl_lite import paths, references
 from exarl_lite.agents import settings as shared
 from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.rules import EpsilonRules, NoiseRules
-from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find
+from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find, presets_of
 from exarl_lite.backend.startup import choose_backend
 from exarl_lite.config.consistency import Rules, budget_conflicts
 from exarl_lite.config.files import Config
@@ -146,7 +146,8 @@ def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str
 
 def defaults_of(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
     own = algorithm.defaults(model_type) if callable(algorithm.defaults) else algorithm.defaults
-    return {**source_of(algorithm).defaults(model_type), **own}
+    layers = *presets_of(algorithm, model_type).values(), own
+    return {key: value for layer in layers for key, value in layer.items()}
 
 
 def _exploration_sections(algorithm: Algorithm) -> list[type[Section]]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from exarl_lite import references
-from exarl_lite.agents.actor_critic.algorithms import A3C, PPO
+from exarl_lite.agents.actor_critic.algorithms import A3C, MINIBATCH_PRESETS, PPO, ROLLOUT_PRESETS
 from exarl_lite.agents.algorithm import Agent, Algorithm
 from exarl_lite.agents.continuous.algorithms import DDPG, SAC, TD3
 from exarl_lite.agents.dqn.algorithms import DQN, R2D2
+from exarl_lite.config.presets import presets_for
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
@@ -27,6 +28,17 @@ BUILT_IN = {
     "DDPG": DDPG,
     "random": RANDOM,
 }
+# An algorithm with no presets of its own gets those of its `data`.
+DATA_PRESETS = {
+    "replay": DQN.presets,
+    "rollouts": ROLLOUT_PRESETS,
+    "minibatches": MINIBATCH_PRESETS,
+}
+
+
+def presets_of(algorithm: Algorithm, model_type: str) -> dict[str, dict[str, Any]]:
+    table = DATA_PRESETS.get(algorithm.data) if algorithm.presets is None else algorithm.presets
+    return presets_for(table or {}, model_type)
 
 
 def find(name: str) -> Algorithm | Agent:

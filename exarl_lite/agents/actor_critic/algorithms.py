@@ -2,13 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
-from exarl_lite.agents.sources import WHOLE_EPISODE_MODELS
+from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
 from exarl_lite.config.settings import Section, key
 from exarl_lite.config.values import AUTO, NonNegative, Positive
 from exarl_lite.models.request import Head, Network
+
+ROLLOUT_PRESETS = {
+    "rollouts": Preset(
+        ANY_MODEL,
+        envs_per_actor=8,
+        activation="tanh",
+        layer_norm=False,
+        max_grad_norm=0.5,
+        reward_size=0.1,
+        weight_averaging=0,
+    ),
+    "rollouts_memory": Preset(WITH_MEMORY, dense=(64,)),
+}
+MINIBATCH_PRESETS = ROLLOUT_PRESETS | {
+    "minibatches": Preset(ANY_MODEL, rollout_length=64, batch_size=128)
+}
+_PPO_PRESETS = {
+    "ppo": Preset(
+        ANY_MODEL,
+        rollout_length=256,  # envs start together, so a short round sees one phase of an episode
+        batch_size=256,
+        gae_lambda=0.9,
+        initial_noise=0.3,
+        max_grad_norm=0.5,
+        weight_averaging=100,
+    ),
+    "ppo_memory": Preset(
+        WITH_MEMORY, dense=(64,), head_dense=(64, 64), use_prev_action=True, trajectory_length=32
+    ),
+    "ppo_episodes": Preset(WHOLE_EPISODE_MODELS, trajectory_length=AUTO, memory_length=AUTO),
+}
 
 
 class ActorCriticSettings(Section):
@@ -31,34 +60,13 @@ def _networks(settings: ActorCriticSettings, actions: ActionSpace) -> dict[str, 
     return {"policy": Network(heads=heads | {"value": Head(1)})}
 
 
-def _ppo_defaults(model_type: str) -> dict[str, Any]:
-    # Envs start together. A round that held only one phase of their episodes would undo the others.
-    defaults = {
-        "envs_per_actor": 4,
-        "rollout_length": 256,
-        "batch_size": 256,
-        "gae_lambda": 0.9,
-        "initial_noise": 0.3,
-        "reward_size": 0.3,
-        "weight_averaging": 100,
-        "activation": "relu",
-        "layer_norm": True,
-    }
-    if model_type == "MLP":
-        return defaults
-    defaults |= {"trajectory_length": 32, "use_prev_action": True, "head_dense": (64, 64)}
-    if model_type in WHOLE_EPISODE_MODELS:
-        defaults |= {"trajectory_length": AUTO, "memory_length": AUTO}
-    return defaults
-
-
 A3C = Algorithm(
     acting=("categorical", "gaussian"),
     data="rollouts",
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:a3c_loss"},
     settings=ActorCriticSettings,
-    defaults={"eval_interval": 5000, "initial_noise": 0.5},
+    presets=ROLLOUT_PRESETS | {"a3c": Preset(ANY_MODEL, eval_interval=5000, initial_noise=0.5)},
 )
 PPO = Algorithm(
     acting=("categorical", "gaussian"),
@@ -66,5 +74,5 @@ PPO = Algorithm(
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:ppo_loss"},
     settings=PPOSettings,
-    defaults=_ppo_defaults,
+    presets=_PPO_PRESETS,
 )

@@ -1,4 +1,4 @@
-"""SAC, and TD3 with its preset DDPG: an actor, and critics that value its actions."""
+"""SAC, TD3 and DDPG: an actor, and critics that value its actions."""
 
 from __future__ import annotations
 
@@ -6,14 +6,57 @@ import dataclasses
 from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
-from exarl_lite.agents.sources import WHOLE_EPISODE_MODELS
+from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
 from exarl_lite.config.settings import Section, fixed_key, key
-from exarl_lite.config.values import Count, CountOrZero, NonNegative, Number, Positive, Widths
+from exarl_lite.config.values import AUTO, Count, CountOrZero, NonNegative, Number, Positive, Widths
 from exarl_lite.models.request import Head, Network
 
 _TEMPERATURE_PERIOD, _TEMPERATURE_RATE = 4, 0.01
 _FEWEST_BINS = 11
 USUAL_REWARD = "usual_reward"  # a head of critics with bins, which count from it
+
+_PRESETS = {
+    "continuous": Preset(
+        ANY_MODEL,
+        envs_per_actor=1,
+        buffer="ReplayBuffer",
+        buffer_capacity=1_000_000,
+        min_replay_size=500,
+        updates_per_step=1,
+        batch_size=128,
+        return_steps=3,
+        target_update_interval=1,
+        tau=0.02,
+        reward_size=0.1,
+        weight_averaging=200,
+    ),
+    "continuous_memory": Preset(
+        WITH_MEMORY,
+        dense=(64,),
+        head_dense=(64, 64),
+        use_prev_action=True,
+        gamma=0.98,
+        value_bins=51,
+        batch_size=10,
+        update_block=16,
+        return_steps=1,  # later steps come from an older policy, and memory covers any delay
+        tau=0.04,
+    ),
+    "continuous_attention": Preset(("Attention",), trajectory_length=32),
+    "continuous_episodes": Preset(
+        WHOLE_EPISODE_MODELS,
+        trajectory_length=AUTO,
+        memory_length=AUTO,
+        attention_heads=2,
+        updates_per_step=0.25,
+        batch_size=16,
+        tau=0.15,
+        value_bins=1,  # there are too few updates to fill bins
+        muon=True,
+        weight_decay=0.3,
+    ),
+}
+_DDPG_PRESETS = _PRESETS | {"ddpg": Preset(ANY_MODEL, critics=1, policy_delay=1, target_noise=0)}
 
 
 class CriticSettings(Section):
@@ -104,40 +147,6 @@ def _td3_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     return {"actor": actor, "critic": _critic(s)}
 
 
-def _defaults(model_type: str) -> dict[str, Any]:
-    defaults = {
-        "envs_per_actor": 1,
-        "buffer": "ReplayBuffer",
-        "buffer_capacity": 1_000_000,
-        "min_replay_size": 500,
-        "return_steps": 3,
-        "target_update_interval": 1,
-        "tau": 0.02,
-        "reward_size": 0.1,
-        "weight_averaging": 200,
-    }
-    if model_type == "MLP":
-        return defaults | {"updates_per_step": 1, "batch_size": 128}
-    defaults |= {
-        "use_prev_action": True,
-        "gamma": 0.98,
-        "value_bins": 51,
-        "head_dense": (64, 64),
-        "update_block": 16,
-        "learning_rate": 1e-3,
-    }
-    # Steps that follow are an older policy's. Memory of the actions sees to a delay without them.
-    defaults |= {"return_steps": 1, "tau": 0.04, "updates_per_step": 1, "batch_size": 10}
-    if model_type in WHOLE_EPISODE_MODELS:  # updates are larger and fewer: too few to fill bins
-        defaults |= {"updates_per_step": 0.25, "batch_size": 16, "tau": 0.15, "value_bins": 1}
-        defaults |= {"dense": (64,), "weight_decay": 0.3}
-    return defaults
-
-
-def _ddpg_defaults(model_type: str) -> dict[str, Any]:
-    return _defaults(model_type) | {"critics": 1, "policy_delay": 1, "target_noise": 0}
-
-
 _LOSSES = "exarl_lite.agents.continuous.losses"
 SAC = Algorithm(
     acting="tanh_gaussian",
@@ -146,7 +155,7 @@ SAC = Algorithm(
     losses={x: f"{_LOSSES}:sac_{x}_loss" for x in ("critic", "actor", "temperature")},
     settings=SACSettings,
     check=_check,
-    defaults=_defaults,
+    presets=_PRESETS,
 )
 TD3 = Algorithm(
     acting="deterministic",
@@ -155,6 +164,6 @@ TD3 = Algorithm(
     losses={x: f"{_LOSSES}:td3_{x}_loss" for x in ("critic", "actor")},
     settings=TD3Settings,
     check=_check,
-    defaults=_defaults,
+    presets=_PRESETS,
 )
-DDPG = dataclasses.replace(TD3, defaults=_ddpg_defaults)
+DDPG = dataclasses.replace(TD3, presets=_DDPG_PRESETS)
