@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from exarl_lite import migration
 from exarl_lite.errors import UsageError, WriteError
 
 T = TypeVar("T")
@@ -112,8 +113,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is cut off or damaged: expected JSON, but {error}.") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path} is damaged: expected a JSON object.")
-    check_format_version(content.pop("format_version", None), path)
-    return content
+    check_format_version(version := content.pop("format_version", None), path)
+    return migration.upgrade_json(content, version, path)
 
 
 def read_record(path: Path, kind: TypeAdapter[T]) -> T:

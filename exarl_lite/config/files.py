@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import reprlib
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Set
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from exarl_lite import paths, references, storage
+from exarl_lite import migration, paths, references, storage
 from exarl_lite.config import origin
 from exarl_lite.config.settings import KEYWORDS, Settings
 from exarl_lite.config.values import parse_json
@@ -24,8 +24,6 @@ RUN_FILE = "config.json"
 _MAX_BYTES = 1 << 20
 _AS_WE_WRITE = b'{\n  "format_version": '
 _PLACEHOLDER, _LONGEST_SMALL_VALUE = "$not_stored", 1000
-# A run of format 1 or 2 may be older than these keys. Each value does what its release did.
-_BEFORE_FORMAT_3 = {"initial_noise": None, "weights_interval": 1, "weight_decay": 0}
 
 
 def find_config(path: Path) -> Path:
@@ -56,14 +54,7 @@ def load_config(path: Path) -> Config:
     storage.check_format_version(version := values.pop("format_version"), path)
     if path.name == RUN_FILE:
         values = origin.relocated(values, paths.absolute(path).parent)
-    if version < 3 and "seed" in values:  # a run's, under any name; tune's best.json has no seed
-        values = _BEFORE_FORMAT_3 | values
-    return Config(values, is_stored=True)
-
-
-def config_of_checkpoint(settings: Mapping[str, Any]) -> Config:
-    """A checkpoint holds every key of its release, so it lacks only those that came later."""
-    return Config(_BEFORE_FORMAT_3 | dict(settings), is_stored=True)
+    return Config(migration.upgrade_config(values, version), is_stored=True)
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from exarl_lite import paths, references, storage
+from exarl_lite import migration, paths, references, storage
 from exarl_lite.config.settings import NAMES_CODE, NAMES_PATH, EnvSettings, Settings
 from exarl_lite.errors import UsageError
 
@@ -33,7 +33,7 @@ class Origin(NamedTuple):
 
 
 def read(run_dir: Path) -> Origin:
-    """A run of format 1 has none, and one can do without."""
+    """A run can do without this file, so a missing or damaged one is no error."""
     try:
         return storage.read_record(run_dir / FILE, TypeAdapter(Origin))
     except UsageError:
@@ -118,38 +118,23 @@ def _moved(path: str, origin: Origin, run_dir: Path) -> str:
     if not old.is_absolute() or (origin.run_dir == str(run_dir) and os.path.exists(old)):  # noqa: PTH110
         return path
     with contextlib.suppress(OSError, ValueError):
-        if origin.run_dir is not None:
-            alike = Path(os.path.normpath(run_dir / os.path.relpath(old, origin.run_dir)))
+        if old_run_dir := origin.run_dir or migration.original_run_dir(run_dir, old):
+            alike = Path(os.path.normpath(run_dir / os.path.relpath(old, old_run_dir)))
             # Any folder has folders above it, so a run that has moved alone says nothing of them.
-            if alike.is_file() or (alike.is_dir() and _same_way(run_dir, alike, origin, old)):
+            if alike.is_file() or (alike.is_dir() and _same_way(run_dir, alike, old_run_dir, old)):
                 return str(alike)
-            if old.exists():
-                return path
+        if old.exists():
+            return path
         for old_root in reversed(old.parents):
             for root in run_dir.parents:
-                new, original = (
-                    root / old.relative_to(old_root),
-                    old_root / run_dir.relative_to(root),
-                )
-                if new.exists() and (not old.exists() or _is_copy(run_dir, original)):
+                if (new := root / old.relative_to(old_root)).exists():
                     return str(new)
     return path
 
 
-def _is_copy(run_dir: Path, original: Path) -> bool:
-    """Their first episodes have the same times, to the millisecond."""
-    with (
-        contextlib.suppress(OSError),
-        (run_dir / "episodes.csv").open("rb") as one,
-        (original / "episodes.csv").open("rb") as other,
-    ):
-        return run_dir != original and one.read(200) == other.read(200)
-    return False
-
-
-def _same_way(run_dir: Path, folder: Path, origin: Origin, old: Path) -> bool:
+def _same_way(run_dir: Path, folder: Path, old_run_dir: str, old: Path) -> bool:
     """Whether the first step from the folder towards the run is as it was."""
-    now, then = os.path.relpath(run_dir, folder), os.path.relpath(origin.run_dir or "", old)
+    now, then = os.path.relpath(run_dir, folder), os.path.relpath(old_run_dir, old)
     return Path(now).parts[:1] == Path(then).parts[:1]
 
 

@@ -127,7 +127,7 @@ class Normalizer:
     def _update_rare_observations(self, index: int, moments: RobustMoments) -> None:
         """A rare reading hardly adds to the deviation, so it would lie far out once scaled."""
         (low, high), values = moments.usual, moments.values
-        if self._soft_clip:  # a model from before it had none of this, and relies on its scales
+        if self._soft_clip:  # a model that clips hard is scaled by the deviation alone
             beyond = np.maximum(values - high, low - values)
             nearest = np.where(beyond > 0, beyond, np.inf).min(axis=0)
             # An entry that is usually constant has only its rare values to go by.
@@ -172,12 +172,9 @@ class Normalizer:
             moments.count = int(stored[f"{name}_count"])
             moments.mean = np.array(stored[f"{name}_mean"])
             moments.variance = np.array(stored[f"{name}_variance"])
-            if f"{name}_seen" in stored:  # which format 1 lacks
-                moments.seen = int(stored[f"{name}_seen"])
-                moments.steps_since_outlier = int(stored[f"{name}_calm"])
-                moments.extremes = np.array(stored[f"{name}_extremes"])
-            else:
-                moments.inherit()
+            moments.seen = int(stored[f"{name}_seen"])
+            moments.steps_since_outlier = int(stored[f"{name}_calm"])
+            moments.extremes = np.array(stored[f"{name}_extremes"])
         if self._rewards.seen:
             self._update_rare_rewards()
         for index, moments in self._observations.items():

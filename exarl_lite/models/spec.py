@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import BeforeValidator
+from typing import Any, NamedTuple
 
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
@@ -52,7 +50,7 @@ class ModelSpec(NamedTuple):
     acting: str | None  # the way from the heads to an action; None in a network that only learns
     dueling: bool  # q_values = state_value + advantage - mean(advantage)
     takes_action: bool  # an action joins the features before the heads
-    soft_clip: bool  # beyond its bound an input grows as a logarithm; in format 1 it did not grow
+    soft_clip: bool  # beyond its bound, an input grows as a logarithm instead of being clipped
     discounts: tuple[float, ...] = ()  # along the first axis of q_values, if there are several
 
     def layers(self) -> Iterator[LayerSpec]:
@@ -108,26 +106,3 @@ class Blueprint(NamedTuple):
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
     probes: dict[str, tuple[float, ...]]  # by custom layer: what it makes of a fixed input
-
-
-def _upgraded(stored: Any) -> Any:
-    """Format 1 had no word for the way to act, which followed from the heads of its four agents."""
-    try:
-        spec = stored["spec"]
-        if "acting" in spec:
-            return stored
-        ways = {"q_values": "greedy_q", "advantage": "greedy_q", "logits": "categorical"}
-        ways |= {"mean": "gaussian"}
-        added = {
-            "acting": next((ways[head] for head in spec["heads"] if head in ways), "uniform"),
-            "dueling": "advantage" in spec["heads"],
-            "takes_action": False,
-            "soft_clip": False,
-            "encoders": [[x["statistics_shape"], x["blocks"]] for x in spec["encoders"]],
-        }
-        return stored | {"spec": spec | added}
-    except (KeyError, TypeError):
-        return stored  # whose validation says where it is damaged
-
-
-StoredBlueprint = Annotated[Blueprint, BeforeValidator(_upgraded)]

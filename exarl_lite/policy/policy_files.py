@@ -18,7 +18,7 @@ from exarl_lite.errors import CodeNeededError, UsageError
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Layout, Snapshot
 from exarl_lite.models.numpy.network import NumpyNetwork
-from exarl_lite.models.spec import Blueprint, StoredBlueprint
+from exarl_lite.models.spec import Blueprint
 from exarl_lite.references import Reference
 from exarl_lite.trajectory import Array
 
@@ -65,7 +65,7 @@ def find_policy(path: Path) -> Path:
 
 
 def load_policy(folder: Path) -> tuple[Blueprint, Snapshot]:
-    blueprint: Blueprint = storage.read_record(folder / _DESCRIPTION, TypeAdapter(StoredBlueprint))
+    blueprint = storage.read_record(folder / _DESCRIPTION, TypeAdapter(Blueprint))
     path = folder / _ARRAYS
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:

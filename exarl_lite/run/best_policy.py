@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from exarl_lite import paths, storage
+from exarl_lite import migration, paths, storage
 from exarl_lite.config.files import plain
 from exarl_lite.config.origin import Checksums
 from exarl_lite.errors import UsageError, WriteError
@@ -35,7 +35,7 @@ SCORING_KEYS = (
 
 def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
     """A file counts by its name and content, and not by where it is."""
-    values = [plain(({"eval_actions": "greedy"} | dict(settings)).get(key)) for key in SCORING_KEYS]
+    values = [plain(settings.get(key)) for key in SCORING_KEYS]
     named = paths.map_files(values, lambda file: Path(file).name)
     text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
     if re.search(r":[\w.]*<\w+>", text):  # of a lambda or a partial, the name says nothing
@@ -86,9 +86,11 @@ class BestPolicy:
             aside = self._path.rename(storage.next_free_path(self._path))
             self._note("policy kept", f"the run cannot use its policy, now {aside.name}. {error}")
             return None
-        notes = policy_files.load_notes(self._path)
-        evaluates = bool(self._plan.settings.eval_episodes)
-        score = notes.get("score") if evaluates and self._has_this_scoring(notes) else None
+        plan = self._plan
+        before = scoring(plan.manifest.settings if plan.manifest else {}, plan.env_files)
+        notes = migration.upgrade_policy_notes(policy_files.load_notes(self._path), before)
+        is_valid = plan.settings.eval_episodes and notes["scoring"] == self.scoring
+        score = notes.get("score") if is_valid else None
         when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
         way = notes.get("crashed", 0.0), bool(notes.get("samples")), int(notes.get("horizon", 0))
         others = notes.get("epsilon", 0.0), bool(notes.get("imitates"))
@@ -96,12 +98,6 @@ class BestPolicy:
         if snapshot.version or self._plan.settings.warm_start:
             self._to_keep = self._best
         return self._best
-
-    def _has_this_scoring(self, notes: Mapping[str, float]) -> bool:
-        if "scoring" in notes:
-            return notes["scoring"] == self.scoring
-        before = self._plan.manifest.settings if self._plan.manifest else {}  # format 1
-        return scoring(before, self._plan.env_files) == self.scoring
 
     def save(self, candidate: Candidate) -> None:
         """If the disk refuses it, it is held in memory for `ensure_saved`."""

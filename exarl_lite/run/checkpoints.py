@@ -19,10 +19,10 @@ import numpy as np
 from numpy.lib import format as npy
 from pydantic import TypeAdapter
 
-from exarl_lite import storage
+from exarl_lite import migration, storage
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.protocol import Learner
-from exarl_lite.models.spec import Blueprint, StoredBlueprint
+from exarl_lite.models.spec import Blueprint
 from exarl_lite.trajectory import Array, Arrays
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
@@ -35,15 +35,18 @@ ArrayChecksums = dict[str, int]  # the CRC-32 of each array, by name
 
 
 class Manifest(NamedTuple):
-    number: int  # of the subfolder
+    """The content of `checkpoint.json`."""
+
+    number: int  # names the subfolder
     counters: Counters
-    log_sizes: dict[str, int]  # in bytes; what follows is of work that was lost
+    log_sizes: dict[str, int]  # in bytes, by file
+    log_lines: dict[str, int]  # by table; unlike a size, this holds after an editor has saved it
     parts: dict[str, ArrayChecksums]  # `LEARNER`, and a replay per learner
     settings: dict[str, Any]
-    blueprint: StoredBlueprint
-    lossy: list[str]  # the settings that held Python objects, of which only a trace is stored
-    other_networks: dict[str, Blueprint] = {}  # noqa: RUF012 (those that only learn)
-    log_lines: dict[str, int] = {}  # noqa: RUF012 (of the tables, in place of their sizes)
+    lossy: list[str]  # the settings that held Python objects, which JSON cannot store
+    blueprint: Blueprint  # of the network that acts
+    other_networks: dict[str, Blueprint]
+    format_version: int = storage.FORMAT_VERSION
 
 
 def replay_part(learner: int) -> str:
@@ -124,10 +127,12 @@ def _bytes(array: Array) -> memoryview:
 
 
 def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
-    parts = map(replay_part, range(len(manifest.parts) - 1))
+    parts = LEARNER, *map(replay_part, range(len(manifest.parts) - 1))
     try:
-        learner.set_state(read_part(run_dir, manifest, LEARNER))
-        learner.set_replay([read_part(run_dir, manifest, part) for part in parts])
+        state, *replays = (read_part(run_dir, manifest, part) for part in parts)
+        migration.upgrade_arrays(state, replays, manifest.format_version)
+        learner.set_state(state)
+        learner.set_replay(replays)
     except KeyError as error:
         raise UsageError(
             f"The checkpoint holds no {error}, which the agent needs. Has its code changed?"

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from exarl_lite import migration
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
@@ -127,10 +128,8 @@ class Leader:
             self._note("env changed", str(path), aloud=False)
         if (steps := self.recovery.env_steps - self._counters.env_steps) > 0:
             self._note("recovered", f"{steps} steps from the journal", aloud=False)
-        saved = plan.manifest and plan.manifest.counters
-        if saved and saved.env_steps and not saved.simulator_steps:
-            detail = "an earlier version did not count the steps of its evaluations"
-            self._note("simulator_steps", detail, aloud=plan.settings.step_budget is not None)
+        if plan.manifest and (caveat := migration.step_count_caveat(plan.manifest.format_version)):
+            self._note("simulator_steps", caveat, aloud=plan.settings.step_budget is not None)
 
     def close(self) -> None:
         self._recorder.close()

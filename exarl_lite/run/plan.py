@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
-from exarl_lite.config.files import RUN_FILE, Config, config_of_checkpoint, plain, stored
+from exarl_lite.config.files import RUN_FILE, Config, plain, stored
 from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, STOP_RULES, Settings
 from exarl_lite.envs.description import EnvDescription
@@ -55,9 +55,8 @@ class Plan(NamedTuple):
     def changes(self) -> dict[str, tuple[Any, Any]]:
         """By setting: its value in the checkpoint, and now."""
         before = {} if self.manifest is None else self.manifest.settings
-        now, whole = stored(self.settings), plain(dict(self.settings))  # as format 1 stored them
-        keys = [key for key in now if key in before and before[key] not in (now[key], whole[key])]
-        return {key: (before[key], now[key]) for key in keys}
+        now = stored(self.settings)
+        return {key: (before[key], x) for key, x in now.items() if before.get(key, x) != x}
 
 
 def read_manifest(run_dir: Path) -> Manifest | None:
@@ -74,7 +73,7 @@ def make_plan(request: Request, world_size: int) -> Plan:
         manifest, changed = read_manifest(run_dir), origin.changed_files(run_dir)
         config = run_dir / RUN_FILE
         if manifest is not None and not config.is_file():
-            config = config_of_checkpoint(manifest.settings)
+            config = Config(manifest.settings, is_stored=True)
     settings, notices, _, chosen, _ = configure(config, request.overrides, world_size)
     ranks = Ranks(world_size, settings.learner_procs, settings.process_per_env)
     ranks.check()

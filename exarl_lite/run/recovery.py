@@ -58,7 +58,7 @@ def _restore_spent(
     run_dir: Path, counters: Counters, start: files.Start | None, env_steps: int, layout: EnvLayout
 ) -> None:
     """From the best source: the actors' counts, the leader's, or the steps that left a trace."""
-    saved = counters.simulator_steps or counters.env_steps  # format 1 did not count them
+    saved = counters.simulator_steps
     spent = (start and files.read_spent(run_dir, start)) or spent_file.read(run_dir)
     if not any(spent):
         logged = (_most(run_dir / name, "env_steps") for name in (folder.EPISODES, folder.METRICS))

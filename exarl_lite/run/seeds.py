@@ -180,7 +180,7 @@ class _Seeds:
             config = next(run_dirs(self._home), self._request.config)
             if config is None and self._request.resume is not None:
                 config = self._home / "settings.json"
-                left = self._record.get("left_to_the_env", ())
+                left = self._record["left_to_the_env"]
                 storage.write_json(
                     config, {x: y for x, y in self._settings.items() if x not in left}
                 )

@@ -181,8 +181,6 @@ def _common_layout(plan: Plan, hellos: dict[int, Hello]) -> EnvLayout:
 def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, ModelSpec]:
     stored = plan.manifest and plan.manifest.blueprint.spec
     expected = stored.env if stored else envs[min(envs)]
-    if expected.action_repeat != plan.settings.action_repeat:  # an older checkpoint lacks the key
-        raise UsageError(f"resume cannot change action_repeat from {expected.action_repeat}.")
     for actor, env in sorted(envs.items()):
         if not expected.has_spaces_of(env):
             other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(min(envs))}"

@@ -155,15 +155,21 @@ SAVED_AGAIN = {
 
 
 @pytest.mark.parametrize("form", SAVED_AGAIN)
-@pytest.mark.parametrize("lines", [{"episodes.csv": 4}, {}], ids=["format 2", "format 1"])
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("lost", ["", "31,1.0,2\n4"], ids=["", "lost work"])
-def test_a_log_that_was_saved_again_is_cut_back_to_whole_rows(tmp_path, form, lines, lost):
+def test_a_log_that_was_saved_again_is_cut_back_to_whole_rows(tmp_path, form, version, lost):
     text, path = (
         "env_steps,return,length\n10,1.0,5\n20,2.0,5\n30,3.0,5\n",
         tmp_path / "episodes.csv",
     )
     path.write_bytes(SAVED_AGAIN[form](text + lost))
-    logs.rewind(tmp_path, 30, {"episodes.csv": len(text)}, lines)
+    sizes, lines = {"episodes.csv": len(text)}, {"episodes.csv": 4}
+    if version == 1:  # which noted only the sizes
+        stored = json.loads((ROOT / "tests/stored/checkpoint_1/checkpoint/checkpoint.json").read_text())
+        (tmp_path / "checkpoint").mkdir()
+        (tmp_path / "checkpoint/checkpoint.json").write_text(json.dumps(stored | {"log_sizes": sizes}))
+        lines = checkpoints.read_manifest(tmp_path).log_lines
+    logs.rewind(tmp_path, 30, sizes, lines)
     with contextlib.closing(logs.Table(tmp_path, path.name, ())) as table:
         table.write([40, 4, 5])
     assert table.columns == ["env_steps", "return", "length"]

@@ -105,8 +105,7 @@ class StoredScores:
         stored, none = self._counters.scores, scores.figures(FinalEpisodes())
         if stored.get("of") != self._identity(policy) or (only_new and not self.are_new):
             return none | {"eval_from_earlier_start": False}
-        figures = {key: stored.get(key, default) for key, default in none.items()}
-        return figures | {"eval_from_earlier_start": not self.are_new}
+        return {key: stored[key] for key in none} | {"eval_from_earlier_start": not self.are_new}
 
     def _identity(self, policy: Candidate) -> list[int]:
         return [policy.env_steps, policy.snapshot.version, self._scoring]

@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from exarl_lite import intervals, storage
-from exarl_lite.agents.configure import settings_class
 from exarl_lite.agents.table import plays_at_random
-from exarl_lite.config.files import RUN_FILE, plain, read_config
+from exarl_lite.config.files import RUN_FILE, read_config
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
@@ -173,8 +172,8 @@ def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
     for run_dir in run_dirs:
         with contextlib.suppress(UsageError):
             summary = storage.read_json(run_dir / folder.SUMMARY)
-            known = {"return": summary.get("baseline_return")}
-            for key, figures in summary.get("baseline_info", {}).items():
+            known = {"return": summary["baseline_return"]}
+            for key, figures in summary["baseline_info"].items():
                 known |= {INFO + key: figures["mean"], LAST_INFO + key: figures["last"]}
             levels.append(known.get(column))
     scored = [level for level in levels if level is not None]
@@ -183,14 +182,13 @@ def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
 
 def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     """Each names what sets its run apart, but not the defaults that follow from agent or model."""
-    usual = plain(dict(settings_class()()))  # for keys that an earlier release did not have
-    configs = [usual | config for config in configs]
     keys = [key for key in dict.fromkeys(itertools.chain(*configs)) if key not in _INCIDENTAL]
     workflows = {config["workflow"] for config in configs if not plays_at_random(config)}
     names = []
     for config in configs:
         same_kind = [c for c in configs if all(c.get(key) == config.get(key) for key in _MAIN_KEYS)]
-        differing = [key for key in keys if any(c.get(key) != config.get(key) for c in same_kind)]
+        own = ((key, config[key]) for key in keys if key in config)
+        differing = [key for key, x in own if any(c.get(key, x) != x for c in same_kind)]
         if len(workflows) > 1 and not plays_at_random(config):
             differing.insert(0, "workflow")
         names.append(", ".join([title(config), *(f"{key} {config.get(key)}" for key in differing)]))

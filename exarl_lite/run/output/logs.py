@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import csv
 import io
@@ -191,24 +190,22 @@ def rewind(
             if path.suffix != ".csv" or not (size or recovers):
                 os.truncate(path, min(path.stat().st_size, size))
             elif _header(path)[:1] in ([], ["env_steps"], ["actor"]):
-                _cut(path, env_steps + recovers, size, lines.get(name))
+                _cut(path, env_steps + recovers, lines.get(name, 0))
             else:
                 aside = path.rename(storage.next_free_path(path.with_stem(f"old-{path.stem}")))
                 tell(f"{path} is no longer as it was written. It is now {aside.name}.")
 
 
-def _cut(path: Path, env_steps: int, size: int, lines: int | None) -> None:
-    """A row's own step decides. Where it cannot, its place does: format 1 noted only `size`."""
-    kept, written, last = 0, 0, "\n"  # bytes as they are, and as we wrote them
+def _cut(path: Path, env_steps: int, lines: int) -> None:
+    """Keep the rows before `env_steps`. A row at or without that step stays if among `lines`."""
+    kept, last = 0, "\n"  # the number of bytes that stay, and their last line
     has_steps = _header(path)[:1] == ["env_steps"]
     with _as_lines(path) as file:
         for number, line in enumerate(file):
-            row = line.removeprefix(codecs.BOM_UTF8.decode("latin-1")).rstrip("\r\n")
-            written += len(row) + 1
-            step = _number(row.partition(",")[0]) if has_steps else math.nan
-            earlier = step < env_steps and line.endswith(("\n", "\r"))
-            counted = written <= size if lines is None else number < lines
-            if step > env_steps or not (earlier or counted or (has_steps and not number)):
+            step = _number(line.partition(",")[0]) if has_steps else math.nan
+            is_earlier = step < env_steps and line.endswith(("\n", "\r"))
+            is_header = has_steps and number == 0
+            if step > env_steps or not (is_earlier or is_header or number < lines):
                 break
             kept, last = kept + len(line), line
     os.truncate(path, kept)
