@@ -141,7 +141,7 @@ def explain(arguments: Sequence[str]) -> None:
 
 
 def tune(arguments: Sequence[str]) -> None:
-    from exarl_lite.run.api import this_process
+    from exarl_lite.run.process import this_process
 
     with this_process() as place:
         if importlib.util.find_spec("optuna") is None:

@@ -16,7 +16,7 @@ class Ancestor(NamedTuple):
 
 
 def launcher_above() -> Ancestor | None:
-    """The nearest, which may be its daemon on this node. It is found only on Linux."""
+    """Return the nearest one, which may be the launcher's daemon. It needs Linux."""
     pid = os.getppid()
     with contextlib.suppress(OSError):
         while pid > 1:

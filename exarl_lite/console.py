@@ -1,4 +1,4 @@
-"""Standard output and error. Whatever becomes of them, printing never ends a run."""
+"""Standard output and error. A failure to print never ends a run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 
 def program() -> str:
-    """As the user would type it."""
+    """The command that the user typed to start this program."""
     return "exarl-lite" if Path(sys.argv[0]).name == "exarl-lite" else "python -m driver"
 
 
@@ -22,10 +22,10 @@ def tell(notice: str) -> None:
 
 @contextmanager
 def ignoring_stream_errors(of: type[OSError] = OSError) -> Iterator[None]:
-    """Inside `with`, such an error of either stream is not raised, in the user's code too."""
+    """Inside `with`, an error of type `of` in printing is ignored, in the user's code too."""
     with (
-        contextlib.redirect_stdout(_Stream(sys.stdout or _nowhere(), of)),
-        contextlib.redirect_stderr(_Stream(sys.stderr or _nowhere(), of)),
+        contextlib.redirect_stdout(_Stream(sys.stdout or _devnull(), of)),
+        contextlib.redirect_stderr(_Stream(sys.stderr or _devnull(), of)),
     ):
         try:
             yield
@@ -34,13 +34,13 @@ def ignoring_stream_errors(of: type[OSError] = OSError) -> Iterator[None]:
             sys.stderr.flush()
 
 
-def _nowhere() -> TextIO:
-    """For a stream that was closed at the start, whose number no log may take."""
+def _devnull() -> TextIO:
+    """This takes a closed stream's descriptor, so that no log file gets it."""
     return open(os.devnull, "w")  # noqa: PTH123
 
 
 class _Stream:
-    """Once its reader has gone it drops all text. It escapes what its encoding lacks."""
+    """Drops all text once its reader has gone, and escapes what its encoding lacks."""
 
     def __init__(self, stream: TextIO, tolerated: type[OSError]) -> None:
         self._stream, self._tolerated = stream, tolerated
@@ -65,9 +65,9 @@ class _Stream:
             self._drop()
 
     def close(self) -> None:
-        """The stream stays open. At the exit, TensorFlow's logging takes this for a log file."""
+        """Do nothing. TensorFlow's logging closes this at exit, taking it for a log file."""
 
     def _drop(self) -> None:
-        """At the level of the descriptor, so that it holds for compiled code, and at the exit."""
-        with contextlib.suppress(OSError), _nowhere() as nowhere:
-            os.dup2(nowhere.fileno(), self._stream.fileno())
+        """Redirect the descriptor itself, so that compiled code's output is dropped too."""
+        with contextlib.suppress(OSError), _devnull() as devnull:
+            os.dup2(devnull.fileno(), self._stream.fileno())

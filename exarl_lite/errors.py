@@ -35,15 +35,15 @@ class EnvOutputError(RunError):
 
 
 class UnrecoverableEnvError(RunError):
-    """An env has failed in a way that building it anew cannot mend."""
+    """An env has failed in a way that a restart cannot repair."""
 
 
 class ActorError(RunError):
-    """Another rank has failed. The message is its whole account."""
+    """Another rank has failed. The message is the complete report."""
 
 
 def describe_failure(error: BaseException, rank: int) -> str:
-    """What to say of a failed run: the cause alone where it is known, else a traceback."""
+    """The cause alone if it is known, and otherwise a traceback."""
     if isinstance(error, ActorError):
         return str(error)
     if isinstance(error, RunError):

@@ -28,7 +28,7 @@ def undone_in_children(undo: Callable[[], object]) -> Iterator[None]:
 
 @contextmanager
 def handling(handlers: Mapping[int, Callable[[int, Any], object]]) -> Iterator[None]:
-    """Signals get these handlers inside `with`, in this process alone. Only in the main thread."""
+    """Use these signal handlers inside `with`, but not in forked children or other threads."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

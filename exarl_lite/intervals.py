@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
 
 
 def margin(deviation: Any, count: Any) -> Any:
-    """Of numbers or arrays: a sample's standard deviation, and its size from 2 up."""
+    """Half the width of the interval. Both arguments may be arrays, and `count` is at least 2."""
     from scipy.special import stdtrit  # slow to import
 
     return stdtrit(count - 1, 0.975) * deviation / count**0.5
@@ -36,12 +36,12 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def paired_difference(one: Sequence[float], other: Sequence[float]) -> Estimate:
-    """Of the same episodes, so that much of their luck cancels out."""
+    """Both played the same episodes, so that much of their luck cancels out."""
     return estimate([x - y for x, y in zip(one, other, strict=True)])
 
 
 def is_clearly_above(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Of two separate samples: whether their means differ by more than both margins allow."""
+    """Whether the means of two independent samples differ by more than their margins."""
     if not (one and other) or fmean(one) <= fmean(other):
         return False
     high, low = estimate(one), estimate(other)

@@ -16,8 +16,13 @@ Content = dict[str, Any]
 
 # A run may be older than these settings. Each value makes it behave as it did without the setting.
 _LATER_SETTINGS = {
-    **{"action_repeat": 1, "eval_actions": "greedy", "learning_rate_schedule": "constant"},
-    **{"muon": False, "weight_decay": 0, "weights_interval": 1, "initial_noise": None},
+    "action_repeat": 1,
+    "eval_actions": "greedy",
+    "learning_rate_schedule": "constant",
+    "muon": False,
+    "weight_decay": 0,
+    "weights_interval": 1,
+    "initial_noise": None,
     **dict.fromkeys(("crash_penalty", "step_budget", "teacher", "demonstrations")),
 }
 

@@ -1,4 +1,7 @@
-"""What a user's path means. Their code may change the current folder, so ours cannot use it."""
+"""The user's paths are relative to the folder in which the command began.
+
+The current folder cannot serve, because the user's code may change it.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ _start: ContextVar[Path | None] = ContextVar("start", default=None)
 
 @contextmanager
 def pinned_start_folder() -> Iterator[None]:
-    """Inside `with`, paths are read from the folder that is current now, and will be after."""
+    """Make the current folder the start folder inside `with`, and return to it afterwards."""
     ensure_current_folder()
     token = _start.set(start := Path.cwd())
     try:
@@ -63,7 +66,7 @@ def resolve_path(value: Any, *folders: Path) -> Any:
 
 
 def resolve_reference(value: Any, *folders: Path) -> Any:
-    """`file.py:name` with the path made absolute, from the first folder that holds the file."""
+    """Do as `resolve_path` does for the file in `file.py:name`."""
 
     def found(file: str) -> str:
         tried = (folder / os.path.expanduser(file) for folder in folders)  # noqa: PTH111
@@ -73,7 +76,7 @@ def resolve_reference(value: Any, *folders: Path) -> Any:
 
 
 def map_files(value: Any, change: Callable[[str], str]) -> Any:
-    """A setting that names code, with `change` applied to the path of each file in it."""
+    """Apply `change` to the path of each file in a setting that names code."""
     if isinstance(value, list | tuple):
         return [map_files(item, change) for item in value]
     if isinstance(value, Mapping) and "wrapper" in value:

@@ -26,17 +26,17 @@ from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
 
 Reference = str | Callable[..., Any]
-_PACKAGES = {  # of the modules that envs often need
+_PACKAGES = {  # what to install for a module
     "ale_py": "ale-py",
     "Box2D": "box2d",
     "cv2": "opencv-python-headless",
     "pygame": "pygame-ce",
     **{name: name for name in ("minigrid", "mujoco", "popgym", "scipy", "shimmy")},
 }
-FILES = "_exarl_lite_files"  # the package of the root folder
-_FOR_WORKERS = str(Path(__file__).with_name("for_workers"))  # it holds a module of that name
+FILES = "_exarl_lite_files"  # the package name that stands for the root folder
+_FOR_WORKERS = str(Path(__file__).with_name("for_workers"))  # has a module named `FILES`
 _searched: list[tuple[str, bool]] = []  # folders, and whether each was added to `sys.path`
-_OUR_HOMES = tuple(
+_INSTALLED = tuple(
     f"{home}/"
     for home in (
         sysconfig.get_path("stdlib"),
@@ -106,7 +106,7 @@ def _import_file(path: Path, setting: str) -> ModuleType:
 
 
 def _package_of(folder: Path) -> str:
-    """Every folder stands as a package, so that relative imports work. No `__init__.py` runs."""
+    """Treat a folder as a package, so that relative imports work. No `__init__.py` runs."""
     name = f"{_package_of(folder.parent)}.{as_name(folder.name)}" if folder.name else FILES
     if name not in sys.modules:
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
@@ -120,7 +120,7 @@ def as_name(text: str) -> str:
 
 
 def _check_neighbours(path: Path, folder: Path, setting: str, seen: set[Path]) -> None:
-    """`import x` must not give another `x` in silence, when the named file's `folder` has one."""
+    """Report an `import x` that finds another module than the `x` beside the user's file."""
     seen.add(path)
     for level, name in _imported_by(path):
         home = path.parents[min(level, len(path.parents)) - 1] if level else folder
@@ -146,7 +146,7 @@ def _check_neighbours(path: Path, folder: Path, setting: str, seen: set[Path]) -
 
 
 def _imported_by(path: Path) -> Iterator[tuple[int, str]]:
-    """The leading dots of each import, and its first name."""
+    """Yield each import's number of leading dots, and its first name."""
     try:
         tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError, OSError):  # importing it will say so
@@ -160,17 +160,17 @@ def _imported_by(path: Path) -> Iterator[tuple[int, str]]:
 
 def is_installed(file: str) -> bool:
     """Whether a module's file belongs to Python, to a library or to this package."""
-    return "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_OUR_HOMES)
+    return "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_INSTALLED)
 
 
 def users_files() -> dict[str, Path]:
-    """By module: the imported Python files that are not installed."""
+    """The imported Python files that are not installed, by module name."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     return {name: Path(x) for name, x in files.items() if x.endswith(".py") and not is_installed(x)}
 
 
 def _search(folder: str, *, before: str | None = None) -> None:
-    """Last, or else just ahead of the folder `before`."""
+    """Add `folder` to `sys.path`, ahead of the folder `before` or else at the end."""
     entries = [entry or str(paths.start_folder()) for entry in sys.path]
     place = entries.index(before) if before in entries and before != folder else len(entries)
     is_new = folder not in entries[:place]
@@ -181,7 +181,7 @@ def _search(folder: str, *, before: str | None = None) -> None:
 
 @contextmanager
 def temporary_imports() -> Iterator[None]:
-    """Files that are named inside `with` are read anew the next time, as are their neighbours."""
+    """Afterwards, unload the user's modules, so that the next run reads them again."""
     before, count = set(sys.modules), len(_searched)
     try:
         yield
@@ -205,14 +205,14 @@ def temporary_imports() -> Iterator[None]:
 
 
 def _file_of(module: object) -> str:
-    """Through its dict, as a module may load itself or others when asked for an attribute."""
+    """Read the module's dict, as asking a lazy module for an attribute may load it."""
     is_module = issubclass(type(module), ModuleType)
     file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
     return file if isinstance(file, str) else ""
 
 
 def _folder_of(module: object) -> str | None:
-    """In which a module or package of the user's was found."""
+    """The folder in which one of the user's modules or packages was found."""
     if (file := _file_of(module)).endswith(".py") and not is_installed(file):
         return str(Path(file).parents[Path(file).name == "__init__.py"])
     if not file and type(module) is ModuleType:  # a folder with no `__init__.py`
@@ -263,7 +263,7 @@ def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
 
 
 def copy_arguments(value: Any) -> Any:
-    """Arguments that the user's code may change. Other objects and read-only arrays are shared."""
+    """Copy containers and writable arrays, which the user's code may change. Share the rest."""
     if isinstance(value, dict | list):
         with contextlib.suppress(TypeError, AttributeError, KeyError):  # a subclass may be frozen
             copied = copy.copy(value)

@@ -61,7 +61,6 @@ def set_generator_states(states: GeneratorStates) -> None:
 
 @contextmanager
 def global_generators_restored() -> Iterator[None]:
-    """After `with`, they go on from where they were."""
     before = generator_states()
     try:
         yield

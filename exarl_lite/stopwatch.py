@@ -1,4 +1,4 @@
-"""A rank's account of its time."""
+"""How much time a rank spends on each activity."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class Stopwatch:
         self._activity, self._since = activity, now
         return ended
 
-    def during(self, activity: str) -> _Stretch:
-        return _Stretch(self, activity)
+    def during(self, activity: str) -> _Timing:
+        return _Timing(self, activity)
 
     def seconds_in(self, *activities: str) -> float:
-        """Without the stretch that is under way."""
+        """The time since the last `switch` is not included."""
         return sum(self._seconds[activity] for activity in activities)
 
     def read(self) -> dict[str, float]:
@@ -40,7 +40,7 @@ class Stopwatch:
         return {name: round(seconds, 4) for name, seconds in self._seconds.items()}
 
 
-class _Stretch:
+class _Timing:
     """A class, as `contextmanager` would cost several times as much on each use."""
 
     def __init__(self, stopwatch: Stopwatch, activity: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import itertools
 import json
@@ -21,7 +22,7 @@ from exarl_lite.errors import UsageError, WriteError
 T = TypeVar("T")
 
 FORMAT_VERSION = 3
-FORMAT_VERSIONS = range(1, FORMAT_VERSION + 1)  # those that open
+FORMAT_VERSIONS = range(1, FORMAT_VERSION + 1)  # `migration` converts the earlier ones
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The system's error for a full disk names no file. This one does."""
+    """Name `path` in any OSError, as the system's error for a full disk names no file."""
     try:
         yield
     except WriteError:
@@ -49,13 +50,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def next_free_path(path: Path) -> Path:
-    """Beside `path`: its name with the lowest number that nothing has yet."""
+    """Return `path` with the lowest suffix of -1, -2 and so on that is not taken."""
     names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
 
 
 def flush_to_disk(path: Path) -> None:
-    """So that a node that goes down takes no part of a file, or of a folder's list, with it."""
+    """Make a file, or a folder's list of files, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -67,7 +68,7 @@ def flush_to_disk(path: Path) -> None:
 
 
 def prepare_output_path(path: Path) -> None:
-    """Make ready to write where the user asked, which must not cost them a file."""
+    """Make the folder for an output that the user named. An existing file is refused."""
     try:
         if path.exists():
             raise UsageError(f"{path} exists already. Remove it, or choose another name.")
@@ -85,7 +86,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_report(path: Path, content: Mapping[str, Any]) -> None:
-    """Where the user asked for it, in place of an earlier report but of no other file."""
+    """Write a report where the user asked. It may replace an earlier one, but no other file."""
     check_report_path(path, next(iter(content)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,7 +96,7 @@ def write_report(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def check_report_path(path: Path, key: str) -> None:
-    """`key` is one by which such a report is known."""
+    """A file counts as an earlier report if it has `key`."""
     with contextlib.suppress(UsageError, OSError):
         if not path.exists() or (
             path.is_file() and (not path.stat().st_size or key in read_json(path))
@@ -127,9 +128,11 @@ def read_record(path: Path, kind: TypeAdapter[T]) -> T:
 
 
 def as_json(value: Any) -> Any:
-    """Named tuples become objects, which is how `read_record` takes them back."""
+    """Named tuples and dataclasses become objects, which `read_record` turns back."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
+    elif dataclasses.is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     return [as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,4 +1,4 @@
-"""Environment variables that hold for a while."""
+"""Temporary changes to environment variables."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-_replaced: list[Mapping[str, str | None]] = []  # by each `set_to`, outermost first
+_replaced: list[Mapping[str, str | None]] = []  # the values before each `set_to`
 
 
 @contextmanager
 def restored(names: Iterable[str]) -> Iterator[None]:
-    """Afterwards these are as they were. Others stay as the user's code has set them."""
+    """Restore these variables afterwards. Changes that the user's code makes to others stay."""
     before = {name: os.environ.get(name) for name in names}
     try:
         yield
@@ -33,5 +33,5 @@ def set_to(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def original_value(name: str) -> str | None:
-    """Its value outside of any `set_to`."""
+    """The value that a variable had before any `set_to`."""
     return next((before for before in _replaced if name in before), os.environ).get(name)

@@ -18,13 +18,13 @@ _DEVICES = Path("/dev")
 def usable_gpus(
     num_gpus: int | None, variables: Mapping[str, str] = os.environ, devices: Path = _DEVICES
 ) -> list[str]:
-    """As `showing` takes them. ROCR's list is applied first, and the others count within it."""
+    """Return names for `visible_gpu`. ROCR's list applies first, and the others index into it."""
     nvidia = [str(index) for index, _ in enumerate(devices.glob("nvidia[0-9]*"))]
-    chooser = next((x for x in ([_CUDA] if nvidia else [_HIP, _CUDA]) if x in variables), None)
-    present = nvidia if chooser is None else _listed(variables[chooser])
+    variable = next((x for x in ([_CUDA] if nvidia else [_HIP, _CUDA]) if x in variables), None)
+    present = nvidia if variable is None else _listed(variables[variable])
     if _ROCR in variables and not nvidia:
         within = [str(index) for index, _ in enumerate(_listed(variables[_ROCR]))]
-        present = list(itertools.takewhile(within.__contains__, present)) if chooser else within
+        present = list(itertools.takewhile(within.__contains__, present)) if variable else within
     return present[:num_gpus]
 
 
@@ -36,7 +36,7 @@ def _listed(text: str) -> list[str]:
 
 @contextmanager
 def visible_gpu(gpu: str | None) -> Iterator[None]:
-    """The libraries read the variables once. Afterwards they are put back, for simulators."""
+    """The backends read these variables once. They are restored afterwards, for simulators."""
     names = [] if gpu is None else [_CUDA] + [_HIP] * bool({_HIP, _ROCR} & os.environ.keys())
     with set_to(dict.fromkeys(names, gpu or "")):
         yield

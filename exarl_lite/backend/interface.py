@@ -1,6 +1,6 @@
 """All that differs between TensorFlow and JAX: loops, gradients and compilation.
 
-The rest is Keras. Both sides offer these functions:
+The rest is Keras. Both backends have these functions:
 
 - `configure(threads, use_gpu=)` sizes the thread pools, before anything has run.
 - `gpu_name()` is the GPU on which the work will run, or None.
@@ -24,19 +24,19 @@ import keras
 from keras.src.utils import module_utils
 
 if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
-    from exarl_lite.backend import tensorflow as _side
+    from exarl_lite.backend import tensorflow as _backend
 else:
-    from exarl_lite.backend import jax as _side
+    from exarl_lite.backend import jax as _backend
 
-configure = _side.configure
-gpu_name = _side.gpu_name
-scan = _side.scan
-cond = _side.cond
-normal = _side.normal
-value_and_gradient = _side.value_and_gradient
-with_gradient = _side.with_gradient
-compiled = _side.compiled
-to_numpy = _side.to_numpy
+configure = _backend.configure
+gpu_name = _backend.gpu_name
+scan = _backend.scan
+cond = _backend.cond
+normal = _backend.normal
+value_and_gradient = _backend.value_and_gradient
+with_gradient = _backend.with_gradient
+compiled = _backend.compiled
+to_numpy = _backend.to_numpy
 
 
 def keras_finds_tensorflow() -> bool:

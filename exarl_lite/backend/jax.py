@@ -1,4 +1,4 @@
-"""The JAX side of `backend`."""
+"""`backend.interface` on JAX."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from exarl_lite.trajectory import Array, Tensor
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
     """JAX takes its threads from a variable, which `startup` has set."""
-    # A hand-over costs more than it hides.
+    # Updates are so small that dispatching them to another thread slows them.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if not use_gpu:
         jax.config.update("jax_platforms", "cpu")  # which holds if no device has started yet

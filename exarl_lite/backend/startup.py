@@ -1,4 +1,4 @@
-"""Imports Keras, in the few processes that need it, on the right device and without chatter."""
+"""Imports Keras on the right backend and device, without its start-up messages."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from exarl_lite.errors import UsageError
 from exarl_lite.variables import set_to
 
 _BACKENDS = ("tensorflow", "jax")
-# Or the first process to use a GPU takes most of its memory, and no other can share it.
+# Without these, the first process to use a GPU takes most of its memory.
 _MEMORY_AS_NEEDED = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", *_MEMORY_AS_NEEDED)  # set here, and left
-owns_process = False  # the command line sets it. A library may not freeze its host's objects.
+VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", *_MEMORY_AS_NEEDED)  # a run restores them
+owns_process = False  # true on the command line; a library must not call gc.freeze()
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def choose_backend(name: str, *, verbose: bool = False) -> None:
 
 
 def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
-    """On the backend that was chosen, or else on any. The defaults leave its devices alone."""
+    """Use the chosen backend, or else any that is installed."""
     if "keras" in sys.modules:
         name = sys.modules["keras"].backend.backend()
     else:

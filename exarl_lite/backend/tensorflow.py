@@ -1,4 +1,4 @@
-"""The TensorFlow side of `backend`."""
+"""`backend.interface` on TensorFlow."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from exarl_lite.trajectory import Array, Tensor
 
 _LARGEST_PACKED = 1 << 13  # bytes
 _NUMBERS = (float, int, np.generic)
+_flatten: Callable[[Any], tuple[list[Any], Any]] = optree.tree_flatten  # far faster than tf.nest
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
@@ -120,10 +121,6 @@ def _as_array(number: Any) -> Array:
     return np.array(number, {float: np.float32, int: np.int32}.get(type(number)))
 
 
-def _flatten(nest: Any) -> tuple[list[Any], optree.PyTreeSpec]:
-    return optree.tree_flatten(nest)  # many times faster than tf.nest
-
-
 class _Trace:
     """A function compiled for one set of shapes and dtypes, and called with little overhead.
 
@@ -133,7 +130,8 @@ class _Trace:
     """
 
     def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any], xla: bool) -> None:
-        small = [i for i, leaf in enumerate(leaves) if _is_small_array(leaf)]
+        arrays = (i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray))
+        small = [i for i in arrays if leaves[i].nbytes <= _LARGEST_PACKED]
         self._floats = [i for i in small if leaves[i].dtype == np.float32]
         self._integers = [i for i in small if np.can_cast(leaves[i].dtype, np.int32)]
         packed = self._floats + self._integers
@@ -165,15 +163,11 @@ class _Trace:
         pieces = [leaves[i].view(np.int32) for i in self._floats]
         pieces += [leaves[i] for i in self._integers]
         words = np.concatenate(pieces or [[]], axis=None, dtype=np.int32, casting="unsafe")
-        # A tensor may share an array's memory. Given a device, even none in particular, TensorFlow
-        # would run an operation to place each; the call places them anyway.
+        # Arrays are copied, as a tensor may share their memory. No device is given, as TensorFlow
+        # would run an operation to place each tensor, and the call places them anyway.
         whole = (leaves[i] for i in self._whole)
         inputs = words, *(x.copy() if isinstance(x, np.ndarray) else x for x in whole)
         return [EagerTensor(x, None, None) if isinstance(x, np.ndarray) else x for x in inputs]
-
-
-def _is_small_array(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.nbytes <= _LARGEST_PACKED
 
 
 def to_numpy(tensor: Tensor) -> Array:

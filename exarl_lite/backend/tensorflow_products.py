@@ -20,7 +20,7 @@ _NAME = "ExarlLiteProduct"
 
 
 def with_fast_gradients() -> contextlib.AbstractContextManager[None]:
-    """For the products that are traced inside `with`. The body of a loop must ask again."""
+    """Use this gradient for products traced inside `with`. A loop's body must call it again."""
     graph = tf.compat.v1.get_default_graph()
     applies = GraphOrParentsInXlaContext(graph) and not tf.config.get_visible_devices("GPU")
     return graph.gradient_override_map({"MatMul": _NAME} if applies else {})
@@ -32,11 +32,11 @@ def _gradient(product: tf.Operation, upstream: Tensor) -> tuple[Tensor, Tensor]:
     if product.get_attr("transpose_a") or product.get_attr("transpose_b"):
         return math_grad._MatMulGrad(product, upstream)
     if kernel.shape[1] < kernel.shape[0]:
-        d_kernel = tf.transpose(_kept(tf.matmul(_kept(tf.transpose(upstream)), x)))
+        d_kernel = tf.transpose(_barrier(tf.matmul(_barrier(tf.transpose(upstream)), x)))
     else:
-        d_kernel = tf.matmul(_kept(tf.transpose(x)), upstream)
+        d_kernel = tf.matmul(_barrier(tf.transpose(x)), upstream)
     return tf.matmul(upstream, kernel, transpose_b=True), d_kernel
 
 
-def _kept(x: Tensor) -> Tensor:
+def _barrier(x: Tensor) -> Tensor:
     return tf.ensure_shape(xla_optimization_barrier([x])[0], x.shape)

@@ -9,9 +9,9 @@ import numpy as np
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.trajectory import Array
 
-RECURS = 16  # a value recurs once this many have been as far out on its side
-# Wild values in a burst, as of a stuck sensor or of all envs at once, are few events: one in so
-# many env steps counts, and so many in an update.
+EXTREMES = 16  # kept on each side; a value counts in full once this many are as extreme
+# A burst of outliers, as from a stuck sensor, must not pass for a value that recurs. So one
+# outlier counts per `_STEPS_PER_EVENT` env steps, and at most `_EVENTS_PER_UPDATE` in an update.
 _STEPS_PER_EVENT, _EVENTS_PER_UPDATE = 64, 4
 
 Bounds = tuple[Array, Array]
@@ -34,7 +34,7 @@ class Moments:
         self.variance = np.zeros(shape)
 
     def update(self, pieces: Sequence[Array], replicas: Replicas = ALONE) -> None:
-        """With the values of all learners, each of which passes its own."""
+        """Add the values of all learners. Each learner passes its own."""
         rows = _rows(pieces, self.mean.size)
         self._add(rows, replicas.totals(len(rows))[0], replicas)
 
@@ -55,10 +55,10 @@ class Moments:
 
 
 class RobustMoments(Moments):
-    """A few values, however large, cannot move these far. Values that recur count in full.
+    """Moments that a few outliers cannot move far, while values that recur count in full.
 
-    It keeps each entry's most extreme values. The least extreme of those are the `usual` range,
-    from which `widen` makes the bounds to which new values are clipped.
+    Each entry's most extreme values are kept. The least extreme of those give its `usual` range,
+    and `widen` makes from that range the bounds to which new values are clipped.
     """
 
     def __init__(
@@ -71,15 +71,15 @@ class RobustMoments(Moments):
         super().__init__(shape, precise=precise)
         self._widen = widen
         self.seen = 0
-        self.steps_since_outlier = _STEPS_PER_EVENT  # env steps since a wild value last counted
-        # (RECURS, 2, entries), most extreme first: the lowest values negated, and the highest.
-        self.extremes = np.full((RECURS, 2, self.mean.size), -np.inf)
-        self.moved = False  # whether the last update may have changed `usual` or `extremes`
+        self.steps_since_outlier = _STEPS_PER_EVENT  # since an outlier last counted
+        # (EXTREMES, 2, entries), most extreme first: the lowest values negated, and the highest.
+        self.extremes = np.full((EXTREMES, 2, self.mean.size), -np.inf)
+        self.extremes_changed = False  # by the last update
 
     @property
     def usual(self) -> Bounds:
-        """By entry. While there are few values, it leaves out a quarter of them on each side."""
-        low, high = self.extremes[min(RECURS - 1, self.seen // 4)]
+        """Each entry's range. While there are few values, a quarter on each side is left out."""
+        low, high = self.extremes[min(EXTREMES - 1, self.seen // 4)]
         return -low, high
 
     @property
@@ -88,32 +88,32 @@ class RobustMoments(Moments):
         held = self.extremes[: self.seen]
         return np.concatenate([-held[:, 0], held[:, 1]])
 
-    def inherit(self) -> None:
-        """The moments have come from elsewhere, without their extremes."""
+    def estimate_extremes(self) -> None:
+        """For moments from a saved policy: put the extremes at three standard deviations."""
         spread = 3 * np.sqrt(self.variance)
-        if self.count > RECURS:
+        if self.count > EXTREMES:
             self.extremes[:] = np.reshape([spread - self.mean, spread + self.mean], (2, -1))
             self.seen = self.count
 
     def update(self, pieces: Sequence[Array], replicas: Replicas = ALONE, steps: int = 0) -> None:
-        """`steps` are the env steps that the values came in."""
+        """`steps` is the number of env steps that gave these values."""
         rows = _rows(pieces, self.mean.size)
         low, high = self.extremes[-1]
         beyond = np.count_nonzero(rows > high) or np.count_nonzero(rows < -low)
         count, any_beyond, all_steps = replicas.totals(len(rows), int(beyond), steps)
         self.steps_since_outlier += int(all_steps)
-        self.moved = bool(count) and (bool(any_beyond) or self.seen <= 4 * RECURS)
-        if not self.moved:
+        self.extremes_changed = bool(count) and (bool(any_beyond) or self.seen <= 4 * EXTREMES)
+        if not self.extremes_changed:
             self.seen += int(count)
             self._add(rows, count, replicas)
             return
 
         # The first few values are all among the extremes, so they are clipped anew as more come.
-        first = self.extremes[: self.seen, 1] if self.count == self.seen <= RECURS else None
+        first = self.extremes[: self.seen, 1] if self.count == self.seen <= EXTREMES else None
         own = _most_extreme(np.stack([-rows, rows], axis=1))
         new = _most_extreme(np.concatenate(replicas.gather(own)))
         furthest = np.maximum(self.extremes[0], new[0])
-        if self.seen > RECURS:
+        if self.seen > EXTREMES:
             self._limit_outliers(new)
         self.extremes = _most_extreme(np.concatenate([self.extremes, new]))
         self.extremes[0] = furthest
@@ -126,13 +126,13 @@ class RobustMoments(Moments):
 
     def _limit_outliers(self, new: Array) -> None:
         low, high = self._widen(*self.usual)
-        if (wild := new > np.stack([-low, high])).any():
+        if (outliers := new > np.stack([-low, high])).any():
             events = min(self.steps_since_outlier // _STEPS_PER_EVENT, _EVENTS_PER_UPDATE)
-            new[events:][wild[events:]] = -np.inf
+            new[events:][outliers[events:]] = -np.inf
             self.steps_since_outlier *= not events
 
 
 def _most_extreme(values: Array) -> Array:
-    """The `RECURS` highest along axis 0, in falling order. Minus infinity makes up the number."""
-    padded = np.concatenate([values, np.full((RECURS, *values.shape[1:]), -np.inf)])
-    return np.sort(np.partition(padded, -RECURS, axis=0)[-RECURS:], axis=0)[::-1]
+    """The `EXTREMES` highest along axis 0, in falling order and padded with minus infinity."""
+    padded = np.concatenate([values, np.full((EXTREMES, *values.shape[1:]), -np.inf)])
+    return np.sort(np.partition(padded, -EXTREMES, axis=0)[-EXTREMES:], axis=0)[::-1]

@@ -1,4 +1,4 @@
-"""Running statistics of observations and rewards, kept alike by every learner."""
+"""Running statistics of observations and rewards, which are the same on every learner."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exarl_lite.learning.moments import RECURS, Bounds, RobustMoments
+from exarl_lite.learning.moments import EXTREMES, Bounds, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
 from exarl_lite.models.spec import MEAN_REST, REWARD_SCALE, ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
-_STEPS_BEHIND_A_POLICY = 100_000  # the weight that a warm start gives to its policy's statistics
-_WIDEST_RANGE = 10.0  # once scaled, of an observation's usual values
+_WARM_START_STEPS = 100_000  # the weight that a warm start gives to its policy's statistics
+_WIDEST_RANGE = 10.0  # of an observation's usual values, after scaling
 _OUTLIER = 1000  # times the usual reward, or an observation's usual range
-_ROUNDING, _PRECISE_ROUNDING = 1e-7, 1e-14  # as shares of a value: less is no variation
+_ROUNDING, _PRECISE_ROUNDING = 1e-7, 1e-14  # relative changes this small are only rounding
 
 
 def _observation_bounds(low: Array, high: Array) -> Bounds:
@@ -46,15 +46,14 @@ class Normalizer:
         self._layout, self._replicas = spec.statistics_layout(), replicas
         self._reward_size = reward_size
         self._rewards = RobustMoments((), _reward_bounds)
-        self._spans: dict[int, Array] = {}  # by part: the least deviation of each entry
+        self._least_deviations: dict[int, Array] = {}  # of each entry, by part
         self._soft_clip = spec.soft_clip
         self.reward_limit: float | None = None
-        self.outliers: dict[str, str] = {}  # by subject
+        self.outliers: dict[str, str] = {}  # a message, by the name of the input
         self._observations: dict[int, RobustMoments] = {}
         kinds = ({layer.kind for layer in encoder.layers} for encoder in spec.encoders)
         self._windows = {index for index, own in enumerate(kinds) if "window_lstm" in own}
         self._parts = spec.env.parts
-        self._names = [part.name for part in spec.env.parts]
         self._values: dict[str, Array] = {
             name: np.full(shape, float(name.endswith("/scale")))
             for name, shape in self._layout.items()
@@ -71,7 +70,7 @@ class Normalizer:
         self._publish()
 
     def update_inputs(self, rollouts: Sequence[Trajectory]) -> None:
-        """All the statistics that the model's outputs depend on. Call `update_rewards` first."""
+        """Update the statistics of the model's inputs. Call `update_rewards` first."""
         changes = {}
         if self._rewards.count:
             changes["previous_reward/scale"] = self._reward_unit()
@@ -85,17 +84,17 @@ class Normalizer:
                 seen = [x[:, :, -1] for x in seen]
             seen = [rollout.where_valid(x) for rollout, x in zip(rollouts, seen, strict=True)]
             moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
-            if moments.moved:
+            if moments.extremes_changed:
                 self._update_rare_observations(index, moments)
-            deviation = np.maximum(np.sqrt(moments.variance), self._spans.get(index, 0))
+            deviation = np.maximum(np.sqrt(moments.variance), self._least_deviations.get(index, 0))
             # An entry that has been constant, but for rounding, is only centred.
             rounding = _PRECISE_ROUNDING if moments.precise else _ROUNDING
             varies = deviation > rounding * np.abs(moments.mean) + 1e-30
-            changes[f"{self._names[index]}/mean"] = moments.mean
+            name = self._parts[index].name
+            changes[f"{name}/mean"] = moments.mean
             if moments.precise:
-                rest = moments.mean - moments.mean.astype(np.float32)
-                changes[f"{self._names[index]}/{MEAN_REST}"] = rest
-            changes[f"{self._names[index]}/scale"] = 1 / np.where(varies, deviation, 1)
+                changes[f"{name}/{MEAN_REST}"] = moments.mean - moments.mean.astype(np.float32)
+            changes[f"{name}/scale"] = 1 / np.where(varies, deviation, 1)
         if changes:
             self._values |= changes
             self._publish()
@@ -108,16 +107,16 @@ class Normalizer:
         """
         if self._reward_size is None:
             return
-        paid = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
-        self._rewards.update(paid, self._replicas, sum(x.env_steps for x in rollouts))
-        if self._rewards.moved:
+        rewards = [rollout.reward[np.abs(rollout.reward) > 1e-30] for rollout in rollouts]
+        self._rewards.update(rewards, self._replicas, sum(x.env_steps for x in rollouts))
+        if self._rewards.extremes_changed:
             self._update_rare_rewards()
         if self._rewards.count:
             self._values[REWARD_SCALE] = self._reward_unit() * self._reward_size
             self._publish()
 
     def set(self, name: str, value: float) -> None:
-        """A statistic that another part of the learner keeps."""
+        """Set a statistic that another part of the learner computes."""
         self._values[name] = np.array(value)
         self._publish()
 
@@ -125,19 +124,19 @@ class Normalizer:
         return float(self._values[name])
 
     def _update_rare_observations(self, index: int, moments: RobustMoments) -> None:
-        """A rare reading hardly adds to the deviation, so it would lie far out once scaled."""
+        """Limit the scale, as a rare reading adds little to the deviation and would be huge."""
         (low, high), values = moments.usual, moments.values
         if self._soft_clip:  # a model that clips hard is scaled by the deviation alone
             beyond = np.maximum(values - high, low - values)
             nearest = np.where(beyond > 0, beyond, np.inf).min(axis=0)
             # An entry that is usually constant has only its rare values to go by.
             span = np.where((high > low) | np.isinf(nearest), high - low, nearest)
-            self._spans[index] = span.reshape(moments.mean.shape) / _WIDEST_RANGE
-        wild = (np.abs(values - low) > _OUTLIER * (high - low)) & (high > low)
-        if moments.seen >= 4 * RECURS and wild.any():
-            row, entry = np.argwhere(wild)[0]
+            self._least_deviations[index] = span.reshape(moments.mean.shape) / _WIDEST_RANGE
+        outliers = (np.abs(values - low) > _OUTLIER * (high - low)) & (high > low)
+        if moments.seen >= 4 * EXTREMES and outliers.any():
+            row, entry = np.argwhere(outliers)[0]
             self.outliers.setdefault(
-                name := self._names[index],
+                name := self._parts[index].name,
                 f"{name} held {values[row, entry]:.3g} in entry {entry}, which is usually from "
                 f"{low[entry]:.3g} to {high[entry]:.3g}. Unless that recurs, the scale ignores it.",
             )
@@ -147,11 +146,11 @@ class Normalizer:
         limit = _OUTLIER * float(np.maximum(-low, high)[0])
         largest = values[np.abs(values).argmax()]
         self.reward_limit = limit if abs(largest) > limit else None
-        if self.reward_limit and self._rewards.seen >= RECURS:
+        if self.reward_limit and self._rewards.seen >= EXTREMES:
             self.outliers.setdefault(
                 "reward",
                 f"a reward of {largest:.3g} is over {_OUTLIER:,} times any usual one. Until such "
-                f"rewards have come {RECURS} times, learning takes it as "
+                f"rewards have come {EXTREMES} times, learning takes it as "
                 f"{np.sign(largest) * limit:.3g}.",
             )
 
@@ -183,19 +182,19 @@ class Normalizer:
         self._publish()
 
     def start_from(self, statistics: Array) -> None:
-        """Take a policy's statistics, and move on from them slowly, as its weights rely on them."""
+        """Take a policy's statistics. Its weights rely on them, so they will change slowly."""
         values = self._values = layout.views(self._layout, statistics.astype(np.float64))
         if self._reward_size is None:
             values[REWARD_SCALE] = np.ones(())
         else:
-            self._rewards.count = _STEPS_BEHIND_A_POLICY
+            self._rewards.count = _WARM_START_STEPS
             self._rewards.variance = values["previous_reward/scale"] ** -2
         for index, moments in self._observations.items():
-            moments.count = _STEPS_BEHIND_A_POLICY
+            moments.count = _WARM_START_STEPS
             moments.mean = exact_mean(self._parts[index], values)
-            moments.variance = values[f"{self._names[index]}/scale"] ** -2
+            moments.variance = values[f"{self._parts[index].name}/scale"] ** -2
         for moments in self._named_moments().values():
-            moments.inherit()
+            moments.estimate_extremes()
         self._publish()
 
     def _named_moments(self) -> dict[str, RobustMoments]:

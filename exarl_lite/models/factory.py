@@ -1,4 +1,4 @@
-"""Settings and an env's spaces -> the spec of the model."""
+"""Makes a model's spec from the settings and the env's spaces."""
 
 from __future__ import annotations
 
@@ -81,12 +81,12 @@ def plan_model(
         soft_clip=True,
         discounts=discounts,
     )
-    _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # see `policy_files`
+    _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # policy files use "note"
     return spec
 
 
 def settings_of_spec(spec: ModelSpec) -> dict[str, Any]:
-    """Those keys of the model whose defaults differ between agents and releases, or bind it."""
+    """The settings that a warm start must take from its policy, whatever the defaults are."""
 
     def widths(layers: Sequence[LayerSpec], kinds: Container[str]) -> list[int]:
         return [layer.options["units"] for layer in layers if layer.kind in kinds]

@@ -1,4 +1,4 @@
-"""Raw values -> model inputs. Written once, for NumPy (acting) and `keras.ops` (learning)."""
+"""Turns raw values into model inputs, in NumPy for acting and in `keras.ops` for learning."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Preprocessing:
         self._spec, self._xp, self._to_float = spec, xp, to_float
         self._clip_at = None if spec.clip is None else _bounds(spec.clip)
         self._limit = self._soft_clip if spec.soft_clip else self._clip
-        pairs = zip(spec.encoders, spec.env.parts, strict=True)  # pixels are many, and bounded
+        pairs = zip(spec.encoders, spec.env.parts, strict=True)  # a hard clip is faster for pixels
         self._limits = [self._clip if x.takes_pixels(part) else self._limit for x, part in pairs]
         self._names = [(f"{part.name}/mean", f"{part.name}/scale") for part in spec.env.parts]
         self._is_centred = [part.precise for part in spec.env.parts]
@@ -84,7 +84,7 @@ class Preprocessing:
     def _soft_clip(self, x: Tensor, low: Array, high: Array) -> Tensor:
         """Values beyond the bounds stay distinct, and none is large enough to do harm."""
         xp, inner = self._xp, self._clip(x, low, high)
-        if xp is np and inner.tobytes() == x.tobytes():  # as is usual; the quickest comparison
+        if xp is np and inner.tobytes() == x.tobytes():  # the usual case, tested quickly
             return x
         excess = self._clip(x, *_FINITE) - inner
         return inner + xp.sign(excess) * xp.log(1 + xp.abs(excess))

@@ -1,4 +1,4 @@
-"""What an algorithm asks of the model factory. The user's settings decide all before the heads."""
+"""How an algorithm describes its networks. The user's settings give the other layers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from exarl_lite.errors import UsageError
 
 VALUE = "value"  # the head that estimates a state's value
 Q_VALUES = "q_values"
-Q_BY_DISCOUNT = "q_by_discount"  # what actors see beside the acting discount's Q_VALUES
+Q_BY_DISCOUNT = "q_by_discount"  # the Q-values of every discount, as actors get them
 LOG_STD = "log_std"
 EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon
 ADDED_NOISE_ACTING = "deterministic"  # the one that explores by action_noise
@@ -82,7 +82,7 @@ def axes_of(head: Head) -> tuple[int, ...]:
 
 
 def is_name(name: object) -> bool:
-    """It becomes part of the names of layers, files and columns."""
+    """Whether `name` can be part of the name of a layer, a file and a column."""
     return isinstance(name, str) and name.isidentifier() and name.isascii() and name[0] != "_"
 
 

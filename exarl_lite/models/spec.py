@@ -9,7 +9,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 
 CUSTOM_KINDS = ("custom_model", "custom_core")
-# Among the statistics.
+# Names of statistics.
 ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
 MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
@@ -47,7 +47,7 @@ class ModelSpec(NamedTuple):
     clip: float | None  # bound on standardised observations
     value_rescaling: bool  # the Q head gives h(Q)
     seed: int  # of the initial weights, and of any random constants in the user's layers
-    acting: str | None  # the way from the heads to an action; None in a network that only learns
+    acting: str | None  # how the heads give an action; None in a network that only learns
     dueling: bool  # q_values = state_value + advantage - mean(advantage)
     takes_action: bool  # an action joins the features before the heads
     soft_clip: bool  # beyond its bound, an input grows as a logarithm instead of being clipped
@@ -99,10 +99,10 @@ class LayerRow(NamedTuple):
 
 
 class Blueprint(NamedTuple):
-    """A spec together with what only building it can tell."""
+    """A spec, with the shapes and other facts that are known only once Keras has built it."""
 
     spec: ModelSpec
     weights: dict[str, tuple[int, ...]]  # trainable ones first
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
-    probes: dict[str, tuple[float, ...]]  # by custom layer: what it makes of a fixed input
+    probes: dict[str, tuple[float, ...]]  # each custom layer's outputs for a fixed input

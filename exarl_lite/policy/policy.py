@@ -36,12 +36,10 @@ class Decision:
     value: Array | None = None  # A3C, PPO: the expected return from this step on
 
 
-class _Past(NamedTuple):
-    """What a policy knows of each episode so far."""
-
+class _Past(NamedTuple):  # with a row for each episode
     memory: Array
     action: Array
-    is_empty: Array
+    at_start: Array
 
 
 class Policy:
@@ -159,7 +157,7 @@ class Policy:
         return Decision(**self._fields(*self._step(observations, past, rewards, masks, sample)))
 
     def _no_reward(self) -> float:
-        if self._warns_of_reward and not self._past.is_empty[0]:
+        if self._warns_of_reward and not self._past.at_start[0]:
             self._warns_of_reward = False
             warnings.warn(
                 "This policy was trained with the previous reward as an input. Without reward it "
@@ -182,14 +180,14 @@ class Policy:
         masks: Sequence[Any],
         sample: bool | None,
     ) -> tuple[_Past, Outputs, Array]:
-        """The past after this step, the model's outputs, and which actions were legal."""
+        """Return the new past, the model's outputs, and which actions were legal."""
         parts = self._spec.env.parts
         try:
             observation = batch_observations([read_observation(parts, x) for x in observations])
             legal = np.array(list(map(self._read_mask, masks, observations)))
         except EnvOutputError as error:
             raise UsageError(f"The policy cannot act: {error}.") from None
-        steps = Timesteps(observation, past.action, _read_rewards(rewards), past.is_empty, legal)
+        steps = Timesteps(observation, past.action, _read_rewards(rewards), past.at_start, legal)
         outputs, memory = self._network(steps, past.memory)
         distribution = self._network.distribution
         if self._network.samples if sample is None else sample:
@@ -209,24 +207,18 @@ class Policy:
         return self._actions.read_mask(mask)
 
     def _fields(self, past: _Past, outputs: Outputs, legal: Array) -> dict[str, Any]:
-        """Those of a `Decision` that this agent has."""
-        state = [past.memory, past.action, ~past.is_empty[:, None]]
-        return {
-            "action": list(map(self._actions.nested, self._actions.to_env(past.action))),
-            "state": np.concatenate(state, axis=1, dtype=np.float32),
-            **self._details(outputs, legal),
-        }
-
-    def _details(self, outputs: Outputs, mask: Array) -> dict[str, Array]:
+        """The fields of a `Decision` that this agent has, with a row for each episode."""
         reward_scale = self._network.statistics[REWARD_SCALE]
 
         def as_return(values: Array) -> Array:
             return (unscale(values, np) if self._spec.value_rescaling else values) / reward_scale
 
-        details = self._network.distribution.details(outputs, mask, as_return)
+        fields: dict[str, Any] = self._network.distribution.details(outputs, legal, as_return)
         if VALUE in outputs:
-            details["value"] = outputs[VALUE][:, 0] / reward_scale
-        return details
+            fields["value"] = outputs[VALUE][:, 0] / reward_scale
+        fields["action"] = list(map(self._actions.nested, self._actions.to_env(past.action)))
+        state = [past.memory, past.action, ~past.at_start[:, None]]
+        return fields | {"state": np.concatenate(state, axis=1, dtype=np.float32)}
 
 
 def _read_rewards(rewards: Sequence[float]) -> Array:

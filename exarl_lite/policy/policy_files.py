@@ -1,7 +1,4 @@
-"""The `policy/` folder: a blueprint as JSON, named arrays, and any custom layers as Keras files.
-
-Keras is imported only for those.
-"""
+"""The `policy/` folder. Keras is imported only if the policy has custom layers."""
 
 from __future__ import annotations
 
@@ -87,7 +84,7 @@ def load_policy(folder: Path) -> tuple[Blueprint, Snapshot]:
 
 
 def load_notes(folder: Path) -> dict[str, float]:
-    """What `save_policy` was told of a policy that `load_policy` has opened."""
+    """Return the `notes` of `save_policy`. Call `load_policy` first, which checks the file."""
     with np.load(folder / _ARRAYS, allow_pickle=False) as archive:
         names = (name for name in archive if name.startswith(_NOTE))
         return {name.removeprefix(_NOTE): float(archive[name]) for name in names}
@@ -140,7 +137,7 @@ def restore_network(
     custom_model: Reference | None,
     custom_core: Reference | None,
 ) -> KerasNetwork:
-    """Its weights are not set. The user's code runs only if the caller names it here."""
+    """Build the network without its weights. The user's code runs only if it is named here."""
     from exarl_lite.models.keras import custom_layers
     from exarl_lite.models.keras.network import KerasNetwork
 

@@ -1,10 +1,9 @@
-"""`train` and `resume`. Importing this loads no NumPy, so that its threads can still be set."""
+"""`train` and `resume`. NumPy is imported later, once its thread count has been set."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,7 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.output.callbacks import Callback, checked
-from exarl_lite.run.process import process_state_restored, sharing_cores, stopping_on_signals
-from exarl_lite.workflows.mpi.world import World, joined
+from exarl_lite.run.process import this_process
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,16 +27,16 @@ class TrainResult:
     eval_return: float | None  # the saved policy's mean return; None if it was not evaluated
     stop_reason: str  # the stop rule that ended the run, such as "total_steps" or "signal"
     world_size: int  # the number of MPI ranks
-    simulator_steps: int = 0  # all steps of the simulator, including evaluation
-    eval_steps: int = 0  # the simulator steps that evaluation took
-    eval_crashes: int = 0  # how many of the episodes of `eval_return` crashed
-    baseline_return: float | None = None  # the baseline's mean return on those episodes
-    runs: tuple[TrainResult, ...] = ()  # with `seeds`, the result of each run
+    simulator_steps: int  # all steps of the simulator, including evaluation
+    eval_steps: int  # the simulator steps that evaluation took
+    eval_crashes: int  # how many of the episodes of `eval_return` crashed
+    baseline_return: float | None  # the baseline's mean return on those episodes
+    runs: tuple[TrainResult, ...]  # with `seeds`, the result of each run
 
 
-def result_from(summary: dict[str, Any]) -> TrainResult:
+def _result(summary: dict[str, Any]) -> TrainResult:
     values = {x.name: summary[x.name] for x in fields(TrainResult) if x.name != "runs"}
-    runs = tuple(map(result_from, summary.get("runs", ())))
+    runs = tuple(map(_result, summary.get("runs", ())))
     return TrainResult(run_dir=Path(values.pop("run_dir")), runs=runs, **values)
 
 
@@ -71,23 +69,9 @@ def resume(
     return launch(lambda: Request(None, settings, Path(run)), checked(callbacks))
 
 
-@contextmanager
-def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
-    """This process among its ranks, and a test of whether a signal has asked it to stop."""
-    received: list[int] = []
-    with (
-        process_state_restored(),
-        stopping_on_signals(received),
-        joined() as world,
-        stopping_on_signals(received) as interrupted,  # again, as MPI's UCX takes over SIGHUP
-        sharing_cores(world),
-    ):
-        yield world, interrupted
-
-
 def launch(request: Callable[[], Request], callbacks: Sequence[Callback] = ()) -> TrainResult:
-    """`request` is a function so that a mistake in it is told once, and ends every rank."""
+    """`request` is a function, so that an error in it is reported once and ends every rank."""
     with this_process() as (world, interrupted):
         from exarl_lite.run import seeds  # only now: NumPy sizes its thread pool on import
 
-        return result_from(seeds.run(request, callbacks, world, interrupted))
+        return _result(seeds.run(request, callbacks, world, interrupted))

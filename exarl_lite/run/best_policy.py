@@ -1,7 +1,6 @@
-"""The run's `policy/`. Nothing but a better policy replaces it.
+"""The run's `policy/` folder, which only a better policy replaces.
 
-The policy that a start finds there is kept as `policy-N` when that start replaces it. A score is
-stored with a checksum of what is known to decide scores, and holds only under that checksum.
+When a resumed run replaces the policy that it found there, it keeps a copy as `policy-N`.
 """
 
 from __future__ import annotations
@@ -31,51 +30,53 @@ SCORING_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "load_env_module"),
     *("n_steps", "eval_max_steps", "crash_penalty", "eval_actions"),
 )
+# The fields of a `Candidate` that are stored with its weights, and their types.
+_NOTES = {"env_steps": int, "seconds": float, "crashed": float, "horizon": int}
+_NOTES |= {"samples": bool, "epsilon": float, "imitates": bool}
 
 
-def scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
-    """A file counts by its name and content, and not by where it is."""
+def _scoring(settings: Mapping[str, Any], env_files: Checksums) -> int:
+    """A checksum of what decides scores. A stored score is valid only while this is unchanged."""
     values = [plain(settings.get(key)) for key in SCORING_KEYS]
-    named = paths.map_files(values, lambda file: Path(file).name)
+    named = paths.map_files(values, lambda file: Path(file).name)  # a project may have moved
     text = json.dumps([named, sorted(env_files.values())], sort_keys=True)
-    if re.search(r":[\w.]*<\w+>", text):  # of a lambda or a partial, the name says nothing
+    if re.search(r":[\w.]*<\w+>", text):  # a lambda's name does not identify it
         text += str(time.time_ns())
     return zlib.crc32(text.encode())
 
 
 class BestPolicy:
-    """`note` takes an event's kind and detail."""
-
     def __init__(
         self,
         plan: Plan,
         learning: Learning,
         run_folder: RunFolder,
-        note: Callable[[str, str], None],
+        note: Callable[[str, str], None],  # logs an event's kind and detail
     ) -> None:
-        self.problem: WriteError | None = None  # why the best is not on disk
+        self.problem: WriteError | None = None  # why the best policy is not on disk
         self._plan, self._learning, self._run_folder, self._note = plan, learning, run_folder, note
-        self.scoring = scoring(dict(plan.settings), plan.env_files)
+        self.scoring = _scoring(dict(plan.settings), plan.env_files)
         self._best: Candidate | None = None
-        self._to_keep: Candidate | None = None  # it is on disk, and must not be overwritten
+        self._to_keep: Candidate | None = None  # to be copied before it is overwritten
 
     @property
     def _path(self) -> Path:
         return self._run_folder.path / policy_files.FOLDER
 
     def start(self) -> InitialPolicy | None:
-        """`policy/` may be newer than the checkpoint. If there is one, it is the one to beat."""
+        """Return the policy that new ones must beat. It may be newer than the checkpoint."""
         settings, learner = self._plan.settings, self._learning.learner
         if self._learning.network is None:
             return None
-        if (saved := self._read()) is not None and (saved.snapshot.version or settings.warm_start):
-            return InitialPolicy(saved, is_saved=True)
+        self._best = self._read()
+        if self._best is not None and (self._best.snapshot.version or settings.warm_start):
+            self._to_keep = self._best
+            return InitialPolicy(self._best, is_saved=True)
         if settings.warm_start and not learner.updates:
             return InitialPolicy(Candidate(learner.policy(), 0, 0.0), is_saved=False)
         return None
 
     def _read(self) -> Candidate | None:
-        """With its score, unless that is known to be of another plant."""
         if not self._path.exists():
             return None
         try:
@@ -87,20 +88,14 @@ class BestPolicy:
             self._note("policy kept", f"the run cannot use its policy, now {aside.name}. {error}")
             return None
         plan = self._plan
-        before = scoring(plan.manifest.settings if plan.manifest else {}, plan.env_files)
+        before = _scoring(plan.manifest.settings if plan.manifest else {}, plan.env_files)
         notes = migration.upgrade_policy_notes(policy_files.load_notes(self._path), before)
         is_valid = plan.settings.eval_episodes and notes["scoring"] == self.scoring
-        score = notes.get("score") if is_valid else None
-        when = int(notes.get("env_steps", 0)), notes.get("seconds", 0.0)
-        way = notes.get("crashed", 0.0), bool(notes.get("samples")), int(notes.get("horizon", 0))
-        others = notes.get("epsilon", 0.0), bool(notes.get("imitates"))
-        self._best = Candidate._make((snapshot, *when, score, *way, *others))
-        if snapshot.version or self._plan.settings.warm_start:
-            self._to_keep = self._best
-        return self._best
+        known: dict[str, Any] = {x: kind(notes.get(x, 0)) for x, kind in _NOTES.items()}
+        return Candidate(snapshot, score=notes.get("score") if is_valid else None, **known)
 
     def save(self, candidate: Candidate) -> None:
-        """If the disk refuses it, it is held in memory for `ensure_saved`."""
+        """If the write fails, the policy stays in memory and `ensure_saved` tries again."""
         if self._learning.network is None:
             return
         old = self._best
@@ -109,20 +104,15 @@ class BestPolicy:
         self._best = candidate
         if old and old.snapshot.version and candidate.score is None:  # they were not compared
             self._to_keep = self._to_keep or old
-        snapshot, env_steps, seconds, score, crashed, samples, horizon, epsilon, _ = candidate
-        notes = {"env_steps": env_steps, "seconds": seconds, "samples": samples, "epsilon": epsilon}
-        notes["imitates"] = candidate.imitates
-        if score is not None:
-            notes |= {
-                "score": score,
-                "crashed": crashed,
-                "horizon": horizon,
-                "scoring": self.scoring,
-            }
+        notes = {name: getattr(candidate, name) for name in _NOTES}
+        if candidate.score is None:
+            del notes["crashed"], notes["horizon"]
+        else:
+            notes |= {"score": candidate.score, "scoring": self.scoring}
         try:
             with storage.writing(self._path):
                 self._keep_old(candidate)
-                save_policy(self._path, self._learning.network, snapshot, **notes)
+                save_policy(self._path, self._learning.network, candidate.snapshot, **notes)
         except WriteError as error:
             if self.problem is None:
                 self._note("policy not saved", f"{error} The run holds it, and tries again.")

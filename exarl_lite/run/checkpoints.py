@@ -7,7 +7,6 @@ any moment leaves one whole checkpoint.
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import shutil
 import zlib
@@ -49,10 +48,6 @@ class Manifest(NamedTuple):
     format_version: int = storage.FORMAT_VERSION
 
 
-def replay_part(learner: int) -> str:
-    return f"replay-{learner}"
-
-
 def exists(run_dir: Path) -> bool:
     return (run_dir / FOLDER / _MANIFEST).exists()
 
@@ -62,8 +57,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
     return storage.read_record(path, TypeAdapter(Manifest)) if path.exists() else None
 
 
-def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> ArrayChecksums:
-    folder = _folder(run_dir, number) / part
+def _write_part(folder: Path, arrays: Arrays) -> ArrayChecksums:
     with storage.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         checksums = {name: _write(folder / f"{name}.npy", value) for name, value in arrays.items()}
@@ -71,15 +65,7 @@ def write_part(run_dir: Path, number: int, part: str, arrays: Arrays) -> ArrayCh
     return checksums
 
 
-def commit(run_dir: Path, manifest: Manifest) -> None:
-    storage.flush_to_disk(_folder(run_dir, manifest.number))
-    content = storage.as_json(manifest) | {"counters": dataclasses.asdict(manifest.counters)}
-    storage.write_json(run_dir / FOLDER / _MANIFEST, content)
-    storage.flush_to_disk(run_dir / FOLDER)
-    remove_all_but(run_dir, manifest.number)
-
-
-def remove_all_but(run_dir: Path, number: int) -> None:
+def _remove_all_but(run_dir: Path, number: int) -> None:
     for path in (run_dir / FOLDER).glob("[0-9]*"):
         if path.name.isdecimal() and int(path.name) != number:
             shutil.rmtree(path, ignore_errors=True)
@@ -127,7 +113,7 @@ def _bytes(array: Array) -> memoryview:
 
 
 def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
-    parts = LEARNER, *map(replay_part, range(len(manifest.parts) - 1))
+    parts = LEARNER, *(f"replay-{index}" for index in range(len(manifest.parts) - 1))
     try:
         state, *replays = (read_part(run_dir, manifest, part) for part in parts)
         migration.upgrade_arrays(state, replays, manifest.format_version)
@@ -140,9 +126,9 @@ def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
 
 
 def broadcast_weights(learner: Learner, group: LearnerGroup) -> bool:
-    """Give every learner the leader's weights, if theirs differ. Returns whether they did.
+    """Give every learner the leader's weights if theirs differ, and return whether they did.
 
-    They make the same updates, so only different processors, rounding differently, can part them.
+    All learners make the same updates, but different processors may round differently.
     """
     if group.replicas.size == 1:
         return False
@@ -154,7 +140,7 @@ def broadcast_weights(learner: Learner, group: LearnerGroup) -> bool:
 
 
 class Saver:
-    """`describe` is given on the leader alone. It makes the manifest for a number and its parts."""
+    """Only the leader has `describe`, which makes the manifest from a number and the checksums."""
 
     def __init__(
         self,
@@ -168,45 +154,41 @@ class Saver:
         self._number = 0 if last is None else last.number
 
     def save(self, run_dir: Path) -> str | None:
-        """All learners call it together. On the leader it returns why it failed, if it did."""
-        self._run_dir = run_dir
+        """All learners call this together. If the save fails, the leader gets the reason."""
         self._number += 1
-        written = self._group.gather(self._write_own_parts())
+        written = self._group.gather(self._write_own_parts(_folder(run_dir, self._number)))
         if self._describe is None:
             return None
-        problem = next((parts for parts in written if isinstance(parts, str)), None)
-        if problem is None:
-            return self._commit({name: sums for parts in written for name, sums in parts.items()})
-        remove_all_but(self._run_dir, 0 if self._last is None else self._last.number)
-        return problem
+        if problems := [own for own in written if isinstance(own, str)]:
+            _remove_all_but(run_dir, 0 if self._last is None else self._last.number)
+            return problems[0]
+        return self._commit(run_dir, {name: x for own in written for name, x in own.items()})
 
-    def amend(self, run_dir: Path) -> None:
-        """On the leader, after the last save: take in what the closing evaluations have logged."""
-        self._run_dir = run_dir
-        if self._group.replicas.size == 1 and not exists(run_dir):  # deleted meanwhile
+    def update_manifest(self, run_dir: Path) -> None:
+        """After the last save, the leader adds the results of the closing evaluations."""
+        if self._group.replicas.size == 1 and not exists(run_dir):  # it has been deleted
             self.save(run_dir)
         elif self._last is not None and self._last.number == self._number:
-            self._commit(self._last.parts)
+            self._commit(run_dir, self._last.parts)
 
-    def _write_own_parts(self) -> dict[str, ArrayChecksums] | str:
-        parts: dict[str, Any] = {
-            replay_part(self._group.replicas.position): self._learner.get_replay()
-        }
+    def _write_own_parts(self, folder: Path) -> dict[str, ArrayChecksums] | str:
+        parts = {f"replay-{self._group.replicas.position}": self._learner.get_replay()}
         if self._describe is not None:
             parts[LEARNER] = self._learner.get_state()
         try:
-            return {
-                name: write_part(self._run_dir, self._number, name, arrays)
-                for name, arrays in parts.items()
-            }
+            return {name: _write_part(folder / name, arrays) for name, arrays in parts.items()}
         except OSError as error:
             return str(error)
 
-    def _commit(self, parts: dict[str, ArrayChecksums]) -> str | None:
+    def _commit(self, run_dir: Path, parts: dict[str, ArrayChecksums]) -> str | None:
         assert self._describe is not None
         try:
-            commit(self._run_dir, manifest := self._describe(self._number, parts))
+            manifest = self._describe(self._number, parts)
+            storage.flush_to_disk(_folder(run_dir, self._number))
+            storage.write_json(run_dir / FOLDER / _MANIFEST, storage.as_json(manifest))
+            storage.flush_to_disk(run_dir / FOLDER)
         except OSError as error:
             return str(error)
+        _remove_all_but(run_dir, self._number)
         self._last = manifest
         return None

@@ -1,4 +1,4 @@
-"""Gives each learner one GPU of its node, and says so when there is none to give."""
+"""Gives each learner one GPU of its node."""
 
 from __future__ import annotations
 
@@ -36,6 +36,6 @@ def start_learners_keras(settings: Settings, world: World) -> None:
 def gpu_for(
     node_rank: int, num_gpus: int | None, variables: Mapping[str, str], devices: Path
 ) -> str | None:
-    """Learners are the first ranks, so on each node they count from 0. Extra ones share."""
+    """On each node the learners are the first ranks. If there are too few GPUs, they share."""
     usable = gpus.usable_gpus(num_gpus, variables, devices)
     return usable[node_rank % len(usable)] if usable else None

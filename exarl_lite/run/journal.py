@@ -17,25 +17,22 @@ from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 
 class RunJournal:
-    """All learners call its methods together, but for `remove`. Only the leader has a `recovery`.
-
-    `run_dir` gives the run's folder as it is named at the moment.
-    """
+    """All learners call each method together, except `remove`. Only the leader has `recovery`."""
 
     def __init__(
         self,
         plan: Plan,
         link: Link,
         group: LearnerGroup,
-        run_dir: Callable[[], Path],
+        run_dir: Callable[[], Path],  # a function, as the user may rename the folder
         recovery: Recovery | None,
     ) -> None:
         self._plan, self._link, self._group = plan, link, group
         self._run_dir, self._recovery = run_dir, recovery
-        self._start: files.Start | None = None  # on the leader, once it has begun a journal
+        self._start: files.Start | None = None  # set when the leader begins a journal
 
     def recover(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str | None:
-        """Returns the stop reason, if the run must stop. The old journal then stays."""
+        """Learn from the old journal. If the run must stop, keep it and return the reason."""
         known = self._recovery.positions.items() if self._recovery else ()
         positions = self._group.broadcast([(actor, tuple(position)) for actor, position in known])
         if not positions:
@@ -54,7 +51,7 @@ class RunJournal:
         return stop
 
     def begin(self) -> None:
-        """In place of the old journal, all of which must be in the checkpoint and `spent.json`."""
+        """Replace the old journal. Its steps must be in the checkpoint and `spent.json`."""
         if self._recovery is not None:
             counters = self._recovery.counters
             counters.start, counters.journal = counters.start + 1, {}
@@ -69,7 +66,7 @@ class RunJournal:
         self._open(is_due=True)
 
     def on_checkpoint(self, *, is_saved: bool) -> None:
-        """What the checkpoint holds is removed, and the actors go on in new files."""
+        """Remove the steps that the checkpoint holds, and have the actors begin new files."""
         if is_saved and self._recovery is not None and self._start is not None:
             saved = self._recovery.counters.journal
             files.prune(
@@ -81,12 +78,12 @@ class RunJournal:
         self._open(is_due=is_saved and self._start is not None)
 
     def remove(self) -> None:
-        """At the end of a start, if its last checkpoint holds every step."""
+        """Call this only if the last checkpoint holds every step."""
         if self._start is not None:
             files.remove(self._run_dir())
 
     def _open(self, *, is_due: bool) -> None:
-        """The leader's `is_due` decides."""
+        """Have the actors open new files, if the leader's `is_due` is true."""
         if run_dir := self._group.broadcast(is_due and str(self._run_dir())):
             budget = self._plan.settings.step_budget
             order = OpenJournal(run_dir, budget and budget / self._plan.ranks.actors)

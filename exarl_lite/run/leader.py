@@ -1,4 +1,4 @@
-"""What the leader alone does: it keeps the run's folder, and settles how the run ends."""
+"""The work of rank 0 alone: it keeps the run's folder, and decides how the run ends."""
 
 from __future__ import annotations
 
@@ -21,12 +21,13 @@ from exarl_lite.run import checkpoints, recovery
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import SCORING_KEYS, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
-from exarl_lite.run.output import folder, hints, logs, scores, spent_file, summary_file
+from exarl_lite.run.output import folder, hints, logs, scores, summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.closing import Closing, StoredScores
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.output.recorder import Recorder
+from exarl_lite.run.output.spent_file import SpentFile
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.context import Monitor
 from exarl_lite.workflows.coordination.budget import Budget
@@ -37,8 +38,8 @@ from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Progress
 
-_SECONDS_BETWEEN_LOOKS = 1.0  # at the folder, which may be on a slow file system
-_LONGEST_VALUE = 2000  # in an event
+_SECONDS_BETWEEN_CHECKS = 1.0  # of the folder, which may be on a slow file system
+_LONGEST_VALUE = 2000  # characters of a setting in `events.csv`
 
 
 class Leader:
@@ -56,6 +57,7 @@ class Leader:
             "step_budget", "eval_share", "eval_episodes", "eval_max_steps"
         )
         self._spent_before = counters.simulator_steps
+        self._spent = SpentFile(counters.simulator_steps, counters.eval_steps)
         self._display = Display(
             plan.settings, plan.ranks, run_folder.path, counters, self.recovery.env_steps
         )
@@ -75,27 +77,23 @@ class Leader:
             plan.baseline_checksum,
             baseline_changed=plan.has_changed("baseline"),
         )
-        self._next_look, self._save_failed = 0.0, False
-        self.has_saved_all = False  # every step of this start is in the checkpoint, and counted
+        self._next_check, self._save_failed = 0.0, False
+        self.has_saved_all = False  # whether the last checkpoint holds and counts every step
         self._closing: Closing | None = None
-        self._spent: spent_file.SpentFile | None = None
 
     def open(self, link: Link, monitor: Monitor) -> Coordinator:
-        """After the first checkpoint, so that a folder with logs can always be resumed."""
+        """Call this after the first checkpoint, so that a run with logs can always resume."""
         plan, learner, recorder = self._plan, self._learning.learner, self._recorder
         s, counters = plan.reseeded, self._counters
         recorder.open(
             self.recovery.env_steps, self.recovery.last_episode_at, tensorboard=s.tensorboard
         )
         self._note_changes()
-        spent = spent_file.SpentFile(
-            self.run_folder.path, (counters.simulator_steps, counters.eval_steps)
-        )
-        spent.sync()  # the journal that has held this count is about to be replaced
+        self._spent.open(self.run_folder.path)
+        self._spent.sync()  # the journal that has held this count is about to be replaced
         budget = Budget(
-            s, counters, schedule_of(s).rollout_length, plan.max_episode_steps, spent.write
+            s, counters, schedule_of(s).rollout_length, plan.max_episode_steps, self._spent.write
         )
-        start, self._spent = self._policy.start(), spent
         epsilons = DISTRIBUTIONS[self._learning.blueprint.spec.acting].epsilons
         selection = Selection(
             s,
@@ -104,13 +102,13 @@ class Leader:
             learner,
             recorder,
             self._on_best,
-            start,
+            self._policy.start(),
             plan.settings.seed,
             epsilons,
         )
-        # A teacher is judged while it drives.
-        is_judged = s.baseline_controller == s.teacher and counters.env_steps < s.driven_steps
-        selection.tries_baseline = plan.baseline_is_clipped and not is_judged
+        # A teacher's actions are checked while it drives, so it needs no trial.
+        drives = s.baseline_controller == s.teacher and counters.env_steps < s.driven_steps
+        selection.tries_baseline = plan.baseline_is_clipped and not drives
         self._coordinator = Coordinator(
             s, link, monitor.incidents, learner, selection, budget, recorder, counters
         )
@@ -133,17 +131,16 @@ class Leader:
 
     def close(self) -> None:
         self._recorder.close()
-        if self._spent is not None:
-            self._spent.close()
+        self._spent.close()
 
     def manifest(self, number: int, parts: dict[str, ArrayChecksums]) -> Manifest:
         self._counters.updates = self._learning.learner.updates
-        settings = self._plan.settings
+        settings, (sizes, lines) = self._plan.settings, logs.lengths(self.run_folder.path)
         return Manifest(
             number=number,
             counters=self._counters,
-            log_sizes=logs.sizes(self.run_folder.path),
-            log_lines=logs.line_counts(self.run_folder.path),
+            log_sizes=sizes,
+            log_lines=lines,
             parts=parts,
             settings=stored(settings),
             blueprint=self._learning.blueprint,
@@ -152,7 +149,7 @@ class Leader:
         )
 
     def ensure_folder(self) -> None:
-        """Before a write: follow the folder, and put back what it has lost, but the checkpoint."""
+        """Follow a folder that has moved, and restore any lost file except the checkpoint."""
         with contextlib.suppress(OSError):  # the write will fail too, and say why
             happened = self.run_folder.follow()
             self._recorder.follow(self.run_folder.path)
@@ -161,13 +158,12 @@ class Leader:
             if happened or not (self.run_folder.path / RUN_FILE).exists():
                 self._describe()
             self._policy.ensure_saved()
-            if self._spent is not None:
-                self._spent.follow(self.run_folder.path)
+            self._spent.open(self.run_folder.path)
 
     def on_checkpoint(self, problem: str | None, *, drifted: bool) -> None:
         self._save_failed = problem is not None
         if drifted:
-            self._note("drift", "the learners' weights had parted, and were set to rank 0's")
+            self._note("drift", "the learners' weights differed, and were set to rank 0's")
         if problem is None:
             self._recorder.on_checkpoint()
         else:
@@ -179,18 +175,18 @@ class Leader:
         loop: LearnerLoop,
         link: Link,
         save: Callable[[], str | None],
-        amend: Callable[[], None],
+        update_manifest: Callable[[], None],
     ) -> dict[str, Any]:
-        """`train` returns the stop reason. This returns the summary, with `run_dir` added."""
+        """Train and score, and return the summary. `train` returns the stop reason."""
         counters, coordinator = self._counters, self._coordinator
-        started_at = counters.env_steps, counters.updates
+        start = counters.env_steps, counters.updates
         reason = "error"
         final: FinalEpisodes | None = None
         is_saved = False
         with self._display:
             try:
                 stopped_by = train()
-                self._coordinator.read_clock()
+                coordinator.read_clock()
                 self._trains = False
                 self._recorder.write_metrics()
                 problem = save()  # before the closing evaluations, for which time may be short
@@ -202,7 +198,7 @@ class Leader:
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
                 if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
-                    final, cut_short_by = self._score(loop, amend, stopped_by == "step_budget")
+                    final, cut_short_by = self._score(loop, update_manifest, stopped_by)
                     stopped_by = cut_short_by or stopped_by
                     if cut_short_by == "error" and link.failure is not None:
                         raise link.failure
@@ -212,7 +208,7 @@ class Leader:
             finally:
                 # After a failure, keep what can be kept without hiding its cause.
                 with contextlib.suppress(*[OSError] * (reason == "error")):
-                    self._coordinator.log_incidents()
+                    coordinator.log_incidents()
                     self._display.update(final=True)
                     self._recorder.sum_up_incidents()
                     summary = self._conclude(reason)
@@ -221,18 +217,15 @@ class Leader:
                         for line in scores.score_lines(summary, learns=True) if final else ():
                             tell(line)
         s, replays = self._plan.settings, bool(self._learning.learner.replay_bytes)
-        idle = (counters.env_steps, counters.updates) == started_at
-        in_vain = idle and self._plan.manifest is not None
-        for line in hints.on_the_ending(
-            s, counters, reason, resumed_in_vain=in_vain, replays=replays
-        ):
+        was_over = bool(self._plan.manifest) and (counters.env_steps, counters.updates) == start
+        for line in hints.on_the_ending(s, counters, reason, was_over=was_over, replays=replays):
             tell(line)
         on_the_score = hints.on_the_score(s, summary) if final and reason != "signal" else ()
         self._display.conclude(summary, on_the_score)
         return summary | {"spent_before": self._spent_before}
 
     def rescue(self, reason: str, save: Callable[[], str | None]) -> bool:
-        """From another thread, while the main one is inside its env. Returns whether it saved."""
+        """Save from another thread, while the env blocks the main one. Return success."""
         self._coordinator.read_clock()
         with contextlib.suppress(OSError):
             is_saved = save() is None
@@ -243,20 +236,19 @@ class Leader:
         return False
 
     def _score(
-        self, loop: LearnerLoop, amend: Callable[[], None], uses_up: bool
+        self, loop: LearnerLoop, update_manifest: Callable[[], None], stopped_by: str
     ) -> tuple[FinalEpisodes, str | None]:
         def save() -> None:
             self.ensure_folder()
-            amend()
+            update_manifest()
 
         self._closing = Closing(self._coordinator, self._scores, save)
-        return self._closing.run(loop, uses_up=uses_up)
+        return self._closing.run(loop, uses_up=stopped_by == "step_budget")
 
     def _conclude(self, reason: str) -> dict[str, Any]:
         self.ensure_folder()
         self._coordinator.budget.record(at_the_end=True)
-        if self._spent is not None:
-            self._spent.sync()
+        self._spent.sync()
         kept = self._coordinator.selection.keep_latest_if_none()
         figures = self._scores.figures(kept, only_new=reason in ("signal", "error"))
         run_dir, plan = self.run_folder.path, self._plan
@@ -279,7 +271,7 @@ class Leader:
         return {"run_dir": str(run_dir), **summary}
 
     def _chosen(self, policy: Candidate) -> dict[str, float]:
-        """What the settings that are auto came to. The discount is the saved policy's."""
+        """The values of the settings that are auto. The discount is the saved policy's."""
         chosen, spec = self._learning.learner.chosen(), self._learning.blueprint.spec
         if spec.discounts:
             statistics = layout.views(spec.statistics_layout(), policy.snapshot.statistics)
@@ -292,14 +284,14 @@ class Leader:
         folder.describe(self.run_folder.path, plan.settings, plan.env_files, *models)
 
     def _on_round(self) -> bool:
-        """Whether the checkpoint has gone."""
+        """Return whether the checkpoint has been deleted, so that a new one is due."""
         if self._closing is not None:
             self._closing.on_round()
-        if (now := time.monotonic()) < self._next_look:
+        if (now := time.monotonic()) < self._next_check:
             return False
-        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        self._next_check = now + _SECONDS_BETWEEN_CHECKS
         self.ensure_folder()
-        if self._spent is not None and self._plan.settings.step_budget is not None:
+        if self._plan.settings.step_budget is not None:
             self._spent.sync()
         return not self._save_failed and not checkpoints.exists(self.run_folder.path)
 
@@ -307,7 +299,7 @@ class Leader:
         if self._trains:
             self._coordinator.read_clock()
             if self._coordinator.is_out_of_time and self._plan.ranks.size == 1:
-                self._monitor.halted = True  # the loop cannot, while its own actor collects
+                self._monitor.halted = True  # the learner's loop is waiting for this very actor
         self._display.add_progress(progress)
 
     def _on_best(self, candidate: Candidate) -> None:

@@ -1,4 +1,4 @@
-"""What was asked for, worked out into what to run. Every rank does this for itself."""
+"""Turns a request into the settings and the checkpoint to run. Every rank does this."""
 
 from __future__ import annotations
 
@@ -20,27 +20,28 @@ from exarl_lite.seeding import Stream, derive_seed
 from exarl_lite.workflows.journal import files as journal_files
 from exarl_lite.workflows.ranks import Ranks
 
-_WORK = ("policy*", "*.csv", folder.SUMMARY)  # a run has none of it before its first checkpoint
-_MAY_MOVE = ("agent", "model_type", "custom_model", "teacher")  # as code; the model is checked
+_WORK = ("policy*", "*.csv", folder.SUMMARY)  # files that appear only after the first checkpoint
+_MAY_MOVE = ("agent", "model_type", "custom_model", "teacher")  # their files may move
 
 
 class Plan(NamedTuple):
     settings: Settings
     notices: list[str]
     ranks: Ranks
-    run_dir: Path | None = None  # of a run that is resumed
-    manifest: Manifest | None = None  # of its checkpoint, unless it was killed before the first
-    changed_files: Sequence[Path] = ()  # of its env, since its last start
+    run_dir: Path | None = None  # of a resumed run
+    manifest: Manifest | None = None  # of a resumed run, unless it has no checkpoint yet
+    changed_files: Sequence[Path] = ()  # the env's files that changed since the last start
     chosen: Set[str] = frozenset()  # the keys that the user set
-    max_episode_steps: int | None = None  # known once an actor has built the env
-    env_files: origin.Checksums = {}  # noqa: RUF012 (likewise)
-    baseline_checksum: int | None = None  # likewise
-    baseline_is_clipped: bool = False  # its first action was outside the bounds
     killed_start: int = 0  # the number of the start whose steps are in the journal, if any are
+    # The rest is known once an actor has built the env.
+    max_episode_steps: int | None = None
+    env_files: origin.Checksums = {}  # noqa: RUF012
+    baseline_checksum: int | None = None
+    baseline_is_clipped: bool = False  # its first action was outside the bounds
 
     @property
     def reseeded(self) -> Settings:
-        """For envs, exploration and sampling, which must not repeat what they did before."""
+        """The settings with a new seed, so that a resumed run does not repeat its episodes."""
         if self.manifest is None or not (self.manifest.counters.env_steps or self.killed_start):
             return self.settings
         seed = derive_seed(self.settings.seed, Stream.RESUME, self.manifest.number)
@@ -49,18 +50,17 @@ class Plan(NamedTuple):
         return self.settings.model_copy(update={"seed": seed})
 
     def has_changed(self, *keys: str) -> bool:
-        """Since the checkpoint."""
         return not self.changes().keys().isdisjoint(keys)
 
     def changes(self) -> dict[str, tuple[Any, Any]]:
-        """By setting: its value in the checkpoint, and now."""
+        """For each setting that has changed: its value in the checkpoint, and now."""
         before = {} if self.manifest is None else self.manifest.settings
         now = stored(self.settings)
         return {key: (before[key], x) for key, x in now.items() if before.get(key, x) != x}
 
 
 def read_manifest(run_dir: Path) -> Manifest | None:
-    """With the paths in its settings as they are now."""
+    """The paths in its settings are corrected if the project has moved."""
     manifest = checkpoints.read_manifest(run_dir)
     return manifest and manifest._replace(settings=origin.relocated(manifest.settings, run_dir))
 

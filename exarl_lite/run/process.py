@@ -1,4 +1,4 @@
-"""What a run asks of its process, and gives back at its end: threads, signals and variables."""
+"""A run's threads, signal handlers and environment variables, restored when it ends."""
 
 from __future__ import annotations
 
@@ -14,27 +14,32 @@ from threadpoolctl import threadpool_limits
 from exarl_lite import console, forks, paths, references
 from exarl_lite.backend.startup import VARIABLES, gpu_memory_as_needed
 from exarl_lite.variables import restored, set_to
-from exarl_lite.workflows.mpi.world import World
+from exarl_lite.workflows.mpi.world import World, joined
 from exarl_lite.workflows.watchdog import stop_signals
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @contextmanager
-def process_state_restored() -> Iterator[None]:
-    """For a host that goes on afterwards, such as a notebook. Imported libraries stay."""
+def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
+    """Set the process up for a run. Yield its ranks, and a test for a stop signal."""
+    received: list[int] = []
     with (
         restored(VARIABLES),
         gpu_memory_as_needed(),
         paths.pinned_start_folder(),
         references.temporary_imports(),
         console.ignoring_stream_errors(),
+        stopping_on_signals(received),
+        joined() as world,
+        stopping_on_signals(received) as interrupted,  # again, as MPI's UCX takes over SIGHUP
+        _sharing_cores(world),
     ):
-        yield
+        yield world, interrupted
 
 
 @contextmanager
-def sharing_cores(world: World) -> Iterator[None]:
+def _sharing_cores(world: World) -> Iterator[None]:
     """Keep each rank's thread pools to its share, unless the user has sized them."""
     if world.size == 1 or any(name in os.environ for name in _THREAD_VARIABLES):
         yield
@@ -46,10 +51,7 @@ def sharing_cores(world: World) -> Iterator[None]:
 
 @contextmanager
 def stopping_on_signals(received: list[int] | None = None) -> Iterator[Callable[[], bool]]:
-    """Yield a test of whether a signal has asked the run to stop. A second Ctrl-C does not wait.
-
-    The signals are added to `received`.
-    """
+    """Yield a test of whether a stop signal has come. A second Ctrl-C interrupts at once."""
     received = [] if received is None else received
 
     def note(number: int, _: Any) -> None:

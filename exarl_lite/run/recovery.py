@@ -1,4 +1,4 @@
-"""Where a resumed run stands: its checkpoint, and what its journal and its logs add to that."""
+"""A resumed run's progress: its checkpoint's, plus what its journal and its logs add."""
 
 from __future__ import annotations
 
@@ -20,20 +20,20 @@ from exarl_lite.workflows.journal.reading import Position
 class Recovery(NamedTuple):
     counters: Counters
     positions: dict[int, Position]  # by actor; empty if the journal has nothing new
-    env_steps: int  # of the run, once the learners have the journal's too
-    last_episode_at: int = 0  # the env steps in the last row of `episodes.csv`, if they are later
+    env_steps: int  # including those in the journal
+    last_episode_at: int = 0  # the env steps in the last row of `episodes.csv`
 
 
 def restore(run_dir: Path, manifest: Manifest | None, layout: EnvLayout) -> Recovery:
-    """Also cuts from the logs what tells of steps that are lost."""
-    counters = Counters() if manifest is None else copy.deepcopy(manifest.counters)
-    ends = ({}, {}) if manifest is None else (manifest.log_sizes, manifest.log_lines)
-    start = None if manifest is None else files.read_start(run_dir)
+    """Also cuts from the logs any rows about steps that are lost."""
+    if manifest is None:
+        return Recovery(Counters(), {}, 0)
+    counters, start = copy.deepcopy(manifest.counters), files.read_start(run_dir)
     actors: list[int] = []
-    if start is not None and start.number < counters.start:  # the checkpoint has all of it
+    if start is not None and start.number < counters.start:  # the checkpoint holds it all
         start = None
     if start is not None:
-        if start.number > counters.start:  # and here, none
+        if start.number > counters.start:  # the checkpoint holds none of it
             counters.start, counters.journal = start.number, {}
         actors = list(files.steps_files(run_dir))
     reports = (
@@ -42,10 +42,10 @@ def restore(run_dir: Path, manifest: Manifest | None, layout: EnvLayout) -> Reco
     new = [sum(rollout.env_steps for rollout in report.rollouts) for report in reports]
     env_steps = counters.env_steps + sum(new)
     _restore_spent(run_dir, counters, start, env_steps, layout)
-    logs.rewind(run_dir, env_steps, *ends, recovers=bool(new))
+    logs.rewind(run_dir, env_steps, manifest.log_sizes, manifest.log_lines, recovers=bool(new))
     if not new:
         return Recovery(counters, {}, env_steps)
-    counted = ends[1].get(folder.EPISODES, counters.episodes + 1) - 1  # less the header
+    counted = manifest.log_lines.get(folder.EPISODES, counters.episodes + 1) - 1  # less the header
     last_episode_at = _count_logged(run_dir, counters, max(0, counted))
     return Recovery(counters, _positions(counters, actors), env_steps, last_episode_at)
 
@@ -57,37 +57,39 @@ def _positions(counters: Counters, actors: list[int]) -> dict[int, Position]:
 def _restore_spent(
     run_dir: Path, counters: Counters, start: files.Start | None, env_steps: int, layout: EnvLayout
 ) -> None:
-    """From the best source: the actors' counts, the leader's, or the steps that left a trace."""
+    """Count simulator steps by the journal, or else by `spent.json`, or else by the logs."""
     saved = counters.simulator_steps
     spent = (start and files.read_spent(run_dir, start)) or spent_file.read(run_dir)
     if not any(spent):
-        logged = (_most(run_dir / name, "env_steps") for name in (folder.EPISODES, folder.METRICS))
+        logged = (_highest(run_dir / x, "env_steps")[0] for x in (folder.EPISODES, folder.METRICS))
         later = int(max(env_steps, *logged)) - counters.env_steps
-        evaluated = int(_most(run_dir / folder.EVALUATIONS, "simulator_steps"))
+        evaluated = int(_highest(run_dir / folder.EVALUATIONS, "simulator_steps")[0])
         spent = max(evaluated, saved + later * layout.copies // layout.rows), 0
     counters.simulator_steps = max(saved, spent[0])
     counters.eval_steps = max(counters.eval_steps, spent[1])
 
 
 def _count_logged(run_dir: Path, counters: Counters, counted: int) -> int:
-    """Rows logged since the checkpoint stay as they are. Returns the last episode's env steps."""
-    names = "actor", "return", "crashed"
-    actors, returns, crashed = logs.read_columns(run_dir / folder.EPISODES, *names, skip=counted)
+    """Count the rows logged since the checkpoint. Return the env steps of the last episode."""
+    names = "env_steps", "seconds", "actor", "return", "crashed"
+    episodes = logs.read_columns(run_dir / folder.EPISODES, *names, fill="0")
+    last_episode_at, seconds = episodes[:2].max(axis=1, initial=0).tolist()
+    actors, returns, crashed = episodes[2:, counted:]
     counters.episodes += len(returns)
     counters.crashed_episodes += int(crashed.sum())
     counters.return_sum += float(returns.sum())
     counters.return_square_sum += float((returns**2).sum())
     for actor, count in Counter(map(int, actors)).items():
-        rollouts, episodes = counters.journal.get(actor, (0, 0))
-        counters.journal[actor] = rollouts, episodes + count
-    tables = folder.EPISODES, folder.METRICS, folder.EVALUATIONS
-    counters.seconds = max(counters.seconds, *(_most(run_dir / x, "seconds") for x in tables))
-    evaluated_at = int(_most(run_dir / folder.EVALUATIONS, "env_steps"))
-    counters.evaluated_at = max(counters.evaluated_at, evaluated_at)
-    return int(_most(run_dir / folder.EPISODES, "env_steps"))
+        rollouts, logged = counters.journal.get(actor, (0, 0))
+        counters.journal[actor] = rollouts, logged + count
+    evaluated_at, evaluated = _highest(run_dir / folder.EVALUATIONS, "env_steps", "seconds")
+    measured = _highest(run_dir / folder.METRICS, "seconds")[0]
+    counters.seconds = max(counters.seconds, seconds, evaluated, measured)
+    counters.evaluated_at = max(counters.evaluated_at, int(evaluated_at))
+    return int(last_episode_at)
 
 
-def _most(table: Path, column: str) -> float:
+def _highest(table: Path, *columns: str) -> list[float]:
     with contextlib.suppress(UsageError):  # a power cut may have left anything in its last rows
-        return float(logs.read_columns(table, column).max(initial=0))
-    return 0.0
+        return list(map(float, logs.read_columns(table, *columns).max(axis=1, initial=0)))
+    return [0.0] * len(columns)

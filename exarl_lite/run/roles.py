@@ -7,7 +7,6 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from exarl_lite.agents.schedule import allowed_lag
@@ -66,8 +65,8 @@ def _plan(request: Request, world: World, channel: Channel | None = None) -> Pla
     return plan
 
 
-def _hold_folder(plan: Plan, context: Context) -> RunFolder | None:
-    """On the leader, before anything slow: the run's folder must be to be had."""
+def _reserve_folder(plan: Plan, context: Context) -> RunFolder | None:
+    """Lock a resumed run's folder, or check that a new one can be made, before slow work."""
     if plan.run_dir is None:
         check_usable(plan.settings)
         return None
@@ -79,7 +78,7 @@ def _alone(
 ) -> dict[str, Any]:
     from exarl_lite.run.training import learn
 
-    run_folder = _hold_folder(plan, context)
+    run_folder = _reserve_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
     build = functools.partial(build_env, plan.settings)
     actor = make_actor(plan.reseeded, 0, 1, build, context, plan.chosen)
@@ -87,8 +86,7 @@ def _alone(
     link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
     summary = learn(plan, link, LoneLearner(), callbacks, context, run_folder)
     assert summary is not None
-    own = summary_file.own_usage(context.stopwatch)
-    summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own})
+    summary_file.add_usage(summary, plan.ranks, {LEADER: summary_file.own_usage(context.stopwatch)})
     return summary
 
 
@@ -99,7 +97,7 @@ def _learn(
     context: Context,
     run_folder: RunFolder | None,
 ) -> dict[str, Any] | None:
-    from exarl_lite.run.training import learn  # actors are many, and do without its memory
+    from exarl_lite.run.training import learn  # so that actors are spared its memory
 
     group: LearnerGroup = LoneLearner(plan.ranks.actors)
     if plan.ranks.learners > 1:
@@ -118,7 +116,7 @@ def _lead(
     world, mailbox = context.world, channel.mailbox
     try:
         plan = _plan(request(), world, channel)
-        summary = _learn(plan, callbacks, channel, context, _hold_folder(plan, context))
+        summary = _learn(plan, callbacks, channel, context, _reserve_folder(plan, context))
         assert summary is not None
         own = summary_file.own_usage(context.stopwatch)
         timeout = max(plan.settings.actor_timeout or math.inf, _SECONDS_AFTER_FAILURE)
@@ -143,13 +141,10 @@ def _lead(
                 leave(1)
         finally:
             world.abort(1)
-    summary_file.add_usage(Path(summary["run_dir"]), plan.ranks, {LEADER: own, **usages})
     before = summary.pop("spent_before")
-    if len(usages) == world.size - 1:
-        steps = before + sum(usage["simulator_steps"] for usage in usages.values())
-        if steps != summary["simulator_steps"]:
-            summary["simulator_steps"] = steps
-            summary_file.correct_spent(Path(summary["run_dir"]), steps)
+    if len(usages) == world.size - 1:  # actors that were busy at the end have now given their count
+        summary["simulator_steps"] = before + sum(x["simulator_steps"] for x in usages.values())
+    summary_file.add_usage(summary, plan.ranks, {LEADER: own, **usages})
     if late:
         print(f"The run is saved, but rank {late[0]} is still inside its env.", file=sys.stderr)
         world.abort(0 if hurried() else 1)

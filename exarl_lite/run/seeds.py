@@ -1,6 +1,6 @@
-"""`seeds`: several runs, one after another, and their report.
+"""The setting `seeds`: several ordinary runs, one after another, and their report.
 
-Each is a run like any other. A folder beside them lists them, so that they can be continued.
+A folder beside the runs lists them in `seeds.json`, so that `resume` can continue them.
 """
 
 from __future__ import annotations
@@ -30,16 +30,8 @@ from exarl_lite.run.plan import make_plan
 from exarl_lite.workflows.mpi.world import World
 
 FILE = "seeds.json"
-_OF_THE_WHOLE = ("seed", "seeds", "output_dir", "experiment_id", "run_id")
-_SUMMED = (
-    "env_steps",
-    "simulator_steps",
-    "eval_steps",
-    "episodes",
-    "updates",
-    "seconds",
-    "eval_crashes",
-)
+_PER_RUN_KEYS = ("seed", "seeds", "output_dir", "experiment_id", "run_id")
+_SUMMED = ("env_steps", "eval_steps", "episodes", "updates", "seconds", "eval_crashes")
 
 
 def run(
@@ -48,7 +40,7 @@ def run(
     world: World,
     interrupted: Callable[[], bool],
 ) -> dict[str, Any]:
-    """One run or several. Returns the summary, on every rank."""
+    """Do one run or several, and return the summary on every rank."""
     with contextlib.ExitStack() as resources:
         seeds, problem = None, None
         if world.rank == 0 and _asks_for_several(request, world.size):
@@ -64,12 +56,12 @@ def run(
         for index in range(count):
             if world.anywhere(interrupted()):
                 break
-            if (step := world.from_rank_0(seeds.next_step(index) if seeds else None)) is None:
+            if (own := world.from_rank_0(seeds.next_request(index) if seeds else None)) is None:
                 continue
-            own = functools.partial(_request_for, request(), step)
-            noting = [functools.partial(seeds.note_folder, index)] if seeds else []
+            merged = functools.partial(_request_for, request(), own)
+            noting = [functools.partial(seeds.on_event, index)] if seeds else []
             with references.temporary_imports():
-                summary = roles.run(own, [*noting, *callbacks], world, interrupted)
+                summary = roles.run(merged, [*noting, *callbacks], world, interrupted)
             if seeds is not None:
                 seeds.note_end(index, summary)
             if summary["stop_reason"] == "signal":
@@ -79,7 +71,7 @@ def run(
 
 
 def _asks_for_several(request: Callable[[], Request], ranks: int) -> bool:
-    """If the request is wrong, an ordinary run will say so."""
+    """A wrong request counts as a single run, which then reports the error."""
     with contextlib.suppress(Exception, SystemExit):
         config, overrides, resume = request()
         if resume is not None:
@@ -90,7 +82,7 @@ def _asks_for_several(request: Callable[[], Request], ranks: int) -> bool:
 
 def _request_for(given: Request, own: Request) -> Request:
     """The user's settings hold for each run, but for those that tell the runs apart."""
-    flags = {key: x for key, x in given.overrides.items() if key not in _OF_THE_WHOLE}
+    flags = {key: x for key, x in given.overrides.items() if key not in _PER_RUN_KEYS}
     if own.resume is not None:
         flags.pop("warm_start", None)
     return own._replace(overrides={**own.overrides, **flags})
@@ -105,19 +97,19 @@ def _find(path: Path) -> Path | None:
 
 
 def run_dirs(home: Path) -> Iterator[Path]:
-    """Those that have begun."""
+    """The folders of the runs that have begun."""
     runs = (home.resolve().parent / name for name in storage.read_json(home / FILE)["folders"])
     return (run_dir for run_dir in runs if (run_dir / RUN_FILE).exists())
 
 
 class _Seeds:
-    """On rank 0."""
+    """Keeps `seeds.json`. Only rank 0 has one."""
 
     def __init__(self, request: Request, ranks: int, resources: contextlib.ExitStack) -> None:
         self._request, self._ranks = request, ranks
         if request.resume is None:
             settings, _, _, chosen, _ = configure(request.config, request.overrides, ranks)
-            self._home = _claim(settings)
+            self._home = _create_folder(settings)
         else:
             self._home = _find(request.resume) or Path()
         resources.enter_context(folder.locked(self._home))
@@ -139,13 +131,13 @@ class _Seeds:
         self.count: int = self._settings["seeds"]
 
     def _take_changes(self, given: Mapping[str, Any]) -> None:
-        """They hold for all the runs, also after another stop."""
+        """Store the settings that `resume` was given. They apply to every run from now on."""
         changed = configure(self._settings, given, self._ranks).settings
-        for key in given.keys() & set(_OF_THE_WHOLE) - {"seeds"}:
+        for key in given.keys() & set(_PER_RUN_KEYS) - {"seeds"}:
             raise UsageError(f"resume cannot change the {key} of several seeds.")
         if changed.seeds < len(self._record["folders"]):
             raise UsageError(f"seeds is {changed.seeds}, but more than that have begun.")
-        for run_dir in filter(checkpoints.exists, run_dirs(self._home)):  # which may refuse them
+        for run_dir in filter(checkpoints.exists, run_dirs(self._home)):  # each may refuse them
             make_plan(_request_for(self._request, Request(None, {}, run_dir)), self._ranks)
         self._settings["seeds"] = changed.seeds
         if flags := {key: x for key, x in given.items() if key != "seeds" and survives_json(x)}:
@@ -157,7 +149,7 @@ class _Seeds:
         self._save()
 
     def _keys_of(self, flags: Mapping[str, Any]) -> set[str]:
-        """In our own spelling."""
+        """The settings that `flags` set, which may be spelled as in another framework."""
         origins = configure(self._settings, flags, self._ranks).origins
         return {key for key, origin in origins.items() if origin.startswith(GIVEN)}
 
@@ -167,36 +159,34 @@ class _Seeds:
             self._record["unchanged"].remove(index)
             self._save()
 
-    def next_step(self, index: int) -> Request | None:
-        """With only the settings that are this run's own. None if it is finished."""
+    def next_request(self, index: int) -> Request | None:
+        """The request for one seed, without the user's flags. None if its run has finished."""
         seed, experiment = self._settings["seed"] + index, self._home.parent
         run_dir = self._folder(index)
         if run_dir is not None and checkpoints.exists(run_dir):
             if self._summary(index) is not None:
                 return None
-            step = Request(None, self._record["changes"], run_dir)
+            own = Request(None, self._record["changes"], run_dir)
         else:
             # The user's file may have been edited since the first run began.
             config = next(run_dirs(self._home), self._request.config)
             if config is None and self._request.resume is not None:
                 config = self._home / "settings.json"
-                left = self._record["left_to_the_env"]
-                storage.write_json(
-                    config, {x: y for x, y in self._settings.items() if x not in left}
-                )
+                keys = self._settings.keys() - self._record["left_to_the_env"]
+                storage.write_json(config, {x: y for x, y in self._settings.items() if x in keys})
             run_dir = self._new_folder(seed)
-            if self._settings["run_id"] is not None:  # another run may yet take a mere number
+            if self._settings["run_id"] is not None:  # a numbered folder is not ours until made
                 self.set_folder(index, run_dir)
             place = {"experiment_id": experiment.name, "run_id": run_dir.name}
             place["output_dir"] = self._settings["output_dir"]
             if paths.absolute(place["output_dir"]).resolve() != experiment.parent:
                 place["output_dir"] = str(experiment.parent)
-            step = Request(config, {**self._record["changes"], **place, "seed": seed, "seeds": 1})
+            own = Request(config, {**self._record["changes"], **place, "seed": seed, "seeds": 1})
         self._say("\n" * bool(index) + f"Seed {seed}, {index + 1} of {self.count}")
-        return step
+        return own
 
-    def note_folder(self, index: int, event: Event) -> None:
-        """Its first checkpoint is an event, and comes before any step."""
+    def on_event(self, index: int, event: Event) -> None:
+        """A run's first event, its first checkpoint, tells us its folder before any step."""
         self.set_folder(index, event.run_dir)
 
     def set_folder(self, index: int, run_dir: Path) -> None:
@@ -224,13 +214,13 @@ class _Seeds:
         }
         self._record |= report
         self._save()
-        self._tell_of(runs, score, gain)
+        self._print_report(runs, score, gain)
         reason = runs[-1]["stop_reason"] if report["finished"] else "signal"
         rate = report["env_steps"] / report["seconds"] if report["seconds"] else 0.0
         rest = {"stop_reason": reason, "steps_per_second": rate, "world_size": self._ranks}
         return report | rest | {"run_dir": str(self._home), "runs": runs}
 
-    def _tell_of(
+    def _print_report(
         self,
         runs: list[dict[str, Any]],
         score: intervals.Estimate | None,
@@ -273,14 +263,12 @@ class _Seeds:
         return folder.next_numbered(self._home.parent)
 
     def _summary(self, index: int) -> dict[str, Any] | None:
-        """Of a run that has reached a stop rule."""
+        """None unless the run has reached a stop rule under the current settings."""
         if (run_dir := self._folder(index)) is None or not (run_dir / folder.SUMMARY).exists():
             return None
         summary = storage.read_json(run_dir / folder.SUMMARY) | {"run_dir": str(run_dir)}
-        goes_on = (
-            summary["stop_reason"] in ("signal", "error") or index in self._record["unchanged"]
-        )
-        return None if goes_on else summary
+        was_stopped = summary["stop_reason"] in ("signal", "error")
+        return None if was_stopped or index in self._record["unchanged"] else summary
 
     def _save(self) -> None:
         storage.write_json(self._home / FILE, self._record)
@@ -290,19 +278,17 @@ class _Seeds:
             print(line, flush=True)
 
 
-def _claim(settings: Settings) -> Path:
-    """A new folder, or that of the same command if it has not finished."""
+def _create_folder(settings: Settings) -> Path:
+    """If the same command has left an unfinished folder, that one is returned instead."""
     folder.check_usable(settings.model_copy(update={"run_id": None}))
     experiment = folder.experiment_of(settings)
     numbered = (f"SEEDS{number:03d}" for number in itertools.count())
-    for home in (
-        experiment / name for name in ([settings.run_id] if settings.run_id else numbered)
-    ):
+    for name in [settings.run_id] if settings.run_id else numbered:
+        home = experiment / name
         with contextlib.suppress(UsageError):
             record = storage.read_json(home / FILE)
-            if record["settings"] == stored(settings) and (
-                settings.run_id or not record["finished"]
-            ):
+            may_go_on = settings.run_id or not record["finished"]
+            if may_go_on and record["settings"] == stored(settings):
                 return home
         with storage.writing(home), contextlib.suppress(FileExistsError):
             home.mkdir(parents=True)

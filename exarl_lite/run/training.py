@@ -49,9 +49,9 @@ def learn(
     group: LearnerGroup,
     callbacks: Sequence[Callback],
     context: Context,
-    run_folder: RunFolder | None,  # on the leader of a run that is resumed
+    run_folder: RunFolder | None,  # only the leader of a resumed run has one yet
 ) -> dict[str, Any] | None:
-    """All learners run this in step. On the leader it returns the summary, with `run_dir` added."""
+    """All learners call this together. The leader returns the summary, with `run_dir` added."""
     leads, monitor = context.world.rank == LEADER, context.monitor
     hellos = dict(sorted(pair for own in group.gather(_receive_hellos(link)) for pair in own))
     specs, layout = None, group.broadcast(_common_layout(plan, hellos) if leads else None)
@@ -72,7 +72,7 @@ def learn(
     if plan.run_dir is not None:  # again, now that the folder is locked
         plan = plan._replace(manifest=read_manifest(plan.run_dir))
 
-    monitor.heartbeat(IMPORT_GRACE)  # the slow import comes after the checks that do without it
+    monitor.heartbeat(IMPORT_GRACE)  # Keras is slow to import, so the checks above come first
     given = [np.concatenate(x) for x in zip(*(x.seen for x in hellos.values()), strict=True)]
     learning = _prepare(plan, specs, given, group.replicas, context)
     context.resources.callback(learning.learner.close)
@@ -81,9 +81,9 @@ def learn(
     dry_run(learning)
     link.send(link.actors, Setup(learning.blueprint))
 
-    leader = (
-        Leader(plan, learning, run_folder or _claim(plan, context), callbacks) if leads else None
-    )
+    leader = None
+    if leads:
+        leader = Leader(plan, learning, run_folder or _new_folder(plan, context), callbacks)
     run_dir = Path(group.broadcast(leader and str(leader.run_folder.path)))
     if not (run_dir / RUN_FILE).exists():
         raise UsageError(
@@ -149,7 +149,7 @@ def learn(
             monitor.emergency_save = functools.partial(leader.rescue, save=save)
             stack.callback(setattr, monitor, "emergency_save", None)
         try:
-            return leader.run(train, loop, link, save, lambda: saver.amend(folder_now()))
+            return leader.run(train, loop, link, save, lambda: saver.update_manifest(folder_now()))
         finally:
             if leader.has_saved_all:
                 journal.remove()
@@ -189,7 +189,7 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
                 "One model needs the same spaces everywhere."
             )
     if plan.manifest is None and plan.settings.warm_start is not None:
-        expected = warm_start.described(expected, plan.settings.warm_start)
+        expected = warm_start.match_env(expected, plan.settings.warm_start)
     specs = plan_models(plan.settings, expected, plan.ranks.actors)
     for notice in about_bounds(expected.actions):
         tell(notice)
@@ -197,7 +197,7 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
         return _as_stored(specs, plan.manifest)
     policy = plan.settings.warm_start
     with naming_default_env(plan.settings):
-        return specs if policy is None else warm_start.fitted(specs, policy)
+        return specs if policy is None else warm_start.match_specs(specs, policy)
 
 
 def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> dict[str, ModelSpec]:
@@ -216,7 +216,7 @@ def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> d
 
 
 def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
-    """What of its networks an algorithm decides."""
+    """The parts of the networks that the algorithm decides, as opposed to the model settings."""
     outline: dict[str, object] = {}
     for name, spec in specs.items():
         for head, layers in spec.heads.items():
@@ -255,7 +255,7 @@ def _prepare(
     return learning
 
 
-def _claim(plan: Plan, context: Context) -> RunFolder:
-    run_folder = context.resources.enter_context(locked(folder.claim(plan.settings)))
-    folder.check_still_free(run_folder.path)
+def _new_folder(plan: Plan, context: Context) -> RunFolder:
+    run_folder = context.resources.enter_context(locked(folder.create(plan.settings)))
+    folder.check_free(run_folder.path)
     return run_folder

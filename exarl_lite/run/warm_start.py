@@ -19,7 +19,7 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
         raise UsageError(f"warm_start: {error}") from None
 
 
-def described(env: EnvDescription, path: str) -> EnvDescription:
+def match_env(env: EnvDescription, path: str) -> EnvDescription:
     """`env`, with the precision and the scale of actions that the policy's weights rely on."""
     theirs = read_policy(path)[0].spec.env
     if theirs.has_parts(env.parts):
@@ -27,11 +27,11 @@ def described(env: EnvDescription, path: str) -> EnvDescription:
     return env._replace(actions=theirs.actions) if theirs.has_actions(env.actions) else env
 
 
-def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
-    """`specs`, if the policy's weights mean the same in the first, with the policy's arithmetic."""
+def match_specs(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
+    """Check that the policy fits the acting network, and take over its seed and clipping."""
     acting, spec = next(iter(specs.items()))
     theirs = read_policy(path)[0].spec
-    found, wanted = _meaning(theirs), _meaning(spec)
+    found, wanted = _outline(theirs), _outline(spec)
     for name in (*wanted, *found):
         if found.get(name) != wanted.get(name):
             raise UsageError(
@@ -42,7 +42,7 @@ def fitted(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
     return specs | {acting: spec._replace(seed=theirs.seed, soft_clip=theirs.soft_clip)}
 
 
-def _meaning(spec: ModelSpec) -> dict[str, object]:
+def _outline(spec: ModelSpec) -> dict[str, object]:
     layers = {
         f"the layer {layer.name}": layer.kind if layer.kind in CUSTOM_KINDS else layer.options
         for layer in spec.layers()

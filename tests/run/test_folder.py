@@ -165,9 +165,13 @@ def test_a_log_that_was_saved_again_is_cut_back_to_whole_rows(tmp_path, form, ve
     path.write_bytes(SAVED_AGAIN[form](text + lost))
     sizes, lines = {"episodes.csv": len(text)}, {"episodes.csv": 4}
     if version == 1:  # which noted only the sizes
-        stored = json.loads((ROOT / "tests/stored/checkpoint_1/checkpoint/checkpoint.json").read_text())
+        stored = json.loads(
+            (ROOT / "tests/stored/checkpoint_1/checkpoint/checkpoint.json").read_text()
+        )
         (tmp_path / "checkpoint").mkdir()
-        (tmp_path / "checkpoint/checkpoint.json").write_text(json.dumps(stored | {"log_sizes": sizes}))
+        (tmp_path / "checkpoint/checkpoint.json").write_text(
+            json.dumps(stored | {"log_sizes": sizes})
+        )
         lines = checkpoints.read_manifest(tmp_path).log_lines
     logs.rewind(tmp_path, 30, sizes, lines)
     with contextlib.closing(logs.Table(tmp_path, path.name, ())) as table:

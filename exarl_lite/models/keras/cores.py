@@ -16,8 +16,8 @@ from exarl_lite.models.spec import NORM_EPSILON, LayerSpec
 from exarl_lite.trajectory import Tensor
 
 _Complex = tuple[Tensor, ...]  # the real part, and the imaginary
-_NEVER = -1e9
-_LONG_SEQUENCE = 128  # steps; such rows are few, so a loop's fixed costs rule even under XLA
+_MASKED_LOGIT = -1e9
+_LONG_SEQUENCE = 128  # steps; from here on the fused LSTM is faster even under XLA
 _CHUNK = 256  # steps that attend at once, so that the cost of a long sequence is linear
 _LONGEST_TIMESCALE = 1024  # steps, of an LRU's slowest unit at first
 
@@ -95,7 +95,7 @@ class _ResidualLayer(Core):
     def _add_own(self, spec: LayerSpec) -> None:
         raise NotImplementedError
 
-    def _remember(
+    def _read_memory(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         raise NotImplementedError
@@ -105,7 +105,7 @@ class _ResidualLayer(Core):
     ) -> tuple[Tensor, list[Tensor]]:
         part = self._parts
         x = part["embed"](x)
-        read, state = self._remember(part["norm"](x), running, state)
+        read, state = self._read_memory(part["norm"](x), running, state)
         x = x + part["output"](read)
         return x + part["contract"](part["expand"](part["expand_norm"](x))), state
 
@@ -133,7 +133,7 @@ class AttentionCore(_ResidualLayer):
         shape = None, self._heads, self._memory + 1
         self._add("position", layers.EinsumDense, "bthd,hdm->bthm", shape, bias_axes="hm")
 
-    def _remember(
+    def _read_memory(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         size = max(_CHUNK, self._memory)
@@ -167,7 +167,7 @@ class AttentionCore(_ResidualLayer):
         )
         logits = ops.einsum("bthd,bshd->bhts", query, key) * depth**-0.5
         logits = logits + self._by_position(query, span)
-        weights = ops.softmax(logits + ops.expand_dims((1 - visible) * _NEVER, 1))
+        weights = ops.softmax(logits + ops.expand_dims((1 - visible) * _MASKED_LOGIT, 1))
         read = ops.reshape(ops.einsum("bhts,bshd->bthd", weights, value), (-1, time, self._units))
 
         kept = np.s_[:, max(0, span - self._memory) :]
@@ -195,8 +195,8 @@ class AttentionCore(_ResidualLayer):
         width = by_distance.shape[3] - 1 + time
         padded = ops.pad(by_distance, ((0, 0), (0, 0), (0, 0), (0, time)))
         flat = ops.reshape(padded, (-1, self._heads, time * (width + 1)))
-        slid = ops.reshape(flat[:, :, : time * width], (-1, self._heads, time, width))
-        return slid[:, :, :, width - span :]
+        shifted = ops.reshape(flat[:, :, : time * width], (-1, self._heads, time, width))
+        return shifted[:, :, :, width - span :]
 
 
 class LinearRecurrentCore(_ResidualLayer):
@@ -211,17 +211,17 @@ class LinearRecurrentCore(_ResidualLayer):
         self.state = {f"{spec.name}_{piece}": (self._units,) for piece in ("real", "imaginary")}
 
     def _add_own(self, spec: LayerSpec) -> None:
-        # Timescales are spread evenly on a log scale. Slow units turn slowly, each at its own rate.
+        # Timescales are spread evenly on a log scale. Each unit has its own angle, small if slow.
         timescale = np.geomspace(1, _LONGEST_TIMESCALE, self._units)
-        turn = np.pi * (np.arange(1, self._units + 1) * 0.618 % 1 + 1e-3) / np.sqrt(timescale)
-        start = keras.initializers.Constant([np.log([*1 / timescale, *turn]).tolist()])
+        angle = np.pi * (np.arange(1, self._units + 1) * 0.618 % 1 + 1e-3) / np.sqrt(timescale)
+        start = keras.initializers.Constant([np.log([*1 / timescale, *angle]).tolist()])
         self._add("input", layers.Dense, 2 * self._units, use_bias=False)
         self._add("gate", layers.Dense, 2 * self._units, activation="relu")
         # This layer only holds the weights. It is called once, which builds it.
         self._add("lambda", layers.Dense, 2 * self._units, use_bias=False, kernel_initializer=start)
         self._parts["lambda"](keras.Input((1, 1)))
 
-    def _remember(
+    def _read_memory(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         n = self._units
@@ -229,11 +229,11 @@ class LinearRecurrentCore(_ResidualLayer):
         # an error in lambda grows with every step.
         kernel = ops.convert_to_tensor(self._parts["lambda"].kernel)
         rates = ops.exp(ops.ones_like(now[:1, :1, :1]) * kernel)
-        kept, turn = ops.exp(-rates[:, :, :n]), rates[:, :, n:]
-        real, imaginary = ops.unstack(_computed_once(ops.stack([ops.cos(turn), ops.sin(turn)])))
-        factor = kept * real, kept * imaginary
+        magnitude, angle = ops.exp(-rates[:, :, :n]), rates[:, :, n:]
+        real, imaginary = ops.unstack(_computed_once(ops.stack([ops.cos(angle), ops.sin(angle)])))
+        factor = magnitude * real, magnitude * imaginary
         given = self._parts["input"](now) * self._parts["gate"](now)
-        size = ops.sqrt(1 + 1e-6 - kept * kept)
+        size = ops.sqrt(1 + 1e-6 - magnitude * magnitude)
         inputs = given[:, :, :n] * size, given[:, :, n:] * size
         linked = ops.expand_dims(running, -1)
         before = None if state[0] is None else tuple(ops.expand_dims(x, 1) for x in state)
@@ -242,7 +242,7 @@ class LinearRecurrentCore(_ResidualLayer):
 
 
 def _computed_once(x: Tensor) -> Tensor:
-    """XLA would work a cosine out anew for every step that uses it, but not a sum's result."""
+    """XLA would recompute a cosine for every step that uses it, but it keeps a sum's result."""
     return ops.sum(ops.stack([x, ops.zeros_like(x)]), axis=0)
 
 
@@ -279,8 +279,8 @@ def _linear_recurrence(
         ops.concatenate([s, x[:, :-1]], axis=1) for s, x in zip(start, odd, strict=True)
     )
     even = _carried(factor, earlier, into_first, first)
-    woven = (ops.stack(pair, axis=2) for pair in zip(even, odd, strict=True))
-    return tuple(ops.reshape(x, (-1, 2 * x.shape[1], x.shape[3]))[:, :time] for x in woven)
+    interleaved = (ops.stack(pair, axis=2) for pair in zip(even, odd, strict=True))
+    return tuple(ops.reshape(x, (-1, 2 * x.shape[1], x.shape[3]))[:, :time] for x in interleaved)
 
 
 # `dtype` is the policy of a cell. Its state, and all of the other cores, stay in float32.

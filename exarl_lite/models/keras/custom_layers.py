@@ -43,7 +43,7 @@ def build_encoder(
         features = layer(observation)
     except Exception as error:
         shapes = keras.tree.map_structure(lambda x: str(getattr(x, "shape", x)), observation)
-        raise UsageError(f"{name} cannot take observations of {shapes}: {_gist(error)}") from None
+        raise UsageError(f"{name} cannot take observations of {shapes}: {_cause(error)}") from None
     shape = getattr(features, "shape", None)
     if shape is None or len(shape) != 2 or shape[0] is not None or shape[1] is None:
         raise UsageError(
@@ -79,7 +79,7 @@ def build_cell(source: references.Reference, units: int, width: int, name: str) 
     try:
         output, next_state = cell(x, state)
     except Exception as error:
-        raise UsageError(f"{label} fails as cell(x, states): {_gist(error)}") from None
+        raise UsageError(f"{label} fails as cell(x, states): {_cause(error)}") from None
     outputs = [output, *keras.tree.flatten(next_state)]
     shapes = [tuple(tensor.shape) for tensor in outputs]
     if len(shapes[0]) != 2 or shapes[1:] != [(None, size) for size in sizes]:
@@ -95,7 +95,7 @@ def _trains_differently(layer: keras.Layer) -> bool:
     return is_noisy or any(isinstance(rate, float) and rate > 0 for rate in rates)
 
 
-def _gist(error: Exception) -> str:
+def _cause(error: Exception) -> str:
     """Keras wraps a cause in colour codes and a dump of the arguments."""
     text = str(error).split("Arguments received")[0].replace("\x1b[1m", "").replace("\x1b[0m", "")
     return " ".join(text.split())
@@ -137,13 +137,13 @@ def compile_layers(models: Mapping[str, keras.Model]) -> dict[str, CompiledLayer
 
 
 def seed_keras(seed: int) -> None:
-    """Only its global generator and its backend's, which building a model seeds as on all ranks."""
+    """Seed the generators of Keras and its backend, which every rank's build seeded alike."""
     with global_generators_restored():
         keras.utils.set_random_seed(seed)
 
 
 def save_layer(model: keras.Model, weights: Mapping[str, Array], path: Path) -> None:
-    """`weights` holds the whole network's, by name."""
+    """`weights` has the whole network's weights, by name."""
     variables = list(float_weights(model))
     live = [ops.convert_to_numpy(variable) for variable in variables]
     try:

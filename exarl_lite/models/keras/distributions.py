@@ -1,4 +1,4 @@
-"""The ways to act, in `keras.ops`, for losses and exports. Each has a twin in NumPy."""
+"""The classes of `numpy.distributions` in `keras.ops`, for losses and exports."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ ILLEGAL = -1e30  # finite, so that 0 * it is 0
 
 
 def by_dimension(actions: Actions, flat: Tensor) -> Tensor:
-    """(..., width) -> (..., dimensions, most choices). Where there is no choice, any value."""
+    """(..., width) -> (..., dimensions, most choices). The padding may hold any value."""
     if actions.even:
         return ops.reshape(flat, (-1, *flat.shape[1:-1], *actions.exists.shape))
     return ops.take(flat, actions.columns.astype(np.int32), axis=len(flat.shape) - 1)
@@ -50,7 +50,7 @@ def value_of(actions: Actions, values: Tensor, action: Tensor) -> Tensor:
 
 
 def averaged(values: Tensor, leading: int) -> Tensor:
-    """Over the axes between the `leading` ones and the last."""
+    """The mean over the axes between the `leading` ones and the last."""
     between = tuple(range(leading, len(values.shape) - 1))
     return ops.mean(values, axis=between) if between else values
 

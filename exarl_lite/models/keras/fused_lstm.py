@@ -19,7 +19,7 @@ from exarl_lite.trajectory import Tensor
 def lstm_over_time(
     cell: Any, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """`cell` lends its weights. `x` is (time, batch, features), and `running` (time, batch, 1)."""
+    """Use `cell`'s weights. `x` is (time, batch, features), and `running` (time, batch, 1)."""
     time, batch, width = x.shape
     kernel, recurrent, bias = (w.value for w in (cell.kernel, cell.recurrent_kernel, cell.bias))
     # As a row of the kernel, the bias and its gradient need no passes of their own over the gates.
@@ -59,7 +59,7 @@ def _gates(z: Tensor) -> tuple[Tensor, ...]:
 
 
 def _forward(inputs: Tensor, recurrent: Tensor, running: Tensor, h: Tensor, c: Tensor) -> Any:
-    """Each step's output and the last cell state, and then what the way back needs."""
+    """Return every output and the last cell state, and what the backward pass needs."""
     (_, last), (hs, *inner) = _loop(
         _stepper(recurrent, keep=True), (h, c), (inputs, running), outputs=7
     )

@@ -1,4 +1,4 @@
-"""A spec -> Keras layers, called on (batch, time, ...) with explicit state."""
+"""A spec as Keras layers, called on (batch, time, ...) with explicit state."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
 FEATURES = "_features"  # the one output of a network that takes an action, for `on_action`
-# A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's are
-# many more, so they are damped, or the heads would be slow to find what an action does.
+# A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
+# features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
 _CORE_GAIN = 0.3
 
 
@@ -85,12 +85,12 @@ class KerasNetwork:
             spec,
             {name: tuple(weight.shape) for name, weight in (self.trainable | self.moving).items()},
             {name: shape for core in self._cores.values() for name, shape in core.state.items()},
-            tuple(summary_rows(layers)),
+            tuple(row for name, layer in layers.items() for row in summary_rows(name, layer)),
             {name: custom_layers.probe(model) for name, model in self.custom.items()},
         )
 
     def check_same_as(self, original: Blueprint) -> None:
-        """The user's code has built this network anew. Only its weights can be sent to it."""
+        """Check that the user's code has built the same network as in `original`."""
         built, expected = self.blueprint.weights, original.weights
         for name in sorted(built.keys() | expected.keys()):
             if built.get(name) != expected.get(name):
@@ -139,7 +139,7 @@ class KerasNetwork:
             training=training,
             valid=None if valid is None else ops.reshape(valid, (-1,)),
         )
-        return _in_time(outputs, time), state
+        return _with_time_axis(outputs, time), state
 
     def on_action(
         self, features: Tensor, action: Tensor, *, training: bool, valid: Tensor | None = None
@@ -148,7 +148,7 @@ class KerasNetwork:
         x, action = (ops.reshape(x, (-1, x.shape[-1])) for x in (features, action))
         x = _join([x, self.preprocessing.action(action)])
         valid = None if valid is None else ops.reshape(valid, (-1,))
-        return _in_time(self._heads(x, training, valid), features.shape[1])
+        return _with_time_axis(self._heads(x, training, valid), features.shape[1])
 
     def on_rows(
         self,
@@ -172,7 +172,7 @@ class KerasNetwork:
         next_state: Named = {}
         for layer in self.spec.trunk:
             if layer.kind in CORES_BY_KIND:
-                x, pieces = self._remember(layer, x, running, state, training)
+                x, pieces = self._run_core(layer, x, running, state, training)
                 next_state |= pieces
             else:
                 x = self._chain([layer], x, training, valid)
@@ -210,7 +210,7 @@ class KerasNetwork:
         """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""
         return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
 
-    def _remember(
+    def _run_core(
         self, layer: LayerSpec, x: Tensor, running: Tensor, state: Named, training: bool
     ) -> tuple[Tensor, Named]:
         if layer.name not in self._cores:  # the first trace: only now is the input's width known
@@ -224,8 +224,8 @@ class KerasNetwork:
         return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
 
     def _make_core(self, layer: LayerSpec, width: int) -> Core:
-        if half := CORES_BY_KIND[layer.kind].keras:
-            return references.load(half, "model_type")(layer, self._dtype)
+        if builder := CORES_BY_KIND[layer.kind].keras:
+            return references.load(builder, "model_type")(layer, self._dtype)
         if layer.name not in self.custom:
             assert self._custom_core is not None
             self.custom[layer.name] = custom_layers.build_cell(
@@ -263,7 +263,7 @@ class KerasNetwork:
         return named
 
 
-def _in_time(outputs: Named, time: int) -> Named:
+def _with_time_axis(outputs: Named, time: int) -> Named:
     return {name: ops.reshape(x, (-1, time, *x.shape[1:])) for name, x in outputs.items()}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -13,19 +13,14 @@ from exarl_lite.models.spec import LayerRow
 _CORE_NAMES = {"LSTMCell": "LSTM", "GRUCell": "GRU"}
 
 
-def summary_rows(layers: Mapping[str, keras.Layer]) -> Iterator[LayerRow]:
-    for name, layer in layers.items():
-        yield from _rows(name, layer)
-
-
-def _rows(name: str, layer: keras.Layer) -> Iterator[LayerRow]:
+def summary_rows(name: str, layer: keras.Layer) -> Iterator[LayerRow]:
     inner = [
         child
         for child in (layer.layers if isinstance(layer, keras.Model) else ())
         if not isinstance(child, keras.layers.InputLayer)
     ]
     for child in inner:
-        yield from _rows(f"{name}/{child.name}", child)
+        yield from summary_rows(f"{name}/{child.name}", child)
     parameters = _count(layer) - sum(_count(child) for child in inner)
     if parameters or not inner:
         # A core's state is listed apart, so its row shows the features alone.

@@ -1,4 +1,4 @@
-"""The memory cores in NumPy, one step at a time. A test holds each equal to its Keras half."""
+"""The memory cores in NumPy, one step at a time. Tests compare each with its Keras version."""
 
 from __future__ import annotations
 
@@ -106,8 +106,9 @@ def lru_factors(w: Weights) -> tuple[Array, Array, Array]:
     """Lambda's real and imaginary parts, and the size of the input; each (1, units)."""
     rates = np.exp(w["lambda/kernel"])
     n = rates.shape[1] // 2
-    kept, turn = np.exp(-rates[:, :n]), rates[:, n:]
-    return kept * np.cos(turn), kept * np.sin(turn), np.sqrt(1 + 1e-6 - kept * kept)
+    magnitude, angle = np.exp(-rates[:, :n]), rates[:, n:]
+    input_size = np.sqrt(1 + 1e-6 - magnitude * magnitude)
+    return magnitude * np.cos(angle), magnitude * np.sin(angle), input_size
 
 
 def lru(w: Weights, options: Options) -> Step:

@@ -1,4 +1,4 @@
-"""The ways to act: a model's outputs -> actions, in NumPy. Illegal actions are never chosen."""
+"""Turns a model's outputs into actions, in NumPy. An illegal action is never chosen."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from exarl_lite.trajectory import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
-NEAR_BOUND = 0.98  # a tanh that stands for a bound: further out it has too little slope to learn
+NEAR_BOUND = 0.98  # stands for a bound, where tanh has too little slope to learn
 LOG_STD_RANGE = -10.0, 2.0  # before a tanh
 # Q-values and a deterministic actor give no distribution of their own to draw from.
 SAMPLING_EPSILON, SAMPLING_NOISE = 0.05, 0.1
@@ -41,7 +41,7 @@ def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
 
 
 def first_legal(actions: Actions, mask: Array) -> Array:
-    """Or the middle of a box."""
+    """The first legal choice in each dimension, or the middle of a box."""
     if actions.continuous:
         return np.zeros((len(mask), actions.dimensions), np.float32)
     return _best(actions.by_dimension(mask, False))
@@ -54,12 +54,12 @@ def _one_hot(actions: Actions, action: Array) -> Array:
 
 
 class Distribution:
-    """A way to act. `keras.distributions` has its twin, for losses and exports."""
+    """A way to act. `keras.distributions` has the same classes, for losses and exports."""
 
-    heads: ClassVar[dict[str, str]] = {}  # those that it reads, and what each is
+    heads: ClassVar[dict[str, str]] = {}  # the heads that it reads, each with its meaning
     continuous: ClassVar[tuple[bool, ...]]  # whether it takes a Box, discrete actions, or both
-    needs_bounds: ClassVar[bool] = False  # it can act only between them
-    epsilons: ClassVar[tuple[float, ...]] = ()  # to choose from, if it draws by one
+    needs_bounds: ClassVar[bool] = False
+    epsilons: ClassVar[tuple[float, ...]] = ()  # the values that `eval_actions` auto tries
 
     def __init__(self, actions: Actions) -> None:
         self.actions, self.epsilon = actions, SAMPLING_EPSILON
@@ -71,13 +71,13 @@ class Distribution:
         raise NotImplementedError
 
     def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
-        """Outputs whose best action is this one, so that exploration goes around it."""
+        """Change the outputs so that `action` is the best, and exploration varies around it."""
         return outputs | {"mean": np.arctanh(action.clip(-NEAR_BOUND, NEAR_BOUND))}
 
     def details(
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
     ) -> dict[str, Array]:
-        """Its fields of a `Decision`. `as_return` puts values into the env's units."""
+        """Return fields for a `Decision`. `as_return` puts values into the env's units."""
         return {}
 
 
@@ -134,7 +134,7 @@ class Stochastic(Distribution):
         raise NotImplementedError
 
     def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
-        """For any leading axes."""
+        """The arguments may have any leading axes."""
         raise NotImplementedError
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
@@ -152,7 +152,7 @@ class Categorical(Stochastic):
         return rng.gumbel(size=(*shape, *self.actions.exists.shape))
 
     def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
-        """As with an epsilon of `SAMPLING_EPSILON`."""
+        """A share of `SAMPLING_EPSILON` is spread evenly over all choices."""
         sizes = self.actions.spec.sizes
         at_random = np.repeat(SAMPLING_EPSILON / np.array(sizes, np.float32), sizes)
         shares = at_random + (1 - SAMPLING_EPSILON) * _one_hot(self.actions, action)

@@ -1,4 +1,4 @@
-"""Each kind of layer without state, in NumPy. A test holds every one equal to its Keras twin.
+"""The layers without state, in NumPy. Tests compare each with its Keras version.
 
 A layer is bound once to views of the flat weights, so new weights need no rebinding.
 """
@@ -20,14 +20,14 @@ Options = Mapping[str, Any]
 Layer = Callable[[Array], Array]
 
 
-# On arrays this small, the cost is NumPy's overhead per call. `dot` has less than `@`, and an
-# operand that is an array of the right rank has less than a Python number or one to broadcast.
+# On small arrays, NumPy's overhead per call is the main cost. `dot` has less than `@`, and
+# an array of the right rank has less than a Python number or an array that must be broadcast.
 _ZERO, _HALF = np.zeros((), np.float32), np.full((), 0.5, np.float32)
 _EPSILON = np.full((), NORM_EPSILON, np.float32)
 
 
 def weights_of(name: str, weights: Weights) -> Weights:
-    """Those of a layer, or of a part of one, without its name."""
+    """The weights whose names begin with `name/`, without that prefix."""
     prefix = f"{name}/"
     return {key.removeprefix(prefix): x for key, x in weights.items() if key.startswith(prefix)}
 

@@ -34,7 +34,7 @@ class NumpyNetwork:
         spec = blueprint.spec
         self.blueprint = blueprint
         self.version = 0
-        self.samples = False  # of a saved policy: its way to act
+        self.samples = False  # whether a saved policy samples its actions
         self.distribution = distribution_of(spec)
         self.best_action = self.distribution.best
         self.state_size = layout.size(blueprint.state)
@@ -114,12 +114,12 @@ class NumpyNetwork:
         return apply
 
     def _trunk_stage(self, layer: LayerSpec) -> Callable[[Array, Array], Array]:
-        """A function of the features and the flat state, whose share of it is updated in place."""
+        """Return a function of the features and the state, which updates the state in place."""
         if layer.kind not in CORES_BY_KIND:
             function = self._chain([layer])
             return lambda x, _: function(x)
-        if half := CORES_BY_KIND[layer.kind].numpy:
-            core = references.load(half, "model_type")(self._weights_of(layer), layer.options)
+        if builder := CORES_BY_KIND[layer.kind].numpy:
+            core = references.load(builder, "model_type")(self._weights_of(layer), layer.options)
         else:
             core = self._bind_custom(layer)
         own = [

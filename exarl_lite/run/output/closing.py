@@ -1,6 +1,6 @@
 """A run's closing evaluations, and their record in the checkpoint.
 
-A later start may have no steps to play their episodes again, so each result is saved as it comes.
+Each result is saved as it comes, since a resumed run may lack the budget to play them again.
 """
 
 from __future__ import annotations
@@ -25,29 +25,29 @@ class Closing:
     """`save` writes the counters into the last checkpoint."""
 
     def __init__(
-        self, coordinator: Coordinator, kept: StoredScores, save: Callable[[], None]
+        self, coordinator: Coordinator, stored: StoredScores, save: Callable[[], None]
     ) -> None:
-        self._coordinator, self._kept, self._save = coordinator, kept, save
+        self._coordinator, self._scores, self._save = coordinator, stored, save
         self._saved: UnfinishedScoring | None = None
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
 
     def run(self, loop: LearnerLoop, *, uses_up: bool) -> tuple[FinalEpisodes, str | None]:
-        """Also returns the stop reason, if the evaluations are cut short."""
+        """Return the episodes, and the stop reason if the evaluations are cut short."""
         coordinator, selection = self._coordinator, self._coordinator.selection
         spent_before = coordinator.counters.eval_steps
-        if (stop := loop.evaluate()) is None:  # one that is under way counts
+        if (stop := loop.evaluate()) is None:  # finish any evaluation that is under way
             coordinator.begin(selection.select_policy())
             stop = loop.evaluate()
         if stop is None:
             if coordinator.counters.eval_steps > spent_before:
                 self._save()
-            coordinator.begin(selection.score_selected(self._kept.unfinished(), uses_up=uses_up))
+            coordinator.begin(selection.score_selected(self._scores.unfinished(), uses_up=uses_up))
             stop = loop.evaluate()
         under_way = coordinator.episodes_so_far()
         final = selection.cut_short(under_way) if stop else coordinator.result
         if final.policy:
-            self._kept.keep(selection.keep_latest_if_none(), final)
-            self._kept.keep_unfinished(selection.unfinished(under_way) if stop else None)
+            self._scores.keep(selection.keep_latest_if_none(), final)
+            self._scores.keep_unfinished(selection.unfinished(under_way) if stop else None)
         self._save()
         return final, stop
 
@@ -56,22 +56,22 @@ class Closing:
             return
         played = self._coordinator.selection.unfinished(self._coordinator.episodes_so_far())
         if played is not None and played != self._saved:
-            self._kept.keep_unfinished(played)
+            self._scores.keep_unfinished(played)
             self._save()
             pause = (time.monotonic() - began) / _SHARE_FOR_SAVING
             self._saved, self._next_save = played, began + max(_LEAST_SECONDS_BETWEEN_SAVES, pause)
 
 
 class StoredScores:
-    """They hold only for the same policy and `scoring`, and a comparison for the same baseline.
+    """Scores in the checkpoint are valid only for the same policy and `scoring`.
 
-    `baseline` is a checksum of that, or None if it cannot be identified.
+    A comparison also needs the same `baseline` checksum, which is None for a Python object.
     """
 
     def __init__(
         self, counters: Counters, scoring: int, baseline: int | None, *, baseline_changed: bool
     ) -> None:
-        self.are_new = False  # they are of this start
+        self._are_new = False  # the scores are from this start
         self._counters, self._scoring, self._baseline = counters, scoring, baseline
         stored = counters.scores
         is_same = baseline is not None and stored.get("baseline", baseline) == baseline
@@ -88,24 +88,23 @@ class StoredScores:
         self._counters.unfinished_scores = stored
 
     def unfinished(self) -> UnfinishedScoring | None:
-        """Of an earlier start, if the run has not trained since."""
+        """The final episodes that an earlier start played, if the run has not trained since."""
         stored = self._counters.unfinished_scores
         if stored.get("of") != [self._counters.env_steps, self._scoring]:
             return None
         return TypeAdapter(UnfinishedScoring).validate_python(stored["played"])
 
     def keep(self, policy: Candidate, final: FinalEpisodes) -> None:
-        if final.policy:
-            self.are_new = True
-            identity = {"of": self._identity(policy), "baseline": self._baseline}
-            self._counters.scores = identity | scores.figures(final)
+        self._are_new = True
+        identity = {"of": self._identity(policy), "baseline": self._baseline}
+        self._counters.scores = identity | scores.figures(final)
 
     def figures(self, policy: Candidate, *, only_new: bool) -> dict[str, Any]:
         """For `summary.json`."""
         stored, none = self._counters.scores, scores.figures(FinalEpisodes())
-        if stored.get("of") != self._identity(policy) or (only_new and not self.are_new):
+        if stored.get("of") != self._identity(policy) or (only_new and not self._are_new):
             return none | {"eval_from_earlier_start": False}
-        return {key: stored[key] for key in none} | {"eval_from_earlier_start": not self.are_new}
+        return {key: stored[key] for key in none} | {"eval_from_earlier_start": not self._are_new}
 
     def _identity(self, policy: Candidate) -> list[int]:
         return [policy.env_steps, policy.snapshot.version, self._scoring]

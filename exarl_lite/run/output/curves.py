@@ -29,16 +29,10 @@ _MOST_DOTS, _POINTS = 5000, 300
 # Runs that differ only in these are seeds of one experiment.
 _INCIDENTAL = (
     *("seed", "seeds", "output_dir", "experiment_id", "run_id", "quiet", "verbose", "tensorboard"),
-    *(
-        "step_log",
-        "checkpoint_interval",
-        "actor_timeout",
-        "total_steps",
-        "n_episodes",
-        "time_limit",
-    ),
+    *("step_log", "checkpoint_interval", "actor_timeout"),
+    *("total_steps", "n_episodes", "time_limit"),
 )
-_OF_EPISODES = {
+_EPISODE_COLUMNS = {
     "return": "return",
     "length": "episode length",
     "terminated": "share terminated",
@@ -49,7 +43,7 @@ _MAIN_KEYS = ("agent", "model_type", "env", "workflow")
 
 def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Path:
     config, column = read_config(run_dir / RUN_FILE), _column([run_dir], key)
-    figure, axes = new_figure("env steps", _meaning(column))
+    figure, axes = new_figure("env steps", _y_label(column))
     steps, values = read_columns(run_dir / folder.EPISODES, "env_steps", column)
     if len(steps):
         every = -(-len(steps) // _MOST_DOTS)
@@ -59,7 +53,7 @@ def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Pa
         if (window := _window(len(steps))) > 1:
             axes.plot(steps, _running_mean(values), color="C0", label=f"mean of the last {window}")
     elif (curve := read_columns(run_dir / folder.METRICS, "env_steps", column)).size:
-        axes.plot(*curve, color="C0", label="training")  # in which no episode has ended
+        axes.plot(*curve, color="C0", label="training")  # no episode has ended yet
     _draw_evaluations(axes, run_dir / folder.EVALUATIONS, column)
     if (level := _baseline([run_dir], column)) is not None:
         axes.axhline(level, color="C2", linestyle="-.", label="baseline")
@@ -89,7 +83,7 @@ def _draw_evaluations(axes: Any, log: Path, column: str) -> None:
 
 
 def plot_runs(run_dirs: Sequence[Path], path: Path, key: str = "return") -> Path:
-    """A line for each set of settings: the mean over its seeds, in its 95% interval."""
+    """Draw a line for each set of settings: the mean over its seeds, with its 95% interval."""
     configs = [read_config(run_dir / RUN_FILE) for run_dir in run_dirs]
     column, names = _column(run_dirs, key), labels(configs)
     panels: dict[str, dict[str, list[Array]]] = {"training": {}, "evaluation": {}}
@@ -104,7 +98,7 @@ def plot_runs(run_dirs: Sequence[Path], path: Path, key: str = "return") -> Path
             if curve.size:
                 panel.setdefault(name, []).append(curve)
     panels = {what: groups for what, groups in panels.items() if groups}
-    figure, *all_axes = new_figure("env steps", *(f"{what}: {_meaning(column)}" for what in panels))
+    figure, *all_axes = new_figure("env steps", *(f"{what}: {_y_label(column)}" for what in panels))
     for axes, groups in zip(all_axes, panels.values(), strict=True):
         _draw_groups(axes, groups, names)
         if (level := _baseline(run_dirs, column)) is not None:
@@ -126,7 +120,7 @@ def _draw_groups(axes: Any, groups: Mapping[str, Sequence[Array]], names: Sequen
         if marker:
             axes.vlines(steps[0], least[0], most[0], color=colour)
         axes.fill_between(steps, least, most, color=colour, alpha=0.2, linewidth=0)
-    # The interval of two or three runs is often many times as wide as anything that they did.
+    # The interval of two or three runs is often far wider than the curves, so it may be cut off.
     values = np.concatenate([curve[1] for curves in groups.values() for curve in curves])
     (low, high), room = axes.get_ylim(), np.ptp(values) / 2 or np.inf
     axes.set_ylim(max(low, values.min() - room), min(high, values.max() + room), auto=None)
@@ -144,17 +138,17 @@ def band(curves: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
 def _column(run_dirs: Sequence[Path], key: str) -> str:
     logs = folder.EPISODES, folder.EVALUATIONS, folder.METRICS
     found = {name for run_dir in run_dirs for log in logs for name in columns_of(run_dir / log)}
-    known = [*_OF_EPISODES, *sorted(x for x in found if x.startswith((INFO, LAST_INFO)))]
+    known = [*_EPISODE_COLUMNS, *sorted(x for x in found if x.startswith((INFO, LAST_INFO)))]
     if (column := next((x for x in (key, INFO + key) if x in known), None)) is None:
         choices = ", ".join(x.removeprefix(INFO) for x in known)
         raise UsageError(f"--y cannot be {key!r}. These runs have {choices}.")
     return column
 
 
-def _meaning(column: str) -> str:
+def _y_label(column: str) -> str:
     if column.startswith(LAST_INFO):
         return f"{column.removeprefix(LAST_INFO)} at an episode's end"
-    return _OF_EPISODES.get(column, f"{column.removeprefix(INFO)}, mean over steps")
+    return _EPISODE_COLUMNS.get(column, f"{column.removeprefix(INFO)}, mean over steps")
 
 
 def _file_stem(column: str, usual: str) -> str:
@@ -167,7 +161,7 @@ def comparison_file(run_dir: Path, key: str) -> Path:
 
 
 def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
-    """Its mean over the runs that have scored one."""
+    """The baseline's mean score, over the runs that have one."""
     levels = []
     for run_dir in run_dirs:
         with contextlib.suppress(UsageError):
@@ -181,7 +175,7 @@ def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
 
 
 def labels(configs: Sequence[dict[str, Any]]) -> list[str]:
-    """Each names what sets its run apart, but not the defaults that follow from agent or model."""
+    """Each label names the settings in which its run differs from others of the same kind."""
     keys = [key for key in dict.fromkeys(itertools.chain(*configs)) if key not in _INCIDENTAL]
     workflows = {config["workflow"] for config in configs if not plays_at_random(config)}
     names = []

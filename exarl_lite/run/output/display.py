@@ -36,7 +36,6 @@ _STOPPED = {"signal": "Stopped by a signal", "callbacks": "Stopped by a callback
 
 
 def title(config: Mapping[str, Any]) -> str:
-    """`config` is a run's, or its settings as a dict."""
     agent, core, env = (
         Path(name).name if ".py:" in name else name
         for name in (
@@ -48,7 +47,7 @@ def title(config: Mapping[str, Any]) -> str:
 
 
 class Display:
-    """`first_step` is past the counters if the run has steps to recover from its journal."""
+    """`first_step` includes any steps that the run will recover from its journal."""
 
     def __init__(
         self, settings: Settings, ranks: Ranks, run_dir: Path, counters: Counters, first_step: int
@@ -112,7 +111,7 @@ class Display:
         if time.monotonic() - self._shown_at < pause and not final:
             return
         self._shown_at = time.monotonic()
-        counters = dataclasses.replace(self._counters)  # with the steps of orders under way
+        counters = dataclasses.replace(self._counters)  # a copy, to add the rollouts under way
         for actor, spent, collected in () if final else self._progress.values():
             if spent > self._reported[actor]:
                 counters.simulator_steps += spent - self._reported[actor]
@@ -172,7 +171,7 @@ class Display:
             self._say(f"Go on:   {program()} resume {run}")
 
     def _share_done(self, counters: Counters) -> float:
-        """Since this start, towards the nearest stop rule that can be measured; 0 without one."""
+        """This start's progress towards the nearest stop rule; 0 if none can be measured."""
         s, start = self._settings, self._start
         spans = (
             (start.env_steps, counters.env_steps, s.total_steps),

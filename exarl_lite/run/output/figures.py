@@ -1,4 +1,4 @@
-"""The frame of every plot, and its text: the user's names may be long, and in any script."""
+"""The layout of every plot. The user's names may be long, and in any script."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TITLE_COLUMNS, _LABEL_COLUMNS, _SIDE_COLUMNS, _MOST_LINES = 70, 80, 32, 6
 
 
 def new_figure(x_label: str, *y_labels: str) -> tuple[Figure, *tuple[Any, ...]]:
-    """With a panel for each label, one above the other."""
+    """Return the figure and a panel for each of `y_labels`, one above the other."""
     figure = Figure((_WIDTH, _HEIGHT), layout="constrained")  # no pyplot: no window or global state
     panels = figure.subplots(len(y_labels), sharex=True, squeeze=False)[:, 0]
     for axes, label in zip(panels, y_labels, strict=True):
@@ -32,27 +32,23 @@ def new_figure(x_label: str, *y_labels: str) -> tuple[Figure, *tuple[Any, ...]]:
 
 
 def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
-    """The legend has so many `columns`. With none, each panel has its own."""
+    """One legend with `columns` columns goes below the panels. With 0, each has its own."""
     texts = {figure.axes[0].set_title(heading): _TITLE_COLUMNS}
     texts |= {axes.yaxis.label: _SIDE_COLUMNS for axes in figure.axes}
-    entries = [axes.get_legend_handles_labels() for axes in figure.axes]
-    if by_label := {
-        y: x for handles, labels in entries for x, y in zip(handles, labels, strict=True)
-    }:
-        if columns:
-            place: dict[str, Any] = {
-                "loc": "outside lower center",
-                "ncols": columns,
-                "frameon": False,
-            }
-            legend = figure.legend(by_label.values(), by_label.keys(), **place)
-            texts |= dict.fromkeys(legend.get_texts(), _LABEL_COLUMNS)
-        for axes, (handles, _) in zip(figure.axes, entries, strict=True):
-            if handles and not columns:
-                legend = axes.legend(
-                    loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False
-                )
-                texts |= dict.fromkeys(legend.get_texts(), _SIDE_COLUMNS)
+    by_label: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        by_label |= zip(labels, handles, strict=True)
+        if handles and not columns:
+            legend = axes.legend(
+                loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False
+            )
+            texts |= dict.fromkeys(legend.get_texts(), _SIDE_COLUMNS)
+    if by_label and columns:
+        legend = figure.legend(
+            by_label.values(), by_label, loc="outside lower center", ncols=columns, frameon=False
+        )
+        texts |= dict.fromkeys(legend.get_texts(), _LABEL_COLUMNS)
     lacking = set().union(*(_make_legible(text, width) for text, width in texts.items()))
     if lacking:
         tell(
@@ -69,7 +65,7 @@ def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
 
 
 def _make_legible(text: Text, columns: int) -> set[str]:
-    """Returns the characters that no font has."""
+    """Wrap the text and find fonts for it. Return the characters that no font has."""
     content = " ".join(text.get_text().split())
     usual = font_manager.findfont(text.get_fontproperties())
     lacking, families = _lacking(set(content), usual), list(text.get_fontfamily())

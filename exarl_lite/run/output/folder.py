@@ -1,4 +1,4 @@
-"""A run's folder: `<output_dir>/EXP000/RUNnnn`, never an existing one, and locked."""
+"""A run's folder, `<output_dir>/EXP000/RUNnnn`, and its lock."""
 
 from __future__ import annotations
 
@@ -40,22 +40,25 @@ def check_usable(settings: OutputSettings) -> None:
         raise UsageError(f"output_dir {output_dir!r} cannot be used: {error}.") from None
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"output_dir is {output_dir}, but {nearest} is not a writable folder.")
-    name = settings.run_id
-    if name is not None and not _NUMBERED.fullmatch(name) and not _is_free(wanted / name):
-        raise _taken(wanted / name)
+    if settings.run_id is not None and not _NUMBERED.fullmatch(settings.run_id):
+        check_free(wanted / settings.run_id)
 
 
-def claim(settings: OutputSettings) -> Path:
-    name = settings.run_id or ""
+def create(settings: OutputSettings) -> Path:
+    """If a numbered folder is taken, the next free number is used."""
     try:
         experiment = experiment_of(settings)
         experiment.mkdir(parents=True, exist_ok=True)
-        if numbered := _NUMBERED.fullmatch(name):
-            return _first_free(experiment, int(numbered[1]))
-        if name:
+        name = settings.run_id or next_numbered(experiment).name
+        if (numbered := _NUMBERED.fullmatch(name)) is None:
             (experiment / name).mkdir(exist_ok=True)  # the lock settles a race for it
             return experiment / name
-        return _first_free(experiment, int(next_numbered(experiment).name[3:]))
+        number = int(numbered[1])
+        while True:
+            with contextlib.suppress(FileExistsError):
+                (run_dir := experiment / f"RUN{number:03d}").mkdir()
+                return run_dir
+            number += 1
     except OSError as error:
         raise UsageError(f"Cannot write to output_dir {settings.output_dir}: {error}.") from None
 
@@ -65,9 +68,9 @@ def next_numbered(experiment: Path) -> Path:
     return experiment / f"RUN{max((int(m[1]) + 1 for m in taken if m), default=0):03d}"
 
 
-def check_still_free(run_dir: Path) -> None:
+def check_free(run_dir: Path) -> None:
     if not _is_free(run_dir):
-        raise _taken(run_dir)
+        raise UsageError(f"{run_dir} exists already. Choose another run_id, or resume that run.")
 
 
 def find_run(path: Path) -> Path:
@@ -87,10 +90,10 @@ def describe(
     blueprint: Blueprint,
     others: Mapping[str, Blueprint],
 ) -> None:
-    """At each start. It marks the run as unfinished, since a kill gives no chance to."""
+    """Write the run's config and model. Mark it as unfinished now, as a kill leaves no time."""
     with storage.replacing(run_dir / UNFINISHED) as draft:
         draft.write_text("This run is still going, or it failed or was killed.\n")
-    (run_dir / SUMMARY).unlink(missing_ok=True)  # it told of an end that is past
+    (run_dir / SUMMARY).unlink(missing_ok=True)  # it is from an earlier start
     write_config(run_dir / RUN_FILE, settings)
     origin.write(run_dir, settings, env_files)
     text = (
@@ -110,20 +113,6 @@ def _is_free(run_dir: Path) -> bool:
     return not run_dir.exists() or (run_dir.is_dir() and names <= {UNFINISHED})
 
 
-def _taken(run_dir: Path) -> UsageError:
-    return UsageError(f"{run_dir} exists already. Choose another run_id, or resume that run.")
-
-
-def _first_free(experiment: Path, number: int) -> Path:
-    while True:
-        try:
-            (run_dir := experiment / f"RUN{number:03d}").mkdir()
-        except FileExistsError:
-            number += 1
-        else:
-            return run_dir
-
-
 class RunFolder:
     """A folder that this process has locked, and that it follows if the user renames it."""
 
@@ -136,7 +125,7 @@ class RunFolder:
         self._held.close()
 
     def follow(self) -> str | None:
-        """Make `path` true again, if need be by making the folder anew. Says what had happened."""
+        """Update `path` after a rename, or recreate a deleted folder. Say which happened."""
         if self._is_at(self.path):
             return None
         old, link = self.path, Path(f"/proc/self/fd/{self._folder}")

@@ -23,9 +23,9 @@ _MUCH_SHORTER = 0.75
 
 
 def on_the_ending(
-    s: Settings, counters: Counters, reason: str, *, resumed_in_vain: bool, replays: bool
+    s: Settings, counters: Counters, reason: str, *, was_over: bool, replays: bool
 ) -> Iterator[str]:
-    if resumed_in_vain and reason in STOP_RULES:
+    if was_over and reason in STOP_RULES:
         yield f"The run had reached its {reason} already. To go on, give resume a higher one."
     elif not counters.updates and s.learns:
         yield (
@@ -37,7 +37,6 @@ def on_the_ending(
 
 
 def on_the_score(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
-    """Once the closing evaluations are over."""
     if not s.learns:
         return
     has_score, has_baseline = (summary[f"{x}_return"] is not None for x in ("eval", "baseline"))
@@ -67,21 +66,21 @@ def on_the_score(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
         are_alike = max(lengths, default=0) <= s.evaluation_cap and not summary["eval_horizon"]
         if s.eval_actions == "greedy" and summary["eval_each"] and are_alike:
             greedy = [episode["return"] for episode in summary["eval_each"]]
-            yield from on_sampling(_of_the_policy(s, summary, steps, returns), greedy)
+            yield from on_sampling(_sampled_returns(s, summary, steps, returns), greedy)
 
 
-def _of_the_policy(
+def _sampled_returns(
     s: Settings, summary: Mapping[str, Any], steps: Sequence[float], returns: Sequence[float]
 ) -> list[float]:
-    """The returns of training that show how the saved policy does when it samples its actions.
+    """The training returns that show how the saved policy does when it samples its actions.
 
-    There are none if sampling is not what the run lacks: it would not beat the baseline either.
+    The list is empty if sampling would not beat the baseline either.
     """
     pairs = zip(steps, returns, strict=True)
     own = [x for at, x in pairs if 2 * s.driven_steps < at <= summary["policy_env_steps"]]
-    mark = summary["baseline_return"]
-    is_in_vain = own and mark is not None and fmean(own[-_FEWEST_FOR_A_TREND:]) <= mark
-    return [] if is_in_vain or summary["policy_imitates"] else own
+    baseline = summary["baseline_return"]
+    loses = own and baseline is not None and fmean(own[-_FEWEST_FOR_A_TREND:]) <= baseline
+    return [] if loses or summary["policy_imitates"] else own
 
 
 def on_the_baseline(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
@@ -101,7 +100,7 @@ def on_the_baseline(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[str]:
-    """`training` has the returns of its episodes, up to those of the saved policy."""
+    """Both are returns. Those of `training` end where the policy was saved."""
     recent = training[-max(_FEWEST_FOR_A_TREND, min(_MOST_RECENT, len(training) // 4)) :]
     if len(recent) >= _FEWEST_FOR_A_TREND and intervals.is_clearly_above(recent, greedy):
         yield (
@@ -112,7 +111,7 @@ def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[
 
 
 def on_shorter_episodes(returns: Sequence[float], lengths: Sequence[float]) -> Iterator[str]:
-    """The first episodes of training beside the last: how much of the rise length explains."""
+    """Warn if returns rose during training mainly because episodes got shorter."""
     if len(returns) < _FEWEST_FOR_A_TREND:
         return
     count = max(_FEWEST_FOR_A_TREND // 2, min(_MOST_RECENT, len(returns) // 10))

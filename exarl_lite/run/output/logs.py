@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
-import itertools
 import math
 import os
 import shutil
@@ -29,7 +28,7 @@ _MOST_BYTES_HELD = 64 << 20
 
 
 class Log:
-    """No fault of the disk is raised: what cannot be written is held, and tried again."""
+    """A failed write raises no error. The data stays in memory, and is written later."""
 
     def __init__(self, run_dir: Path, name: str) -> None:
         self.path, self._name = run_dir / name, name
@@ -89,7 +88,7 @@ class Log:
 
 
 class Table(Log):
-    """A file that is there already keeps its own columns."""
+    """A CSV file. One that exists already keeps its own columns."""
 
     def __init__(self, run_dir: Path, name: str, columns: Sequence[str]) -> None:
         super().__init__(run_dir, name)
@@ -102,7 +101,7 @@ class Table(Log):
             self.flush()
 
     def add_columns(self, names: Sequence[str]) -> None:
-        """At the right, and empty in the rows so far. On a full disk, they are not added."""
+        """Add columns at the right, empty in the rows so far. On a full disk, none are added."""
         self.flush()
         with contextlib.suppress(OSError):
             if self._held:
@@ -133,17 +132,13 @@ def columns_of(path: Path) -> list[str]:
     return _header(path) if path.is_file() else []
 
 
-def read_columns(path: Path, *names: str, skip: int = 0) -> Array:
-    """(names, rows), of the rows after the first `skip` that have them all.
-
-    A run may be writing the last line.
-    """
+def read_columns(path: Path, *names: str, fill: str = "") -> Array:
+    """Return (names, rows). A row with an empty cell is left out, unless `fill` replaces it."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
+            # A run may still be writing the last line.
             whole = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
-            cells = (
-                [row.get(name) for name in names] for row in itertools.islice(whole, skip, None)
-            )
+            cells = ([row.get(name) or fill for name in names] for row in whole)
             return np.array([row for row in cells if all(row)], float).reshape(-1, len(names)).T
     except FileNotFoundError:
         return np.zeros((len(names), 0))
@@ -151,22 +146,16 @@ def read_columns(path: Path, *names: str, skip: int = 0) -> Array:
         raise UsageError(f"{path} is not a log that can be read: {error!r}.") from None
 
 
-def sizes(run_dir: Path) -> dict[str, int]:
-    """Flush the logs first. They are on disk when this returns."""
-    found = {}
+def lengths(run_dir: Path) -> tuple[dict[str, int], dict[str, int]]:
+    """Sync the logs to disk, and return each one's size and each table's number of lines."""
+    sizes, lines = {}, {}
     for path in _logs(run_dir):
         storage.flush_to_disk(path)
-        found[path.relative_to(run_dir).as_posix()] = path.stat().st_size
-    return found
-
-
-def line_counts(run_dir: Path) -> dict[str, int]:
-    """Of the tables. Unlike its size, a table's count holds when it has been written anew."""
-    counts = {}
-    for path in (path for path in _logs(run_dir) if path.suffix == ".csv"):
-        with _as_lines(path) as file:
-            counts[path.name] = sum(line.endswith(("\n", "\r")) for line in file)
-    return counts
+        sizes[path.relative_to(run_dir).as_posix()] = path.stat().st_size
+        if path.suffix == ".csv":
+            with _as_lines(path) as file:
+                lines[path.name] = sum(line.endswith(("\n", "\r")) for line in file)
+    return sizes, lines
 
 
 def rewind(
@@ -177,14 +166,14 @@ def rewind(
     *,
     recovers: bool = False,
 ) -> None:
-    """Back to a checkpoint. A table may have been saved again, by an editor or a spreadsheet.
+    """Cut the logs back to a checkpoint, even if an editor has saved a table since.
 
-    If the run `recovers` steps after the checkpoint, the rows up to `env_steps` stay too.
+    If the run `recovers` steps from its journal, the rows up to `env_steps` stay too.
     """
     for path in _logs(run_dir):
         name = path.relative_to(run_dir).as_posix()
         size = sizes.get(name, 0)
-        if recovers and path.suffix != ".csv":  # TensorBoard drops what a later file starts over
+        if recovers and path.suffix != ".csv":  # TensorBoard discards repeated steps itself
             continue
         with storage.writing(path):
             if path.suffix != ".csv" or not (size or recovers):
@@ -222,7 +211,7 @@ def _number(cell: str) -> float:
 
 
 def _as_lines(path: Path) -> io.TextIOWrapper:
-    """With one character for each byte, and any kind of line end."""
+    """Open a file with one character for each byte, and with any kind of line end."""
     return path.open(newline="", encoding="latin-1")
 
 

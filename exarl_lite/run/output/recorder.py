@@ -44,7 +44,7 @@ _TABLES = {
     "metrics": (folder.METRICS, ("env_steps", "updates", "seconds", *_METRICS)),
     "incident": (folder.INCIDENTS, ("env_steps", "seconds", "rank", "event", "detail")),
 }
-INFO, LAST_INFO = "info/", "last_info/"  # before a key: its mean over steps, and its last value
+INFO, LAST_INFO = "info/", "last_info/"  # prefixes: the mean over steps, and the last value
 
 
 class Recorder:
@@ -70,7 +70,7 @@ class Recorder:
         self._incidents: Counter[str] = Counter()
 
     def open(self, logged_until: int, last_episode_at: int, *, tensorboard: bool) -> None:
-        """In env steps. The logs are ahead of the counters if the run has a journal to recover."""
+        """Both numbers are env steps. They are ahead of the counters if there is a journal."""
         self._last_metrics_at, self._last_episode_at = logged_until, last_episode_at
         for kind, (name, columns) in _TABLES.items():
             self._tables[kind] = Table(self._run_dir, name, columns)
@@ -200,7 +200,7 @@ class Recorder:
         return columns
 
     def _log(self, kind: str, env_steps: int, figures: Mapping[str, float], **cells: float) -> None:
-        """A figure that its table lacks gets a column, at the right."""
+        """A figure that the table lacks gets a new column."""
         table, row = self._tables[kind], {"env_steps": env_steps, **cells, **figures}
         if new := [name for name in row if name not in table.columns]:
             table.add_columns(new)

@@ -1,4 +1,4 @@
-"""What a set of episodes comes to, as figures and as sentences. Every "+-" says what it is."""
+"""The scores of a set of episodes, as figures and as sentences."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
 
 
 def figures(final: FinalEpisodes) -> dict[str, Any]:
-    """The keys of `summary.json` that tell of the final episodes."""
+    """The entries of `summary.json` about the final episodes."""
     own, others, horizon = final
     returns = returns_of(own)
-    if len(others) < len(own):  # the scoring was cut short, and figures of fewer would mislead
+    if len(others) < len(own):  # the baseline was stopped before it had played them all
         others = ()
     gain = intervals.paired_difference(returns, returns_of(others)) if others else None
     return {
@@ -43,7 +43,7 @@ def figures(final: FinalEpisodes) -> dict[str, Any]:
 
 
 def loses_to_baseline(summary: Mapping[str, Any]) -> bool:
-    """It crashes more often, or as often and scores no more."""
+    """Whether the policy crashes more often, or crashes as often and scores no more."""
     if summary["baseline_return"] is None:
         return False
     more_crashes = summary["eval_crashes"] - summary["baseline_crashes"]
@@ -79,7 +79,7 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
 
 
 def comparison_lines(summary: Mapping[str, Any], player: str = "policy") -> Iterator[str]:
-    """Of the `figures` of episodes that the baseline has played too."""
+    """`summary` must hold the `figures` of episodes that the baseline has played too."""
     gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
     line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
     yield f"The baseline scores {line} on the same{_crashed(crashes)}."

@@ -1,7 +1,7 @@
-"""`spent.json`: the most simulator steps that a run may have taken, as of its latest orders.
+"""`spent.json`: an upper bound on the simulator steps that a run has taken.
 
-A checkpoint's count is as old as the checkpoint. This one outlives a kill. The journal's is closer
-to the truth, so this one serves where an actor cannot write there.
+The leader rewrites it every round, so it is newer than the checkpoint after a kill. The journal's
+count is more exact, and this one is for when an actor cannot write there.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from exarl_lite import storage
 from exarl_lite.errors import UsageError
 
 FILE = "spent.json"
-# Of one width, so that a single write replaces it all. That is cheap enough for every round.
+# The text has a fixed width, so one cheap write replaces all of it.
 _FORM = b'{"format_version": %d, "simulator_steps": %19d, "eval_steps": %19d}\n'
 
 
 def read(run_dir: Path) -> tuple[int, int]:
-    """In all, and on evaluation. Both are 0 if the file is missing or damaged."""
+    """Return all steps, and those of evaluation. Both are 0 if the file cannot be read."""
     with contextlib.suppress(UsageError, KeyError, TypeError, ValueError):
         content = storage.read_json(run_dir / FILE)
         return int(content["simulator_steps"]), int(content["eval_steps"])
@@ -27,9 +27,8 @@ def read(run_dir: Path) -> tuple[int, int]:
 
 
 class SpentFile:
-    def __init__(self, run_dir: Path, spent: tuple[int, int]) -> None:
-        self._spent, self._descriptor = spent, -1
-        self.follow(run_dir)
+    def __init__(self, steps: int, eval_steps: int) -> None:
+        self._spent, self._descriptor = (steps, eval_steps), -1
 
     def write(self, steps: int, eval_steps: int) -> None:
         self._spent = steps, eval_steps
@@ -39,12 +38,11 @@ class SpentFile:
             pass  # the checkpoints still count
 
     def sync(self) -> None:
-        """So that it outlives a power cut."""
         with contextlib.suppress(OSError):
             os.fsync(self._descriptor)
 
-    def follow(self, run_dir: Path) -> None:
-        """Opening it anew also passes it on to a network file system."""
+    def open(self, run_dir: Path) -> None:
+        """Opening the file again also makes a network file system send it to the server."""
         self.close()
         with storage.writing(run_dir / FILE):
             self._descriptor = os.open(run_dir / FILE, os.O_WRONLY | os.O_CREAT, 0o666)

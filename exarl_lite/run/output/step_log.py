@@ -51,7 +51,7 @@ class StepLog:
 
 
 def _parts_as_json(parts: Mapping[str, Array]) -> str:
-    """Those of a Dict or Tuple, which have names such as "action.feed", become an object."""
+    """The parts of a Dict or Tuple, with names such as "action.feed", become a JSON object."""
     if "." not in (first := next(iter(parts))):
         return _as_json(parts[first])
     items = (f"{json.dumps(name.partition('.')[2])}: {_as_json(x)}" for name, x in parts.items())
@@ -60,7 +60,7 @@ def _parts_as_json(parts: Mapping[str, Array]) -> str:
 
 def _as_json(value: object) -> str:
     array = np.asarray(value)
-    # By way of text, a float32 keeps its own few digits.
+    # Going through text keeps a float32 from printing with the digits of a float64.
     return json.dumps(
         (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
     )

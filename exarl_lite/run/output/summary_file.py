@@ -33,7 +33,7 @@ def write(
     learns: bool,
 ) -> dict[str, Any]:
     scores = dict(scores)
-    if not learns and counters.episodes:  # each episode is a fair sample
+    if not learns and counters.episodes:  # random play is scored by all its episodes
         scores["eval_crashes"] = counters.crashed_episodes
         scores["eval_return"] = mean = counters.return_sum / counters.episodes
         scores["eval_return_std"] = math.sqrt(
@@ -75,21 +75,17 @@ def own_usage(stopwatch: Stopwatch) -> dict[str, Any]:
     return {"seconds": stopwatch.read(), "peak_memory_mb": peak_memory_mb()}
 
 
-def correct_spent(run_dir: Path, steps: int) -> None:
-    """Once the actors that were still busy at the end have said what they really took."""
-    with contextlib.suppress(OSError, UsageError):
-        spent = steps, min(steps, spent_file.read(run_dir)[1])
-        spent_file.SpentFile(run_dir, spent).close()
-        path = run_dir / folder.SUMMARY
-        storage.write_json(path, storage.read_json(path) | {"simulator_steps": spent[0]})
-
-
-def add_usage(run_dir: Path, ranks: Ranks, usages: Mapping[int, Mapping[str, Any]]) -> None:
-    """They come last, as each rank gives its own on leaving."""
+def add_usage(summary: Mapping[str, Any], ranks: Ranks, usages: Mapping[int, Any]) -> None:
+    """Store what the ranks report as they leave: their time, memory and exact count of steps."""
+    run_dir, steps = Path(summary["run_dir"]), summary["simulator_steps"]
     rows = [{"rank": rank, "role": ranks.role(rank), **usages[rank]} for rank in sorted(usages)]
-    path = run_dir / folder.SUMMARY
-    with contextlib.suppress(OSError, UsageError):  # the run is whole without them
-        storage.write_json(path, storage.read_json(path) | {"ranks": rows})
+    with contextlib.suppress(OSError, UsageError):  # the run is complete without them
+        stored = storage.read_json(path := run_dir / folder.SUMMARY)
+        if steps != stored["simulator_steps"]:
+            spent = spent_file.SpentFile(steps, min(steps, spent_file.read(run_dir)[1]))
+            spent.open(run_dir)
+            spent.close()
+        storage.write_json(path, stored | {"simulator_steps": steps, "ranks": rows})
 
 
 def peak_memory_mb() -> float:

@@ -15,7 +15,7 @@ from exarl_lite.run.output.logs import Log
 
 
 class EventFile(Log):
-    """One for each start of the run. TensorBoard reads them in the order of their names."""
+    """Each start of a run has its own file. TensorBoard reads them in the order of their names."""
 
     def __init__(self, run_dir: Path, env_steps: int) -> None:
         super().__init__(run_dir, f"{folder.TENSORBOARD}/events.out.tfevents.{time.time():.6f}")

@@ -60,7 +60,7 @@ def measure(
     actors = min(actors, _MOST_ACTORS_TIMED)
     specs = plan_models(settings, description)
     if settings.warm_start is not None:
-        specs = warm_start.fitted(specs, settings.warm_start)
+        specs = warm_start.match_specs(specs, settings.warm_start)
     s = settings.model_copy(
         update={
             "min_replay_size": 0,
