@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import exarl_lite
-from exarl_lite import Policy, storage
+from exarl_lite import Policy, UsageError, storage
 from exarl_lite.agents.configure import configure
-from exarl_lite.config.files import plain
+from exarl_lite.config.files import plain, read_config
+from exarl_lite.run.output import curves
 from tests.support import ROOT, contents, python, rows, summary_of
 
 STORED = ROOT / "tests" / "stored"
@@ -77,8 +78,37 @@ def test_the_stored_default_of_imitation_steps_brings_no_notice(tmp_path):
     assert "imitation_steps" not in " ".join(configure(tmp_path / "config.json", {}).notices)
 
 
+def test_format_1_gets_a_step_count_and_extremes_from_what_it_stored(tmp_path):
+    run_dir = shutil.copytree(STORED / "format_1/a3c", tmp_path / "run")
+    before = contents(run_dir)
+    result = exarl_lite.resume(run_dir, eval_episodes=0, backend=keras.backend.backend())
+    assert result.simulator_steps == result.env_steps == 64
+    assert "simulator_steps" in [row["event"] for row in rows(run_dir / "events.csv")]
+    mean, variance = (before[f"learner/observation_0_{x}"] for x in ("mean", "variance"))
+    negated_low, high = contents(run_dir)["learner/observation_0_extremes"][-1]
+    np.testing.assert_allclose([-negated_low, high], mean + np.outer([-3, 3], variance**0.5))
+
+
+@pytest.mark.parametrize(
+    "given", [{"action_repeat": 2}, {"teacher": "examples/controllers.py:lean"}]
+)
+def test_resume_refuses_to_change_a_fixed_setting_that_the_run_is_older_than(tmp_path, given):
+    run_dir = shutil.copytree(STORED / "format_1/dqn", tmp_path / "run")
+    with pytest.raises(UsageError, match=f"{next(iter(given))} is .* resume cannot change it"):
+        exarl_lite.resume(run_dir, **given)
+
+
+def test_an_old_run_shares_a_curve_with_a_new_one_of_the_same_settings():
+    old = read_config(STORED / "format_1/dqn/config.json")
+    new = plain(dict(configure(STORED / "format_1/dqn", {}).settings))
+    names = curves.labels([old, new, new | {"action_repeat": 2}])
+    assert names[0] == names[1] == names[2].replace("action_repeat 2", "action_repeat 1")
+    assert names[0] != names[2]
+
+
 @pytest.mark.slow
-def test_a_program_written_against_the_first_release_runs(tmp_path):
-    done = python(STORED / "program_1.py", cwd=tmp_path)
+@pytest.mark.parametrize("release", [1, 2])
+def test_a_program_written_against_a_release_runs(tmp_path, release):
+    done = python(STORED / f"program_{release}.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("All of it works.\n")
