@@ -22,6 +22,7 @@ WITH_SOLVERS = {
     ROOT / "docs" / "tutorial.md": 6,
     ROOT / "docs" / "solvers.md": 3,
 }  # returns printed
+WITH_THE_TANK = [ROOT / "docs" / "envs.md", ROOT / "docs" / "policy_in_c.md"]
 
 
 def code_of(page, language):
@@ -78,7 +79,8 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     monkeypatch.setattr("exarl_lite.agents.teaching.learner._PREPARATION", (64, 64))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = [line for page in PAGES if page not in WITH_SOLVERS for line in commands(page)]
+    as_typed = [*WITH_SOLVERS, *WITH_THE_TANK]  # these have tests of their own
+    lines = [line for page in PAGES if page not in as_typed for line in commands(page)]
     assert len(lines) > 20
     for ranks, arguments in lines:
         words, flags = options.parse(arguments)
@@ -102,6 +104,39 @@ def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
     printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
     assert len(re.findall(r"^seed \d: return -", printed, re.M)) == WITH_SOLVERS[page]
+
+
+@pytest.mark.slow
+def test_the_tank_goes_from_its_pi_loop_to_a_policy_in_c_as_typed_but_for_its_budget(tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("there is no cc on the PATH")
+    envs, policy_in_c = WITH_THE_TANK
+    config = json.loads(code_of(envs, "json")[0]) | {"step_budget": 700, "xla": False}
+    (tmp_path / "tank.json").write_text(json.dumps(config))
+    (tmp_path / "tank.py").write_text("".join(code_of(envs, "python")[:2]))
+    (tmp_path / "main.c").write_text(code_of(policy_in_c, "c")[0])
+    script = "".join(code_of(envs, "bash") + code_of(policy_in_c, "bash"))
+    script = script.replace("driver check", "driver check --agent random --teacher null")
+    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
+    printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
+    assert "The baseline scores" in printed
+    too_low, _, too_high = map(float, re.findall(r"^level .*: valve (.*)", printed, re.M))
+    assert too_low > too_high
+
+
+@pytest.mark.parametrize(
+    ("page", "language", "example"),
+    [
+        ("tutorial.md", "c", "solvers/reactor.c"),
+        ("tutorial.md", "json", "solvers/reactor.json"),
+        ("many.md", "json", "vector_cartpole.json"),
+    ],
+)
+def test_a_page_quotes_its_example_exactly(page, language, example):
+    quotes = code_of(ROOT / "docs" / page, language)
+    assert quotes
+    for quote in quotes:
+        assert quote in (ROOT / "examples" / example).read_text()
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])

@@ -1,7 +1,9 @@
 /* The stirred-tank reactor of examples/reactor.py, as a program with its own loop.
  *
- * As it is, it runs its PI controller on the seeds that it is given. With -DTRAIN it is trained on,
- * and with -DPOLICY it runs an exported policy. docs/solvers.md has the commands.
+ * It can be built in three ways. docs/tutorial.md has the commands.
+ *   With no flag, it runs its PI controller for one episode of each seed on its command line.
+ *   With -DTRAIN, exarl_lite starts it and chooses the actions.
+ *   With -DPOLICY, it runs an exported policy in place of the PI controller.
  */
 #include <math.h>
 #include <stdio.h>
@@ -27,6 +29,7 @@ static void read_sensors(void) {
     readings[1] = concentration + 0.01 * normal();
 }
 
+/* Sets the starting state of an episode. The seed decides all its random numbers. */
 static void start(unsigned long seed) {
     srand((unsigned)seed);
     temperature = SETPOINT + 4 * uniform() - 2;
@@ -36,11 +39,12 @@ static void start(unsigned long seed) {
     read_sensors();
 }
 
+/* Whether the temperature is so far from its set point that the reactor is shut down. */
 static int tripped(void) {
     return fabs(temperature - SETPOINT) > TRIP;
 }
 
-/* Returns the step's cost. */
+/* Asks for this coolant temperature, advances by one step, and returns that step's cost. */
 static double advance(double wanted) {
     const double coolant = in_pipe[steps % DELAY];
     in_pipe[steps++ % DELAY] = wanted;
@@ -60,7 +64,7 @@ static double advance(double wanted) {
 #include "exarl.h"
 int main(void) {
     unsigned long seed;
-    exarl_open(2, 1, COOLANT - 20, COOLANT + 20);
+    exarl_open(2, 1, COOLANT - 20, COOLANT + 20); /* 2 readings, 1 action, and its bounds */
     while (exarl_next_episode(&seed)) {
         double reward = 0, coolant;
         int status = EXARL_RUNNING;
@@ -77,7 +81,7 @@ int main(void) {
 #if defined(POLICY)
 #include "policy.h"
 static double control(double reward) {
-    static policy_state state;
+    static policy_state state; /* the policy's memory */
     const float seen[2] = {(float)readings[0], (float)readings[1]};
     float coolant;
     if (steps == 0) policy_reset(&state);
