@@ -1,4 +1,4 @@
-"""Two controllers for CartPole-v1, to give as `baseline` or to `evaluate --controller`."""
+"""Controllers that you can name as a `baseline`, as a `teacher`, or in `evaluate --controller`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 
 def lean(observation: Sequence[float]) -> int:
-    """A function of the observation: push the cart to the side that the pole leans to."""
+    """For CartPole-v1. It pushes the cart towards the side that the pole leans to."""
     return int(observation[2] > 0)
 
 
 class PD:
-    """A class with a state of its own. It finds the pole's speed from its angle alone."""
+    """For CartPole-v1. It remembers the pole's last angle, to estimate how fast the pole turns."""
 
     def reset(self) -> None:
         self._last_angle: float | None = None
@@ -25,7 +25,7 @@ class PD:
 
 
 def land(observation):
-    """For LunarLander-v3: the heuristic that comes with Gymnasium. It scores about 235."""
-    from gymnasium.envs.box2d.lunar_lander import heuristic  # which needs Box2D
+    """For LunarLander-v3. This is the controller that comes with Gymnasium. It scores about 235."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic  # this import needs Box2D
 
     return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=False)), observation)

@@ -1,4 +1,4 @@
-"""An agent of your own: DQN with a cautious loss, which fears overestimates more than the reverse.
+"""An agent of your own: DQN with a loss that penalises overestimates more than underestimates.
 
 python -m driver --agent examples/custom_agent.py:cautious_dqn
 """
@@ -7,11 +7,11 @@ from typing import Any
 
 import exarl_lite
 
-CAUTION = 0.6  # 0.5 is the plain squared error
+CAUTION = 0.6  # the weight of an overestimate; 0.5 weights both kinds of error equally
 
 
 def expectile_loss(terms: Any) -> Any:
-    from keras import ops  # here, so that actor ranks, which also read this file, stay light
+    from keras import ops  # imported here, because actors read this file and need no Keras
 
     error = terms.target - terms.q_taken  # (batch, time)
     return ops.where(error < 0, CAUTION, 1 - CAUTION) * ops.square(error)

@@ -1,4 +1,4 @@
-"""A memory core of your own: any Keras RNN cell. This one is an LSTM cut down to a single gate.
+"""A memory core of your own. It can be any Keras RNN cell; this one is an LSTM with a single gate.
 
 python -m driver --agent PPO --model_type examples/custom_core.py:OneGateCell
 """
@@ -9,7 +9,7 @@ import keras
 
 
 class OneGateCell(keras.layers.Layer):
-    """Built as `OneGateCell(units)`, once for each width in `lstm_layers`."""
+    """The run calls `OneGateCell(units)` once for each width in `lstm_layers`."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

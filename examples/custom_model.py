@@ -1,4 +1,4 @@
-"""An encoder of your own. Whichever core you choose follows it.
+"""An encoder of your own: the first layers of the network, before its memory core.
 
 python -m driver --config examples/rllib_style.json
 """
@@ -8,7 +8,7 @@ import keras
 
 
 def residual(observation_space: gymnasium.Space, width: int = 32) -> keras.Model:
-    """From a batch of single observations to a batch of features."""
+    """Returns a model that maps observations, (batch, ...), to features, (batch, width)."""
     observation = keras.Input(observation_space.shape)
     x = keras.layers.Dense(width, name="embed")(observation)
     hidden = keras.layers.Dense(width, activation="tanh", name="hidden")(x)

@@ -3,7 +3,7 @@
     scripts/train -n 3 --config examples/heat_rod.json
 
 The agent sets a heater so that a thermometer further along the rod shows a given temperature.
-Heat takes a few steps to get there, so an agent that only reacts will overshoot.
+Heat takes a few steps to get there, so a policy that reacts only to the error will overshoot.
 """
 
 import gymnasium
@@ -26,9 +26,9 @@ class HeatRod(gymnasium.Env):
         if CELLS // self.size < SUBSTEPS:
             raise ValueError(f"The rod can be divided among at most {CELLS // SUBSTEPS} ranks.")
         first, end = (CELLS * rank // self.size for rank in (self.rank, self.rank + 1))
-        # With SUBSTEPS cells of each neighbour's, one exchange serves a whole step.
+        # A rank also holds SUBSTEPS cells of each neighbour, so a step needs only one exchange.
         cells = np.arange(first - SUBSTEPS, end + SUBSTEPS)
-        self.in_rod = (cells >= 0) & (cells < CELLS)  # beyond the ends it is held at 0
+        self.in_rod = (cells >= 0) & (cells < CELLS)  # cells beyond the rod's ends stay at 0
         self.heated = (cells >= HEATER.start) & (cells < HEATER.stop)
         self.measured = (cells == THERMOMETER) & (first <= THERMOMETER < end)
 

@@ -1,10 +1,10 @@
-"""The Kuramoto-Sivashinsky equation, calmed by four actuators from eight noisy sensors.
+"""The Kuramoto-Sivashinsky equation, controlled with four actuators and eight noisy sensors.
 
     python -m driver --config examples/kuramoto_sivashinsky.json
 
 u_t + u u_x + u_xx + u_xxxx = f models a flame front or a falling film. On a ring of length 22 it is
-chaotic. Each actuator adds a Gaussian bump to f. The cost is the mean of u squared, and a little
-for effort. The solver is spectral, with second-order exponential time steps.
+chaotic. Each actuator adds a Gaussian bump to f. The cost is the mean of u squared, plus a small
+cost for the actuators' effort. The solver is spectral, with second-order exponential time steps.
 """
 
 import gymnasium
@@ -19,8 +19,9 @@ _X = np.arange(POINTS) * LENGTH / POINTS
 _K = 2 * np.pi * np.fft.rfftfreq(POINTS, LENGTH / POINTS)
 _GAPS = (_X - np.arange(ACTUATORS)[:, None] * LENGTH / ACTUATORS + LENGTH / 2) % LENGTH - LENGTH / 2
 _BUMPS = np.fft.rfft(np.exp(-0.5 * (_GAPS / WIDTH) ** 2))
-_BUMPS[:, 0] = 0  # the mean of u is conserved
-_Z = np.where(_K > 0, TIME_STEP * (_K**2 - _K**4), -1.0)  # the mean stays 0 whatever this is
+_BUMPS[:, 0] = 0  # the actuators do not change the mean of u
+# The -1 avoids a division by zero. It belongs to the mean of u, which is always 0.
+_Z = np.where(_K > 0, TIME_STEP * (_K**2 - _K**4), -1.0)
 _DECAY, _FIRST, _SECOND = np.exp(_Z), np.expm1(_Z) / _Z, (np.expm1(_Z) - _Z) / _Z**2
 
 
@@ -56,7 +57,7 @@ class KuramotoSivashinsky(gymnasium.Env):
 
 
 class PI:
-    """Each actuator opposes the sensor at its own place, and has a gain on the two beside it.
+    """Each actuator has a PI loop on its own sensor, and a P term on the two sensors beside it.
 
     The gains are the best that `python -m examples.search_gains` finds.
     """
@@ -74,5 +75,5 @@ class PI:
 
 
 def p_controller(observation, gain=0.5):
-    """Each actuator opposes its own sensor: a loop that a plant may have, and so a `teacher`."""
+    """Each actuator has a P loop on its own sensor. Use this simple controller as a `teacher`."""
     return -gain * observation[::2]

@@ -1,4 +1,4 @@
-"""MiniGrid's memory task: see an object, walk down a corridor, and go to its like.
+"""MiniGrid's memory task: see an object, walk down a corridor, and go to the matching object.
 
 python -m driver --config examples/minigrid_memory.json
 """
@@ -8,5 +8,5 @@ from minigrid.wrappers import ImgObsWrapper, OneHotPartialObsWrapper
 
 
 def make(name="MiniGrid-MemoryS7-v0"):
-    """The view's cells hold codes, not brightness. The mission is a text that never changes."""
+    """Makes the codes in the view one-hot, and drops the mission text, which never changes."""
     return ImgObsWrapper(OneHotPartialObsWrapper(gymnasium.make(name)))

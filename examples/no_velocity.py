@@ -7,7 +7,7 @@ python -m driver --agent SAC --model_type LSTM --env examples/no_velocity.py:pen
 import gymnasium
 from gymnasium.wrappers import TransformObservation
 
-POSITIONS = [0, 2]  # of the cart, and the pole's angle
+POSITIONS = [0, 2]  # the indices of the cart's position and the pole's angle
 
 
 def make(render_mode: str | None = None) -> gymnasium.Env:

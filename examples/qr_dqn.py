@@ -1,7 +1,7 @@
 """An algorithm of your own: quantile-regression DQN (Dabney et al., 2018).
 
 It learns each action's whole distribution of returns, as a set of quantiles, and acts on their
-mean. Replay, memory, MPI, checkpoints and exports come with `Algorithm`; see docs/algorithms.md.
+mean. `Algorithm` provides replay, memory, MPI, checkpoints and exports. See docs/algorithms.md.
 
 python -m driver --agent examples/qr_dqn.py:qr_dqn --quantiles 16
 """
@@ -19,13 +19,13 @@ class QuantileSettings(BaseModel):
 
 
 def networks(settings: Any, actions: Any) -> dict[str, Network]:
-    # Acting by "greedy_q" averages over the axes before the last, so over the quantiles.
+    # "greedy_q" averages over all axes of the head but the last, so here over the quantiles.
     head = Head((settings.quantiles, actions.width), gain=0.1)
     return {"q": Network(heads={"q_values": head}, target=True, dueling=True)}
 
 
 def quantile_loss(settings: Any, networks: Any, batch: Any) -> dict[str, Any]:
-    from keras import ops  # here, so that actor ranks, which also read this file, stay light
+    from keras import ops  # imported here, because actors read this file and need no Keras
 
     q = networks["q"]
     taken = batch.value_of(q.now()["q_values"], batch.action)  # (batch, time, quantiles)
@@ -35,7 +35,7 @@ def quantile_loss(settings: Any, networks: Any, batch: Any) -> dict[str, Any]:
     later = batch.value_of(q.next(target=True)["q_values"], best)
     target = batch.reward[:, :, None] + batch.discount[:, :, None] * later
 
-    # Equations 9 and 10, on (batch, time, predicted quantile, target quantile).
+    # Equations 9 and 10 of the paper. The axes are (batch, time, quantile, target quantile).
     error = target[:, :, None, :] - taken[:, :, :, None]
     size, kappa = ops.abs(error), settings.kappa
     huber = ops.where(size <= kappa, 0.5 * error * error, kappa * (size - 0.5 * kappa))
@@ -46,7 +46,7 @@ def quantile_loss(settings: Any, networks: Any, batch: Any) -> dict[str, Any]:
         "loss": ops.sum(ops.mean(weight * huber, axis=3), axis=2),
         "td_error": ops.mean(error, axis=(2, 3)),  # for prioritized replay
         "q_value": ops.mean(taken, axis=2),
-        "quantile_spread": ops.std(taken, axis=2),  # any other name is a column of metrics.csv
+        "quantile_spread": ops.std(taken, axis=2),  # an extra key becomes a column of metrics.csv
     }
 
 

@@ -4,8 +4,8 @@
 
 The reaction gives off heat, and heat speeds the reaction. Left alone, it runs away or goes out.
 The controller sets the coolant's temperature, which takes effect after a delay. It reads a noisy
-thermometer and a noisy analyser, while the temperature of the feed drifts unseen.
-The constants are those of Henson and Seborg, Nonlinear Process Control (1997).
+thermometer and a noisy concentration sensor. The temperature of the feed drifts, and is not
+measured. The constants are those of Henson and Seborg, Nonlinear Process Control (1997).
 """
 
 import math
@@ -17,10 +17,10 @@ import numpy as np
 SETPOINT, CONCENTRATION, COOLANT = 350.0, 0.5, 300.0  # the steady state: K, mol/L, K
 RATE, ACTIVATION = 7.2e10, 8750.0  # 1/min, K
 HEATING, COOLING = 209.2, 2.092  # K per mol/L that reacts; 1/min
-STEP, SUBSTEPS, DELAY, STEPS = 0.04, 4, 3, 100  # minutes; then counts of steps
-FEED_DRIFT, FEED_MEMORY = 3.0, 0.95  # K; its correlation from step to step
+STEP, SUBSTEPS, DELAY, STEPS = 0.04, 4, 3, 100  # STEP is in minutes, and the others are counts
+FEED_DRIFT, FEED_MEMORY = 3.0, 0.95  # standard deviation in K; correlation between steps
 SENSOR_NOISE = 0.2, 0.01  # K, mol/L
-TRIP, TRIP_COST = 10.0, 100.0  # K from the setpoint at which the reactor is shut down
+TRIP, TRIP_COST = 10.0, 100.0  # an error above TRIP kelvin shuts the reactor down, at this cost
 
 
 class Reactor(gymnasium.Env):
@@ -57,7 +57,7 @@ class Reactor(gymnasium.Env):
 
 
 class PI:
-    """On the temperature, with a proportional term on the concentration too.
+    """A PI loop on the temperature, plus a proportional term on the concentration.
 
     The gains are the best that `python -m examples.search_gains` finds.
     """
@@ -75,5 +75,5 @@ class PI:
 
 
 def p_controller(observation, gain=3.0):
-    """On the temperature alone: a loop that a plant may have already, and so a `teacher`."""
+    """A P loop on the temperature alone. Use this simple controller as a `teacher`."""
     return [COOLANT - gain * (observation[0] - SETPOINT)]

@@ -1,9 +1,9 @@
-"""A ring of coupled unstable cells, each with an actuator of its own, for one shared policy.
+"""A ring of coupled unstable cells. Each cell has an actuator, and all actuators share one policy.
 
     python -m driver --config examples/ring.json
 
 Left alone, each cell runs off to +1 or -1, and pulls its neighbours along. An agent reads its own
-cell and the two beside it, with noise, and pays for its own cell's distance from rest.
+cell and the two beside it, with noise, and its cost grows with its own cell's distance from 0.
 """
 
 import gymnasium
@@ -50,7 +50,7 @@ class Ring(ParallelEnv):
 
 
 class P:
-    """The gain is the best of a grid, which a test holds."""
+    """A P loop for one cell. The gain is the best one in a grid search."""
 
     def __init__(self, gain=4):
         self.gain = gain

@@ -1,4 +1,4 @@
-"""Plays an exported policy with onnxruntime and Gymnasium alone: no exarl_lite, no TensorFlow.
+"""Runs an exported policy for one episode. It needs onnxruntime and Gymnasium, but not exarl_lite.
 
 python -m driver export results/EXP000/RUN000 --format onnx --output policy.onnx
 python examples/run_onnx.py policy.onnx CartPole-v1
@@ -17,7 +17,7 @@ takes_doubles = any(x.type == "tensor(double)" for x in session.get_inputs())
 output_names = [x.name for x in session.get_outputs()]
 
 observation, _ = env.reset(seed=0)
-# Each input x that has an output next_x is state. It is zero at an episode's start.
+# An input x that has an output next_x is part of the policy's memory. It starts at zero.
 state = {
     name: np.zeros((1, *shape), np.float32)
     for name, shape in inputs.items()

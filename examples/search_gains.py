@@ -1,8 +1,8 @@
-"""Finds the gains of the examples' PI controllers, so that a policy has a fair line to beat.
+"""Tunes the PI controllers of the examples, so that comparing a policy with them is fair.
 
     python -m examples.search_gains
 
-Every candidate plays the same episodes. The best point of a grid starts a Nelder-Mead search.
+All gains are scored on the same episodes. A Nelder-Mead search starts at the best point of a grid.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Plays an episode of the sensor env with a policy folder that was copied anywhere.
+"""Runs one episode of the env in sensor_window.py, with a copy of a run's policy/ folder.
 
 python examples/use_policy.py deployed_policy
 """

@@ -1,7 +1,9 @@
 ! The equation of examples/kuramoto_sivashinsky.py, as a program with its own loop.
 !
-! As it is, it runs a P controller on the seeds that it is given. With -DTRAIN it is trained on,
-! and with -DPOLICY it runs an exported policy. docs/solvers.md has the commands.
+! It can be built in three ways. docs/solvers.md has the commands.
+!   With no flag, it runs a P controller for one episode of each seed on its command line.
+!   With -DTRAIN, exarl_lite starts it and chooses the actions.
+!   With -DPOLICY, it runs an exported policy in place of the P controller.
 module flame
   use, intrinsic :: iso_fortran_env, only: wp => real64
   implicit none
@@ -79,7 +81,7 @@ contains
     steps = 0
   end subroutine
 
-  ! Returns the step's cost.
+  ! Applies the action for one control interval, and returns that step's cost.
   real(wp) function advance(action)
     real(wp), intent(in) :: action(actuators)
     call integrate(4, action)
