@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exarl_lite.envs.observations import value_at
 from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
 
@@ -23,20 +24,20 @@ class ActionSpec(NamedTuple):
     high: tuple[float | None, ...] = ()
     # The space's own `low` and `high`, if a number among them was taken to mean "no limit".
     stated: tuple[tuple[float | None, ...], ...] = ()
-    # A Dict or Tuple, whose leaves lie end to end in a vector that the other fields describe.
-    # {"type": "Dict", "items": [[key, form], ...]} or {"type": "Tuple", "items": [form, ...]},
-    # down to {"type": a leaf's kind, "shape": [...], "dtype": ...}.
+    # The structure of a Dict or Tuple. The other fields describe its leaves, joined in one vector.
+    # A node is {"type": "Dict", "items": [[key, form], ...]} or {"type": "Tuple", "items": [...]}.
+    # A leaf is {"type": its kind, "shape": [...], "dtype": ...}.
     form: dict[str, Any] | None = None
 
     def as_stated(self) -> ActionSpec:
-        """With every bound taken at its word."""
+        """Return the spec with the space's own bounds, even those that mean "no limit"."""
         if not self.stated:
             return self
         return self._replace(low=self.stated[0], high=self.stated[1], stated=())
 
 
 class Leaf(NamedTuple):
-    """A leaf of the action space, which is all of it unless that is a Dict or Tuple."""
+    """A leaf of a Dict or Tuple action space, or the whole of any other."""
 
     path: tuple[str | int, ...]
     kind: str
@@ -76,20 +77,12 @@ def _filled(form: dict[str, Any], values: Iterator[Array]) -> Any:
     return int(value) if form["type"] == "discrete" and not value.ndim else value
 
 
-def _value_at(nest: Any, leaf: Leaf) -> Any:
-    for key in leaf.path:
-        nest = nest[key]
-    return nest
-
-
 class Actions:
-    """Inside the package an action is a vector with one entry per dimension.
+    """Converts actions. Inside the package, an action is a vector with one entry per dimension.
 
-    An entry is an index from zero, or for a box a number whose bounds are at -1 and 1. Models
-    score every choice of every dimension side by side, in one flat vector of `width` entries.
-
-    An action of a Dict or Tuple stays one flat vector, even in the env's units, until `nested`
-    gives it its form for the env or the user.
+    A discrete entry is an index from zero. A box's entry is scaled so that its bounds are -1 and 1.
+    A model's output has `width` entries: one for each choice of each dimension, or one per
+    dimension of a box. A Dict or Tuple stays flat, even in the env's units, until `nested`.
     """
 
     def __init__(self, spec: ActionSpec) -> None:
@@ -115,7 +108,7 @@ class Actions:
         self.scale_as(spec)
 
     def scale_as(self, spec: ActionSpec) -> None:
-        """Take the bounds of a policy for this space. A stored one keeps those that it had."""
+        """Use the bounds of `spec`, such as those that a stored policy was trained with."""
         self.spec = spec
         low = [-np.inf if bound is None else bound for bound in spec.low]
         high = [np.inf if bound is None else bound for bound in spec.high]
@@ -145,7 +138,7 @@ class Actions:
         return (near_low + near_high) / 2, (near_high - near_low) / 2
 
     def to_env(self, actions: Array) -> list[Any]:
-        """(batch, dimensions) -> for each row, the env's action, but for `nested`."""
+        """(batch, dimensions) -> a list of actions in the env's units, not yet `nested`."""
         if self.spec.kind == "discrete":
             return [index + self.spec.starts[0] for (index,) in actions.tolist()]
         values = self.in_env_units(actions)
@@ -162,7 +155,7 @@ class Actions:
         return values.astype(self.spec.dtype).reshape(len(values), *self.spec.shape)
 
     def nested(self, action: Any) -> Any:
-        """An action in the env's units, or a batch of them, in the form of the action space."""
+        """Give an action in the env's units, or a batch, the structure of the action space."""
         if self.spec.form is None:
             return action
         flat = np.where(self.whole, np.rint(action), action) if self._rounds else np.asarray(action)
@@ -175,7 +168,7 @@ class Actions:
         values = np.empty(self.dimensions)
         for leaf in self.leaves:
             try:
-                given = np.asarray(_value_at(action, leaf), np.float64)
+                given = np.asarray(value_at(action, leaf.path), np.float64)
                 values[leaf.entries] = given.reshape(math.prod(leaf.shape))
             except (LookupError, TypeError, ValueError):
                 wanted = f"a {self.spec.form['type']} with {leaf.name} of shape {leaf.shape}"
@@ -183,14 +176,14 @@ class Actions:
         return values
 
     def by_name(self, action: Any) -> dict[str, Array]:
-        """Like `nested`, but as a file holds it: "action", or "action.feed" and so on."""
+        """Split an action by the names that files use: "action", or "action.feed" and so on."""
         if self.spec.form is None:
             return {"action": np.asarray(action)}
         nest = self.nested(action)
-        return {leaf.name: np.asarray(_value_at(nest, leaf)) for leaf in self.leaves}
+        return {leaf.name: np.asarray(value_at(nest, leaf.path)) for leaf in self.leaves}
 
     def from_env(self, given: Array) -> Array:
-        """Members of the env's space -> (batch, dimensions). Of bins, it takes the nearest."""
+        """The env's actions -> (batch, dimensions). A binned action goes to the nearest bin."""
         origin, step = self.affine
         values = (given.reshape(len(given), -1) - origin) / np.where(step == 0, 1, step)
         return (values if self.continuous else np.rint(values)).astype(self.dtype)
@@ -202,34 +195,24 @@ class Actions:
         return np.asarray(np.take_along_axis(mask, actions + self.offsets, axis=1).all(axis=1))
 
     def read_mask(self, mask: Any, *, must_allow: bool = True) -> Array:
-        """Any usual form of mask as a flat boolean vector.
-
-        `must_allow` is false for an episode's last step, where nothing need be legal.
-        """
+        """Return a flat boolean vector. Only `must_allow` makes an all-false mask an error."""
         if mask is None or self.continuous:
             return self.all_legal
         try:
             flat = flatten_mask(mask) if self.spec.form is None else self._joined_masks(mask)
         except (TypeError, ValueError):
-            raise EnvOutputError(
-                f"action_mask should hold 0 or 1, but is {mask!r}", "bad_mask"
-            ) from None
+            raise _bad_mask(f"should hold 0 or 1, but is {mask!r}") from None
         except LookupError:
-            names = ", ".join(leaf.name for leaf in self.leaves)
-            problem = f"action_mask should have a mask for each of {names}"
-            raise EnvOutputError(f"{problem}, but is {reprlib.repr(mask)}", "bad_mask") from None
+            names, given = ", ".join(leaf.name for leaf in self.leaves), reprlib.repr(mask)
+            raise _bad_mask(f"should have a mask for each of {names}, but is {given}") from None
         if self.spec.kind == "multi_binary":
             flat = _by_choice(flat, self.dimensions)
         if flat.size != self.choices:
-            raise EnvOutputError(
-                f"action_mask should have {self.choices} entries, but has {flat.size}", "bad_mask"
-            )
+            raise _bad_mask(f"should have {self.choices} entries, but has {flat.size}")
         legal = flat > 0
         if not np.logical_or.reduceat(legal, self.offsets).all():
             if must_allow:
-                raise EnvOutputError(
-                    "action_mask leaves no legal action. Allow one, or end the episode", "bad_mask"
-                )
+                raise _bad_mask("leaves no legal action. Allow one, or end the episode")
             return self.all_legal
         return legal
 
@@ -239,10 +222,14 @@ class Actions:
             return flatten_mask(mask)
         pieces = []
         for leaf in self.leaves:
-            own, sizes = _value_at(mask, leaf), self.spec.sizes[leaf.entries]
+            own, sizes = value_at(mask, leaf.path), self.spec.sizes[leaf.entries]
             own = np.ones(sum(sizes)) if own is None else flatten_mask(own)
             pieces.append(_by_choice(own, len(sizes)) if leaf.kind == "multi_binary" else own)
         return np.concatenate(pieces)
+
+
+def _bad_mask(problem: str) -> EnvOutputError:
+    return EnvOutputError(f"action_mask {problem}", "bad_mask")
 
 
 def _by_choice(mask: Array, bits: int) -> Array:
@@ -251,7 +238,7 @@ def _by_choice(mask: Array, bits: int) -> Array:
 
 
 def find_mask(*sources: Any) -> Any:
-    """The `action_mask` entry of the first source (an info, an observation) that has one."""
+    """Each source is an info or an observation. The first that has a mask wins."""
     for source in sources:
         if isinstance(source, dict) and source.get("action_mask") is not None:
             return source["action_mask"]

@@ -1,109 +1,110 @@
-"""One env, with its answers copied and checked, and every fault traced to an env and a step."""
+"""What the adapters of all kinds of env share: calling the env, checking its output, restarts."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-import random
 import reprlib
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from exarl_lite import paths
 from exarl_lite.config.settings import EnvLayout, EnvSettings
-from exarl_lite.envs import info as info_numbers
 from exarl_lite.envs import interface, spaces
-from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.actions import Actions, find_mask
 from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.info import DURATION
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.observations import (
-    LARGEST_FLOAT32,
-    Part,
-    as_precise_as_given,
-)
-from exarl_lite.envs.solver.env import Solver
+from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, read_observation, with_precision_of
+from exarl_lite.envs.restarts import Restarts, cause_of
 from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
 
-T = TypeVar("T")
-
-
-def cause_of(error: BaseException) -> str:
-    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+Reset = Callable[[int | None], None]
 
 
 class Watcher(Protocol):
-    """Looks for state that instances share, around their first calls. See `sharing/`."""
+    """Looks for state that the instances of an env share. `EnvFactory` implements it."""
 
-    def before(self, guard: EnvAdapter, call: str) -> Any: ...
+    def reset(self, adapter: EnvAdapter, reset: Reset, seed: int | None) -> None: ...
 
-    def after(self, guard: EnvAdapter, call: str, before: Any) -> None: ...
+    def before(self, adapter: EnvAdapter, call: str) -> None: ...
 
-    def after_failed_reset(self, guard: EnvAdapter, error: BaseException) -> bool: ...
+    def after(self, adapter: EnvAdapter, call: str) -> None: ...
 
-    def must_move(self, guard: EnvAdapter) -> bool: ...
-
-    def move(self, guard: EnvAdapter) -> None: ...
+    def must_move(self, adapter: EnvAdapter) -> bool: ...
 
 
 class EnvAdapter:
-    """What is known of an env object of any kind. Its spaces are those of one copy or agent.
+    """Wraps one env object. Its spaces are those of a single copy or agent.
 
-    Its steps are decisions, each of which is held for `action_repeat` of the simulator's.
+    A step of the adapter is one decision, which is held for `action_repeat` simulator steps.
+    Without `restarts`, a failure of the env is raised.
     """
 
-    def __init__(self, env: Any, settings: EnvSettings, label: str, max_steps: int | None) -> None:
-        self.env, self._label = env, label
+    def __init__(
+        self,
+        env: Any,
+        settings: EnvSettings,
+        label: str,
+        max_steps: int | None,
+        restarts: Restarts | None = None,
+    ) -> None:
+        self.env, self._label, self._restarts = env, label, restarts
         self.observation_space, self.action_space, self.layout = self._spaces_of(env)
         bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
         self._use_parts(spaces.observation_parts(self.observation_space))
-        self._knows_precision = False
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
         self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
-        self.crash: str | None = None  # what ended the episode, if the env failed
-        self.crashed: list[Episode] = []  # cut off by such a failure, until the batch takes them
+        self.crash: str | None = None  # the env's failure, until the next reset
+        self.crashed: list[Episode] = []  # see `BatchedEnv.crashed`
         self.meter = Meter()
-        self.gave_mask = False
+        self.gave_mask = self._knows_precision = False
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
         self.watcher: Watcher | None = None
-        self._seed: int | None = None  # of the latest reset
+        self._penalty = None if restarts is None else restarts.penalty
+        self._mask_method: interface.MaskMethod | None = None
+        self._searched_env: Any = None  # the instance that `_mask_method` belongs to
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
-        is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
-        layout = EnvLayout(one_per_actor=is_solver, is_solver=is_solver)
-        return env.observation_space, env.action_space, layout
+        raise NotImplementedError
+
+    def _reset(self, seed: int | None) -> None:
+        raise NotImplementedError
+
+    def _where(self) -> str:
+        raise NotImplementedError
+
+    def _find_mask_method(self) -> interface.MaskMethod | None:
+        return interface.mask_method(self.env)
 
     def _use_parts(self, parts: tuple[Part, ...]) -> None:
         self.parts = parts
 
     def _learn_precision(self, observation: Any) -> None:
-        """From the env's first observation, unless a model has decided it."""
         if not self._knows_precision:
-            self._use_parts(as_precise_as_given(self.parts, observation))
+            self._use_parts(with_precision_of(observation, self.parts))
             self._knows_precision = True
 
     def match_model(self, model: EnvDescription) -> None:
-        """Take the precision and the scale of actions of a model that has the same spaces.
-
-        So they are alike in all envs of a run, and stay as a stored policy was trained.
-        """
+        """Use the precision of observations and the scale of actions that a model was built for."""
         self._use_parts(model.parts)
         self._knows_precision = True
         self.actions.scale_as(model.actions)
 
     @property
     def max_episode_steps(self) -> int | None:
-        """The most steps of an episode, if the env or `n_steps` says."""
-        own = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        own = self._from_spec("max_episode_steps")
         limit = min(math.ceil(own / self.repeat) if own else math.inf, self.max_steps)
         return None if math.isinf(limit) else int(limit)
 
     def describe(self) -> EnvDescription:
-        """Call after a reset, which shows whether the env masks its actions."""
-        threshold = getattr(getattr(self.env, "spec", None), "reward_threshold", None)
+        """Call this after a reset, which shows whether the env masks its actions."""
+        threshold = self._from_spec("reward_threshold")
         return EnvDescription(
             self.parts,
             self.actions.spec,
@@ -113,9 +114,8 @@ class EnvAdapter:
             self.repeat,
         )
 
-    def still_legal(self, held: Array, mask: Array) -> Array:
-        """Of actions in the env's units, a row each. A hold ends when its action is not."""
-        return self.actions.are_legal(self.actions.from_env(held), mask)
+    def _from_spec(self, name: str) -> Any:
+        return getattr(getattr(self.env, "spec", None), name, None)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
@@ -124,48 +124,99 @@ class EnvAdapter:
             finally:
                 paths.ensure_current_folder()
 
-    def fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
-        return EnvOutputError(f"{self._where()}: {problem}.", kind)
+    def _reset_with_restarts(self, seed: int | None) -> None:
+        """The env is rebuilt first if it has crashed, and again whenever its reset fails."""
+        if (restarts := self._restarts) is not None:
+            if seed is not None:
+                restarts.first_seed = seed
+            if self.crash is not None:
+                self._rebuild(restarts)
+                seed = restarts.new_seed() if seed is None else seed
+        while True:
+            self.crash, self._seed, watcher = None, seed, self.watcher
+            try:
+                return watcher.reset(self, self._reset, seed) if watcher else self._reset(seed)
+            except (Exception, SystemExit) as error:
+                if restarts is None or not restarts.use_one(error):
+                    raise
+                self._rebuild(restarts)
+                seed = restarts.new_seed()
 
-    def _where(self) -> str:
-        raise NotImplementedError
+    def _rebuild(self, restarts: Restarts) -> None:
+        with contextlib.suppress(Exception, SystemExit):  # a broken env may fail to close
+            self.close()
+        self.env = None  # so that it does not count as open while the next is built
+        self.env = restarts.build()
 
-    def _watched_reset(self, reset: Callable[[int | None], T], seed: int | None) -> T:
-        self._seed = seed
-        if (watcher := self.watcher) is None:
-            return reset(seed)
-        if watcher.must_move(self):
-            watcher.move(self)
-            return reset(random.getrandbits(31) if seed is None else seed)
-        before = watcher.before(self, "reset")
+    def _survives(self, error: BaseException) -> bool:
+        """Record that a step has failed, and return whether play can continue on a new env."""
+        self.crash = cause_of(error)
+        return self._restarts is not None and self._restarts.survives_step(error)
+
+    def _reset_env(self, seed: int | None) -> Any:
+        if self._searched_env is not self.env:
+            self._searched_env = self.env
+            self._mask_method = None if self.actions.continuous else self._find_mask_method()
+        self.before_reset()
+        return self._call("reset") if seed is None else self._call("reset", seed=seed)
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Call the env's `reset` or `step`, and check how many values it returns."""
         try:
-            result = reset(seed)
-        except (Exception, SystemExit) as error:
-            if not watcher.after_failed_reset(self, error):
-                raise
-            return reset(seed)
-        watcher.after(self, "reset", before)
-        return result
+            output = getattr(self.env, method)(*args, **kwargs)
+        except Exception as error:
+            self._explain(error, method)
+            raise
+        if method == "step" and not (isinstance(output, (tuple, list)) and len(output) == 5):
+            raise interface.old_interface(interface.OLD_STEP)
+        if method == "reset" and not (isinstance(output, tuple) and len(output) == 2):
+            raise interface.old_interface(interface.OLD_RESET)
+        return output
 
     def _explain(self, error: Exception, method: str) -> None:
-        """For an error from the env's own `method`, which the caller then raises again."""
         interface.refuse_if_old(error, self.env, method)
         error.add_note(f"Raised by {self._where()}.")
+
+    def _fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
+        return EnvOutputError(f"{self._where()}: {problem}.", kind)
+
+    def _read_row(
+        self,
+        observation: Any,
+        info: Any,
+        ended: bool,
+        mask_method: interface.MaskMethod | None = None,
+        whose: str = "",
+    ) -> tuple[list[Array], Array]:
+        """Return the observation's parts and the action mask of one env, copy or agent."""
+        mask = find_mask(info, observation)
+        if mask is None and mask_method is not None:
+            mask = mask_method()
+        self.gave_mask |= mask is not None
+        try:
+            arrays = read_observation(self.parts, observation)
+            return arrays, self.actions.read_mask(mask, must_allow=not ended)
+        except EnvOutputError as error:
+            raise self._fault(f"{whose}{error}", error.kind) from None
+
+    def _still_legal(self, held: Array, mask: Array) -> Array:
+        """`held` has an action for each row, in the env's units."""
+        return self.actions.are_legal(self.actions.from_env(held), mask)
 
     def _reward(self, reward: Any, whose: str = "the") -> float:
         try:
             number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
         except (TypeError, ValueError):
-            raise self.fault(f"{whose} reward should be one number, but is {reward!r}") from None
+            raise self._fault(f"{whose} reward should be one number, but is {reward!r}") from None
         if not -LARGEST_FLOAT32 <= number <= LARGEST_FLOAT32:
-            raise self.fault(f"{whose} reward is {number}, not a finite float32", "nan")
+            raise self._fault(f"{whose} reward is {number}, not a finite float32", "nan")
         return number
 
     def _duration(self, value: Any, whose: str = "") -> float:
         number = value if type(value) is float else interface.read_number(value)
         if number is None or not 0 <= number <= LARGEST_FLOAT32:
-            raise self.fault(
-                f"{whose}info[{info_numbers.DURATION!r}] is {reprlib.repr(value)}. It should be "
+            raise self._fault(
+                f"{whose}info[{DURATION!r}] is {reprlib.repr(value)}. It should be "
                 "one finite number, 0 or more: the step's length in units of the usual one",
                 "nan" if number is not None and math.isnan(number) else "refused",
             )
@@ -174,7 +225,7 @@ class EnvAdapter:
     def _flag(self, name: str, value: Any) -> bool:
         flag = bool(value) if type(value) in (bool, np.bool_) else interface.read_flag(value)
         if flag is None:
-            raise self.fault(
+            raise self._fault(
                 f"{name} should be True or False, but is {reprlib.repr(value)}. step returns "
                 "(observation, reward, terminated, truncated, info)"
             )

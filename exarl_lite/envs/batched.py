@@ -1,16 +1,23 @@
-"""What the stepping loop needs of any kind of simulator: copies that step together."""
+"""The interface through which the stepping loop sees envs of any kind.
+
+A row is one env, one copy of a vector env, or one agent. `SerialEnvs` steps single envs with
+Python numbers, and `JoinedEnvs` steps multi-row envs with arrays. Each way is faster for its kind.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.info import Totals
 from exarl_lite.envs.meter import Meter
 from exarl_lite.trajectory import Array, Timesteps
 
-# An env was rebuilt in place of taking a step: its rows and their first steps -> their actions.
+if TYPE_CHECKING:
+    from exarl_lite.envs.adapter import EnvAdapter
+
+# Chooses actions for rows whose env was rebuilt during a step, given their new first steps.
 StartOver = Callable[[slice, Timesteps], Array]
 
 
@@ -18,18 +25,18 @@ class Episode(NamedTuple):
     episode_return: float
     length: int
     terminated: bool = True
-    crash: str | None = None  # the env's failure, if that is what ended it
+    crash: str | None = None  # the env's failure, if that ended the episode
     info: Totals = {}  # noqa: RUF012
 
 
 class Ending(NamedTuple):
-    """Of one row. Where agents share an episode, only the last to end has that."""
+    """The end of one row's episode. Of several agents, only the last to end has an `episode`."""
 
-    row: int  # of the actions that ended it
+    row: int
     final_step: Timesteps  # (1, ...)
     terminated: bool
     episode: Episode | None
-    position: int  # of the episode's seed, among those of the reset
+    position: int  # the index of the episode's seed in the latest `reset`
 
 
 class UnfinishedStep(NamedTuple):
@@ -39,44 +46,53 @@ class UnfinishedStep(NamedTuple):
     """
 
     stepped: Array  # (rows,): true where the row's step was completed
-    steps: Timesteps  # (rows, ...) after it. A row that did not step is as it was
+    steps: Timesteps  # (rows, ...). A row that did not step is unchanged
     endings: list[Ending]
 
 
 class BatchedEnv(Protocol):
-    size: int  # the episodes that it plays at once
-    copies: int  # of those, how many are in one env object, and so cannot be played apart
+    size: int  # how many episodes it plays at once
+    copies: int  # how many of those are in one env object, and so always step together
     actions: Actions
     meter: Meter
-    current: Timesteps  # (rows, ...), a row for each copy or agent
-    playing: Array | None  # the rows of `current` that await an action. None: all, always
-    duration: Array | None  # (rows,) of the latest step, in usual steps. None: no env reported one
-    crashed: list[Episode]  # that a crash cut off with no `Ending`. The caller empties it
+    current: Timesteps  # (rows, ...)
+    playing: Array | None = None  # (rows,): true where an action is needed. None means all rows
+    duration: Array | None = None  # (rows,) of the latest step. None if no env reported one
+    crashed: list[Episode]  # episodes that crashed with no `Ending`. The caller clears it in place
+    _given: list[Any] | None = None
+
+    def __init__(self, envs: Sequence[EnvAdapter]) -> None:
+        self.actions, self.meter, self.crashed = envs[0].actions, envs[0].meter, []
+        self.copies = envs[0].layout.copies
+        self.size = len(envs) * self.copies
+        for env in envs:
+            env.crashed = self.crashed
+
+    def act_as_given(self, actions: list[Any]) -> None:
+        """Make the next `step` take these actions, in the env's units, and ignore its argument."""
+        self._given = actions
 
     @property
     def step_cost(self) -> int:
         """The most simulator steps that the next step takes, unless it fails."""
 
     def reset(self, seeds: Sequence[int | None], *, once: bool = False) -> None:
-        """Start an episode per seed. At its end another starts or, with `once`, none does."""
+        """Start an episode for each seed. Unless `once` is set, another follows when it ends."""
 
     def step(self, actions: Array, start_over: StartOver) -> list[Ending]:
-        """Move `current` on by one step. Returns the rows that this ended, in their order."""
+        """Advance `current` by one step, and return the endings in the order of their rows."""
 
     def unfinished_step(self) -> UnfinishedStep | None:
-        """None if the latest `step` has returned, or no row has stepped in it. `duration` fits."""
+        """Return None if the latest `step` has returned, or if no row has stepped in it."""
 
     def driven_rows(self) -> Sequence[int]:
-        """Those whose action the env will take: the rows that play, and any that it steps along."""
+        """The rows whose action reaches the env. They include copies that are not being scored."""
 
     def observations(self) -> list[Any]:
-        """Those of `current`, as the env gave them."""
-
-    def act_as_given(self, actions: list[Any]) -> None:
-        """The next step takes these, which are in the env's own units, in place of its own."""
+        """The observations of `current`, in the form that the env gave them."""
 
     def episode_steps(self) -> list[int]:
         """How many steps each row's episode has taken."""
 
     def info_of(self, row: int) -> dict[str, float]:
-        """The numbers of the latest step. Rows count as they did at the reset."""
+        """The numbers in the `info` of a row's latest step. Rows count as they did at the reset."""

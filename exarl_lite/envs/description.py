@@ -18,12 +18,12 @@ class EnvDescription(NamedTuple):
     action_repeat: int = 1
 
     def has_parts(self, parts: Sequence[Part]) -> bool:
-        """Whether a model for this env can take those. It keeps the precision that it has."""
+        """Precision is ignored, because an env adopts its model's in `match_model`."""
         ours, theirs = ([part.in_single_precision() for part in x] for x in (self.parts, parts))
         return ours == theirs
 
     def has_actions(self, actions: ActionSpec) -> bool:
-        """Likewise. It keeps the bounds that it was trained with: see `EnvAdapter.serve`."""
+        """Whether a bound means "no limit" is ignored, for the same reason."""
         return self.actions.as_stated() == actions.as_stated()
 
     def has_spaces_of(self, env: EnvDescription) -> bool:

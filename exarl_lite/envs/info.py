@@ -21,7 +21,7 @@ Totals = dict[str, list[float]]
 
 
 def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:
-    """Those that are finite. A nested dict's keys are joined by dots."""
+    """Yield the finite numbers with their keys. A nested dict's keys are joined by dots."""
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, np.ndarray) and value.size == 1 and key != "action_mask":
             value = value.item()
@@ -35,19 +35,19 @@ def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[st
 
 
 def printable(key: str) -> str:
-    """A name for logs and the screen. Different keys get different names."""
+    """Return a name for logs and the screen. Different keys get different names."""
     return key if len(key) <= _LONGEST_KEY and key.isprintable() else tagged(key)
 
 
 def tagged(key: str) -> str:
-    """The key's beginning, and a checksum of all of it."""
+    """Return the key's beginning, followed by a checksum of the whole key."""
     tag = f"-{zlib.crc32(key.encode(errors='backslashreplace')):08x}"
     shown = key if key.isprintable() else re.sub(r"[^\w ./-]", "_", key)
     return shown[: _LONGEST_KEY - len(tag)] + tag
 
 
 def add(totals: Totals, key: str, total: float, count: float, last: float) -> None:
-    """It takes one key more than the limit, so that the leader can tell that there are too many."""
+    """One key beyond the limit is kept, so that the leader can tell that there are too many."""
     if (entry := totals.get(key)) is not None:
         entry[0] += total
         entry[1] += count
@@ -57,7 +57,7 @@ def add(totals: Totals, key: str, total: float, count: float, last: float) -> No
 
 
 def summed_up(episodes: Iterable[Totals]) -> dict[str, dict[str, float]]:
-    """By key: the mean over steps, and the mean of the episodes' last values."""
+    """For each key, return the mean over steps and the mean of the episodes' last values."""
     by_key: dict[str, list[list[float]]] = {}
     for totals in episodes:
         for key, entry in totals.items():

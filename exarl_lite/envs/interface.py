@@ -1,4 +1,4 @@
-"""Envs as people write them, beside Gymnasium's interface: what is understood, and what is told."""
+"""Reads envs that depart from Gymnasium's interface, and explains those that cannot be used."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from gymnasium.vector import AutoresetMode
 from exarl_lite import references
 from exarl_lite.errors import OldInterfaceError, UsageError
 
+MaskMethod = Callable[[], Any]
+OLD_RESET = "reset returns no (observation, info) pair"
+OLD_STEP = "step does not return five values"
 _MOST_WRAPPERS = 100
 _KEEP_STATISTICS = {
     "NormalizeObservation": (
@@ -27,11 +30,21 @@ _KEEP_STATISTICS = {
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """The env, and all that it wraps."""
+    """Yield the env's wrappers from the outside in, and then the env itself."""
     for _ in range(_MOST_WRAPPERS):
         yield env
         if not hasattr(env := getattr(env, "env", None), "step"):
             return
+
+
+def unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def copies_in(env: Any) -> list[Any]:
+    """Return the single envs inside a vector env, if they are in this process."""
+    copies = getattr(unwrapped(env), "envs", None)
+    return copies if isinstance(copies, list) else []
 
 
 def pitfalls(env: Any) -> Iterator[str]:
@@ -48,9 +61,9 @@ def pitfalls(env: Any) -> Iterator[str]:
 
 
 def autoreset_mode(env: Any) -> AutoresetMode | None:
-    """A vector env's. The attribute comes first, as Gymnasium's vector envs share metadata."""
+    """The attribute wins over the metadata, because Gymnasium's vector envs share one dict."""
     metadata = getattr(env, "metadata", None) or {}
-    own = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    own = getattr(unwrapped(env), "autoreset_mode", None)
     if (mode := own or metadata.get("autoreset_mode")) is None:
         return None
     spelt = str(getattr(mode, "value", mode)).replace("_", "").replace("-", "").lower()
@@ -60,8 +73,8 @@ def autoreset_mode(env: Any) -> AutoresetMode | None:
     raise UsageError(f"The vector env's autoreset_mode is {mode!r}, and no AutoresetMode.")
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """sb3-contrib's `action_masks()`, unless a wrapper has changed the actions that it is about."""
+def mask_method(env: Any) -> MaskMethod | None:
+    """Find sb3-contrib's `action_masks()`, unless a wrapper has changed the action space."""
     for layer in layers(env):
         method = getattr(layer, "action_masks", None)
         if callable(method) and getattr(layer, "action_space", None) == env.action_space:
@@ -70,7 +83,7 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def read_flag(value: Any) -> bool | None:
-    """`terminated` or `truncated`; None if it is no flag. Python takes `[False]` for true."""
+    """Read `terminated` or `truncated`, or return None. `bool` would take `[False]` for true."""
     if isinstance(value, Mapping):  # RLlib's form, for several agents
         return read_flag(value["__all__"]) if "__all__" in value else None if value else False
     try:
@@ -83,7 +96,7 @@ def read_flag(value: Any) -> bool | None:
 
 
 def read_number(value: Any) -> float | None:
-    """None unless it is one real number, of any type or in an array. A bool is not."""
+    """Return None unless the value is one real number, alone or in an array, and not a bool."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):
@@ -100,18 +113,16 @@ def old_interface(sign: str) -> OldInterfaceError:
 
 
 def refuse_if_old(error: Exception, env: Any, method: str) -> None:
-    """A wrapper trips over the old interface before we see its answer."""
+    """Explain an error from the env's `method` if the old Gym interface has caused it."""
     if isinstance(error, TypeError) and method == "reset":
-        *_, innermost = layers(env)
         for keyword in ("seed", "options"):
-            if repr(keyword) in str(error) and not references.takes_keyword(
-                innermost.reset, keyword
-            ):
+            takes = (references.takes_keyword(layer.reset, keyword) for layer in layers(env))
+            if repr(keyword) in str(error) and not all(takes):
                 raise old_interface(f"reset takes no {keyword}") from None
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     in_wrapper = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper)
     if in_wrapper and frame.f_code.co_name == method and "unpack" in str(error):
         if method == "reset" and "expected 2" in str(error):
-            raise old_interface("reset returns no (observation, info) pair") from None
+            raise old_interface(OLD_RESET) from None
         if "expected 5, got 4" in str(error):
-            raise old_interface("step does not return five values") from None
+            raise old_interface(OLD_STEP) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -27,7 +26,7 @@ _FAMILIES = {  # only for the message, when such an id is unknown
 
 
 def build_env(settings: Settings, **kwargs: Any) -> Any:
-    """Without its wrappers. `kwargs` go on top of `env_kwargs`."""
+    """Build the env without its wrappers. `kwargs` override `env_kwargs`."""
     if settings.load_env_path is not None:
         references.add_search_folder(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
@@ -55,7 +54,7 @@ def wrap_env(built: Any, settings: EnvSettings) -> Any:
     return built
 
 
-def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
+def _build(env: references.Reference, kwargs: dict[str, Any]) -> Any:
     if isinstance(env, str):
         source, _, name = env.rpartition(":")
         if not source:
@@ -77,7 +76,7 @@ def _build(env: references.Reference, kwargs: Mapping[str, Any]) -> Any:
         raise _needs_package(f"env {references.name_of(env)}", error) from None
 
 
-def _check_arguments(factory: Any, kwargs: Mapping[str, Any]) -> None:
+def _check_arguments(factory: Any, kwargs: dict[str, Any]) -> None:
     if "comm" in kwargs and not references.takes_keyword(factory, "comm"):
         raise UsageError(
             "With process_per_env above 1 the env is built with comm=, the communicator of "
@@ -86,23 +85,24 @@ def _check_arguments(factory: Any, kwargs: Mapping[str, Any]) -> None:
     references.check_call(factory, "env_kwargs", **kwargs)
 
 
-def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Any:
+def _make_registered(name: str, kwargs: dict[str, Any]) -> Any:
     name = _registered_id(name) or name
     wanted: str | EnvSpec = name
     if name in ENV_IDS and name not in gymnasium.registry:
         wanted = gymnasium.registry[ENV_IDS[name]]
-        name, kwargs = wanted.id, {key: value for key, value in kwargs.items() if key != "comm"}
+        name = wanted.id
+        kwargs.pop("comm", None)
     try:
         spec = gymnasium.registry.get(name)
         if spec is not None and spec.entry_point is not None:
             entry = spec.entry_point
-            creator = load_env_creator(entry) if isinstance(entry, str) else entry
+            creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
             own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
             _check_arguments(creator, spec.kwargs | own)
             if "comm" in kwargs:  # Gymnasium copies its arguments, and a communicator has no copy
-                kwargs = dict(kwargs)
-                wanted = dataclasses.replace(spec, entry_point=_given(creator, kwargs.pop("comm")))
-        # Our own guards check every step; Gymnasium's checker would repeat them.
+                comm = kwargs.pop("comm")
+                wanted = dataclasses.replace(spec, entry_point=lambda **x: creator(comm=comm, **x))
+        # The adapter checks every step, so Gymnasium's checker would only repeat that.
         return gymnasium.make(wanted, disable_env_checker=True, **kwargs)
     except _LACKS_PACKAGE as error:
         raise _needs_package(f"env {name}", error) from None
@@ -125,10 +125,6 @@ def _registered_id(name: str) -> str | None:
         return name
     specs = [x for x in gymnasium.registry.values() if x.id.rpartition("-v")[0] == name]
     return max(specs, key=lambda spec: spec.version or 0).id if specs else None
-
-
-def _given(creator: Any, comm: Any) -> Any:
-    return lambda **kwargs: creator(comm=comm, **kwargs)
 
 
 def _needs_package(what: str, error: Exception) -> UsageError:

@@ -8,16 +8,16 @@ from exarl_lite.envs.info import Totals
 
 
 class OutOfSteps(BaseException):
-    """In place of a step beyond the limit. It is no `Exception`, so that it is no crash."""
+    """A step would pass the limit. This is not an `Exception`, so it never counts as a crash."""
 
 
 class Meter:
-    """All the envs of an actor or a command share one. A step that fails counts too."""
+    """All the envs of an actor or a command share one meter. A step that fails counts too."""
 
     def __init__(self, limit: float | None = None) -> None:
         self.steps = 0
         self.limit = math.inf if limit is None else limit
-        self.info: Totals = {}  # of those steps, since it was last replaced
+        self.info: Totals = {}  # summed over the steps since it was last replaced
 
     @property
     def left(self) -> float:

@@ -14,11 +14,11 @@ import numpy as np
 from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
 
-LARGEST_EXACT = 2**24  # up to which float32 holds every whole number
-_FEW = 64
+LARGEST_EXACT = 2**24  # float32 holds every whole number up to this
+FEW_VALUES = 64  # up to this size, Python checks a vector faster than NumPy
 _FLOATS = ("float32", "float64")
-LARGEST_FLOAT32 = float(np.finfo(np.float32).max)  # of a float64 too, as models work in float32
-_LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)  # float64 must fit too, as models use float32
+_LARGE = 1e4  # above this, float32 values are a thousandth or more apart
 
 
 class Part(NamedTuple):
@@ -27,10 +27,10 @@ class Part(NamedTuple):
     path: tuple[str | int, ...]  # the Dict keys and Tuple positions that lead to it
     kind: str  # "box", "categorical" (Discrete, MultiDiscrete) or "binary"
     shape: tuple[int, ...]
-    dtype: str  # as stored: the space's own, but float32 or float64 for every float
+    dtype: str  # the space's own, except that every float is stored as float32 or float64
     sizes: tuple[int, ...] = ()  # categorical: the number of values of each entry
     starts: tuple[int, ...] = ()  # categorical: the least value of each entry
-    precise: bool = False  # its mean is subtracted in float64, as float32 may round it too far
+    precise: bool = False  # its mean is subtracted in float64, as float32 would lose the signal
 
     @property
     def name(self) -> str:
@@ -48,17 +48,18 @@ class Part(NamedTuple):
         return self._replace(dtype="float32" if self.is_float else self.dtype, precise=False)
 
 
-def as_precise_as_given(parts: Sequence[Part], observation: Any) -> tuple[Part, ...]:
-    """A Box is float32 unless it says otherwise, and many an env gives float64 all the same.
+def value_at(nest: Any, path: Sequence[str | int]) -> Any:
+    return functools.reduce(operator.getitem, path, nest)
 
-    Where those values are large, they are kept in float64.
-    """
+
+def with_precision_of(observation: Any, parts: Sequence[Part]) -> tuple[Part, ...]:
+    """Many envs give float64 for a float32 Box. A part with large values then stays float64."""
 
     def fitted(part: Part) -> Part:
         try:
-            given = np.asarray(functools.reduce(operator.getitem, part.path, observation))
+            given = np.asarray(value_at(observation, part.path))
         except (LookupError, TypeError, ValueError):
-            return part  # `read_observation` says what is wrong
+            return part  # `read_observation` reports what is wrong
         if given.dtype in (np.float64, np.int64) and np.abs(given).max(initial=0) >= _LARGE:
             return part._replace(dtype="float64", precise=True)
         return part
@@ -67,13 +68,12 @@ def as_precise_as_given(parts: Sequence[Part], observation: Any) -> tuple[Part, 
 
 
 def is_short_vector(parts: Sequence[Part]) -> bool:
-    """Whether the whole observation is just a few floats."""
     first = parts[0]
-    return not first.path and first.is_float and len(first.shape) == 1 and first.size <= _FEW
+    return not first.path and first.is_float and len(first.shape) == 1 and first.size <= FEW_VALUES
 
 
 def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
-    """Copy out each part: the env may overwrite its own arrays at the next step."""
+    """Copy each part, because the env may overwrite its own arrays at the next step."""
     arrays = []
     for part in parts:
         value = observation
@@ -82,22 +82,17 @@ def read_observation(parts: Sequence[Part], observation: Any) -> list[Array]:
                 value = value[key]
         except (LookupError, TypeError):
             given = reprlib.repr(observation)
-            raise EnvOutputError(
-                f"expected {part.name}, but got {given}", "outside_space"
-            ) from None
+            raise _misfit(f"expected {part.name}, but got {given}") from None
         try:
-            if value is None:  # which NumPy would turn into NaN
+            if value is None:  # NumPy would turn it into NaN
                 raise TypeError
             array = np.array(value, part.dtype) if part.dtype in _FLOATS else _whole(value, part)
         except (TypeError, ValueError, OverflowError):
             problem = f"{part.name} should be {part.dtype} of shape {part.shape}"
-            raise EnvOutputError(
-                f"{problem}, but is {reprlib.repr(value)}", "outside_space"
-            ) from None
+            raise _misfit(f"{problem}, but is {reprlib.repr(value)}") from None
         if array.shape != part.shape:
             if array.size != 1 or part.size != 1:
-                problem = f"{part.name} should have shape {part.shape}, but has {array.shape}"
-                raise EnvOutputError(problem, "outside_space")
+                raise _misfit(f"{part.name} should have shape {part.shape}, but has {array.shape}")
             array = array.reshape(part.shape)
         _check(array, part)
         arrays.append(array)
@@ -117,22 +112,24 @@ def _whole(value: Any, part: Part) -> Array:
 
 
 def _check(array: Array, part: Part) -> None:
-    """Refuse values that would poison a model."""
     if part.kind == "categorical":
         index = array.ravel() - part.starts
         if not ((index >= 0) & (index < part.sizes)).all():
-            raise EnvOutputError(
-                f"{part.name} is outside its space: {_shown(array)}", "outside_space"
-            )
-    elif part.dtype == "float32":
-        small = array.ndim == 1 and array.size <= _FEW  # for which Python is faster than NumPy
-        if not (math.isfinite(sum(array.tolist())) if small else np.isfinite(array).all()):
-            raise EnvOutputError(f"{part.name} holds NaN or inf: {_shown(array)}", "nan")
-    elif part.dtype == "float64":
-        small = array.ndim == 1 and array.size <= _FEW
-        if not (math.hypot(*array.tolist()) if small else np.abs(array).max()) <= LARGEST_FLOAT32:
+            raise _misfit(f"{part.name} is outside its space: {_shown(array)}")
+    elif part.dtype in _FLOATS:
+        is_short = array.ndim == 1 and array.size <= FEW_VALUES
+        if part.dtype == "float32":
+            fits = math.isfinite(sum(array.tolist())) if is_short else np.isfinite(array).all()
+        else:
+            size = math.hypot(*array.tolist()) if is_short else np.abs(array).max()
+            fits = size <= LARGEST_FLOAT32
+        if not fits:
             problem = "values too large for float32" if np.isfinite(array).all() else "NaN or inf"
             raise EnvOutputError(f"{part.name} holds {problem}: {_shown(array)}", "nan")
+
+
+def _misfit(problem: str) -> EnvOutputError:
+    return EnvOutputError(problem, "outside_space")
 
 
 def _shown(array: Array) -> str:
@@ -140,5 +137,4 @@ def _shown(array: Array) -> str:
 
 
 def batch_observations(rows: Sequence[list[Array]]) -> tuple[Array, ...]:
-    """Stack what `read_observation` gave."""
     return tuple(map(np.array, zip(*rows, strict=True)))

@@ -1,4 +1,4 @@
-"""From a user's env, of whatever kind, to a guarded one, and from several to a `BatchedEnv`."""
+"""Chooses the adapter for a user's env, and joins several adapters into a `BatchedEnv`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from exarl_lite.envs.many.joined import JoinedEnvs
 from exarl_lite.envs.many.parallel import ParallelEnvAdapter
 from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.envs.many.vector import VectorEnvAdapter
-from exarl_lite.envs.restarts import RestartingEnv, Restarts
+from exarl_lite.envs.restarts import Restarts
 from exarl_lite.envs.sharing.factory import EnvFactory
 from exarl_lite.envs.single import SerialEnvs, SingleEnvAdapter
 from exarl_lite.errors import UsageError
@@ -23,24 +23,24 @@ def adapt(
     settings: EnvSettings,
     label: str,
     max_steps: int | None,
-    restarts: Restarts | None = None,  # None: a failure is raised
+    restarts: Restarts | None = None,
 ) -> EnvAdapter:
-    """Kinds are told by what an env has, so that a wrapper of any class may stand around it."""
-    arguments = env, settings, label, max_steps
+    """Attributes identify the kind of env, because a wrapper of any class may surround it."""
+    arguments = env, settings, label, max_steps, restarts
     if callable(env.observation_space):
-        return ParallelEnvAdapter(restarts, *arguments)
+        return ParallelEnvAdapter(*arguments)
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
-        return VectorEnvAdapter(restarts, *arguments)
+        return VectorEnvAdapter(*arguments)
     if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
         raise UsageError(
             "The env is a VecEnv of Stable-Baselines3's kind. Name the single env and set "
             "envs_per_actor, or give a gymnasium.vector.VectorEnv."
         )
-    return SingleEnvAdapter(*arguments) if restarts is None else RestartingEnv(restarts, *arguments)
+    return SingleEnvAdapter(*arguments)
 
 
 def open_env(settings: Settings, label: str, max_steps: int | None, **kwargs: Any) -> EnvAdapter:
-    """A lone instance."""
+    """Open an env of which no other instance is expected."""
     instances = EnvFactory(settings, lambda _: None, several=False, kwargs=kwargs)
     return adapt(instances.build(), settings, label, max_steps)
 

@@ -1,4 +1,4 @@
-"""Gymnasium spaces to plain descriptions that can be sent and stored, and back."""
+"""Converts Gymnasium spaces to plain descriptions that can be sent and stored, and back."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from exarl_lite.envs.observations import LARGEST_EXACT, Part
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
 
-# An action's bound stands for "no limit" from this size on: if it is a round number, and if not.
+# An action's bound means "no limit" from these sizes on. The first is for round numbers.
 _ROUND_NO_LIMIT, _NO_LIMIT = 0.999999e9, 1e12
 _INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64)
-_DOUBTFUL = 0.999999e6  # from here on, a round number on both sides of zero may mean it too
-_WIDEST_RATIO = 1e6  # of two bounds of one sign that are limits, however large they are
+_DOUBTFUL = 0.999999e6  # round, symmetric bounds from this size on get a notice
+_WIDEST_RATIO = 1e6  # two bounds of one sign within this ratio are real limits, however large
 
 
 def observation_parts(space: Any) -> tuple[Part, ...]:
@@ -67,11 +67,11 @@ def action_spec(space: Any, bins: int | None = None) -> ActionSpec:
         raise UsageError(f"The action space {space} is empty, so there is nothing to choose.")
     if bins is not None:
         leaves = {name: _binned(leaf, bins, name) for name, leaf in leaves.items()}
-    return _end_to_end(leaves)._replace(form=form) if "items" in form else leaves["action"]
+    return _joined_leaves(leaves)._replace(form=form) if "items" in form else leaves["action"]
 
 
 def _action_form(space: Any, name: str, leaves: dict[str, ActionSpec]) -> dict[str, Any]:
-    """See `ActionSpec.form`. It adds each of its leaves to `leaves`."""
+    """Return the `ActionSpec.form` of the space, and add its leaves to `leaves`."""
     if isinstance(space, spaces.Dict):
         keys = sorted(space.spaces, key=str)
         items = [[key, _action_form(space[key], f"{name}.{key}", leaves)] for key in keys]
@@ -106,7 +106,7 @@ def _action_leaf(space: Any, name: str) -> ActionSpec:
 
 
 def _limit(outward: int, bound: float | None, other: float | None, is_given: bool) -> float | None:
-    """`bound`, or None if it stands for "no limit". `outward` is -1 for a lower one, else 1.
+    """Return `bound`, or None if it means "no limit". `outward` is -1 for a lower bound, else 1.
 
     Size alone cannot tell: 2.5e9 W is a limit, and so is either end of 1e19 to 1e20 per m^3.
     """
@@ -120,18 +120,16 @@ def _limit(outward: int, bound: float | None, other: float | None, is_given: boo
 
 
 def _is_power_of_ten(bound: float) -> bool:
-    """Of either sign, to float32's precision, so 999999999 is one."""
-    return bool(bound) and math.isclose(
-        abs(bound), 10.0 ** round(math.log10(abs(bound))), rel_tol=1e-6
-    )
+    """The tolerance is float32's, so 999999999 counts."""
+    size = abs(bound)
+    return size > 0 and math.isclose(size, 10.0 ** round(math.log10(size)), rel_tol=1e-6)
 
 
 def no_limit(spec: ActionSpec) -> str:
-    """Says which bounds were taken to mean that, if any were."""
+    """Return a notice about the first bound that was taken to mean "no limit", if any was."""
     for entry, (low, high) in enumerate(zip(*spec.stated, strict=True)):
         for outward, bound, other in ((-1, low, high), (1, high, low)):
-            is_kept = spec.kind == "box" and (spec.low, spec.high)[outward > 0][entry] == bound
-            if not is_kept and _limit(outward, bound, other, is_given=True) != bound:
+            if _limit(outward, bound, other, is_given=True) != bound:
                 return (
                     f"The bound {bound:g}, in {Actions(spec).entry_name(entry)}"
                     f'{"" if spec.form else " of the action"}, is taken to mean "no limit". If '
@@ -142,7 +140,7 @@ def no_limit(spec: ActionSpec) -> str:
 
 
 def about_bounds(spec: ActionSpec) -> Iterator[str]:
-    """Notices for a run whose bounds could be read in two ways."""
+    """Yield notices about bounds that could be read in two ways."""
     if taken := no_limit(spec):
         yield taken
     for low, high in zip(spec.low, spec.high, strict=True):
@@ -167,8 +165,7 @@ def _binned(leaf: ActionSpec, bins: int, name: str) -> ActionSpec:
     return leaf._replace(kind="binned_box", sizes=(bins,) * len(leaf.low))
 
 
-def _end_to_end(named: dict[str, ActionSpec]) -> ActionSpec:
-    """The leaves of a Dict or Tuple as one vector."""
+def _joined_leaves(named: dict[str, ActionSpec]) -> ActionSpec:
     leaves, kinds = list(named.values()), {leaf.kind: name for name, leaf in named.items()}
     if "box" in kinds and len(kinds) > 1:
         raise UsageError(
@@ -198,9 +195,8 @@ def _end_to_end(named: dict[str, ActionSpec]) -> ActionSpec:
 
 def _as_bins(leaf: ActionSpec) -> ActionSpec:
     high = tuple(start + size - 1.0 for start, size in zip(leaf.starts, leaf.sizes, strict=True))
-    return leaf._replace(
-        kind="binned_box", starts=(), low=tuple(map(float, leaf.starts)), high=high
-    )
+    low = tuple(map(float, leaf.starts))
+    return leaf._replace(kind="binned_box", starts=(), low=low, high=high)
 
 
 def _categories(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -218,7 +214,7 @@ def _bounds(values: Array) -> tuple[float | None, ...]:
 
 
 def describe(space: Any) -> dict[str, Any]:
-    """An observation space as JSON, from which `rebuild` makes an equal one."""
+    """Convert an observation space to JSON. `rebuild` converts it back."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "items": [[key, describe(item)] for key, item in space.items()]}
     if isinstance(space, spaces.Tuple):
@@ -235,7 +231,7 @@ def describe(space: Any) -> dict[str, Any]:
 
 
 def _compact(bound: Array) -> list[str]:
-    """As text, since JSON has no infinity; one entry where all are the same."""
+    """Bounds are text, because JSON has no infinity. If all are equal, only one is kept."""
     flat = bound.ravel()
     return [str(value + 0) for value in (flat[:1] if (flat == flat[:1]).all() else flat).tolist()]
 

@@ -1,7 +1,7 @@
-"""The package in which `references` puts a file that was named by its path, for a new process.
+"""Recreates, in a new process, the package where `references` puts files named by their path.
 
 A worker that starts by `spawn` or `forkserver` imports this when it unpickles a class or function
-of such a file. It has its parent's `sys.path`, which holds the folder of each named file.
+of such a file. The worker has its parent's `sys.path`, which holds the folder of each named file.
 """
 
 from __future__ import annotations

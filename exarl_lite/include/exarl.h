@@ -25,7 +25,7 @@ enum { EXARL_RUNNING = 0, EXARL_TERMINATED = 1, EXARL_TRUNCATED = 2 };
 struct exarl_link_ {
     FILE *in, *out;
     int32_t observations, actions;
-    size_t held; /* bytes of `unsent`. The buffer of a FILE is lost if a signal interrupts it. */
+    size_t held; /* bytes in `unsent`. A FILE's own buffer is lost if a signal interrupts it. */
     char unsent[4096];
 };
 #ifdef __GNUC__ /* one for the whole program; with other compilers, make all calls in one file */
@@ -47,7 +47,7 @@ static inline int exarl_interrupted_(FILE *file) {
     return interrupted;
 }
 
-/* These two move all the bytes, or return 0 as the trainer has gone. */
+/* These two transfer all the bytes, or return 0 if the trainer has gone. */
 static inline int exarl_write_(const void *data, size_t bytes) {
     size_t done = 0;
     do done += fwrite((const char *)data + done, 1, bytes - done, exarl_link_.out);
@@ -85,7 +85,7 @@ static inline void exarl_begin_(int32_t kind, int32_t first, int32_t second) {
     exarl_send_(header, sizeof header);
 }
 
-/* The trainer's answer: 0 to stop. All the solver's output so far gets into its log first. */
+/* Flushes the solver's output to its log, and returns the trainer's answer. 0 means stop. */
 static inline int32_t exarl_answer_(void) {
     int32_t answer;
     fflush(stdout);

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from exarl_lite import storage
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.console import tell
-from exarl_lite.envs.adapter import EnvAdapter, cause_of
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Episode
 from exarl_lite.envs.opening import batch_envs
+from exarl_lite.envs.restarts import cause_of
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run.output.scores import comparison_lines, figures, info_of, number
 from exarl_lite.seeding import global_generators_restored

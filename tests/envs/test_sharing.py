@@ -108,14 +108,14 @@ def test_counters_and_logs_in_a_class_keep_the_envs_in_this_process():
 
 
 def test_a_whole_number_is_state_once_it_has_risen_and_fallen():
-    env, evidence = plants.InCells(), SharedStateDetector()
-    evidence.search([env])
+    env, detector = plants.InCells(), SharedStateDetector()
+    detector.search([env])
     reasons = []
     for call in ("reset", "step", "step", "reset"):
-        before = evidence.read()
+        detector.before_call()
         env.reset() if call == "reset" else env.step([1])
-        evidence.compare(before, call)
-        reasons.append(evidence.reason)
+        detector.after_call(call)
+        reasons.append(detector.reason)
     assert reasons[:3] == [None] * 3 and "its reset changes InCells.cells" in reasons[3]
 
 

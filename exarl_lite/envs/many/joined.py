@@ -1,31 +1,24 @@
-"""Env objects that each have many rows, side by side as one `BatchedEnv`."""
+"""Multi-row envs side by side, as one `BatchedEnv`."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from exarl_lite.envs import info
-from exarl_lite.envs.batched import Ending, Episode, StartOver, UnfinishedStep
+from exarl_lite.envs.batched import BatchedEnv, Ending, StartOver, UnfinishedStep
 from exarl_lite.envs.many.rows import MultiRowAdapter
 from exarl_lite.trajectory import Array, concatenate
 
 
-class JoinedEnvs:
-    """The copies of one env object get one seed, which is the first of theirs."""
+class JoinedEnvs(BatchedEnv):
+    """Each env object is reset with one seed: that of its first copy."""
 
     def __init__(self, envs: Sequence[MultiRowAdapter]) -> None:
-        self._all, self.actions, self.meter = envs, envs[0].actions, envs[0].meter
-        self._rows, self.copies = envs[0].layout.rows, envs[0].layout.copies
-        self.size = len(envs) * self.copies
-        self.playing: Array | None = None
-        self._given: list[Any] | None = None
-        self.duration: Array | None = None
-        self.crashed: list[Episode] = []
-        self._in_step = False
+        super().__init__(envs)
+        self._all, self._rows, self._in_step = envs, envs[0].layout.rows, False
 
     @property
     def step_cost(self) -> int:
@@ -49,22 +42,18 @@ class JoinedEnvs:
         for env in self._envs:
             env.stepped = None
         self._in_step = True
-        try:
-            given, self._given = self._given, None
-            own = self.actions.in_env_units(actions) if given is None else np.array(given)
-            for env, rows in self._with_rows():
-                done = not env.playing.any() or env.step(actions[rows], own[rows]) is not None
-                while not done:
-                    assert self.playing is not None
-                    self.playing[rows] = env.playing
-                    actions[rows] = start_over(rows, env.current)
-                    anew = self.actions.in_env_units(actions[rows])
-                    done = env.step(actions[rows], anew) is not None
-        finally:
-            endings = self._gather()
+        given, self._given = self._given, None
+        own = self.actions.in_env_units(actions) if given is None else np.array(given)
+        for env, rows in self._with_rows():
+            done = not env.playing.any() or env.step(actions[rows], own[rows]) is not None
+            while not done:  # the env was replaced, and has begun new episodes
+                assert self.playing is not None
+                self.playing[rows] = env.playing
+                actions[rows] = start_over(rows, env.current)
+                done = env.step(actions[rows], self.actions.in_env_units(actions[rows])) is not None
         self._join()
         self._in_step = False
-        return endings
+        return self._gather()
 
     def unfinished_step(self) -> UnfinishedStep | None:
         if not self._in_step or all(env.stepped is None for env in self._envs):
@@ -77,12 +66,10 @@ class JoinedEnvs:
         )
 
     def _gather(self) -> list[Ending]:
-        """Takes the crashes and durations of the envs' latest step, and returns its endings."""
+        """Set `duration` from the envs' latest step, and return that step's endings."""
         endings: list[Ending] = []
         self.duration = None
         for index, (env, rows) in enumerate(self._with_rows()):
-            self.crashed += env.crashed
-            env.crashed.clear()
             if env.stepped is None:
                 continue
             if env.duration is not None:
@@ -104,10 +91,7 @@ class JoinedEnvs:
             yield env, slice(index * self._rows, (index + 1) * self._rows)
 
     def observations(self) -> list[Any]:
-        return list(itertools.chain.from_iterable(env.observations() for env in self._envs))
-
-    def act_as_given(self, actions: list[Any]) -> None:
-        self._given = actions
+        return [observation for env in self._envs for observation in env.observations()]
 
     def episode_steps(self) -> list[int]:
         return [steps for env in self._envs for steps in env.episode_steps.tolist()]

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.config.settings import EnvLayout
-from exarl_lite.envs import info
-from exarl_lite.envs.actions import find_mask
-from exarl_lite.envs.many.rows import Answer, MultiRowAdapter, Seen
-from exarl_lite.envs.observations import read_observation
-from exarl_lite.errors import EnvOutputError, UsageError
+from exarl_lite.envs.info import DURATION, numbers_in
+from exarl_lite.envs.many.rows import MultiRowAdapter, Observed, StepResult
+from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
 
 
@@ -45,29 +43,24 @@ class ParallelEnvAdapter(MultiRowAdapter):
     def _reset(self, seed: int | None) -> None:
         count = self.layout.rows
         self._raw: list[Any] = [None] * count
-        observations, said = self._call("reset", **({} if seed is None else {"seed": seed}))
+        observations, info = self._reset_env(seed)
         if isinstance(observations, Mapping):
             self._learn_precision(next(iter(observations.values()), None))
-        self.seen = Seen(
-            [
-                np.full((count, *x.shape), np.reshape(x.starts or 0, -1)[0], x.dtype)
-                for x in self.parts
-            ],
-            np.tile(self.actions.all_legal, (count, 1)),
-        )
+        blank = [np.full((count, *x.shape), (x.starts or [0])[0], x.dtype) for x in self.parts]
+        self.observed = Observed(blank, np.tile(self.actions.all_legal, (count, 1)))
         live = self._present()
         if not live.any():
-            raise self.fault("it has no agents after its reset")
-        self.seen, self.live = self._read(observations, said, live, live), live
+            raise self._fault("it has no agents after its reset")
+        self.observed, self.live = self._read(observations, info, live, live), live
 
-    def _step(self, actions: Array) -> Answer:
+    def _step(self, actions: Array) -> StepResult:
         is_discrete = self.actions.spec.kind == "discrete"
         own = actions.tolist() if is_discrete else actions
         given = {name: self.actions.nested(own[self._row_of[name]]) for name in self._agents}
-        observations, *by_agent, said = self._call("step", given)
+        observations, *by_agent, info = self._call("step", given)
         for name, values in zip(("rewards", "terminations", "truncations"), by_agent, strict=True):
             if not isinstance(values, Mapping):
-                raise self.fault(f"{name} should be a dict by agent, not {reprlib.repr(values)}")
+                raise self._fault(f"{name} should be a dict by agent, not {reprlib.repr(values)}")
         rewards, terminations, truncations = by_agent
         present, reward = self._present(), np.zeros(len(actions))
         terminated, flagged = np.zeros((2, len(actions)), bool)
@@ -77,24 +70,24 @@ class ParallelEnvAdapter(MultiRowAdapter):
             if self.live[row]:
                 paid = rewards.get(name, None if present[row] else 0.0)
                 reward[row] = self._reward(paid, f"agent {name}'s")
-        duration = self._step_durations(said)
+        duration = self._step_durations(info)
         before, live = self.live, present & ~flagged
-        self.seen, self.live = self._read(observations, said, live, live | before), live
-        over, came = np.array([not live.any()]), bool((live & ~before).any())
-        numbers = self._numbers(said)
-        return Answer(self.seen, reward, terminated, before & ~live, over, numbers, came, duration)
+        last = self.observed = self._read(observations, info, live, live | before)
+        self.live, ended, joined = live, before & ~live, bool((live & ~before).any())
+        over, numbers = np.array([not live.any()]), self._numbers(info)
+        return StepResult(last, reward, terminated, ended, over, numbers, duration, joined)
 
-    def _step_durations(self, said: Any) -> Array | None:
-        """An agent that reports none has that of the whole env, or else the mean of the others'."""
-        if not isinstance(said, Mapping):
+    def _step_durations(self, info: Any) -> Array | None:
+        """An agent that reports no duration gets the whole env's, or else the others' mean."""
+        if not isinstance(info, Mapping):
             return None
         own = {
-            row: self._duration(x[info.DURATION], f"agent {name}'s ")
+            row: self._duration(x[DURATION], f"agent {name}'s ")
             for name, row in self._row_of.items()
-            if isinstance(x := said.get(name), (dict, Mapping)) and info.DURATION in x
+            if isinstance(x := info.get(name), (dict, Mapping)) and DURATION in x
         }
-        if info.DURATION in said:
-            usual = self._duration(said[info.DURATION])
+        if DURATION in info:
+            usual = self._duration(info[DURATION])
         elif own:
             usual = fmean(own.values())
         else:
@@ -108,36 +101,31 @@ class ParallelEnvAdapter(MultiRowAdapter):
         self._agents, present = list(self.env.agents), np.zeros(self.layout.rows, bool)
         for name in self._agents:
             if name not in self._row_of:
-                raise self.fault(f"its agent {name!r} is not among its possible_agents")
+                raise self._fault(f"its agent {name!r} is not among its possible_agents")
             present[self._row_of[name]] = True
         return present
 
-    def _read(self, observations: Any, said: Any, needed: Array, wanted: Array) -> Seen:
+    def _read(self, observations: Any, info: Any, needed: Array, wanted: Array) -> Observed:
         """An agent that has left without a last observation keeps the one before."""
         if not isinstance(observations, Mapping):
             given = reprlib.repr(observations)
-            raise self.fault(f"observations should be a dict by agent, not {given}")
-        arrays, legal = [x.copy() for x in self.seen.observation], self.seen.action_mask.copy()
+            raise self._fault(f"observations should be a dict by agent, not {given}")
+        observed = self.observed.copy()
         for name, row in self._row_of.items():
             if not (needed[row] or (wanted[row] and name in observations)):
                 continue
             if name not in observations:
-                raise self.fault(f"agent {name} is among its agents, but has no observation")
+                raise self._fault(f"agent {name} is among its agents, but has no observation")
             self._raw[row] = own = observations[name]
-            mask = find_mask(said.get(name) if isinstance(said, Mapping) else None, own)
-            self.gave_mask |= mask is not None
-            try:
-                for array, part in zip(arrays, read_observation(self.parts, own), strict=True):
-                    array[row] = part
-                legal[row] = self.actions.read_mask(mask, must_allow=bool(needed[row]))
-            except EnvOutputError as error:
-                raise self.fault(f"for agent {name}, {error}", error.kind) from None
-        return Seen(arrays, legal)
+            own_info = info.get(name) if isinstance(info, Mapping) else None
+            whose = f"for agent {name}, "
+            observed.set_row(row, *self._read_row(own, own_info, not needed[row], None, whose))
+        return observed
 
-    def _numbers(self, said: Any) -> dict[str, Array]:
-        """Each key's mean over the agents that have it."""
+    def _numbers(self, info: Any) -> dict[str, Array]:
+        """Return the mean of each key over the agents that have it."""
         found: dict[str, list[float]] = {}
-        for name, own in said.items() if isinstance(said, Mapping) else ():
-            for key, number in info.numbers_in(own if name in self._row_of else {name: own}):
+        for name, own in info.items() if isinstance(info, Mapping) else ():
+            for key, number in numbers_in(own if name in self._row_of else {name: own}):
                 found.setdefault(key, []).append(number)
         return {key: np.array([fmean(numbers)]) for key, numbers in found.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from exarl_lite.errors import UsageError
 
 
 def batched_info(info: Any) -> Mapping[Any, Any]:
-    """In Gymnasium's form, also from a list with a dict for each copy, as `DictInfoToList` gives.
+    """Convert a list with a dict for each copy, as `DictInfoToList` gives, to Gymnasium's form.
 
-    That form has an array for each key, and under `_key` which copies have a value.
+    That form has an array for each key, and an array `_key` that marks the copies with a value.
     """
     if isinstance(info, Mapping):
         return info
@@ -42,15 +42,13 @@ def _number(value: Any) -> float | None:
     return float(value) if isinstance(value, bool | np.bool_) else interface.read_number(value)
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The `action_masks()` of the copies, or else of the whole vector env."""
-    inner = getattr(env, "unwrapped", env)
+def mask_method(env: Any) -> interface.MaskMethod | None:
+    """Find the `action_masks()` of the copies, or else of the whole vector env."""
+    inner = interface.unwrapped(env)
     if getattr(inner, "single_action_space", None) == env.single_action_space:
         if isinstance(inner, AsyncVectorEnv) and _workers_have_masks(inner):
             return lambda: list(inner.call("action_masks"))
-        copies = getattr(inner, "envs", None)
-        methods = [interface.mask_method(x) for x in copies] if isinstance(copies, list) else []
-        if any(methods):
+        if any(methods := [interface.mask_method(x) for x in interface.copies_in(env)]):
             return lambda: [method and method() for method in methods]
     return interface.mask_method(env)
 
@@ -67,7 +65,7 @@ def _workers_have_masks(env: AsyncVectorEnv) -> bool:
 
 
 def refuse_unusable(env: Any) -> None:
-    inner = getattr(env, "unwrapped", env)
+    inner = interface.unwrapped(env)
     if (
         isinstance(inner, AsyncVectorEnv)
         and not inner.shared_memory
@@ -81,9 +79,9 @@ def refuse_unusable(env: Any) -> None:
         )
 
 
-def keep_fractions(env: Any) -> None:
+def keep_fractional_durations(env: Any) -> None:
     """Gymnasium casts each copy's `step_duration` to the type of the first, which may be int."""
-    inner = getattr(env, "unwrapped", env)
+    inner = interface.unwrapped(env)
     if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv) or "_add_info" in vars(inner):
         return
     add_info = inner._add_info
@@ -105,8 +103,8 @@ def surely_resets_later(env: Any) -> bool:
     )
 
 
-def forget_endings(env: Any) -> None:
-    """After a reset. Gymnasium's JAX envs would reset the ended copies again in the next step."""
-    inner = getattr(env, "unwrapped", env)
+def cancel_autoreset(env: Any) -> None:
+    """After a reset, Gymnasium's JAX envs would reset the ended copies again in the next step."""
+    inner = interface.unwrapped(env)
     if hasattr(inner, "func_env") and hasattr(inner, "prev_done"):
         inner.prev_done = inner.prev_done & False

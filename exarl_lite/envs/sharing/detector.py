@@ -1,7 +1,7 @@
-"""Tells from the calls that a run makes anyway whether an env keeps state outside its instance.
+"""Detects whether an env keeps state outside its instance, from calls that a run makes anyway.
 
-Common variables are read before and after a call. A fraction that changes is taken for the
-simulator's state. So is a whole number that has both risen and fallen, which a counter never does.
+Shared variables are read before and after a call. A fraction that changes counts as simulator
+state. So does a whole number that has both risen and fallen, which a counter never does.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exarl_lite.envs.sharing.libraries import Libraries
-from exarl_lite.envs.sharing.variables import CommonVariables
+from exarl_lite.envs.sharing.variables import SharedVariables
 from exarl_lite.trajectory import Array
 
 _RISEN, _FALLEN = 1, 2
@@ -28,36 +28,32 @@ class Reading(NamedTuple):
 
 class SharedStateDetector:
     def __init__(self) -> None:
-        self.reason: str | None = None  # to think that instances share state, as a clause
-        self.is_strong = False  # both a reset and a step have changed one such variable
-        self._variables, self._libraries = CommonVariables(), Libraries()
-        self._instances: list[object] = []
-        self._directions: dict[str, Array] = {}  # by variable, of each entry
+        self.reason: str | None = None  # why instances seem to share state, as a clause
+        self.is_sure = False  # a reset and a step have both changed the same shared variable
+        self._variables, self.libraries = SharedVariables(), Libraries()
+        self.instances: list[object] = []
+        self._directions: dict[str, Array] = {}  # by variable: how each entry has moved
         self._changed_by: dict[str, set[str]] = defaultdict(set)
         self._latest: Reading | None = None
 
-    @property
-    def library_with_variables(self) -> str | None:
-        return self._libraries.with_variables
-
-    def add(self, layers: list[Any]) -> None:
-        self._instances += layers
-
     def search(self, layers: list[Any]) -> None:
-        variables, libraries = self._variables, self._libraries
+        variables, libraries = self._variables, self.libraries
         variables.search(layers)
         libraries.search(variables.modules.values(), variables.libraries.values())
         if self.reason is None and libraries.with_variables:
             self.reason = f"its library {libraries.with_variables} has static variables"
 
-    def read(self) -> Reading:
-        variables, libraries = self._variables.read(self._instances), self._libraries
+    def _read(self) -> Reading:
+        variables, libraries = self._variables.read(self.instances), self.libraries
         clocks = time.time(), time.monotonic(), time.perf_counter()
         return Reading(variables, libraries.floats(), libraries.checksums(), clocks)
 
-    def compare(self, before: Reading, call: str) -> None:
-        """After a `call`, which is "reset" or "step"."""
-        after, latest = self.read(), self._latest or before
+    def before_call(self) -> None:
+        self._before = self._read()
+
+    def after_call(self, call: str) -> None:
+        """`call` is "reset" or "step"."""
+        before, after, latest = self._before, self._read(), self._latest or self._before
         self._latest = after
         times = list(zip(before.clocks, after.clocks, strict=True))
         for name, new in after.variables.items():
@@ -78,7 +74,7 @@ class SharedStateDetector:
                 self._found(f"a variable of {name}", call, is_state=True)
 
     def _note_directions(self, name: str, old: Array | None, new: Array | None) -> Array | None:
-        """Returns which entries have changed, or None if none has."""
+        """Return which entries have changed, or None if none has."""
         if old is None or new is None or old.shape != new.shape or old.tobytes() == new.tobytes():
             return None
         moves = np.uint8(_RISEN) * (new > old) + np.uint8(_FALLEN) * (new < old)
@@ -92,7 +88,7 @@ class SharedStateDetector:
     def _found(self, name: str, call: str, *, is_state: bool) -> None:
         self._changed_by[name].add(call)
         if is_state:
-            is_strong = len(self._changed_by[name]) > 1
-            if self.reason is None or (is_strong and not self.is_strong):
+            is_sure = len(self._changed_by[name]) > 1
+            if self.reason is None or (is_sure and not self.is_sure):
                 self.reason = f"its {call} changes {name}, which all its instances have in common"
-            self.is_strong |= is_strong
+            self.is_sure |= is_sure

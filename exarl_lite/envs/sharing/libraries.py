@@ -7,7 +7,7 @@ import ctypes
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,10 +26,10 @@ _WANTED = (b".data\0", b".bss\0")
 
 
 class Libraries:
-    """A `plain` library is one of the user's with a C or Fortran interface.
+    """A "plain" library is the user's own, and has a C or Fortran interface.
 
-    Any static variable in it may point to the simulator's state. Python's extension modules and
-    the libraries of installed packages all have some, so only their floats are looked at.
+    Any of its static variables may point to the simulator's state. Extension modules and installed
+    libraries always have static variables, so in those only the floats are compared.
     """
 
     def __init__(self) -> None:
@@ -39,20 +39,20 @@ class Libraries:
 
     def search(self, modules: Iterable[ModuleType], loaded: Iterable[Any]) -> None:
         """`loaded` are the libraries of ctypes and cffi that the env reaches."""
-        plain, beginnings = list[str](), list[str]()  # the latter of paths
+        plain, prefixes = list[str](), list[str]()
         for library in loaded:
             name = vars(library).get("_name") if isinstance(library, ctypes.CDLL) else "of cffi"
             if name and not _RUNTIME.match(Path(name).name):
-                (beginnings if references.is_installed(str(name)) else plain).append(str(name))
+                (prefixes if references.is_installed(str(name)) else plain).append(str(name))
         for module in modules:
             file = str(vars(module).get("__file__"))
             if installed := re.match(r".*/(site|dist)-packages/[^/.]+", file):
-                beginnings.append(installed[0])  # with what the package's own libraries link to
+                prefixes.append(installed[0])  # this also covers the package's bundled libraries
             elif file.endswith(".so") and not references.is_installed(file):
-                (plain if "__f2py_numpy_version__" in vars(module) else beginnings).append(file)
-        if not (plain or beginnings):
+                (plain if "__f2py_numpy_version__" in vars(module) else prefixes).append(file)
+        if not (plain or prefixes):
             return
-        mapped, resolved = _mapped_libraries(), tuple(str(Path(x).resolve()) for x in beginnings)
+        mapped, resolved = _mapped_libraries(), tuple(str(Path(x).resolve()) for x in prefixes)
         for path in (x for x in mapped if str(x).startswith(resolved)):
             self._sections[path] = _sections(path, mapped[path])
         for name in plain:
@@ -61,15 +61,14 @@ class Libraries:
             self._sections |= {path: _sections(path, mapped[path]) for path in paths}
             self._plain.update(paths)
             sizes = [size for path in paths for _, size in self._sections[path]]
-            if not sizes or sum(sizes) > _EMPTY_SIZE:  # or they cannot be read on this system
+            if not sizes or sum(sizes) > _EMPTY_SIZE:  # unreadable sections count as variables
                 self.with_variables = self.with_variables or Path(name).name
 
     def checksums(self) -> dict[str, int]:
-        """Of the variables of each plain library."""
         return {path.name: zlib.crc32(self._bytes(path)) for path in sorted(self._plain)}
 
     def floats(self) -> dict[str, Array]:
-        """Of each other library. Pointers and counts, read as floats, are tiny, and become 0."""
+        """Pointers and counts are tiny when they are read as floats, and are set to 0."""
         found = {}
         for path in (x for x in self._sections if x not in self._plain):
             words = np.frombuffer(self._bytes(path), np.float64)
@@ -79,33 +78,29 @@ class Libraries:
         return found
 
     def _bytes(self, path: Path) -> bytes:
-        """In whole words, none of which can lie in another page than the section does."""
+        """Sections are widened to whole 8-byte words, which never reaches another memory page."""
         spans = ((x - x % 8, min(size + x % 8, _MOST_BYTES)) for x, size in self._sections[path])
         return b"".join(ctypes.string_at(x, size + -size % 8) for x, size in spans)
 
 
 def _mapped_libraries() -> dict[Path, int]:
-    """Where each library that has been loaded begins in memory. Only Linux tells."""
-    starts: dict[Path, int] = {}
+    """Return the start address of each loaded library. This works only on Linux."""
+    starts: dict[str, int] = {}
     writable = set()
-    for addresses, permissions, offset, path in _mappings():
-        if not int(offset, 16):
-            starts.setdefault(path, int(addresses.partition("-")[0], 16))
-        if permissions == "rw-p":
-            writable.add(path)
-    return {path: start for path, start in starts.items() if path in writable}
-
-
-def _mappings() -> Iterator[tuple[str, str, str, Path]]:
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
             words = line.split(maxsplit=5)
             if len(words) == 6 and words[5].startswith("/") and not line.endswith("(deleted)"):
-                yield words[0], words[1], words[2], Path(words[5])
+                addresses, permissions, offset, _, _, path = words
+                if not int(offset, 16):
+                    starts.setdefault(path, int(addresses.partition("-")[0], 16))
+                if permissions == "rw-p":
+                    writable.add(path)
+    return {Path(path): start for path, start in starts.items() if path in writable}
 
 
 def _sections(path: Path, start: int) -> list[tuple[int, int]]:
-    """The address and size of .data and .bss, from the ELF file's table of sections."""
+    """Return the address and size of .data and .bss, from the ELF file's table of sections."""
     with contextlib.suppress(OSError, struct.error, IndexError), path.open("rb") as file:
         header = file.read(64)
         if not header.startswith(_ELF_64_LITTLE_ENDIAN):

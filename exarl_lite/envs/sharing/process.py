@@ -12,7 +12,6 @@ import random
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
 from multiprocessing import Pipe
 from typing import Any
 
@@ -21,9 +20,10 @@ import gymnasium
 
 from exarl_lite import paths, references
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs.solver.process import describe_exit
 from exarl_lite.errors import EnvOutputError
 
-# A scheduler sends these to every process of a job. They are for the run, which closes its envs.
+# A scheduler sends these to every process of a job. The worker ignores them, as the run closes it.
 STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")]
 ABANDON = signal.SIGURG  # asks the worker to leave its call, and to close the env
 _SECONDS_TO_END = 3.0
@@ -43,32 +43,29 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def recipes(settings: Settings, kwargs: dict[str, Any]) -> Iterator[bytes]:
-    """The ways to tell a worker what to build. There is none if the settings cannot be pickled.
+def pickled_settings(settings: Settings, kwargs: dict[str, Any]) -> list[bytes]:
+    """Return the pickles from which a worker may build the env, in the order to try them.
 
-    A script's class is pickled with its variables as they are. If that does not serve, the worker
-    imports the script.
+    A class from the user's script is first sent by value, and then by its name for import.
     """
     values = {key: getattr(settings, key) for key in (*_KEYS, *_KEYS_OF_SOLVERS)}
-    env, spec = settings.env, None
+    env, specs, pickles = settings.env, [], []
     if isinstance(env, str) and ":" not in env:  # the script may have registered it
-        specs = gymnasium.registry.values()
-        spec = [x for x in specs if env in (x.id, x.id.rpartition("-v")[0])]
+        specs = [x for x in gymnasium.registry.values() if env in (x.id, x.id.rpartition("-v")[0])]
     ways = [env]
     if getattr(env, "__module__", None) == "__main__" and "<" not in references.name_of(env):
         ways.append(references.name_of(env))
     for way in ways:
-        try:
-            _Pickler(file := io.BytesIO()).dump((values | {"env": way}, kwargs, spec or []))
-        except Exception:
-            continue
-        yield file.getvalue()
+        with contextlib.suppress(Exception):
+            _Pickler(file := io.BytesIO()).dump((values | {"env": way}, kwargs, specs))
+            pickles.append(file.getvalue())
+    return pickles
 
 
 class ProcessEnv:
-    """Stands in for an env of any kind, with its wrappers. Each call waits for its answer."""
+    """A proxy for an env of any kind, with its wrappers. Each call waits for its reply."""
 
-    def __init__(self, recipe: bytes) -> None:
+    def __init__(self, pickled: bytes) -> None:
         self._pipe, its_end = Pipe()
         self._is_waiting = False
         folders = [entry or str(paths.start_folder()) for entry in sys.path]
@@ -86,7 +83,7 @@ class ProcessEnv:
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
         try:
-            self._ask("build", recipe, dict(os.environ), random.getrandbits(31))
+            self._ask("build", pickled, dict(os.environ), random.getrandbits(31))
         except BaseException:
             self._end()
             raise
@@ -119,9 +116,7 @@ class ProcessEnv:
             answer = self._pipe.recv_bytes()
         except (EOFError, OSError):
             self._end()
-            code = self._process.returncode
-            killed = code < 0 and f"was killed by signal {-code} ({signal.strsignal(-code)})"
-            how = killed or f"ended with status {code}"
+            how = describe_exit(self._process.returncode)
             raise EnvOutputError(f"The env's process {how}.", "exception") from None
         self._is_waiting = False
         error, value = pickle.loads(answer)

@@ -1,4 +1,4 @@
-"""Finds the Python variables that an env's instances have in common, and reads their numbers.
+"""Finds the Python variables that an env's instances share, and reads their numbers.
 
 These are the module variables, class attributes and closures that the env's code can reach, and
 the objects that two instances both hold. Properties are not evaluated.
@@ -32,8 +32,8 @@ import numpy as np
 
 from exarl_lite.trajectory import Array
 
-# Their variables belong to no simulator, and are far too many to read.
-_GENERAL_LIBRARIES = sys.stdlib_module_names | {
+# These hold no simulator, and have far too many variables to read.
+_COMMON_LIBRARIES = sys.stdlib_module_names | {
     *("exarl_lite", "gymnasium", "pettingzoo", "mpi4py", "numpy", "scipy", "pandas", "sklearn"),
     *("jax", "jaxlib", "keras", "tensorflow", "torch", "numba", "matplotlib", "pygame", "cv2"),
     *("PIL", "pytest", "_pytest", "typing_extensions"),
@@ -46,24 +46,24 @@ _CODE = (type, ModuleType, FunctionType, MethodType, BuiltinFunctionType)
 _NO_STATE = (*_CODE, str, bytes, bool, property, type(None))
 
 
-class CommonVariables:
+class SharedVariables:
     def __init__(self) -> None:
-        self.modules: dict[str, ModuleType] = {}  # that the env's code reaches
-        self.libraries: dict[int, Any] = {}  # likewise, those of ctypes and cffi
-        self._names: set[str] = set()  # that the code mentions
+        self.modules: dict[str, ModuleType] = {}
+        self.libraries: dict[int, Any] = {}  # loaded by ctypes or cffi
+        self._names: set[str] = set()  # all names in the env's code
         self._holders: dict[int, tuple[str, Any]] = {}  # classes, functions, cells and data
         self._first_holds: dict[int, Any] = {}  # the data of the first instance that was searched
         self._first: object = None
 
     def search(self, layers: list[Any]) -> None:
-        """From one instance, given as its wrappers and the env inside them. Nearest first."""
+        """Search breadth first from one instance, given as its wrappers and the inner env."""
         self._first = layers[-1] if self._first is None else self._first
         queue: deque[tuple[str, Any]] = deque()
         seen: dict[int, Any] = {}
         for layer in layers:
-            if not _is_general(type(layer).__module__):
+            if not _is_library(type(layer).__module__):
                 queue.append(("env", layer))
-            else:  # only a function that it was given can lead to the user's code
+            else:  # a library's wrapper reaches the user's code only through a callable
                 seen[id(layer)] = layer
                 queue += (x for x in _parts("env", layer) if callable(x[1]))
         while queue and len(seen) < _MOST_OBJECTS:
@@ -83,9 +83,9 @@ class CommonVariables:
         if _is(value, ctypes.CDLL) or type(value).__name__ == "FFILibrary":
             self.libraries[id(value)] = value
         elif _is(value, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
-            return [("", value._objects)]  # which holds its library
+            return [("", value._objects)]  # this holds its library
         elif _is(value, ModuleType):
-            if not _is_general(vars(value).get("__name__")):
+            if not _is_library(vars(value).get("__name__")):
                 self.modules[value.__name__] = value
                 return [("", x) for key, x in list(vars(value).items()) if key in self._names]
         elif _is(value, type):
@@ -107,20 +107,19 @@ class CommonVariables:
         return ()
 
     def _in_class(self, kind: type) -> Iterator[tuple[str, Any]]:
-        if not _is_general(kind.__module__):
+        if not _is_library(kind.__module__):
             self._holders[id(kind)] = kind.__name__, kind
             yield from (("", x) for x in (*vars(kind).values(), *kind.__bases__))
             yield "", sys.modules.get(kind.__module__)
 
     def _in_function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        module, cells = function.__globals__.get("__name__"), function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with contextlib.suppress(ValueError):  # it is empty
                 yield "", cell.cell_contents
-            if not _is_general(function.__globals__.get("__name__")):
+            if not _is_library(module):
                 self._holders[id(cell)] = name, cell
-        if _is_general(module := function.__globals__.get("__name__")):
+        if _is_library(module):
             return
         self._holders[id(function)] = function.__name__, function
         self._names |= (names := dict.fromkeys(_names_in(function.__code__))).keys()
@@ -130,11 +129,11 @@ class CommonVariables:
             imported = sys.modules.get(name), sys.modules.get(f"{package}.{name}")
             for value in (function.__globals__.get(name), *imported):
                 yield "", value
-                if _is(value, ModuleType) and not _is_general(vars(value).get("__name__")):
+                if _is(value, ModuleType) and not _is_library(vars(value).get("__name__")):
                     yield from (("", vars(value).get(attribute)) for attribute in names)
 
     def read(self, instances: Iterable[object]) -> dict[str, Array]:
-        """By name. The `instances` are left out, as a variable may hold a list of them."""
+        """Return the numbers by name. `instances` are skipped, as a variable may list them."""
         queue: deque[tuple[str, Any]] = deque()
         for name, holder in self._holders.values():
             with contextlib.suppress(Exception):
@@ -163,8 +162,8 @@ def _is(value: Any, kinds: Any) -> bool:
     return issubclass(type(value), kinds)
 
 
-def _is_general(module: object) -> bool:
-    return not isinstance(module, str) or module.partition(".")[0] in _GENERAL_LIBRARIES
+def _is_library(module: object) -> bool:
+    return not isinstance(module, str) or module.partition(".")[0] in _COMMON_LIBRARIES
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -189,7 +188,7 @@ def _held_by(name: str, holder: Any) -> list[tuple[str, Any]]:
 
 
 def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
-    """The first items of a container, or the attributes of an object."""
+    """Return the first items of a container, or the attributes of an object."""
     kind = type(value)
     if issubclass(kind, dict):
         items = list(itertools.islice(dict.items(value), _MOST_ITEMS))
@@ -198,7 +197,7 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
         first = list(itertools.islice(base.__iter__(value), _MOST_ITEMS))
         return [(f"{name}[{i}]", x) for i, x in enumerate(first)]
     holds_state = SimpleNamespace, gymnasium.Env, gymnasium.vector.VectorEnv
-    if _is_general(kind.__module__) and not issubclass(kind, holds_state):
+    if _is_library(kind.__module__) and not issubclass(kind, holds_state):
         return []
     attributes: dict[str, Any] = {}
     with contextlib.suppress(AttributeError):
@@ -217,7 +216,7 @@ def _key(key: Any, position: int) -> str:
 
 
 def _numbers(value: Any) -> Array | None:
-    """A copy, as floats. Of a large array it has evenly spaced entries."""
+    """Return a copy as floats. A large array is sampled at even intervals."""
     if _is(value, _NUMBERS):
         return np.array([float(value)])
     if _is(value, np.ndarray) and value.dtype.kind in "iufc":

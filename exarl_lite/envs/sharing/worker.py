@@ -32,36 +32,36 @@ class _Abandoned(BaseException):
     """The parent has stopped waiting for the call under way."""
 
 
-class _Served:
+class _EnvServer:
     """Its methods are the requests of a `ProcessEnv`."""
 
     env: Any = None
 
-    def build(self, recipe: bytes, variables: Mapping[str, str], seed: int) -> None:
-        for name in variables.keys() - os.environ.keys():  # a launcher's, hidden from children
+    def build(self, pickled: bytes, variables: Mapping[str, str], seed: int) -> None:
+        for name in variables.keys() - os.environ.keys():  # the parent hides these from children
             os.environ[name] = variables[name]
             os.unsetenv(name)
-        values, kwargs, specs = pickle.loads(recipe)
+        values, kwargs, specs = pickle.loads(pickled)
         gymnasium.registry.update({spec.id: spec for spec in specs})
         seed_global_generators(seed)
         settings = Settings.model_construct(**values)
         self.env = env = wrap_env(build_env(settings, **kwargs), settings)
         self._is_vector = hasattr(env, "single_action_space")
-        vector_interface.keep_fractions(env)
+        vector_interface.keep_fractional_durations(env)
 
     def reset(self, arguments: dict[str, Any]) -> Any:
         if arguments.get("seed") is not None:
             seed_global_generators(arguments["seed"])
         answer = self.env.reset(**arguments)
         if self._is_vector:
-            vector_interface.forget_endings(self.env)
+            vector_interface.cancel_autoreset(self.env)
         return answer
 
     def step(self, action: Any) -> Any:
         return self.env.step(action)
 
     def get(self, name: str) -> tuple[bool, Any]:
-        """Whether it is a method, and else its value. Two names are looked for inside wrappers."""
+        """Return (True, None) for a method, and (False, its value) for any other attribute."""
         if name == "action_masks":
             self._masks = (vector_interface if self._is_vector else interface).mask_method(self.env)
             return self._masks is not None, None
@@ -86,10 +86,10 @@ def serve(descriptor: int, parent: int) -> None:
     if os.getppid() != parent:
         return
     os.set_inheritable(descriptor, False)
-    pipe, served = Connection(descriptor), _Served()
+    pipe, server = Connection(descriptor), _EnvServer()
 
     def abandon(*_: object) -> None:
-        if served.env is not None:
+        if server.env is not None:
             raise _Abandoned
 
     handlers = dict.fromkeys(STOP_SIGNALS, lambda *_: None) | {ABANDON: abandon}
@@ -101,14 +101,14 @@ def serve(descriptor: int, parent: int) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         with contextlib.suppress(EOFError, OSError, _Abandoned):
             while True:
-                pipe.send_bytes(_answer(served, *pickle.loads(pipe.recv_bytes())))
+                pipe.send_bytes(_reply(server, *pickle.loads(pipe.recv_bytes())))
         with contextlib.suppress(Exception, _Abandoned):  # nobody is left to tell
-            served.close()
+            server.close()
 
 
-def _answer(served: _Served, request: str, *arguments: Any) -> bytes:
+def _reply(server: _EnvServer, request: str, *arguments: Any) -> bytes:
     try:
-        value = getattr(served, request)(*arguments)
+        value = getattr(server, request)(*arguments)
         try:
             return pickle.dumps((None, value), pickle.HIGHEST_PROTOCOL)
         except Exception:
@@ -118,7 +118,7 @@ def _answer(served: _Served, request: str, *arguments: Any) -> bytes:
 
 
 def _sendable(value: Any) -> Any:
-    """With None for whatever cannot be pickled, such as a handle in `info`."""
+    """Replace whatever cannot be pickled, such as a handle in `info`, with None."""
     if type(value) in (tuple, list):
         return type(value)(map(_sendable, value))
     if isinstance(value, Mapping):

@@ -23,12 +23,12 @@ _SECONDS_FOR_A_TURN = 1.0
 
 
 def of_this_process() -> list[Core]:
-    """Empty on a system that cannot bind a process."""
+    """The list is empty on a system that cannot bind a process."""
     return _cores(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 def of_the_run() -> list[Core]:
-    """On this node: the process's own, and then those that its launcher has bound it away from."""
+    """Return this process's cores, followed by the others that its launcher has on this node."""
     if not (own := of_this_process()):
         return []
     cpus: set[int] = set()
@@ -44,10 +44,10 @@ def of_the_run() -> list[Core]:
 
 
 def reserve(count: int, among: list[Core], until: contextlib.ExitStack) -> list[Core]:
-    """The first `count` that are free, or none if there are too few."""
+    """Reserve the first `count` free cores, or none if too few are free."""
     taken: list[Core] = []
     with contextlib.ExitStack() as turn, contextlib.ExitStack() as held:
-        # In turns, or two copies could each take half of the last cores, and both give up.
+        # Without turns, two copies could each take half of the last cores, and both give up.
         deadline = time.monotonic() + _SECONDS_FOR_A_TURN
         while not _takes("turn", turn) and time.monotonic() < deadline:
             time.sleep(0.002)
@@ -68,7 +68,7 @@ def _takes(name: int | str, until: contextlib.ExitStack) -> bool:
 
 
 def _cores(cpus: set[int]) -> list[Core]:
-    """The last comes first, as a launcher binds the learners to the first."""
+    """The order is reversed, because a launcher binds the learners to the first cores."""
     found: dict[str, set[int]] = {}
     for cpu in sorted(cpus):
         siblings = str(cpu)

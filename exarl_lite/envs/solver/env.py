@@ -17,6 +17,7 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import paths
+from exarl_lite.envs.observations import FEW_VALUES, LARGEST_FLOAT32
 from exarl_lite.envs.solver.logs import close_log, new_log
 from exarl_lite.envs.solver.process import EndedError, SolverProcess
 from exarl_lite.errors import UsageError
@@ -35,8 +36,6 @@ _RUNNING, _TERMINATED, _TRUNCATED = range(3)
 _GO_ON, _STOP = _ANSWER.pack(1), _ANSWER.pack(0)
 _MOST_VALUES, _LONGEST_KEY, _MOST_INFOS = 1 << 24, 1000, 10_000
 _LARGEST_SEED = 2**31 - 1
-_LARGEST = float(np.finfo(np.float32).max)
-_FEW = 64  # values, for which Python is faster than NumPy
 _SHARE_OF_ACTOR_TIMEOUT = 0.8  # so that the solver is found stuck before its actor is
 
 _defaults: ContextVar[tuple[str, float | None, str | None]] = ContextVar(
@@ -46,9 +45,9 @@ _defaults: ContextVar[tuple[str, float | None, str | None]] = ContextVar(
 
 @contextlib.contextmanager
 def defaults_of_a_run(logs: str, actor_timeout: float | None, home: str | None) -> Iterator[None]:
-    """For the solvers that are built inside `with`, however deep in the user's code.
+    """Set the defaults of every `Solver` that is built inside `with`, even by the user's code.
 
-    Their program and folder are looked for in `home`, before the folder where this command began.
+    Its program and folder are looked for in `home` first, and then where the command began.
     """
     token = _defaults.set((logs, actor_timeout and _SHARE_OF_ACTOR_TIMEOUT * actor_timeout, home))
     try:
@@ -102,15 +101,15 @@ class Solver(gymnasium.Env[Any, Any]):
             sizes = f"the sizes {observations} and {actions}"
             raise self._process.fault(f"opened with {sizes}; each must be 1 to {_MOST_VALUES:,}")
         self._observations = observations
-        self._few = struct.Struct(f"={observations + 1}d") if observations <= _FEW else None
-        seen = gymnasium.spaces.Box(-np.inf, np.inf, (observations,), np.float64)
+        self._few = struct.Struct(f"={observations + 1}d") if observations <= FEW_VALUES else None
+        observed = gymnasium.spaces.Box(-np.inf, np.inf, (observations,), np.float64)
         if kind == _OPEN_DISCRETE:
-            return seen, gymnasium.spaces.Discrete(actions)
+            return observed, gymnasium.spaces.Discrete(actions)
         low, high = np.frombuffer(self._process.receive(16 * actions)).reshape(2, actions)
         for entry in np.flatnonzero(~(low < high)):
             bounds = f"{low[entry]:g} to {high[entry]:g}"
             raise self._process.fault(f"opened with action {entry} going from {bounds}")
-        return seen, gymnasium.spaces.Box(low, high, dtype=np.float64)
+        return observed, gymnasium.spaces.Box(low, high, dtype=np.float64)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -128,7 +127,7 @@ class Solver(gymnasium.Env[Any, Any]):
         return observation, info
 
     def _is_ready(self) -> bool:
-        """False if it must be started anew: after a fault, or if it runs one episode and ends."""
+        """Return False if the program must be restarted, after a fault or its only episode."""
         if not self._process.is_open:
             return False
         try:
@@ -161,15 +160,15 @@ class Solver(gymnasium.Env[Any, Any]):
                                 "EXARL_TERMINATED and EXARL_TRUNCATED")  # fmt: skip
         data = process.receive(8 * (size + 1))
         values: Any = self._few.unpack(data) if self._few else np.frombuffer(data)
-        if not (math.hypot(*values) if self._few else np.abs(values).max()) <= _LARGEST:
-            for entry in np.flatnonzero(~(np.abs(values) <= _LARGEST)):
+        if not (math.hypot(*values) if self._few else np.abs(values).max()) <= LARGEST_FLOAT32:
+            for entry in np.flatnonzero(~(np.abs(values) <= LARGEST_FLOAT32)):
                 what = f"entry {entry - 1} of its observation" if entry else "its reward"
                 raise process.fault(f"sent {values[entry]:g} as {what}", "nan")
         self._awaits_action = status == _RUNNING
         return np.array(values[1:]), float(values[0]), status, info
 
     def _next(self, *expected: int) -> tuple[int, int, int, dict[str, Any]]:
-        """The header of the next message but for infos, and those."""
+        """Return the next expected header, and the `exarl_info` values that came before it."""
         process = self._process
         info: dict[str, Any] = {}
         for _ in range(_MOST_INFOS):
@@ -201,7 +200,7 @@ def _out_of_turn(kind: int, expected: int) -> str:
 
 
 def programs_of(layers: Iterable[object]) -> Iterator[Path]:
-    """Those that the solvers among an env's layers run."""
+    """Yield the programs that the solvers among an env's layers run."""
     for solver in (layer for layer in layers if isinstance(layer, Solver)):
         yield from (Path(x) for x in solver._command if Path(x).is_absolute() and shutil.which(x))
 
@@ -212,7 +211,7 @@ def _program(word: str, folders: Sequence[Path]) -> str | None:
 
 
 def _checked(command: Any, folders: Sequence[Path]) -> list[str]:
-    """With the paths of programs in full, as they may run in another folder."""
+    """Return the command with absolute paths for programs, as it may run in another folder."""
     words = command if isinstance(command, list | tuple) else [None]
     if not words or not all(
         isinstance(x, str | int | float | os.PathLike) and "\0" not in str(x) for x in words

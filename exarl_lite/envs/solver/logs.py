@@ -22,7 +22,7 @@ def new_log(folder: Path) -> Path:
     try:
         while True:
             folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):  # another copy has removed it, empty
+            with contextlib.suppress(FileNotFoundError):  # another copy removed the empty folder
                 handle, path = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
                 os.close(handle)
                 return Path(path)
@@ -33,7 +33,7 @@ def new_log(folder: Path) -> Path:
 
 
 def close_log(log: Path) -> None:
-    """An empty one is removed, and so is a folder that this leaves empty."""
+    """An empty log is removed. Its folder is removed too if nothing else is in it."""
     with contextlib.suppress(OSError):
         if size := log.stat().st_size:
             _closed[log.parent][log] = size
@@ -43,7 +43,7 @@ def close_log(log: Path) -> None:
 
 
 def _make_room(sizes: dict[Path, int]) -> None:
-    """Until all of them fit in the size of one log: shorten the oldest, and then remove them."""
+    """Shorten and then remove the oldest logs, until all together fit in `LARGEST_LOG`."""
     for log in [log for log, size in sizes.items() if size > _SHORTENED]:
         if sum(sizes.values()) > LARGEST_LOG:
             sizes[log] = _SHORTENED

@@ -2,8 +2,8 @@
 
 Left alone, each launcher acts as if it were the only one. Open MPI binds every copy to the same
 first cores, `mpiexec` spreads over a scheduler's whole allocation, and `srun` waits for the CPUs
-that the run itself holds. Variables say otherwise wherever they can, as they also reach a launcher
-inside a script, and give way to the options that the user has written.
+that the run itself holds. This module changes that through environment variables where it can.
+They also reach a launcher inside a script, and the user's own options override them.
 """
 
 from __future__ import annotations
@@ -29,14 +29,14 @@ _NAMES_NODES = re.compile(r"-[NwrxF].*|--(nodes|nodelist|nodefile|relative|exclu
 _UNBOUND = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",  # Open MPI 4
     "PRTE_MCA_hwloc_default_binding_policy": "none",  # Open MPI 5
-    # The options of the run's own launcher arrive as these.
+    # The run's own launcher passes its options down in these.
     "OMPI_MCA_rmaps_base_mapping_policy": None,
     "OMPI_MCA_hwloc_base_cpu_list": None,
 }
 _UNLESS_SET = {
     "I_MPI_PIN": "0",
     "MV2_ENABLE_AFFINITY": "0",
-    # A copy's ranks spin while it waits for an action, as the one for evaluation mostly does.
+    # Otherwise, ranks spin while they wait for an action, and an evaluation env mostly waits.
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 _SCHEDULERS = ("SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID", "PE_HOSTFILE")
@@ -47,7 +47,7 @@ _WITHOUT_THE_ALLOCATION = {
 }
 _BESIDE_THE_RUNS_STEP = {
     "SLURM_OVERLAP": "1",
-    "SLURM_EXPORT_ENV": "ALL",  # which has the paths of the pipes
+    "SLURM_EXPORT_ENV": "ALL",  # so that the paths of the pipes get through
     # Steps that overlap would be bound to the same CPUs.
     "SLURM_CPU_BIND": "none",
     **dict.fromkeys(("SLURM_CPU_BIND_TYPE", "SLURM_CPU_BIND_LIST", "SLURM_CPU_BIND_VERBOSE")),
@@ -58,8 +58,8 @@ _OF_THE_RUNS_TASKS = re.compile(r"S(LURM|RUN)_((CPUS|TRES)_PER_TASK|NTASKS_PER_.
 
 class Placement(NamedTuple):
     command: list[str]
-    variables: dict[str, str | None]  # None takes one away
-    cpus: list[int]  # none: those of this process
+    variables: dict[str, str | None]  # None unsets a variable
+    cpus: list[int]  # if empty, the solver inherits this process's
 
 
 def place(command: Sequence[str], until: contextlib.ExitStack) -> Placement:
@@ -93,13 +93,13 @@ def place(command: Sequence[str], until: contextlib.ExitStack) -> Placement:
         if reserved := cores.reserve(ranks * threads, usable, until):
             usable = reserved
         changes["OMP_NUM_THREADS"] = variables.original_value("OMP_NUM_THREADS") or str(threads)
-    elif len(own) >= max(ranks, 2):  # one core may not do for a script, which may hold a launcher
+    elif len(own) >= max(ranks, 2):  # a script may hide a launcher, and so need several cores
         usable = own
     return Placement(words, changes, [] if usable == own else _cpus(usable))
 
 
 def _options(words: Sequence[str]) -> list[str]:
-    """Those of a launcher, without the arguments of the programs that it starts."""
+    """Return a launcher's options, without the arguments of the programs that it starts."""
     options, in_program = [], False
     for before, word in zip(["", *words], words, strict=False):
         is_value = before.startswith("-") and "=" not in before and os.sep not in word
@@ -109,7 +109,7 @@ def _options(words: Sequence[str]) -> list[str]:
 
 
 def _fits_on_this_node(ranks: int) -> bool:
-    """In a job of several nodes, a solver that does not is left for its launcher to spread."""
+    """If it does not fit, its launcher may spread it over the job's nodes."""
     if os.environ.get("SLURM_JOB_NUM_NODES") == "1":
         return True
     if (cpus := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdigit():
@@ -123,7 +123,7 @@ def _is_open_mpi(launcher: str) -> bool:
 
 
 def _threads(words: Sequence[str]) -> int:
-    """Of each rank: what the user has asked for, or else one."""
+    """Return the threads per rank that the user has asked for, or else 1."""
     given = [*_THREADS.findall(" ".join(words)), variables.original_value("OMP_NUM_THREADS") or ""]
     return next((int(text) for text in given if text.isdigit() and int(text)), 1)
 

@@ -1,6 +1,6 @@
-"""A solver's process, and the two named pipes to it.
+"""A solver's process, and the two pipes to it.
 
-They have names because a launcher passes variables on to its ranks, but not open files.
+The pipes are named, because a launcher passes variables on to its ranks, but not open files.
 """
 
 from __future__ import annotations
@@ -23,21 +23,27 @@ from exarl_lite.envs.solver.placement import place
 from exarl_lite.errors import EnvOutputError
 
 _LAST_LINES, _LAST_BYTES = 10, 2000
-_SECONDS_FOR_THE_REST = 5.0  # after its pipe has closed, for the solver to end by itself
+_SECONDS_TO_EXIT = 5.0  # after the solver has closed its pipe
 _SECONDS_TO_CLOSE = 10.0
 _LONGEST_POLL = 3600.0
 _CHUNK = 1 << 16
 _UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # or a crash would lose the last lines of output
 
 
+def describe_exit(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"ended with status {code}"
+
+
 class EndedError(EnvOutputError):
-    """The solver has ended. It is `clean` with a status of 0, and no message under way."""
+    """The solver has ended. The end is `clean` if it had status 0 and came between messages."""
 
     clean = False
 
 
 class SolverProcess:
-    """A supervisor ends it once that one's input closes, as when this process is killed."""
+    """The solver runs under `supervisor.py`, which ends it even if this process is killed."""
 
     def __init__(
         self, command: Sequence[str], folder: Path, log: Path, timeout: float | None
@@ -50,16 +56,16 @@ class SolverProcess:
         paths = {"EXARL_TO_SOLVER": private / "to", "EXARL_FROM_SOLVER": private / "from"}
         for path in paths.values():
             os.mkfifo(path, 0o600)
-        # Open for reading too, a write to a solver that has gone is no SIGPIPE.
+        # With O_RDWR, a write to a solver that has ended raises no SIGPIPE.
         self._out = self._kept(os.open(private / "to", os.O_RDWR | os.O_NONBLOCK))
         self._in = self._kept(os.open(private / "from", os.O_RDONLY | os.O_NONBLOCK))
         (status, its_status), (its_input, to_supervisor) = os.pipe(), os.pipe()
         self._status, self._to_supervisor = self._kept(status), self._kept(to_supervisor)
         self._pipes.enter_context(forks.undone_in_children(self._pipes.close))
         supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
-        # Without `env`, a child lacks what `hidden_from_children` has taken out.
         placed = place(command, until=self._pipes)
         values = {**placed.variables, **paths}
+        # Popen's `env` argument would bring back the variables that are hidden from children.
         variables = ["env", *(f"-u{name}" for name, x in values.items() if x is None)]
         variables += [f"{name}={x}" for name, x in values.items() if x is not None]
         variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
@@ -102,7 +108,7 @@ class SolverProcess:
                 raise self._ended(mid_message=True)
 
     def receive(self, size: int, *, mid_message: bool = True) -> bytes:
-        """So many bytes. Without `mid_message` they begin one."""
+        """Read exactly `size` bytes. `mid_message` is false if they begin a message."""
         data = self._unread
         if len(data) < size:
             pieces, count = [data], len(data)
@@ -112,7 +118,7 @@ class SolverProcess:
                     self._wait(self._readable, silence, self._milliseconds / 1000)
                 try:
                     piece = os.read(self._in, _CHUNK)
-                except BlockingIOError:  # it was the supervisor that spoke
+                except BlockingIOError:  # the supervisor's status woke the poll
                     piece = b""
                 if not piece:
                     raise self._ended(mid_message=mid_message or bool(count))
@@ -133,20 +139,18 @@ class SolverProcess:
     def _ended(self, *, mid_message: bool) -> EndedError:
         poll, status = select.poll(), b""
         poll.register(self._status, select.POLLIN)
-        if poll.poll(1000 * _SECONDS_FOR_THE_REST):
+        if poll.poll(1000 * _SECONDS_TO_EXIT):
             status = os.read(self._status, 16)
         how = "closed its pipe" if self._supervisor.poll() is None else "ended"
-        if status and (code := int(status)) < 0:
-            how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        elif status:
-            how = f"ended with status {code}"
+        if status:
+            how = describe_exit(int(status))
         problem = how + " in the middle of a message" * mid_message
         error = EndedError(str(self.fault(problem)), "exception")
         error.clean = status == b"0" and not mid_message
         return error
 
     def fault(self, problem: str, kind: str = "refused") -> EnvOutputError:
-        """Ends the solver, so that all it has printed is in its log."""
+        """End the solver, and return an error that quotes its last output."""
         self.close(patient=False)
         lines = []
         with contextlib.suppress(OSError), self._log.open("rb") as file:
@@ -158,12 +162,12 @@ class SolverProcess:
         return EnvOutputError("\n  | ".join([said, *printable]), kind)
 
     def close(self, *, patient: bool = True) -> None:
-        """A `patient` supervisor gives the solver a moment to end by itself."""
+        """With `patient`, the solver gets a moment to end by itself."""
         if self._to_supervisor >= 0 and patient and self._supervisor.poll() is None:
             with contextlib.suppress(OSError):
                 os.write(self._to_supervisor, b"p")
         with contextlib.ExitStack() as stack, contextlib.suppress(subprocess.TimeoutExpired):
-            if self.is_open:  # it asks for another episode, which with no reader is a SIGPIPE
+            if self.is_open:  # without a reader, its request for an episode would raise SIGPIPE
                 stack.callback(os.close, os.dup(self._in))
             self._to_supervisor = -1
             self._pipes.close()

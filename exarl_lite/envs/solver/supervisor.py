@@ -1,10 +1,10 @@
-"""A program that outlives a trainer to end its solver.
+"""Runs a solver, and ends it if the trainer dies.
 
 Usage: supervisor.py FOLDER STATUS CPUS COMMAND...
-It runs COMMAND on CPUS, a list with commas that is empty for no change, and writes its exit status
-to the descriptor STATUS. Once that has ended, or standard input has closed, it ends all that
-COMMAND has started, and removes FOLDER.
-Standard output is the log, open to read and append. What COMMAND prints is copied to it.
+It runs COMMAND on CPUS (separated by commas; empty for no change), and writes the exit status to
+the descriptor STATUS. When COMMAND ends or standard input closes, it ends every process that
+COMMAND started, and removes FOLDER. COMMAND's output is copied to standard output, which is the
+log and must be open to read and append.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _CUT = b"[exarl_lite has removed earlier output, to limit the size of this log.]
 
 
 def keep_end(log: int, size: int) -> None:
-    """In place, so that a reader can go on following it."""
+    """Shorten the log in place, so that `tail -f` keeps working."""
     if (start := os.fstat(log).st_size - size + len(_CUT)) > len(_CUT):
         end = os.pread(log, size, start)
         os.ftruncate(log, 0)
@@ -69,7 +69,7 @@ def _end_all(solver: "subprocess.Popen[bytes]", *, patient: bool) -> None:
         _ends(solver)
     _signal_group(solver, signal.SIGKILL)
     solver.wait()
-    while orphans := _children():  # those that left the group have become ours
+    while orphans := _children():  # as subreaper, we inherit those that left the group
         for pid in orphans:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -77,7 +77,7 @@ def _end_all(solver: "subprocess.Popen[bytes]", *, patient: bool) -> None:
         time.sleep(_TICK)
 
 
-def keep(status: int, command: list[str]) -> None:
+def supervise(status: int, command: list[str]) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     woken, wake = os.pipe()
@@ -92,13 +92,13 @@ def keep(status: int, command: list[str]) -> None:
     )
     os.close(its_output)
     (copying := threading.Thread(target=_copy, args=(output, 1), daemon=True)).start()
-    said = b""
+    request = b""
     while solver.poll() is None:
         if select.select([0, woken], [], [])[0][0] == 0:
-            said = os.read(0, 1)
+            request = os.read(0, 1)
             break
         os.read(woken, 1 << 10)
-    _end_all(solver, patient=said == b"p")
+    _end_all(solver, patient=request == b"p")
     copying.join(_SECONDS_TO_END)
     with contextlib.suppress(OSError):
         os.write(status, b"%d" % solver.returncode)
@@ -109,7 +109,7 @@ if __name__ == "__main__":
         with contextlib.suppress(OSError):  # a control group may allow none of them
             os.sched_setaffinity(0, map(int, sys.argv[3].split(",")))
     try:
-        keep(int(sys.argv[2]), sys.argv[4:])
+        supervise(int(sys.argv[2]), sys.argv[4:])
     except OSError as error:
         sys.exit(f"It cannot be started: {error.strerror}.")
     finally:
