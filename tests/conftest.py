@@ -9,19 +9,22 @@ from hypothesis import settings
 import exarl_lite
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import RankSettings, Settings
-from exarl_lite.run.output import summary_file
+from tests.stand_in import hooks
 
+ROOT = Path(__file__).parents[1]
+
+hooks.install()
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, ROOT / "tests/stand_in/site"]))
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 os.fsync = os.fstat  # no test can cut the power, and a run would wait for the disk many times
-gc.set_threshold(100_000)  # tracing makes millions of objects; each test begins with a collection
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
         kind.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
         kind.model_rebuild(force=True)
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "rlax_vectors.json"
+REFERENCE = ROOT.parent / "shared" / "reference" / "rlax_vectors.json"
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +37,14 @@ def short_collections():
 @pytest.fixture(autouse=True, scope="module")
 def curves_only_where_marked(request):
     """The picture at the end of a run takes longer than many a test's training."""
-    with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("draws"):
-            patch.setattr(summary_file, "draw_curve", lambda _: None)
+    with hooks.switched(hooks.NO_CURVE, on=not request.node.get_closest_marker("draws")):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def stand_in_learner_where_marked(request):
+    """A fixture of a wider scope is set up before this one, so it gets the real learner."""
+    with hooks.switched(hooks.LEARNER, on=bool(request.node.get_closest_marker("stand_in"))):
         yield
 
 

@@ -27,6 +27,7 @@ from exarl_lite.tools.evaluate import evaluate
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Assignment, Collect, Evaluate, Setup
 from exarl_lite.workflows.stepping import returns_of
+from tests.stand_in import hooks
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
@@ -51,6 +52,15 @@ BRIEF = {  # enough for a few updates by any agent
 }
 
 
+def stand_in_learner():
+    """For a part of a test, or for a fixture. A whole test takes `pytest.mark.stand_in`."""
+    return hooks.switched(hooks.LEARNER, on=True)
+
+
+def real_learner():
+    return hooks.switched(hooks.LEARNER, on=False)
+
+
 def settings_of(**given):
     return configure(None, given).settings
 
@@ -73,7 +83,8 @@ class Rig:
         hello, *_ = [actor.hello() for actor in self.actors]
         self.settings = settings = fitted_to_env(settings, given.keys(), hello.layout)
         specs, replicas = plan_models(settings, hello.env), replicas._replace(actors=actors)
-        learning = assembly.make_learning(settings, specs, replicas, context)
+        with real_learner():
+            learning = assembly.make_learning(settings, specs, replicas, context)
         self.learner, self.blueprint, self.network, self.others = learning
         self.acting = next(iter(specs))
         for actor in self.actors:
@@ -176,7 +187,7 @@ def started(*arguments, ranks=1, cwd=ROOT, env=None, launcher=None):
     with subprocess.Popen(
         [str(word) for word in (*launcher, sys.executable, *arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.plan import make_plan
 from tests.compilers import output_of
-from tests.support import BRIEF, ROOT, SMALL, Rig, settings_of
+from tests.support import BRIEF, ROOT, SMALL, Rig, settings_of, stand_in_learner
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_SOLVERS = {
@@ -89,11 +90,14 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
             make_plan(Request(*options.settings_request(arguments)), ranks)
         if command in ("train", "check", "tune"):
             flags |= SHORT | {"learner_procs": "1", "process_per_env": "1"}
-        assert main([*words, *options.as_words(flags | SHORTER.get(command, {}))]) == 0, arguments
+        words += options.as_words(flags | SHORTER.get(command, {}))
+        with stand_in_learner() if command in ("check", "tune") else contextlib.nullcontext():
+            assert main(words) == 0, arguments
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_SOLVERS, ids=lambda page: page.name)
+@pytest.mark.stand_in
 def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     if not (shutil.which("cc") and shutil.which("gfortran")):
         pytest.skip("there is no cc or no gfortran on the PATH")

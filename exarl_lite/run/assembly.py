@@ -117,10 +117,10 @@ def single_rank_env_kwargs(settings: Settings) -> dict[str, Any]:
 
 
 def save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot, **notes: float) -> None:
-    from exarl_lite.models.keras.custom_layers import save_layer
-
     path.mkdir(exist_ok=True)
     for name, model in network.custom.items():
+        from exarl_lite.models.keras.custom_layers import save_layer
+
         weights = layout.views(network.blueprint.weights, snapshot.weights)
         save_layer(model, weights, policy_files.layer_file(path, name))
     policy_files.save_policy(path, network.blueprint, snapshot, **notes)

@@ -10,7 +10,7 @@ import pytest
 from exarl_lite import UsageError, paths
 from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.configure import configure
-from tests.support import ROOT, launch, rows, settings_of, summary_of
+from tests.support import ROOT, launch, rows, settings_of, stand_in_learner, summary_of
 
 EXARL = ROOT.parent / "shared" / "exarl"
 needs_folders = pytest.mark.skipif(
@@ -85,10 +85,9 @@ def test_both_folders_train_in_one_process_and_on_3_ranks(train, tmp_path):
         f"{folder} {model}": {"config": str(EXARL / folder), "model_type": model, "xla": False}
         for folder, model in CASES
     }
-    runs = [
-        *launch(tmp_path, 3, plan).values(),
-        *(train(**given).run_dir for given in plan.values()),
-    ]
+    with stand_in_learner():
+        runs = list(launch(tmp_path, 3, plan).values())
+    runs += [train(**given).run_dir for given in plan.values()]
     for run_dir, episodes in zip(runs, [50, 50, 100, 100] * 2, strict=True):
         assert len(rows(run_dir / "episodes.csv")) == episodes
         assert summary_of(run_dir)["updates"] > 0

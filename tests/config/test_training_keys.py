@@ -88,6 +88,7 @@ def test_a_cap_on_episodes_under_its_other_name_gets_no_notice():
     assert not notices(agent="SAC", max_episode_steps=3)
 
 
+@pytest.mark.stand_in
 def test_a_schedule_that_is_longer_than_the_run_gets_a_notice(train, capsys):
     assert "only 4,500" in notices(target_update_interval=10_000, total_steps=10_000)
     assert not notices(target_update_interval=10_000)

@@ -23,6 +23,7 @@ def test_rewards_are_summed_and_gamma_is_per_decision():
     assert set(np.ravel(batch.reward)) == {6 + 15 / 2, 15 + 7 / 2, 7}
 
 
+@pytest.mark.stand_in
 def test_each_held_step_is_counted_and_the_policy_says_how_to_hold(train, tmp_path):
     env = {"env_kwargs": {"ledger": str(tmp_path), "fails": 0.01}, "env_restarts": 99}
     result = train(**RUN, **env, agent="A3C", action_repeat=4, step_budget=1503)

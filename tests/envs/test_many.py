@@ -193,24 +193,32 @@ def budgeted(kind, agent, ledger):
     return RUN | given | {"model_type": "GRU"} | ({"envs_per_actor": 2} if agent == "DQN" else {})
 
 
+EXTRAS = {
+    "R2D2": {"model_type": "Memory", "trajectory_length": "auto"},
+    "PPO": {"eval_actions": "auto"},
+    "SAC": {"baseline": lambda _: [0, 10], "action_repeat": 3},
+    "random": {},
+}
+# The real learner gets such rollouts once for each way to make batches of them.
+REAL = {("copies", "DQN"), ("agents", "A3C"), ("agents", "R2D2"), ("copies", "PPO")}
+
+
 @pytest.mark.parametrize(
     ("kind", "agent", "extra"),
     [
-        ("copies", "DQN", {"action_repeat": 2, "model_type": "MLP"}),
-        ("agents", "A3C", {"crash_penalty": -1, "model_type": "MLP"}),
-        *(
-            pytest.param(kind, agent, extra, marks=pytest.mark.slow)
-            for kind in ("copies", "agents")
-            for agent, extra in (
-                ("R2D2", {"model_type": "Memory", "trajectory_length": "auto"}),
-                ("PPO", {"eval_actions": "auto"}),
-                ("SAC", {"baseline": lambda _: [0, 10], "action_repeat": 3}),
-                ("random", {}),
-            )
-        ),
+        pytest.param(
+            kind,
+            agent,
+            extra,
+            marks=pytest.mark.slow if (kind, agent) in REAL else pytest.mark.stand_in,
+        )
+        for kind, agent, extra in (
+            ("copies", "DQN", {"action_repeat": 2, "model_type": "MLP"}),
+            ("agents", "A3C", {"crash_penalty": -1, "model_type": "MLP"}),
+            *((kind, *pair) for kind in ("copies", "agents") for pair in EXTRAS.items()),
+        )
     ],
 )
-@pytest.mark.slow
 def test_the_budget_holds_across_crashes_a_stop_and_a_resume(train, tmp_path, kind, agent, extra):
     def stop(event):
         if event.env_steps > 250:
@@ -235,7 +243,7 @@ def test_the_budget_holds_under_mpi(tmp_path):
         ]
     ):
         (ledger := tmp_path / f"ledger-{number}").mkdir()
-        layout = {"workflow": workflow, "learner_procs": learners}
+        layout = {"workflow": workflow, "learner_procs": learners, "stand_in": learners == 1}
         plan[str(number)] = budgeted(kind, agent, ledger) | layout
     for name, run_dir in launch(tmp_path, 4, plan).items():
         assert assert_counted(run_dir, tmp_path / f"ledger-{name}", 1501)["updates"]
@@ -243,6 +251,7 @@ def test_the_budget_holds_under_mpi(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["copies", "agents"])
+@pytest.mark.stand_in
 def test_the_commands_take_them_and_count_their_steps(train, tmp_path, monkeypatch, kind):
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     given = RUN | {"env": f"{MANY}:billed_{kind}", "env_kwargs": {"ledger": str(tmp_path)}}

@@ -41,6 +41,7 @@ def test_a_rollout_cuts_the_broken_episode_off_and_bootstraps_from_its_last_good
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("raise", "diverged"), ("nan", "NaN")])
+@pytest.mark.stand_in
 def test_a_failing_env_is_rebuilt_and_the_crash_is_logged(train, capsys, fault, cause):
     kwargs = {"after": 9, "lives": 5, "fault": fault}
     run_dir = train(**BRIEF, env=Fragile, env_kwargs=kwargs, env_restarts=3).run_dir
@@ -54,6 +55,7 @@ def test_a_failing_env_is_rebuilt_and_the_crash_is_logged(train, capsys, fault, 
         assert float(episode["return"]) == length * (length + 1) / 2
 
 
+@pytest.mark.stand_in
 def test_an_env_that_fails_once_too_often_ends_the_run(train, tmp_path):
     with pytest.raises(OSError, match="diverged") as caught:
         train(**BRIEF, env=Fragile, env_kwargs={"after": 9}, env_restarts=2)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import exarl_lite
-from tests.support import BRIEF
+from tests.support import BRIEF, stand_in_learner
 
 ENV = """
 import os
@@ -23,7 +23,14 @@ class Task(Sign):
         return 1 - super().reward(action) if self.misleads else super().reward(action)
 """
 WRAPPER = "def same(env):\n    return env\n"
-LEARNS = BRIEF | {"agent": "A3C", "learning_rate": 0.05, "total_steps": 480, "quiet": True}
+# With no dense layer, the stand-in learner can learn it.
+LEARNS = BRIEF | {
+    "agent": "A3C",
+    "dense": [],
+    "learning_rate": 0.05,
+    "total_steps": 480,
+    "quiet": True,
+}
 LEARNS |= {"rollout_length": 8, "eval_episodes": 40, "eval_interval": 160, "tensorboard": False}
 RUN = "results/EXP000/RUN000"
 
@@ -34,7 +41,8 @@ def make_project(folder, monkeypatch):
     (folder / "wrapper.py").write_text(WRAPPER)
     monkeypatch.chdir(folder)
     wrappers = "gymnasium:Wrapper,wrapper.py:same"
-    exarl_lite.train(**LEARNS, env="task.py:Task", env_wrappers=wrappers)
+    with stand_in_learner():
+        exarl_lite.train(**LEARNS, env="task.py:Task", env_wrappers=wrappers)
     return folder
 
 

@@ -16,8 +16,10 @@ from driver.main import main
 from exarl_lite import UsageError
 from exarl_lite.policy.policy_files import load_notes
 from tests.run.projects import LEARNS, RUN, make_project, skill
-from tests.support import BRIEF, ROOT, rows, settings_of, summary_of, weights_of
+from tests.support import BRIEF, ROOT, real_learner, rows, settings_of, summary_of, weights_of
 from tests.toy_envs import Sign
+
+pytestmark = pytest.mark.stand_in
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +137,6 @@ def test_after_a_change_that_no_file_shows_the_saved_policy_is_scored_again(run_
     assert load_notes(run_dir / "policy")["score"] <= 1
 
 
-@pytest.mark.slow
 def test_a_policy_that_was_never_scored_is_scored_before_it_can_be_replaced(run_dir, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delenv("MISLEAD")
@@ -262,7 +263,6 @@ class User:
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 6))]
 )
-@pytest.mark.slow
 def test_no_history_of_a_run_loses_its_best_policy_or_logs_a_step_twice(run_dir, monkeypatch, seed):
     user = User(rng := random.Random(seed), monkeypatch)
     habits = [user.move, user.copy, user.tidy, user.save_as_a_spreadsheet_does]
@@ -275,7 +275,8 @@ def test_no_history_of_a_run_loses_its_best_policy_or_logs_a_step_twice(run_dir,
 
 def test_a_warm_start_keeps_the_units_of_its_values(train):
     for given in ({"normalize_rewards": False}, {"reward_size": 2.5}):
-        run_dir = train(**BRIEF, **given, agent="A3C").run_dir
+        with real_learner():  # which keeps the scale of rewards
+            run_dir = train(**BRIEF, **given, agent="A3C").run_dir
         settings = settings_of(agent="A3C", warm_start=str(run_dir))
         assert {key: getattr(settings, key) for key in given} == given
 

@@ -57,6 +57,7 @@ class Scratch(toy_envs.Toy):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_an_env_that_changes_folder_moves_no_path_of_ours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("wrapper.py").write_text("def same(env): return env")
@@ -85,6 +86,7 @@ def test_a_run_follows_its_folder_when_that_is_renamed(train, tmp_path, renamed,
     assert not list((tmp_path / "EXP000/RUN000").iterdir())
 
 
+@pytest.mark.stand_in
 def test_a_run_whose_folder_is_deleted_saves_all_of_it_anew(train, capsys):
     given = BRIEF | {"env": toy_envs.Toy, "total_steps": 160, "eval_interval": 40}
     result = train(**given, callbacks=at(100, lambda run_dir: shutil.rmtree(run_dir.parent)))
@@ -128,6 +130,7 @@ def test_rows_that_a_full_disk_refuses_are_written_once_there_is_room(train, cap
 
 
 @pytest.mark.parametrize("lasting", [False, True])
+@pytest.mark.stand_in
 def test_a_policy_that_a_full_disk_refuses_is_held(train, tmp_path, monkeypatch, capsys, lasting):
     savez, calls = np.savez, []
 
@@ -212,6 +215,7 @@ class Table(toy_envs.Toy):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_large_array_is_not_stored_and_is_asked_for_again(train, capsys):
     kwargs = {"env_kwargs": {"table": np.random.default_rng(0).random((10_000, 5))}}
     run_dir = train(**BRIEF, env=Table, **kwargs).run_dir

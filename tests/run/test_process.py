@@ -78,6 +78,7 @@ def test_a_signal_does_not_wait_for_a_slow_step(train, wait):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_run_saves_while_its_env_is_in_compiled_code(train, tmp_path):
     run_dir, found = tmp_path / "EXP000/RUN000", []
 

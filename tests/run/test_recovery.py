@@ -147,6 +147,7 @@ def test_a_lone_process_heeds_its_time_limit_in_mid_rollout(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_rollout_that_comes_too_late_for_the_time_limit_stays_in_the_journal(tmp_path):
     kwargs = {"ledger": str(tmp_path), "pause": 3, "longest": 2}
     given = BRIEF | {"agent": "A3C", "env": "tests.budget_envs:Counted", "env_kwargs": kwargs}

@@ -11,7 +11,7 @@ from driver.main import main
 from exarl_lite import Policy, UsageError, intervals
 from exarl_lite.run.output import hints
 from tests import budget_envs, toy_envs
-from tests.support import BRIEF, flags, play, rows, score_run, summary_of
+from tests.support import BRIEF, flags, play, rows, score_run, stand_in_learner, summary_of
 
 pytestmark = pytest.mark.draws
 
@@ -59,6 +59,7 @@ def test_random_play_counts_its_crashes(train):
     assert 80 < result.eval_crashes < 120
 
 
+@pytest.mark.stand_in
 def test_greedy_play_that_fails_gets_advice_and_auto_then_samples(train, capsys, tmp_path):
     given = A3C | {"env": budget_envs.Lock, "total_steps": 800, "learning_rate": 1e-3}
     result = train(**given)
@@ -76,6 +77,7 @@ def test_greedy_play_that_fails_gets_advice_and_auto_then_samples(train, capsys,
     assert "greedy one, but the policy was scored sampling" in capsys.readouterr().out
 
 
+@pytest.mark.stand_in
 def test_under_auto_a_q_learner_finds_how_often_to_act_at_random(train, capsys):
     given = {"env": budget_envs.Lock, "total_steps": 1500, "xla": False, "quiet": False}
     result = train(**given, agent="DQN")
@@ -86,8 +88,11 @@ def test_under_auto_a_q_learner_finds_how_often_to_act_at_random(train, capsys):
     assert np.mean(score_run(result.run_dir, 30)) > -5
 
 
+@pytest.mark.stand_in
 def test_auto_stays_greedy_where_that_is_as_good(train, capsys):
-    result = train(**A3C | {"total_steps": 800}, env=toy_envs.Sign, eval_actions="auto")
+    result = train(
+        **A3C | {"total_steps": 800, "dense": []}, env=toy_envs.Sign, eval_actions="auto"
+    )
     assert summary_of(result.run_dir)["eval_actions"] == "greedy"
 
 
@@ -121,7 +126,8 @@ def test_a_run_that_learns_to_trip_its_plant_says_so(train, capsys):
 def tank(tmp_path_factory):
     events, folder = [], tmp_path_factory.mktemp("tank")
     given = TANK | {"baseline": f"{ENVS}:Idle", "output_dir": folder, "quiet": True}
-    return exarl_lite.train(**given, callbacks=events.append).run_dir, events
+    with stand_in_learner():
+        return exarl_lite.train(**given, callbacks=events.append).run_dir, events
 
 
 def test_info_reaches_the_logs_the_callbacks_and_the_summary(tank):
@@ -171,6 +177,7 @@ def test_info_keys_may_come_and_go_up_to_a_limit(train, capsys):
     assert capsys.readouterr().err.count("only 32 keys") == 1
 
 
+@pytest.mark.stand_in
 def test_the_baseline_plays_the_same_episodes(train, tmp_path):
     """It is the policy itself, so any difference would be luck."""
     first = train(**TANK | {"total_steps": 16})
@@ -182,6 +189,7 @@ def test_the_baseline_plays_the_same_episodes(train, tmp_path):
     assert summary["baseline_difference_interval"] == pytest.approx([0, 0], abs=1e-4)
 
 
+@pytest.mark.stand_in
 def test_the_closing_lines_compare_with_the_baseline(tmp_path, capsys):
     exarl_lite.train(
         **TANK | {"total_steps": 16}, baseline=budget_envs.perfect, output_dir=tmp_path
@@ -216,6 +224,7 @@ def test_plot_names_the_keys_that_there_are(tank, capsys):
     assert main(["plot", str(tank[0]), "--y", "drag"]) == 2 and "error" in capsys.readouterr().err
 
 
+@pytest.mark.stand_in
 def test_a_signal_during_the_closing_evaluation_leaves_a_run_to_resume(train):
     def stop(event):
         if event.kind == "evaluation":

@@ -53,6 +53,7 @@ def test_the_same_command_goes_on_with_unfinished_seeds_and_repeats_finished_one
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_seeds_under_mpi(tmp_path):
     given = flags(**TANK, seeds=2, baseline=f"{ENVS}:perfect", run_id="x", output_dir=tmp_path)
     done = python("-m", "driver", *given, ranks=3)

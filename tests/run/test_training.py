@@ -66,6 +66,7 @@ def test_a_run_too_short_to_learn_is_allowed_with_a_notice(train, capsys):
     assert Policy.load(result.run_dir).act(np.zeros(4)) in (0, 1)
 
 
+@pytest.mark.stand_in
 def test_a_bad_number_stops_the_run_and_the_last_good_policy_stays(train, tmp_path):
     fault = {"fault": "inf reward", "after": 103}
     with pytest.raises(RunError, match="env 0, step 3 of episode 21"):
@@ -91,6 +92,7 @@ def test_an_output_folder_that_is_a_file_is_refused(train, tmp_path):
         train(output_dir=tmp_path / "taken" / "results")
 
 
+@pytest.mark.stand_in
 def test_a_signal_cuts_an_evaluation_short(train):
     class Endless(toy_envs.Ones):
         def reward(self, action):

@@ -7,8 +7,6 @@ import pytest
 from gymnasium import spaces
 
 import exarl_lite
-from exarl_lite.agents.learners.rollouts import RolloutLearner
-from exarl_lite.models.layout import Snapshot
 from exarl_lite.policy.policy_files import load_notes
 from exarl_lite.run.output import closing, hints
 from tests.budget_envs import Tank
@@ -20,10 +18,7 @@ TANK |= {"step_budget": 400, "eval_share": 0.2, "eval_episodes": 4}
 IDLE, PERFECT = "lambda observation: [10]", "lambda observation: 15 + observation"
 
 
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    """No update is compiled."""
-    monkeypatch.setattr(RolloutLearner, "learn_from", lambda *_: None)
+pytestmark = pytest.mark.stand_in
 
 
 @pytest.mark.parametrize("change", ["none", "name", "code"])
@@ -143,11 +138,6 @@ def test_a_kill_in_the_final_scoring_keeps_its_finished_episodes(train, tmp_path
 
 
 def test_a_kill_in_the_final_scoring_does_not_undo_the_choice(train, tmp_path, monkeypatch):
-    def new_with_each_rollout(learner):
-        weights = learner.trainer.weights + learner.env_steps / 100
-        return Snapshot(learner.env_steps, weights, learner.normalizer.flat)
-
-    monkeypatch.setattr(RolloutLearner, "policy", new_with_each_rollout)
     given = TANK | {"step_budget": 1000, "eval_share": 0.3, "eval_interval": 100}
     whole, killed = killed_and_resumed(train, tmp_path, monkeypatch, 25, **given)
     assert summary_of(whole.run_dir)["policy_env_steps"] < whole.env_steps

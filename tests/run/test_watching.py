@@ -34,6 +34,7 @@ def test_tensorboards_own_reader_finds_what_the_logs_hold(train, agent, own):
     assert all(8 <= point.value <= 500 for point in events.Scalars("episode/return"))
 
 
+@pytest.mark.stand_in
 def test_callbacks_see_what_is_logged_and_can_stop_the_run(train):
     seen = []
 

@@ -152,6 +152,7 @@ def test_more_learners_are_proposed_only_for_updates_worth_sharing(update, sever
 
 @pytest.mark.parametrize(("ranks", "envs", "warned"), [(9, 2, False), (33, 1, True)])
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_proposal_leaves_enough_episodes_or_warns(tmp_path, ranks, envs, warned):
     """17,000 steps of training are five episodes of 200 for each of 17 envs."""
     kwargs = {"ledger": str(tmp_path), "shortest": 200, "longest": 200}

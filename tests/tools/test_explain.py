@@ -78,6 +78,7 @@ def test_forgetting_equals_starting_anew_k_steps_back(tmp_path, core, k):
         np.testing.assert_allclose(outputs["q_values"], expected["q_values"], atol=1e-5)
 
 
+@pytest.mark.stand_in
 def test_it_says_what_it_will_cost_and_takes_a_cap(train, tmp_path, capsys):
     kwargs = {"ledger": str(tmp_path), "shortest": 9}
     run_dir = train(**BRIEF, model_type="GRU", env=Counted, env_kwargs=kwargs).run_dir

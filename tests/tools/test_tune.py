@@ -18,11 +18,12 @@ from tests.budget_envs import counted
 from tests.support import TOYS, flags
 
 # Sign pays 1 once it is learned, and 0.5 by chance. At this learning rate nothing is learned.
-POOR = {"agent": "A3C", "env": f"{TOYS}:Sign", "dense": [8], "learning_rate": 1e-9, "xla": False}
+POOR = {"agent": "A3C", "env": f"{TOYS}:Sign", "dense": [], "learning_rate": 1e-9}
 POOR |= {"total_steps": 4096, "eval_interval": 1024, "eval_episodes": 50}
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_on_3_ranks_a_stopped_search_goes_on_and_beats_a_poor_start(tmp_path):
     space = {"learning_rate": {"low": 1e-5, "high": 0.1, "log": True}}
     space["lstm_layers"] = [[8]]
@@ -67,6 +68,7 @@ def test_on_3_ranks_a_stopped_search_goes_on_and_beats_a_poor_start(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_poor_trials_are_pruned_failed_ones_survived_and_other_terms_refused(
     tmp_path, monkeypatch, capsys
 ):
@@ -138,6 +140,7 @@ def test_a_trial_that_kills_its_process_gets_one_more_chance(tmp_path):
     assert [trial["state"] for trial in opened().trials()] == ["complete", "failed"]
 
 
+@pytest.mark.stand_in
 def test_a_search_keeps_its_config_and_says_which_keys_are_idle(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     config = {"agent": "A3C", "env": f"{TOYS}:Toy", "total_steps": 1, "xla": False, "dense": []}
@@ -165,6 +168,7 @@ def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_it_says_what_it_will_cost_and_takes_a_cap(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "space.json").write_text('{"gamma": [0.9, 0.99]}')

@@ -1,10 +1,11 @@
 """Run under mpiexec with a JSON file of named settings: trains each in turn, on the same ranks.
 
 Settings with "resume" go on with that folder, and those with "signal_at" are stopped after so many
-steps. Each learner leaves a checksum of its last weights.
+steps. "stand_in" chooses the learner of one run. Each learner leaves a checksum of its state.
 """
 
 import json
+import os
 import signal
 import sys
 import zlib
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import exarl_lite
 from exarl_lite.run import checkpoints
+from tests.stand_in import hooks
 
 plan = Path(sys.argv[1])
 broadcast_weights = checkpoints.broadcast_weights
@@ -29,7 +31,9 @@ def stop(event):
 
 
 checkpoints.broadcast_weights = noting
+is_marked = bool(os.environ.get(hooks.LEARNER))
 for name, settings in json.loads(plan.read_text()).items():
+    os.environ[hooks.LEARNER] = "1" * settings.pop("stand_in", is_marked)
     if signal_at := settings.pop("signal_at", None):
         settings["callbacks"] = stop
     if "resume" in settings:

@@ -47,8 +47,15 @@ def assert_counted(run_dir, ledger, budget=None):
     return summary
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent",
+    [  # one agent for each source of data gives its cut rollouts to the real learner
+        pytest.param(
+            x, marks=pytest.mark.slow if x in ("R2D2", "A3C", "PPO") else pytest.mark.stand_in
+        )
+        for x in AGENTS
+    ],
+)
 def test_the_env_agrees_with_the_count_across_restarts_a_stop_and_a_resume(train, tmp_path, agent):
     def stop(event):
         if event.env_steps > 250:
@@ -77,6 +84,7 @@ def test_the_env_agrees_with_the_count_across_restarts_a_stop_and_a_resume(train
     ),
 )
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_any_budget_is_used_up_and_never_passed(tmp_path_factory, budget, envs, longest, extra):
     folder = tmp_path_factory.mktemp("budget")
     kwargs = {"ledger": str(folder), "longest": longest, "fails": 0.02 * ("env_restarts" in extra)}
@@ -86,6 +94,7 @@ def test_any_budget_is_used_up_and_never_passed(tmp_path_factory, budget, envs, 
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_the_same_holds_on_five_ranks_and_sync_repeats_exactly(tmp_path):
     plan = {}
     layouts = [(agent, workflow, 1) for agent in AGENTS for workflow in ("sync", "async")]
@@ -94,10 +103,12 @@ def test_the_same_holds_on_five_ranks_and_sync_repeats_exactly(tmp_path):
         (ledger := tmp_path / f"ledger-{number}").mkdir()
         env = {"env_kwargs": {"ledger": str(ledger), "fails": 0.02}, "env_restarts": 99}
         ranks = {"workflow": workflow, "learner_procs": learners, "step_budget": 1501}
-        plan[str(number)] = RUN | AGENTS[agent] | env | ranks
+        learner = {"stand_in": learners == 1}  # real ones must agree on their uneven rounds
+        plan[str(number)] = RUN | AGENTS[agent] | env | ranks | learner
         if (agent, workflow.lower(), learners) != ("PPO", "sync", 1):  # those two must repeat
             plan[str(number)]["signal_at"] = 400
-            plan[f"{number} resumed"] = {"resume": str(tmp_path / f"{number}/EXP000/RUN000")}
+            run_dir = tmp_path / f"{number}/EXP000/RUN000"
+            plan[f"{number} resumed"] = {"resume": str(run_dir)} | learner
     (ledger := tmp_path / f"ledger-{len(layouts)}").mkdir()  # a stop rule, with actors still busy
     plan[str(len(layouts))] = RUN | {
         "env_kwargs": {"ledger": str(ledger), "pause": 0.001},
@@ -112,6 +123,7 @@ def test_the_same_holds_on_five_ranks_and_sync_repeats_exactly(tmp_path):
         assert ("resumed" in events) == ("signal_at" in plan[name])
     first, again = (runs[str(layouts.index(("PPO", x, 1)))] for x in ("sync", "Sync"))
     assert episodes_without_times(first) == episodes_without_times(again)
+    assert support.weights_of(first).tolist() == support.weights_of(again).tolist()
     assert summary_of(first)["eval_return"] == summary_of(again)["eval_return"]
     assert all(row["seconds"]["evaluating"] > 0 for row in summary_of(first)["ranks"][1:4])
 
@@ -155,6 +167,7 @@ def test_the_last_short_round_is_learned_from(train, tmp_path):
 
 
 @pytest.mark.parametrize(("length", "episodes"), [(60, 2), (150, 1), (151, 0)])
+@pytest.mark.stand_in
 def test_the_final_score_is_paid_for_first(train, tmp_path, capsys, length, episodes):
     kwargs = {"ledger": str(tmp_path), "longest": length, "shortest": length}
     run_dir = train(**RUN | {"agent": "A3C"}, env_kwargs=kwargs, step_budget=1000).run_dir
@@ -169,6 +182,7 @@ def test_the_final_score_is_paid_for_first(train, tmp_path, capsys, length, epis
     assert counted(tmp_path) == summary["simulator_steps"] and not list(run_dir.glob("policy-*"))
 
 
+@pytest.mark.stand_in
 def test_greedy_episodes_far_longer_than_trainings_do_not_take_the_final_scores_steps(train):
     class Maze(toy_envs.Toy):
         def step(self, action):  # the way out is to change one's mind, which greedy play never does
@@ -180,6 +194,7 @@ def test_greedy_episodes_far_longer_than_trainings_do_not_take_the_final_scores_
     assert summary["eval_episodes"] >= 2 and summary["simulator_steps"] >= 3800
 
 
+@pytest.mark.stand_in
 def test_an_env_that_never_ends_costs_at_most_ten_times_its_training(train, capsys):
     result = train(agent="A3C", xla=False, env=toy_envs.Ones, total_steps=2000)
     assert result.simulator_steps <= 10 * 2000 and result.eval_return == 512
@@ -187,6 +202,7 @@ def test_an_env_that_never_ends_costs_at_most_ten_times_its_training(train, caps
     assert support.score_run(result.run_dir, 1) == [512]
 
 
+@pytest.mark.stand_in
 def test_long_episodes_are_scored_whole_once_one_has_ended(train):
     given = BRIEF | {
         "agent": "A3C",

@@ -49,6 +49,7 @@ def test_two_learners_stay_identical_learn_and_take_over_from_one(tmp_path, trai
     assert np.count_nonzero(following != np.arange(len(following))) == 800  # every step is there
 
 
+@pytest.mark.stand_in
 def test_envs_run_on_their_own_ranks_and_large_messages_pass(tmp_path):
     shared = BRIEF | {"env": f"{ENVS}:Shared", "process_per_env": 2}
     plan = {
@@ -60,6 +61,7 @@ def test_envs_run_on_their_own_ranks_and_large_messages_pass(tmp_path):
     # 250,000 inputs to 100 units are 100 MB of weights.
     plan["large"] = BRIEF | {"env": f"{ENVS}:Wide", "dense": [100], "agent": "A3C"}
     plan["large"] |= {"total_steps": 24, "eval_episodes": 0, "normalize_observations": False}
+    plan["large"]["stand_in"] = False
     runs = launch(tmp_path, 3, plan)
 
     for name in ("restarts", "wrapped"):  # 5 steps of 1 + 2

@@ -31,6 +31,7 @@ def saved_steps(run_dir):
     return checkpoints.read_manifest(run_dir).counters.env_steps
 
 
+@pytest.mark.stand_in
 def test_an_env_that_never_returns_is_named_and_the_checkpoint_resumes(train, tmp_path):
     with pytest.raises(RunError, match=r"stuck.*actor_timeout \(0.5 s\)"):
         train(**ENDLESS, env=DOOMED, env_kwargs={"fate": "hang"}, actor_timeout=0.5)
@@ -63,6 +64,7 @@ def test_a_slow_env_is_not_stuck_and_does_not_hold_up_a_signal(tmp_path):
     assert 0 < summary["env_steps"] == summary["simulator_steps"] < 32
 
 
+@pytest.mark.stand_in
 def test_every_learner_saves_when_another_ones_actor_fails(tmp_path):
     fault = {
         "env": f"{support.TOYS}:Faulty",
@@ -118,9 +120,12 @@ def test_a_few_rounds_of_the_fault_campaign(tmp_path):
 
 
 @needs_open_mpi
+@pytest.mark.stand_in
 def test_under_ulfm_async_carries_on_without_a_killed_actor(tmp_path):
     """This also shows that Open MPI's launcher gets its own library, and not the venv's MPICH."""
-    given = BRIEF | {"env": DOOMED, "env_kwargs": {"fate": "SIGKILL", "on_rank": 1, "after": 50}}
+    # With the pause, the other actor cannot take all the steps before this one has taken 50.
+    kwargs = {"fate": "SIGKILL", "on_rank": 1, "after": 50, "pause": 0.001}
+    given = BRIEF | {"env": DOOMED, "env_kwargs": kwargs}
     given |= {"workflow": "async", "total_steps": 2000, "eval_interval": 500}
     done, run_dir = run(tmp_path, 3, [*OPEN_MPI, "--with-ft", "ulfm"], **given)
     summary = summary_of(run_dir)

@@ -80,6 +80,7 @@ def test_aprun_with_a_library_that_does_not_know_it_is_refused(tmp_path):
 
 @pytest.mark.slow
 @both_launchers
+@pytest.mark.stand_in
 def test_evaluate_on_a_shared_env_runs_under_a_launcher(train, launcher):
     run_dir = train(**BRIEF, env="tests.toy_envs:Toy").run_dir
     given = flags(env="tests.cluster_envs:Shared", process_per_env=2, episodes=1)

@@ -82,6 +82,7 @@ def test_its_last_lines_run_when_it_is_closed_within_an_episode(solver, toy, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_run_finds_it_from_any_folder_and_sees_it_rebuilt(toy, tmp_path, monkeypatch, capsys):
     (tmp_path / "case").mkdir()
     (tmp_path / "elsewhere").mkdir()
@@ -201,6 +202,7 @@ def test_any_bytes_give_steps_or_a_clear_error(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_crashes_follow_env_restarts_and_the_run_resumes(train, toy):
     given = {"env_kwargs": {"command": [str(toy), "exit", "sometimes"]}, "env_restarts": 99}
     run_dir = train(**RUN | {"total_steps": 60}, **given, agent="A3C").run_dir
@@ -227,6 +229,7 @@ def test_no_process_outlives_a_trainer_that_is_killed(toy, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_the_commands_take_a_solver(train, toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
@@ -237,6 +240,7 @@ def test_the_commands_take_a_solver(train, toy, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.stand_in
 def test_a_solver_may_have_its_own_launcher_under_ours(tmp_path):
     program = build("mpicc", tmp_path / "toy", "-DWITH_MPI", SOURCE)
     command = [str(Path(sys.executable).with_name("mpiexec")), "-n", "2", str(program)]
@@ -257,6 +261,7 @@ def returns_printed(program, seeds):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["reactor", "kuramoto_sivashinsky"])
+@pytest.mark.stand_in
 def test_an_example_trains_under_mpi_and_runs_its_policy_without_python(tmp_path, solver, name):
     in_c = name == "reactor"
     program = build_example(name, tmp_path / name, "-DTRAIN", *[INCLUDE / "exarl.f90"] * (not in_c))
