@@ -73,16 +73,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def between_marks(page: Path, name: str, text: str) -> str:
-    """The page, with `text` between `<!-- name -->` and `<!-- /name -->`."""
-    before, opening, rest = page.read_text().partition(f"<!-- {name} -->")
+def between_marks(page: str, name: str, text: str) -> str:
+    """The page's text, with `text` between `<!-- name -->` and `<!-- /name -->`."""
+    before, opening, rest = page.partition(f"<!-- {name} -->")
     _, closing, after = rest.partition(f"<!-- /{name} -->")
     if not closing:
-        raise SystemExit(f"{page} has no place marked for {name}.")
+        raise SystemExit(f"The page has no place marked for {name}.")
     return f"{before}{opening}\n{text}\n{closing}{after}"
 
 
 def publish(page: str, name: str, text: str, processors: Iterable[str] = ()) -> None:
     print(text)
     text += f"\n\n{machine(processors)}"
-    (DOCS / page).write_text(between_marks(DOCS / page, name, text))
+    (DOCS / page).write_text(between_marks((DOCS / page).read_text(), name, text))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from driver import options
+from driver.options import Flags, take_count, take_optional, take_output, take_text
 from exarl_lite import paths
 from exarl_lite.errors import UsageError
 
@@ -43,7 +44,7 @@ def schema(arguments: Sequence[str]) -> None:
     from exarl_lite.tools import inspection
 
     words, flags = options.parse(arguments)
-    agent = options.text_of(flags, "agent") if "agent" in flags else None
+    agent = take_optional(flags, "agent")
     if words:
         raise UsageError(f"schema takes only --agent, but was given {words[0]!r}.")
     _refuse_others("schema", flags)
@@ -60,9 +61,9 @@ def plot(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.plot import draw
 
     runs, flags = options.parse(arguments)
-    output = Path(options.text_of(flags, "output")) if "output" in flags else None
-    key = options.text_of(flags, "y") if "y" in flags else None
-    episode = options.count_of(flags, "episode", 0, least=0) if "episode" in flags else None
+    output = take_output(flags)
+    key = take_optional(flags, "y")
+    episode = take_count(flags, "episode", 0, least=0) if "episode" in flags else None
     _refuse_others("plot", flags)
     if not runs:
         raise UsageError("plot takes the folders of runs, such as results/EXP000/RUN000.")
@@ -84,17 +85,17 @@ def evaluate(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.evaluate import OF_THE_RUN, Files, evaluate
 
     words, flags = options.parse(arguments)
-    controller = options.text_of(flags, "controller") if "controller" in flags else None
+    controller = take_optional(flags, "controller")
     if controller is not None and "config" in flags:
-        words.append(options.text_of(flags, "config"))
+        words.append(take_text(flags, "config"))
     if len(words) > 1 or not (words or controller):
         raise UsageError(
             "evaluate takes one run's folder first, such as results/EXP000/RUN000, or --controller."
         )
-    episodes = options.count_of(flags, "episodes", _EPISODES_TO_EVALUATE)
-    typed = {key: options.text_of(flags, key) for key in Files._fields if key in flags}
+    episodes = take_count(flags, "episodes", _EPISODES_TO_EVALUATE)
+    typed = {key: take_text(flags, key) for key in Files._fields if key in flags}
     files = Files(**{key: paths.absolute(text) for key, text in typed.items()})
-    baseline = options.text_of(flags, "baseline") if "baseline" in flags else OF_THE_RUN
+    baseline = take_optional(flags, "baseline") or OF_THE_RUN
     run, is_none = Path(words[0]) if words else None, baseline.lower() in ("null", "none")
     scores = evaluate(run, episodes, flags, files, controller, None if is_none else baseline)
     print(*scores.lines(), sep="\n")
@@ -109,10 +110,8 @@ def export(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.export.command import export_run
 
     run, flags = _run_and_flags("export", arguments)
-    file_format, output = options.text_of(flags, "format"), Path(options.text_of(flags, "output"))
-    custom = {
-        key: options.text_of(flags, key) for key in ("custom_model", "custom_core") if key in flags
-    }
+    file_format, output = take_text(flags, "format"), Path(take_text(flags, "output"))
+    custom = {key: take_text(flags, key) for key in ("custom_model", "custom_core") if key in flags}
     _refuse_others("export", flags)
     print(export_run(run, file_format, output, **custom))
 
@@ -121,9 +120,9 @@ def check(arguments: Sequence[str]) -> int:
     from exarl_lite.tools.check.command import CheckRequest, check
 
     words, flags = options.parse(arguments)
-    ranks = options.count_of(flags, "ranks", 1) if "ranks" in flags else None
-    seconds = options.count_of(flags, "seconds", 10)
-    output = Path(options.text_of(flags, "output")) if "output" in flags else None
+    ranks = take_count(flags, "ranks", 1) if "ranks" in flags else None
+    seconds = take_count(flags, "seconds", 10)
+    output = take_output(flags)
     typed = options.as_words(flags)
     request = CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
     return 0 if check(request, lambda text: print(text, flush=True)) else 1
@@ -133,7 +132,7 @@ def explain(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.explain.command import explain
 
     run, flags = _run_and_flags("explain", arguments)
-    episodes = options.count_of(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2)
+    episodes = take_count(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2)
     report, failure = explain(run, episodes, flags)
     print(report)
     if failure is not None:
@@ -151,9 +150,9 @@ def tune(arguments: Sequence[str]) -> None:
 
         def request() -> Search:
             words, flags = options.parse(arguments)
-            space = Path(options.text_of(flags, "space"))
+            space = Path(take_text(flags, "space"))
             defaults = {"trials": 20, "seeds": 2, "fresh_seeds": 3}
-            counts = [options.count_of(flags, key, default) for key, default in defaults.items()]
+            counts = [take_count(flags, key, default) for key, default in defaults.items()]
             return Search(*options.request_from(words, flags), space, *counts)
 
         tune(request, *place)
@@ -170,7 +169,7 @@ ON_EVERY_RANK = ("resume", "tune")  # under a launcher, rank 0 alone runs the ot
 
 
 def named(name: str) -> Callable[[Sequence[str]], int | None]:
-    """It returns its exit status, if that may be other than 0."""
+    """A command returns its exit status, or None for 0."""
     if name not in _COMMANDS:
         raise UsageError(
             f"Unknown command {name!r}. Use {', '.join(_COMMANDS)}, or flags to train."
@@ -178,13 +177,13 @@ def named(name: str) -> Callable[[Sequence[str]], int | None]:
     return _COMMANDS[name]
 
 
-def _run_and_flags(command: str, arguments: Sequence[str]) -> tuple[Path, dict[str, str | bool]]:
+def _run_and_flags(command: str, arguments: Sequence[str]) -> tuple[Path, Flags]:
     words, flags = options.parse(arguments)
     if len(words) != 1:
         raise UsageError(f"{command} takes one run's folder first, such as results/EXP000/RUN000.")
     return Path(words[0]).expanduser(), flags
 
 
-def _refuse_others(command: str, flags: dict[str, str | bool]) -> None:
+def _refuse_others(command: str, flags: Flags) -> None:
     if flags:
         raise UsageError(f"{command} does not take --{next(iter(flags))}. See --help.")

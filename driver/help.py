@@ -1,144 +1,149 @@
-"""`--help`, made from the definition of the settings."""
+"""The text of `--help`. The descriptions of the settings come from their definitions."""
 
 from __future__ import annotations
 
 import textwrap
 
+from exarl_lite.agents.configure import settings_class
 from exarl_lite.agents.descriptions import describe_key, keys_by_section
 
-_USAGE = """\
-Usage: python -m driver [--config FILE_OR_FOLDER] [--KEY VALUE]...    train
-       mpiexec -n 4 python -m driver ...                              train on 4 ranks
+COMMON_KEYS = {
+    "What to train": ["env", "env_kwargs", "n_steps", "action_repeat", "agent", "model_type"],
+    "When to stop": ["total_steps", "step_budget", "target_return", "time_limit"],
+    "Starting from what you have": ["teacher", "demonstrations", "warm_start"],
+    "Results": ["output_dir", "baseline", "eval_episodes", "seed", "seeds"],
+    "Learning": ["gamma", "learning_rate", "updates_per_step", "initial_noise"],
+    "Many envs, and crashes": ["envs_per_actor", "workflow", "env_restarts", "crash_penalty"],
+}
+_MAIN = """\
+Usage: python -m driver [--config FILE] [--KEY VALUE]...
        python -m driver COMMAND ...
 
-Commands, each with a --help of its own (OPTIONS are --config and the settings below)
-  resume RUN [--KEY VALUE]...         go on from the checkpoint, on any number of ranks
-  summary (RUN | OPTIONS)             show the whole model
-  evaluate (RUN | --controller FILE.py:NAME --env ENV) [--baseline FILE.py:NAME]
-           [--episodes N] [--output FILE.json] [--record FILE.npz] [--video FILE.mp4]
-  export RUN --format c|onnx|saved_model|keras --output PATH
-  plot (RUN... | FILE.npz) [--y KEY]  learning curves with intervals, or a recorded episode
-  check OPTIONS [--ranks N] [--seconds S] [--output FILE.json]
-                                      try the env, and propose a layout of ranks
-  explain RUN [--episodes N]          how much of the past the policy uses
-  tune OPTIONS --space FILE [--trials N] [--seeds N] [--fresh_seeds N]
-  settings OPTIONS                    every setting's value, and where it came from
-  schema [--agent FILE.py:NAME]       the settings' JSON Schema, for editors
-  include                             the folder of exarl.h and exarl.f90, for a solver
+Without a command, the program trains an agent. Put mpiexec -n 4 in front to use 4 processes.
+For example: python -m driver --agent SAC --env Pendulum-v1 --total_steps 5000
 
-Later wins: the agent's defaults, the config (--config, else ./learner_cfg.json), the flags.
-With no stop rule, a run ends at the env's reward threshold or at 500,000 steps.
-Write a list as 64,64 and an empty one as [].
-"""
+Commands (each has its own --help)
+{commands}
 
+Give a setting as a flag, or as a key in the JSON file --config (default: ./learner_cfg.json).
+Flags override the file. Presets are defaults that come with the agent and model_type. With no
+stop rule, a run ends at the env's reward threshold or after 500,000 steps.
+"""
+_AFTER_COMMON = "These are the common settings. --help all lists every one.\n"
+_AFTER_ALL = "* resume cannot change this setting.\nWrite a list as 64,64. null unsets a key.\n"
+_SETTINGS = """
+SETTINGS are --config and the flags of training, which python -m driver --help lists.
+"""
+_ENV_FLAGS = """\
+  --step_budget N       Take at most N simulator steps.
+  --eval_actions WAY    Make the policy act greedy or sample, whichever way it was saved.
 
-_ENV_FLAGS = """
-The env is the run's. These change it: --env, --env_kwargs, --env_wrappers, --n_steps,
---eval_max_steps, --seed, --env_restarts, --crash_penalty, --load_env_module and --load_env_path.
-A copied policy/ needs --env. --step_budget caps this command's simulator steps.
---eval_actions greedy or sample overrides the policy's way to act.
---custom_model and --custom_core name the code of a policy with layers of your own.
+The episodes are played on the run's env. To change it, give --env, --env_kwargs, --env_wrappers,
+--n_steps, --eval_max_steps, --seed, --env_restarts, --crash_penalty, --load_env_module or
+--load_env_path. A policy/ folder that was copied out of its run needs --env.
 """
-_OPTIONS = """
-OPTIONS are --config and the settings, which python -m driver --help lists.
+_OWN_LAYERS = """\
+If the policy has layers of your own, name their code with --custom_model or --custom_core.
 """
+# Each text is the arguments, a blank line, a summary on one line, and then the details.
 _COMMANDS = {
+    "check": f"""SETTINGS [OPTIONS]
+
+Test the env before training, and advise how to use your processes.
+The exit status is 1 if training would fail.
+
+  --ranks N        Plan for N MPI processes (ranks).
+  --seconds S      Play at random for at most S seconds (default 10), then time the agent.
+  --output FILE    Write the report here (default: check.json in output_dir).
+{_SETTINGS}""",
     "resume": """RUN [--KEY VALUE]...
 
-Goes on from the run's checkpoint, in its folder, on any number of ranks.
+Continue a run from its checkpoint.
+RUN is its folder, such as results/EXP000/RUN000. The number of ranks may differ from before.
 
-Flags change its settings, as in --total_steps 1e6, and each change is noted in events.csv. Those
-that the checkpoint depends on, such as the model, are refused. python -m driver --help lists them.
+Flags change the run's settings, as in --total_steps 1e6, and events.csv records each change.
+Settings that the checkpoint depends on cannot change. python -m driver --help all marks them.
 """,
-    "summary": """(RUN | OPTIONS)
+    "evaluate": f"""[RUN] [OPTIONS]
 
-Shows the model of a run, or the one that these settings would give. It trains nothing.
-"""
-    + _OPTIONS,
-    "evaluate": """[RUN] [--controller FILE.py:NAME] [--episodes N] ...
+Score a run's saved policy, or a controller, on new episodes.
 
-Plays fresh episodes of the saved policy or of a controller, and prints their scores and cost.
+  --episodes N          Play N episodes (default 20).
+  --controller NAME     Score this file.py:name instead. It needs RUN, --config or --env.
+  --baseline NAME       Compare with this controller (default: the run's baseline). null is none.
+  --output FILE         Write each episode's score as JSON.
+  --record FILE         Write every step to a new .npz file, for plot or --demonstrations.
+  --video FILE          Save the first episode as .mp4 or .gif.
+{_ENV_FLAGS}{_OWN_LAYERS}""",
+    "plot": """(RUN... | FILE.npz) [OPTIONS]
 
-  --controller NAME    in place of the policy; without RUN or --config it needs --env
-  --baseline NAME      a controller to compare with, on the same episodes; for a policy, its run's
-                       baseline by default; null for none
-  --episodes N         how many; 20 by default
-  --output FILE        each episode's figures, as JSON
-  --record FILE        every step, as a new .npz file, which plot draws
-  --video FILE         the first episode, as .mp4 or .gif
-"""
-    + _ENV_FLAGS,
-    "export": """RUN --format FORMAT --output PATH
+Draw learning curves, or an episode that evaluate --record wrote.
+An experiment's folder stands for all its runs. Runs that differ only in their seed are drawn as
+one line with its 95% interval.
 
-Writes one step of the policy in a format that runs without this package.
-
-  --format FORMAT    c, which Fortran can call too; onnx, saved_model or keras
-  --output PATH      a new file or folder; for c, any folder without a policy.c
-  --custom_model, --custom_core    the code of a policy with layers of your own
+  --y KEY          Draw return (the default), length, terminated, crashed or a key of info.
+  --episode N      Draw this episode of the recording (default 0).
+  --output FILE    Write a new .png, .svg or .pdf file (default: in the first run's Plots/).
 """,
-    "plot": """(RUN... | FILE.npz) [--y KEY] [--episode N] [--output FILE]
+    "export": f"""RUN --format FORMAT --output PATH
 
-Draws learning curves. Runs that differ only in seed make one line, in its 95% interval. An
-experiment's folder stands for all its runs. Given a file of evaluate --record, it draws an episode.
+Write the saved policy in a format that runs without this package.
 
-  --y KEY          return (the default), length, terminated, crashed, or a key of the env's info
-  --episode N      of a recording; 0 by default
-  --output FILE    a new .png, .svg or .pdf; by default it goes in the first run's Plots/
-""",
-    "check": """OPTIONS [--ranks N] [--seconds S] [--output FILE]
+  --format FORMAT    Use c, onnx, saved_model or keras. Fortran can call the C too.
+  --output PATH      Write a new file or folder. For c, any folder without a policy.c will do.
 
-Tries the env, times it with the agent, and proposes a layout.
-The status is 1 if training would fail.
+{_OWN_LAYERS}""",
+    "summary": f"""(RUN | SETTINGS)
 
-  --ranks N        how many ranks to plan for
-  --seconds S      of random play, at most; 10 by default. Compiling the agent comes on top
-  --output FILE    the report as JSON; by default check.json in output_dir
-"""
-    + _OPTIONS,
-    "explain": """RUN [--episodes N]
+Show a model's layers and the presets that it uses, without training.
+{_SETTINGS}""",
+    "explain": f"""RUN [OPTIONS]
 
-Finds how much of the past the saved policy uses, by hiding all but its last k steps.
+Measure how much of the past the saved policy uses.
+The policy plays while it sees only its last k steps, for k = 0, 1, 2, 4 and so on.
 
-  --episodes N    for each k; 100 by default
-"""
-    + _ENV_FLAGS,
-    "tune": """OPTIONS --space FILE [--trials N] [--seeds N] [--fresh_seeds N]
+  --episodes N          Play N episodes for each k (default 100).
+{_ENV_FLAGS}{_OWN_LAYERS}""",
+    "tune": f"""SETTINGS --space FILE [OPTIONS]
 
-Searches for better settings. Under mpiexec, each rank runs trials of its own.
+Search for better settings.
+Under mpiexec, each rank runs its own trials.
 
-  --space FILE       the settings to search, as JSON
-  --step_budget N    caps the simulator steps of the whole search
-  --trials N         20 by default
-  --seeds N          per trial; 2 by default
-  --fresh_seeds N    on which the best and the start are compared; 3 by default
-"""
-    + _OPTIONS,
-    "settings": """OPTIONS
+  --space FILE       Read the settings to search, and their ranges, from this JSON file.
+  --step_budget N    Take at most N simulator steps in the whole search.
+  --trials N         Try N sets of values (default 20).
+  --seeds N          Train N runs for each trial (default 2).
+  --fresh_seeds N    Compare the best trial with your own settings on N new seeds (default 3).
+{_SETTINGS}""",
+    "settings": f"""SETTINGS
 
-Prints every setting's value, and where it came from.
-"""
-    + _OPTIONS,
-    "include": """
-
-Prints the folder of exarl.h and exarl.f90, with which a solver in C, C++ or Fortran is built.
-""",
+Print every setting's value, and where it came from.
+{_SETTINGS}""",
     "schema": """[--agent FILE.py:NAME]
 
-Prints the settings' JSON Schema, for editors. With --agent, it has that algorithm's own too.
+Print the JSON Schema with which an editor checks a config.
+With --agent, it includes that algorithm's own settings.
+""",
+    "include": """
+
+Print the folder of exarl.h and exarl.f90, for a C or Fortran solver.
 """,
 }
 
 
-def help_text(command: str = "") -> str:
-    if command in _COMMANDS:
+def help_text(command: str, *, everything: bool) -> str:
+    if command in _COMMANDS and not everything:
         return f"Usage: python -m driver {command} {_COMMANDS[command]}"
-    lines = [_USAGE]
-    for group, keys in keys_by_section().items():
-        lines.append(group)
+    commands = (f"  {name:10}{text.splitlines()[2]}" for name, text in _COMMANDS.items())
+    lines, kind = [_MAIN.format(commands="\n".join(commands))], settings_class()
+    for heading, keys in (keys_by_section() if everything else COMMON_KEYS).items():
+        lines.append(heading)
         for key in keys:
-            text = describe_key(key)
+            flag = f"  --{key} *" if everything and kind.model_fields[key].frozen else f"  --{key}"
+            indent = " " * (29 if everything else 22)
+            text = describe_key(key, kind)
             lines += textwrap.wrap(
-                text, 100, initial_indent=f"  --{key}".ljust(28), subsequent_indent=" " * 28
+                text, 100, initial_indent=flag.ljust(len(indent)), subsequent_indent=indent
             )
         lines.append("")
-    return "\n".join(lines)
+    return "\n".join([*lines, _AFTER_ALL if everything else _AFTER_COMMON])

@@ -21,7 +21,7 @@ _SECONDS_FOR_THREADS = 2.0
 
 
 def main(arguments: Sequence[str]) -> int:
-    """0: done. 2: the user's input is wrong. 1: the run failed."""
+    """Returns the exit status: 0 if done, 1 if the run failed, 2 if the input was wrong."""
     with (
         paths.pinned_start_folder(),
         console.ignoring_stream_errors(BrokenPipeError),
@@ -31,23 +31,24 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _main(arguments: Sequence[str]) -> int:
-    speaks = launcher_rank() == 0
+    prints = launcher_rank() == 0
     try:
         if {"-h", "--help"} & set(arguments):
             from driver.help import help_text
 
-            print(help_text(arguments[0]) if speaks else "", end="")
+            text = help_text(arguments[0], everything="all" in arguments)
+            print(text if prints else "", end="")
         elif "--version" in arguments:
-            print(f"exarl-lite {__version__}\n" if speaks else "", end="")
+            print(f"exarl-lite {__version__}\n" if prints else "", end="")
         elif not arguments or arguments[0].startswith("-"):
             commands.train(arguments)
         elif arguments[0] in commands.ON_EVERY_RANK:
             commands.named(arguments[0])(arguments[1:])
-        elif speaks:
+        elif prints:
             with without_launcher():
                 return commands.named(arguments[0])(arguments[1:]) or 0
     except UsageError as error:
-        if speaks:
+        if prints:
             print(f"Error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -65,7 +66,7 @@ def run() -> NoReturn:
     _end_children()
     mpi = sys.modules.get("mpi4py.MPI")
     among_ranks = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
-    # Python would wait for an env's threads forever. End without it, but as it would have.
+    # A normal exit would wait forever for an env's threads or for the other ranks.
     if _threads_linger() or (status and among_ranks):
         atexit._run_exitfuncs()
         if among_ranks:
@@ -77,7 +78,7 @@ def run() -> NoReturn:
 
 
 def _end_children() -> None:
-    """Python would wait for ever for a process that an env has left running."""
+    """Ends the processes that an env has left running, which Python would wait for forever."""
     if (multiprocessing := sys.modules.get("multiprocessing")) is not None:
         deadline = time.monotonic() + _SECONDS_FOR_THREADS
         for child in multiprocessing.active_children():

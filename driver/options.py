@@ -1,4 +1,4 @@
-"""`--key value` and `--key=value`. The settings themselves give the values their types."""
+"""Parses `--key value` and `--key=value`. The values stay text until the settings read them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from exarl_lite.config.files import DEFAULT_FILE
 from exarl_lite.errors import UsageError
 
 _DEFAULT_CONFIG = Path(DEFAULT_FILE)
+Flags = dict[str, str | bool]
 
 
-def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str | bool]]:
+def parse(arguments: Sequence[str]) -> tuple[list[str], Flags]:
     """The words before the first flag, and the flags. A flag with no value means true."""
     words: list[str] = []
-    flags: dict[str, str | bool] = {}
+    flags: Flags = {}
     key = None
     for argument in arguments:
         if argument.startswith("--"):
@@ -36,13 +37,11 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str | bool]]:
     return words, flags
 
 
-def settings_request(arguments: Sequence[str]) -> tuple[Path | None, dict[str, str | bool]]:
+def settings_request(arguments: Sequence[str]) -> tuple[Path | None, Flags]:
     return request_from(*parse(arguments))
 
 
-def request_from(
-    words: Sequence[str], flags: dict[str, str | bool]
-) -> tuple[Path | None, dict[str, str | bool]]:
+def request_from(words: Sequence[str], flags: Flags) -> tuple[Path | None, Flags]:
     """The config to read, if any, and the flags that override it."""
     if words:
         hint = " For ranks, use scripts/train -n N or mpiexec -n N." if words[0] == "-n" else ""
@@ -51,28 +50,35 @@ def request_from(
     if len(named) > 1:
         raise UsageError("--config and --config_path are the same flag. Keep one.")
     if named:
-        return Path(text_of(flags, named[0])), flags
+        return Path(take_text(flags, named[0])), flags
     return _DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None, flags
 
 
-def text_of(flags: dict[str, str | bool], key: str) -> str:
-    """Take out a flag that needs a value."""
+def take_optional(flags: Flags, key: str) -> str | None:
+    return take_text(flags, key) if key in flags else None
+
+
+def take_output(flags: Flags) -> Path | None:
+    return Path(take_text(flags, "output")) if "output" in flags else None
+
+
+def take_text(flags: Flags, key: str) -> str:
+    """Removes a flag that is required, and returns its value."""
     value = flags.pop(key, None)
     if not isinstance(value, str) or not value:
         raise UsageError(f"--{key} and a value for it are needed. See --help.")
     return value
 
 
-def count_of(flags: dict[str, str | bool], key: str, default: int, least: int = 1) -> int:
-    """Take out a flag of a command's own that is a count."""
-    text = text_of(flags, key) if key in flags else str(default)
+def take_count(flags: Flags, key: str, default: int, least: int = 1) -> int:
+    text = take_optional(flags, key) or str(default)
     if not re.fullmatch("[0-9]{1,9}", text) or int(text) < least:
         raise UsageError(f"--{key} cannot be {text!r}: expected a whole number from {least}.")
     return int(text)
 
 
-def as_words(flags: dict[str, str | bool]) -> list[str]:
-    """The way back from `parse`."""
+def as_words(flags: Flags) -> list[str]:
+    """The inverse of `parse`."""
     words = []
     for key, value in flags.items():
         if isinstance(value, str):

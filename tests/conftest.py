@@ -8,7 +8,8 @@ from hypothesis import settings
 
 import exarl_lite
 from exarl_lite.backend.startup import start_keras
-from exarl_lite.config.settings import RankSettings, Settings
+from exarl_lite.config.sections import RankSettings
+from exarl_lite.config.settings import Settings
 from tests.stand_in import hooks
 
 ROOT = Path(__file__).parents[1]

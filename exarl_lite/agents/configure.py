@@ -1,4 +1,4 @@
-"""A config and flags -> the settings of a run, with the keys and defaults of its agent."""
+"""Resolves a run's settings with the keys, presets and rules of its agent."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from exarl_lite import paths, references
 from exarl_lite.agents import settings as shared
@@ -16,11 +16,11 @@ from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
 from exarl_lite.agents.rules import EpsilonRules, NoiseRules
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find, presets_of
 from exarl_lite.backend.startup import choose_backend
-from exarl_lite.config.consistency import Rules, budget_conflicts
-from exarl_lite.config.files import Config
+from exarl_lite.config.consistency import NoEffect, Rules, budget_conflicts
 from exarl_lite.config.foreign.other_meanings import OtherMeanings
-from exarl_lite.config.resolve import AgentConfig, Resolved, resolve
-from exarl_lite.config.settings import EnvLayout, Section, Settings, fixed_key
+from exarl_lite.config.resolve import AgentConfig, ConfigSource, Layers, Resolved, resolve
+from exarl_lite.config.sections import Section
+from exarl_lite.config.settings import EnvLayout, Settings
 from exarl_lite.config.values import AUTO, as_written, one_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.request import ADDED_NOISE_ACTING, DISCRETE_ACTING, EPSILON_ACTING
@@ -30,23 +30,23 @@ _SHORTEST_ROLLOUT = 16
 _BUILT_IN_SETTINGS = tuple(dict.fromkeys(x.settings for x in BUILT_IN.values() if x.settings))
 
 
-class _WithNames(shared.AgentSettings):
-    agent: Annotated[str, *one_of(*BUILT_IN, or_code=True)] = fixed_key(
+class _WithAgent(shared.AgentSettings):
+    agent: Annotated[str, *one_of(*BUILT_IN, or_code=True)] = Field(
         next(iter(BUILT_IN)),
-        f"{', '.join(BUILT_IN)}, or your own as path/file.py:name. A2C is A3C under sync.",
+        description=f"The algorithm: {', '.join(BUILT_IN)} or your own file.py:name. Start with "
+        "SAC for continuous actions, and DQN for discrete ones.",
+        frozen=True,
     )
 
 
-def configure(
-    config: Path | Config | dict[str, Any] | None, overrides: Mapping[str, Any], ranks: int = 1
-) -> Resolved:
+def configure(config: ConfigSource, overrides: Mapping[str, Any], ranks: int = 1) -> Resolved:
     return resolve(config, overrides, settings_class(), _agent_config, ranks)
 
 
 def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Settings:
-    """With the defaults that depend on how many copies or agents an env object has.
+    """Derives the defaults that depend on how many copies or agents an env object has.
 
-    A round of rollouts keeps its steps, and evaluation its share of the simulator's.
+    A round of rollouts and an evaluation then take the same share of steps as with single envs.
     """
     if not layout.one_per_actor:
         return settings
@@ -68,21 +68,21 @@ def fitted_to_env(settings: Settings, chosen: Set[str], layout: EnvLayout) -> Se
 
 
 def _usual_envs(s: Settings) -> int:
-    """The agent's own envs_per_actor, for which its rollout_length is meant."""
-    found, key = find(s.agent), "envs_per_actor"
-    defaults = defaults_of(as_algorithm(found), s.model_type)
-    defaults |= found.defaults if isinstance(found, Agent) else {}
-    return int(defaults.get(key, Settings.model_fields[key].default))
+    """The agent's default envs_per_actor, for which its rollout_length was chosen."""
+    found = find(s.agent)
+    layers = list(_default_layers(as_algorithm(found), s.agent, s.model_type).values())
+    layers += [found.defaults] if isinstance(found, Agent) else []
+    return int(_last_value(layers, "envs_per_actor"))
 
 
 def settings_class(own: type[BaseModel] | None = None, *, learns: bool = True) -> type[Settings]:
-    """Every built-in agent's keys, so that one config serves them all, and `own` keys on top."""
+    """A class with the `own` keys and every built-in agent's, so one config serves all agents."""
     return _settings_class(None if own in _BUILT_IN_SETTINGS else own, learns)
 
 
 @functools.cache
 def _settings_class(own: type[BaseModel] | None, learns: bool) -> type[Settings]:
-    bases: tuple[type, ...] = (*reversed(_BUILT_IN_SETTINGS), _WithNames)
+    bases: tuple[type, ...] = (*reversed(_BUILT_IN_SETTINGS), _WithAgent)
     body = {
         "__module__": __name__,
         "model_config": Section.model_config | {"populate_by_name": True},
@@ -102,25 +102,25 @@ def _agent_config(given: Settings) -> AgentConfig:
     found = find(given.agent)
     named, running = as_algorithm(found), algorithm_of(given)
     name = found.based_on if isinstance(found, Agent) else Path(given.agent).name
-    source = source_of(running)
-    rules = [source.rules, OtherMeanings(_used_keys(running)), _AlgorithmRules(name, running)]
-    if shared.EpsilonSettings in _exploration_sections(running):
+    source, sections = source_of(running), _used_sections(running)
+    used = {key for section in sections for key in section.model_fields}
+    rules = [source.rules, OtherMeanings(used), _AlgorithmRules(name, running, used)]
+    if shared.EpsilonSettings in sections:
         rules.append(EpsilonRules())
-    if shared.NoiseSettings in _exploration_sections(running):
-        rules.append(NoiseRules(adds_noise=ADDED_NOISE_ACTING in ways_to_act(running)))
-    inherited = _model_of(given.warm_start) if given.warm_start else {}
+    if shared.NoiseSettings in sections:
+        rules.append(NoiseRules(adds_noise=shared.AddedNoiseSettings in sections))
+    inherited = _settings_of_policy(given.warm_start) if given.warm_start else {}
     return AgentConfig(
-        name,
         settings_class(named.settings, learns=source.learner is not None),
-        lambda model_type: _inheriting(defaults_of(named, model_type), inherited),
+        lambda model_type: _with_inherited(_default_layers(named, name, model_type), inherited),
         found.defaults if isinstance(found, Agent) else {},
         rules,
         discrete_only=all(way in DISCRETE_ACTING for way in ways_to_act(named)),
     )
 
 
-def _model_of(warm_start: str) -> dict[str, Any]:
-    """A policy's weights fit its own model and size of rewards, whatever the defaults are now."""
+def _settings_of_policy(warm_start: str) -> dict[str, Any]:
+    """The model and the size of rewards that a policy's weights were trained with."""
     from exarl_lite.models import layout  # these import NumPy
     from exarl_lite.models.factory import settings_of_spec
     from exarl_lite.models.spec import REWARD_SCALE
@@ -138,39 +138,41 @@ def _model_of(warm_start: str) -> dict[str, Any]:
     return settings_of_spec(blueprint.spec) | rewards
 
 
-def _inheriting(defaults: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
-    if inherited and defaults.get("gamma") == AUTO:  # unless the policy has several, it has one
-        defaults = {key: value for key, value in defaults.items() if key != "gamma"}
-    return defaults | inherited
+def _with_inherited(layers: Layers, inherited: dict[str, Any]) -> Layers:
+    if inherited and _last_value(layers.values(), "gamma") == AUTO:
+        # A policy with several discounts says so in `inherited`. Any other needs a number.
+        inherited = {"gamma": Settings.model_fields["gamma"].default} | inherited
+    return layers | {"the warm_start's policy": inherited}
 
 
-def defaults_of(algorithm: Algorithm, model_type: str) -> dict[str, Any]:
+def _default_layers(algorithm: Algorithm, name: str, model_type: str) -> Layers:
+    layers: Layers = {
+        f"preset {x}": values for x, values in presets_of(algorithm, model_type).items()
+    }
     own = algorithm.defaults(model_type) if callable(algorithm.defaults) else algorithm.defaults
-    layers = *presets_of(algorithm, model_type).values(), own
-    return {key: value for layer in layers for key, value in layer.items()}
+    return layers | {f"default for {name}": own}
 
 
-def _exploration_sections(algorithm: Algorithm) -> list[type[Section]]:
-    ways = ways_to_act(algorithm)
+def _last_value(layers: Iterable[Mapping[str, Any]], key: str) -> Any:
+    return [Settings.model_fields[key].default, *(x[key] for x in layers if key in x)][-1]
+
+
+def _used_sections(algorithm: Algorithm) -> list[type[BaseModel]]:
+    ways, source = ways_to_act(algorithm), source_of(algorithm)
     has_noise = bool(algorithm.losses) and any(way not in DISCRETE_ACTING for way in ways)
-    used: dict[type[Section], bool] = {
+    exploration: dict[type[Section], bool] = {
         shared.EpsilonSettings: EPSILON_ACTING in ways,
         shared.NoiseSettings: has_noise,
-        shared.ReplayNoiseSettings: has_noise and not source_of(algorithm).on_policy,
+        shared.ReplayNoiseSettings: has_noise and not source.on_policy,
         shared.AddedNoiseSettings: ADDED_NOISE_ACTING in ways,
     }
-    return [section for section, is_used in used.items() if is_used]
-
-
-def _used_keys(algorithm: Algorithm) -> set[str]:
-    sections = [Settings, *source_of(algorithm).sections, algorithm.settings]
-    sections += _exploration_sections(algorithm)
-    return {key for section in sections if section for key in section.model_fields}
+    used = (section for section, is_used in exploration.items() if is_used)
+    return [Settings, *source.sections, algorithm.settings or Section, *used]
 
 
 class _AlgorithmRules(Rules):
-    def __init__(self, name: str, algorithm: Algorithm) -> None:
-        self._name, self._algorithm = name, algorithm
+    def __init__(self, name: str, algorithm: Algorithm, used: Set[str]) -> None:
+        self._name, self._algorithm, self._used = name, algorithm, used
 
     def conflicts(self, s: Settings) -> Iterator[str]:
         try:
@@ -179,6 +181,5 @@ class _AlgorithmRules(Rules):
         except ValueError as error:
             yield str(error)
 
-    def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
-        used = _used_keys(self._algorithm)
-        yield f"not used by {self._name}", type(s).model_fields.keys() - used
+    def without_effect(self, s: Settings) -> Iterator[NoEffect]:
+        yield f"not used by {self._name}", type(s).model_fields.keys() - self._used

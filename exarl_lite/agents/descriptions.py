@@ -1,66 +1,93 @@
-"""The built-in keys and their defaults in words, for the help, the schema and the manual."""
+"""The keys and their defaults in words, for the help, the JSON Schema and the manual."""
 
 from __future__ import annotations
 
+import ast
+import functools
+import inspect
+import itertools
 import json
 from typing import Any
 
-from exarl_lite.agents import settings as shared
-from exarl_lite.agents.configure import defaults_of, settings_class
+from exarl_lite import storage
+from exarl_lite.agents.configure import settings_class
 from exarl_lite.agents.table import BUILT_IN
-from exarl_lite.config.cores import CORES
 from exarl_lite.config.files import plain
-from exarl_lite.config.settings import SECTIONS, Settings
+from exarl_lite.config.foreign import FOREIGN_KEYS
+from exarl_lite.config.foreign.training_keys import REFUSED
+from exarl_lite.config.sections import Section
+from exarl_lite.config.settings import Settings
 
-_ANY_CORE = "file.py:core"  # a user's own, which has no defaults beyond those of memory
+_PRESETS = [preset for x in BUILT_IN.values() for preset in (x.presets or {}).values()]
 
 
 def keys_by_section() -> dict[str, list[str]]:
-    """The built-in keys. An agent's own are listed under all the agents that have them."""
-    sections = {title: list(x.model_fields) for title, x in (SECTIONS | shared.SECTIONS).items()}
+    """The built-in keys, under the heading of the section that first defines each."""
+    sections: dict[str, list[str]] = {}
     for key in settings_class().model_fields:
-        owners = [
-            name for name, x in BUILT_IN.items() if x.settings and key in x.settings.model_fields
-        ]
-        if owners:
-            sections.setdefault(", ".join(owners), []).append(key)
+        sections.setdefault(_docstrings(_definers(settings_class(), key)[-1])[""], []).append(key)
     return sections
 
 
-def describe_key(key: str, kind: type[Settings] | None = None) -> str:
-    """What a key means, and its defaults."""
-    definition = (kind or settings_class()).model_fields[key]
-    built_in = settings_class().model_fields.get(key)
-    if built_in is not None and built_in.description == definition.description:
-        default = describe_default(key)
-    else:
-        default = _shown(plain(definition.get_default(call_default_factory=True)))
-    return f"{definition.description or ''} Default: {default}.".lstrip()
+def meaning_of(key: str, kind: type[Settings]) -> str:
+    return kind.model_fields[key].description or _docstrings(_definers(kind, key)[0]).get(key, "")
 
 
-def describe_default(key: str) -> str:
-    """A built-in key's usual default, then each that differs: `4; R2D2: 8`.
-
-    The exceptions go from the widest to the narrowest, so the last one that applies holds.
-    """
-    usual = settings_class().model_fields[key].default
-    groups: list[dict[str, list[str]]] = [{}, {}, {}]  # by value: those who have it
-    of_agents, with_memory, with_cores = groups
-    for name, algorithm in BUILT_IN.items():
-        default = {x: defaults_of(algorithm, x).get(key, usual) for x in ("MLP", _ANY_CORE, *CORES)}
-        always_has_memory = defaults_of(algorithm, "MLP").get("model_type", "MLP") != "MLP"
-        own = default[_ANY_CORE if always_has_memory else "MLP"]
-        if own != usual:
-            of_agents.setdefault(_shown(own), []).append(name)
-        if default[_ANY_CORE] != own:
-            with_memory.setdefault(_shown(default[_ANY_CORE]), []).append(f"{name} with memory")
-        others = (default[x] for x in CORES if default[x] != default[_ANY_CORE])
-        for shown in dict.fromkeys(map(_shown, others)):
-            cores = " or ".join(x for x in CORES if _shown(default[x]) == shown)
-            with_cores.setdefault(shown, []).append(f"{name} with {cores}")
-    exceptions = (x for group in groups for x in group.items())
-    return "; ".join([_shown(usual), *(f"{', '.join(who)}: {value}" for value, who in exceptions)])
+def default_of(key: str, kind: type[Settings]) -> str:
+    text = shown(kind.model_fields[key].get_default(call_default_factory=True))
+    varies = issubclass(_definers(kind, key)[0], Section) and any(key in x.values for x in _PRESETS)
+    return f"{text}, unless a preset changes it" if varies else text
 
 
-def _shown(value: Any) -> str:
+def describe_key(key: str, kind: type[Settings]) -> str:
+    meaning, default = meaning_of(key, kind).replace("`", ""), default_of(key, kind)
+    return meaning if default == "unset" else f"{meaning} Default: {default}.".lstrip()
+
+
+def shown(value: Any) -> str:
+    value = plain(value)
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def schema_text(kind: type[Settings]) -> str:
+    """The schema asks for each value's standard form. The program also takes others, as "True"."""
+    versions = {"enum": list(storage.FORMAT_VERSIONS)}
+    properties: dict[str, Any] = {"$schema": {"type": "string"}, "format_version": versions}
+    generated = kind.model_json_schema(by_alias=False)
+    for key, field in generated["properties"].items():
+        properties[key] = {name: item for name, item in field.items() if name != "title"}
+        properties[key]["description"] = describe_key(key, kind)
+    for key in (key for key in FOREIGN_KEYS if key not in REFUSED):
+        properties.setdefault(
+            key, {"description": "A key of another library.", "doNotSuggest": True}
+        )
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "exarl_lite settings",
+        "type": "object",
+        "allowComments": True,  # these two are for VS Code
+        "allowTrailingCommas": True,
+        "additionalProperties": False,
+        "properties": properties,
+        **{name: generated[name] for name in generated.keys() & {"$defs"}},
+    }
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def _definers(kind: type[Settings], key: str) -> list[type]:
+    return [x for x in kind.__mro__ if key in inspect.get_annotations(x)]
+
+
+@functools.cache
+def _docstrings(section: type) -> dict[str, str]:
+    """Each key's docstring, and under "" the class's. Python keeps the former only in source."""
+    if not issubclass(section, Section):  # a user's class, whose source may not be at hand
+        return {}
+    (definition,) = ast.parse(inspect.getsource(section)).body
+    assert isinstance(definition, ast.ClassDef)
+    found = {"": ast.get_docstring(definition) or ""}
+    for pair in itertools.pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = " ".join(text.split())
+    return found

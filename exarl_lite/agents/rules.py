@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from exarl_lite.agents.settings import LADDER_EPSILON, AgentSettings
-from exarl_lite.config.consistency import NO_MEMORY, Fit, Rules
-from exarl_lite.config.settings import (
-    DEFAULT_TOTAL_STEPS,
-    STOP_RULES,
-    LearningSettings,
-    ModelSettings,
-    Settings,
-)
+from exarl_lite.config.consistency import NO_MEMORY, Derived, NoEffect, Rules, Spellings
+from exarl_lite.config.sections import LearningSettings, ModelSettings
+from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, Settings
 from exarl_lite.config.values import AUTO
 
-_TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.1
-_OF_WINDOWS = (
-    "trajectory_overlap",
-    "priority_exponent",
-    "importance_exponent",
-    "priority_max_share",
-)
+_TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.1  # epsilon and initial_noise beside a teacher or a log
+_PRIORITY_KEYS = ("priority_exponent", "importance_exponent", "priority_max_share")
 _USUAL_SPAN = ModelSettings().memory_length
 
 
 def _memory_length(s: AgentSettings) -> int | str:
-    """Attention spans a whole episode only where whole episodes are learned from."""
+    """Attention can span a whole episode only if the agent learns from whole episodes."""
     return _USUAL_SPAN if s.memory_length == AUTO and s.sequence_length else s.memory_length
 
 
 class ReplayRules(Rules):
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "min_replay_size", lambda s: min(s.min_replay_size, s.buffer_capacity)
         yield "memory_length", _memory_length
 
@@ -46,7 +36,7 @@ class ReplayRules(Rules):
         if s.batch_size < s.learner_procs:
             yield f"batch_size ({s.batch_size}) is shared by {s.learner_procs} learners. Raise it."
 
-    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: AgentSettings) -> Iterator[NoEffect]:
         if s.core is None:
             yield NO_MEMORY, ["burn_in", "trajectory_overlap", "priority_max_share"]
         elif s.core.reach:
@@ -54,20 +44,20 @@ class ReplayRules(Rules):
             yield reason, ["burn_in"]
         if s.sequence_length is None:
             reason = "trajectory_length is auto, which draws whole episodes uniformly"
-            yield f"{reason}. For sequences drawn by priority, set it to a number", _OF_WINDOWS
+            advice = "For sequences drawn by priority, set it to a number"
+            yield f"{reason}. {advice}", ["trajectory_overlap", *_PRIORITY_KEYS]
         if s.workflow != "async":
             yield "workflow is not async", ["weights_interval"]
         if s.buffer == "ReplayBuffer":
-            keys = ["priority_exponent", "importance_exponent", "priority_max_share"]
-            yield "ReplayBuffer samples uniformly", keys
+            yield "ReplayBuffer samples uniformly", _PRIORITY_KEYS
 
-    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: AgentSettings, given: Spellings) -> Iterator[str]:
         if "buffer" in given and s.buffer == "TrajectoryBuffer" and not s.has_memory:
             yield "An MLP learns from single steps, so TrajectoryBuffer keeps those."
         if s.target_update_interval == 1 and s.tau == 1:
             name = given.get("target_update_interval", "target_update_interval")
             yield f"With this {name} the target is copied at every update, so it steadies nothing."
-        if s.training_steps or all(getattr(s, rule) is None for rule in STOP_RULES):
+        if s.training_steps or not s.has_stop_rule:
             steps = s.training_steps or DEFAULT_TOTAL_STEPS
             updates = int((steps - s.min_replay_size) * s.updates_per_step)
             if steps < s.min_replay_size and not s.demonstrations:
@@ -89,9 +79,9 @@ def target_notices(s: AgentSettings, updates: int) -> Iterator[str]:
 
 
 class EpsilonRules(Rules):
-    follows_the_start = ("epsilon",)
+    derived_from_start = ("epsilon",)
 
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "epsilon", self._epsilon
         yield "epsilon_min", lambda s: min(s.epsilon_min, s.epsilon)
 
@@ -108,14 +98,14 @@ class EpsilonRules(Rules):
         if s.epsilon_schedule in ("exponential", "hyperbolic") and s.epsilon_min == 0:
             yield "This epsilon_schedule never reaches an epsilon_min of 0. Raise it."
 
-    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: AgentSettings) -> Iterator[NoEffect]:
         if s.epsilon_schedule == "ladder":
             keys = ["epsilon_min", "epsilon_decay_steps"]
             yield "epsilon_schedule is ladder, which is fixed", keys
         elif s.epsilon == s.epsilon_min:
             yield "epsilon equals epsilon_min, so it does not decay", ["epsilon_decay_steps"]
 
-    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: AgentSettings, given: Spellings) -> Iterator[str]:
         if s.is_taught and s.epsilon >= LADDER_EPSILON:
             yield (
                 f"With an epsilon of {s.epsilon:g}, most of the first actions are random, and not "
@@ -133,19 +123,19 @@ class EpsilonRules(Rules):
 
 
 class NoiseRules(Rules):
-    follows_the_start = ("initial_noise", "action_noise")
+    derived_from_start = ("initial_noise", "action_noise")
 
     def __init__(self, *, adds_noise: bool) -> None:
         self._adds_noise = adds_noise
 
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "min_replay_size", self._min_replay_size
         yield "initial_noise", self._initial_noise
         if self._adds_noise:
             yield "action_noise", lambda s: min(s.action_noise, s.initial_noise or math.inf)
 
     def _min_replay_size(self, s: AgentSettings) -> int:
-        """With correlated noise, fewer of the steps are independent."""
+        """Correlated noise makes fewer steps independent, so the warm-up needs more of them."""
         tenth = (s.training_steps or DEFAULT_TOTAL_STEPS) // 10
         steps = min(s.min_replay_size / (1 - s.noise_correlation), tenth, s.buffer_capacity)
         return max(s.min_replay_size, round(steps))
@@ -155,7 +145,7 @@ class NoiseRules(Rules):
             return _TAUGHT_NOISE
         return None if s.warm_start else s.initial_noise
 
-    def notices(self, s: AgentSettings, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: AgentSettings, given: Spellings) -> Iterator[str]:
         if s.is_taught and s.initial_noise is None:
             yield (
                 "initial_noise is null, so the first actions stray far from those that were "
@@ -169,9 +159,9 @@ class NoiseRules(Rules):
 
 
 class WholeRolloutRules(Rules):
-    """A rollout is one sequence, so either length follows the other."""
+    """A rollout is one sequence, so rollout_length and trajectory_length must be equal."""
 
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "trajectory_length", self._trajectory_length
         yield "rollout_length", self._rollout_length
 
@@ -194,14 +184,14 @@ class WholeRolloutRules(Rules):
                 "of them."
             )
 
-    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: AgentSettings) -> Iterator[NoEffect]:
         yield f"not used by {s.agent}", ["batch_size"]
 
 
 class MinibatchRules(Rules):
     """A rollout is cut into equal sequences."""
 
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "memory_length", _memory_length
         yield "trajectory_length", self._trajectory_length
         yield "rollout_length", self._rollout_length
@@ -225,7 +215,7 @@ class MinibatchRules(Rules):
 
 
 class NoLearningRules(Rules):
-    def overruled(self, s: AgentSettings) -> Iterator[tuple[str, Any]]:
+    def forced(self, s: AgentSettings) -> Iterator[tuple[str, Any]]:
         yield "eval_episodes", 0
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
@@ -235,12 +225,11 @@ class NoLearningRules(Rules):
         if s.learner_procs > 1:
             yield f"A random agent learns nothing, but learner_procs is {s.learner_procs}. Use 1."
 
-    def without_effect(self, s: AgentSettings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: AgentSettings) -> Iterator[NoEffect]:
         keys = type(s).model_fields.keys() - Settings.model_fields.keys()
         keys |= {*ModelSettings.model_fields, *LearningSettings.model_fields}
         keys |= {"backend", "num_gpus", "mixed_precision", "xla", "verbose"}
         keys |= {"eval_episodes", "eval_interval", "eval_max_steps", "eval_actions", "baseline"}
-        yield (
-            "a random agent learns nothing",
-            keys | ({"agent"} if s.workflow == "random" else set()),
-        )
+        if s.workflow == "random":
+            keys.add("agent")
+        yield "a random agent learns nothing", keys

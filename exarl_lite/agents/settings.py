@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from exarl_lite.config.settings import (
-    Section,
-    Settings,
-    fixed_key,
-    key,
-)
+from exarl_lite.config.sections import Section, fixed
+from exarl_lite.config.settings import Settings
 from exarl_lite.config.values import (
     Count,
     CountOrZero,
@@ -21,81 +17,97 @@ from exarl_lite.config.values import (
     one_of,
 )
 
-# The top of the ladder. Horgan et al.'s 0.4 leaves most of a few envs nearly greedy.
-LADDER_EPSILON = 0.7
-STEPS_PER_SEQUENCE = 16  # what each of batch_size stands for, with whole episodes
+LADDER_EPSILON = 0.7  # Horgan et al.'s 0.4 would leave most of a few envs nearly greedy
+STEPS_PER_SEQUENCE = 16  # with whole episodes, a batch has batch_size times this many steps
+_BUFFERS = ("ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer")
+_SCHEDULES = ("linear", "exponential", "hyperbolic", "ladder")
 
 
 class ReplaySettings(Section):
-    buffer: Annotated[
-        str, *one_of("ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer")
-    ] = fixed_key(
-        "PrioritizedReplayBuffer",
-        "ReplayBuffer samples uniformly; PrioritizedReplayBuffer and TrajectoryBuffer by priority.",
-    )
-    buffer_capacity: Count = key(100_000, "Env steps kept in replay.")
-    min_replay_size: CountOrZero = key(1000, "Random env steps before learning.")
-    updates_per_step: Positive = key(0.5, "Updates per env step, at any rank count.")
-    update_block: Count = key(32, "Updates fused into one compiled call.")
-    prefetch: bool | None = key(None, "Sample the next batches during an update. Unset: on a GPU.")
-    return_steps: Count = key(5, "The n of n-step returns.")
-    target_update_interval: Count = key(100, "Updates between target updates.")
-    weights_interval: Count | None = key(
-        None,
-        "Under async, updates before an actor is sent new weights. Unset: target_update_interval.",
-    )
-    tau: FractionAboveZero = key(1.0, "Online share in a target update; 1 copies.")
-    burn_in: CountOrZero = fixed_key(8, "Steps before a sequence that only warm the state.")
-    trajectory_overlap: FractionBelowOne = fixed_key(
-        0.5, "Share of a sequence's steps that the next one repeats."
-    )
-    priority_exponent: Fraction = key(0.6, "Sampling follows priority to this power.")
-    importance_exponent: Fraction = key(0.5, "1 undoes all of priority's bias.")
-    priority_max_share: Fraction = key(
-        0.9, "A sequence's priority: this much of its largest error, the rest mean."
-    )
+    """Replay"""
+
+    buffer: Annotated[str, *one_of(*_BUFFERS)] = fixed("PrioritizedReplayBuffer")
+    """ReplayBuffer samples uniformly, PrioritizedReplayBuffer and TrajectoryBuffer by priority."""
+    buffer_capacity: Count = 100_000
+    """How many env steps replay keeps."""
+    min_replay_size: CountOrZero = 1000
+    """How many env steps are collected before learning begins."""
+    updates_per_step: Positive = 0.5
+    """Updates per env step, for agents with replay. Raise it if the simulator is slow."""
+    update_block: Count = 32
+    """How many updates run in one compiled call."""
+    prefetch: bool | None = None
+    """Sample the next batches during an update. If unset, that happens only on a GPU."""
+    return_steps: Count = 5
+    """The n of n-step returns."""
+    target_update_interval: Count = 100
+    """The target network moves once in this many updates."""
+    weights_interval: Count | None = None
+    """Under async, actors get new weights after this many updates. If unset, it is
+    `target_update_interval`."""
+    tau: FractionAboveZero = 1.0
+    """How far the target network moves towards the online network each time. 1 copies it."""
+    burn_in: CountOrZero = fixed(8)
+    """How many steps before a sequence are run only to refresh the core's state."""
+    trajectory_overlap: FractionBelowOne = fixed(0.5)
+    """The share of a sequence's steps that the next sequence repeats."""
+    priority_exponent: Fraction = 0.6
+    """The chance of being sampled is proportional to the priority raised to this power."""
+    importance_exponent: Fraction = 0.5
+    """The exponent of the importance weights. 1 removes all the bias that priorities cause."""
+    priority_max_share: Fraction = 0.9
+    """A sequence's priority mixes its largest and mean errors. This is the largest's weight."""
 
 
 class EpsilonSettings(Section):
-    epsilon_schedule: Annotated[str, *one_of("linear", "exponential", "hyperbolic", "ladder")] = (
-        key(
-            "linear",
-            "linear, exponential or hyperbolic decay, or a ladder of one rate per env.",
-        )
-    )
-    epsilon: Fraction = key(1.0, "Chance of a random action at first, or at the ladder's top.")
-    epsilon_min: Fraction = key(0.05, "Where the decay ends.")
-    epsilon_decay_steps: Count = key(10_000, "Env steps that the decay takes.")
+    """Exploration of discrete actions"""
+
+    epsilon_schedule: Annotated[str, *one_of(*_SCHEDULES)] = "linear"
+    """How epsilon decays: linear, exponential or hyperbolic. ladder gives each env a fixed one."""
+    epsilon: Fraction = 1.0
+    """The chance of a random action at the start. On a ladder, it is the highest env's chance."""
+    epsilon_min: Fraction = 0.05
+    """The chance of a random action once the decay has ended."""
+    epsilon_decay_steps: Count = 10_000
+    """How many env steps the decay takes."""
 
 
 class NoiseSettings(Section):
-    initial_noise: Positive | None = fixed_key(
-        None,
-        "Standard deviation of the first Box actions, as a share of half their range. Unset: a "
-        "warm_start's own; 0.1 with a teacher or demonstrations; else uniform before replay "
-        "learns, and then 1.",
-    )
+    """Exploration of Box actions"""
+
+    initial_noise: Positive | None = fixed(None)
+    """The standard deviation of the first continuous actions, as a share of half their range. Try
+    0.1 if wild actions would harm the plant. If unset, they may cover the whole range."""
 
 
 class ReplayNoiseSettings(Section):
-    noise_correlation: FractionBelowOne = key(
-        0.0, "Of the exploration's noise from one step to the next, such as 0.9."
-    )
+    """Exploration of Box actions"""
+
+    noise_correlation: FractionBelowOne = 0.0
+    """With replay, the correlation of the noise from one step to the next, such as 0.9."""
 
 
 class AddedNoiseSettings(Section):
-    action_noise: NonNegative = key(
-        0.2, "Standard deviation of the noise on actions after min_replay_size, in half ranges."
-    )
+    """Exploration of Box actions"""
+
+    action_noise: NonNegative = 0.2
+    """The standard deviation of the noise that TD3 and DDPG add, as a share of half the range."""
 
 
 class RolloutSettings(Section):
-    rollout_length: Count = key(16, "Steps per env between sends.")
-    gae_lambda: Fraction = key(0.95, "The lambda of GAE (PPO) or V-trace (A3C).")
+    """Rollouts"""
+
+    rollout_length: Count = 16
+    """How many steps each env takes before they are sent to the learner."""
+    gae_lambda: Fraction = 0.95
+    """The lambda of GAE in PPO, and of V-trace in A3C."""
 
 
 class MinibatchSettings(Section):
-    epochs: Count = key(10, "Passes over each round of rollouts.")
+    """Minibatches"""
+
+    epochs: Count = 10
+    """How many passes the learner makes over each round of rollouts."""
 
 
 class AgentSettings(
@@ -109,17 +121,6 @@ class AgentSettings(
     Settings,
 ):
     """Every run's settings are of this class, whichever of its sections the agent uses."""
-
-
-SECTIONS: dict[str, type[Section]] = {
-    "Replay": ReplaySettings,
-    "Exploration by epsilon": EpsilonSettings,
-    "Exploration of Box actions": NoiseSettings,
-    "Exploration of Box actions, with replay": ReplayNoiseSettings,
-    "Exploration by added noise": AddedNoiseSettings,
-    "Rollouts": RolloutSettings,
-    "Minibatches": MinibatchSettings,
-}
 
 
 def agent_settings(settings: Settings) -> AgentSettings:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from exarl_lite.agents import rules, settings
 from exarl_lite.config.consistency import Rules
-from exarl_lite.config.settings import Section
+from exarl_lite.config.sections import Section
 
 _LEARNERS = "exarl_lite.agents.learners"
 

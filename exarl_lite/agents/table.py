@@ -1,4 +1,4 @@
-"""The one table of built-in agents, and the way to an agent in the user's file."""
+"""The table of built-in agents, and the loading of an agent from the user's file."""
 
 from __future__ import annotations
 
@@ -15,9 +15,7 @@ from exarl_lite.config.presets import presets_for
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
-RANDOM = Algorithm(
-    acting="uniform", data="none", networks=lambda *_: {}, losses={}, defaults={"eval_episodes": 0}
-)
+RANDOM = Algorithm(acting="uniform", data="none", networks=lambda *_: {}, losses={})
 BUILT_IN = {
     "DQN": DQN,
     "R2D2": R2D2,
@@ -71,10 +69,10 @@ def as_algorithm(agent: Algorithm | Agent) -> Algorithm:
 
 
 def algorithm_of(settings: Settings) -> Algorithm:
-    """The one that runs. The `random` workflow runs it in place of the agent."""
+    """The algorithm that runs. The `random` workflow replaces the agent's own."""
     return RANDOM if settings.workflow == "random" else as_algorithm(find(settings.agent))
 
 
 def plays_at_random(config: Mapping[str, Any]) -> bool:
-    """Of a stored config, without loading any of the user's code."""
+    """Reads a stored config, and loads none of the user's code."""
     return "random" in (config.get("workflow"), config.get("agent"))

@@ -6,40 +6,39 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from exarl_lite.config.cores import CORES
-from exarl_lite.config.entries import Remarks
-from exarl_lite.config.settings import LONGEST_FADE, STOP_RULES, Settings
+from exarl_lite.config.entries import Notices
+from exarl_lite.config.sections import LONGEST_FADE
+from exarl_lite.config.settings import Settings
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.errors import UsageError
 
-Fit = tuple[str, Callable[[Any], Any]]  # a key, and its default as a function of the settings
+Derived = tuple[str, Callable[[Any], Any]]  # a key, and its default as a function of the settings
+NoEffect = tuple[str, Iterable[str]]  # a reason, and the keys that have no effect because of it
+Spellings = Mapping[str, str]  # the keys that the user set, each with the name that they used
+NO_MEMORY = "model_type is MLP, which has no memory"
 
 
 class Rules:
-    """Of some sections of the settings. An agent brings those of the sections that it uses."""
+    """The rules of some sections. Only `notices` is told which keys the user has set."""
 
-    # Keys that are fitted anew when a run's config gets a warm_start, teacher or demonstrations.
-    follows_the_start: Sequence[str] = ()
+    # These are derived again when a run's config gains a warm_start, teacher or demonstrations.
+    derived_from_start: Sequence[str] = ()
 
-    def fitted(self) -> Iterable[Fit]:
-        """Defaults that follow other settings. Each function sees the results of those before it.
-
-        It sees only values, so it cannot matter to it which of them were typed.
-        """
+    def derived(self) -> Iterable[Derived]:
+        """Defaults that follow other settings. Each one sees the results of those before it."""
         return ()
 
-    def overruled(self, s: Any) -> Iterable[tuple[str, Any]]:
-        """Values that hold whatever the user has set."""
+    def forced(self, s: Any) -> Iterable[tuple[str, Any]]:
+        """Values that replace whatever the user has set."""
         return ()
 
     def conflicts(self, s: Any) -> Iterable[str]:
         return ()
 
-    def without_effect(self, s: Any) -> Iterable[tuple[str, Iterable[str]]]:
-        """A reason, and the keys that it holds for."""
+    def without_effect(self, s: Any) -> Iterable[NoEffect]:
         return ()
 
-    def notices(self, s: Any, given: Mapping[str, str]) -> Iterable[str]:
-        """`given` maps the keys that the user set to their spellings."""
+    def notices(self, s: Any, given: Spellings) -> Iterable[str]:
         return ()
 
 
@@ -60,8 +59,7 @@ class GeneralRules(Rules):
             yield "target_return is judged by evaluation, but eval_episodes is 0. Change either."
         if s.crash_penalty is not None and not s.env_restarts:
             yield "crash_penalty needs env_restarts, as a crash otherwise ends the run. Set both."
-        has_rule = any(getattr(s, rule) is not None for rule in STOP_RULES)
-        if s.learning_rate_schedule != "constant" and has_rule and not s.training_steps:
+        if s.learning_rate_schedule != "constant" and s.has_stop_rule and not s.training_steps:
             yield (
                 f"learning_rate_schedule is {s.learning_rate_schedule}, which must know the run's "
                 "length. Set total_steps or step_budget."
@@ -77,10 +75,10 @@ class GeneralRules(Rules):
             other = "window_layers" if s.window_layers else "conv_layers"
             yield f"custom_model and {other} are both encoders for the observation. Keep one."
 
-    def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: Settings) -> Iterator[NoEffect]:
         if not s.has_memory:
             yield NO_MEMORY, ["lstm_layers", "trajectory_length"]
-        for name, core in CORES.items():  # a key gets the first core that has it
+        for name, core in CORES.items():  # the notice names the first core that uses a key
             yield f"model_type is not {name}", set(core.options.values()) - _core_keys(s)
         if s.backend == "jax" and not s.xla:
             yield "the jax backend always compiles with XLA", ["xla"]
@@ -91,16 +89,14 @@ class GeneralRules(Rules):
         if not (s.normalize_rewards or s.teacher or s.demonstrations):  # imitation uses it too
             yield "normalize_rewards is false", ["reward_size"]
         if s.eval_episodes == 0:
-            yield (
-                "eval_episodes is 0",
-                ["eval_interval", "eval_max_steps", "eval_share", "baseline"],
-            )
+            unused = ["eval_interval", "eval_max_steps", "eval_share", "baseline"]
+            yield "eval_episodes is 0", unused
         if s.step_budget is None:
             yield "there is no step_budget", ["eval_share"]
         if not (s.dense or s.head_dense):
             yield "dense and head_dense are empty", ["activation", "layer_norm"]
 
-    def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: Settings, given: Spellings) -> Iterator[str]:
         if s.learns and s.has_memory and s.trajectory_length == 1:
             yield "A trajectory_length of 1 cannot learn what to remember. Try 16."
         if "crash_penalty" in given and (s.crash_penalty or 0) > 0:
@@ -108,9 +104,9 @@ class GeneralRules(Rules):
 
 
 class TeachingRules(Rules):
-    follows_the_start = ("baseline", "teacher_steps")
+    derived_from_start = ("baseline", "teacher_steps")
 
-    def fitted(self) -> Iterator[Fit]:
+    def derived(self) -> Iterator[Derived]:
         yield "baseline", self._baseline
         yield "teacher_steps", self._teacher_steps
 
@@ -122,8 +118,8 @@ class TeachingRules(Rules):
             return min(s.teacher_steps, s.training_steps // 4)
         return s.teacher_steps
 
-    def overruled(self, s: Settings) -> Iterator[tuple[str, Any]]:
-        if s.teacher is None and s.has_teacher_as_baseline:  # as in a taught run's config
+    def forced(self, s: Settings) -> Iterator[tuple[str, Any]]:
+        if s.teacher is None and s.has_teacher_as_baseline:  # left over from a run with a teacher
             yield "baseline", None
 
     def conflicts(self, s: Settings) -> Iterator[str]:
@@ -132,13 +128,13 @@ class TeachingRules(Rules):
         if s.teacher is not None and not s.imitation_ends:
             yield "With teacher_steps and imitation_steps at 0, the teacher has no part. Raise one."
 
-    def without_effect(self, s: Settings) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: Settings) -> Iterator[NoEffect]:
         if not s.is_taught:
             is_set = s.imitation_steps != LONGEST_FADE  # which every run of format 2 has stored
             keys = ["teacher_steps", *["imitation_steps"] * is_set]
             yield "there is no teacher and no demonstrations", keys
 
-    def notices(self, s: Settings, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: Settings, given: Spellings) -> Iterator[str]:
         if s.warm_start and s.is_taught:
             yield (
                 "The warm_start's policy will be trained to imitate, which may undo what it has "
@@ -146,20 +142,17 @@ class TeachingRules(Rules):
             )
 
 
-NO_MEMORY = "model_type is MLP, which has no memory"
-
-
 def _core_keys(s: Settings) -> set[str]:
     return set(s.core.options.values() if s.core else ())
 
 
-def fit_defaults(settings: Settings, rules: Sequence[Rules], given: Set[str]) -> Settings:
-    """The keys that are `given` keep their values, unless a rule overrules them."""
+def derive_defaults(settings: Settings, rules: Sequence[Rules], given: Set[str]) -> Settings:
+    """The keys that are `given` keep their values, unless a rule forces another."""
     for rule in rules:
-        for key, default_of in rule.fitted():
+        for key, default_of in rule.derived():
             if key not in given:
                 settings = settings.model_copy(update={key: default_of(settings)})
-        settings = settings.model_copy(update=dict(rule.overruled(settings)))
+        settings = settings.model_copy(update=dict(rule.forced(settings)))
     return settings
 
 
@@ -169,15 +162,15 @@ def refuse_conflicts(settings: Settings, rules: Sequence[Rules]) -> None:
             raise UsageError(message)
 
 
-def remark(
-    settings: Settings, rules: Sequence[Rules], given: Mapping[str, str], remarks: Remarks
+def add_notices(
+    settings: Settings, rules: Sequence[Rules], given: Spellings, notices: Notices
 ) -> None:
-    """A key without effect gets the first reason that holds."""
+    """A key that has no effect is reported once, with the first reason that applies."""
     left = dict(given)
     for rule in rules:
         for reason, keys in rule.without_effect(settings):
             for key in left.keys() & set(keys):
-                remarks.no_effect(left.pop(key), reason)
+                notices.no_effect(left.pop(key), reason)
     for rule in rules:
         for notice in rule.notices(settings, left):
-            remarks.say(notice)
+            notices.add(notice)

@@ -1,4 +1,4 @@
-"""The one table of memory cores. Nothing else asks which core a model has."""
+"""The table of memory cores."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ _KERAS, _NUMPY = "exarl_lite.models.keras.cores", "exarl_lite.models.numpy.cores
 
 
 class Core(NamedTuple):
-    """Its halves go by name, so that reading settings imports neither Keras nor NumPy."""
+    """Its implementations are given by name, so that reading settings imports no Keras or NumPy."""
 
-    kind: str  # of its layers in a spec
+    kind: str  # the kind of its layers in a spec
     keras: str | None  # None: the user's code builds it, and Keras runs it for actors too
     numpy: str | None
-    options: Mapping[str, str] = {}  # what its layers are given besides `units`, and by which key
-    # The key that says how many past steps one layer sees. Replay rebuilds such a state from those
-    # steps. Without one the core reaches back to the episode's start, and its state is stored.
+    options: Mapping[str, str] = {}  # its layers' options besides `units`, each with its setting
+    # The setting that limits how many past steps a layer sees. Replay rebuilds the state from those
+    # steps. If there is no limit, replay stores the state instead.
     reach: str | None = None
     widest_for_xla: float = float("inf")  # beyond it, TensorFlow's own kernels are faster on a CPU
     stack: tuple[Core, ...] = ()  # the cores that it is made of, for each width in lstm_layers
@@ -39,7 +39,3 @@ CORES = {
 }
 CUSTOM_CORE = Core("custom_core", None, None, {"source": "model_type"})
 CORES_BY_KIND = {core.kind: core for core in (*CORES.values(), CUSTOM_CORE) if not core.stack}
-
-
-def core_of(model_type: str) -> Core | None:
-    return None if model_type == "MLP" else CORES.get(model_type, CUSTOM_CORE)

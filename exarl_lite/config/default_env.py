@@ -1,11 +1,11 @@
-"""An error about the env must not leave a user who forgot --env thinking of their own."""
+"""Tells a user who forgot --env that an error is about the default env."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from exarl_lite.config.settings import DEFAULT_ENV, EnvSettings
+from exarl_lite.config.sections import DEFAULT_ENV, EnvSettings
 from exarl_lite.errors import UsageError
 
 _NOTE = f"The env is {DEFAULT_ENV}, which is the default. To use another, give --env."
@@ -13,7 +13,7 @@ _NOTE = f"The env is {DEFAULT_ENV}, which is the default. To use another, give -
 
 @contextmanager
 def naming_default_env(settings: EnvSettings) -> Iterator[None]:
-    """Around code that builds the env, or fits an agent, policy, controller or log to it."""
+    """Wraps code that builds the env, or fits an agent, policy, controller or log to it."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Settings on their way to being resolved: each value with the place that it came from."""
+"""Settings as they were read, each with the place that it came from."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ Entries = dict[str, Entry]
 GIVEN = "given directly"  # as a flag, or as a keyword in Python
 
 
-class Remarks:
-    """What the user must be told, gathered so that it is said once."""
+class Notices:
+    """Collects the notices about a run's settings, without repeats."""
 
     def __init__(self) -> None:
         self._unused: dict[str, list[str]] = {}
@@ -32,14 +32,14 @@ class Remarks:
         if spelling not in self._unused.setdefault(reason, []):
             self._unused[reason].append(spelling)
 
-    def say(self, notice: str) -> None:
+    def add(self, notice: str) -> None:
         if notice not in self._others:
             self._others.append(notice)
 
     def unused(self) -> set[str]:
         return {key for keys in self._unused.values() for key in keys}
 
-    def notices(self) -> list[str]:
+    def lines(self) -> list[str]:
         groups = [(", ".join(sorted(keys)), why) for why, keys in self._unused.items()]
         if len(groups) == 1:
             ((keys, why),) = groups
@@ -63,7 +63,7 @@ def tidy_key(spelling: str) -> str:
 
 
 def put(entries: Entries, key: str, entry: Entry) -> None:
-    """Within one source, two spellings of a setting must agree."""
+    """Sets a key. If one source gives it in two spellings, their values must agree."""
     other = entries.get(key)
     if other is not None and str(other.value).lower() != str(entry.value).lower():
         raise UsageError(
@@ -71,6 +71,16 @@ def put(entries: Entries, key: str, entry: Entry) -> None:
             f"sets it to {reprlib.repr(other.value)}. Keep one."
         )
     entries[key] = entry
+
+
+def rename(entries: Entries, names: Mapping[str, str]) -> None:
+    for old, new in names.items():
+        if old in entries:
+            put(entries, new, entries.pop(old))
+
+
+def word_of(entry: Entry | None) -> str:
+    return "" if entry is None else str(entry.value).strip().lower()
 
 
 def read_as(kind: Any, entry: Entry, wanted: str) -> Any:

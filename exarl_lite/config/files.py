@@ -1,4 +1,4 @@
-"""Reads a config as people save it, and writes the one that repeats a run."""
+"""Reads the user's config, and writes the config.json that repeats a run."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from exarl_lite.errors import UsageError
 DEFAULT_FILE = "learner_cfg.json"
 RUN_FILE = "config.json"
 _MAX_BYTES = 1 << 20
-_AS_WE_WRITE = b'{\n  "format_version": '
+_OUR_HEADER = b'{\n  "format_version": '
 _PLACEHOLDER, _LONGEST_SMALL_VALUE = "$not_stored", 1000
 
 
 def find_config(path: Path) -> Path:
-    """The file itself, or the one in a folder."""
+    """Returns `path`, or the config in it if it is a folder."""
     try:
         path = path.expanduser()
         if (folder := paths.absolute(path)).is_dir():
@@ -39,7 +39,7 @@ def find_config(path: Path) -> Path:
 
 class Config(NamedTuple):
     values: dict[str, Any]
-    is_stored: bool  # it was written by this program, so a key in it need not be the user's choice
+    is_stored: bool  # this program wrote it, so its keys need not be the user's choices
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -58,16 +58,16 @@ def load_config(path: Path) -> Config:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """JSON as people save it: in any Unicode form, with comments and trailing commas."""
+    """Reads a JSON object in any Unicode encoding, with comments and trailing commas."""
     try:
         with paths.absolute(path).open("rb") as file:
             raw = file.read(_MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise UsageError(f"Cannot read the config {path}: {cause}.") from None
-    if len(raw) > _MAX_BYTES and raw.startswith(_AS_WE_WRITE):  # a run's, of any size
-        content = storage.read_json(paths.absolute(path))  # which checks the version
-        return {"format_version": int(raw[len(_AS_WE_WRITE) :].partition(b",")[0])} | content
+    if len(raw) > _MAX_BYTES and raw.startswith(_OUR_HEADER):  # a run's config has no limit
+        content = storage.read_json(paths.absolute(path))  # this checks the version
+        return {"format_version": int(raw[len(_OUR_HEADER) :].partition(b",")[0])} | content
     if len(raw) > _MAX_BYTES:
         raise UsageError(f"{path} is over 1 MB, too large to be a config.")
     try:
@@ -86,7 +86,7 @@ def write_config(path: Path, settings: Settings) -> None:
 
 
 def stored(settings: Settings) -> dict[str, Any]:
-    """With a placeholder for each object that has no JSON form, or too long a one."""
+    """The settings as JSON. A placeholder replaces an object that JSON cannot hold, or is huge."""
     values = plain(dict(settings))
     too_long = len(json.dumps(values, indent=2)) > _MAX_BYTES
 
@@ -126,9 +126,9 @@ def plain(value: Any) -> Any:
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, Enum | Set | BaseModel):  # as an algorithm's own settings may be
+    if isinstance(value, Enum | Set | BaseModel):  # in an algorithm's own settings
         return to_jsonable_python(value, fallback=str)
-    if callable(value) or hasattr(value, "act"):  # the second is a controller
+    if callable(value) or hasattr(value, "act"):  # a controller has `act`
         return references.name_of(value)
     if hasattr(value, "tolist"):
         return plain(value.tolist())
@@ -136,7 +136,7 @@ def plain(value: Any) -> Any:
 
 
 def survives_json(value: Any) -> bool:
-    """Whether `plain` keeps all that there is to these keyword arguments."""
+    """Whether `plain` loses nothing of these keyword arguments."""
     if isinstance(value, dict):  # a wrapper itself is stored by its name
         kept = {key: item for key, item in value.items() if key != "wrapper"}
         return all(isinstance(key, str) and survives_json(item) for key, item in kept.items())

@@ -1,7 +1,7 @@
 """`origin.json`: where a run was, and which of the user's files its env came from.
 
-A run's config names files by absolute paths. With this, they follow a project that is moved or
-copied, and a change to the env's code is noticed.
+A run's config names files by absolute paths. This record lets those paths follow a project that is
+moved or copied, and shows whether the env's code has changed.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from exarl_lite import migration, paths, references, storage
-from exarl_lite.config.settings import NAMES_CODE, NAMES_PATH, EnvSettings, Settings
+from exarl_lite.config.sections import EnvSettings
+from exarl_lite.config.settings import CODE_KEYS, PATH_KEYS, Settings
 from exarl_lite.errors import UsageError
 
 FILE = "origin.json"
-_NAME_THE_ENV = ("env", "env_wrappers", "load_env_module")
+_ENV_KEYS = ("env", "env_wrappers", "load_env_module")
 
 Checksums = dict[str, int]  # the CRC-32 of each file, by its path
 
@@ -42,7 +43,7 @@ def read(run_dir: Path) -> Origin:
 
 def write(run_dir: Path, settings: Settings, env_files: Checksums) -> None:
     start = paths.start_folder()
-    modules = (x.partition(".")[0] for x in _sources(settings, NAMES_CODE) if not x.endswith(".py"))
+    modules = (x.partition(".")[0] for x in _sources(settings, CODE_KEYS) if not x.endswith(".py"))
     local = any((start / f"{x}.py").is_file() or (start / x).is_dir() for x in modules)
     local |= settings.env_layout.is_solver
     origin = Origin(str(run_dir), env_files, str(start) if local else None)
@@ -58,14 +59,14 @@ def env_files(
     `programs` count too.
     """
     imported = references.users_files()
-    sources = [*_sources(settings, _NAME_THE_ENV), *(type(layer).__module__ for layer in layers)]
+    sources = [*_sources(settings, _ENV_KEYS), *(type(layer).__module__ for layer in layers)]
     own, folders = set(programs), set()
     for source in sources:
         if (file := imported.get(source) or paths.absolute(source)) in imported.values():
             own.add(file)
             in_package = source in imported and not source.startswith(references.FILES)
             folders.add(file.parents[max(0, source.count(".") - 1) if in_package else 0])
-    others = {imported.get(x) or paths.absolute(x) for x in _sources(settings, NAMES_CODE)}
+    others = {imported.get(x) or paths.absolute(x) for x in _sources(settings, CODE_KEYS)}
     for name, file in imported.items():
         is_relative = name.startswith(references.FILES) and name not in earlier  # from ..x import
         is_near = is_relative or any(map(file.is_relative_to, folders))
@@ -75,7 +76,7 @@ def env_files(
 
 
 def code_checksum(reference: object, setting: str) -> int | None:
-    """Of the name and the file of the user's code. None for an object, which may hold anything."""
+    """Covers the name and the file of the user's code. A Python object has no checksum."""
     if not isinstance(reference, str):
         return None
     source, _, name = reference.rpartition(":")
@@ -87,7 +88,7 @@ def code_checksum(reference: object, setting: str) -> int | None:
 
 
 def changed_files(run_dir: Path) -> list[Path]:
-    """Those of the run's env that are not as they were."""
+    """The files of the run's env that have changed since it last used them."""
     origin = read(run_dir)
     files = {_moved(x, origin, run_dir): checksum for x, checksum in origin.env_files.items()}
     return [Path(x) for x, checksum in files.items() if _checksum(Path(x)) not in (checksum, -1)]
@@ -100,9 +101,9 @@ def change_notice(path: Path) -> str:
 def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     """A run's stored settings, with each path as it is now."""
     origin, moved = read(run_dir), dict(values)
-    for key in values.keys() & NAMES_CODE:
+    for key in values.keys() & CODE_KEYS:
         moved[key] = paths.map_files(values[key], lambda file: _moved(file, origin, run_dir))
-    for key in values.keys() & NAMES_PATH:
+    for key in values.keys() & PATH_KEYS:
         if isinstance(values[key], str):
             moved[key] = _moved(values[key], origin, run_dir)
     if origin.module_folder and moved.get("load_env_path") is None:
@@ -113,14 +114,14 @@ def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
 
 
 def _moved(path: str, origin: Origin, run_dir: Path) -> str:
-    """The file that lies to the run as `path` did, if there is one."""
+    """Finds `path` after a move, by its old position relative to the run's folder."""
     old, run_dir = Path(path), run_dir.resolve()
     if not old.is_absolute() or (origin.run_dir == str(run_dir) and os.path.exists(old)):  # noqa: PTH110
         return path
     with contextlib.suppress(OSError, ValueError):
         if old_run_dir := origin.run_dir or migration.original_run_dir(run_dir, old):
             alike = Path(os.path.normpath(run_dir / os.path.relpath(old, old_run_dir)))
-            # Any folder has folders above it, so a run that has moved alone says nothing of them.
+            # A folder above the run always exists, so it counts only if the way down is the same.
             if alike.is_file() or (alike.is_dir() and _same_way(run_dir, alike, old_run_dir, old)):
                 return str(alike)
         if old.exists():
@@ -133,7 +134,7 @@ def _moved(path: str, origin: Origin, run_dir: Path) -> str:
 
 
 def _same_way(run_dir: Path, folder: Path, old_run_dir: str, old: Path) -> bool:
-    """Whether the first step from the folder towards the run is as it was."""
+    """Whether the path from the folder to the run still begins with the same name."""
     now, then = os.path.relpath(run_dir, folder), os.path.relpath(old_run_dir, old)
     return Path(now).parts[:1] == Path(then).parts[:1]
 

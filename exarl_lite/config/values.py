@@ -18,8 +18,8 @@ _TOO_DEEP = f"is nested too deeply: over {_MAX_DEPTH} levels"
 
 
 def parse_json(text: str) -> Any:
-    """JSON5, so with comments and trailing commas. A `ValueError` finishes "The file ..."."""
-    import json5  # which a run without a file does not need
+    """Reads JSON5. The message of a `ValueError` is meant to follow the file's name."""
+    import json5  # only a run with a config file needs it
 
     if not text.strip():
         raise ValueError("is not valid JSON: it is empty")
@@ -72,7 +72,7 @@ def as_list(value: Any) -> Any:
 
 
 def as_written(value: Any, validate: Callable[[Any], Any]) -> Any:
-    """For a key of any type: `value`, or else the number, object or list that its text spells."""
+    """Validates `value` for a user's key, or else the number, object or list in its text."""
     try:
         valid = validate(value)
     except ValueError:
@@ -114,7 +114,7 @@ def _wrappers(value: Any) -> Any:
 
 
 def one_of(*names: str, or_code: bool = False) -> tuple[BeforeValidator, WithJsonSchema]:
-    """One of `names`, in any letter case; with `or_code`, also a reference to the user's code."""
+    """Accepts one of `names` in any letter case and, with `or_code`, also file.py:name."""
 
     def canonical(value: Any) -> Any:
         if or_code and isinstance(value, str) and ":" in value:
@@ -140,7 +140,7 @@ def _folder_name(value: Any) -> Any:
     return name
 
 
-THE_TEACHER = "teacher"  # as a baseline
+THE_TEACHER = "teacher"  # as the baseline, this names the teacher
 AUTO: Final = "auto"
 Auto = Annotated[Literal["auto"], BeforeValidator(lambda x: str(x).strip().lower())]
 _NUMBER = BeforeValidator(_number)

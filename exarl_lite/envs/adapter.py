@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from exarl_lite import paths
-from exarl_lite.config.settings import EnvLayout, EnvSettings
+from exarl_lite.config.sections import EnvSettings
+from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs import interface, spaces
 from exarl_lite.envs.actions import Actions, find_mask
 from exarl_lite.envs.batched import Episode

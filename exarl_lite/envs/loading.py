@@ -11,7 +11,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from exarl_lite import references
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.foreign.exarl import ENV_IDS
-from exarl_lite.config.settings import EnvSettings, Settings
+from exarl_lite.config.sections import EnvSettings
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.solver.env import defaults_of_a_run
 from exarl_lite.errors import UsageError

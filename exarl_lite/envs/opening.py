@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from exarl_lite.config.settings import EnvSettings, Settings
+from exarl_lite.config.sections import EnvSettings
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.envs.many.joined import JoinedEnvs

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from exarl_lite import references
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.config.files import plain
-from exarl_lite.config.settings import ModelSettings
+from exarl_lite.config.sections import ModelSettings
 from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part

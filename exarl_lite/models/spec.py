@@ -106,3 +106,4 @@ class Blueprint(NamedTuple):
     state: dict[str, tuple[int, ...]]
     rows: tuple[LayerRow, ...]
     probes: dict[str, tuple[float, ...]]  # each custom layer's outputs for a fixed input
+    presets: tuple[str, ...] = ()  # the names of the presets behind the run's defaults

@@ -38,6 +38,7 @@ def _network(title: str, blueprint: Blueprint) -> str:
     return "\n".join(
         [
             f"{title}. Shapes are those of one step; batch and time come first.",
+            *([f"Presets: {', '.join(blueprint.presets)}"] if blueprint.presets else []),
             "",
             "Inputs",
             *_table(list(_inputs(spec))),

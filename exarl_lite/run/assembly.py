@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from exarl_lite import references
 from exarl_lite.agents.algorithm import source_of
 from exarl_lite.agents.behaviours import Behaviour, make_behaviour
-from exarl_lite.agents.table import algorithm_of
+from exarl_lite.agents.table import algorithm_of, presets_of
 from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.settings import Settings
@@ -102,13 +102,16 @@ def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
     """Call `start_keras` first."""
     from exarl_lite.models.keras.network import KerasNetwork
 
-    return KerasNetwork(
+    network = KerasNetwork(
         spec,
         custom_model=settings.custom_model,
         custom_model_config=references.copy_arguments(settings.custom_model_config),
         custom_core=settings.model_type,
         mixed_precision=settings.mixed_precision,
     )
+    presets = presets_of(algorithm_of(settings), settings.model_type) if spec.acting else {}
+    network.blueprint = network.blueprint._replace(presets=tuple(presets))
+    return network
 
 
 def single_rank_env_kwargs(settings: Settings) -> dict[str, Any]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from exarl_lite.agents.configure import FITTED_TO_ENV, configure
-from exarl_lite.agents.descriptions import describe_key
+from exarl_lite.agents.descriptions import schema_text
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
-from exarl_lite.config.schema import schema_text
 from exarl_lite.console import tell
 from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.errors import UsageError
@@ -46,14 +44,13 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
 
 
 def schema(agent: str | None = None) -> str:
-    """Of the built-in keys, and of any that `agent` adds."""
-    kind = type(configure(None, {"agent": agent} if agent else {}).settings)
-    return schema_text(kind, functools.partial(describe_key, kind=kind))
+    """The JSON Schema of the built-in keys, and of any that `agent` adds."""
+    return schema_text(type(configure(None, {"agent": agent} if agent else {}).settings))
 
 
 def settings_with_origins(config: Path | None, overrides: Mapping[str, Any]) -> str:
     settings, notices, origins, chosen, _ = configure(config, overrides)
-    for key in FITTED_TO_ENV - chosen:  # which only building the env can settle
+    for key in FITTED_TO_ENV - chosen:  # these are final only once the env is built
         origins[key] += " (a Solver, vector or PettingZoo env may change it)"
     for notice in notices:
         tell(notice)

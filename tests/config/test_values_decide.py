@@ -11,7 +11,7 @@ from exarl_lite import UsageError
 from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.table import BUILT_IN
 from exarl_lite.config.cores import CORES
-from exarl_lite.config.files import plain
+from exarl_lite.config.files import plain, write_config
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.policy import policy_files
 from exarl_lite.tools.trained import open_trained
@@ -117,23 +117,29 @@ def test_a_policy_keeps_its_horizon_when_its_own_env_is_typed(tmp_path, monkeypa
     assert open_trained(run, flags, "evaluate", ()).source.settings.eval_max_steps == steps
 
 
-def test_the_manual_s_table_gives_every_default_if_the_later_wins():
-    page = (ROOT / "docs" / "settings.md").read_text().partition("<!-- keys -->")[2]
-    table = dict(re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", page, re.M))
+@pytest.mark.parametrize("teacher", ["mine:pid", "moved:pid"])
+def test_naming_a_taught_run_s_teacher_again_keeps_the_values_that_the_run_chose(tmp_path, teacher):
+    chosen = {"baseline": None, "epsilon": 1.0, "teacher_steps": 1000}  # the untaught defaults
+    run = settings_of(teacher="mine:pid", total_steps=2000, **chosen)
+    write_config(tmp_path / "config.json", run)
+    assert dict(configure(tmp_path, {"teacher": teacher}).settings).items() >= chosen.items()
 
-    def applies(who, agent, model_type):
-        name, _, cores = who.partition(" with ")
-        wanted = model_type != "MLP" if cores == "memory" else model_type in cores.split(" or ")
-        return name == agent and (wanted or not cores)
 
-    for pair in PAIRS:
+def test_the_manual_s_tables_give_every_default_if_the_lower_preset_wins():
+    page = (ROOT / "docs" / "settings.md").read_text()
+    presets, keys = (page.split(f"<!-- {x} -->")[1].split("<!--")[0] for x in ("presets", "keys"))
+    usual = dict(re.findall(r"^\| `(\w+)`.*\| (.*?)(?:, unless.*)? \|$", keys, re.M))
+    rows = re.findall(r"^\| `\w+` \| (.*) \| (.*) \| (.*) \|$", presets, re.M)
+    for pair in (x for x in PAIRS if x["agent"] != "random"):
+        listed, model = dict(usual), pair["model_type"]
+        for agents, models, values in rows:
+            fits = {"any": True, "any but MLP": model != "MLP"}.get(models, model in models)
+            if fits and pair["agent"] in agents.split(", "):
+                listed |= re.findall(r"`(\w+)` ([^<]+)", values)
         for key, value in plain(dict(settings_of(**pair))).items():
-            said, *exceptions = table[key].split("<br>")
-            for those, _, other in (x.partition(": ") for x in exceptions):
-                said = other if any(applies(x, **pair) for x in those.split(", ")) else said
-            if key not in pair:
-                read = said if isinstance(value, str) else json.loads(said.replace("unset", "null"))
-                assert read == value, (key, pair)
+            text = listed[key].replace("unset", "null")
+            read = text if isinstance(value, str) else json.loads(text)
+            assert key in pair or read == value, (key, pair)
 
 
 def test_a_run_that_is_too_short_for_the_default_min_replay_size_is_told_so():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from driver.main import main
 from exarl_lite.agents.configure import settings_class
 from exarl_lite.config.foreign import FOREIGN_KEYS
+from exarl_lite.tools.inspection import schema
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, Rig, flags, python, summary_of
 
@@ -111,9 +112,9 @@ def test_a_config_as_people_write_it_resolves_like_the_clean_one(capsys, tmp_pat
     written += '"total_steps": 1e5, "DENSE": 32,}'
     assert resolved(written, "--n-steps", "5") == clean
     origins = [
-        clean[key].split(maxsplit=1)[1] for key in ("dense", "n_steps", "activation", "gamma")
+        clean[key].split(maxsplit=1)[1] for key in ("dense", "n_steps", "gae_lambda", "gamma")
     ]
-    assert origins == ["c.json", "given directly", "default for PPO", "default"]
+    assert origins == ["c.json", "given directly", "preset ppo", "default"]
 
 
 def test_help_needs_no_heavy_import():
@@ -121,11 +122,28 @@ def test_help_needs_no_heavy_import():
     assert python("-c", script).stdout.endswith("False\n")
 
 
-def test_help_lists_every_setting(capsys):
-    assert main(["--help"]) == 0
-    assert re.findall(r"^  --(\w+)", capsys.readouterr().out, re.M) == list(
-        settings_class().model_fields
-    )
+def test_help_lists_the_common_settings_and_help_all_every_one(capsys):
+    def listed(*arguments):
+        assert main(arguments) == 0
+        return re.findall(r"^  --(\w+)", capsys.readouterr().out, re.M)
+
+    common = listed("--help")
+    assert len(common) <= 30 and "step_budget" in common and "adam_epsilon" not in common
+    assert listed("--help", "all") == list(settings_class().model_fields)
+
+
+def test_every_setting_has_a_description_that_names_its_choices():
+    for key, entry in json.loads(schema())["properties"].items():
+        if key in settings_class().model_fields:
+            text = entry["description"]
+            assert re.match(r"(?!Default:)[A-Z].*\.$", text), key
+            choices = entry.get("anyOf", [entry])[0].get("enum", [])
+            assert [x for x in choices if x not in text] == [], key
+
+
+def test_summary_names_the_presets(capsys):
+    assert main(["summary", "--agent", "A3C", "--model_type", "GRU"]) == 0
+    assert "Presets: rollouts, rollouts_memory, a3c" in capsys.readouterr().out
 
 
 def test_train_summary_evaluate_and_export_follow_one_another(capsys, tmp_path):

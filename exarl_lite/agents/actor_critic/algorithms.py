@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
-from exarl_lite.config.settings import Section, key
+from exarl_lite.config.sections import Section
 from exarl_lite.config.values import AUTO, NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
@@ -41,22 +41,27 @@ _PPO_PRESETS = {
 
 
 class ActorCriticSettings(Section):
-    entropy_coefficient: NonNegative | None = key(
-        None, "Weight of the entropy bonus. Unset: 0.01, or 0 for Box actions."
-    )
-    value_coefficient: NonNegative = key(0.5, "Weight of the value loss.")
+    """A3C and PPO"""
+
+    entropy_coefficient: NonNegative | None = None
+    """The weight of the entropy bonus. If unset, it is 0.01, or 0 for Box actions."""
+    value_coefficient: NonNegative = 0.5
+    """The weight of the value loss."""
 
 
 class PPOSettings(ActorCriticSettings):
-    clip_range: Positive = key(0.2, "PPO clips the probability ratio to 1 +- this.")
+    """PPO"""
+
+    clip_range: Positive = 0.2
+    """The probability ratio is clipped to within this distance of 1."""
 
 
 def _networks(settings: ActorCriticSettings, actions: ActionSpace) -> dict[str, Network]:
-    undecided = Head(actions.width, gain=0.01)  # so that every action starts about as likely
+    near_zero = Head(actions.width, gain=0.01)  # so all actions start about equally likely
     if actions.continuous:
-        heads = {"mean": undecided, "log_std": Head(actions.width, constant=True)}
+        heads = {"mean": near_zero, "log_std": Head(actions.width, constant=True)}
     else:
-        heads = {"logits": undecided}
+        heads = {"logits": near_zero}
     return {"policy": Network(heads=heads | {"value": Head(1)})}
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
-from exarl_lite.config.settings import Section, fixed_key, key
+from exarl_lite.config.sections import Section, fixed
 from exarl_lite.config.values import AUTO, Count, CountOrZero, NonNegative, Number, Positive, Widths
 from exarl_lite.models.request import Head, Network
 
 _TEMPERATURE_PERIOD, _TEMPERATURE_RATE = 4, 0.01
 _FEWEST_BINS = 11
-USUAL_REWARD = "usual_reward"  # a head of critics with bins, which count from it
+USUAL_REWARD = "usual_reward"  # the head that holds the reward on which bins are centred
 
 _PRESETS = {
     "continuous": Preset(
@@ -60,42 +60,52 @@ _DDPG_PRESETS = _PRESETS | {"ddpg": Preset(ANY_MODEL, critics=1, policy_delay=1,
 
 
 class CriticSettings(Section):
-    critics: Count = fixed_key(2, "How many critics there are. Targets take the lowest value.")
-    critic_dense: Widths | None = fixed_key(
-        None, "Widths of each critic's own layers. Unset: head_dense, or without memory dense too."
-    )
-    value_bins: Count = fixed_key(
-        1, "Critics learn a value as shares of this many bins, on a log scale. 1: as a number."
-    )
-    critic_learning_rate: Positive | None = key(None, "The critics' own. Unset: learning_rate.")
-    policy_delay: Count = key(2, "The actor learns once in this many updates.")
-    critic_warm_up: CountOrZero = key(
-        1000,
-        "With a warm_start, teacher or demonstrations: updates in which the new critics learn, "
-        "and the actor does not follow them.",
-    )
+    """SAC, TD3 and DDPG"""
+
+    critics: Count = fixed(2)
+    """The number of critics. Targets use the lowest of their values."""
+    critic_dense: Widths | None = fixed(None)
+    """The widths of each critic's own layers. If unset, they are `head_dense`, preceded by `dense`
+    in a model without memory."""
+    value_bins: Count = fixed(1)
+    """Critics learn a distribution over this many log-spaced bins. 1 learns a plain number."""
+    critic_learning_rate: Positive | None = None
+    """The critics' learning rate. If unset, it is `learning_rate`."""
+    policy_delay: Count = 2
+    """The actor network learns once in this many updates."""
+    critic_warm_up: CountOrZero = 1000
+    """With `warm_start`, `teacher` or `demonstrations`, the actor network ignores the new critics
+    for this many updates."""
 
 
 class SACSettings(CriticSettings):
-    temperature: Positive = fixed_key(0.01, "The first weight of entropy beside scaled rewards.")
-    learn_temperature: bool = fixed_key(True, "Move the temperature to hold target_entropy.")
-    target_entropy: Number | None = key(
-        None, "With the bounds at -1 and 1. Unset: -0.5 a dimension, or initial_noise's if less."
-    )
+    """SAC"""
+
+    temperature: Positive = fixed(0.01)
+    """The initial weight of the entropy bonus, relative to the scaled rewards."""
+    learn_temperature: bool = fixed(True)
+    """Adjust the temperature to keep the entropy near `target_entropy`."""
+    target_entropy: Number | None = None
+    """The entropy to keep, with actions scaled from -1 to 1. If unset, it is -0.5 per dimension,
+    or the entropy of `initial_noise` if that is lower."""
 
 
 class TD3Settings(CriticSettings):
-    target_noise: NonNegative = key(0.2, "Noise on a target's action, in half ranges.")
-    target_noise_clip: NonNegative = key(0.5, "The most of that noise.")
+    """TD3 and DDPG"""
+
+    target_noise: NonNegative = 0.2
+    """The standard deviation of the noise on a target's action, as a share of half the range."""
+    target_noise_clip: NonNegative = 0.5
+    """The noise on a target's action is clipped to this size."""
 
 
-def _wait(s: Any) -> int:
-    """An actor that is good already would be spoilt by following new critics."""
+def _delay(s: Any) -> int:
+    """Untrained critics would spoil an actor that is already good, so it waits for them."""
     return s.critic_warm_up if s.starts_trained else 0
 
 
 def bins_of(s: Any) -> int:
-    """Bins need to know the rewards' size."""
+    """Bins are placed by the size of the rewards, which is known only if they are normalised."""
     return s.value_bins if s.normalize_rewards else 1
 
 
@@ -126,15 +136,15 @@ def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
         "actor": Network(
             heads=heads,
             period=s.policy_delay,
-            delay=_wait(s),
+            delay=_delay(s),
             fades_in=True,
-            looks_ahead=bins_of(s) == 1,  # for the entropy within a return, which bins leave out
+            looks_ahead=bins_of(s) == 1,  # only scalar targets include later steps' entropy
         ),
         "critic": _critic(s),
         "temperature": Network(
             heads={"log_factor": Head(1, constant=True)},
             period=_TEMPERATURE_PERIOD,
-            delay=_wait(s),
+            delay=_delay(s),
             fades_in=True,
             learning_rate=_TEMPERATURE_RATE,
         ),
@@ -143,7 +153,7 @@ def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
 
 def _td3_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     heads = {"mean": Head(actions.width, gain=0.01)}
-    actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_wait(s), fades_in=True)
+    actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_delay(s), fades_in=True)
     return {"actor": actor, "critic": _critic(s)}
 
 

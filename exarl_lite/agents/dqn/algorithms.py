@@ -8,7 +8,7 @@ from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.settings import LADDER_EPSILON
 from exarl_lite.config.cores import CORES
 from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
-from exarl_lite.config.settings import ModelSettings, Section, fixed_key, key
+from exarl_lite.config.sections import ModelSettings, Section, fixed
 from exarl_lite.config.values import AUTO, FractionBelowOne, Positive
 from exarl_lite.models.request import Head, Network
 
@@ -66,13 +66,18 @@ _R2D2_PRESETS = _DQN_PRESETS | {
 
 
 class QSettings(Section):
-    double_q: bool = key(True, "The online network picks the bootstrap action.")
-    dueling: bool = fixed_key(True, "Separate heads for state value and advantages.")
-    huber_delta: Positive = key(1.0, "TD error beyond which the loss is linear.")
-    value_rescaling: bool = fixed_key(False, "Learn h(Q), a signed square root of Q.")
-    advantage_learning: FractionBelowOne = key(
-        0.5, "Widens the gap from the best action to the others by 1 / (1 - this)."
-    )
+    """DQN and R2D2"""
+
+    double_q: bool = True
+    """Use double Q-learning, in which the online network picks the action to bootstrap from."""
+    dueling: bool = fixed(True)
+    """Use separate heads for the state's value and the actions' advantages."""
+    huber_delta: Positive = 1.0
+    """The loss is quadratic up to this TD error, and linear beyond it."""
+    value_rescaling: bool = fixed(False)
+    """Learn a signed square root of Q, as in the R2D2 paper."""
+    advantage_learning: FractionBelowOne = 0.5
+    """Widen the gap between the best action's value and the others by 1 / (1 - this value)."""
 
 
 def _networks(settings: QSettings, actions: ActionSpace) -> dict[str, Network]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from exarl_lite.config.settings import LONGEST_SPAN, Settings
+from exarl_lite.config.sections import LONGEST_SPAN
+from exarl_lite.config.settings import Settings
 from exarl_lite.config.values import AUTO
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.trajectory import Array

@@ -7,41 +7,41 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import paths
-from exarl_lite.config.entries import Remarks
+from exarl_lite.config.entries import Notices
 
-# In the order in which they are read. Each maps the key that names its file to its folder.
+# The subfolders in the order of reading, each under the key whose value names its file.
 _FOLDERS = {
     "agent": "agent_cfg",
     "env": "env_cfg",
     "workflow": "workflow_cfg",
     "model_type": "model_cfg",
 }
-_UNNAMED = {"agent": "DQN-v0", "env": "CartPole-v1", "workflow": "sync", "model_type": "MLP"}
+_DEFAULTS = {"agent": "DQN-v0", "env": "CartPole-v1", "workflow": "sync", "model_type": "MLP"}
 
 
-def is_one(folder: Path) -> bool:
+def is_exarl_folder(folder: Path) -> bool:
     return any(paths.absolute(folder / name).is_dir() for name in _FOLDERS.values())
 
 
-def further_files(folder: Path, chosen: Mapping[str, Any], remarks: Remarks) -> Iterator[Path]:
+def further_files(folder: Path, chosen: Mapping[str, Any], notices: Notices) -> Iterator[Path]:
     """`chosen` holds the keys of `learner_cfg.json` and the flags, as they were written."""
     roots = [folder]
     if isinstance(module := chosen.get("load_env_module"), str) and module.isidentifier():
         # A module that brings envs may bring their files too.
         roots += [Path(str(chosen.get("load_env_path") or "")) / module]
     for key, name in _FOLDERS.items():
-        wanted = f"{chosen.get(key, _UNNAMED[key])}.json"
+        wanted = f"{chosen.get(key, _DEFAULTS[key])}.json"
         files = _files(roots, name)
         found = files.get(wanted.lower(), files.get(f"default_{name}.json"))
         if found is not None:
             yield found
         elif files:
             others = ", ".join(path.name for path in files.values())
-            remarks.say(f"{folder / name} has no {wanted}, so none of it is read ({others}).")
+            notices.add(f"{folder / name} has no {wanted}, so none of it is read ({others}).")
 
 
 def _files(roots: Sequence[Path], name: str) -> dict[str, Path]:
-    """By name in lower case. The first root wins."""
+    """The files by their lower-case names. An earlier root wins."""
     folders = (root / name for root in reversed(roots))
     found = (x / file.name for x in folders for file in sorted(paths.absolute(x).glob("*.json")))
     return {path.name.lower(): path for path in found}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterator, Set
 from typing import Any
 
-from exarl_lite.config.consistency import Rules
+from exarl_lite.config.consistency import NoEffect, Rules, Spellings
 from exarl_lite.config.foreign import training_keys
 
 # Values that suggest the other meaning.
@@ -19,15 +19,15 @@ class OtherMeanings(Rules):
         """`used` are the keys that the agent has a use for."""
         self._used, self._replays = used, "return_steps" in used
 
-    def without_effect(self, s: Any) -> Iterator[tuple[str, Iterable[str]]]:
+    def without_effect(self, s: Any) -> Iterator[NoEffect]:
         if "learn_temperature" in self._used and "entropy_coefficient" not in self._used:
             reason = f"not used by {s.agent}, which has temperature and learn_temperature"
             yield reason, ["entropy_coefficient"]
 
-    def notices(self, s: Any, given: Mapping[str, str]) -> Iterator[str]:
+    def notices(self, s: Any, given: Spellings) -> Iterator[str]:
         is_foreign = not training_keys.RENAMED.keys().isdisjoint(given.values())
         if given.get("n_steps") == "n_steps" and s.n_steps is not None:
-            yield from self._of_n_steps(s, given)
+            yield from self._n_steps_notices(s, given)
         name = "target_update_interval"
         if is_foreign and given.get(name) == name and s.tau == 1 and s.updates_per_step != 1:
             updates = max(1, round(s.target_update_interval * s.updates_per_step))
@@ -54,7 +54,7 @@ class OtherMeanings(Rules):
                     f"{widths[0]} of width 64, set it to {[64] * widths[0]}."
                 )
 
-    def _of_n_steps(self, s: Any, given: Mapping[str, str]) -> Iterator[str]:
+    def _n_steps_notices(self, s: Any, given: Spellings) -> Iterator[str]:
         tells_them_apart = "rollout_length" in given and s.rollout_length != s.n_steps
         if "rollout_length" in self._used and not tells_them_apart:
             other = "the steps per rollout, as in Stable-Baselines3, use rollout_length"

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from exarl_lite.config.entries import Entries, Entry, Remarks, put, read_as, tidy_key
+from exarl_lite.config.entries import (
+    Entries,
+    Entry,
+    Notices,
+    put,
+    read_as,
+    rename,
+    tidy_key,
+    word_of,
+)
 from exarl_lite.config.values import Keywords
 from exarl_lite.errors import UsageError
 
@@ -32,9 +41,7 @@ def translate(entries: Entries, earlier: Entries) -> None:
         wanted = "an object of model keys. To choose a core, use model_type"
         for key, value in read_as(Keywords, model, wanted).items():
             put(entries, tidy_key(key), Entry(value, f"model.{tidy_key(key)}", model.source))
-    for foreign, ours in _RENAMED.items():
-        if foreign in entries:
-            put(entries, ours, entries.pop(foreign))
+    rename(entries, _RENAMED)
     _switch_core(entries, earlier)
 
     name = entries["custom_model"].value if "custom_model" in entries else None
@@ -45,20 +52,20 @@ def translate(entries: Entries, earlier: Entries) -> None:
         )
 
 
-def settle(entries: Entries, remarks: Remarks) -> None:
-    """Once all sources are read. RLlib's configs often keep the keys of the core that is off."""
+def settle(entries: Entries, notices: Notices) -> None:
+    """Drops the keys of the core that is off, which RLlib's configs often keep."""
     core = entries.get("model_type")
     if core is not None and _by_switch(core):
         for key, entry in list(entries.items()):
             name = entry.spelling.removeprefix("model.")
             if name in _RENAMED and name.startswith("lstm_"):
                 reason = "use_attention is on. Attention's width is attention_dim"
-                remarks.no_effect(entries.pop(key).spelling, reason)
+                notices.no_effect(entries.pop(key).spelling, reason)
     if width := entries.pop("attention_dim", None):
-        if core is not None and str(core.value).lower() == "attention":
+        if word_of(core) == "attention":
             put(entries, "lstm_layers", width)
         else:
-            remarks.no_effect(width.spelling, "model_type is not Attention")
+            notices.no_effect(width.spelling, "model_type is not Attention")
 
 
 def _by_switch(core: Entry) -> bool:
@@ -72,10 +79,9 @@ def _switch_core(entries: Entries, earlier: Entries) -> None:
         if on[core]:
             put(entries, "model_type", entry._replace(value=core))
     before, now = earlier.get("model_type"), entries.get("model_type")
-    if before and now and _by_switch(before) and str(now.value).lower() == "attention":
-        entries["model_type"] = now._replace(spelling=before.spelling)  # it is still RLlib's
-    chosen = now or before
-    current = "lstm" if chosen is None else str(chosen.value).lower()  # R2D2's default
+    if before and now and _by_switch(before) and word_of(now) == "attention":
+        entries["model_type"] = now._replace(spelling=before.spelling)  # `settle` looks for it
+    current = word_of(now or before) or "lstm"  # which is R2D2's default
     for core, entry in switches.items():
         if not on[core] and current == core.lower():
             put(entries, "model_type", Entry("MLP", f"{entry.spelling} false", entry.source))

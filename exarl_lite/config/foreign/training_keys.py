@@ -1,11 +1,11 @@
 """The training keys of Stable-Baselines3, its Zoo, RLlib and CleanRL.
 
-One that means just what ours does is translated. For the others, the error says what to use.
+A key that means the same as one of ours is translated. For the others, an error says what to use.
 """
 
 from __future__ import annotations
 
-from exarl_lite.config.entries import Entries, put
+from exarl_lite.config.entries import Entries, rename, word_of
 from exarl_lite.errors import UsageError
 
 _SAME_MEANING = {
@@ -107,7 +107,7 @@ _INSTEAD = {
 }
 REFUSED = {theirs: advice for advice, keys in _INSTEAD.items() for theirs in keys}
 
-_LEFT_TO_SAC = ("ent_coef", "target_entropy")  # by "auto", as they are here unless set
+_MAY_BE_AUTO = ("ent_coef", "target_entropy")  # "auto" asks for what happens here by default
 
 KEYS = (*RENAMED, *REFUSED)
 
@@ -116,8 +116,8 @@ def translate(entries: Entries) -> None:
     for key in list(entries):
         if key in REFUSED:
             raise UsageError(f"{entries[key].spelling} is another library's key. {REFUSED[key]}.")
-        if key in _LEFT_TO_SAC and str(entries[key].value).lower().startswith("auto"):
-            if str(entries.pop(key).value).lower() != "auto":
+        if key in _MAY_BE_AUTO and (word := word_of(entries[key])).startswith("auto"):
+            if word != "auto":
                 raise UsageError(f"{key} can be auto or a number. For its start, use temperature.")
-        elif key in RENAMED:
-            put(entries, RENAMED[key], entries.pop(key))
+            del entries[key]
+    rename(entries, RENAMED)

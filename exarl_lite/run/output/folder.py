@@ -14,7 +14,8 @@ from pathlib import Path
 from exarl_lite import forks, paths, storage
 from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, write_config
-from exarl_lite.config.settings import OutputSettings, Settings
+from exarl_lite.config.sections import OutputSettings
+from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
 from exarl_lite.models.spec import Blueprint

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite import seeding, storage
-from exarl_lite.config.settings import LONGEST_EVALUATION
+from exarl_lite.config.sections import LONGEST_EVALUATION
 from exarl_lite.console import tell
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Episode

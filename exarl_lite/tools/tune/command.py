@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE
-from exarl_lite.config.settings import OutputSettings
+from exarl_lite.config.sections import OutputSettings
 from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.paths import for_display
 from exarl_lite.run.output.folder import locked

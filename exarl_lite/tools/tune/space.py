@@ -17,7 +17,8 @@ from exarl_lite import paths
 from exarl_lite.config.entries import Entry, read_as, tidy_key
 from exarl_lite.config.files import read_object
 from exarl_lite.config.resolve import check_alone
-from exarl_lite.config.settings import OutputSettings, Settings
+from exarl_lite.config.sections import OutputSettings
+from exarl_lite.config.settings import Settings
 from exarl_lite.config.values import Count, Positive
 from exarl_lite.errors import UsageError
 
