@@ -124,7 +124,7 @@ def _code(text: str) -> str:
 
 
 def current_page() -> str:
-    return between_marks(PAGE, "names", "\n\n".join(map(_section, entries())))
+    return between_marks(PAGE.read_text(), "names", "\n\n".join(map(_section, entries())))
 
 
 if __name__ == "__main__":
