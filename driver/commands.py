@@ -11,8 +11,6 @@ from driver.options import Flags, take_count, take_optional, take_output, take_t
 from exarl_lite import paths
 from exarl_lite.errors import UsageError
 
-_EPISODES_TO_EVALUATE, _EPISODES_TO_EXPLAIN = 20, 100
-
 
 def train(arguments: Sequence[str]) -> None:
     from exarl_lite.config.resolve import Request
@@ -92,7 +90,7 @@ def evaluate(arguments: Sequence[str]) -> None:
         raise UsageError(
             "evaluate takes one run's folder first, such as results/EXP000/RUN000, or --controller."
         )
-    episodes = take_count(flags, "episodes", _EPISODES_TO_EVALUATE)
+    episodes = take_count(flags, "episodes", default=20)
     typed = {key: take_text(flags, key) for key in Files._fields if key in flags}
     files = Files(**{key: paths.absolute(text) for key, text in typed.items()})
     baseline = take_optional(flags, "baseline") or OF_THE_RUN
@@ -121,7 +119,7 @@ def check(arguments: Sequence[str]) -> int:
 
     words, flags = options.parse(arguments)
     ranks = take_count(flags, "ranks", 1) if "ranks" in flags else None
-    seconds = take_count(flags, "seconds", 10)
+    seconds = take_count(flags, "seconds", default=10)
     output = take_output(flags)
     typed = options.as_words(flags)
     request = CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
@@ -132,7 +130,7 @@ def explain(arguments: Sequence[str]) -> None:
     from exarl_lite.tools.explain.command import explain
 
     run, flags = _run_and_flags("explain", arguments)
-    episodes = take_count(flags, "episodes", _EPISODES_TO_EXPLAIN, least=2)
+    episodes = take_count(flags, "episodes", default=100, least=2)
     report, failure = explain(run, episodes, flags)
     print(report)
     if failure is not None:

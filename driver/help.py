@@ -26,21 +26,21 @@ Commands (each has its own --help)
 {commands}
 
 Give a setting as a flag, or as a key in the JSON file --config (default: ./learner_cfg.json).
-Flags override the file. Presets are defaults that come with the agent and model_type. With no
-stop rule, a run ends at the env's reward threshold or after 500,000 steps.
+Flags override the file. Write a list as 64,64. Presets are defaults that come with the agent and
+model_type, and the settings command shows them. With no stop rule, a run ends at the env's reward
+threshold or after 500,000 steps.
 """
 _AFTER_COMMON = "These are the common settings. --help all lists every one.\n"
-_AFTER_ALL = "* resume cannot change this setting.\nWrite a list as 64,64. null unsets a key.\n"
+_AFTER_ALL = "* resume cannot change this setting, though a file that it names may move.\n"
 _SETTINGS = """
 SETTINGS are --config and the flags of training, which python -m driver --help lists.
 """
 _ENV_FLAGS = """\
   --step_budget N       Take at most N simulator steps.
-  --eval_actions WAY    Make the policy act greedy or sample, whichever way it was saved.
+  --eval_actions WAY    Act by greedy or sample (default: as the policy was saved).
 
-The episodes are played on the run's env. To change it, give --env, --env_kwargs, --env_wrappers,
---n_steps, --eval_max_steps, --seed, --env_restarts, --crash_penalty, --load_env_module or
---load_env_path. A policy/ folder that was copied out of its run needs --env.
+The episodes are played on the run's env. Its settings can be changed with their usual flags, such
+as --env_kwargs, --n_steps or --seed. A policy/ folder that was copied elsewhere needs --env.
 """
 _OWN_LAYERS = """\
 If the policy has layers of your own, name their code with --custom_model or --custom_core.

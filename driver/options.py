@@ -9,7 +9,6 @@ from pathlib import Path
 from exarl_lite.config.files import DEFAULT_FILE
 from exarl_lite.errors import UsageError
 
-_DEFAULT_CONFIG = Path(DEFAULT_FILE)
 Flags = dict[str, str | bool]
 
 
@@ -51,7 +50,7 @@ def request_from(words: Sequence[str], flags: Flags) -> tuple[Path | None, Flags
         raise UsageError("--config and --config_path are the same flag. Keep one.")
     if named:
         return Path(take_text(flags, named[0])), flags
-    return _DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None, flags
+    return Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None, flags
 
 
 def take_optional(flags: Flags, key: str) -> str | None:

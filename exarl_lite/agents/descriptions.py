@@ -57,10 +57,8 @@ def schema_text(kind: type[Settings]) -> str:
     for key, field in generated["properties"].items():
         properties[key] = {name: item for name, item in field.items() if name != "title"}
         properties[key]["description"] = describe_key(key, kind)
-    for key in (key for key in FOREIGN_KEYS if key not in REFUSED):
-        properties.setdefault(
-            key, {"description": "A key of another library.", "doNotSuggest": True}
-        )
+    for key in sorted({*FOREIGN_KEYS} - REFUSED.keys() - properties.keys()):
+        properties[key] = {"description": "A key of another library.", "doNotSuggest": True}
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "exarl_lite settings",

@@ -60,7 +60,7 @@ class ReplaySettings(Section):
 
 
 class EpsilonSettings(Section):
-    """Exploration of discrete actions"""
+    """Exploration by epsilon"""
 
     epsilon_schedule: Annotated[str, *one_of(*_SCHEDULES)] = "linear"
     """How epsilon decays: linear, exponential or hyperbolic. ladder gives each env a fixed one."""
@@ -73,7 +73,7 @@ class EpsilonSettings(Section):
 
 
 class NoiseSettings(Section):
-    """Exploration of Box actions"""
+    """Exploration noise"""
 
     initial_noise: Positive | None = fixed(None)
     """The standard deviation of the first continuous actions, as a share of half their range. Try
@@ -81,14 +81,14 @@ class NoiseSettings(Section):
 
 
 class ReplayNoiseSettings(Section):
-    """Exploration of Box actions"""
+    """Exploration noise"""
 
     noise_correlation: FractionBelowOne = 0.0
     """With replay, the correlation of the noise from one step to the next, such as 0.9."""
 
 
 class AddedNoiseSettings(Section):
-    """Exploration of Box actions"""
+    """Exploration noise"""
 
     action_noise: NonNegative = 0.2
     """The standard deviation of the noise that TD3 and DDPG add, as a share of half the range."""

@@ -11,7 +11,6 @@ from exarl_lite.agents.actor_critic.algorithms import A3C, MINIBATCH_PRESETS, PP
 from exarl_lite.agents.algorithm import Agent, Algorithm
 from exarl_lite.agents.continuous.algorithms import DDPG, SAC, TD3
 from exarl_lite.agents.dqn.algorithms import DQN, R2D2
-from exarl_lite.config.presets import presets_for
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
@@ -35,8 +34,9 @@ DATA_PRESETS = {
 
 
 def presets_of(algorithm: Algorithm, model_type: str) -> dict[str, dict[str, Any]]:
+    """The values of each preset that applies, by its name. A later preset wins."""
     table = DATA_PRESETS.get(algorithm.data) if algorithm.presets is None else algorithm.presets
-    return presets_for(table or {}, model_type)
+    return {name: x.values for name, x in (table or {}).items() if x.applies_to(model_type)}
 
 
 def find(name: str) -> Algorithm | Agent:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from exarl_lite.config.cores import CORES
 
-OWN_CORE = "file.py:name"  # stands for any core that the user wrote
-WITH_MEMORY = (*CORES, OWN_CORE)
+_OWN_CORE = "file.py:name"  # stands for any core that the user wrote
+WITH_MEMORY = (*CORES, _OWN_CORE)
 ANY_MODEL = ("MLP", *WITH_MEMORY)
 WHOLE_EPISODE_MODELS = ("LRU", "Memory")
 
@@ -19,8 +18,5 @@ class Preset:
     def __init__(self, models: tuple[str, ...], /, **values: Any) -> None:
         self.models, self.values = models, values
 
-
-def presets_for(table: Mapping[str, Preset], model_type: str) -> dict[str, dict[str, Any]]:
-    """The values of each preset that applies, by its name. A later preset wins."""
-    model = model_type if model_type in ANY_MODEL else OWN_CORE
-    return {name: preset.values for name, preset in table.items() if model in preset.models}
+    def applies_to(self, model_type: str) -> bool:
+        return (model_type if model_type in ANY_MODEL else _OWN_CORE) in self.models

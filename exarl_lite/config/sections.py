@@ -111,8 +111,7 @@ class RankSettings(Section):
     """With sync, the processes wait for each other, so a seed repeats a run exactly. With async,
     none waits for a slow env. With random, the run plays at random and learns nothing."""
     envs_per_actor: Count = 4
-    """How many envs each acting process runs. For a Solver, vector or PettingZoo env, the default
-    is 1."""
+    """How many envs each acting process runs. A Solver, vector or PettingZoo env makes it 1."""
     learner_procs: Count = 1
     """How many MPI ranks learn. They split each batch and the replay between them."""
     process_per_env: Count = 1
@@ -122,7 +121,7 @@ class RankSettings(Section):
     crash_penalty: Number | None = None
     """The reward for a step that crashes, such as -10. It needs `env_restarts`."""
     actor_timeout: Positive | None = 1800.0
-    """End the run if one env call or a silent rank takes this many seconds. null waits forever."""
+    """End the run if an env or a rank hangs for this many seconds. null waits forever."""
     backend: Annotated[str, *one_of("tensorflow", "jax")] = "tensorflow"
     """The Keras backend: tensorflow or jax."""
     num_gpus: CountOrZero | None = None
@@ -160,7 +159,7 @@ class StopSettings(Section):
     eval_actions: Annotated[str, *one_of("greedy", "sample", "auto")] = "greedy"
     """How the saved policy acts: greedy, sample, or auto, which samples if that scores higher."""
     baseline: Controller | None = None
-    """A controller to compare the policy with, as file.py:name. The default is any `teacher`."""
+    """A controller to compare with, as file.py:name. A `teacher` is the baseline by default."""
 
     @property
     def evaluation_cap(self) -> int:
@@ -178,7 +177,7 @@ class TeachingSettings(Section):
     teacher_steps: CountOrZero = fixed(1000)
     """For this many env steps, the policy imitates at full strength and any teacher acts."""
     imitation_steps: CountOrZero | Auto = fixed(AUTO)
-    """Imitation then fades out over this many env steps. auto is 5,000 or the rest of the run."""
+    """Imitation fades over this many more env steps. auto is 5,000, or less in a short run."""
 
     @property
     def is_taught(self) -> bool:
@@ -273,7 +272,7 @@ class LearningSettings(Section):
     trajectory_length: Count | Auto = fixed(16)
     """The length of the sequences that a model with memory learns from. auto is whole episodes."""
     weight_averaging: CountOrZero = 500
-    """The saved policy is the mean of the weights over about this many updates. 0 is no mean."""
+    """The saved weights are the mean over about this many updates. 0 saves the latest ones."""
     normalize_rewards: bool = fixed(True)
     """Scale the rewards to `reward_size` for learning. Logs keep the env's own rewards."""
     reward_size: Positive = fixed(0.3)

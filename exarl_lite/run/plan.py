@@ -10,7 +10,7 @@ from exarl_lite.agents.configure import configure
 from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, Config, plain, stored
 from exarl_lite.config.resolve import Request
-from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, STOP_RULES, Settings
+from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.run import checkpoints
@@ -110,7 +110,7 @@ def _refuse_changes(plan: Plan, manifest: Manifest, given: Mapping[str, Any]) ->
 
 
 def with_stop_rule(settings: Settings, env: EnvDescription) -> Settings:
-    if any(getattr(settings, rule) is not None for rule in STOP_RULES):
+    if settings.has_stop_rule:
         return settings
     target = env.reward_threshold if settings.eval_episodes else None
     return settings.model_copy(update={"total_steps": DEFAULT_TOTAL_STEPS, "target_return": target})
