@@ -22,7 +22,7 @@ def tell(notice: str) -> None:
 
 @contextmanager
 def ignoring_stream_errors(of: type[OSError] = OSError) -> Iterator[None]:
-    """Inside `with`, an error of type `of` in printing is ignored, in the user's code too."""
+    """This holds for the user's code too."""
     with (
         contextlib.redirect_stdout(_Stream(sys.stdout or _devnull(), of)),
         contextlib.redirect_stderr(_Stream(sys.stderr or _devnull(), of)),

@@ -43,7 +43,6 @@ class ActorError(RunError):
 
 
 def describe_failure(error: BaseException, rank: int) -> str:
-    """The cause alone if it is known, and otherwise a traceback."""
     if isinstance(error, ActorError):
         return str(error)
     if isinstance(error, RunError):

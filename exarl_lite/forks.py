@@ -16,7 +16,6 @@ _forking = threading.local()
 
 @contextmanager
 def undone_in_children(undo: Callable[[], object]) -> Iterator[None]:
-    """Calls `undo` in each child that is forked inside `with`."""
     _register()
     _undo.append(undo)
     try:

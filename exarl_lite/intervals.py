@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
 
 
 def margin(deviation: Any, count: Any) -> Any:
-    """Half the width of the interval. Both arguments may be arrays, and `count` is at least 2."""
+    """Both arguments may be arrays. `count` is at least 2."""
     from scipy.special import stdtrit  # slow to import
 
     return stdtrit(count - 1, 0.975) * deviation / count**0.5

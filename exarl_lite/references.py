@@ -159,18 +159,15 @@ def _imported_by(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def is_installed(file: str) -> bool:
-    """Whether a module's file belongs to Python, to a library or to this package."""
     return "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_INSTALLED)
 
 
 def users_files() -> dict[str, Path]:
-    """The imported Python files that are not installed, by module name."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     return {name: Path(x) for name, x in files.items() if x.endswith(".py") and not is_installed(x)}
 
 
 def _search(folder: str, *, before: str | None = None) -> None:
-    """Add `folder` to `sys.path`, ahead of the folder `before` or else at the end."""
     entries = [entry or str(paths.start_folder()) for entry in sys.path]
     place = entries.index(before) if before in entries and before != folder else len(entries)
     is_new = folder not in entries[:place]
@@ -212,7 +209,6 @@ def _file_of(module: object) -> str:
 
 
 def _folder_of(module: object) -> str | None:
-    """The folder in which one of the user's modules or packages was found."""
     if (file := _file_of(module)).endswith(".py") and not is_installed(file):
         return str(Path(file).parents[Path(file).name == "__init__.py"])
     if not file and type(module) is ModuleType:  # a folder with no `__init__.py`
@@ -248,7 +244,7 @@ def add_search_folder(folder: str, setting: str) -> None:
 
 
 def check_call(function: Any, setting: str, *args: Any, **kwargs: Any) -> None:
-    """Refuse arguments that `function` does not take, before any of its code runs."""
+    """Check the arguments before any of the function's code runs."""
     if not callable(function):
         raise UsageError(f"{setting} must be a class or function, not {type(function).__name__}.")
     try:

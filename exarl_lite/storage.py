@@ -50,7 +50,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def next_free_path(path: Path) -> Path:
-    """Return `path` with the lowest suffix of -1, -2 and so on that is not taken."""
+    """Add the lowest free suffix of -1, -2 and so on."""
     names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
 
@@ -68,7 +68,6 @@ def flush_to_disk(path: Path) -> None:
 
 
 def prepare_output_path(path: Path) -> None:
-    """Make the folder for an output that the user named. An existing file is refused."""
     try:
         if path.exists():
             raise UsageError(f"{path} exists already. Remove it, or choose another name.")
@@ -86,7 +85,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_report(path: Path, content: Mapping[str, Any]) -> None:
-    """Write a report where the user asked. It may replace an earlier one, but no other file."""
+    """A report may replace an earlier one, but no other file."""
     check_report_path(path, next(iter(content)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ _replaced: list[Mapping[str, str | None]] = []  # the values before each `set_to
 
 @contextmanager
 def restored(names: Iterable[str]) -> Iterator[None]:
-    """Restore these variables afterwards. Changes that the user's code makes to others stay."""
+    """Changes that the user's code makes to other variables stay."""
     before = {name: os.environ.get(name) for name in names}
     try:
         yield

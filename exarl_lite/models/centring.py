@@ -45,7 +45,6 @@ class Centring:
         return tuple(centred)
 
     def batch(self, batch: Any, flat_statistics: Array) -> Any:
-        """Centre every `Timesteps` in a nest of dicts, tuples and lists."""
         if not self.is_needed:
             return batch
         self.load(flat_statistics)

@@ -180,7 +180,7 @@ class Policy:
         masks: Sequence[Any],
         sample: bool | None,
     ) -> tuple[_Past, Outputs, Array]:
-        """Return the new past, the model's outputs, and which actions were legal."""
+        """The last result says which actions were legal."""
         parts = self._spec.env.parts
         try:
             observation = batch_observations([read_observation(parts, x) for x in observations])
@@ -207,7 +207,6 @@ class Policy:
         return self._actions.read_mask(mask)
 
     def _fields(self, past: _Past, outputs: Outputs, legal: Array) -> dict[str, Any]:
-        """The fields of a `Decision` that this agent has, with a row for each episode."""
         reward_scale = self._network.statistics[REWARD_SCALE]
 
         def as_return(values: Array) -> Array:

@@ -95,7 +95,7 @@ class BestPolicy:
         return Candidate(snapshot, score=notes.get("score") if is_valid else None, **known)
 
     def save(self, candidate: Candidate) -> None:
-        """If the write fails, the policy stays in memory and `ensure_saved` tries again."""
+        """If the write fails, `ensure_saved` tries again."""
         if self._learning.network is None:
             return
         old = self._best

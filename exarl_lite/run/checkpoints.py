@@ -34,8 +34,6 @@ ArrayChecksums = dict[str, int]  # the CRC-32 of each array, by name
 
 
 class Manifest(NamedTuple):
-    """The content of `checkpoint.json`."""
-
     number: int  # names the subfolder
     counters: Counters
     log_sizes: dict[str, int]  # in bytes, by file

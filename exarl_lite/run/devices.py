@@ -36,6 +36,6 @@ def start_learners_keras(settings: Settings, world: World) -> None:
 def gpu_for(
     node_rank: int, num_gpus: int | None, variables: Mapping[str, str], devices: Path
 ) -> str | None:
-    """On each node the learners are the first ranks. If there are too few GPUs, they share."""
+    """On each node, the learners are the first ranks."""
     usable = gpus.usable_gpus(num_gpus, variables, devices)
     return usable[node_rank % len(usable)] if usable else None

@@ -66,7 +66,6 @@ class RunJournal:
         self._open(is_due=True)
 
     def on_checkpoint(self, *, is_saved: bool) -> None:
-        """Remove the steps that the checkpoint holds, and have the actors begin new files."""
         if is_saved and self._recovery is not None and self._start is not None:
             saved = self._recovery.counters.journal
             files.prune(

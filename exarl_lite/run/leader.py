@@ -78,7 +78,7 @@ class Leader:
             baseline_changed=plan.has_changed("baseline"),
         )
         self._next_check, self._save_failed = 0.0, False
-        self.has_saved_all = False  # whether the last checkpoint holds and counts every step
+        self.has_saved_all = False  # the last checkpoint holds and counts every step
         self._closing: Closing | None = None
 
     def open(self, link: Link, monitor: Monitor) -> Coordinator:
@@ -177,7 +177,7 @@ class Leader:
         save: Callable[[], str | None],
         update_manifest: Callable[[], None],
     ) -> dict[str, Any]:
-        """Train and score, and return the summary. `train` returns the stop reason."""
+        """`train` returns the stop reason."""
         counters, coordinator = self._counters, self._coordinator
         start = counters.env_steps, counters.updates
         reason = "error"
@@ -224,8 +224,8 @@ class Leader:
         self._display.conclude(summary, on_the_score)
         return summary | {"spent_before": self._spent_before}
 
-    def rescue(self, reason: str, save: Callable[[], str | None]) -> bool:
-        """Save from another thread, while the env blocks the main one. Return success."""
+    def emergency_save(self, reason: str, save: Callable[[], str | None]) -> bool:
+        """Called from another thread while the env blocks. Returns whether it saved."""
         self._coordinator.read_clock()
         with contextlib.suppress(OSError):
             is_saved = save() is None
@@ -271,7 +271,6 @@ class Leader:
         return {"run_dir": str(run_dir), **summary}
 
     def _chosen(self, policy: Candidate) -> dict[str, float]:
-        """The values of the settings that are auto. The discount is the saved policy's."""
         chosen, spec = self._learning.learner.chosen(), self._learning.blueprint.spec
         if spec.discounts:
             statistics = layout.views(spec.statistics_layout(), policy.snapshot.statistics)

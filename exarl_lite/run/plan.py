@@ -60,7 +60,6 @@ class Plan(NamedTuple):
 
 
 def read_manifest(run_dir: Path) -> Manifest | None:
-    """The paths in its settings are corrected if the project has moved."""
     manifest = checkpoints.read_manifest(run_dir)
     return manifest and manifest._replace(settings=origin.relocated(manifest.settings, run_dir))
 

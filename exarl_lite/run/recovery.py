@@ -57,7 +57,7 @@ def _positions(counters: Counters, actors: list[int]) -> dict[int, Position]:
 def _restore_spent(
     run_dir: Path, counters: Counters, start: files.Start | None, env_steps: int, layout: EnvLayout
 ) -> None:
-    """Count simulator steps by the journal, or else by `spent.json`, or else by the logs."""
+    """The journal is the best source, then `spent.json`, then the logs."""
     saved = counters.simulator_steps
     spent = (start and files.read_spent(run_dir, start)) or spent_file.read(run_dir)
     if not any(spent):

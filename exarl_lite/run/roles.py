@@ -42,7 +42,7 @@ def run(
     world: World,
     interrupted: Callable[[], bool],
 ) -> dict[str, Any]:
-    """Returns the run's summary, on every rank."""
+    """Every rank returns the run's summary."""
     stopwatch = Stopwatch()
     monitor = Watchdog() if world.size == 1 else Channel(world, stopwatch)
     context = Context(world, interrupted, monitor, stopwatch)
@@ -66,7 +66,7 @@ def _plan(request: Request, world: World, channel: Channel | None = None) -> Pla
 
 
 def _reserve_folder(plan: Plan, context: Context) -> RunFolder | None:
-    """Lock a resumed run's folder, or check that a new one can be made, before slow work."""
+    """Call this before any slow work, so that a busy folder is reported at once."""
     if plan.run_dir is None:
         check_usable(plan.settings)
         return None

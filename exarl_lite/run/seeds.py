@@ -40,7 +40,6 @@ def run(
     world: World,
     interrupted: Callable[[], bool],
 ) -> dict[str, Any]:
-    """Do one run or several, and return the summary on every rank."""
     with contextlib.ExitStack() as resources:
         seeds, problem = None, None
         if world.rank == 0 and _asks_for_several(request, world.size):
@@ -81,7 +80,6 @@ def _asks_for_several(request: Callable[[], Request], ranks: int) -> bool:
 
 
 def _request_for(given: Request, own: Request) -> Request:
-    """The user's settings hold for each run, but for those that tell the runs apart."""
     flags = {key: x for key, x in given.overrides.items() if key not in _PER_RUN_KEYS}
     if own.resume is not None:
         flags.pop("warm_start", None)
@@ -97,7 +95,6 @@ def _find(path: Path) -> Path | None:
 
 
 def run_dirs(home: Path) -> Iterator[Path]:
-    """The folders of the runs that have begun."""
     runs = (home.resolve().parent / name for name in storage.read_json(home / FILE)["folders"])
     return (run_dir for run_dir in runs if (run_dir / RUN_FILE).exists())
 
@@ -149,7 +146,7 @@ class _Seeds:
         self._save()
 
     def _keys_of(self, flags: Mapping[str, Any]) -> set[str]:
-        """The settings that `flags` set, which may be spelled as in another framework."""
+        """`flags` may be spelled as in another framework."""
         origins = configure(self._settings, flags, self._ranks).origins
         return {key for key, origin in origins.items() if origin.startswith(GIVEN)}
 
@@ -160,7 +157,7 @@ class _Seeds:
             self._save()
 
     def next_request(self, index: int) -> Request | None:
-        """The request for one seed, without the user's flags. None if its run has finished."""
+        """None if that seed's run has finished."""
         seed, experiment = self._settings["seed"] + index, self._home.parent
         run_dir = self._folder(index)
         if run_dir is not None and checkpoints.exists(run_dir):
@@ -263,7 +260,6 @@ class _Seeds:
         return folder.next_numbered(self._home.parent)
 
     def _summary(self, index: int) -> dict[str, Any] | None:
-        """None unless the run has reached a stop rule under the current settings."""
         if (run_dir := self._folder(index)) is None or not (run_dir / folder.SUMMARY).exists():
             return None
         summary = storage.read_json(run_dir / folder.SUMMARY) | {"run_dir": str(run_dir)}

@@ -146,7 +146,7 @@ def learn(
             save()
             return None
         if isinstance(monitor, Watchdog):
-            monitor.emergency_save = functools.partial(leader.rescue, save=save)
+            monitor.emergency_save = functools.partial(leader.emergency_save, save=save)
             stack.callback(setattr, monitor, "emergency_save", None)
         try:
             return leader.run(train, loop, link, save, lambda: saver.update_manifest(folder_now()))
@@ -201,7 +201,6 @@ def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, Model
 
 
 def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> dict[str, ModelSpec]:
-    """The checkpoint's own specs, if the agent still asks for the same networks."""
     blueprints = {next(iter(specs)): manifest.blueprint} | manifest.other_networks
     stored = {name: blueprint.spec for name, blueprint in blueprints.items()}
     before, now = (_outline(x) for x in (stored, specs))
@@ -216,14 +215,13 @@ def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> d
 
 
 def _outline(specs: dict[str, ModelSpec]) -> dict[str, object]:
-    """The parts of the networks that the algorithm decides, as opposed to the model settings."""
+    """The parts of the networks that the algorithm decides."""
     outline: dict[str, object] = {}
     for name, spec in specs.items():
         for head, layers in spec.heads.items():
             widths = [x.options["units"] for x in layers if x.kind == "dense" and x.name != head]
-            outline[f"head {head} of {name}"] = (
-                f"{spec.head_shape(head)}" + f" after {widths}" * bool(widths)
-            )
+            after = f" after {widths}" if widths else ""
+            outline[f"head {head} of {name}"] = f"{spec.head_shape(head)}{after}"
         for field in ("acting", "takes_action", "value_rescaling"):
             outline[f"{field} of {name}"] = getattr(spec, field)
     return outline

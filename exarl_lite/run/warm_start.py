@@ -28,7 +28,6 @@ def match_env(env: EnvDescription, path: str) -> EnvDescription:
 
 
 def match_specs(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
-    """Check that the policy fits the acting network, and take over its seed and clipping."""
     acting, spec = next(iter(specs.items()))
     theirs = read_policy(path)[0].spec
     found, wanted = _outline(theirs), _outline(spec)

@@ -50,7 +50,6 @@ def value_of(actions: Actions, values: Tensor, action: Tensor) -> Tensor:
 
 
 def averaged(values: Tensor, leading: int) -> Tensor:
-    """The mean over the axes between the `leading` ones and the last."""
     between = tuple(range(leading, len(values.shape) - 1))
     return ops.mean(values, axis=between) if between else values
 

@@ -90,7 +90,6 @@ class KerasNetwork:
         )
 
     def check_same_as(self, original: Blueprint) -> None:
-        """Check that the user's code has built the same network as in `original`."""
         built, expected = self.blueprint.weights, original.weights
         for name in sorted(built.keys() | expected.keys()):
             if built.get(name) != expected.get(name):
@@ -112,7 +111,6 @@ class KerasNetwork:
 
     @property
     def training_matters(self) -> bool:
-        """Whether `training` can change the outputs."""
         kinds = ("batch_norm", "dropout", *CUSTOM_KINDS)
         return any(layer.kind in kinds for layer in self.spec.layers())
 

@@ -34,14 +34,12 @@ def _best(scores: Array) -> Array:
 
 
 def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
-    """Uniform over the legal choices, or between a box's bounds."""
     if actions.continuous:
         return rng.uniform(-1, 1, (len(mask), actions.dimensions)).astype(np.float32)
     return _best(legal_scores(actions, rng.random(mask.shape), mask))
 
 
 def first_legal(actions: Actions, mask: Array) -> Array:
-    """The first legal choice in each dimension, or the middle of a box."""
     if actions.continuous:
         return np.zeros((len(mask), actions.dimensions), np.float32)
     return _best(actions.by_dimension(mask, False))
@@ -152,7 +150,6 @@ class Categorical(Stochastic):
         return rng.gumbel(size=(*shape, *self.actions.exists.shape))
 
     def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
-        """A share of `SAMPLING_EPSILON` is spread evenly over all choices."""
         sizes = self.actions.spec.sizes
         at_random = np.repeat(SAMPLING_EPSILON / np.array(sizes, np.float32), sizes)
         shares = at_random + (1 - SAMPLING_EPSILON) * _one_hot(self.actions, action)

@@ -27,7 +27,6 @@ _EPSILON = np.full((), NORM_EPSILON, np.float32)
 
 
 def weights_of(name: str, weights: Weights) -> Weights:
-    """The weights whose names begin with `name/`, without that prefix."""
     prefix = f"{name}/"
     return {key.removeprefix(prefix): x for key, x in weights.items() if key.startswith(prefix)}
 

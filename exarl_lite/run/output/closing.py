@@ -100,7 +100,6 @@ class StoredScores:
         self._counters.scores = identity | scores.figures(final)
 
     def figures(self, policy: Candidate, *, only_new: bool) -> dict[str, Any]:
-        """For `summary.json`."""
         stored, none = self._counters.scores, scores.figures(FinalEpisodes())
         if stored.get("of") != self._identity(policy) or (only_new and not self._are_new):
             return none | {"eval_from_earlier_start": False}

@@ -161,7 +161,6 @@ def comparison_file(run_dir: Path, key: str) -> Path:
 
 
 def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
-    """The baseline's mean score, over the runs that have one."""
     levels = []
     for run_dir in run_dirs:
         with contextlib.suppress(UsageError):

@@ -21,7 +21,6 @@ _TITLE_COLUMNS, _LABEL_COLUMNS, _SIDE_COLUMNS, _MOST_LINES = 70, 80, 32, 6
 
 
 def new_figure(x_label: str, *y_labels: str) -> tuple[Figure, *tuple[Any, ...]]:
-    """Return the figure and a panel for each of `y_labels`, one above the other."""
     figure = Figure((_WIDTH, _HEIGHT), layout="constrained")  # no pyplot: no window or global state
     panels = figure.subplots(len(y_labels), sharex=True, squeeze=False)[:, 0]
     for axes, label in zip(panels, y_labels, strict=True):

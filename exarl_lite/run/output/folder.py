@@ -46,7 +46,6 @@ def check_usable(settings: OutputSettings) -> None:
 
 
 def create(settings: OutputSettings) -> Path:
-    """If a numbered folder is taken, the next free number is used."""
     try:
         experiment = experiment_of(settings)
         experiment.mkdir(parents=True, exist_ok=True)
@@ -91,7 +90,7 @@ def describe(
     blueprint: Blueprint,
     others: Mapping[str, Blueprint],
 ) -> None:
-    """Write the run's config and model. Mark it as unfinished now, as a kill leaves no time."""
+    """The run is marked as unfinished now, as a kill leaves no time for that."""
     with storage.replacing(run_dir / UNFINISHED) as draft:
         draft.write_text("This run is still going, or it failed or was killed.\n")
     (run_dir / SUMMARY).unlink(missing_ok=True)  # it is from an earlier start

@@ -111,7 +111,6 @@ def on_sampling(training: Sequence[float], greedy: Sequence[float]) -> Iterator[
 
 
 def on_shorter_episodes(returns: Sequence[float], lengths: Sequence[float]) -> Iterator[str]:
-    """Warn if returns rose during training mainly because episodes got shorter."""
     if len(returns) < _FEWEST_FOR_A_TREND:
         return
     count = max(_FEWEST_FOR_A_TREND // 2, min(_MOST_RECENT, len(returns) // 10))

@@ -94,7 +94,7 @@ class Table(Log):
         super().__init__(run_dir, name)
         self._text = io.StringIO()
         self._writer = csv.writer(self._text, lineterminator="\n")
-        self.columns = _header(self.path)
+        self.columns = columns_of(self.path)
         if not self.columns:
             self.columns = list(columns)
             self.write(columns)
@@ -129,7 +129,10 @@ class Table(Log):
 
 
 def columns_of(path: Path) -> list[str]:
-    return _header(path) if path.is_file() else []
+    if not path.is_file():
+        return []
+    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        return next(csv.reader([file.readline(1 << 16)]), [])
 
 
 def read_columns(path: Path, *names: str, fill: str = "") -> Array:
@@ -147,7 +150,7 @@ def read_columns(path: Path, *names: str, fill: str = "") -> Array:
 
 
 def lengths(run_dir: Path) -> tuple[dict[str, int], dict[str, int]]:
-    """Sync the logs to disk, and return each one's size and each table's number of lines."""
+    """Return each log's size, and each table's number of lines."""
     sizes, lines = {}, {}
     for path in _logs(run_dir):
         storage.flush_to_disk(path)
@@ -172,13 +175,13 @@ def rewind(
     """
     for path in _logs(run_dir):
         name = path.relative_to(run_dir).as_posix()
-        size = sizes.get(name, 0)
-        if recovers and path.suffix != ".csv":  # TensorBoard discards repeated steps itself
-            continue
         with storage.writing(path):
-            if path.suffix != ".csv" or not (size or recovers):
-                os.truncate(path, min(path.stat().st_size, size))
-            elif _header(path)[:1] in ([], ["env_steps"], ["actor"]):
+            if path.suffix != ".csv":
+                if not recovers:  # otherwise TensorBoard discards the repeated steps itself
+                    os.truncate(path, min(path.stat().st_size, sizes.get(name, 0)))
+            elif not (sizes.get(name) or recovers):
+                os.truncate(path, 0)
+            elif columns_of(path)[:1] in ([], ["env_steps"], ["actor"]):
                 _cut(path, env_steps + recovers, lines.get(name, 0))
             else:
                 aside = path.rename(storage.next_free_path(path.with_stem(f"old-{path.stem}")))
@@ -186,9 +189,9 @@ def rewind(
 
 
 def _cut(path: Path, env_steps: int, lines: int) -> None:
-    """Keep the rows before `env_steps`. A row at or without that step stays if among `lines`."""
+    """Keep the rows before `env_steps`, and the first `lines` unless they are after it."""
     kept, last = 0, "\n"  # the number of bytes that stay, and their last line
-    has_steps = _header(path)[:1] == ["env_steps"]
+    has_steps = columns_of(path)[:1] == ["env_steps"]
     with _as_lines(path) as file:
         for number, line in enumerate(file):
             step = _number(line.partition(",")[0]) if has_steps else math.nan
@@ -211,13 +214,8 @@ def _number(cell: str) -> float:
 
 
 def _as_lines(path: Path) -> io.TextIOWrapper:
-    """Open a file with one character for each byte, and with any kind of line end."""
+    """Latin-1 has one character for each byte."""
     return path.open(newline="", encoding="latin-1")
-
-
-def _header(path: Path) -> list[str]:
-    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        return next(csv.reader([file.readline(1 << 16)]), [])
 
 
 def _logs(run_dir: Path) -> list[Path]:

@@ -200,7 +200,6 @@ class Recorder:
         return columns
 
     def _log(self, kind: str, env_steps: int, figures: Mapping[str, float], **cells: float) -> None:
-        """A figure that the table lacks gets a new column."""
         table, row = self._tables[kind], {"env_steps": env_steps, **cells, **figures}
         if new := [name for name in row if name not in table.columns]:
             table.add_columns(new)

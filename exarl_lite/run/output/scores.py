@@ -18,7 +18,6 @@ def info_of(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
 
 
 def figures(final: FinalEpisodes) -> dict[str, Any]:
-    """The entries of `summary.json` about the final episodes."""
     own, others, horizon = final
     returns = returns_of(own)
     if len(others) < len(own):  # the baseline was stopped before it had played them all
@@ -43,7 +42,6 @@ def figures(final: FinalEpisodes) -> dict[str, Any]:
 
 
 def loses_to_baseline(summary: Mapping[str, Any]) -> bool:
-    """Whether the policy crashes more often, or crashes as often and scores no more."""
     if summary["baseline_return"] is None:
         return False
     more_crashes = summary["eval_crashes"] - summary["baseline_crashes"]
@@ -79,7 +77,6 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
 
 
 def comparison_lines(summary: Mapping[str, Any], player: str = "policy") -> Iterator[str]:
-    """`summary` must hold the `figures` of episodes that the baseline has played too."""
     gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
     line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
     yield f"The baseline scores {line} on the same{_crashed(crashes)}."
