@@ -36,11 +36,13 @@ def upgrade_json(content: Content, version: int, path: Path) -> Content:
     """Convert any stored JSON file but a config. A damaged one is left for its reader to report."""
     with contextlib.suppress(KeyError, TypeError, AttributeError):
         if path.name == "checkpoint.json":
-            _upgrade_manifest(content, version, path.parents[1])
+            _upgrade_manifest(content, version, path.parent.parent)
         elif path.name == "policy.json" and version == 1:
             _upgrade_spec(content["spec"])
         elif path.name == "summary.json" and version == 1:
             content |= {"eval_length": None, "baseline_return": None, "baseline_info": {}}
+        elif path.match("score-*.json") and version == 2:  # from `tune`
+            content["episodes"] = []
     return content
 
 

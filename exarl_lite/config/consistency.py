@@ -130,7 +130,7 @@ class TeachingRules(Rules):
 
     def without_effect(self, s: Settings) -> Iterator[NoEffect]:
         if not s.is_taught:
-            is_set = s.imitation_steps != LONGEST_FADE  # which every run of format 2 has stored
+            is_set = s.imitation_steps != LONGEST_FADE  # which means the same as auto
             keys = ["teacher_steps", *["imitation_steps"] * is_set]
             yield "there is no teacher and no demonstrations", keys
 

@@ -68,11 +68,9 @@ def load_policy(folder: Path) -> tuple[Blueprint, Snapshot]:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        given = (
-            f"{path.stat().st_size:,} bytes that cannot be read ({error})"
-            if path.exists()
-            else "no file"
-        )
+        given = "no file"
+        if path.exists():
+            given = f"{path.stat().st_size:,} bytes that cannot be read ({error})"
         raise UsageError(
             f"{path} is cut off or damaged: expected an archive of "
             f"{layout.size(blueprint.weights):,} weights, but found {given}."

@@ -278,9 +278,8 @@ class Leader:
         return chosen
 
     def _describe(self) -> None:
-        plan, learning = self._plan, self._learning
-        models = learning.blueprint, learning.other_blueprints
-        folder.describe(self.run_folder.path, plan.settings, plan.env_files, *models)
+        models = self._learning.blueprint, self._learning.other_blueprints
+        folder.describe(self.run_folder.path, self._plan.settings, self._plan.env_files, *models)
 
     def _on_round(self) -> bool:
         """Return whether the checkpoint has been deleted, so that a new one is due."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from exarl_lite import intervals, paths, references, storage
+from exarl_lite import paths, references, storage
 from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.config.entries import GIVEN
 from exarl_lite.config.files import RUN_FILE, stored, survives_json
@@ -22,6 +22,7 @@ from exarl_lite.config.resolve import Request
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import program, tell
 from exarl_lite.errors import UsageError
+from exarl_lite.intervals import Estimate, estimate
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import folder, spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
@@ -183,7 +184,7 @@ class _Seeds:
         return own
 
     def on_event(self, index: int, event: Event) -> None:
-        """A run's first event, its first checkpoint, tells us its folder before any step."""
+        """The first event, a checkpoint, gives the run's folder before any step is taken."""
         self.set_folder(index, event.run_dir)
 
     def set_folder(self, index: int, run_dir: Path) -> None:
@@ -195,16 +196,16 @@ class _Seeds:
     def conclude(self) -> dict[str, Any]:
         runs = [x for index in range(self.count) if (x := self._summary(index)) is not None]
         returns = [x["eval_return"] for x in runs if x["eval_return"] is not None]
-        lines = [x["baseline_return"] for x in runs if x["baseline_return"] is not None]
-        gains = [x["baseline_difference"] for x in runs if x["baseline_return"] is not None]
-        score, gain = (intervals.estimate(x) if x else None for x in (returns, gains))
+        compared = [x for x in runs if x["baseline_return"] is not None]
+        gains = [x["baseline_difference"] for x in compared]
+        score, gain = (estimate(x) if x else None for x in (returns, gains))
         report: dict[str, Any] = {key: sum(x[key] for x in runs) for key in _SUMMED}
         report |= {
             "simulator_steps": sum(spent_file.read(x)[0] for x in run_dirs(self._home)),
             "eval_return": score and score.mean,
             "eval_return_interval": score and score.interval,
             "eval_returns": [x["eval_return"] for x in runs],
-            "baseline_return": fmean(lines) if lines else None,
+            "baseline_return": fmean(x["baseline_return"] for x in compared) if compared else None,
             "baseline_difference": gain and gain.mean,
             "baseline_difference_interval": gain and gain.interval,
             "finished": len(runs) == self.count,
@@ -217,12 +218,7 @@ class _Seeds:
         rest = {"stop_reason": reason, "steps_per_second": rate, "world_size": self._ranks}
         return report | rest | {"run_dir": str(self._home), "runs": runs}
 
-    def _print_report(
-        self,
-        runs: list[dict[str, Any]],
-        score: intervals.Estimate | None,
-        gain: intervals.Estimate | None,
-    ) -> None:
+    def _print_report(self, runs: list[Any], score: Estimate | None, gain: Estimate | None) -> None:
         report, home = self._record, paths.for_display(self._home)
         self._say(
             f"\n{len(runs)} of {self.count} seeds have finished, and spent "

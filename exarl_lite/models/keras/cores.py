@@ -41,12 +41,8 @@ class CellCore(Core):
     def __init__(self, name: str, cell: keras.Layer, state: Mapping[str, int]) -> None:
         self.layers = {name: cell}
         self.state = {f"{name}_{piece}": (size,) for piece, size in state.items()}
-        self.fused = False
-        self._cell = cell
-        self._can_fuse = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
-
-    def fuse_if_possible(self) -> None:
-        self.fused = self._can_fuse
+        self._cell, self.fused = cell, False
+        self.can_fuse = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
 
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
@@ -66,7 +62,7 @@ class CellCore(Core):
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
         in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
-        if self.fused or (self._can_fuse and x.shape[1] >= _LONG_SEQUENCE):
+        if self.fused or (self.can_fuse and x.shape[1] >= _LONG_SEQUENCE):
             outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
         else:
             state, outputs = backend.scan(step, list(state), in_time)

@@ -202,7 +202,7 @@ class KerasNetwork:
         """See `fused_lstm`. Under XLA it gains only on long sequences, which always use it."""
         for core in self._cores.values():
             if isinstance(core, CellCore):
-                core.fuse_if_possible()
+                core.fused = core.can_fuse
 
     def penalty(self) -> Tensor:
         """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""

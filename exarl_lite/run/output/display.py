@@ -149,9 +149,8 @@ class Display:
             f"and {summary['updates']:,} updates."
         )
         budget = f" of {s.step_budget:,}" if s.step_budget else ""
-        restarts = f" Envs were restarted {counted(summary['env_restarts'], 'time')}." * bool(
-            summary["env_restarts"]
-        )
+        count = summary["env_restarts"]
+        restarts = f" Envs were restarted {counted(count, 'time')}." if count else ""
         self._say(
             f"Spent {summary['simulator_steps']:,}{budget} simulator steps, "
             f"{summary['eval_steps']:,} of them on evaluation.{restarts}"

@@ -166,7 +166,7 @@ def _within_budget(trained: Trained, env: EnvAdapter, episodes: int) -> int:
     length = cap = env.max_episode_steps or 1
     copies = env.layout.copies
     with contextlib.suppress(UsageError):
-        scored = storage.read_json(trained.report_dir / folder.SUMMARY).get("eval_length")
+        scored = storage.read_json(trained.report_dir / folder.SUMMARY)["eval_length"]
         length = min(cap, math.ceil(scored or cap))
     grid = [k for k in _GRID if k < _reach(trained, length)]
     least, most = (2 + sum(k <= top for k in grid) for top in (_ALWAYS_UP_TO, math.inf))

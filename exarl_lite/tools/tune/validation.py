@@ -79,7 +79,7 @@ def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Ou
     kept = storage.read_json(path)
     if kept["score"] is None:
         return Outcome(None, failed=not kept["error"].startswith(NoScoreError.__name__))
-    return Outcome(Score(kept["score"], kept.get("crashed", 0.0), kept.get("episodes", ())))
+    return Outcome(Score(kept["score"], kept["crashed"], kept["episodes"]))
 
 
 def judge(best: Sequence[Outcome], start: Sequence[Outcome]) -> Verdict:
