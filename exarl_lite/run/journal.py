@@ -67,10 +67,8 @@ class RunJournal:
 
     def on_checkpoint(self, *, is_saved: bool) -> None:
         if is_saved and self._recovery is not None and self._start is not None:
-            saved = self._recovery.counters.journal
-            files.prune(
-                self._run_dir(), {actor: rollouts for actor, (rollouts, _) in saved.items()}
-            )
+            saved = self._recovery.counters.journal.items()
+            files.prune(self._run_dir(), {actor: rollouts for actor, (rollouts, _) in saved})
             if not files.exists(self._run_dir()):  # the run's folder was deleted
                 with contextlib.suppress(OSError):
                     files.create(self._run_dir(), self._start)

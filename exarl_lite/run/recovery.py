@@ -29,17 +29,13 @@ def restore(run_dir: Path, manifest: Manifest | None, layout: EnvLayout) -> Reco
     if manifest is None:
         return Recovery(Counters(), {}, 0)
     counters, start = copy.deepcopy(manifest.counters), files.read_start(run_dir)
-    actors: list[int] = []
     if start is not None and start.number < counters.start:  # the checkpoint holds it all
         start = None
-    if start is not None:
-        if start.number > counters.start:  # the checkpoint holds none of it
-            counters.start, counters.journal = start.number, {}
-        actors = list(files.steps_files(run_dir))
-    reports = (
-        x.report for own in reading.rounds(run_dir, _positions(counters, actors)) for x in own
-    )
-    new = [sum(rollout.env_steps for rollout in report.rollouts) for report in reports]
+    if start is not None and start.number > counters.start:  # the checkpoint holds none of it
+        counters.start, counters.journal = start.number, {}
+    actors = list(files.steps_files(run_dir)) if start else []
+    rounds = reading.rounds(run_dir, _positions(counters, actors))
+    new = [sum(x.env_steps for x in one.report.rollouts) for own in rounds for one in own]
     env_steps = counters.env_steps + sum(new)
     _restore_spent(run_dir, counters, start, env_steps, layout)
     logs.rewind(run_dir, env_steps, manifest.log_sizes, manifest.log_lines, recovers=bool(new))

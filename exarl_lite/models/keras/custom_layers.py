@@ -122,18 +122,14 @@ def probe(model: keras.Model) -> tuple[float, ...]:
     return tuple(np.nan_to_num(output[0, :: -(-output.size // 16)]).tolist())
 
 
-class CompiledLayer:
-    """Runs a custom layer for the NumPy network, as one compiled call in inference mode."""
+def compile_layers(models: Mapping[str, keras.Model]) -> dict[str, Any]:
+    """For the NumPy network: each layer as one compiled call, in inference mode."""
 
-    def __init__(self, model: keras.Model) -> None:
-        self._call = backend.compiled(functools.partial(_infer, model), xla=False)
+    def compiled(model: keras.Model) -> Any:
+        call = backend.compiled(functools.partial(_infer, model), xla=False)
+        return lambda weights, *inputs: tuple(map(backend.to_numpy, call(weights, inputs)))
 
-    def __call__(self, weights: Sequence[Array], *inputs: Array) -> tuple[Array, ...]:
-        return tuple(map(backend.to_numpy, self._call(list(weights), inputs)))
-
-
-def compile_layers(models: Mapping[str, keras.Model]) -> dict[str, CompiledLayer]:
-    return {name: CompiledLayer(model) for name, model in models.items()}
+    return {name: compiled(model) for name, model in models.items()}
 
 
 def seed_keras(seed: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -23,14 +22,10 @@ from exarl_lite.trajectory import Array, Timesteps
 _LAYERS = {**LAYERS, "window_lstm": window_lstm}
 
 
-class CustomLayer(Protocol):
-    """A layer of the user's, which only Keras can run."""
-
-    def __call__(self, weights: Sequence[Array], *inputs: Array) -> tuple[Array, ...]: ...
-
-
 class NumpyNetwork:
-    def __init__(self, blueprint: Blueprint, custom: Mapping[str, CustomLayer]) -> None:
+    """`custom` runs the user's layers in Keras, each as a function of (weights, *inputs)."""
+
+    def __init__(self, blueprint: Blueprint, custom: Mapping[str, Step]) -> None:
         spec = blueprint.spec
         self.blueprint = blueprint
         self.version = 0

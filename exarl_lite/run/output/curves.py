@@ -92,11 +92,10 @@ def plot_runs(run_dirs: Sequence[Path], path: Path, key: str = "return") -> Path
         evaluations = read_columns(run_dir / folder.EVALUATIONS, "env_steps", column)
         if not (len(steps) or evaluations.size):
             raise UsageError(f"{run_dir} has no finished episode with {key} to plot.")
-        for panel, curve in zip(
-            panels.values(), (np.array([steps, _running_mean(values)]), evaluations), strict=True
-        ):
+        training = np.array([steps, _running_mean(values)])
+        for what, curve in (("training", training), ("evaluation", evaluations)):
             if curve.size:
-                panel.setdefault(name, []).append(curve)
+                panels[what].setdefault(name, []).append(curve)
     panels = {what: groups for what, groups in panels.items() if groups}
     figure, *all_axes = new_figure("env steps", *(f"{what}: {_y_label(column)}" for what in panels))
     for axes, groups in zip(all_axes, panels.values(), strict=True):

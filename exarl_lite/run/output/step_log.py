@@ -61,6 +61,5 @@ def _parts_as_json(parts: Mapping[str, Array]) -> str:
 def _as_json(value: object) -> str:
     array = np.asarray(value)
     # Going through text keeps a float32 from printing with the digits of a float64.
-    return json.dumps(
-        (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
-    )
+    short = array.astype(str).astype(float) if array.dtype.kind == "f" else array
+    return json.dumps(short.tolist())

@@ -36,9 +36,8 @@ def write(
     if not learns and counters.episodes:  # random play is scored by all its episodes
         scores["eval_crashes"] = counters.crashed_episodes
         scores["eval_return"] = mean = counters.return_sum / counters.episodes
-        scores["eval_return_std"] = math.sqrt(
-            max(0, counters.return_square_sum / counters.episodes - mean**2)
-        )
+        variance = counters.return_square_sum / counters.episodes - mean**2
+        scores["eval_return_std"] = math.sqrt(max(0, variance))
     summary = {
         "env_steps": counters.env_steps,
         "simulator_steps": spent[0],
