@@ -1,4 +1,4 @@
-"""The `evaluate` command: a saved policy or a controller on its env, for a score."""
+"""The `evaluate` command: scores a saved policy or a controller."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.coordination.candidates import FinalEpisodes
 from exarl_lite.workflows.stepping import ActingPolicy, Episodes, crashes_of, returns_of
 
-OF_THE_RUN = "the run's"  # as a baseline
-_SHARE_FOR_SAVING = 0.01  # of the time, while episodes remain
+OF_THE_RUN = "the run's"  # the default of --baseline
+_SHARE_FOR_SAVING = 0.01  # of the time between episodes
 _COMPARISON_KEYS = ("baseline_return", "baseline_difference", "baseline_difference_interval")
 
 
@@ -42,12 +42,12 @@ class Files(NamedTuple):
 
 class Scores(NamedTuple):
     episodes: list[Episode]
-    baseline: list[Episode]  # the same episodes, or the first of them
+    baseline: list[Episode]  # with the same seeds; there may be fewer
     label: str  # "policy" or "controller"
     spent: int  # simulator steps
     sampled: bool
     cut_short: str | None  # why there are fewer episodes than were asked for
-    failure: BaseException | None  # to raise, once the rest has been told
+    failure: BaseException | None  # the caller raises it after printing the lines
 
     def lines(self) -> Iterator[str]:
         if returns := returns_of(self.episodes):
@@ -77,54 +77,83 @@ class Scores(NamedTuple):
         yield f"Spent {self.spent:,} simulator steps."
 
 
-class _Baseline(NamedTuple):
-    controller: Controller
-    was_asked_for: bool  # or else it is the run's
+class _Baseline:
+    """The controller to compare with. If the run's own fails, the policy plays on without it."""
+
+    def __init__(self, given: str | None, config: Mapping[str, Any]) -> None:
+        self.controller: Controller | None = None
+        self.turns: list[Episodes] = []
+        self._is_optional = given == OF_THE_RUN
+        reference = config.get("baseline") if self._is_optional else given
+        if reference == THE_TEACHER and (reference := config.get("teacher")) is None:
+            raise UsageError(
+                "--baseline teacher is for the policy of a run with a teacher. Name the "
+                "controller, as file.py:name."
+            )
+        if reference is not None:
+            with self.may_fail():
+                self.controller = Controller(reference, "baseline")
+
+    @contextlib.contextmanager
+    def may_fail(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if isinstance(error, UsageError):  # it is unfit, so its score says nothing
+                self.turns.clear()
+            if not self._is_optional:
+                raise
+            self.controller = None
+            cause = str(error) if isinstance(error, UsageError) else cause_of(error)
+            tell(
+                f"The policy plays on without the run's baseline; --baseline names another. {cause}"
+            )
 
 
 class _PairedEpisodes:
-    """The player and any baseline take turns, so that a stop leaves both with the same episodes."""
+    """The policy and the baseline take turns, so that a stop leaves both with the same episodes."""
 
     def __init__(
         self,
         stop: StopHandler,
         env: EnvAdapter,
-        baseline: _Baseline | None,
+        baseline: _Baseline,
         files: Files,
         add_frame: Callable[[], None] | None,
     ) -> None:
         self._stop, self._env, self._files, self._add_frame = stop, env, files, add_frame
-        self._baseline, self._has_tried_baseline = baseline, False
+        self._baseline, self._untried = baseline, baseline.controller
         self._envs = batch_envs([env])
         self.recorded: Any = RecordingEnvs(self._envs, env) if files.record else self._envs
         self._own: list[Episodes] = []
-        self._others: list[Episodes] = []
         self._next_save = 0.0
 
     def episodes(self) -> tuple[list[Episode], list[Episode]]:
-        """The player's, and the baseline's for the first of those."""
+        """The policy's finished episodes, and the baseline's."""
         own, others = (
-            [x for y in side for x in y.in_order()] for side in (self._own, self._others)
+            [x for y in side for x in y.in_order()] for side in (self._own, self._baseline.turns)
         )
         return own, others
 
     def play(self, policy: ActingPolicy, seeds: Sequence[int]) -> None:
-        """Until all have ended, or step_budget is spent."""
+        """Plays until all episodes have ended, or step_budget is spent."""
         for first in range(0, len(seeds), self._envs.copies):
             turn = seeds[first : first + self._envs.copies]
             if not self._take_turn(self._own, policy, self.recorded, turn):
                 return
             self._save_now_and_then()
-            if self._baseline is not None:
-                with self._baseline_may_fail():
-                    self._take_turn(self._others, self._baseline.controller, self._envs, turn)
+            if (baseline := self._baseline).controller is not None:
+                with baseline.may_fail():
+                    self._take_turn(baseline.turns, baseline.controller, self._envs, turn)
 
     def _take_turn(
         self, turns: list[Episodes], policy: ActingPolicy, envs: BatchedEnv, seeds: Sequence[int]
     ) -> bool:
         def watch() -> None:
-            if not self._has_tried_baseline:  # after the first reset, and before any step
-                self._try_baseline()
+            if controller := self._untried:  # after the first reset, and before any step
+                self._untried = None
+                with self._baseline.may_fail(), global_generators_restored():
+                    controller.try_on(self._envs)
             if self._add_frame is not None and not self._env.crash:
                 self._add_frame()
             if 0 in turn.finished:
@@ -136,27 +165,8 @@ class _PairedEpisodes:
             policy.check_clipping()
         return turn.done
 
-    def _try_baseline(self) -> None:
-        self._has_tried_baseline = True
-        if self._baseline is not None:
-            with self._baseline_may_fail(), global_generators_restored():
-                self._baseline.controller.try_on(self._envs)
-
-    @contextlib.contextmanager
-    def _baseline_may_fail(self) -> Iterator[None]:
-        """The player goes on without a baseline that was not asked for."""
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            if isinstance(error, UsageError):  # it is unfit, so its score says nothing
-                self._others.clear()
-            if self._baseline is None or self._baseline.was_asked_for:
-                raise
-            _tell_of_unusable_baseline(error)
-            self._baseline = None
-
     def _save_now_and_then(self) -> None:
-        """A kill or a crash of the process gives no time to save."""
+        """Saves between episodes, because a kill leaves no time to save."""
         if (began := time.monotonic()) >= self._next_save:
             self.save()
             self._next_save = began + (time.monotonic() - began) / _SHARE_FOR_SAVING
@@ -177,7 +187,7 @@ def evaluate(
     controller: str | None = None,
     baseline: str | None = OF_THE_RUN,
 ) -> Scores:
-    """Of a run's policy, or of a `controller` on that run's env or on any."""
+    """Scores the policy of the run at `path`, or else `controller`."""
     own_flags = ("episodes", "controller", "baseline", *Files._fields)
     if controller is None:
         assert path is not None
@@ -192,25 +202,24 @@ def evaluate(
 
     seeds, rendering = source.seeds(episodes), {"render_mode": "rgb_array"} if files.video else {}
     user = None if controller is None else Controller(controller, "controller")
-    other = _load_baseline(baseline, config)
+    other = _Baseline(baseline, config)
     with stoppable() as (stop, stack):
         with stop.caught():
             (env,) = stack.enter_context(source.envs(1, network, **rendering))
         if stop.failure is not None:
             raise stop.failure
-        with (
-            video_writer(files.video, env) if files.video else contextlib.nullcontext() as add_frame
-        ):
-            match = _PairedEpisodes(stop, env, other, files, add_frame)
-            with stop.caught(match.save):
-                policy = (
-                    user.on(match.recorded) if user else trained.acting(trained.network, seeds[0])
-                )
-                match.play(policy, seeds)
+        video = video_writer(files.video, env) if files.video else contextlib.nullcontext()
+        with video as add_frame:
+            paired = _PairedEpisodes(stop, env, other, files, add_frame)
+            with stop.caught(paired.save):
+                if user is not None:
+                    paired.play(user.on(paired.recorded), seeds)
+                else:
+                    paired.play(trained.acting(trained.network, seeds[0]), seeds)
             if stop.failure is not None and not source.meter.steps:
                 raise stop.failure
-            match.save()
-        (own, others), was_stopped = match.episodes(), stop.failure is not None
+            paired.save()
+        (own, others), was_stopped = paired.episodes(), stop.failure is not None
     cut_short = "it was stopped" if was_stopped else "step_budget was spent"
     failure = stop.failure
     if 0 < crashes_of(own) == len(own) and not source.settings.env_restarts:
@@ -224,30 +233,6 @@ def evaluate(
         cut_short if len(own) < episodes else None,
         failure,
     )
-
-
-def _load_baseline(given: str | None, config: Mapping[str, Any]) -> _Baseline | None:
-    """A policy is still scored if its run's baseline is not at hand."""
-    reference = config.get("baseline") if given == OF_THE_RUN else given
-    if reference == THE_TEACHER and (reference := config.get("teacher")) is None:
-        raise UsageError(
-            "--baseline teacher is for the policy of a run with a teacher. Name the controller, "
-            "as file.py:name."
-        )
-    if reference is None:
-        return None
-    try:
-        return _Baseline(Controller(reference, "baseline"), given != OF_THE_RUN)
-    except (Exception, SystemExit) as error:
-        if given != OF_THE_RUN:
-            raise
-        _tell_of_unusable_baseline(error)
-        return None
-
-
-def _tell_of_unusable_baseline(error: BaseException) -> None:
-    cause = str(error) if isinstance(error, UsageError) else cause_of(error)
-    tell(f"The policy plays on without the run's baseline; --baseline names another. {cause}")
 
 
 def _compared(own: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from exarl_lite import forks
-from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.run.process import stopping_on_signals
-from exarl_lite.workflows.stepping import ActingPolicy, Episodes
+from exarl_lite.workflows.stepping import Episodes
 from exarl_lite.workflows.watchdog import Signalled, Watchdog, stop_signals
 
 
 class StopHandler:
-    """`failure` is what ended the play. The command raises it once it has written its results.
+    """`failure` is what ended the episodes. The command raises it after writing its results.
 
-    A signal takes effect between two steps, or after a second of a step that does not return. It
-    never interrupts code outside `caught`, so it cannot cut a file short.
+    A signal takes effect between two steps, or a second into a slow step. It never interrupts code
+    outside `caught`, so it cannot cut a file short.
     """
 
     def __init__(self, watchdog: Watchdog, signalled: Callable[[], bool]) -> None:
@@ -26,7 +26,7 @@ class StopHandler:
 
     @contextlib.contextmanager
     def caught(self, save: Callable[[], object] | None = None) -> Iterator[None]:
-        """For the user's code. If that is stuck in a compiled call, another thread calls `save`."""
+        """Runs the user's code. If that hangs in a compiled call, another thread calls `save`."""
 
         def rescue(_: str) -> bool:
             if save is not None:
@@ -43,15 +43,9 @@ class StopHandler:
             self.failure = self.failure or error
 
     def episodes(
-        self,
-        policy: ActingPolicy,
-        envs: BatchedEnv,
-        seeds: Sequence[int],
-        *,
-        one_at_a_time: bool = False,
-        watch: Callable[[], None] = lambda: None,
+        self, *args: Any, watch: Callable[[], None] = lambda: None, **kwargs: Any
     ) -> Episodes:
-        """They stop at a signal. Play them inside `caught`."""
+        """Makes `Episodes` that stop at a signal. Play them inside `caught`."""
         known = 0
 
         def after_step() -> None:
@@ -65,13 +59,13 @@ class StopHandler:
             known = len(played.finished)
             watch()
 
-        played = Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time, watch=after_step)
+        played = Episodes(*args, watch=after_step, **kwargs)
         return played
 
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[tuple[StopHandler, contextlib.ExitStack]]:
-    """Also gives a stack for the envs. A failure to close them is caught like any other."""
+    """Also yields a stack for the envs. A failure to close them is caught like any other."""
     watchdog = Watchdog()
     with stopping_on_signals() as signalled, watchdog.running(None):
         stop, stack = StopHandler(watchdog, signalled), contextlib.ExitStack()

@@ -32,18 +32,18 @@ _ENV_KEYS = (
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
     *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout"),
 )
-_PLAY_KEYS = ("step_budget", "eval_actions")  # of the command, and never the run's
+_PLAY_KEYS = ("step_budget", "eval_actions")  # taken from the command's flags, never from the run
 _CODE_KEYS = ("custom_model", "custom_core")
 
 
 class EnvSource(NamedTuple):
-    """The env of a command, and the meter of all its copies."""
+    """Opens a command's envs, which share one meter."""
 
-    settings: Settings  # only those of the env are the run's
+    settings: Settings  # only the env's settings come from the run
     meter: Meter
 
     def seeds(self, episodes: int) -> list[int]:
-        """None of these episodes was played during training."""
+        """Seeds that training never used."""
         seed_global_generators(derive_seed(self.settings.seed, Stream.GLOBAL_GENERATORS))
         return [derive_seed(self.settings.seed, Stream.SCORING, i) for i in range(episodes)]
 
@@ -94,7 +94,7 @@ class Trained(NamedTuple):
     report_dir: Path  # the run's folder, or else the policy's
 
     def acting(self, policy: ActingPolicy, seed: int) -> ActingPolicy:
-        """The network or a stand-in for it, in the policy's way to act."""
+        """Makes `policy` sample its actions if the saved policy does."""
         if not self.network.samples:
             return policy
         return SamplingPolicy(policy, self.network, seed)
@@ -128,7 +128,7 @@ def _changes(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> set[str
 
 
 def _horizon(folder: Path, changes: Set[str]) -> dict[str, int]:
-    """The length of the episodes that a policy was scored on, if its env never ends."""
+    """Limits episodes to the length that the policy was scored on, if its env never ends."""
     notes = policy_files.load_notes(folder) if policy_files.is_whole(folder) else {}
     is_known = notes.get("horizon") and not changes
     return {"eval_max_steps": int(notes["horizon"])} if is_known else {}
@@ -157,11 +157,11 @@ def open_trained(
 def open_envs(
     path: Path | None, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
 ) -> EnvSource:
-    """For a controller: those of a run, of a config, or of the flags alone."""
+    """The env for a controller. It comes from a run, from a config, or from the flags alone."""
     _refuse_unknown(overrides, command, own_flags)
     config: dict[str, Any] = {}
     if path is not None and "format_version" in read_object(file := find_config(path)):
-        config = read_config(file)  # a run's, whose agent need not be at hand
+        config = read_config(file)  # a run's config; its agent need not be installed
     elif path is not None:
         resolved = configure(path, {})
         config = {key: value for key, value in resolved.settings if key in resolved.chosen}

@@ -1,4 +1,4 @@
-"""A video of an episode."""
+"""Writes a video of an episode."""
 
 from __future__ import annotations
 

@@ -17,6 +17,7 @@ from exarl_lite.config import origin
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
+from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import wrap_env
 from exarl_lite.envs.meter import OutOfSteps
@@ -55,7 +56,7 @@ from exarl_lite.workflows.stepping import ActingPolicy, Episodes, SamplingPolicy
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
-_SECONDS_BETWEEN_CHECKS = 0.0005  # a faster env takes several steps between two
+_SECONDS_BETWEEN_CHECKS = 0.0005  # so a fast env takes several steps between checks
 
 
 class Actor:
@@ -70,22 +71,25 @@ class Actor:
     ) -> None:
         self.meter, self._chosen = context.meter, chosen
         self._settings, self._index, self._context = settings, index, context
-        self._build_env, self._build_model = build_env, build_model
+        self._build_model = build_model
         self._working = self._is_collecting = False
         self._next_write = self._next_report = math.inf
         self._next_check, self._interrupted = 0.0, context.interrupted
-        self._before_order = self._eval_steps = 0  # a reading of the meter, and a part of that
+        self._before_order = self._eval_steps = 0  # simulator steps
         self._has_written_part = False  # of the rollout under way
         self._step_writer = StepWriter(index, lambda: self._pace.is_slow(), self._report_no_journal)
         self._count_writer = CountWriter(index, self.meter, 1)
-        self.cut_short: Report | None = None  # of the order in which `handle` has raised
+        self.cut_short: Report | None = None  # the report of an order in which `handle` raised
         self._opened: list[EnvAdapter] = []
         self._instances = EnvFactory(
-            settings, self._report_sharing, make=self._make_env, several=settings.eval_episodes > 0
+            settings,
+            functools.partial(self._report, "shared state"),
+            make=lambda: wrap_env(build_env(), self._settings),
+            several=settings.eval_episodes > 0,
         )
         self._evaluation_envs: list[EnvAdapter] = []
         self._episodes: Episodes | None = None  # of the evaluation under way
-        self._reported: set[int] = set()  # the positions of those of them that have ended
+        self._reported: set[int] = set()  # the positions of its episodes that are reported
 
     def hello(self) -> Hello:
         seed_actors_generators(self._settings, self._index)
@@ -102,7 +106,7 @@ class Actor:
         self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
         in_envs = functools.partial(self._context.stopwatch.seconds_in, "env", "evaluating")
         self._pace = Pace(self.meter, first.layout.copies, in_envs)
-        if settings.teacher is not None:  # a mistake is told now
+        if settings.teacher is not None:  # so that a faulty teacher fails before the first step
             self._try(Controller(settings.teacher, "teacher"))
         baseline, is_clipped = None, False
         if settings.baseline is not None and settings.eval_episodes:
@@ -142,7 +146,7 @@ class Actor:
         if not self._working:  # the stopwatch leaves out the learner's start-up
             self._working = True
             stopwatch.restart()
-        if isinstance(order, Collect) and self._context.monitor.halted:  # it has waited its turn
+        if isinstance(order, Collect) and self._context.monitor.halted:  # a queued order
             return Experience(interrupted=self._context.interrupted())
         self._before_order, self.meter.info, now = self.meter.steps, {}, time.monotonic()
         self._next_check, self._next_write = now, now + SECONDS_BETWEEN_WRITES
@@ -200,13 +204,12 @@ class Actor:
     def _teacher(self) -> Teacher | None:
         if (s := self._settings).teacher is None:
             return None
-        controller = Controller(s.teacher, "teacher", always_copy=True).on(self._envs)
-        return Teacher(
-            self._check_clipping_on_actor_0(controller), s.teacher_steps, s.imitation_ends
-        )
+        controller = Controller(s.teacher, "teacher", always_copy=True)
+        return Teacher(self._attach(controller, self._envs), s.teacher_steps, s.imitation_ends)
 
-    def _check_clipping_on_actor_0(self, controller: Controller) -> Controller:
-        """Among many actors, one would see a sound controller saturate for a whole episode."""
+    def _attach(self, controller: Controller, envs: BatchedEnv) -> Controller:
+        """Only actor 0 checks clipping. Among many, one would see a sound controller saturate."""
+        controller.on(envs)
         if self._index:
             controller.clipping = None
         return controller
@@ -235,7 +238,7 @@ class Actor:
             self._write_and_report()
 
     def _write_and_report(self) -> None:
-        """Of an order that takes long: its steps go to the journal, and their count to the user."""
+        """During a long order, writes its steps to the journal and reports its progress."""
         now, steps = time.monotonic(), self.meter.steps
         self._next_write = now + SECONDS_BETWEEN_WRITES
         if self._is_collecting and (writer := self._step_writer).wants_steps():
@@ -247,22 +250,16 @@ class Actor:
             collected = (steps - self._before_order) * self._is_collecting
             self._context.monitor.report(Progress(self._index, steps, collected))
 
+    def _report(self, kind: str, detail: str) -> None:
+        self._context.monitor.report(Incident(self._context.world.rank, kind, detail))
+
     def _report_no_journal(self, error: OSError) -> None:
         detail = f"a kill would lose this actor's steps since the last checkpoint. {error}"
-        self._context.monitor.report(Incident(self._context.world.rank, "no journal", detail))
-
-    def _report_restart(self, detail: str) -> None:
-        self._context.monitor.report(Incident(self._context.world.rank, "env restart", detail))
-
-    def _report_sharing(self, detail: str) -> None:
-        self._context.monitor.report(Incident(self._context.world.rank, "shared state", detail))
+        self._report("no journal", detail)
 
     def _new_instance(self) -> Any:
         self._context.monitor.poll()
         return self._instances.build()
-
-    def _make_env(self) -> Any:
-        return wrap_env(self._build_env(), self._settings)
 
     def _try(self, controller: Controller) -> None:
         with naming_default_env(self._settings):
@@ -272,7 +269,7 @@ class Actor:
         s = self._settings
         # Random play is scored by the episodes of its run, so its crashes must be among them.
         penalty = 0.0 if s.crash_penalty is None and not s.learns else s.crash_penalty
-        report = self._report_restart
+        report = functools.partial(self._report, "env restart")
         restarts = Restarts(
             self._new_instance, s.env_restarts, label, report, penalty=penalty, scores=scores
         )
@@ -304,7 +301,7 @@ class Actor:
             self._episodes = played
 
     def _evaluation(self) -> Evaluation:
-        """With the episodes that have ended since the last."""
+        """The report has only the episodes that have ended since the last one."""
         spent, seeds = self.meter.steps - self._before_order, self._assignment.seeds
         self._eval_steps += spent
         finished = {} if self._episodes is None else self._episodes.finished
@@ -326,7 +323,7 @@ class Actor:
         if mode == "baseline trial":
             return clipping_trial(self._baseline.on(envs), opened[0], envs, seeds)
         if mode == "baseline":
-            policy = self._check_clipping_on_actor_0(self._baseline.on(envs))
+            policy = self._attach(self._baseline, envs)
         elif mode == "sample":
             self._network.distribution.epsilon = epsilon
             policy = SamplingPolicy(policy, self._network, seeds[0])

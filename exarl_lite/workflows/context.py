@@ -15,9 +15,9 @@ from exarl_lite.workflows.watchdog import Watchdog
 
 
 class Monitor(Protocol):
-    """Notices a rank that is stuck: the `Watchdog` in a lone process, and else the `Channel`."""
+    """Notices a stuck rank. It is the `Watchdog` in a lone process, and the `Channel` under MPI."""
 
-    incidents: list[Incident]  # on the leader: those of the whole run that it has yet to log
+    incidents: list[Incident]  # on the leader: incidents that are not yet logged
     on_progress: Callable[[Progress], None]  # the leader sets it
     halted: bool  # on an actor: whether its learner has said `Halt`
 
@@ -39,5 +39,5 @@ class Context:
     interrupted: Callable[[], bool] = lambda: False  # whether a signal has asked the run to stop
     monitor: Monitor = field(default_factory=Watchdog)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
-    meter: Meter = field(default_factory=Meter)  # of its envs
+    meter: Meter = field(default_factory=Meter)  # counts this rank's simulator steps
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the run has ended

@@ -1,4 +1,4 @@
-"""What can play an episode besides a greedy network: one that samples, and a user's controller."""
+"""Runs a user's controller, such as a teacher or a baseline, in place of a network."""
 
 from __future__ import annotations
 
@@ -23,8 +23,6 @@ from exarl_lite.workflows.stepping import Episodes
 
 
 class _Instance:
-    """A controller's code, with whatever state it keeps."""
-
     def __init__(self, found: Any, setting: str) -> None:
         self.reset = getattr(found, "reset", lambda: None)
         self.act: Callable[[Any, float], Any] = lambda observation, _: found(observation)
@@ -38,8 +36,8 @@ class _Instance:
 class Controller:
     """A function of the observation, or a class or object with `act` and perhaps `reset`.
 
-    It may keep a state, so each copy or agent gets one of its own. `setting` names it in errors.
-    One that is `always_copy` never uses the object that it was given, which another may be using.
+    It may keep a state, so each row of the envs gets its own instance. `setting` names it in
+    errors. With `always_copy`, the object that was given is left for another user.
     """
 
     def __init__(self, reference: Any, setting: str, *, always_copy: bool = False) -> None:
@@ -48,12 +46,12 @@ class Controller:
         if inspect.isclass(self._found):
             references.check_call(self._found, setting)
         self._instances: list[_Instance] = []
-        self._provide(1)
+        self._ensure_instances(1)
         self._is_new = True
         self.clipping: ClippingCheck | None = None
-        self._watched_row: int | None = None  # whose actions `clipping` gets
+        self._watched_row: int | None = None  # the row that `clipping` checks
 
-    def _provide(self, rows: int) -> None:
+    def _ensure_instances(self, rows: int) -> None:
         while len(self._instances) < rows:
             found = self._found
             if inspect.isclass(found):
@@ -76,7 +74,7 @@ class Controller:
         return self
 
     def check_clipping(self, *, episode_ended: bool = True) -> None:
-        """Refuses it if its actions so far look as if they were in other units than the env's."""
+        """Raises an error if its actions so far seem to be in other units than the env's."""
         if self.clipping and (fault := self.clipping.fault(episode_ended=episode_ended)):
             raise UsageError(
                 f"The {self._setting} seems to work in other units than the env. {fault} Convert "
@@ -85,12 +83,11 @@ class Controller:
             )
 
     def end_clipping_check(self, *, episode_ended: bool = False) -> None:
-        """Its later actions are not judged."""
         self.check_clipping(episode_ended=episode_ended)
         self.clipping = None
 
     def try_on(self, envs: BatchedEnv) -> None:
-        """Ask for its first actions, which are not taken."""
+        """Asks for its first action, without taking a step."""
         self.on(envs).actions_at(envs.current, slice(1))
 
     def initial_state(self, batch: int) -> Array:
@@ -104,19 +101,19 @@ class Controller:
         return first_legal(self._envs.actions, action_mask)
 
     def actions_at(self, steps: Timesteps, asked: slice = slice(None)) -> list[Any]:
-        """In the env's units. A row that is not driven, or not `asked`, gets any that is legal."""
+        """Its actions in the env's units. Idle rows and rows not `asked` get any legal action."""
         envs = self._envs
         actions = envs.actions.to_env(self.best_action({}, steps.action_mask))
         rows = range(len(actions))[asked]
         observations = envs.observations()
         for row in filter(rows.__contains__, envs.driven_rows()):
-            self._provide(row + 1)
+            self._ensure_instances(row + 1)
             instance = self._instances[row]
             if self._watched_row is None:
                 self._watched_row = row
             elif row == self._watched_row and steps.episode_start[row]:
                 self.check_clipping()
-            seen = copy.deepcopy(observations[row])  # it may keep it
+            seen = copy.deepcopy(observations[row])  # the controller may keep it
             try:
                 if steps.episode_start[row]:
                     instance.reset()
@@ -132,22 +129,19 @@ class Controller:
         actions, given = self._envs.actions, self.actions_at(steps, asked)
         advice = actions.from_env(np.array(given))
         for row in np.flatnonzero(~actions.are_legal(advice, steps.action_mask)):
-            raise UsageError(
-                f"The {self._setting} gave the action {reprlib.repr(given[row])}, which the env's "
-                "action_mask forbids."
-            )
+            raise self._refusal(given[row], "which the env's action_mask forbids")
         return advice
 
+    def _refusal(self, action: Any, reason: str) -> UsageError:
+        return UsageError(f"The {self._setting} gave the action {reprlib.repr(action)}, {reason}.")
+
     def _checked(self, action: Any, actions: Actions, row: int) -> Any:
-        """As a member of the action space. A Box's is clipped to its bounds, as a policy's is."""
+        """Returns it as a member of the action space. A Box action is clipped to its bounds."""
         spec = actions.spec
         try:
             flat = actions.flat(action)
         except ValueError as form:
-            raise UsageError(
-                f"The {self._setting} gave the action {reprlib.repr(action)}, but the env takes "
-                f"{form}."
-            ) from None
+            raise self._refusal(action, f"but the env takes {form}") from None
         try:
             values = np.asarray(flat, np.float64).reshape(actions.dimensions)
         except (TypeError, ValueError):
@@ -162,10 +156,7 @@ class Controller:
             fits = (values == values.round().clip(low, high)).all()
             wanted = f"whole numbers of shape {spec.shape}, from {low.tolist()} to {high.tolist()}"
         if not fits:
-            raise UsageError(
-                f"The {self._setting} gave the action {reprlib.repr(action)}, but the env takes "
-                f"{wanted}."
-            )
+            raise self._refusal(action, f"but the env takes {wanted}")
         values = np.where(actions.whole, values.round(), values)
         return (
             int(values[0])
@@ -177,7 +168,7 @@ class Controller:
 def clipping_trial(
     controller: Controller, env: EnvAdapter, envs: BatchedEnv, seeds: Sequence[int]
 ) -> Episodes:
-    """An episode that is cut off once it has shown that the controller is not always clipped."""
+    """An episode that ends once the controller has shown that it is not always clipped."""
 
     def watch() -> None:
         if controller.clipping and controller.clipping.is_cleared:

@@ -1,8 +1,8 @@
-"""Ends a process whose Python has frozen. Usage: freeze_monitor.py PID SIGNAL SECONDS
+"""Kills a process whose Python has frozen. Usage: freeze_monitor.py PID SIGNAL SECONDS
 
-The process writes to standard input while it is alive, and "q" if it is about to end on purpose.
-After SECONDS of silence it gets SIGNAL, on which it prints where it is, and is killed. Time in
-which it is stopped does not count, which no timer of its own could arrange.
+The process keeps writing to standard input, and writes "q" before it ends on purpose. After SECONDS
+of silence it gets SIGNAL, on which it prints its stack, and is killed. Time in which it is
+suspended does not count.
 """
 
 import os
@@ -39,5 +39,5 @@ def watch(pid: int, number: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are meant for the run
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the run
     watch(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))

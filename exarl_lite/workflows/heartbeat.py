@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-# On top of actor_timeout, for the work during which a rank cannot say that it is alive.
+# Seconds added to actor_timeout, for work during which a rank cannot send a heartbeat.
 LEARNER_GRACE = 60.0  # compiling, a long update, writing a checkpoint
 IMPORT_GRACE = 300.0  # TensorFlow from a busy file system
 _START_GRACE = 30.0
@@ -16,7 +16,7 @@ def heartbeat_interval(timeout: float) -> float:
 
 
 class Heartbeats:
-    """Its clock runs only while it is consulted, so a job that was suspended finds nobody stuck."""
+    """The clock advances only in `overdue`, so a job that was suspended finds no rank stuck."""
 
     def __init__(self, ranks: Iterable[int], timeout: float) -> None:
         self.timeout = timeout
@@ -33,7 +33,7 @@ class Heartbeats:
         self._deadlines.pop(rank, None)
 
     def overdue(self) -> list[int]:
-        """Once one rank is, so are those about to be: ranks of one env get stuck together."""
+        """Includes ranks that are about to be overdue, as an env's ranks get stuck together."""
         now = time.monotonic()
         self._clock += min(now - self._consulted, self.timeout / 4)
         self._consulted = now

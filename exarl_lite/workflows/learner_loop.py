@@ -26,8 +26,8 @@ from exarl_lite.workflows.messages import (
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup
 
 _SHORTEST_ROUND, _USUAL_ROUND, _LONGEST_ROUND = 0.001, 0.25, 1.0  # seconds of waiting for actors
-_ACTORS_PER_EXTRA_REPORT = 8  # so that it adds little to the age of their weights
-_SECONDS_TO_REPORT = 2.0  # for them to report at a stop, before the checkpoint is written
+_ACTORS_PER_EXTRA_REPORT = 8  # more reports per round would make actors' weights older
+_SECONDS_TO_REPORT = 2.0  # that actors get at an urgent stop, before the checkpoint is written
 
 
 class LearnerLoop:
@@ -61,7 +61,7 @@ class LearnerLoop:
         self._last_taken = time.monotonic()
 
     def recover(self, rounds: Iterator[Sequence[Recovered]]) -> str | None:
-        """Before training: learn from a journal. Returns the stop reason, if the run must stop."""
+        """Learns from a journal before training. Returns the stop reason, if the run must stop."""
         while True:
             self._receive(0)  # no report is due, but a failure may be
             is_preparing = self._learner.is_preparing
@@ -100,7 +100,7 @@ class LearnerLoop:
             self._await_reports()
 
     def evaluate(self) -> str | None:
-        """After training: finish the coordinator's procedure, or return why it is cut short."""
+        """Runs the coordinator's procedure after training. Returns a reason if it is cut short."""
         coordinator = self._coordinator
         assert coordinator is not None
         while coordinator.is_evaluating:
@@ -143,7 +143,10 @@ class LearnerLoop:
             self._coordinator and self._coordinator.decide(reports, stop)
         )
         if decision.take:
-            self._take()
+            pending, self._pending = sorted(self._pending, key=lambda pair: pair[0]), []
+            for actor, experience in pending:
+                self._add(actor, actor, experience)
+            self._unlearned, self._last_taken = True, time.monotonic()
         self._granted += [pair for pair in decision.grants if pair[0] in report.actors]
         return decision
 
@@ -159,12 +162,6 @@ class LearnerLoop:
     def _take_spent(self) -> tuple[tuple[int, int], ...]:
         spent, self._spent = tuple(self._spent), []
         return spent
-
-    def _take(self) -> None:
-        pending, self._pending = sorted(self._pending, key=lambda pair: pair[0]), []
-        for actor, report in pending:
-            self._add(actor, actor, report)
-        self._unlearned, self._last_taken = True, time.monotonic()
 
     def _add(self, actor: int, source: int, report: Experience) -> None:
         for rollout in report.rollouts:
@@ -183,7 +180,7 @@ class LearnerLoop:
                 coordinator.begin(coordinator.selection.due())
             if coordinator.is_evaluating:
                 self._send_evaluation_orders()
-                if self._lockstep or coordinator.is_trying_baseline:  # its outcome may end the run
+                if self._lockstep or coordinator.is_trying_baseline:  # a trial may end the run
                     return
         any_idle = any(actor not in self._busy for actor, _ in self._granted)
         while self._granted and (by_grant := self._next_grants()):
@@ -193,17 +190,15 @@ class LearnerLoop:
             self._link.advance_sends()
 
     def _next_grants(self) -> dict[Grant, list[int]]:
-        """Takes one for each actor that is not evaluating."""
-        chosen: dict[int, Grant] = {}
-        granted, self._granted = self._granted, []
+        """Takes one grant for each actor that is not evaluating."""
+        by_grant: dict[Grant, list[int]] = {}
+        granted, self._granted, chosen = self._granted, [], set()
         for actor, grant in granted:
             if self._evaluates(actor) or actor in chosen:
                 self._granted.append((actor, grant))
             else:
-                chosen[actor] = grant
-        by_grant: dict[Grant, list[int]] = {}
-        for actor, grant in chosen.items():
-            by_grant.setdefault(grant, []).append(actor)
+                chosen.add(actor)
+                by_grant.setdefault(grant, []).append(actor)
         return by_grant
 
     def _send_evaluation_orders(self) -> None:
@@ -223,7 +218,7 @@ class LearnerLoop:
 
     def _await_reports(self) -> None:
         now, least = time.monotonic(), _USUAL_ROUND
-        if not self._lockstep and self._group.replicas.size > 1:  # the others may have rollouts
+        if not self._lockstep and self._group.replicas.size > 1:  # other learners may have rollouts
             least = _SHORTEST_ROUND
         timeout = min(max((now - self._last_taken) / 8, least), _LONGEST_ROUND)
         while self._awaits_any() and self._link.failure is None:
@@ -239,7 +234,7 @@ class LearnerLoop:
         return bool(self._busy) and not self._busy.keys().isdisjoint(self._link.actors)
 
     def _receive(self, seconds: float) -> bool:
-        """Whether a report came. A rollout is held for the next decision."""
+        """Returns whether a report came. A rollout is held for the next decision."""
         if (received := self._link.receive(seconds)) is None:
             return False
         actor, report = received

@@ -30,7 +30,7 @@ class Link(Protocol):
 
     @property
     def actors(self) -> Sequence[int]:
-        """This learner's, as far as they are alive."""
+        """This learner's actors that are alive."""
 
     @property
     def failure(self) -> BaseException | None:
@@ -39,13 +39,13 @@ class Link(Protocol):
     def send(self, actors: Sequence[int], order: Order) -> None: ...
 
     def advance_sends(self) -> None:
-        """Before learning, during which no order moves: an actor is idle until its order comes."""
+        """Gets orders on their way. Call it before learning, during which they do not move."""
 
     def halt(self, actors: Sequence[int]) -> None:
         """Have those that are collecting report after their next step."""
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
-        """The next report to arrive and whose it is, or None if none does within `seconds`."""
+        """The next report with its actor, or None if none arrives within `seconds`."""
 
 
 class LocalLink:
@@ -78,7 +78,7 @@ class LocalLink:
                 report = work()
         except Stuck as stuck:
             self.failure = RunError(str(stuck))
-        except Signalled:  # outside an order, so with no report to take the place of
+        except Signalled:  # an order would have caught it
             self.failure = RunError("a signal came while the env was starting.")
         except (Exception, SystemExit) as error:
             self.failure = error
@@ -158,7 +158,7 @@ def serve(actor: Actor, channel: Channel, learner: int) -> None:
                 report = actor.handle(order)
             except (Exception, SystemExit, KeyboardInterrupt) as error:
                 if actor.cut_short is not None:
-                    # Or the leader would answer with another order, and count its steps as spent.
+                    # The failure goes first, or the leader would grant this actor more steps.
                     channel.report_first(failure_of(error, channel.mailbox.rank, may_save=True))
                     channel.post([learner], actor.cut_short, Tag.WORK)
                 raise

@@ -1,4 +1,4 @@
-"""All that ranks say to each other."""
+"""The messages between ranks."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ class Hello(NamedTuple):
     """An actor's first report, made unasked."""
 
     env: EnvDescription
-    files: dict[str, int]  # the checksums of the user's files that it came from
+    files: dict[str, int]  # checksums of the env's source files
     notices: tuple[str, ...]
     max_episode_steps: int | None
     layout: EnvLayout
-    baseline: int | None = None  # a checksum of its name and code, if they identify it
-    seen: tuple[Array, ...] = ()  # the first observations, if there are demonstrations to check
+    baseline: int | None = None  # a checksum of the baseline's name and code
+    seen: tuple[Array, ...] = ()  # first observations, to check demonstrations against
     baseline_is_clipped: bool = False  # its first action was outside the bounds
 
 
@@ -35,7 +35,7 @@ class Setup(NamedTuple):
 
 
 class OpenJournal(NamedTuple):
-    """Before the first step, and after each checkpoint. It gets no report."""
+    """Sent before the first step, and after each checkpoint. It gets no report."""
 
     run_dir: str
     own_budget: float | None  # an actor's share of `step_budget`
@@ -43,7 +43,7 @@ class OpenJournal(NamedTuple):
 
 class Grant(NamedTuple):
     length: int  # steps per env
-    limit: int | None  # simulator steps, of which those that fail are not in the rollout
+    limit: int | None  # simulator steps, failed ones included
 
 
 class Collect(NamedTuple):
@@ -60,7 +60,7 @@ class Experience(NamedTuple):
     spent: int = 0  # simulator steps
     info: Totals = {}  # noqa: RUF012
     interrupted: bool = False  # a signal has reached the actor
-    number: int = 0  # among the actor's reports in this start that held any steps or episodes
+    number: int = 0  # counts the actor's non-empty reports since the run last started
     journal_bytes: int = 0  # that the actor has written since its last report
 
     @property
@@ -71,7 +71,7 @@ class Experience(NamedTuple):
 class Assignment(NamedTuple):
     """An actor's share of an evaluation."""
 
-    mode: str  # "greedy", "sample" or "baseline"
+    mode: str  # "greedy", "sample", "baseline" or "baseline trial"
     snapshot: Snapshot | None
     seeds: tuple[int, ...]
     max_steps: int  # of an episode
@@ -80,9 +80,9 @@ class Assignment(NamedTuple):
 
 
 class Evaluate(NamedTuple):
-    """Evaluation goes in pieces no larger than a rollout, so that the leader can count it."""
+    """One chunk of an evaluation. It is at most a rollout long, so the leader can count it."""
 
-    assignment: Assignment | None  # None: go on with the last one
+    assignment: Assignment | None  # None continues the last assignment
     limit: int  # simulator steps
 
 
@@ -97,7 +97,7 @@ Report = Hello | Experience | Evaluation
 
 
 class Halt(NamedTuple):
-    """Beside the orders: training is over, so report what has been collected."""
+    """Overtakes the orders. Training is over, so the actor reports what it has collected."""
 
 
 # Each round, every learner tells the leader what has arrived, and all follow its decision.
@@ -109,8 +109,8 @@ class Arrival(NamedTuple):
     policy_lag: int
     episodes: tuple[tuple[int, Episode], ...]
     info: Totals
-    longest_under_way: int  # the steps of an episode that has not ended
-    number: int = 0  # these two as in `Experience`
+    longest_under_way: int  # the length of the longest unfinished episode
+    number: int = 0  # see `Experience` for this and `journal_bytes`
     journal_bytes: int = 0
 
 
@@ -122,7 +122,7 @@ class RoundReport(NamedTuple):
 
 
 class RoundDecision(NamedTuple):
-    take: bool  # the rollouts that have arrived are counted, and are to be learned from
+    take: bool  # whether to learn from the rollouts that have arrived
     save: bool
     stop: str | None  # the stop reason
     env_steps: int
@@ -156,11 +156,11 @@ class Incident(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """For the display, from an actor whose order takes long."""
+    """An actor sends this for the display, during a long order."""
 
     actor: int
-    spent: int  # simulator steps since this start
-    collected: int  # of those, the ones for a rollout that it has not yet sent
+    spent: int  # simulator steps since the run last started
+    collected: int  # the steps of its unfinished rollout
 
 
 class Failure(NamedTuple):
@@ -173,7 +173,7 @@ class Failure(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """From the leader to every rank."""
+    """The leader sends this to every rank."""
 
 
 class StopConfirmed(NamedTuple):

@@ -1,4 +1,4 @@
-"""The one loop in which a policy meets its envs: for collecting, evaluating and the tools."""
+"""The one loop in which a policy steps its envs: for collecting, evaluating and the tools."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from exarl_lite.trajectory import Array, Timesteps
 
 
 class ActingPolicy(Protocol):
-    """A network, or something that stands in for one."""
+    """A network, a controller or anything else that chooses actions."""
 
     def initial_state(self, batch: int) -> Array: ...
 
@@ -43,12 +43,10 @@ class SamplingPolicy:
 
 
 class Stepper:
-    """After a step, `seen` and `outputs` are what its actions came from, and `state` is new.
+    """After a step, `seen` and `outputs` are the policy's input and output for that step.
 
-    `acted` is then what the envs' `playing` was.
-
-    `on_restart` is told the row of a copy that was rebuilt, while those still show its old episode.
-    `switch` is a stopwatch's.
+    `acted` marks the rows that took it. `on_restart` receives the row of a rebuilt env, while
+    `seen` still shows its old episode. `switch` tells a stopwatch what the time is spent on.
     """
 
     def __init__(
@@ -89,12 +87,11 @@ class Stepper:
 
 
 class Episodes:
-    """One episode of best actions per seed, as many at once as `envs` hold. It can go in pieces.
+    """Plays one episode per seed, as many at once as `envs` hold. It can pause and go on.
 
-    Every episode is played to its end: taking the first to finish would favour short ones.
-    `watch` is called after each reset and each step. Episodes that begin together have global
-    generators of their own, so that their seeds repeat them for another player. For an env that
-    draws from those, that is exact if they are played `one_at_a_time`, by one env object.
+    `watch` is called after each reset and each step. The global random generators are seeded at
+    each reset, so another policy can play the same episodes. If the env draws from them, that is
+    exact only with `one_at_a_time`.
     """
 
     def __init__(
@@ -109,7 +106,7 @@ class Episodes:
         self.finished: dict[int, Episode] = {}  # by the seed's position
         self._policy, self._envs, self._seeds, self._watch = policy, envs, seeds, watch
         self._at_once = envs.copies if one_at_a_time else envs.size
-        self._first = self._started = 0  # the positions of those that are under way
+        self._first = self._started = 0  # the range of positions that is being played
         self._generators: seeding.GeneratorStates | None = None
 
     @property
@@ -117,12 +114,12 @@ class Episodes:
         return len(self.finished) == len(self._seeds)
 
     def in_order(self) -> list[Episode]:
-        """Up to the first that has not ended, as those after it would be the shorter ones."""
+        """Stops at the first unfinished episode, as the later ones would favour short episodes."""
         ended = itertools.takewhile(self.finished.__contains__, range(len(self._seeds)))
         return [self.finished[position] for position in ended]
 
     def play(self) -> Episodes:
-        """Until all have ended, or the envs' meter has no room for another step."""
+        """Plays until all episodes have ended, or the meter allows no more steps."""
         with seeding.global_generators_restored():
             if self._generators is not None:
                 seeding.set_generator_states(self._generators)

@@ -1,4 +1,4 @@
-"""Watches the env of a lone process, where no other rank can notice that it is stuck, or save."""
+"""Watches the env of a lone process, where no other rank can notice that it is stuck."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ from exarl_lite.workflows.messages import Incident, Progress
 _INTERRUPT = getattr(signal, "SIGRTMAX", signal.SIGALRM)
 _DUMP_STACKS = _INTERRUPT - 1 if _INTERRUPT != signal.SIGALRM else signal.SIGVTALRM
 _TICK = 0.1
-# Seconds after a signal: until a step is interrupted, or else the building or closing of an env.
+# Seconds from a signal until a step is interrupted, and until opening or closing an env is.
 _STEP_GRACE, _OPEN_OR_CLOSE_GRACE = 1.0, 10.0
-# Seconds after an interrupt that compiled code did not heed: until the run saves, and ends.
+# Seconds from an interrupt that compiled code ignores until the run saves, and until it exits.
 _UNTIL_SAVE, _UNTIL_EXIT = 1.0, 30.0
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that ask a run to save and stop. Under `nohup`, SIGHUP stays ignored."""
+    """The signals that ask a run to save and stop. Under `nohup`, SIGHUP stays ignored."""
     numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU]
     return numbers + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
 
 class Stuck(BaseException):
-    """Raised inside an env that does not return. It is no `Exception`, which an env may catch."""
+    """Raised inside an env that does not return. An env's `except Exception` cannot catch it."""
 
 
 class Signalled(BaseException):
@@ -45,11 +45,11 @@ class Signalled(BaseException):
 
 
 class Watchdog:
-    """Inside `with`, the env must let `poll` be called every `timeout` seconds.
+    """Inside `with`, `poll` must be called every `timeout` seconds.
 
-    If it does not, or if a signal has come, a thread interrupts it. Compiled code need not heed
-    that. The thread then calls `emergency_save` with the stop reason, and later ends the process.
-    Time is counted in the thread's ticks, so a process that was stopped finds nothing stuck.
+    If it is not, or if a signal has come, a thread interrupts the env. If compiled code ignores
+    that, the thread calls `emergency_save` with the stop reason, and later ends the process. Time
+    is counted in the thread's ticks, so a suspended process does not count as stuck.
     """
 
     def __init__(self) -> None:
@@ -71,11 +71,10 @@ class Watchdog:
         with self._saving:
             self._in_env = False
 
-    def poll(self) -> None:
-        self._polled, self._grace = True, 0.0
-
     def heartbeat(self, grace: float = 0.0) -> None:
         self._polled, self._grace = True, grace
+
+    poll = heartbeat
 
     def report(self, message: Incident | Progress) -> None:
         if isinstance(message, Progress):
@@ -123,9 +122,8 @@ class Watchdog:
                     self._save(cause)
                 ignored += tick
                 # Ctrl-C may be a notebook's, whose kernel is not ours to end.
-                if ignored > _UNTIL_EXIT and (
-                    received != {signal.SIGINT} or self._is_stuck(silent)
-                ):
+                may_exit = received != {signal.SIGINT} or self._is_stuck(silent)
+                if may_exit and ignored > _UNTIL_EXIT:
                     ping(b"q")
                     self._exit(cause)
             elif self._is_stuck(silent) or signalled > allowed:
@@ -148,12 +146,11 @@ class Watchdog:
             raise pending
 
     def _save(self, cause: BaseException) -> None:
-        """The main thread cannot leave the env meanwhile, so the learner stands still."""
+        """The lock keeps the main thread in the env, so the learner cannot change meanwhile."""
         with self._saving:
             if self._in_env and self.emergency_save is not None:
-                self._is_saved = self.emergency_save(
-                    "error" if isinstance(cause, Stuck) else "signal"
-                )
+                reason = "error" if isinstance(cause, Stuck) else "signal"
+                self._is_saved = self.emergency_save(reason)
 
     def _exit(self, cause: BaseException) -> None:
         saved = "The run is saved, but its env" if self._is_saved else "The env"
@@ -173,7 +170,7 @@ def _readable(connection: socket.socket) -> bool:
 
 @contextmanager
 def _signals_on_a_socket() -> Iterator[tuple[socket.socket, socket.socket]]:
-    """Python's handlers wait for compiled code to return. The numbers arrive here at once."""
+    """Signal numbers arrive here at once, while Python's handlers wait for compiled code."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
@@ -187,7 +184,7 @@ def _signals_on_a_socket() -> Iterator[tuple[socket.socket, socket.socket]]:
 
 @contextmanager
 def _freeze_monitor(timeout: float | None) -> Iterator[Callable[[bytes], None]]:
-    """Code that holds Python's lock stops our thread too. Then another process ends this one."""
+    """Starts a process that ends this one if compiled code holds the GIL, and so our thread."""
     if timeout is None:
         yield lambda _: None
         return

@@ -184,8 +184,8 @@ def test_findings_and_a_notice_come_before_compiling_and_a_long_wait_is_named(
         raise KeyboardInterrupt
 
     monkeypatch.setattr("exarl_lite.tools.check.timing.measure", slow)
-    monkeypatch.setattr("exarl_lite.tools.check.waiting._SECONDS_OF_GRACE", -1)
-    monkeypatch.setattr("exarl_lite.tools.check.waiting._SECONDS_BETWEEN_NOTICES", 0.05)
+    monkeypatch.setattr("exarl_lite.tools.check.report._SECONDS_OF_GRACE", -1)
+    monkeypatch.setattr("exarl_lite.tools.check.report._SECONDS_BETWEEN_NOTICES", 0.05)
     _, found, _ = check(env=f"{ENVS}:ReusedArray", seconds=1, step_budget=2000)
     assert found == {("warning", "reused_array"), ("error", "stopped")}
     assert "reused_array" in printed[0].out and "is compiling" in printed[0].err

@@ -27,15 +27,13 @@ from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.errors import OldInterfaceError, UsageError
 from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.run.output import folder
-from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, sharing, timing
 from exarl_lite.tools.check.env_adapters import FirstRow
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.probing import ProbedEnv, RandomPlay, play_at_random
-from exarl_lite.tools.check.report import closing_lines, env_lines
-from exarl_lite.tools.check.waiting import WaitNotices
+from exarl_lite.tools.check.report import WaitNotices, closing_lines, env_lines
 from exarl_lite.tools.stopping import signals_as_interrupts
 from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.mpi.world import own_cores
@@ -49,7 +47,7 @@ _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 class CheckRequest(NamedTuple):
     config: Path | None
     overrides: Mapping[str, Any]
-    words: Sequence[str]  # the same as it was typed, for the line that starts the run
+    words: Sequence[str]  # the arguments as typed, for the command that starts the run
     ranks: int | None
     seconds: float  # of random play, at most
     output: Path | None
@@ -57,7 +55,7 @@ class CheckRequest(NamedTuple):
 
 @signals_as_interrupts()
 def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
-    """Whether training can go ahead. What it finds in the env is shown before the slow timing."""
+    """Returns whether training can go ahead. Findings are shown before the slow timing."""
     resolved = configure(request.config, request.overrides, request.ranks or 1)
     settings = resolved.settings
     several = settings.learner_procs * settings.process_per_env > 1
@@ -97,7 +95,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
         found.append(Finding(ERROR, STOPPED, "A signal stopped the check before it was complete."))
     except (Exception, SystemExit, Stuck) as error:
         if isinstance(error, UsageError) and not isinstance(error, OldInterfaceError):
-            raise  # it is the settings that are wrong
+            raise  # the settings are wrong, not the env
         found.append(findings.from_failure(error))
 
     ok = not any(finding.severity == ERROR for finding in found)
@@ -118,7 +116,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
 def _try_env(
     settings: Settings, play: RandomPlay, meter: Meter, waiting: WaitNotices, found: list[Finding]
 ) -> tuple[SingleEnvAdapter, EnvAdapter]:
-    """Returns the single env that was played, and the user's, which may be the same."""
+    """Returns the single env that was played, and the user's whole env. They may be the same."""
     watchdog = Watchdog()
     seed_global_generators(settings.seed)
     with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
@@ -152,10 +150,8 @@ def _try_env(
             found += findings.from_seeds(env, min(_STEPS_PER_SEED, play.steps // 10))
             if not env.gave_mask:
                 found += findings.from_gymnasium(raw, meter)
-        for name, code in (
-            ("teacher", settings.teacher),
-            ("baseline", settings.baseline_controller),
-        ):
+        controllers = {"teacher": settings.teacher, "baseline": settings.baseline_controller}
+        for name, code in controllers.items():
             if code is not None:
                 waiting.subject = f"a trial of the {name}"
                 (envs := batch_envs([whole])).reset([settings.seed])
@@ -190,22 +186,12 @@ def _try_training(
         counts |= {1, 16}
     elif "envs_per_actor" not in fixed and settings.training_steps and settings.learns:
         counts |= {count for count in (1, 2, 4) if count < settings.envs_per_actor}
-    cores = len(own_cores())
     if settings.learns:
         tell(
             "check is compiling the agent's update, to time it. That can take a minute, whatever "
             "--seconds is. With --agent random it checks the env alone."
         )
-    costs = timing.measure(
-        settings,
-        env,
-        description,
-        play,
-        actors=ranks.actors,
-        threads=cores if ranks.size == 1 else 1,
-        actor_mb=peak_memory_mb(),
-        env_counts=sorted(counts),
-    )
+    costs = timing.measure(settings, env, description, play, ranks, sorted(counts))
     best = propose(settings, costs, ranks.size, fixed)
     actors = Ranks(ranks.size, best.learner_procs, best.process_per_env).actors
     if actors * best.rows_per_actor > (most := most_envs(best, costs)):
@@ -213,7 +199,7 @@ def _try_training(
     return {
         "costs": costs,
         "forecast": forecast(best, costs, ranks.size, ranks.size),
-        "forecast_on_this_machine": forecast(best, costs, ranks.size, cores),
+        "forecast_on_this_machine": forecast(best, costs, ranks.size, len(own_cores())),
     }
 
 

@@ -1,4 +1,4 @@
-"""Envs that `check` puts in place of the user's: one row of many, and a replay of its answers."""
+"""Envs that `check` uses in place of the user's: one row of many, and a replay of its steps."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from exarl_lite.trajectory import Array, Timesteps
 
 
 def _nested(env: EnvAdapter, arrays: Any) -> Any:
-    """An observation from its parts. A Tuple comes as a dict by position."""
+    """Builds an observation from its parts. A Tuple becomes a dict by position."""
     root: dict[Any, Any] = {}
     for part, array in zip(env.parts, arrays, strict=True):
         *outer, last = (None, *part.path)
@@ -33,7 +33,7 @@ def _nested(env: EnvAdapter, arrays: Any) -> Any:
 class FirstRow:
     """The first copy or agent that plays, as a single env. The others act at random.
 
-    Its own guard counts one simulator step for each of its steps, and it adds the rest.
+    The guard around it counts one simulator step per step, and this class counts the rest.
     """
 
     def __init__(self, env: MultiRowAdapter, meter: Meter) -> None:
@@ -75,17 +75,20 @@ class FirstRow:
 
 
 class ReplayedEnv:
-    """Gives the answers of a play again, at no cost."""
+    """Repeats the steps of a random play at no cost. With several `rows` it is a vector env."""
 
-    def __init__(self, env: SingleEnvAdapter, play: RandomPlay) -> None:
+    def __init__(self, env: SingleEnvAdapter, play: RandomPlay, rows: int) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._env = env
+        self._env, self._rows = env, rows
+        if rows > 1:
+            self.num_envs, self.single_observation_space = rows, env.observation_space
+            self.single_action_space = env.action_space
         starts = [self._answer(x) for x in play.outcomes if x.episode_start]
         steps = [self._answer(x) for x in play.outcomes if not x.episode_start]
         self._starts, self._steps = itertools.cycle(starts), itertools.cycle(steps or starts)
 
     def _spread(self, value: Any) -> Any:
-        return value
+        return value if self._rows == 1 else np.broadcast_to(value, (self._rows, *np.shape(value)))
 
     def _answer(self, outcome: Outcome) -> tuple[Any, ...]:
         info = {"action_mask": self._spread(outcome.action_mask)} if self._env.gave_mask else {}
@@ -99,16 +102,3 @@ class ReplayedEnv:
 
     def step(self, action: Any) -> Any:
         return next(self._steps)
-
-
-class ReplayedVectorEnv(ReplayedEnv):
-    """Likewise, as a vector env whose copies all do the same."""
-
-    def __init__(self, env: SingleEnvAdapter, play: RandomPlay, rows: int) -> None:
-        self.num_envs = rows
-        super().__init__(env, play)
-        self.single_observation_space = self.observation_space
-        self.single_action_space = self.action_space
-
-    def _spread(self, value: Any) -> Any:
-        return np.broadcast_to(value, (self.num_envs, *np.shape(value)))

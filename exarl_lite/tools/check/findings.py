@@ -32,7 +32,7 @@ _FAULTS = {
     RunError: "refused",
     UsageError: "refused",
 }
-# Advice that suits other libraries, and faults that have a finding of their own here.
+# Warnings that matter only to other libraries, or that have a finding of their own here.
 _IGNORED_WARNINGS = re.compile(
     "infinity|symmetric and normalized|unconventional shape|render|is an image|is different from"
     "|not within the observation space|not in the observation space|share an object"
@@ -44,6 +44,10 @@ class Finding(NamedTuple):
     severity: str
     name: str
     message: str
+
+
+def warning(name: str, message: str) -> Finding:
+    return Finding(WARNING, name, message)
 
 
 def from_failure(error: BaseException) -> Finding:
@@ -59,36 +63,36 @@ def from_failure(error: BaseException) -> Finding:
 def survivable(error: BaseException, play: RandomPlay) -> Finding:
     _, name, message = from_failure(error)
     note = f"That came after {play.steps:,} steps. It would use one of the env_restarts."
-    return Finding(WARNING, name, f"{message} {note}")
+    return warning(name, f"{message} {note}")
 
 
 def from_play(play: RandomPlay, env: SingleEnvAdapter, settings: Settings) -> Iterator[Finding]:
     if play.outside_space:
         text = f"An observation is outside its space: {play.outside_space}."
-        yield Finding(WARNING, "outside_space", text)
+        yield warning("outside_space", text)
     if play.reuses_arrays:
         text = (
             "The env reuses one array for its observations. Training copies them, but wrappers "
             "that keep observations, such as frame stacking, will see them change. Return a copy."
         )
-        yield Finding(WARNING, "reused_array", text)
+        yield warning("reused_array", text)
     if play.odd_mask:
         text = "An action_mask holds entries other than 0 and 1. Only those above 0 count as legal."
-        yield Finding(WARNING, "bad_mask", text)
+        yield warning("bad_mask", text)
     if play.masks_given and play.masks_missing:
         text = "Some steps or resets give an action_mask and others none. There, all is legal."
-        yield Finding(WARNING, "bad_mask", text)
+        yield warning("bad_mask", text)
     if play.masks_given and env.actions.continuous:
-        yield Finding(WARNING, "bad_mask", "Box actions are not masked, so action_mask is ignored.")
+        yield warning("bad_mask", "Box actions are not masked, so action_mask is ignored.")
     for text in interface.pitfalls(env.env):
-        yield Finding(WARNING, "normalizing_wrapper", text)
+        yield warning("normalizing_wrapper", text)
     yield from _about_endings(play, env, settings)
-    if warning := early_ends.from_rewards(play.rewards_by_episode(), max(settings.discounts)):
-        yield Finding(WARNING, "early_end_pays", warning)
+    if advice := early_ends.from_rewards(play.rewards_by_episode(), max(settings.discounts)):
+        yield warning("early_end_pays", advice)
     for name, text in about_scales(play, env, settings):
-        yield Finding(WARNING, name, text)
+        yield warning(name, text)
     for text in about_bounds(env.actions.spec):
-        yield Finding(WARNING, "huge_bounds", text)
+        yield warning("huge_bounds", text)
 
 
 def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iterator[Finding]:
@@ -102,8 +106,7 @@ def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iter
             "return is logged and n_episodes is never reached. Set n_steps.",
         )
     elif not limit and len(play.episodes) < ENOUGH_EPISODES:
-        yield Finding(
-            WARNING,
+        yield warning(
             "few_episodes" if play.episodes else "never_ends",
             f"{len(play.episodes)} episodes ended in the {play.steps:,} steps that there was time "
             "for, too few to judge how they end. Give more --seconds, or a larger step_budget.",
@@ -111,8 +114,7 @@ def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iter
     longest = max((episode.length for episode in play.episodes), default=0)
     at_longest = sum(episode == (longest, True) for episode in play.episodes)
     if longest > 1 and at_longest >= max(ENOUGH_EPISODES, len(play.episodes) / 10):
-        yield Finding(
-            WARNING,
+        yield warning(
             "time_limit_as_termination",
             f"{at_longest} of {len(play.episodes)} episodes were terminated at step {longest}, and "
             "none lasted longer. If that is a time limit and not the task's own end, return "
@@ -123,8 +125,7 @@ def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iter
 def too_many_envs(s: Settings, actors: int, most: int, length: float) -> Finding:
     envs, steps = actors * s.rows_per_actor, s.training_steps or 0
     ranks = s.learner_procs + max(1, most // s.env_layout.rows) * s.process_per_env
-    return Finding(
-        WARNING,
+    return warning(
         "too_many_envs",
         f"{envs:,} envs get {steps // envs:,} steps each, and an episode has about {length:,.0f}. "
         "That leaves too few episodes or rounds of updates to learn from. Use at most "
@@ -136,17 +137,15 @@ def from_seeds(env: SingleEnvAdapter, steps: int) -> Iterator[Finding]:
     first = fingerprint(env, 1, 1, steps)
     if fingerprint(env, 1, 1, steps) != first:
         text = "The same seed does not repeat an episode, so no run can be repeated."
-        yield Finding(WARNING, "seed_does_not_repeat", f"{text} Draw from self.np_random.")
+        yield warning("seed_does_not_repeat", f"{text} Draw from self.np_random.")
     elif fingerprint(env, 1, 2, steps) != first:
-        yield Finding(
-            WARNING,
+        yield warning(
             "seed_does_not_repeat",
             "The seed alone does not repeat an episode: the env draws from a global generator. "
             "Training seeds those once per rank. Draw from self.np_random.",
         )
     elif all(fingerprint(env, seed, 1, steps) == first for seed in (2, 3, 4)):
-        yield Finding(
-            WARNING,
+        yield warning(
             "seed_changes_nothing",
             "The seed changes nothing. Unless the env has no chance in it, every env of a run "
             "draws the same numbers. Call super().reset(seed=seed), and use self.np_random.",
@@ -154,7 +153,7 @@ def from_seeds(env: SingleEnvAdapter, steps: int) -> Iterator[Finding]:
 
 
 def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
-    """Its checker ignores action masks, so do not give it an env that has them."""
+    """Runs Gymnasium's checker. That ignores action masks, so the env must have none."""
     if not isinstance(env, gymnasium.Env) or isinstance(env.unwrapped, Solver):
         return
     errors, step = [], env.unwrapped.step
@@ -177,4 +176,4 @@ def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
     for text in dict.fromkeys([*(str(warning.message) for warning in caught), *errors]):
         if not _IGNORED_WARNINGS.search(text):
             plain = " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", text).split())
-            yield Finding(WARNING, "gymnasium", f"Gymnasium's checker says: {plain[:300]}")
+            yield warning("gymnasium", f"Gymnasium's checker says: {plain[:300]}")

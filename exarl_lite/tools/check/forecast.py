@@ -11,8 +11,8 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.tools.check.timing import Costs
 from exarl_lite.workflows.ranks import Ranks
 
-# Assumed, as they cannot be timed without the ranks.
-_SECONDS_PER_ROLLOUT = 3e-4  # seconds per rollout, on the learner
+# These costs are assumed, as timing them would need the ranks.
+_SECONDS_PER_ROLLOUT = 3e-4  # that a learner needs to receive it
 _POLL_DELAY = 1e-3  # the mean delay of a rank that has waited long
 _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several learners
 _SHARED_PART_OF_UPDATE = 0.8
@@ -55,9 +55,9 @@ def forecast(s: Settings, costs: Costs, size: int, cores: float) -> Forecast:
 
 
 def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
-    """The fastest layout, changing no `fixed` key, and others only where it is worth it.
+    """Returns the settings of the fastest layout that keeps the `fixed` keys.
 
-    It leaves the run enough episodes and rounds to learn from, if fewer envs can see to that.
+    It proposes fewer envs if the run would have too few episodes or rounds to learn from.
     """
 
     def speed(candidate: Settings) -> float:
@@ -82,7 +82,7 @@ def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
 
 
 def most_envs(s: Settings, costs: Costs) -> float:
-    """With more, each env has too few episodes, or the policy too few turns to improve."""
+    """With more envs, each has too few episodes, or the policy too few rounds of updates."""
     if not (s.learns and s.training_steps):
         return math.inf
     schedule = schedule_of(s)
@@ -92,7 +92,7 @@ def most_envs(s: Settings, costs: Costs) -> float:
 
 
 def _changes(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Iterator[dict[str, int]]:
-    # Without replay the number of envs is the size of a batch, so it is not a matter of speed.
+    # Without replay, the number of envs is the batch size, so it is not changed for speed.
     if "envs_per_actor" not in fixed and schedule_of(s).replays:
         yield from ({"envs_per_actor": count} for count in sorted(costs.acting))
     if "learner_procs" not in fixed and s.learns:

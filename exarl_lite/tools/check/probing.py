@@ -1,4 +1,4 @@
-"""Plays an env at random, and keeps what it did for the checks to look at."""
+"""Plays an env at random, and keeps what it returned for the checks to look at."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class RandomPlay:
     odd_mask: bool = False  # with an entry that is negative or a fraction
 
     def rewards_by_episode(self) -> list[tuple[list[float], bool]]:
-        """Of the outcomes that were kept, with whether the episode was terminated."""
+        """The rewards of each episode in `outcomes`, and whether it was terminated."""
         starts = [index for index, x in enumerate(self.outcomes) if x.episode_start]
         spans = itertools.pairwise([*starts, len(self.outcomes)])
         episodes = (self.outcomes[start + 1 : end] for start, end in spans)
@@ -53,7 +53,7 @@ class RandomPlay:
 
 
 class ProbedEnv:
-    """Stands between the guard and the env, where it sees the answers as the env gave them."""
+    """Wraps the env inside the guard, to time it and to see its results unconverted."""
 
     def __init__(self, env: Any, play: RandomPlay) -> None:
         self._env, self._play = env, play
@@ -124,7 +124,7 @@ def _widen_ranges(play: RandomPlay, env: SingleEnvAdapter) -> None:
 
 
 def fingerprint(env: SingleEnvAdapter, seed: int, global_seed: int, steps: int) -> list[bytes]:
-    """What the env shows after a reset with `seed`, under one fixed stream of actions."""
+    """The env's observations and rewards after a reset with `seed`, under fixed actions."""
     rng, seen = np.random.default_rng(0), []
     with global_generators_seeded(global_seed):
         outcome = env.reset(seed)
@@ -152,7 +152,7 @@ def _arrays_in(value: Any) -> list[Any]:
 
 
 def _outside(space: Any, value: Any, name: str) -> str | None:
-    """Only bounds are looked at. The guard refuses the rest, and takes any dtype that fits."""
+    """Describes an entry that is out of bounds, if any. The guard checks shapes and dtypes."""
     try:
         if items := getattr(space, "spaces", None):
             keys = items if isinstance(items, dict) else range(len(items))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import textwrap
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from exarl_lite.config.settings import Settings
+from exarl_lite.console import tell
 from exarl_lite.run.output.display import title
 from exarl_lite.tools.check.findings import STOPPED, Finding
 from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.workflows.mpi.world import own_cores
+
+_SECONDS_OF_GRACE, _SECONDS_BETWEEN_NOTICES = 2.0, 20.0
 
 
 def env_lines(
@@ -56,3 +61,27 @@ def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:
 
 def _ms(seconds: float) -> str:
     return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+
+
+class WaitNotices:
+    """Once `seconds` have passed, a thread prints what the check is waiting for."""
+
+    def __init__(self, seconds: float) -> None:
+        self.subject = "the env to start"  # the caller keeps it current
+        self.seconds, self._started = seconds, time.monotonic()
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._print_notices, daemon=True)
+
+    def __enter__(self) -> WaitNotices:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+
+    def _print_notices(self) -> None:
+        pause = self.seconds + _SECONDS_OF_GRACE
+        while not self._over.wait(min(pause, threading.TIMEOUT_MAX)):
+            tell(f"After {time.monotonic() - self._started:.0f} s, check waits for {self.subject}.")
+            pause = _SECONDS_BETWEEN_NOTICES

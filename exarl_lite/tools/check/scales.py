@@ -19,7 +19,7 @@ _LEAST_REWARD_SPREAD = 1e-3  # as a share of their size
 
 
 def about_scales(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iterator[tuple[str, str]]:
-    """The name and the message of each warning."""
+    """Yields the name and the message of each warning."""
     for index, (low, high) in play.ranges.items():
         yield from _about_part(env.parts[index], low.ravel(), high.ravel(), s)
     rewards = np.array([x.reward for x in play.outcomes if not x.episode_start] or [0])

@@ -21,14 +21,14 @@ from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.tools.check.findings import ERROR, WARNING, Finding
 from exarl_lite.trajectory import Array
 
-_MOST_STEPS = 10  # of one instance, in each of up to four plays
-_SHARE_OF_PLAY = 50  # a play has one step for this many of the random play
+_MOST_STEPS = 10  # per instance, in each of up to four plays
+_SHARE_OF_PLAY = 50  # random steps for each step of such a play
 
 
 def from_second_instance(
     s: Settings, first: EnvAdapter, meter: Meter, played: int, stack: contextlib.ExitStack[Any]
 ) -> Iterator[Finding]:
-    """`stack` closes the second at the end, as closing it may close a simulator that both use."""
+    """`stack` closes the second instance last, as that may close a simulator that both use."""
     if not s.eval_episodes and (s.envs_per_actor == 1 or first.layout.one_per_actor):
         return
     notices, kwargs = list[str](), single_rank_env_kwargs(s)
@@ -66,7 +66,10 @@ def _shared_state_message(second: EnvAdapter) -> str:
 
 
 def _disturbs(first: BatchedEnv, second: BatchedEnv, steps: int) -> bool:
-    """False too if a seed does not repeat an episode. An instance may move in the first play."""
+    """Also False if a seed does not repeat an episode.
+
+    The paired play is repeated, because an instance may move to its own process in the first.
+    """
     beside, alone = _play(first, second, steps), _play(first, None, steps)
     return (
         beside != alone
@@ -76,7 +79,7 @@ def _disturbs(first: BatchedEnv, second: BatchedEnv, steps: int) -> bool:
 
 
 def _play(first: BatchedEnv, second: BatchedEnv | None, steps: int) -> list[bytes]:
-    """What `first` shows, while `second` is reset and steps before each of its steps."""
+    """What `first` returns, while `second` steps before each of its steps."""
     seen = []
     for call in range(steps + 1):
         if call == 0:

@@ -1,12 +1,13 @@
-"""Times the real actor and learner, on a stand-in that replays the env's answers at once."""
+"""Times the real actor and learner, on an env that replays the random play at no cost."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.planning import plan_models
@@ -17,13 +18,14 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
 from exarl_lite.run.assembly import Learning, make_actor, make_learning
 from exarl_lite.run.output.summary_file import peak_memory_mb
-from exarl_lite.tools.check.env_adapters import ReplayedEnv, ReplayedVectorEnv
+from exarl_lite.tools.check.env_adapters import ReplayedEnv
 from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.workflows.actor import Actor
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Collect, Experience, Setup
 from exarl_lite.workflows.mpi import wire
-from exarl_lite.workflows.mpi.world import World
+from exarl_lite.workflows.mpi.world import World, own_cores
+from exarl_lite.workflows.ranks import Ranks
 
 _SECONDS_OF_ROUNDS, _SECONDS_OF_ACTING = 2.0, 0.3
 _MOST_ACTORS_TIMED = 8
@@ -34,7 +36,7 @@ class Costs(NamedTuple):
 
     env_step: float  # resets included
     env_cpu_share: float  # of that time; low for an env that waits for something else
-    episode_length: float  # of random play; if none has ended, its limit or the steps played
+    episode_length: float  # in random play; if none ended, the env's limit or the steps played
     acting: dict[int, float]  # per env step, by envs_per_actor
     learning: float  # per env step
     update: float
@@ -51,13 +53,11 @@ def measure(
     env: SingleEnvAdapter,
     description: EnvDescription,
     play: RandomPlay,
-    *,
-    actors: int,
-    threads: int,
-    actor_mb: float,
+    ranks: Ranks,
     env_counts: list[int],
 ) -> Costs:
-    actors = min(actors, _MOST_ACTORS_TIMED)
+    actors, actor_mb = min(ranks.actors, _MOST_ACTORS_TIMED), peak_memory_mb()
+    threads = len(own_cores()) if ranks.size == 1 else 1
     specs = plan_models(settings, description)
     if settings.warm_start is not None:
         specs = warm_start.match_specs(specs, settings.warm_start)
@@ -74,13 +74,14 @@ def measure(
         }
     )
     learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
-    all_actors = [_actor(s, index, actors, env, play, learning) for index in range(actors)]
+    build = functools.partial(ReplayedEnv, env, play, s.env_layout.rows)
+    all_actors = [_actor(s, index, actors, build, learning) for index in range(actors)]
 
     first, *rounds = _rounds(s, all_actors, learning)
     steps, updates, seconds, _ = map(sum, zip(*rounds, strict=True))
     acting = {}
     for count in env_counts:
-        actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, env, play, learning)
+        actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, build, learning)
         acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
     return Costs(
         env_step=play.seconds / play.steps / settings.env_layout.rows,
@@ -131,20 +132,8 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
 
 
 def _actor(
-    s: Settings,
-    index: int,
-    actors: int,
-    env: SingleEnvAdapter,
-    play: RandomPlay,
-    learning: Learning,
+    s: Settings, index: int, actors: int, build: Callable[[], Any], learning: Learning
 ) -> Actor:
-    def build() -> ReplayedEnv:
-        return (
-            ReplayedEnv(env, play)
-            if s.env_layout.rows == 1
-            else ReplayedVectorEnv(env, play, s.env_layout.rows)
-        )
-
     actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
     actor.hello()
     actor.handle(Setup(learning.blueprint))

@@ -31,7 +31,7 @@ _WHOLE, _RANDOM = "all steps", "random play"
 
 
 class _EpisodeSets:
-    """The sets of episodes so far, which all have the same seeds."""
+    """A set of episodes for full memory, for random play and for each k, all on the same seeds."""
 
     def __init__(self, trained: Trained, stop: StopHandler) -> None:
         self._trained, self._stop = trained, stop
@@ -43,11 +43,10 @@ class _EpisodeSets:
         return self.begun[name].in_order()
 
     def play(self, envs: BatchedEnv, seeds: Sequence[int]) -> None:
-        """Until they settle the question, or step_budget is spent."""
+        """Plays sets until the answer is clear, or step_budget is spent."""
         trained = self._trained
 
         def completes(name: str, policy: ActingPolicy) -> bool:
-            seeding.seed_global_generators(seeds[0])
             self.begun[name] = self._stop.episodes(policy, envs, seeds)
             return self.begun[name].play().done
 
@@ -80,7 +79,7 @@ class _EpisodeSets:
         return next((k for k, x in self.by_k.items() if _is_as_good(x, self.of(_WHOLE))), None)
 
     def surplus(self, k: int) -> Estimate:
-        """Over the share of the lead that should be kept. With the same seeds, luck cancels out."""
+        """By how much the return at `k` exceeds `KEPT_SHARE` of the lead over random play."""
         sets = map(returns_of, (self.by_k[k], self.of(_WHOLE), self.of(_RANDOM)))
         return estimate([x - r - KEPT_SHARE * (f - r) for x, f, r in zip(*sets, strict=True)])
 
@@ -90,7 +89,7 @@ def explain(
 ) -> tuple[str, BaseException | None]:
     """Writes `explain.json` and a plot beside the policy.
 
-    Returns the report, and any failure that cut it short, to raise once that has been shown.
+    Returns the report, and any failure that the caller must raise after printing it.
     """
     trained = open_trained(path, overrides, "explain", ("episodes",))
     meter = trained.source.meter
@@ -113,7 +112,7 @@ def explain(
 
 
 def _write(trained: Trained, sets: _EpisodeSets, cause: str) -> str:
-    """Returns the report. `cause` says why the sets are not settled, if they are not."""
+    """Returns the report. `cause` is the reason to give if sets are missing."""
     returns = {name: returns_of(sets.of(name)) for name in sets.begun}
     spent = trained.source.meter.steps
     content: dict[str, Any] = {"memory_steps": None, "full_memory_steps": None}
@@ -123,7 +122,7 @@ def _write(trained: Trained, sets: _EpisodeSets, cause: str) -> str:
     else:
         content["advice"] = f"{cause} before any k had been tried, so there is no advice."
     content |= {"returns": returns, "simulator_steps": spent}
-    if not any(returns.values()):  # an earlier report is of more use
+    if not any(returns.values()):  # so an earlier explain.json stays
         return "\n".join(report_lines(content))
     storage.write_report(files[0], storage.as_json(content))
     try:
@@ -139,7 +138,7 @@ def _findings(trained: Trained, sets: _EpisodeSets, cause: str) -> dict[str, Any
     surplus, largest = {k: sets.surplus(k) for k in sets.by_k}, max(sets.by_k)
     memory_steps = next((k for k, x in surplus.items() if x.mean >= 0), None) if learned else None
     enough = sets.enough if learned else None
-    if enough is not None and memory_steps is not None:  # few episodes can tell nothing apart
+    if enough is not None and memory_steps is not None:  # with few episodes, any k looks enough
         enough = max(enough, memory_steps)
     unsure = [k for k, x in surplus.items() if abs(x.mean) < x.margin]
     return {
@@ -162,7 +161,7 @@ def _findings(trained: Trained, sets: _EpisodeSets, cause: str) -> dict[str, Any
 
 
 def _within_budget(trained: Trained, env: EnvAdapter, episodes: int) -> int:
-    """Says what it will cost, and returns the episodes for each player."""
+    """Prints what the command will cost, and returns the number of episodes per set."""
     length = cap = env.max_episode_steps or 1
     copies = env.layout.copies
     with contextlib.suppress(UsageError):
@@ -193,7 +192,7 @@ def _within_budget(trained: Trained, env: EnvAdapter, episodes: int) -> int:
 
 
 def _is_as_good(played: Sequence[Episode], whole: Sequence[Episode]) -> bool:
-    """Whether it cannot be told from full memory. A loss of under 1% is not worth telling."""
+    """Whether the loss against full memory is within its 95% interval, or under 1%."""
     full = returns_of(whole)
     loss = paired_difference(full, returns_of(played))
     slight = max(loss.margin, _SLIGHT_LOSS * abs(statistics.fmean(full)))

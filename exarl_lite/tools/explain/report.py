@@ -1,4 +1,4 @@
-"""What `explain` makes of its scores: a sentence, a table and a plot."""
+"""The output of `explain`: advice, a table and a plot."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from exarl_lite.config.values import AUTO
-from exarl_lite.intervals import Estimate, estimate
+from exarl_lite.intervals import estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
 from exarl_lite.run.output.figures import new_figure, save_figure
@@ -57,25 +57,13 @@ def report_lines(content: Mapping[str, Any]) -> Iterator[str]:
     yield f"Spent {content['simulator_steps']:,} simulator steps."
 
 
-def _curve(content: Mapping[str, Any]) -> dict[int, Estimate]:
-    return {x["k"]: Estimate(x["mean"], x["margin"]) for x in content["last_k_steps"]}
-
-
 def _table(content: Mapping[str, Any]) -> Iterator[str]:
-    full, random, curve = content["full_memory"], content["random"], _curve(content)
+    full, random, crashes = content["full_memory"], content["random"], content["crashes"]
     yield f"Mean return of {content['episodes']} episodes, with its 95% interval:"
-    rows = {
-        "random play": random,
-        **{f"last {k} steps": x for k, x in curve.items()},
-        "all steps": full,
-    }
-    crashes = content["crashes"]
-    counts = (
-        crashes["random"],
-        *(x["crashes"] for x in content["last_k_steps"]),
-        crashes["full_memory"],
-    )
-    for (name, (mean, margin)), crashed in zip(rows.items(), counts, strict=True):
+    rows = [("random play", *random, crashes["random"])]
+    for x in content["last_k_steps"]:
+        rows.append((f"last {x['k']} steps", x["mean"], x["margin"], x["crashes"]))
+    for name, mean, margin, crashed in [*rows, ("all steps", *full, crashes["full_memory"])]:
         lead = (mean - random.mean) / (full.mean - random.mean or 1)
         share = f"{lead:5.0%} of the lead" if content["better_than_random"] else ""
         yield (
@@ -89,24 +77,17 @@ def _table(content: Mapping[str, Any]) -> Iterator[str]:
 
 
 def draw(trained: Trained, content: Mapping[str, Any]) -> Path:
-    full, random, curve = content["full_memory"], content["random"], _curve(content)
-    steps, enough = content["memory_steps"], content["full_memory_steps"]
+    curve = {x["k"]: (x["mean"], x["margin"]) for x in content["last_k_steps"]}
     figure, axes = new_figure("past steps that the policy sees (k)", "mean return, 95% interval")
     means, margins = zip(*curve.values(), strict=True)
     axes.errorbar(range(len(curve)), means, margins, fmt="o-", capsize=3, label="last k steps")
-    for (mean, margin), colour, name in (
-        (full, "C2", "all steps"),
-        (random, "grey", "random play"),
-    ):
+    for key, colour, name in ("full_memory", "C2", "all steps"), ("random", "grey", "random play"):
+        mean, margin = content[key]
         axes.axhline(mean, color=colour, linestyle="--", label=name)
         axes.axhspan(mean - margin, mean + margin, color=colour, alpha=0.15, linewidth=0)
-    if steps is not None:
-        axes.axvline(
-            list(curve).index(steps), color="C1", linestyle=":", label=f"memory_steps: {steps}"
-        )
-    if enough is not None:
-        label = f"full_memory_steps: {enough}"
-        axes.axvline(list(curve).index(enough), color="C3", linestyle=(0, (6, 6)), label=label)
+    for key, colour, style in ("memory_steps", "C1", ":"), ("full_memory_steps", "C3", (0, (6, 6))):
+        if (k := content[key]) is not None:
+            axes.axvline(list(curve).index(k), color=colour, linestyle=style, label=f"{key}: {k}")
     axes.set_xticks(range(len(curve)), map(str, curve))
     heading = title(trained.config) if trained.config else ""
     return save_figure(figure, heading, trained.report_dir / folder.PLOTS / "Memory_plot.png", 3)

@@ -59,7 +59,7 @@ class Program:
 
     @property
     def stack_bytes(self) -> int:
-        """At most. A compiler may give the same place to arrays that are not used at once."""
+        """An upper bound, as a compiler may let arrays share their place."""
         return self._array_bytes + _PER_STATEMENT * len(self.statements) + _FOR_CALLS
 
     def emit(self, *lines: str) -> None:
@@ -143,7 +143,7 @@ class CNetwork:
         return self._chain(self._c.joined([x, *self._previous()]), spec.trunk)
 
     def head(self, features: Vector, name: str) -> Vector:
-        """With one axis. Discounts and averages are linear, so they go into the last weights."""
+        """The head as a flat vector. Picking a discount and averaging are folded into weights."""
         *hidden, last = (x for x in self._spec.heads[name] if x.kind != "reshape")
         x, shape, weights = self._chain(features, hidden), self._spec.head_shape(name), {}
         for key, values in self._weights_of(last).items():
@@ -190,7 +190,7 @@ class CNetwork:
         return y
 
     def _previous(self) -> list[Vector]:
-        """Zero at an episode's start, as `previous_action` then is."""
+        """The previous action and reward as inputs. Both are zero at an episode's start."""
         c, actions, inputs = self._c, Actions(self._spec.env.actions), []
         action, bound = Vector("state->previous_action", (actions.dimensions,)), PREVIOUS_BOUND
         if self._spec.use_prev_action and actions.continuous:

@@ -1,4 +1,4 @@
-"""A policy as C99, and a Fortran module that calls it: the files, and the way to act."""
+"""Writes a policy as C99, with a Fortran module that calls it."""
 
 from __future__ import annotations
 
@@ -20,22 +20,20 @@ from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comm
 from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
 
 FILES = ("policy.h", "policy.c", "policy_module.f90")
-_MOST_STEPS = 1_000_000_000  # that are counted, so that the count cannot overflow
-
-
-class CPolicy(NamedTuple):
-    files: dict[str, str]  # by name
-    usage: list[str]  # how to call it
+_MOST_STEPS = 1_000_000_000  # the step count stops here, so that it cannot overflow
 
 
 class _Types(NamedTuple):
-    """Of `policy_act`'s arrays: float or double."""
+    """The C type of each of `policy_act`'s arrays: float or double."""
 
     observation: str
     action: str
 
 
-def c_policy(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float]) -> CPolicy:
+def c_policy(
+    blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float]
+) -> tuple[dict[str, str], list[str]]:
+    """Returns the text of each file by name, and lines that say how to call the policy."""
     spec, samples = blueprint.spec, bool(notes.get("samples"))
     for layer in spec.custom_layers():
         raise UsageError(
@@ -91,7 +89,7 @@ def c_policy(blueprint: Blueprint, snapshot: Snapshot, notes: Mapping[str, float
             **types._asdict(),
         ),
     )
-    return CPolicy(dict(zip(FILES, texts, strict=True)), usage)
+    return dict(zip(FILES, texts, strict=True)), usage
 
 
 def _usage(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -> Iterator[str]:
@@ -124,7 +122,7 @@ def _check_inputs(c: Program, spec: ModelSpec, actions: Actions, test: str) -> N
     if actions.continuous:
         c.emit("(void)mask;")
         return
-    own = "1"  # what is legal without a mask, which may be a part of the observation
+    own = "1"  # the test for a NULL mask; the observation may hold a mask of its own
     if pieces := _masks_in_observation(spec, actions):
         own = "".join(f"i < {end} ? {test} : " for end, test in pieces[:-1]) + pieces[-1][1]
     c.declare("unsigned char", "legal", actions.choices)
@@ -134,7 +132,7 @@ def _check_inputs(c: Program, spec: ModelSpec, actions: Actions, test: str) -> N
 
 
 def _masks_in_observation(spec: ModelSpec, actions: Actions) -> list[tuple[int, str]]:
-    """For each piece: the choice at which it ends, and whether it allows choice `i`."""
+    """For each piece of the mask: the choice at which it ends, and a C test of choice `i`."""
     places, start = {}, 0
     for part in spec.env.parts:
         if part.path[:1] == ("action_mask",):
@@ -192,7 +190,7 @@ def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool
 
 
 def _to_env(c: Program, actions: Actions, kind: str) -> None:
-    """As `Actions.to_env`."""
+    """The C version of `Actions.to_env`."""
     for entry, (origin, step) in enumerate(zip(*actions.affine, strict=True)):
         value = f"{float(origin)!r} + {float(step)!r} * (double)state->previous_action[{entry}]"
         if actions.spec.low:
@@ -211,7 +209,7 @@ def _indented(statements: list[str]) -> Iterator[str]:
 
 
 def _functions(body: str) -> list[str]:
-    """Only those that it needs, as compilers warn of the others."""
+    """The C functions that `body` needs. Compilers would warn of unused ones."""
     text = Path(__file__).with_name("c_functions.c").read_text(encoding="utf-8")
     used: list[str] = []
     for paragraph in reversed(text.strip().split("\n\n")):

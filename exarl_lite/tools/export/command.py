@@ -33,7 +33,7 @@ def export_run(
     custom_model: Reference | None = None,
     custom_core: Reference | None = None,
 ) -> str:
-    """Returns an account of what was written: its inputs and outputs."""
+    """Returns a description of the exported inputs and outputs."""
     file_format = file_format.lower()
     if file_format not in _FORMATS:
         raise UsageError(f"--format cannot be {file_format!r}: use c, onnx, saved_model or keras.")

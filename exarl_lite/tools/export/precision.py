@@ -11,17 +11,17 @@ from exarl_lite.envs.observations import LARGEST_EXACT, Part
 from exarl_lite.models.spec import MEAN_REST
 from exarl_lite.trajectory import Array
 
-_COARSEST = 1e-3  # step of float32 that does no harm, as a share of a value's spread
+_COARSEST = 1e-3  # the largest harmless rounding, as a share of a value's spread
 
 
 def part_needs_float64(part: Part, statistics: Mapping[str, Array]) -> bool:
-    """Going by the values that the policy was trained on."""
+    """Judges by the values that the policy was trained on."""
     if part.sizes:
         return max(map(abs, part.starts)) + max(part.sizes) > LARGEST_EXACT
     if not part.precise or f"{part.name}/mean" not in statistics:
         return False
     mean, scale = (statistics[f"{part.name}/{key}"] for key in ("mean", "scale"))
-    # An entry that has been constant has a scale of 1, and only that one value to be rounded.
+    # A constant entry has a scale of 1. Its error is the rounding of its one value.
     error = np.where(
         scale == 1, statistics[f"{part.name}/{MEAN_REST}"], _float32_step(mean) * scale
     )
@@ -29,7 +29,7 @@ def part_needs_float64(part: Part, statistics: Mapping[str, Array]) -> bool:
 
 
 def actions_need_float64(actions: Actions) -> bool:
-    """Where the env's own dtype can tell actions apart that float32 cannot."""
+    """Whether the env's own dtype can tell actions apart that float32 cannot."""
     origin, step = actions.affine
     span = np.abs(step) * (1 if actions.continuous else np.subtract(actions.spec.sizes, 1))
     largest = np.abs(origin) + span

@@ -41,7 +41,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         return inputs[name]
 
     def add_part(name: str, part: Part) -> Tensor:
-        """As `Centring` leaves it."""
+        """Adds the input, and centres it as `Centring` does."""
         exact = "float64" if part_needs_float64(part, statistics) else "float32"
         x = add_input(name, part.shape, exact if part.is_float else part.dtype)
         if not part.precise:
@@ -64,9 +64,8 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     state = {name: add_input(name, shape) for name, shape in blueprint.state.items()}
 
     observation = network.preprocessing.observation(parts, statistics)
-    running = ops.ones_like(
-        ops.reshape(observation[0], (-1, _width(observation[0])))[:, :1], "float32"
-    )
+    width = int(np.prod(observation[0].shape[1:]))
+    running = ops.ones_like(ops.reshape(observation[0], (-1, width))[:, :1], "float32")
     heads, next_state = network.on_rows(observation, previous, running, state, training=False)
     if spec.discounts:
         heads[Q_VALUES] = heads[Q_VALUES][:, int(statistics[ACTING_DISCOUNT])]
@@ -89,7 +88,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
 
 
 def tensor_names(parts: Sequence[Part | Leaf]) -> list[str]:
-    """In the characters that all three formats allow. A key in another script gives its number."""
+    """Names that all three formats allow. A non-ASCII key is replaced by its number."""
     names: list[str] = []
     for index, part in enumerate(parts):
         name = re.sub(r"[^a-z0-9]+", "_", part.name.lower())
@@ -101,12 +100,8 @@ def tensor_names(parts: Sequence[Part | Leaf]) -> list[str]:
     return names
 
 
-def _width(rows: Tensor) -> int:
-    return int(np.prod(rows.shape[1:]))
-
-
 def _for_env(actions: Actions, action: Tensor) -> Named:
-    """As `Actions.by_name`, in numbers of 32 bits unless those are too few."""
+    """The action outputs, as `Actions.by_name` gives them. They have 32 bits if that is enough."""
     (origin, step), bits = actions.affine, 64 if actions_need_float64(actions) else 32
     real, whole = f"float{bits}", f"int{bits}"
     if actions.spec.low:

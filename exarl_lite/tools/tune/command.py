@@ -56,7 +56,7 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
 
 @contextlib.contextmanager
 def _together(world: World) -> Iterator[None]:
-    """The ranks leave `with` together, and an error on one ends them all."""
+    """All ranks leave `with` together, and an error on one ends them all."""
     usage_error = None
     try:
         yield
@@ -108,7 +108,7 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
     if plan.step_budget is None:
         plan.show(f"{_cost(plan, runs)} --step_budget caps it.")
         return None
-    # Steps that a stop has wasted, or that earlier runs took, are not there to be shared.
+    # Only the steps that earlier runs have left can be shared.
     usual = study.steps_of_a_run(plan.step_budget // search.runs)
     each = max(0, min(usual, (plan.step_budget - spent_by(folder)) // runs))
     if each < _FEWEST_STEPS and len(study.trials()) < search.trials:

@@ -29,9 +29,9 @@ def mean_of(runs: Sequence[Score]) -> Score:
 
 
 def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
-    """Each side has a run for each seed. All are cut to the seeds and episodes that they share.
+    """Cuts each side's runs, one per seed, to the seeds and episodes that all sides share.
 
-    A score that was stored without its episodes stays as it is.
+    A score without its episodes stays as it is.
     """
     cut: list[list[Score]] = [[] for _ in sides]
     for runs in zip(*sides, strict=False):

@@ -1,4 +1,4 @@
-"""What `tune` was asked for, worked out and checked."""
+"""Checks the arguments of `tune`, and makes a plan of them."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ class Search(NamedTuple):
         return self.trials * self.seeds + 2 * self.fresh_seeds
 
     def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
-        """Only what is set, in our own spelling, so that defaults follow what is tuned."""
+        """Returns only the keys that are set, so that defaults follow the tuned values."""
         resolved = configure(self.config, {**self.overrides, **tuned})
         keys = resolved.chosen - {"seed", "run_id", "quiet", "step_budget"}
         return {key: plain(value) for key, value in resolved.settings if key in keys}
 
     def identity(self, tuned: Mapping[str, Any], step_budget: int | None) -> str:
-        """Equal for values that give the same run, as when they differ in a key without effect."""
+        """A text that is equal for values that give the same run."""
         given = {**self.overrides, "step_budget": step_budget}
         try:
             resolved = configure(self.config, given | dict(tuned))
@@ -56,13 +56,11 @@ class Search(NamedTuple):
                 resolved = configure(self.config, given | used)
         except UsageError:  # such a trial will fail, and say why
             return json.dumps(tuned, sort_keys=True)
-        pinned = sorted(resolved.chosen & FITTED_TO_ENV)  # the others still follow the env
+        pinned = sorted(resolved.chosen & FITTED_TO_ENV)  # the env may change the others
         return json.dumps([plain(dict(resolved.settings)), pinned], sort_keys=True)
 
 
 class SearchPlan(NamedTuple):
-    """The search, worked out."""
-
     search: Search
     start: dict[str, Any]
     space: dict[str, Any]
@@ -141,7 +139,7 @@ def _varying(settings: Sequence[Settings], keys: Sequence[str]) -> list[str]:
 
 
 def _different_trials(search: Search, space: Mapping[str, Any], step_budget: int | None) -> int:
-    """How many the space holds, up to the number that was asked for."""
+    """Counts the different trials in the space, up to the number that was asked for."""
     found = set()
     for point in points_of(space, DRAWS + 10 * search.trials):
         found.add(search.identity(values_of(point), step_budget))
@@ -151,7 +149,7 @@ def _different_trials(search: Search, space: Mapping[str, Any], step_budget: int
 
 
 def _longest_episode(s: Settings, own_limit: float) -> float:
-    """In simulator steps, when it is scored. `own_limit` is the env's."""
+    """The most simulator steps of a scored episode. `own_limit` is the env's time limit."""
     cap = min(s.n_steps or math.inf, s.eval_max_steps or math.inf)
     return min(own_limit, cap * s.action_repeat)
 

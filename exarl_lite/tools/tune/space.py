@@ -27,7 +27,7 @@ _FORMS = 'a list of choices, or {"low": ..., "high": ...} with "log": true or a 
 
 
 def read_space(path: Path, kind: type[Settings]) -> dict[str, Any]:
-    """By key, Optuna's distribution. Choices are held as JSON text, as Optuna takes no lists."""
+    """Returns Optuna's distribution for each key. Choices are JSON, as Optuna takes no lists."""
     space = {}
     for spelling, form in read_object(path).items():
         key = tidy_key(spelling)
@@ -52,7 +52,7 @@ def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def points_of(space: Mapping[str, Any], count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
-    """Optuna's parameters, in random order: all there are, or `count` draws if there are more."""
+    """Yields all points of the space in random order, or `count` draws if there are more."""
     axes = [_axis(distribution, count) for distribution in space.values()]
     if all(axes) and math.prod(map(len, axes)) <= count:
         grid = list(itertools.product(*axes))

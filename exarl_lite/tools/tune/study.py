@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,9 @@ from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.space import points_of, values_of
 
 _JOURNAL, _ASKING = "study.jsonl", ".asking"
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 6, 3
-# In looking for a trial that is new: the sampler's proposals, and then random draws.
+# To find a new trial, it tries this many of the sampler's proposals, and then random draws.
 _PROPOSALS, DRAWS = 8, 300
 
 
@@ -40,24 +41,14 @@ def repair_journal(folder: Path) -> None:
         os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
 
 
-@contextmanager
-def _holding(lock: JournalFileOpenLock) -> Iterator[None]:
-    lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 class Study:
     def __init__(self, folder: Path, space: Mapping[str, Any], seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, self._seed = dict(space), seed
         # These locks are files, so they work where the file system has no locks of its own.
         self._asking = JournalFileOpenLock(str(folder / _ASKING))
-        backend = JournalFileBackend(
-            journal := str(folder / _JOURNAL), JournalFileOpenLock(journal)
-        )
+        journal = str(folder / _JOURNAL)
+        backend = JournalFileBackend(journal, JournalFileOpenLock(journal))
         self._study = optuna.create_study(
             storage=JournalStorage(backend),
             study_name="tune",
@@ -66,7 +57,7 @@ class Study:
         )
 
     def prepare(self, common: Mapping[str, Any], folder: Path) -> None:
-        """One rank calls this before the others open the study. Trials must share their terms."""
+        """Checks that earlier trials had the same `common` settings. One rank calls it, first."""
         if all(trial["state"] == "failed" for trial in self.trials()):  # nothing is worth keeping
             self._study.set_user_attr("terms", dict(common))
             self._study.set_user_attr("first", len(self._study.trials))
@@ -77,24 +68,24 @@ class Study:
                 "command. For a new study, give another --run_id."
             )
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            self._settle(trial)
+            self._requeue(trial)
 
     def steps_of_a_run(self, offered: int) -> int:
-        """No more than its first trials had, or later ones would win by training for longer."""
+        """At most what the first trials had, or later ones would win by training for longer."""
         if all(trial["state"] == "failed" for trial in self.trials()):
             self._study.set_user_attr("steps", offered)
         return min(offered, int(self._study.user_attrs.get("steps", offered)))
 
-    def _settle(self, left: Any) -> None:
+    def _requeue(self, trial: Any) -> None:
         """A trial that was cut short is run again, unless it seems to kill its process."""
-        kills = left.user_attrs.get("kills", 0) + ("stopped" not in left.user_attrs)
+        kills = trial.user_attrs.get("kills", 0) + ("stopped" not in trial.user_attrs)
         if kills > 1:
             error = "Its process was killed twice."
-            self.finish(optuna.Trial(self._study, left._trial_id), "failed", None, error)
+            self.finish(optuna.Trial(self._study, trial._trial_id), "failed", None, error)
             return
-        if left.number >= self._study.user_attrs["first"]:
-            self._study.enqueue_trial(left.params, {"kills": kills})
-        self._study.tell(left.number, state=TrialState.FAIL)
+        if trial.number >= self._study.user_attrs["first"]:
+            self._study.enqueue_trial(trial.params, {"kills": kills})
+        self._study.tell(trial.number, state=TrialState.FAIL)
 
     def note_signal(self, trial: Any) -> None:
         trial.set_user_attr("stopped", True)
@@ -102,8 +93,10 @@ class Study:
     def next_trial(
         self, wanted: int, identity: Callable[[dict[str, Any]], str] = json.dumps
     ) -> Any | None:
-        """None if there are enough, or no new one is found. `identity` tells values apart."""
-        with _holding(self._asking), warnings.catch_warnings():
+        """None if there are enough trials or no new one. Equal trials have one `identity`."""
+        with ExitStack() as stack, warnings.catch_warnings():
+            self._asking.acquire()
+            stack.callback(self._asking.release)
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             counted, running = self.trials(), self._study.get_trials(states=[TrialState.RUNNING])
             if len(counted) + len(running) >= wanted:
@@ -119,7 +112,7 @@ class Study:
     def _candidates(
         self, counted: Sequence[dict[str, Any]], running: Sequence[Any], draws: int
     ) -> Iterator[dict[str, Any]]:
-        """They are asked of a copy of the study, so that one that is not taken leaves no trace."""
+        """Asks a copy of the study, so that a proposal that is not taken leaves no trace."""
         trials = self._study.trials
         # Seeded anew each time, so that neither another rank nor a restart repeats a draw.
         seed = (self._seed + len(trials)) % 2**32
@@ -136,7 +129,7 @@ class Study:
         yield from points_of(self._space, draws, seed)
 
     def report(self, trial: Any, step: int, runs: Sequence[Score]) -> None:
-        """After each run of a trial, with all of its runs so far."""
+        """Call it after each run of a trial, with all its runs so far."""
         trial.set_user_attr("runs", list(runs))
         trial.set_user_attr("crashed", mean_of(runs).crashed)
         trial.report(mean_of(runs).mean, step)
@@ -147,7 +140,7 @@ class Study:
 
     def is_behind(self, runs: Sequence[Score], stage: Stage | None = None) -> bool:
         """Whether most finished trials were ahead at this point, on the same episodes."""
-        finished, ahead = self._complete(), []
+        finished, ahead = [x for x in self._counted() if x.state == TrialState.COMPLETE], []
         for trial in finished if len(finished) >= _UNPRUNED_TRIALS else ():
             own, other = on_same_episodes([runs, _runs_of(trial)])
             if stage is not None:
@@ -159,35 +152,24 @@ class Study:
                 ahead.append(mean_of(other).sort_key > mean_of(own).sort_key)
         return 2 * sum(ahead) > len(ahead)
 
-    def _complete(self) -> list[Any]:
-        first = self._study.user_attrs.get("first", 0)
-        trials = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return [trial for trial in trials if trial.number >= first]
-
     def finish(self, trial: Any, state: str, score: float | None, error: str | None) -> None:
         trial.set_user_attr("outcome", {"state": state, "score": score, "error": error})
-        if state == "complete":
-            self._study.tell(trial, score)
-        else:
-            self._study.tell(
-                trial, state=TrialState.PRUNED if state == "pruned" else TrialState.FAIL
-            )
+        self._study.tell(trial, score if state == "complete" else None, _STATES[state])
+
+    def _counted(self) -> list[Any]:
+        """The finished trials, without those that a stop cut short."""
+        trials = self._study.get_trials(deepcopy=False)[self._study.user_attrs.get("first", 0) :]
+        return [x for x in trials if x.state.is_finished() and "outcome" in x.user_attrs]
 
     def trials(self) -> list[dict[str, Any]]:
-        """Those that count: not the running ones, nor those that a stop cut short.
-
-        The complete ones are scored on the episodes that they all played.
-        """
-        first = self._study.user_attrs.get("first", 0)
-        trials = self._study.get_trials(deepcopy=False)
-        counted = {
-            trial.number: {"number": trial.number, **trial.user_attrs["outcome"]}
-            | {"parameters": trial.params, "crashed": trial.user_attrs.get("crashed", 0.0)}
-            for trial in trials
-            if trial.state.is_finished() and "outcome" in trial.user_attrs and trial.number >= first
-        }
-        runs = {x: _runs_of(trials[x]) for x in counted if counted[x]["state"] == "complete"}
-        runs = {number: scores for number, scores in runs.items() if scores}
+        """The complete trials are scored on the episodes that they all played."""
+        counted, runs = {}, {}
+        for trial in self._counted():
+            number, attrs = trial.number, trial.user_attrs
+            counted[number] = {"number": number, **attrs["outcome"], "parameters": trial.params}
+            counted[number]["crashed"] = attrs.get("crashed", 0.0)
+            if trial.state == TrialState.COMPLETE and (scores := _runs_of(trial)):
+                runs[number] = scores
         for number, shared in zip(runs, on_same_episodes(list(runs.values())), strict=True):
             counted[number] |= {"score": mean_of(shared).mean, "crashed": mean_of(shared).crashed}
         return list(counted.values())
@@ -198,7 +180,7 @@ def _first_new(
     earlier: Sequence[dict[str, Any]],
     identity: Callable[[dict[str, Any]], str],
 ) -> dict[str, Any] | None:
-    """The start is scored at the end in any case, so it is taken only if nothing else is left."""
+    """The starting settings are scored at the end anyway, so they are the last choice."""
     tried, start, last = {identity(values_of(x)) for x in earlier}, identity({}), None
     for candidate in candidates:
         if (found := identity(values_of(candidate))) not in tried:

@@ -46,12 +46,12 @@ class Trainer(NamedTuple):
     def score(
         self, values: Mapping[str, Any], seed: int, name: str, callbacks: Sequence[Callback] = ()
     ) -> Score | None:
-        """None if a callback stopped the run."""
+        """Trains one run. Returns None if a callback stopped it."""
         place = self.folder / "runs"
         (place / name).mkdir(parents=True, exist_ok=True)
         own = {"seed": seed, "output_dir": str(place), "experiment_id": name, "run_id": None}
         own |= {"quiet": True, "checkpoint_interval": 0, "step_budget": self.step_budget}
-        own["baseline"] = None  # which would cost steps, and score the same each time
+        own["baseline"] = None  # it would cost steps, and score the same each time
         if horizon := self._horizon():
             own["eval_max_steps"] = horizon
         request = Request(None, {**values, **own})
@@ -73,7 +73,7 @@ class Trainer(NamedTuple):
         return score_of([(x["return"], x["crashed"]) for x in summary["eval_each"]])
 
     def _horizon(self) -> int | None:
-        """If no episode ends, the search's first score decides on how many steps all are scored."""
+        """If no episode ends, the first run decides on how many steps all runs are scored."""
         path = self.folder / HORIZON_FILE
         return storage.read_json(path)["steps"] if path.exists() else None
 
@@ -94,7 +94,7 @@ class Trainer(NamedTuple):
         runs: list[Score] = []
         steps = min(filter(None, (values.get("total_steps"), self.step_budget)), default=None)
         if values.get("target_return") is not None and self.step_budget is None:
-            steps = None  # each evaluation has new episodes, so only whole runs can be compared
+            steps = None  # evaluations add fresh episodes, so only whole runs can be compared
         for seed in seeds:
             watch = _PruningCallback(study, trial, runs, steps)
             score = self.score(values, seed, f"TRIAL{trial.number:03d}", [watch])

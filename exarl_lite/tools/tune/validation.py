@@ -1,4 +1,4 @@
-"""The end of a search: its best trial against the start, on seeds that neither has seen."""
+"""The end of a search: compares its best trial with the starting settings, on fresh seeds."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class FreshRun(NamedTuple):
 
 class Outcome(NamedTuple):
     score: Score | None
-    failed: bool = False  # a run in whose steps no episode fits has no score, but has not failed
+    failed: bool = False  # False if it has no score only because no episode fitted its budget
 
 
 class Verdict(NamedTuple):
@@ -53,14 +53,14 @@ def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[li
 
 
 def fresh_runs(plan: SearchPlan, study: Study, trainer: Trainer) -> Iterator[FreshRun]:
-    """The best trial was picked for its luck too, so it is scored anew, beside the start."""
+    """The best trial was partly picked for its luck, so it is scored again beside the start."""
     if (best := _best(study)) is not None:
         for one, other in zip(*_sides(plan, values_of(best["parameters"]), trainer), strict=True):
             yield from [one] if one is other else [one, other]
 
 
 def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Outcome:
-    """The result is kept, for rank 0 and for after a stop."""
+    """Trains the run unless its result is on disk, as from another rank or before a stop."""
     name, values, seed = run
     digest = hashlib.sha256(json.dumps([values, seed], sort_keys=True).encode()).hexdigest()
     path = trainer.folder / "runs" / name / f"score-{digest[:12]}.json"
@@ -143,7 +143,7 @@ def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
 def _report_side(
     plan: SearchPlan, label: str, own: Sequence[Score | None], other: Sequence[Score | None]
 ) -> dict[str, Any]:
-    """The mean is of the seeds on which the other side has a score too, if there are any."""
+    """Prints one side's score: its mean over the seeds that both sides have, if there are any."""
     shared = [x for x, y in zip(own, other, strict=True) if x and y] or [x for x in own if x]
     score = mean_of(shared) if shared else None
     crashed = score.crashed if score else 0.0

@@ -14,16 +14,16 @@ from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Grant
 
 LEAST_USE = 0.95  # of the budget
-MOST_ROLLOUTS = 2  # that an actor has been granted and has not reported, under async
-_SECONDS_BETWEEN_RECORDS = 0.005  # without a budget; they would slow the fastest envs
+MOST_ROLLOUTS = 2  # unreported rollouts per actor, under async
+_SECONDS_BETWEEN_RECORDS = 0.005  # without a budget, more records would slow a fast env
 _GROWTH = 4  # a policy's episodes may last up to this many times as long, if lengths vary
 _RECENT, _FEWEST_ALIKE = 20, 3  # episodes
 
 
 class Budget:
-    """`record` is given the most that may have been spent, in all and on evaluation.
+    """`record` receives the most steps that may have been spent: in all, and on evaluation.
 
-    A play is one episode of each of an env object's copies, which cost the same if fewer are used.
+    All copies in an env object step together, so an episode costs the steps of all of them.
     """
 
     def __init__(
@@ -44,8 +44,8 @@ class Budget:
         self._next_record = 0.0
         # By actor: the steps that are granted and not yet reported.
         self._rollouts: dict[int, list[int]] = {}
-        self._chunks: dict[int, int] = {}  # of evaluation
-        self.longest_under_way = 0  # the steps of an episode of training that has not ended
+        self._chunks: dict[int, int] = {}  # parts of an evaluation
+        self.longest_under_way = 0  # the length of the longest unfinished training episode
         self._has_lost_actor = False
 
     @property
@@ -59,13 +59,14 @@ class Budget:
         return not (self._rollouts or self._chunks or self._has_lost_actor)
 
     def actors_to_grant(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
-        """An actor for each rollout that may be granted. With `ahead`, one may wait behind another.
+        """Lists an actor once for each rollout that it may be granted.
 
-        Under a `step_budget` none does, as a kill would leave twice as many steps in doubt.
+        With `ahead`, an actor may hold a second order. That is not done under a `step_budget`,
+        because a kill would leave twice as many steps in doubt.
         """
         left = (self._settings.total_steps or math.inf) - self._counters.env_steps
         if left <= sum(sum(steps[1:]) for steps in self._rollouts.values()):
-            return []  # those that wait will end the run, and more would pass total_steps too far
+            return []  # the queued orders already reach total_steps
         ahead &= not self.is_limited and MOST_ROLLOUTS * len(actors) * self.rollout_steps <= left
         most = MOST_ROLLOUTS if ahead else 1
         return [x for held in range(most) for x in actors if len(self._rollouts.get(x, ())) <= held]
@@ -83,10 +84,10 @@ class Budget:
         return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
 
     def resets(self, episodes: int) -> int:
+        """How often an env object must be reset to play this many episodes."""
         return -(-episodes // self.copies)
 
     def episodes_in(self, steps: float) -> float:
-        """So many fit in these simulator steps."""
         return steps if math.isinf(steps) else steps // self.episode_cost * self.copies
 
     @property
@@ -95,7 +96,7 @@ class Budget:
 
     @property
     def _episode_length(self) -> int:
-        """The steps to plan for an episode of evaluation. While none has ended, the fewest."""
+        """The length to plan for. Before any episode has ended, it may be a lower bound."""
         c, cap = self._counters, self._cap
         if not (c.recent_lengths or c.eval_length):
             is_known = self.max_episode_steps or c.horizon
@@ -108,7 +109,7 @@ class Budget:
 
     @property
     def longest_episode_cost(self) -> int:
-        """The simulator steps of a play, if the policy's episodes grow."""
+        """The `episode_cost` to allow for if the policy's episodes get longer."""
         length = self._episode_length
         lengths = [*self._counters.recent_lengths, *filter(None, [self._counters.eval_length])]
         if not lengths:
@@ -122,20 +123,18 @@ class Budget:
         caps = self.max_episode_steps, self._counters.horizon, self._settings.evaluation_cap
         return min(filter(None, caps))
 
-    def reserve(self, final_policies: int, resets: int) -> float:
-        """For so many closing plays, of which each of `final_policies` needs one at least."""
+    def reserve(self, policies: int, resets: int) -> float:
+        """The steps to keep for the closing evaluations. Each policy needs at least one reset."""
         length, available = self.episode_cost, self.for_evaluation
         if not (self.is_limited and resets) or available < length:
             return 0
-        if length == self.longest_episode_cost:  # so no step beyond whole episodes can be of use
+        if length == self.longest_episode_cost:  # so only whole episodes are worth reserving
             whole = min(resets, available // length)
-            return length * (
-                whole - whole % final_policies if final_policies <= whole < resets else whole
-            )
-        return min(available, max(length * resets, self.longest_episode_cost * final_policies))
+            return length * (whole - whole % policies if policies <= whole < resets else whole)
+        return min(available, max(length * resets, self.longest_episode_cost * policies))
 
     def grant(self, actors: Sequence[int], reserve: float) -> list[tuple[int, Grant]]:
-        """A rollout each, or equal parts of what is left."""
+        """Grants each actor a rollout, or an equal part of what is left."""
         grant, steps = self._usual, self.rollout_steps
         if self.is_limited and actors:
             s, available = self._settings, max(0, int(self.left - reserve))
@@ -154,7 +153,7 @@ class Budget:
         self._chunks[actor] = steps
 
     def settle(self, actor: int, spent: int | None, *, evaluating: bool) -> None:
-        """An actor has reported. One that has died is taken to have spent all that it could."""
+        """Replaces a grant by the steps spent. None, for a dead actor, charges the whole grant."""
         if evaluating:
             granted = self._chunks.pop(actor, 0)
         else:
@@ -171,15 +170,15 @@ class Budget:
         self.longest_under_way = longest_under_way
 
     def note_evaluation(self, steps: int) -> None:
-        """A play of the policy has taken so many simulator steps, or more."""
+        """`steps` is what an evaluation episode has cost so far."""
         length = -(-steps // self.step_cost)
         self._counters.eval_length = max(self._counters.eval_length, length)
 
     def most_spent(self) -> tuple[int, int]:
-        """In all, and on evaluation.
+        """The steps spent or granted: in all, and on evaluation.
 
-        An order that waits behind another is left out, so the count is off by one order at most,
-        either way. Under a `step_budget` no rollout waits, and the count is never too low.
+        Queued orders are left out, so the count may be off by one order. Under a `step_budget` no
+        order is queued, and the count is never too low.
         """
         c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
         if self._chunks:
@@ -187,7 +186,7 @@ class Budget:
         return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._chunks.values())
 
     def record(self, *, at_the_end: bool = False) -> None:
-        """Before orders go out, so that a kill loses no step."""
+        """Call it before orders go out, so that a kill leaves no step uncounted."""
         if self.is_limited or at_the_end or time.monotonic() >= self._next_record:
             self._next_record = time.monotonic() + _SECONDS_BETWEEN_RECORDS
             self._record(*self.most_spent())

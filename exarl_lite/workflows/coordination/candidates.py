@@ -14,18 +14,18 @@ from exarl_lite.workflows.coordination.evaluation import Batch
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 T = TypeVar("T")
-Procedure = Generator[Batch, list[Episode], T]  # it yields a batch, and is sent its episodes
+Procedure = Generator[Batch, list[Episode], T]  # yields a batch, and is sent its episodes
 
 
 class Candidate(NamedTuple):
-    """One pinned version of the policy."""
+    """One fixed version of the policy."""
 
     snapshot: Snapshot
     env_steps: int
     seconds: float
     score: float | None = None
-    crashed: float = 0.0  # the share of the episodes behind its score
-    samples: bool = False  # its way to act
+    crashed: float = 0.0  # the share of its episodes that crashed
+    samples: bool = False  # whether its actions are sampled
     horizon: int = 0  # under which it was scored; see `Counters`
     epsilon: float = 0.0  # of a Q-learner that samples
     imitates: bool = False  # it has learned from the teacher alone, and not from rewards
@@ -36,25 +36,22 @@ class Candidate(NamedTuple):
 
 
 class InitialPolicy(NamedTuple):
-    """The policy that a run begins with. It is scored again before any is compared with it.
-
-    Its old score is never a mark to beat, as the plant may have changed in ways that do not show.
-    """
+    """The policy that a run begins with. It is scored again, as the plant may have changed."""
 
     candidate: Candidate
-    is_saved: bool  # by this run; else it is a warm start's
+    is_saved: bool  # True for a resumed run's own policy, False for a warm start
 
 
 class FinalEpisodes(NamedTuple):
-    """Episodes that had no part in choosing the policy. The baseline's are the same ones."""
+    """The episodes of the final score. They had no part in choosing the policy."""
 
     policy: Sequence[Episode] = ()
-    baseline: Sequence[Episode] = ()
+    baseline: Sequence[Episode] = ()  # with the same seeds
     horizon: int = 0  # at which they were cut off; see `Counters`
 
 
 class UnfinishedScoring(NamedTuple):
-    """A final scoring as far as it has got. A later start with no more training goes on with it."""
+    """The final episodes so far, from which a resumed run goes on if it has not trained since."""
 
     version: int  # of the policy
     horizon: int
@@ -64,14 +61,14 @@ class UnfinishedScoring(NamedTuple):
 
 
 def is_as_good(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
-    """On the episodes that both have played. Fewer crashes come first, and then a higher return."""
+    """Compares the episodes that both have played: by crashes first, and then by return."""
     both = min(len(one), len(other))
     own, others = ((-crashes_of(x[:both]), fmean(returns_of(x[:both]))) for x in (one, other))
     return own >= others
 
 
 def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
-    """Likewise, but by more than chance explains."""
+    """Whether `one` crashes less or scores more, by more than the 95% interval."""
     one, other = one[: len(other)], other[: len(one)]
     if not one or crashes_of(one) > crashes_of(other):
         return False
@@ -91,5 +88,5 @@ def may_reach(episodes: Sequence[Episode], target: float) -> bool:
     """Whether the target is within the 95% interval of their mean."""
     if not episodes or crashes_of(episodes):
         return False
-    mean, margin = intervals.paired_difference(returns_of(episodes), [0.0] * len(episodes))
+    mean, margin = intervals.estimate(returns_of(episodes))
     return math.isfinite(margin) and mean + margin >= target

@@ -53,7 +53,7 @@ class Coordinator:
         self,
         settings: Settings,
         link: Link,
-        incidents: list[Incident],  # which it logs and removes
+        incidents: list[Incident],  # it logs these, and removes them from the list
         learner: Learner,
         selection: Selection,
         budget: Budget,
@@ -61,23 +61,23 @@ class Coordinator:
         counters: Counters,
     ) -> None:
         self.selection, self.budget, self.counters = selection, budget, counters
-        self.result: Any = None  # of the last procedure
+        self.result: Any = None  # what the last procedure returned
         self._settings, self._link, self._learner = settings, link, learner
         self._observer, self._lockstep = observer, is_lockstep(settings, link)
         self._incidents = incidents
         self._early_ends = EarlyEndDetector(max(settings.discounts))
-        self._reported_outliers = set(learner.outliers())  # before the run was resumed
-        self._seconds_before = counters.seconds  # of the run, before it was resumed
+        self._reported_outliers = set(learner.outliers())
+        self._seconds_before = counters.seconds  # of earlier starts
         self._started: float | None = None
         self._saved_at: float | None = None
-        self._journal_bytes = 0  # written since then
+        self._journal_bytes = 0  # written since the last checkpoint
         least, most = _JOURNAL_BYTES_PER_CHECKPOINT
         self._most_journal_bytes = max(least, min(most, learner.replay_bytes))
         self._procedure: Procedure[Any] | None = None
         self._batch: RunningBatch | None = None
 
     def decide(self, reports: Sequence[RoundReport], stop: str | None = None) -> RoundDecision:
-        """With `stop`, it is the round after the last, which takes whatever has come."""
+        """`stop` is given in one extra round after training, which takes whatever has come."""
         counters, budget = self.counters, self.budget
         self.read_clock()
         alive: list[int] = []
@@ -110,7 +110,7 @@ class Coordinator:
         return RoundDecision(take, save, stop, counters.env_steps, tuple(grants))
 
     def decide_in_recovery(self, reports: Sequence[RoundReport]) -> RoundDecision:
-        """For rollouts from the journal. They are paid for, so no stop rule leaves any out."""
+        """Takes rollouts from the journal. They are paid for, so the stop rules do not apply."""
         self.read_clock()
         arrivals = [arrival for report in reports for arrival in report.arrivals]
         for arrival in sorted(arrivals, key=lambda arrival: arrival.actor):
@@ -123,7 +123,7 @@ class Coordinator:
         return RoundDecision(bool(arrivals), self._save_is_due(), stop, self.counters.env_steps)
 
     def settle(self, spent: Iterable[tuple[int, int]]) -> None:
-        """After the last round, in place of `decide`."""
+        """Takes the place of `decide` during the closing evaluations."""
         self._settle(spent)
         self._observer.on_round()
 
@@ -164,7 +164,6 @@ class Coordinator:
         self._advance()
 
     def episodes_so_far(self) -> list[Episode]:
-        """Of the batch that is under way."""
         return [] if self._batch is None else self._batch.episodes()
 
     def evaluation_orders(self, idle: Sequence[int]) -> dict[int, Evaluate]:
@@ -230,7 +229,7 @@ class Coordinator:
             "n_episodes": counters.episodes >= (s.n_episodes or math.inf),
             "total_steps": counters.env_steps >= (s.total_steps or math.inf),
             "signal": interrupted,
-            # A few more steps would make new weights, with no steps left to compare them in.
+            # More steps would make new weights, with no steps left to evaluate them.
             "step_budget": counters.budget_is_spent,
             "time_limit": self.is_out_of_time,
             "callbacks": self._observer.wants_to_stop,

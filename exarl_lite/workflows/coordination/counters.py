@@ -14,21 +14,21 @@ class Counters:
     seconds: float = 0.0
     return_sum: float = 0.0  # over the episodes
     return_square_sum: float = 0.0
-    evaluated_at: int = 0  # env steps when the last evaluation came in
-    evaluated_version: int = 0  # and of which weights it was
+    evaluated_at: int = 0  # env_steps at the last evaluation
+    evaluated_version: int = 0  # the version of the weights in that evaluation
     reached_target: bool = False
-    simulator_steps: int = 0  # all that envs have taken, as far as they have been reported
-    eval_steps: int = 0  # of those
-    restarts: int = 0  # of envs
-    recent_lengths: list[int] = field(default_factory=list)  # of episodes of training
-    eval_length: int = 0  # of the longest episode in the last evaluation that finished any
+    simulator_steps: int = 0  # all reported steps, evaluation included
+    eval_steps: int = 0
+    restarts: int = 0
+    recent_lengths: list[int] = field(default_factory=list)  # of training episodes
+    eval_length: int = 0  # the longest episode of the last complete evaluation
     choosing_episodes: int = 0  # under a budget: how many every candidate plays
-    crashed_episodes: int = 0  # of `episodes`
-    horizon: int = 0  # the length of an evaluation episode, if none has ever ended by itself
+    crashed_episodes: int = 0
+    horizon: int = 0  # where evaluation episodes are cut off if none ever ends, or 0
     scores: dict[str, Any] = field(default_factory=dict)  # the final ones, as in the summary
-    budget_is_spent: bool = False  # but for what the closing evaluations may take
+    budget_is_spent: bool = False  # only the closing evaluations' reserve is left
     unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `StoredScores`
-    imitation_compared: bool = False  # with the weights of `evaluated_version`, or the best
-    start: int = 0  # the number of the start that `journal` is of
-    # By actor: how many of its rollouts the learners have, and of its episodes are logged.
+    imitation_compared: bool = False  # the imitation has been scored since the last update
+    start: int = 0  # which start of the run `journal` refers to
+    # By actor: the number of rollouts that the learners have, and of episodes that are logged.
     journal: dict[int, tuple[int, int]] = field(default_factory=dict)

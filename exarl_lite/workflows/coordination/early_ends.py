@@ -20,22 +20,22 @@ _MOST_END_EARLY, _MUCH_SHORTER = 0.8, 0.75
 _SHARE_OF_HORIZON = 0.25  # an episode below this is short from the start
 _MOST_GAINS = 0.1  # as a share of the costs
 _ALIKE = 0.1  # costs that differ by less than this share are the same
-_LOWEST_GAMMA = 0.5  # that is worth proposing
+_LOWEST_GAMMA = 0.5  # no lower gamma is proposed
 
 
 class StepCosts(NamedTuple):
-    """Rewards with their sign turned."""
+    """A cost is a negated reward."""
 
-    usual: float  # the mean, of steps that end nothing
-    high: float  # of such a step
-    end: float  # the mean, of steps that terminate an episode early
+    usual: float  # the mean cost of a step that does not end its episode
+    high: float  # the highest such cost
+    end: float  # the mean cost of a step that terminates an episode early
 
 
 def from_rewards(played: Sequence[tuple[Sequence[float], bool]], gamma: float) -> str | None:
-    """A warning, from episodes of any policy: each one's rewards, and whether it was terminated.
+    """A warning or None. `played` has each episode's rewards, and whether it terminated.
 
-    An end is taken for a goal if it is reached in steps that are better than the others, or if
-    every step costs the same.
+    An end counts as a goal if the steps before it cost less than others, or if all steps cost the
+    same.
     """
     episodes = [Episode(sum(rewards), len(rewards), ended) for rewards, ended in played]
     early = [x for (x, _), is_early in zip(played, _end_early(episodes), strict=True) if is_early]
@@ -52,7 +52,7 @@ def from_rewards(played: Sequence[tuple[Sequence[float], bool]], gamma: float) -
 
 
 def from_training(episodes: Sequence[Episode], gamma: float) -> str | None:
-    """A warning, once the latest of a run's episodes show it. They come oldest first."""
+    """A warning, if the latest of a run's episodes end early. The oldest come first."""
     count = max(_FEWEST_EPISODES // 2, len(episodes) // 10)
     latest = episodes[-count:]
     if fmean(_end_early(episodes)[-count:]) < _MOST_END_EARLY:
@@ -80,7 +80,7 @@ class EarlyEndDetector:
         self._next_check: float = _FEWEST_EPISODES
 
     def add(self, episode: Episode) -> str | None:
-        """The warning, at most once."""
+        """Returns the warning at most once."""
         if not episode.length:  # a crash in its first step
             return None
         self._seen += 1
@@ -107,7 +107,7 @@ def _end_early(episodes: Sequence[Episode]) -> list[bool]:
 
 
 def _horizon(episodes: Sequence[Episode], gamma: float) -> float:
-    """The sum of the discounts of going on. The agent looks past a truncation."""
+    """The discounted number of steps if the episode goes on, even past a truncation."""
     if gamma == 1:
         return max(episode.length for episode in episodes)
     return (1 - gamma ** _own_end(episodes)) / (1 - gamma)
@@ -146,6 +146,6 @@ def _warning(costs: StepCosts, gamma: float, horizon: float) -> str | None:
 
 
 def _rounded_up(value: float) -> float:
-    """To two digits."""
+    """Keeps two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return math.ceil(round(value / unit, 3)) * unit

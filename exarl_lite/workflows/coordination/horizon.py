@@ -1,4 +1,4 @@
-"""For an env whose episodes do not end: how many of an episode's first steps make its score."""
+"""Decides where evaluation episodes are cut off, for an env whose episodes do not end."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import Candidate, Procedure
 from exarl_lite.workflows.coordination.counters import Counters
 
-# The steps in which an episode must end: as a multiple of those of training, and at least.
+# A trial episode may last this multiple of the training steps, or this many steps if that is more.
 _PROBE, _LEAST_PROBE = 3, 1000
 _LONGEST = 1000
 _EPISODES_UNDER_A_BUDGET = 3  # few, so that each is long enough to show how the policy does
 
 
 class Horizon:
-    """It sets `Counters.horizon`, which is 0 where episodes are played whole."""
+    """Sets `Counters.horizon`."""
 
     def __init__(
         self,
@@ -32,13 +32,13 @@ class Horizon:
 
     @property
     def is_undecided(self) -> bool:
-        """No episode is known to end, and none is cut off yet."""
+        """True while no episode is known to end and no horizon is set."""
         s, c = self._settings, self._counters
         return not (
             self._budget.max_episode_steps or s.eval_max_steps or c.recent_lengths or c.horizon
         )
 
-    def update(self, final_policies: int, rounds: int, *, is_last: bool = False) -> None:
+    def update(self, policies: int, rounds: int, *, is_last: bool = False) -> None:
         """Under a budget, no steps can be spared for a trial episode, so training decides.
 
         `rounds` is the number of batches that the remaining evaluations will play.
@@ -49,16 +49,15 @@ class Horizon:
         if not (budget.is_limited and self.is_undecided):
             return
         available = budget.for_evaluation // budget.step_cost
-        if budget.longest_under_way * final_policies >= available:
+        if budget.longest_under_way * policies >= available:
             resets = rounds * budget.resets(min(s.eval_episodes, _EPISODES_UNDER_A_BUDGET))
-            self._set(
-                available // resets, f"none has in {budget.longest_under_way:,} steps of training"
-            )
+            reason = f"none has in {budget.longest_under_way:,} steps of training"
+            self._set(available // resets, reason)
         elif is_last:  # a whole episode may still fit
-            c.horizon = int(available // final_policies)
+            c.horizon = int(available // policies)
 
     def probe(self, candidate: Candidate) -> Procedure[None]:
-        """Without a budget: where no episode has been seen to end, one is tried before many are."""
+        """Without a budget, plays one trial episode if none has been seen to end."""
         s, c, budget = self._settings, self._counters, self._budget
         has_target = s.target_return is not None
         if not self.is_undecided or c.eval_length or budget.is_limited or has_target:

@@ -1,7 +1,4 @@
-"""When to evaluate, which version of the policy is the best so far, and its final score.
-
-Each procedure is a generator. It yields a `Batch`, and is sent the episodes that ended.
-"""
+"""When to evaluate, which version of the policy is the best so far, and its final score."""
 
 from __future__ import annotations
 
@@ -35,7 +32,7 @@ class EvaluationObserver(Protocol):
 class Selection:
     """Only a policy that crashes less, or as little and scores as much, replaces the best.
 
-    All candidates play the same episodes, in this start, so that luck does not choose among them.
+    All candidates of one start of the run play the same episodes, so luck does not choose.
     """
 
     def __init__(
@@ -47,10 +44,10 @@ class Selection:
         observer: EvaluationObserver,
         on_best: Callable[[Candidate], None],
         start: InitialPolicy | None,
-        first_seed: int = 0,  # these two as for `Scorer`
+        first_seed: int = 0,  # see `Scorer` for this and `epsilons`
         epsilons: Sequence[float] = (),
     ) -> None:
-        self._start = start  # until it is scored
+        self._start = start  # None once it has been scored
         self._best: Candidate | None = None
         self._selected: Candidate | None = None
         self._best_episodes: Sequence[Episode] = ()
@@ -58,10 +55,7 @@ class Selection:
         self._learner, self._observer, self._on_best = learner, observer, on_best
         self._horizon = Horizon(settings, counters, budget, observer.note)
         self._scorer = Scorer(settings, counters, budget, self._horizon, first_seed, epsilons)
-        self._final_policies, self._action_modes = (
-            self._scorer.final_policies,
-            self._scorer.action_modes,
-        )
+        self._policies, self._modes = self._scorer.final_policies, self._scorer.action_modes
         self.tries_baseline = False  # before the first rollout
         self._start_tried = self._best_missed_target = self._told_no_score = False
 
@@ -73,21 +67,19 @@ class Selection:
         return self._reserve(self._closing_rounds())
 
     def _closing_rounds(self) -> int:
-        """Of episodes, by which `select_policy` would choose."""
+        """The number of batches that `select_policy` would play."""
         others = (self._start is not None) + self._settings.is_taught
-        chooses = others or self._best is not None or self._action_modes > 1
-        return (1 + others) * self._action_modes if chooses else 0
+        chooses = others or self._best is not None or self._modes > 1
+        return (1 + others) * self._modes if chooses else 0
 
     def _reserve(self, rounds: int) -> float:
         budget, most = self._budget, self._settings.eval_episodes
         choosing = rounds * budget.resets(self._counters.choosing_episodes or most)
-        return budget.reserve(
-            self._final_policies, self._final_policies * budget.resets(most) + choosing
-        )
+        return budget.reserve(self._policies, self._policies * budget.resets(most) + choosing)
 
     def _update_horizon(self, *, is_last: bool = False) -> None:
-        rounds = self._final_policies + self._closing_rounds()
-        self._horizon.update(self._final_policies, rounds, is_last=is_last)
+        rounds = self._policies + self._closing_rounds()
+        self._horizon.update(self._policies, rounds, is_last=is_last)
         if self._best is not None and self._best.horizon != self._counters.horizon:
             self._start, self._best = InitialPolicy(self._best, is_saved=True), None
 
@@ -100,10 +92,8 @@ class Selection:
             return None
         if self._start is not None and not (self._start.is_saved or self._start_tried):
             self._start_tried = True
-            return self._score_start(
-                self._affordable(self._final_policies + self._closing_rounds())
-            )
-        # Counted from the last result, so that slow evaluations leave the actors time to collect.
+            return self._score_start(self._affordable(self._policies + self._closing_rounds()))
+        # The interval runs from the last result, so slow evaluations leave time to collect.
         if c.env_steps // s.eval_interval <= c.evaluated_at // s.eval_interval:
             return None
         self._update_horizon()
@@ -114,7 +104,7 @@ class Selection:
         return self._choose(self._latest(), count, s.target_return, s.eval_episodes)
 
     def _has_steps_for_one(self) -> bool:
-        """A run that will have no score is told so once an episode has shown its length."""
+        """Also warns, once, if the budget is too small for any evaluation episode."""
         c, budget = self._counters, self._budget
         fits = budget.for_evaluation >= budget.episode_cost
         share = self._settings.eval_share * budget.total
@@ -129,7 +119,7 @@ class Selection:
         return fits and not self._horizon.is_undecided
 
     def select_policy(self) -> Procedure[None]:
-        """After training: settle which policy is the best."""
+        """Settles which policy is the best, after training."""
         if self._settings.eval_episodes:
             self._update_horizon(is_last=True)
             self._selected = yield from self._choose_last()
@@ -137,7 +127,7 @@ class Selection:
     def score_selected(
         self, earlier: UnfinishedScoring | None = None, *, uses_up: bool
     ) -> Procedure[FinalEpisodes]:
-        """Score the finalist. With `uses_up`, more episodes take what is left."""
+        """With `uses_up`, further episodes spend what is left of the budget."""
         candidate = self._selected
         if candidate is None:
             return FinalEpisodes()
@@ -145,38 +135,29 @@ class Selection:
             self._scorer.resume(earlier)
         yield from self._scorer.score(candidate, uses_up)
         final = self._scorer.final()
-        # With no steps to compare it in, a new version is saved, and the old one kept beside it.
-        if candidate.score is None and (final.policy or not self._has_scored_policy):
-            self._keep_uncompared(candidate)
+        start_is_scored = self._start is not None and self._start.candidate.score is not None
+        if candidate.score is None and (final.policy or not (self._best or start_is_scored)):
+            kept = self._keep_uncompared(candidate, final)
             if final.policy:
-                scored = self._scorer.scored(candidate, final.policy)._replace(
-                    horizon=final.horizon
-                )
-                self._keep(scored)
-                self._observer.on_evaluation(scored, final.policy)
+                self._observer.on_evaluation(kept, final.policy)
         return final
 
-    @property
-    def _has_scored_policy(self) -> bool:
-        earlier = self._start is not None and self._start.candidate.score is not None
-        return earlier or self._best is not None
-
     def _choose_last(self) -> Procedure[Candidate]:
-        """The policy to give the final score. It has no `score` if none could be compared."""
+        """The policy for the final score. Its `score` is None if no comparison was affordable."""
         c, budget = self._counters, self._budget
         best = self._best or (self._start and self._start.candidate)
         others = []
         if not (best and c.reached_target):
             c.imitation_compared &= not self._has_new_weights()
             imitation = None if best and c.imitation_compared else self._learner.imitation()
-            if imitation is not None and not (best and _is_of(best, imitation)):
+            if imitation is not None and not (best and _is_imitation(best, imitation)):
                 others.append(self._candidate(imitation)._replace(imitates=True))
             if not best or self._has_new_weights():
                 others.append(self._latest())
         if best and best.score is not None and not others:
             return best
-        rounds = (len(others) + (self._start is not None)) * self._action_modes
-        count = self._affordable(self._final_policies + rounds)
+        rounds = (len(others) + (self._start is not None)) * self._modes
+        count = self._affordable(self._policies + rounds)
         if count and (best or rounds > 1 or not budget.is_limited):
             if self._start is not None:
                 yield from self._score_start(count)
@@ -191,11 +172,10 @@ class Selection:
         return others[-1]
 
     def cut_short(self, under_way: Sequence[Episode]) -> FinalEpisodes:
-        """In place of the result of `score_selected`. The episodes that ended are not lost."""
+        """Returns the finished episodes of a `score_selected` that was stopped."""
         final = self._scorer.final(under_way)
         if final.policy and self._selected is not None and self._selected.score is None:
-            self._keep_uncompared(self._selected)
-            self._keep(self._scorer.scored(self._selected, final.policy))
+            self._keep_uncompared(self._selected, final)
         return final
 
     def unfinished(self, under_way: Sequence[Episode]) -> UnfinishedScoring | None:
@@ -205,10 +185,15 @@ class Selection:
         played = self._scorer.unfinished(self._selected.snapshot.version, under_way)
         return played if played.policy else None
 
-    def _keep_uncompared(self, selected: Candidate) -> None:
+    def _keep_uncompared(self, candidate: Candidate, final: FinalEpisodes) -> Candidate:
+        """Saves it without a score first, which keeps a copy of the policy that it replaces."""
         c, self._start = self._counters, None
         c.evaluated_version, c.imitation_compared = self._learner.policy().version, True
-        self._keep(selected)
+        self._keep(candidate)
+        if final.policy:
+            candidate = self._scorer.scored(candidate, final.policy)._replace(horizon=final.horizon)
+            self._keep(candidate)
+        return candidate
 
     def keep_latest_if_none(self) -> Candidate:
         """Returns the policy that the run leaves."""
@@ -225,32 +210,29 @@ class Selection:
         return self._candidate(self._learner.policy())
 
     def _candidate(self, snapshot: Snapshot) -> Candidate:
-        return self._scorer.with_action_mode(
-            Candidate(snapshot, self._counters.env_steps, self._counters.seconds)
-        )
+        c = self._counters
+        return self._scorer.with_action_mode(Candidate(snapshot, c.env_steps, c.seconds))
 
     def _has_new_weights(self) -> bool:
         return self._learner.policy().version != self._counters.evaluated_version
 
     def _affordable(self, rounds: int) -> int:
-        """Episodes, if so many rounds of them share what is left."""
-        most = self._budget.episodes_in(self._budget.for_evaluation / rounds)
-        return int(min(self._counters.choosing_episodes or self._settings.eval_episodes, most))
+        """The episodes per batch, if this many batches share the remaining steps."""
+        return self._episodes_in(self._budget.for_evaluation / rounds)
+
+    def _episodes_in(self, steps: float) -> int:
+        wanted = self._counters.choosing_episodes or self._settings.eval_episodes
+        return int(min(wanted, self._budget.episodes_in(steps)))
 
     def _affordable_now(self) -> int:
-        """Episodes, from the part of the budget's spare steps that training has earned so far."""
+        """The episodes per batch, if the spare steps are spread evenly over training."""
         s, c, budget = self._settings, self._counters, self._budget
         if not budget.is_limited:
             return s.eval_episodes
-        spare = budget.for_evaluation - self._reserve(self._closing_rounds() or self._action_modes)
+        spare = budget.for_evaluation - self._reserve(self._closing_rounds() or self._modes)
         done = min(1.0, c.env_steps / (s.training_steps or 1))
         available = (spare + c.eval_steps) * done - c.eval_steps
-        return int(
-            min(
-                c.choosing_episodes or s.eval_episodes,
-                budget.episodes_in(available / self._action_modes),
-            )
-        )
+        return self._episodes_in(available / self._modes)
 
     def _score_start(self, count: int) -> Procedure[None]:
         assert self._start is not None
@@ -269,7 +251,7 @@ class Selection:
     def _choose(
         self, candidate: Candidate, count: int, target: float | None, final: int
     ) -> Procedure[None]:
-        """By `count` episodes, as long as that leaves the steps for so many `final` ones."""
+        """Compares it with the best on `count` episodes, and leaves steps for `final` more."""
         c = self._counters
         if self._start is not None:
             yield from self._score_start(count)
@@ -287,9 +269,8 @@ class Selection:
             self._observer.note("imitation scored", detail, aloud=False)
         else:
             c.evaluated_version = candidate.snapshot.version
-            self._observer.on_evaluation(
-                self._scorer.scored(scored, episodes + more), episodes + more
-            )
+            played = episodes + more
+            self._observer.on_evaluation(self._scorer.scored(scored, played), played)
         is_best = self._best is None or candidates.is_as_good(episodes, self._best_episodes)
         if is_best or (reached and self._best_missed_target):
             self._keep(scored, episodes)
@@ -301,5 +282,5 @@ class Selection:
         self._on_best(candidate)
 
 
-def _is_of(candidate: Candidate, imitation: Snapshot) -> bool:
+def _is_imitation(candidate: Candidate, imitation: Snapshot) -> bool:
     return candidate.imitates and candidate.snapshot.version == imitation.version

@@ -41,17 +41,17 @@ _STEPS_NAME = re.compile(r"(\d+)-(\d+)\.steps")
 class Start(NamedTuple):
     number: int  # it rises with each start of the run
     actors: int
-    simulator_steps: int  # before this start
+    simulator_steps: int  # spent before this start
     eval_steps: int
     step_budget: int | None
 
 
 class Entry(NamedTuple):
-    """A rollout, or a part of one. A part replaces whatever came before from its start on."""
+    """A rollout or a part of one. A part replaces earlier parts from its first step on."""
 
-    rollout: int  # its number among the actor's in this start
-    episodes_before: int  # that the actor's earlier rollouts held
-    is_the_rest: bool  # no more of it will come
+    rollout: int  # its number among the actor's rollouts
+    episodes_before: int  # in the actor's earlier rollouts
+    is_last_part: bool
     collected: Collected
 
 
@@ -64,7 +64,7 @@ def has_steps(run_dir: Path) -> bool:
 
 
 def create(run_dir: Path, start: Start) -> None:
-    """In place of any that is there."""
+    """Replaces any journal that is there."""
     remove(run_dir)
     with storage.writing(folder := run_dir / FOLDER):
         folder.mkdir(exist_ok=True)
@@ -75,7 +75,7 @@ def create(run_dir: Path, start: Start) -> None:
 
 def remove(run_dir: Path) -> None:
     with contextlib.suppress(OSError):
-        (run_dir / FOLDER / _START).unlink()  # first, as a part of a journal would mislead
+        (run_dir / FOLDER / _START).unlink()  # first, so that no partial journal is read
     shutil.rmtree(run_dir / FOLDER, ignore_errors=True)
 
 
@@ -95,7 +95,7 @@ def count_path(run_dir: Path, actor: int) -> Path:
 
 
 def steps_files(run_dir: Path) -> dict[int, list[tuple[int, Path]]]:
-    """By actor, oldest first: each file with the number of its first rollout."""
+    """Each actor's files, oldest first, with the number of each file's first rollout."""
     found: dict[int, list[tuple[int, Path]]] = {}
     for path in sorted((run_dir / FOLDER).glob("*.steps")):
         if name := _STEPS_NAME.fullmatch(path.name):
@@ -104,7 +104,7 @@ def steps_files(run_dir: Path) -> dict[int, list[tuple[int, Path]]]:
 
 
 def prune(run_dir: Path, saved: Mapping[int, int]) -> None:
-    """`saved` has, by actor, how many of its rollouts a checkpoint holds."""
+    """Removes files that a checkpoint covers. `saved` has its number of rollouts per actor."""
     for actor, files in steps_files(run_dir).items():
         for (_, path), (following, _) in itertools.pairwise(files):
             if following <= saved.get(actor, 0):
@@ -117,7 +117,7 @@ def framed(content: bytes | memoryview) -> bytes:
 
 
 def _records(path: Path) -> Iterator[bytes]:
-    """The file is opened anew for each, as a learner reads those of many actors in turn."""
+    """Reopens the file for each record, as a learner reads many actors' files in turn."""
     offset = 0
     while True:
         try:

@@ -1,4 +1,4 @@
-"""A journal as the reports that its actors made after the checkpoint, or had no time to make."""
+"""Turns a journal back into the reports that the actors made, or were about to make."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Position(NamedTuple):
 
 class Recovered(NamedTuple):
     actor: int
-    source: int  # in place of the actor, for the learner; one source's rollouts follow each other
+    source: int  # the learner's name for the actor, which changes at each gap in the rollouts
     report: Experience
 
 
@@ -39,12 +39,12 @@ def recovered(actor: int, paths: Iterable[Path], position: Position) -> Iterator
         if number >= position.rollouts:
             source -= _SOURCES_PER_GAP * (number != expected)
             own = list(parts)
-            expected = number + own[-1].is_the_rest
+            expected = number + own[-1].is_last_part
             yield Recovered(actor, source, _report(own, position.episodes))
 
 
 def rounds(run_dir: Path, positions: dict[int, Position]) -> Iterator[list[Recovered]]:
-    """Of these actors: the next rollout of each, as they would have come in lockstep."""
+    """Yields the next rollout of each actor in `positions`, as they would come in lockstep."""
     streams = [
         recovered(actor, [path for _, path in own], positions[actor])
         for actor, own in sorted(files.steps_files(run_dir).items())
@@ -57,9 +57,9 @@ def rounds(run_dir: Path, positions: dict[int, Position]) -> Iterator[list[Recov
 def _report(entries: Sequence[files.Entry], logged: int) -> Experience:
     parts: list[Trajectory] = []
     episodes: list[tuple[int, Episode]] = []
-    time = 0  # of all the parts
+    time = 0  # the length of all parts together
     for start, whole, _, first_episode, ended in (entry.collected for entry in entries):
-        while start < time:  # a crash has changed how its last step ended, or writing had paused
+        while start < time:  # after a crash or a pause in writing, steps are written again
             time -= (last := parts.pop()).reward.shape[1]
             if start > time:
                 parts.append(last.head(start - time))
@@ -70,7 +70,7 @@ def _report(entries: Sequence[files.Entry], logged: int) -> Experience:
     number, episodes_before, _, collected = entries[-1]
     rollouts = [joined_in_time(parts)] if parts else []
     rollouts += filter(None, [collected.last_step])
-    if rollouts and not number:  # it goes on from nothing that a checkpoint holds
+    if rollouts and not number:  # the first rollout continues no episode of the checkpoint
         rollouts[0] = rollouts[0]._replace(restarted=np.ones_like(rollouts[0].restarted))
     unlogged = tuple(episodes[max(0, logged - episodes_before) :])
     return Experience(tuple(rollouts), unlogged, number=number)

@@ -25,19 +25,19 @@ T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 0.02
 _SECONDS_TO_START = 0.003
-_LEARNER_POLL_FACTOR = 4  # their sleeps grow so many times more slowly
-_JUST_ENDED = 1e-6  # seconds of quiet, after a large message
+_LEARNER_POLL_FACTOR = 4  # a learner's sleeps between polls grow this much more slowly
+_JUST_ENDED = 1e-6  # the idle seconds that are assumed after a large message
 _LEADERS_WATCHER = 1
 
 
 class Stopped(BaseException):
-    """The leader has said `Stop`. It is no `Exception`, so that no env can swallow it."""
+    """The leader has said `Stop`. An env's `except Exception` cannot catch it."""
 
 
 class Channel:
     def __init__(self, world: World, stopwatch: Stopwatch) -> None:
         self.mailbox = Mailbox(world.comm)
-        self.failure: Failure | None = None  # the first, on a learner
+        self.failure: Failure | None = None  # the first one that a learner hears of
         self.incidents: list[Incident] = []  # on the leader
         self.on_progress: Callable[[Progress], None] = lambda _: None
         self.halted = self.stopped = self._stop_is_pending = False
@@ -60,7 +60,6 @@ class Channel:
             self.heartbeat()
 
     def heartbeat(self, grace: float = 0.0) -> None:
-        """Say that this rank is alive, and that it may now be silent for `grace` seconds more."""
         if self._heartbeats is not None and not self.stopped:
             rank = self._world.rank
             grace = max(grace, LEARNER_GRACE * (rank < self._ranks.learners))
@@ -71,12 +70,12 @@ class Channel:
         self.mailbox.post([LEADER], message, Tag.CONTROL)
 
     def report_first(self, failure: Failure) -> None:
-        """It returns once the leader is sure to read this before any message that follows."""
+        """Waits until the leader is sure to read this before any later message."""
         self.report(failure)
         time.sleep(2 * _SECONDS_BETWEEN_CHECKS)
 
     def post(self, ranks: Iterable[int], message: Any, tag: Tag) -> list[Transfer]:
-        """It returns at once. Later waits and polls move the message on."""
+        """Returns at once. Later waits and polls deliver the message."""
         with self._stopwatch.during("sending"):
             return self.mailbox.post(ranks, message, tag)
 
@@ -88,7 +87,7 @@ class Channel:
                 self.wait(lambda: large.isdisjoint(self.mailbox.large))
 
     def advance_sends(self) -> None:
-        """Give the large messages a moment to start, and move them on for as long as they move."""
+        """Gives large messages a moment to start, and polls for as long as they move."""
         if self.mailbox.large:
             with self._stopwatch.during("sending"):
                 self.wait(lambda: not self.mailbox.large, _SECONDS_TO_START)
@@ -121,10 +120,7 @@ class Channel:
     def wait(
         self, ready: Callable[[], T | None], seconds: float | None = None, longest: float = math.inf
     ) -> T | None:
-        """A wait that runs out is continued by the next, whose sleeps begin as long as its last.
-
-        No sleep is longer than `longest`.
-        """
+        """Polls `ready`, with growing sleeps of up to `longest`. A timeout does not reset them."""
 
         def polled() -> T | None:
             self._check_if_due()
@@ -140,12 +136,11 @@ class Channel:
     def _sleep(self) -> float:
         assert self._waiting_since is not None
         quiet = min(time.monotonic() - self._waiting_since, self._move_large())
-        if self._world.rank < self._ranks.learners:  # they are few, and every actor waits for them
+        if self._world.rank < self._ranks.learners:  # every actor waits for the few learners
             quiet /= _LEARNER_POLL_FACTOR
         return quiet and sleep_after(quiet)
 
     def poll(self) -> None:
-        """Cheap enough to call before every step of an env."""
         self._waiting_since = None
         self._check_if_due()
         while not self._move_large():
@@ -166,7 +161,7 @@ class Channel:
         return inbox
 
     def _next_whole(self, tag: Tag, source: int | None) -> Transfer | None:
-        """In the order of arrival, but a sender whose message is still moving holds up no other."""
+        """The first complete message. An incomplete one holds up only its own sender's."""
         inbox, behind = self._fetch_all(tag), set()
         for transfer in inbox:
             if source in (None, transfer.rank) and transfer.rank not in behind:
@@ -253,9 +248,8 @@ class Channel:
 
 def failure_of(error: BaseException, rank: int, *, may_save: bool) -> Failure:
     is_usage_error = isinstance(error, UsageError)
-    return Failure(
-        str(error) if is_usage_error else describe_failure(error, rank), is_usage_error, may_save
-    )
+    text = str(error) if is_usage_error else describe_failure(error, rank)
+    return Failure(text, is_usage_error, may_save)
 
 
 def error_of(failure: Failure) -> Exception:

@@ -23,7 +23,7 @@ _LIBRARIES = {_OPEN_MPI: ("libmpi.so.40",), _MPICH: ("libmpi.so.12", "libmpich.s
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release")
 
 
-# What a launcher tells its ranks. A program that finds it tries to join their job.
+# A launcher sets these for its ranks. A program that finds them tries to join the job.
 _LAUNCHER_VARIABLE = re.compile(
     r"(PMI|PMI2|PMIX|PALS|ALPS|HYDI|PRTE|MV2_COMM_WORLD)_(?!MCA_).*|MPI_LOCAL(NRANKS|RANKID)"
     r"|OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT|CC$|CXX$|FC$).*"
@@ -39,8 +39,8 @@ class Launcher(NamedTuple):
     name: str
     rank: int
     size: int | None  # None where only MPI can tell
-    library: str | None  # the kind of library, if that is known
-    native: str = ""  # a word in the version of the only library whose count of 1 can be trusted
+    library: str | None  # the kind of MPI library that it needs, if known
+    native: str = ""  # a size of 1 is believed only if the library's version has this word
 
 
 def find_launcher() -> Launcher | None:
@@ -50,12 +50,12 @@ def find_launcher() -> Launcher | None:
 
 
 def launcher_rank() -> int:
-    """Known without MPI, so that just one rank speaks even where MPI cannot start."""
+    """Needs no MPI, so that just one rank prints even where MPI cannot start."""
     return launcher.rank if (launcher := find_launcher()) else 0
 
 
 def _launcher() -> Launcher:
-    """The innermost: under `salloc ... mpiexec`, Slurm's variables are not about us."""
+    """The innermost launcher. Under `salloc ... mpiexec`, that is mpiexec and not Slurm."""
     slurm_size = _number("SLURM_STEP_NUM_TASKS")
     if _hidden_launchers:
         return _NO_LAUNCHER
@@ -83,7 +83,7 @@ _hidden_launchers: list[Launcher] = []  # those that `without_launcher` has set 
 
 def _typed_in_sruns_shell() -> bool:
     """The shell of `srun --pty bash` is the task. It gives each command a process group."""
-    if "SLURM_PTY_PORT" not in os.environ:  # which the tasks of an srun that is typed there inherit
+    if "SLURM_PTY_PORT" not in os.environ:  # the tasks of a nested srun inherit it too
         return False
     try:
         return os.getpgid(_number("SLURM_TASK_PID") or -1) != os.getpgrp()
@@ -93,7 +93,7 @@ def _typed_in_sruns_shell() -> bool:
 
 @contextlib.contextmanager
 def hidden_from_children(*, keep_rank: bool = True) -> Iterator[None]:
-    """An MPI program that an env starts must run as it does alone.
+    """Hides the launcher's variables, so that an MPI program that an env starts runs alone.
 
     With `keep_rank`, `os.environ` still gives the rank, by which envs often name their files.
     """
@@ -167,7 +167,7 @@ def _start(launcher: Launcher) -> Any:
 
 
 def _thread_level(options: Any) -> str:
-    """As mpi4py would choose it, had it started MPI itself."""
+    """The level that mpi4py would choose, had it started MPI itself."""
     threads = os.environ.get("MPI4PY_RC_THREADS", options.threads)
     level = str(os.environ.get("MPI4PY_RC_THREAD_LEVEL") or options.thread_level).lower()
     if level not in _THREAD_LEVELS:
@@ -185,7 +185,7 @@ def _mismatch(launcher: Launcher, vendor: str) -> UsageError:
 
 
 def _find_library(kind: str) -> str | None:
-    """The launcher's own, or else this venv's, or else one that the system can load."""
+    """Prefers the launcher's own library, then this venv's, and then the system's."""
     for prefix in (*_launcher_prefixes(), Path(sys.prefix)):
         for folder in _LIBRARY_FOLDERS:
             for name in _LIBRARIES[kind]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,7 @@ from exarl_lite.workflows.mpi.mailbox import Tag, is_a_death
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.ranks import LEADER, Ranks
 
-_LONGEST_SLEEP_IN_A_SUM = 0.002  # it takes many polls, and does not show how far it has got
-
-
-class LearnerGroup(Protocol):
-    """Every learner must make the same calls, in the same order."""
-
-    replicas: Replicas
-
-    def gather(self, message: Any) -> list[Any]:
-        """On the leader, each learner's message in rank order. On the others, nothing."""
-
-    def broadcast(self, message: Any) -> Any:
-        """The leader's message."""
-
-    def close(self) -> None: ...
+_LONGEST_SLEEP_IN_A_SUM = 0.002  # a sum needs many polls to advance
 
 
 class LoneLearner:
@@ -46,6 +32,8 @@ class LoneLearner:
 
 
 class MpiLearnerGroup:
+    """Every learner must make the same calls, in the same order."""
+
     def __init__(self, world: World, ranks: Ranks, channel: Channel, stopwatch: Stopwatch) -> None:
         self.replicas = Replicas(world.rank, ranks.learners, self._total, ranks.actors)
         self._world, self._channel, self._stopwatch = world, channel, stopwatch
@@ -54,6 +42,7 @@ class MpiLearnerGroup:
         self._summing: Any = None  # MPI writes to it until the sum is done, whatever is raised
 
     def gather(self, message: Any) -> list[Any]:
+        """The leader gets each learner's message in rank order. The others get nothing."""
         if self._world.rank != LEADER:
             self._channel.send([LEADER], message, Tag.LEARNERS)
             return []
@@ -67,7 +56,7 @@ class MpiLearnerGroup:
             self._channel.send(self._followers, message, Tag.LEARNERS)
         else:
             message = self._channel.receive_from(LEADER, Tag.LEARNERS)
-        # Only now, as this call waits for all, who have just been heard from.
+        # Creating the communicator blocks, so it waits until all learners have been heard from.
         if self._comm is None:
             self._comm = self._world.among(range(self.replicas.size))
         return message
@@ -87,7 +76,10 @@ class MpiLearnerGroup:
             except MPI.Exception as error:
                 if not is_a_death(error):
                     raise
-                self._channel.wait(lambda: False, 10)  # in which the channel names the dead
+                self._channel.wait(lambda: False, 10)  # lets the channel report the dead rank
                 raise
         self._summing = None
         return total
+
+
+LearnerGroup = LoneLearner | MpiLearnerGroup

@@ -1,8 +1,8 @@
-"""Whole messages over MPI, never blocking, and surviving dead ranks where MPI does (ULFM).
+"""Whole messages over MPI. No call blocks, and dead ranks are survived where MPI can (ULFM).
 
-Over TCP and the like, a large message moves only while both ends call MPI, which does not say how
-far it has got. So a message is a small head and then pieces. Each that completes shows that the
-other end is attending, and that it pays to go on polling without a sleep.
+Over TCP, a large message moves only while both ends call MPI, which reports no progress. So a
+message is sent as a small head and then pieces. A finished piece shows that the other end is
+polling too, so it pays to go on without a sleep.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import numpy as np
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.mpi import wire
 
-# In words of 8 bytes. MPI counts in 31 bits, which is 16 GB of these.
+# Sizes are in words of 8 bytes, so MPI's 31-bit counts allow 16 GB.
 _HEAD, _SMALLEST_PIECE = 480, 1 << 14
 _MOST_PIECES = 16
 _TAGS_OF_PIECES = range(16, 32767)  # MPI promises no more
@@ -32,7 +32,7 @@ class Tag(enum.IntEnum):
     WORK = 0  # orders and reports
     LEARNERS = 1  # among learners
     ENV = 2  # among the ranks of an env
-    CONTROL = 3  # read whatever else the rank is waiting for
+    CONTROL = 3  # failures, heartbeats and stops, which are read during every wait
 
 
 class Transfer:
@@ -59,7 +59,7 @@ class Mailbox:
         self.rank: int = comm.rank
         self.size: int = comm.size
         self.dead: set[int] = set()
-        self.large: set[Transfer] = set()  # those in pieces that are not over
+        self.large: set[Transfer] = set()  # unfinished transfers that have pieces
         self._comm, self._mpi, self._status = comm, MPI, MPI.Status()
         self._open: set[Transfer] = set()  # MPI needs their buffers
         self._posted = 0  # large messages
@@ -87,7 +87,7 @@ class Mailbox:
         return transfer if transfer.requests else None
 
     def is_over(self, transfer: Transfer) -> bool:
-        """It is complete, or its other end is dead. Asking moves it on."""
+        """Whether it is complete or its other end is dead. Each call advances it."""
         requests, moved = transfer.requests, False
         while requests and transfer.rank not in self.dead and self._try(requests[0].Test):
             requests.popleft()
@@ -114,7 +114,7 @@ class Mailbox:
         return wire.decode(transfer.words.view(np.uint8))
 
     def move_large(self) -> float:
-        """Returns for how long all that are left have been stalled: zero if any is moving."""
+        """Advances the large transfers. Returns the seconds for which all have been stalled."""
         due = [x.next_piece_due for x in list(self.large) if not self.is_over(x)]
         return max(0.0, time.monotonic() - max(due, default=-math.inf))
 
@@ -134,7 +134,7 @@ class Mailbox:
             self.large.add(transfer)
 
     def _try(self, call: Any, *arguments: Any) -> Any:
-        """None if MPI answers that a rank has died."""
+        """Returns None if MPI answers that a rank has died."""
         try:
             return call(*arguments)
         except self._mpi.Exception as error:

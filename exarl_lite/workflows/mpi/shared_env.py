@@ -33,7 +33,7 @@ class _Instances:
 
     @property
     def timeout(self) -> float:
-        """How long a rank whose call has failed waits for the rest, who may be waiting for it."""
+        """Seconds that a failed rank waits for the other ranks, which may be waiting for it."""
         if not self._settings.env_restarts:
             return 0.0
         usual = max(_LEAST_TIMEOUT, 3 * self._longest_call)
@@ -88,7 +88,7 @@ class EnvRanks:
 
     def call(self, method: str, env: int, argument: Any = None) -> Any:
         call = EnvCall(next(self._call_numbers), method, env, argument)
-        # Once they have the call, this rank must make it too, or they would wait for it.
+        # Once the other ranks have the call, this one must make it too, or they would hang.
         self._channel.send_despite_stop(self._others, call, Tag.ENV)
         try:
             result = self._instances.run(call)
@@ -112,13 +112,13 @@ class EnvRanks:
         while len(answers) < len(self._others):
             if (received := self._channel.receive(Tag.ENV, seconds=seconds)) is None:
                 return None
-            if received[1].number == call.number:  # and not of a call that was abandoned
+            if received[1].number == call.number:  # skips the answers to abandoned calls
                 answers.append(received[1])
         return answers
 
 
 class SharedEnv(gymnasium.Env[Any, Any]):
-    """Stands in for the actor's part. `env_wrappers` go around it, so only the actor runs them."""
+    """The env as the actor sees it. `env_wrappers` go around it, so only the actor runs them."""
 
     def __init__(self, ranks: EnvRanks, number: int, part: Any) -> None:
         self._ranks, self._number, self._part = ranks, number, part

@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 
 def stop_all(mailbox: Mailbox, timeout: Callable[[], float]) -> tuple[dict[int, Any], list[int]]:
-    """On the leader. Returns each rank's usage, and the ranks that gave none in time.
+    """Runs on the leader. Returns each rank's usage, and the ranks that gave none in time.
 
-    `timeout` is in seconds, and may shrink during the wait.
+    `timeout` returns seconds, and may shrink during the wait.
     """
     others, usages = set(range(1, mailbox.size)), {}
     mailbox.post(sorted(others), Stop(), Tag.CONTROL)
@@ -39,7 +39,7 @@ def release(mailbox: Mailbox, outcome: Release) -> None:
 
 
 def confirm_stop(mailbox: Mailbox, usage: dict[str, Any]) -> Release:
-    """On every other rank, once it has been told to stop."""
+    """Runs on every other rank, once it has been told to stop."""
 
     def has_sent_all() -> bool:
         list(_drain(mailbox))
@@ -62,7 +62,7 @@ def _wait(poll: Callable[[], T | None], mailbox: Mailbox) -> T | None:
 
 
 def _drain(mailbox: Mailbox) -> Iterator[tuple[int, Any]]:
-    """Alarms are read. Other messages are received, so that their senders can finish."""
+    """Yields the control messages. Others are received unread, so that their senders can finish."""
     for tag in Tag:
         while transfer := mailbox.fetch(tag):
             if tag == Tag.CONTROL and wait_for(lambda: mailbox.is_over(transfer), 5):

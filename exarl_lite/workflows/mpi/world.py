@@ -31,16 +31,16 @@ class World(NamedTuple):
     threads: int  # this rank's share of the cores
     comm: Any = None
     node_rank: int = 0  # among the ranks of this machine
-    sharing: tuple[int, ...] = ()  # the ranks that run on the same cores, with this one
+    sharing: tuple[int, ...] = ()  # all ranks on this rank's cores, itself included
 
     def learners_threads(self, learners: int) -> int:
-        """Actors wait for the learners or for their envs much of the time, so they get no share."""
+        """The cores are shared among learners only, as actors wait much of the time."""
         if not self.sharing:
             return self.threads
         return max(1, len(own_cores()) // max(1, sum(rank < learners for rank in self.sharing)))
 
     def among(self, ranks: Sequence[int]) -> Any:
-        """A communicator of these ranks, all of which must ask for it."""
+        """A communicator of these ranks. All of them must call this."""
         everyone = self.comm.Get_group()
         group = everyone.Incl(list(ranks))
         comm = self.comm.Create_group(group)
@@ -49,19 +49,19 @@ class World(NamedTuple):
         return comm
 
     def anywhere(self, holds: bool) -> bool:
-        """Whether it holds on any rank. Every rank must ask, and waits for the others."""
+        """Whether `holds` is true on any rank. Every rank must call this."""
         if self.size == 1:
             return holds
         count = array.array("i", [0])
         wait_for(self.comm.Iallreduce(own := array.array("i", [holds]), count).Test)
-        del own  # only now has MPI finished with it
+        del own  # MPI needed the buffer until now
         return bool(count[0])
 
     def from_rank_0(self, value: T) -> T:
-        """Every rank must ask, and waits for the others."""
+        """Returns rank 0's value. Every rank must call this."""
         if self.size == 1:
             return value
-        self.anywhere(False)  # a wait that does not spin
+        self.anywhere(False)  # unlike bcast, this waits without spinning
         shared: T = self.comm.bcast(value)
         return shared
 
@@ -75,7 +75,7 @@ class World(NamedTuple):
 
 
 def leave(status: int) -> NoReturn:
-    """End this process, with every other rank doing the same. No thread can hold it up."""
+    """Ends this process, whatever its threads do. Every rank must call this."""
     from mpi4py import MPI
 
     sys.stdout.flush()
@@ -98,7 +98,7 @@ def own_cores() -> list[int]:
 
 
 def lone_comm() -> Any:
-    """For an env that expects a communicator, where this process is all that it gets."""
+    """A communicator of this process alone, for an env that expects one."""
     return start_mpi(find_launcher()).COMM_SELF
 
 
@@ -106,7 +106,7 @@ def lone_comm() -> Any:
 def joined() -> Iterator[World]:
     cores = own_cores()
     if (launcher := find_launcher()) is None:
-        # Its variables may be those of a shell, or of a single rank.
+        # A shell or a job of one rank may still have a launcher's variables.
         with without_launcher(keep_rank=True):
             yield World(0, 1, len(cores))
         return
@@ -130,7 +130,7 @@ def joined() -> Iterator[World]:
 
 
 def sleep_after(waited: float) -> float:
-    """It grows with the wait, so it adds little to a short wait and costs little in a long one."""
+    """The sleep grows with the wait, so a short wait stays short and a long one is cheap."""
     return min(max(waited / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP)
 
 
