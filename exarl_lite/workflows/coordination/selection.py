@@ -9,7 +9,6 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
 from exarl_lite.learning.protocol import Learner
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.workflows.coordination import candidates
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.candidates import (
     Candidate,
@@ -17,6 +16,8 @@ from exarl_lite.workflows.coordination.candidates import (
     InitialPolicy,
     Procedure,
     UnfinishedScoring,
+    is_as_good,
+    reaches,
 )
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.horizon import Horizon
@@ -271,8 +272,10 @@ class Selection:
             c.evaluated_version = candidate.snapshot.version
             played = episodes + more
             self._observer.on_evaluation(self._scorer.scored(scored, played), played)
-        is_best = self._best is None or candidates.is_as_good(episodes, self._best_episodes)
-        if is_best or (reached and self._best_missed_target):
+        is_best = self._best is None or is_as_good(episodes, self._best_episodes)
+        if reached and target is not None:  # the run stops, so no policy that missed it may stay
+            is_best |= self._best_missed_target or not reaches(self._best_episodes, target)
+        if is_best:
             self._keep(scored, episodes)
             self._best_missed_target = bool(more) and not reached
         c.reached_target |= reached
