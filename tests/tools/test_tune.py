@@ -193,6 +193,6 @@ def test_it_says_what_it_will_cost_and_takes_a_cap(tmp_path, monkeypatch, capsys
 def test_an_edit_to_the_config_does_not_reach_later_trials(tmp_path):
     (space := tmp_path / "space.json").write_text('{"gamma": [0.9, 0.99]}')
     (config := tmp_path / "mine.json").write_text('{"agent": "PPO", "epochs": 3}')
-    plan = plan_search(Search(config, {}, space, 2, 1, 1), speaks=False)
+    plan = plan_search(Search(config, {}, space, 2, 1, 1), is_leader=False)
     config.write_text('{"agent": "PPO", "epochs": 5}')
     assert plan.search.settings_with({"gamma": 0.9}) == plan.start | {"gamma": 0.9}
