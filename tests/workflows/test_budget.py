@@ -247,10 +247,10 @@ def test_a_budget_or_penalty_that_cannot_work_is_refused(train, given):
 def test_an_actor_that_is_two_rollouts_behind_does_not_take_the_run_further_past_total_steps():
     counters, settings = Counters(), settings_of(total_steps=200, envs_per_actor=2)
     budget = Budget(settings, counters, 8, None, lambda *_: None)
-    budget.grant(budget.room([0, 1], ahead=True), 0)
+    budget.grant(budget.actors_to_grant([0, 1], ahead=True), 0)
     while 0 in budget.awaited and counters.env_steps < 200:  # actor 1 reports only at the end
         budget.settle(0, 16, evaluating=False)
         counters.env_steps += 16
         if counters.env_steps < 200:
-            budget.grant(budget.room([0, 1], ahead=True), 0)
+            budget.grant(budget.actors_to_grant([0, 1], ahead=True), 0)
     assert 200 <= counters.env_steps + 2 * 16 < 200 + 2 * 16
