@@ -10,7 +10,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from exarl_lite.agents.algorithm import Agent, Algorithm
+    from exarl_lite.agents.algorithm import Agent, Algorithm, Loss
+    from exarl_lite.agents.table import built_in
     from exarl_lite.envs.solver.env import Solver
     from exarl_lite.errors import RunError, UsageError
     from exarl_lite.models.request import Head, Network
@@ -24,12 +25,14 @@ __all__ = [
     "Decision",
     "Event",
     "Head",
+    "Loss",
     "Network",
     "Policy",
     "RunError",
     "Solver",
     "TrainResult",
     "UsageError",
+    "built_in",
     "resume",
     "train",
 ]
@@ -41,12 +44,14 @@ _HOMES = {
     "Decision": "policy.policy",
     "Event": "run.output.callbacks",
     "Head": "models.request",
+    "Loss": "agents.algorithm",
     "Network": "models.request",
     "Policy": "policy.policy",
     "RunError": "errors",
     "Solver": "envs.solver.env",
     "TrainResult": "run.api",
     "UsageError": "errors",
+    "built_in": "agents.table",
     "resume": "run.api",
     "train": "run.api",
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,36 @@ def upgrade_arrays(state: Content, replays: Sequence[Content], version: int) -> 
             if (states := replay.get(f"{prefix}state")) is not None:
                 replay[f"{prefix}waiting"] = np.zeros((0, 4), np.int64)
                 replay[f"{prefix}waiting_state"] = states[:0]
+
+
+def upgrade_teaching(
+    state: Content,
+    replays: Sequence[Content],
+    settings: Content,
+    fingerprints_of: Callable[[Content, int], Any],  # of a buffer's first so many transitions
+) -> None:
+    """Format 2 kept advice as the last part of an observation, and had no fingerprints."""
+    import numpy as np
+
+    for replay in replays:
+        parts = sum(name.startswith("imitation.observation_") for name in replay)
+        if parts and "imitation.extras.advice" not in replay:
+            replay["imitation.extras.advice"] = replay.pop(f"imitation.observation_{parts - 1}")
+    if "imitation.fingerprints" in state or not state.get("imitation.prepared") or len(replays) > 1:
+        return
+    # With one learner, a buffer begins with the demonstrations, unless it has overwritten them.
+    (replay,), own = replays, "imitation."
+    if settings["teacher"] is None and f"{own}following" in replay:
+        buffer = {x.removeprefix(own): y for x, y in replay.items() if x.startswith(own)}
+        state["imitation.fingerprints"] = fingerprints_of(buffer, len(buffer["following"]))
+    elif 0 < len(following := replay.get("following", ())) < settings["buffer_capacity"]:
+        rows = np.arange(len(following))
+        last = np.argmax(np.maximum.accumulate(following) == rows)  # no link leads past their end
+        count = np.count_nonzero((following != rows)[:last])
+        if (
+            np.count_nonzero(following != rows) >= state["env_steps"] + count
+        ):  # or they are not in it
+            state["imitation.fingerprints"] = fingerprints_of(replay, int(count))
 
 
 def upgrade_policy_notes(notes: Mapping[str, float], scoring: int) -> dict[str, float]:

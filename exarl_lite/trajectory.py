@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
 Tensor = Any  # a backend tensor in the learner, or anything that converts to one
+# Two of the names in `Trajectory.extras`. The others are keys of the env's `info`.
+ADVICE = "advice"  # the action that the teacher would take, for as long as it is asked
+DISCOUNT_INDEX = "discount_index"  # which of several discounts acted
 
 
 class Timesteps(NamedTuple):
@@ -73,10 +76,15 @@ class Trajectory(NamedTuple):
     state: Array  # (kept states, state size), in row-major order of `has_state`
     restarted: Array  # (envs,): rebuilt at the first step, so not going on from the rollout before
     policy_version: int  # the learner's count of updates when these weights were sent
-    discount_index: Array = np.zeros((0, 0), np.int8)  # of the discount that acted, among several
-    valid: Array | None = None  # None: of envs whose rows never wait
-    advice: Array | None = None  # like `action`: what the teacher would do, while it is asked
+    valid: Array | None = None  # None if the env's rows never wait
     duration: Array | None = None  # of each step, in usual steps. None: every one lasted 1
+    # Any other arrays of (envs, time, ...) that the learner needs, by name. NaN means no value.
+    extras: dict[str, Array] = {}  # noqa: RUF012
+
+    def extra(self, name: str) -> Array:
+        """One of the `extras`. A rollout that lacks it, as a demonstration may, gives NaN."""
+        values = self.extras.get(name)
+        return np.full(self.reward.shape, np.nan, np.float32) if values is None else values
 
     @property
     def env_steps(self) -> int:
@@ -105,6 +113,7 @@ class Trajectory(NamedTuple):
             final_steps=self.final_steps.select(kept[self.ended]),
             state=self.state[kept[self.has_state]],
             restarted=self.restarted[envs] & (start == 0),
+            extras={name: x[envs, times] for name, x in self.extras.items()},
             **{name: x[envs, times] for name, x in timed.items() if x is not None},
         )
 
@@ -116,5 +125,5 @@ def resumed(actor: int) -> int:
 
 TIMED_FIELDS = (  # those of a `Trajectory` that are (envs, time, ...), unless they are None
     *("action", "reward", "terminated", "truncated", "episode_step", "log_prob", "final_value"),
-    *("has_state", "discount_index", "valid", "advice", "duration"),
+    *("has_state", "valid", "duration"),
 )

@@ -17,9 +17,11 @@ import pytest
 
 from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.planning import plan_models
+from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.backend import interface as backend
 from exarl_lite.envs.loading import build_env
 from exarl_lite.learning.replicas import ALONE
+from exarl_lite.learning.source import Block
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
 from exarl_lite.run import assembly, checkpoints
@@ -83,15 +85,41 @@ class Rig:
         hello, *_ = [actor.hello() for actor in self.actors]
         self.settings = settings = fitted_to_env(settings, given.keys(), hello.layout)
         specs, replicas = plan_models(settings, hello.env), replicas._replace(actors=actors)
+        recorded = read_demonstrations(settings, hello.env)
         with real_learner():
-            learning = assembly.make_learning(settings, specs, replicas, context)
+            learning = assembly.make_learning(settings, specs, replicas, context, recorded)
         self.learner, self.blueprint, self.network, self.others = learning
         self.acting = next(iter(specs))
         for actor in self.actors:
             actor.handle(Setup(self.blueprint))
 
+    @property
+    def source(self):
+        return self.learner.sources[0][0]
+
+    @property
+    def teaching(self):
+        return self.learner.sources[1][0]
+
+    @property
+    def buffer(self):
+        return self.source.buffer
+
+    def update(self, batches, count):
+        return self.learner.update(self.learner.trainer, Block(batches, count))
+
+    def learn_for(self, steps):
+        self.source.earn(steps)
+        self.learner.learn()
+
+    def record_updates(self):
+        """No update is made from now on. Returns the list to which their batches are added."""
+        batches = []
+        self.learner.update = lambda _, block: batches.append(block.batches) or np.zeros(0)
+        return batches
+
     def collect(self, actor=0):
-        order = Collect(self.learner.snapshot(), self.learner.env_steps)
+        order = Collect(self.learner.snapshot(), self.learner.shared.env_steps)
         return self.actors[actor].handle(order).trajectory
 
     def evaluate(self, seeds, piece=10**9, max_steps=10**6):
@@ -118,13 +146,14 @@ class Rig:
         weights[count:] = rng.uniform(0.5, 1.5, len(weights) - count)
         self.assign(weights=weights)
         rollouts = [self.collect()]
-        self.learner.normalizer.update_rewards(rollouts)
-        self.learner.normalizer.update_inputs(rollouts)
+        self.learner.shared.normalizer.update_rewards(rollouts)
+        self.learner.shared.normalizer.update_inputs(rollouts)
         return self
 
     def passes(self):
         trainer = self.learner.trainer
-        return trainer.passes(trainer.state, tensors(self.learner.normalizer.flat))[self.acting]
+        statistics = tensors(self.learner.shared.normalizer.flat)
+        return trainer.passes(trainer.state, statistics)[self.acting]
 
     def gradient(self, batch, statistics):
         trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))

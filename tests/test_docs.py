@@ -78,7 +78,7 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
-    monkeypatch.setattr("exarl_lite.agents.teaching.learner._PREPARATION", (64, 64))
+    monkeypatch.setattr("exarl_lite.agents.teaching.phases._PREPARATION", (64, 64))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     as_typed = [*WITH_SOLVERS, *WITH_THE_TANK]  # these have tests of their own
     lines = [line for page in PAGES if page not in as_typed for line in commands(page)]

@@ -15,7 +15,7 @@ STEPS_IN_AN_UPDATE, BLOCKS = 4000, 5
 
 def measure(model: str, length: int) -> dict[str, float]:
     """Both lengths have as many steps in replay, and in an update."""
-    from benchmarks.speeds.parts import learner_and_rollouts
+    from benchmarks.speeds.parts import learner_and_rollouts, replay_of
     from exarl_lite.agents.settings import STEPS_PER_SEQUENCE
     from exarl_lite.run.output.summary_file import peak_memory_mb
 
@@ -35,9 +35,11 @@ def measure(model: str, length: int) -> dict[str, float]:
         learner.add(0, rollout)
     learner.learn()  # which only takes them in
     before, block = peak_memory_mb(), round(learner.settings.update_block / 0.05)
-    learner.learn_for(block)  # which compiles
+    replay_of(learner).earn(block)
+    learner.learn()  # which compiles
     updates, started = learner.updates, time.process_time()
-    learner.learn_for(BLOCKS * block)
+    replay_of(learner).earn(BLOCKS * block)
+    learner.learn()
     seconds = (time.process_time() - started) / (learner.updates - updates)
     assert learner.chosen()["trajectory_length"] == length
     return {"time": 1e6 * seconds / STEPS_IN_AN_UPDATE, "memory": peak_memory_mb() - before}

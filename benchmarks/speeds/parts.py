@@ -24,8 +24,13 @@ def learner_and_rollouts(count: int, **given: Any) -> tuple[Any, list[Any]]:
     actor = make_actor(settings, 0, 1, build, context)
     specs = plan_models(settings, actor.hello().env)
     learner, blueprint, *_ = make_learning(settings, specs, ALONE, context)
+    learner.settings = settings  # for the benchmarks to read
     actor.handle(Setup(blueprint))
     return learner, [actor.handle(Collect(learner.snapshot(), 0)).trajectory for _ in range(count)]
+
+
+def replay_of(learner: Any) -> Any:
+    return learner.sources[0][0]
 
 
 def wide_r2d2(steps: int, units: int, **given: Any) -> tuple[Any, Any]:
@@ -36,5 +41,5 @@ def wide_r2d2(steps: int, units: int, **given: Any) -> tuple[Any, Any]:
         500, agent="R2D2", trajectory_length=steps, **model, **pace, **given
     )
     for rollout in rollouts[:-1]:
-        learner.buffer.add(0, rollout)
+        replay_of(learner).buffer.add(0, rollout)
     return learner, rollouts[-1]

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.reporting import pin_to_one_core, publish, spread, table, verdict
-from benchmarks.speeds.parts import learner_and_rollouts
+from benchmarks.speeds.parts import learner_and_rollouts, replay_of
 
 KINDS = {
     "DQN, uniform": {"buffer": "ReplayBuffer"},
@@ -24,9 +24,9 @@ def full_learner(capacity: int, given: dict[str, Any]) -> tuple[Any, float]:
     """Also returns the bytes of state that replay must keep per step."""
     learner, rollouts = learner_and_rollouts(50, buffer_capacity=capacity, **given)
     for rollout in itertools.cycle(rollouts):
-        if learner.buffer.store.written > capacity:
+        if replay_of(learner).buffer.store.written > capacity:
             break
-        learner.buffer.add(0, rollout)
+        replay_of(learner).buffer.add(0, rollout)
     stride = learner.settings.trajectory_length * (1 - learner.settings.trajectory_overlap)
     return learner, rollouts[0].state.shape[1] * 4 / stride * any(len(b.state) for b in rollouts)
 
@@ -34,8 +34,8 @@ def full_learner(capacity: int, given: dict[str, Any]) -> tuple[Any, float]:
 def seconds_to_sample(learner: Any) -> float:
     s, started = learner.settings, time.perf_counter()
     for _ in range(20):
-        batch, keys = learner.buffer.sample(s.update_block, s.batch_size)
-        learner.buffer.prioritize(keys, batch.weight)
+        batch, keys = replay_of(learner).buffer.sample(s.update_block, s.batch_size)
+        replay_of(learner).buffer.prioritize(keys, batch.weight)
     return time.perf_counter() - started
 
 
@@ -45,7 +45,7 @@ def main() -> None:
     for name, given in KINDS.items():
         (small, _), (large, state) = (full_learner(size, given) for size in (10**5, 10**6))
         ratios = [seconds_to_sample(large) / seconds_to_sample(small) for _ in range(ROUNDS)]
-        held, raw = large.buffer.nbytes / 10**6, RAW_STEP + state
+        held, raw = replay_of(large).buffer.nbytes / 10**6, RAW_STEP + state
         memory = f"{held:.1f} / {raw:.0f} = **{held / raw:.2f}**"
         rows.append((name, memory, spread(ratios, ".2f")))
         print(

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.agents.sources import SOURCES, Source
+from exarl_lite.agents.sources import SOURCES, DataKind
 from exarl_lite.config.presets import Preset
 from exarl_lite.errors import UsageError
-from exarl_lite.models.request import Network
+from exarl_lite.models.request import Network, is_name
 
 # Words of a config file, of `train` and of the command line that are not settings.
 _RESERVED = {"config", "config_path", "callbacks", "format_version", "help", "version"}
+IMITATION = "imitation"  # the source of the steps that a teacher or demonstrations have advised
+_OWN_EXTRAS = ("advice", "discount_index")  # see `trajectory`, which would import NumPy
 
 
 class ActionSpace(NamedTuple):
@@ -27,26 +29,35 @@ class ActionSpace(NamedTuple):
     width: int  # a Box's dimensions, or else the choices of all dimensions together
 
 
-@dataclass(frozen=True, kw_only=True)
-class Algorithm:
-    """A learning algorithm. Every agent is one; docs/algorithms.md has the recipe.
+LossFunction = Callable[[Any, Any, Any], Any] | str  # of (settings, networks, batch), or its name
 
-    `acting` names the way to act. Of several, the first that suits the action space is used.
-    `data` is what it learns from: "replay", "rollouts", "minibatches" or "none".
-    `networks(settings, actions)` gives a `Network` by name. The first one acts.
-    `losses` has, by network and in the order of an update, `loss(settings, networks, batch)`.
-    `settings` is a pydantic class of its own keys, each with a default.
-    `defaults` changes those of other keys. It may be a function of `model_type`.
-    `check(settings)` raises a `ValueError` for settings that it cannot work with.
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss function, with the network that it trains and the source of its batches.
+
+    Losses that have the same network and source are added up.
     """
 
-    acting: str | tuple[str, ...]
-    data: str
-    networks: Callable[[Any, ActionSpace], Mapping[str, Network]]
-    losses: Mapping[str, Callable[[Any, Any, Any], Any] | str]
-    settings: type[BaseModel] | None = None
+    function: LossFunction  # called as function(settings, networks, batch)
+    _: KW_ONLY
+    network: str
+    source: str | None = None  # None is the algorithm's `data`; "imitation" is the advised steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """A learning algorithm, as networks and losses. docs/algorithms.md shows how to write one."""
+
+    acting: str | tuple[str, ...]  # the way to act; of several, the first that suits the env
+    data: str  # the source that it learns from: "replay", "rollouts", "minibatches" or "none"
+    networks: Callable[[Any, ActionSpace], Mapping[str, Network]]  # by name; the first one acts
+    losses: Mapping[str, LossFunction | Loss]  # a plain function trains the network of its name
+    info_keys: tuple[str, ...] = ()  # the numbers in the env's `info` that `batch.extras` holds
+    settings: type[BaseModel] | None = None  # its own keys, each with a default
+    # Its defaults for other keys, or a function from `model_type` to those.
     defaults: Mapping[str, Any] | Callable[[str], Mapping[str, Any]] = field(default_factory=dict)
-    check: Callable[[Any], object] | None = None
+    check: Callable[[Any], object] | None = None  # raises ValueError for settings that it refuses
     presets: Mapping[str, Preset] | None = None  # beneath `defaults`; None takes those of `data`
 
     def __post_init__(self) -> None:
@@ -57,9 +68,22 @@ class Algorithm:
         if not callable(self.networks):
             raise UsageError("An Algorithm's networks must be a function of (settings, actions).")
         if not isinstance(self.losses, Mapping) or not all(
-            callable(loss) or isinstance(loss, str) for loss in self.losses.values()
+            callable(x.function) or isinstance(x.function, str) for x in _losses(self).values()
         ):
-            raise UsageError("An Algorithm's losses must be a dict of functions, by network.")
+            raise UsageError("An Algorithm's losses must be a dict of functions, or of Loss.")
+        for name, loss in _losses(self).items():
+            if not is_name(name) or loss.source not in (None, self.data, IMITATION):
+                raise UsageError(
+                    f"An Algorithm's loss {name!r} needs a name of letters, digits and _, and "
+                    f'None, "{self.data}" or "{IMITATION}" as its source.'
+                )
+        if not isinstance(self.info_keys, tuple | list) or not all(
+            isinstance(key, str) and key not in _OWN_EXTRAS for key in self.info_keys
+        ):
+            raise UsageError(
+                f"An Algorithm's info_keys must be a tuple of keys other than {_OWN_EXTRAS}, "
+                f"not {self.info_keys!r}."
+            )
         if not (isinstance(self.defaults, Mapping) or callable(self.defaults)):
             raise UsageError("An Algorithm's defaults must be a dict, or a function of model_type.")
         if self.settings is not None:
@@ -85,7 +109,22 @@ def _check_keys(own: Any) -> None:
             raise UsageError(f"{own.__name__} defines {name} without a default. Give it one.")
 
 
-def source_of(algorithm: Algorithm) -> Source:
+def _losses(algorithm: Algorithm) -> dict[str, Loss]:
+    return {
+        x: y if isinstance(y, Loss) else Loss(y, network=x) for x, y in algorithm.losses.items()
+    }
+
+
+def losses_by_network(algorithm: Algorithm, source: str) -> dict[str, dict[str, LossFunction]]:
+    """The losses of one source, by their network and then by their own name, in their order."""
+    found: dict[str, dict[str, LossFunction]] = {}
+    for name, loss in _losses(algorithm).items():
+        if (loss.source or algorithm.data) == source:
+            found.setdefault(loss.network, {})[name] = loss.function
+    return found
+
+
+def source_of(algorithm: Algorithm) -> DataKind:
     return SOURCES[algorithm.data]
 
 

@@ -11,14 +11,14 @@ from exarl_lite import seeding
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import AgentSettings, agent_settings
 from exarl_lite.config.settings import Settings
+from exarl_lite.data.discounts import LONGEST_TRIAL
 from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.request import EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ACTING_DISCOUNT, ModelSpec
-from exarl_lite.trajectory import Array, Timesteps
+from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Timesteps
 
 _LADDER_STEEPNESS = 7
-LONGEST_TRIAL = 1000  # steps of an episode for which one discount acts
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
@@ -44,7 +44,7 @@ class Behaviour:
 
     def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
         self.schedule = schedule_of(settings, actors)
-        self.discount_index = np.zeros((0, 0), np.int8)  # see `Trajectory`
+        self.extras: dict[str, Array] = {}  # what it adds to the current rollout; see `Trajectory`
         self._settings, self._actor, self._actors = settings, actor, actors
         self._distribution = distribution_of(spec)
         self._shape = self.schedule.rollout_length, settings.rows_per_actor
@@ -58,7 +58,7 @@ class Behaviour:
         return at_random(self._distribution.actions, seen.action_mask, self._rng)
 
     def log_prob(self, outputs: Sequence[Outputs], action_mask: Array, action: Array) -> Array:
-        """Of a whole rollout's actions, (envs, time), where the learner needs it; else zero."""
+        """For a whole rollout's actions, (envs, time). It is zero unless the learner needs it."""
         return np.zeros(action.shape[:2], np.float32)
 
 
@@ -85,8 +85,8 @@ class EpsilonGreedy(Behaviour):
         return action
 
 
-class DiscountsOnTrial(EpsilonGreedy):
-    """Each episode acts by one discount: the best so far, or else any."""
+class EpsilonGreedyByDiscount(EpsilonGreedy):
+    """Each episode acts by one discount, which is either the best so far or a random one."""
 
     def __init__(self, settings: AgentSettings, spec: ModelSpec, actor: int, actors: int) -> None:
         super().__init__(settings, spec, actor, actors)
@@ -98,12 +98,13 @@ class DiscountsOnTrial(EpsilonGreedy):
         on_trial = self._rng.random(self._shape) < _SHARE_OF_TRIALS
         drawn = self._rng.integers(self._count, size=self._shape)
         self._next = np.where(on_trial, drawn, int(statistics[ACTING_DISCOUNT]))
-        self.discount_index, self._t = np.zeros(self._shape[::-1], np.int8), -1
+        self.extras, self._t = {DISCOUNT_INDEX: np.zeros(self._shape[::-1], np.int8)}, -1
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         self._age = np.where(seen.episode_start, 0, self._age + (t != self._t))
         self._index = np.where(self._age % LONGEST_TRIAL, self._index, self._next[t])
-        self.discount_index[:, t], self._t = self._index, t  # a step comes twice at a restart
+        self.extras[DISCOUNT_INDEX][:, t] = self._index
+        self._t = t  # a step comes twice when an env restarts
         return super().act(t, {Q_VALUES: outputs[Q_BY_DISCOUNT][self._envs, self._index]}, seen)
 
 
@@ -132,7 +133,7 @@ class Sampling(Behaviour):
 
 
 class NoisyBox(Behaviour):
-    """For replay, which needs no probabilities. So the noise may be correlated in time.
+    """Noise on Box actions. It may be correlated in time, as replay needs no probabilities.
 
     Replay holds the action that the env got, which is within the bounds.
     """
@@ -173,7 +174,7 @@ def make_behaviour(settings: Settings, spec: ModelSpec, actor: int, actors: int)
     if not settings.learns:
         kind = Behaviour
     elif spec.acting == EPSILON_ACTING:
-        kind = DiscountsOnTrial if spec.discounts else EpsilonGreedy
+        kind = EpsilonGreedyByDiscount if spec.discounts else EpsilonGreedy
     elif spec.env.actions.kind == "box" and schedule_of(settings).replays:
         kind = NoisyBox
     return kind(agent_settings(settings), spec, actor, actors)

@@ -111,7 +111,7 @@ def _agent_config(given: Settings) -> AgentConfig:
         rules.append(NoiseRules(adds_noise=shared.AddedNoiseSettings in sections))
     inherited = _settings_of_policy(given.warm_start) if given.warm_start else {}
     return AgentConfig(
-        settings_class(named.settings, learns=source.learner is not None),
+        settings_class(named.settings, learns=running.data != "none"),
         lambda model_type: _with_inherited(_default_layers(named, name, model_type), inherited),
         found.defaults if isinstance(found, Agent) else {},
         rules,

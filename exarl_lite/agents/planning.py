@@ -8,7 +8,14 @@ import numpy as np
 
 from exarl_lite import references
 from exarl_lite.agents import footprint
-from exarl_lite.agents.algorithm import ActionSpace, Algorithm, source_of, ways_to_act
+from exarl_lite.agents.algorithm import (
+    IMITATION,
+    ActionSpace,
+    Algorithm,
+    losses_by_network,
+    source_of,
+    ways_to_act,
+)
 from exarl_lite.agents.table import BUILT_IN, algorithm_of
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
@@ -109,12 +116,13 @@ def _problem(
 ) -> str | None:
     """The first way in which the parts of the algorithm do not fit each other."""
     source, distribution = source_of(algorithm), DISTRIBUTIONS[acting]
-    if source.learner is None or not distribution.heads:
-        fits = not (source.learner or distribution.heads or networks or algorithm.losses)
+    if algorithm.data == "none" or not distribution.heads:
+        fits = algorithm.data == "none" and not (distribution.heads or networks or algorithm.losses)
         return None if fits else 'data "none" and acting "uniform" go together, with no networks'
-    if unknown := [name for name in algorithm.losses if name not in networks]:
+    trained = losses_by_network(algorithm, algorithm.data)
+    if unknown := sorted({*trained, *losses_by_network(algorithm, IMITATION)} - networks.keys()):
         return f"it has a loss for {unknown[0]!r}, but its networks are {list(networks)}"
-    if (name := next(iter(networks), "")) not in algorithm.losses:
+    if (name := next(iter(networks), "")) not in trained:
         return "its first network acts, so that one needs a loss"
     if networks[name].takes_action:
         return f"its first network, {name}, acts, so it cannot take an action"

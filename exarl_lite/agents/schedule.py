@@ -12,10 +12,10 @@ from exarl_lite.agents.settings import AgentSettings, agent_settings
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.data.buffers.trajectories import Windows
+from exarl_lite.data.lengths import LONGEST_ROW
 from exarl_lite.trajectory import Array
 
 _LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
-LONGEST_ROW = 1024  # steps of an episode that are learned from at once
 
 
 class Schedule(NamedTuple):
@@ -25,6 +25,7 @@ class Schedule(NamedTuple):
     state_interval: int = 0  # the learner may need the state that enters every so many; 0: none
     windows: Windows | None = None  # of replay
     warm_up_steps: int = 0  # env steps of the run before learning begins
+    info_keys: tuple[str, ...] = ()  # the numbers of each step's `info` that the losses read
 
     @property
     def replays(self) -> bool:
@@ -43,13 +44,14 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     s = agent_settings(settings)
     if not s.learns:
         return Schedule(_RANDOM_ROLLOUT)
-    if source_of(algorithm_of(s)).on_policy:
-        return Schedule(s.rollout_length, s.sequence_length or s.rollout_length)
+    keys = tuple((algorithm := algorithm_of(s)).info_keys)
+    if source_of(algorithm).on_policy:
+        return Schedule(s.rollout_length, s.sequence_length or s.rollout_length, info_keys=keys)
     # Enough steps per env for one rollout to earn one fused call of updates.
     steps = min(s.update_block / s.updates_per_step / s.rows_per_actor, _LONGEST_ROLLOUT)
     windows = windows_of(s, actors)
     length = max(1, math.ceil(steps - 1e-9))
-    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size)
+    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size, keys)
 
 
 def allowed_lag(settings: Settings) -> int:

@@ -8,33 +8,20 @@ from exarl_lite.agents import rules, settings
 from exarl_lite.config.consistency import Rules
 from exarl_lite.config.sections import Section
 
-_LEARNERS = "exarl_lite.agents.learners"
 
-
-class Source(NamedTuple):
-    learner: str | None  # by name, because importing it imports Keras
+class DataKind(NamedTuple):
     sections: tuple[type[Section], ...]
     rules: Rules
     on_policy: bool = False  # it needs each action's probability, and a value at time limits
 
 
 SOURCES = {
-    "replay": Source(
-        f"{_LEARNERS}.replay:ReplayLearner",
-        (settings.ReplaySettings,),
-        rules.ReplayRules(),
-    ),
-    "rollouts": Source(
-        f"{_LEARNERS}.rollouts:RolloutLearner",
-        (settings.RolloutSettings,),
-        rules.WholeRolloutRules(),
-        on_policy=True,
-    ),
-    "minibatches": Source(
-        f"{_LEARNERS}.episodes:minibatch_learner",
+    "replay": DataKind((settings.ReplaySettings,), rules.ReplayRules()),
+    "rollouts": DataKind((settings.RolloutSettings,), rules.WholeRolloutRules(), on_policy=True),
+    "minibatches": DataKind(
         (settings.RolloutSettings, settings.MinibatchSettings),
         rules.MinibatchRules(),
         on_policy=True,
     ),
-    "none": Source(None, (), rules.NoLearningRules()),
+    "none": DataKind((), rules.NoLearningRules()),
 }

@@ -39,6 +39,13 @@ def presets_of(algorithm: Algorithm, model_type: str) -> dict[str, dict[str, Any
     return {name: x.values for name, x in (table or {}).items() if x.applies_to(model_type)}
 
 
+def built_in(name: str) -> Algorithm:
+    """The `Algorithm` of a built-in agent, such as "SAC". Vary it with `dataclasses.replace`."""
+    if name not in BUILT_IN:
+        raise UsageError(f"There is no built-in agent {name!r}. Use {', '.join(BUILT_IN)}.")
+    return BUILT_IN[name]
+
+
 def find(name: str) -> Algorithm | Agent:
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -59,10 +66,11 @@ def as_algorithm(agent: Algorithm | Agent) -> Algorithm:
     base = BUILT_IN[agent.based_on]
     if agent.loss is None:
         return base
-    ((network, built_in),) = base.losses.items()
+    ((network, own),) = base.losses.items()
+    assert isinstance(own, str)
 
     def loss(*arguments: Any) -> Any:
-        function: Callable[..., Any] = references.load(built_in, "agent")
+        function: Callable[..., Any] = references.load(own, "agent")
         return function(*arguments, step_loss=agent.loss)
 
     return dataclasses.replace(base, losses={network: loss})

@@ -6,27 +6,29 @@ ends an episode. `values` are (batch, time + 1): the last is the bootstrap value
 
 from __future__ import annotations
 
+from typing import Any
+
 from keras import ops
 
 from exarl_lite.trajectory import Tensor
 
 
-def _sum_backwards(terms: Tensor, decay: Tensor) -> Tensor:
+def _sum_backwards(terms: Tensor, decay: Tensor, xp: Any = ops) -> Tensor:
     """x[t] = terms[t] + decay[t] * x[t + 1], with zero beyond the end.
 
     Each pass doubles the steps that a sum covers, which is much faster than a compiled loop.
     """
     span = 1
     while span < terms.shape[1]:
-        later, further = (ops.pad(x[:, span:], ((0, 0), (0, span))) for x in (terms, decay))
+        later, further = (xp.pad(x[:, span:], ((0, 0), (0, span))) for x in (terms, decay))
         terms, decay, span = terms + decay * later, decay * further, 2 * span
     return terms
 
 
-def gae(reward: Tensor, discount: Tensor, values: Tensor, lambda_: float) -> Tensor:
-    """Generalised advantage estimates (Schulman et al., 2016)."""
+def gae(reward: Tensor, discount: Tensor, values: Tensor, lambda_: float, xp: Any = ops) -> Tensor:
+    """Generalised advantage estimates (Schulman et al., 2016). `xp` may also be `numpy`."""
     td_error = reward + discount * values[:, 1:] - values[:, :-1]
-    return _sum_backwards(td_error, discount * lambda_)
+    return _sum_backwards(td_error, discount * lambda_, xp)
 
 
 def vtrace(

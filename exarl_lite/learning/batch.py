@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ from keras import ops
 from exarl_lite import seeding
 from exarl_lite.backend import interface as backend
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.passes import Mode, Passes
+from exarl_lite.learning.passes import BoundNetwork, Mode, split
+from exarl_lite.models import layout
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import FEATURES, Named
-from exarl_lite.models.spec import ModelSpec
+from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.trajectory import Tensor, Timesteps
 
 StepLoss = Callable[[Any], Tensor]  # an `Agent`'s: a batch's terms -> the loss of each step
+_INPUTS = ("observation", "previous_action", "previous_reward", "episode_start")
 
 
 class Sequences(NamedTuple):
@@ -28,6 +31,7 @@ class Sequences(NamedTuple):
     state: Tensor  # (batch, state size or 0): of the network that acts, before the first step
     action: Tensor  # (batch, time, action dimensions)
     fields: Named  # the source's own, each (batch, time)
+    extras: Named  # see `Trajectory`; each (batch, time, ...)
     burn_in: int = 0
     lookahead_in_training: bool = False  # the training pass covers the steps that follow, too
     bootstrap: Tensor | None = None  # (batch, time): each one's next step, counted from the second
@@ -39,8 +43,12 @@ class Sequences(NamedTuple):
     def time(self) -> int:
         return self.action.shape[1]
 
+    def after_burn_in(self, first: int, stop: int | None = None) -> Timesteps:
+        start = self.burn_in
+        return self.steps.select(np.s_[:, start + first : stop and start + stop])
+
     def mean(self, values: Tensor) -> Tensor:
-        """Of (batch, time), without the padding."""
+        """The mean of (batch, time), without the padding."""
         if (valid := self.valid) is None:
             return ops.mean(values)
         return ops.sum(ops.where(valid, values, 0.0)) / ops.sum(ops.cast(valid, "float32"))
@@ -59,9 +67,11 @@ class Sequences(NamedTuple):
 class Batch:
     """Tensors are (batch, time, ...). Which of them there are depends on the source of data."""
 
-    def __init__(self, sequences: Sequences, spec: ModelSpec, seed: int, number: Tensor) -> None:
-        self._sequences, self._seed, self._number = sequences, seed, number
-        self._distribution = distributions.distribution_of(spec)
+    def __init__(
+        self, sequences: Sequences, acting: BoundNetwork, seed: int, number: Tensor
+    ) -> None:
+        self._sequences, self._acting, self._seed, self._number = sequences, acting, seed, number
+        self._distribution = distributions.distribution_of(acting.network.spec)
         self._masks = sequences.steps.action_mask[:, sequences.burn_in :]
         self._draws = itertools.count()
         self.action, self.action_mask = sequences.action, self._masks[:, : sequences.time]
@@ -70,17 +80,53 @@ class Batch:
     def __getattr__(self, name: str) -> Tensor:
         if name not in self._sequences.fields:
             raise _NoSuchFieldError(
-                f"The agent's loss asks for batch.{name}, but with its data a batch has action, "
-                f"action_mask, {', '.join(self._sequences.fields)}."
+                f"The agent's loss asks for batch.{name}, but with its data a batch has "
+                f"{', '.join(['observation', 'action', 'action_mask', *self._sequences.fields])}."
             )
         return self._sequences.fields[name]
+
+    @property
+    def observation(self) -> Tensor:
+        """(batch, time, width): all parts, scaled as the networks see them, in one vector."""
+        return self._observations(self._sequences.after_burn_in(0, self._sequences.time))
+
+    @property
+    def next_observation(self) -> Tensor:
+        return self._sequences.at_next(self._observations(self._sequences.after_burn_in(1)))
+
+    def _observations(self, steps: Timesteps) -> Tensor:
+        parts, leading = self._acting.scaled_observation(steps), steps.episode_start.shape
+        flat = (ops.reshape(x, (*leading, math.prod(x.shape[1:]))) for x in parts)
+        return ops.concatenate([ops.cast(x, "float32") for x in flat], axis=-1)
+
+    @property
+    def inputs(self) -> Named:
+        """All that a network is given at the steps that are learned from, for `apply`."""
+        steps = self._sequences.after_burn_in(0, self._sequences.time)
+        return {
+            "observation": self.observation,
+            "previous_action": steps.previous_action,
+            "previous_reward": steps.previous_reward * self._acting.statistics[REWARD_SCALE],
+            "episode_start": steps.episode_start,
+        }
+
+    @property
+    def extras(self) -> Named:
+        """The named values of each step. They are 0 where a step has none."""
+        extras = self._sequences.extras.items()
+        return _Extras({x: ops.where(self.has(x), y, ops.zeros_like(y)) for x, y in extras})
+
+    def has(self, name: str) -> Tensor:
+        """True where a step has this entry of `extras`."""
+        values = _Extras(self._sequences.extras)[name]
+        return ops.logical_not(ops.isnan(ops.cast(values, "float32")))
 
     @property
     def next_action_mask(self) -> Tensor:
         return self._sequences.at_next(self._masks[:, 1:])
 
     def mean(self, values: Tensor) -> Tensor:
-        """Of (batch, time), over the steps that are learned from."""
+        """The mean of (batch, time), over the steps that are learned from."""
         return self._sequences.mean(values)
 
     def value_of(self, values: Tensor, action: Tensor) -> Tensor:
@@ -94,7 +140,7 @@ class Batch:
         return ops.argmax(scores, axis=-1)
 
     def log_prob_and_entropy(self, outputs: Named) -> tuple[Tensor, Tensor]:
-        """Of the actions taken, under the policy whose heads gave `outputs`."""
+        """For the actions taken, under the policy whose heads gave `outputs`."""
         return self._distribution.log_prob_and_entropy(outputs, self.action_mask, self.action)
 
     def sample(self, outputs: Named) -> tuple[Tensor, Tensor]:
@@ -111,19 +157,30 @@ class _NoSuchFieldError(UsageError, AttributeError):
     """An `AttributeError` too, so that `hasattr` works."""
 
 
-class NetworkOnBatch:
-    """A network, ready to run on a batch. Its state and burn-in are seen to, and no pass repeats.
+class _Extras(dict[str, Tensor]):
+    def __missing__(self, name: str) -> Tensor:
+        raise UsageError(
+            f"The agent's loss asks for the extra {name!r}, but its batch has {list(self)}. "
+            "Add it to the Algorithm's info_keys."
+        )
 
-    Only the network whose loss this is gets a gradient, and only through `now()`. A gradient does
-    flow through any network to an `action` that it is given.
+
+class NetworkOnBatch:
+    """Runs a network on a batch. It handles recurrent state and burn-in, and caches results.
+
+    Only the network that the loss trains gets a gradient, through `now` and `apply`. A gradient
+    does flow through any network to an action or to inputs that the loss gives it.
     """
 
-    def __init__(self, name: str, passes: Passes, sequences: Sequences, *, learns: bool) -> None:
+    def __init__(
+        self, name: str, passes: BoundNetwork, sequences: Sequences, *, learns: bool
+    ) -> None:
         self._name, self._passes, self._sequences, self._learns = name, passes, sequences, learns
         self._spec = passes.network.spec
         # Actors have the state of only the network that acts.
         self._stored = passes.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
         self._done: dict[Any, Any] = {}
+        self.was_trained = False
 
     def now(self, action: Tensor = None, *, target: bool = False, training: bool = True) -> Named:
         """Each head at the steps that are learned from."""
@@ -138,7 +195,9 @@ class NetworkOnBatch:
     def next(self, action: Tensor = None, *, target: bool = False) -> Named:
         """Each head at the step that each target bootstraps from."""
         mode: Mode = "target" if target else "online"
-        self._sequences.at_next(self._after_burn_in(1).episode_start)  # there must be such steps
+        self._sequences.at_next(
+            self._sequences.after_burn_in(1).episode_start
+        )  # there must be such steps
         later = self._later(mode)
         return self._heads(mode, {x: self._sequences.at_next(later[x]) for x in later}, action)
 
@@ -153,17 +212,52 @@ class NetworkOnBatch:
         later, time = self._later(mode), self._sequences.time
         return self._heads(mode, {x: _shifted(later[x], steps - 1, time) for x in later}, action)
 
+    def apply(
+        self,
+        inputs: Tensor | Named,
+        state: Named | None = None,
+        action: Tensor = None,
+        *,
+        target: bool = False,
+    ) -> tuple[Named, Named]:
+        """Each head on the loss's own `inputs`, and the state after their last step."""
+        mode: Mode = "target" if target else "train" if self._learns else "online"
+        self._check(mode)
+        if state is None:
+            state = self._passes.state(np.zeros((1, 0)))
+        steps = self._as_steps(inputs if isinstance(inputs, Mapping) else {"observation": inputs})
+        outputs, state = self._passes.run(mode, steps, state, scaled=True)
+        return self._heads(mode, outputs, action, masks=False), state
+
+    def _as_steps(self, inputs: Mapping[str, Tensor]) -> Timesteps:
+        """The reverse of `Batch.inputs`, but the observation stays scaled. What is absent is 0."""
+        real = self._sequences.steps
+        parts = self._passes.scaled_observation(real)
+        shapes = {str(index): tuple(x.shape[1:]) for index, x in enumerate(parts)}
+        width, shape = layout.size(shapes), list(getattr(inputs.get("observation"), "shape", ()))
+        if len(shape) != 3 or shape[2] != width or not inputs.keys() <= set(_INPUTS):
+            raise UsageError(
+                f"The agent's loss applies {self._name} to {list(inputs)}, with an observation of "
+                f"{tuple(shape)}. Give one of (rows, time, {width}), or a dict of {_INPUTS}."
+            )
+        pieces = split(shapes, inputs["observation"]).values()
+        zeros, action = ops.zeros(tuple(shape[:2])), real.previous_action
+        no_action = ops.zeros((*shape[:2], action.shape[2]), action.dtype)
+        return Timesteps(
+            tuple(ops.cast(x, like.dtype) for x, like in zip(pieces, parts, strict=True)),
+            inputs.get("previous_action", no_action),
+            inputs.get("previous_reward", zeros) / self._passes.statistics[REWARD_SCALE],
+            inputs.get("episode_start", zeros),
+            zeros,  # in place of a mask, which networks do not read
+        )
+
     def _later(self, mode: Mode) -> Named:
         """From the second step after burn-in, with no gradient."""
         if self._stored or mode in self._done or (self._learns and mode != "target"):
             return _cut(self._whole(mode), np.s_[1:])
         return self._stateless(mode, 1, None)
 
-    @property
-    def was_trained(self) -> bool:
-        return "train" in self._done
-
-    def _heads(self, mode: Mode, outputs: Named, action: Tensor) -> Named:
+    def _heads(self, mode: Mode, outputs: Named, action: Tensor, *, masks: bool = True) -> Named:
         if self._spec.takes_action != (action is not None):
             needs = (
                 "needs an action" if self._spec.takes_action else "was not made with takes_action"
@@ -171,27 +265,29 @@ class NetworkOnBatch:
             raise UsageError(f"The agent's loss calls its network {self._name}, which {needs}.")
         if action is None:
             return outputs
-        return self._passes.on_action(mode, outputs[FEATURES], action, self._sequences.valid)
-
-    def _after_burn_in(self, first: int, stop: int | None = None) -> Timesteps:
-        start = self._sequences.burn_in
-        return self._sequences.steps.select(np.s_[:, start + first : stop and start + stop])
+        valid = self._sequences.valid if masks else None
+        return self._passes.on_action(mode, outputs[FEATURES], action, valid)
 
     def _once(self, key: Any, work: Callable[[], Any]) -> Any:
         if key not in self._done:
             self._done[key] = work()
         return self._done[key]
 
-    def _run(self, mode: Mode, steps: Timesteps, state: Named) -> tuple[Named, Named]:
+    def _check(self, mode: Mode) -> None:
+        self.was_trained |= mode == "train"
         if mode == "target" and not self._passes.has_target:
             raise UsageError(f"The agent's loss asks for a target that {self._name} does not have.")
+
+    def _run(self, mode: Mode, steps: Timesteps, state: Named) -> tuple[Named, Named]:
+        self._check(mode)
         valid = self._sequences.valid if mode == "train" else None
         if valid is not None and (following := steps.episode_start.shape[1] - valid.shape[1]):
             valid = ops.concatenate([valid, ops.zeros_like(valid[:, :following])], axis=1)
         return self._passes.run(mode, steps, state, valid)
 
-    def _warmed(self) -> Named:
-        """The online network's state after burn-in."""
+    @property
+    def state(self) -> Named:
+        """The online network's state after burn-in, so on entering the first learned step."""
         if not (self._sequences.burn_in and self._stored):
             return self._stored
         burn_in = self._sequences.steps.select(np.s_[:, : self._sequences.burn_in])
@@ -200,12 +296,12 @@ class NetworkOnBatch:
     def _trained(self) -> tuple[Named, Named]:
         stop = None if self._sequences.lookahead_in_training else self._sequences.time
         return self._once(
-            "train", lambda: self._run("train", self._after_burn_in(0, stop), self._warmed())
+            "train", lambda: self._run("train", self._sequences.after_burn_in(0, stop), self.state)
         )
 
     def _stateless(self, mode: Mode, first: int, stop: int | None) -> Named:
         """Without a state, some steps can be run without the others."""
-        steps = self._after_burn_in(first, stop)
+        steps = self._sequences.after_burn_in(first, stop)
         return self._once((mode, first), lambda: self._run(mode, steps, {})[0])
 
     def _whole(self, mode: Mode) -> Named:
@@ -218,9 +314,9 @@ class NetworkOnBatch:
 
     def _whole_online(self) -> Named:
         if not self._learns or self._passes.network.training_matters:
-            return self._run("online", self._after_burn_in(0), self._warmed())[0]
+            return self._run("online", self._sequences.after_burn_in(0), self.state)[0]
         outputs, state = self._trained()  # which has done most of the work already
-        rest = self._after_burn_in(next(iter(outputs.values())).shape[1])
+        rest = self._sequences.after_burn_in(next(iter(outputs.values())).shape[1])
         if rest.episode_start.shape[1]:
             ahead, _ = self._run("online", rest, state)
             outputs = {x: ops.concatenate([outputs[x], ahead[x]], axis=1) for x in outputs}

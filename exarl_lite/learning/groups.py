@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from exarl_lite.learning.adam import Adam
-from exarl_lite.learning.passes import Passes
+from exarl_lite.learning.optimizers import Adam
+from exarl_lite.learning.passes import BoundNetwork
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.trajectory import Tensor
 
 
-class Loss(NamedTuple):
+class LossValue(NamedTuple):
     value: Tensor  # a scalar: a mean over steps
     steps: Tensor  # how many, as a float, which is this batch's weight among the learners'
     metrics: Mapping[str, Tensor]  # scalars
@@ -28,18 +28,18 @@ class Group(NamedTuple):
 
     network: KerasNetwork
     adam: Adam
-    target_rule: TargetRule | None
-    period: int
-    # Every group's passes, a batch and the update's number -> the loss. None: it never changes.
-    loss: Callable[[Mapping[str, Passes], Any, Tensor], Loss] | None
-    delay: int = 0  # updates that it sits out
+    target_rule: TargetRule | None = None
+    period: int = 1
+    delay: int = 0  # the number of updates at the start in which it does not learn
     weight_decay: float = 0.0  # of its kernels, per unit of learning rate
     fades_in: bool = False  # see `Trainer.update`
+    # Of all the networks, a batch and the update's number. None: this trainer does not change it.
+    loss: Callable[[Mapping[str, BoundNetwork], Any, Tensor], LossValue] | None = None
 
     @property
     def always_learns(self) -> bool:
         return self.period == 1 and not self.delay
 
     def runs(self, updates: int) -> int:
-        """In how many of so many updates it learns."""
+        """In how many of the first `updates` updates it learns."""
         return max(0, updates - self.delay) // self.period

@@ -10,7 +10,7 @@ from exarl_lite.learning.moments import EXTREMES, Bounds, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
-from exarl_lite.models.spec import MEAN_REST, REWARD_SCALE, ModelSpec
+from exarl_lite.models.spec import ACTING_DISCOUNT, MEAN_REST, REWARD_SCALE, ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
 _WARM_START_STEPS = 100_000  # the weight that a warm start gives to its policy's statistics
@@ -44,7 +44,18 @@ class Normalizer:
         replicas: Replicas = ALONE,
     ) -> None:
         self._layout, self._replicas = spec.statistics_layout(), replicas
-        self._reward_size = reward_size
+        self._reward_size, self._spec, self._scales_observations = reward_size, spec, observations
+        self._begin()
+
+    def forget(self) -> None:
+        """Forget the scales, which came from data that has turned out to be wrong."""
+        kept = {name: x for name, x in self._values.items() if name == ACTING_DISCOUNT}
+        self._begin()
+        self._values |= kept
+        self._publish()
+
+    def _begin(self) -> None:
+        spec = self._spec
         self._rewards = RobustMoments((), _reward_bounds)
         self._least_deviations: dict[int, Array] = {}  # of each entry, by part
         self._soft_clip = spec.soft_clip
@@ -63,7 +74,7 @@ class Normalizer:
                 continue
             if encoder.takes_pixels(part):
                 self._values[f"{part.name}/scale"] /= 255
-            if observations:
+            if self._scales_observations:
                 self._observations[index] = RobustMoments(
                     encoder.statistics_shape, _observation_bounds, precise=part.precise
                 )

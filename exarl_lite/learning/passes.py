@@ -30,8 +30,8 @@ class Weights(NamedTuple):
 Mode = Literal["train", "online", "target"]
 
 
-class Passes:
-    """After its training passes, `moving` and `seeds` are as they left them."""
+class BoundNetwork:
+    """A network with values for its variables. A training pass updates `moving` and `seeds`."""
 
     def __init__(self, network: KerasNetwork, weights: Weights, statistics: Named) -> None:
         self.network, self._weights, self.statistics = network, weights, statistics
@@ -43,21 +43,35 @@ class Passes:
         return bool(self._weights.target.shape[0])
 
     def state(self, flat: Tensor) -> Named:
-        """From (batch, 0), each piece is None: it is known to be zero."""
+        """Split a flat state into its pieces. An empty one gives None, which stands for zero."""
         shapes = self.network.blueprint.state
         return split(shapes, flat) if flat.shape[-1] else dict.fromkeys(shapes)
 
     def run(
-        self, mode: Mode, steps: Timesteps, state: Named, valid: Tensor | None = None
+        self,
+        mode: Mode,
+        steps: Timesteps,
+        state: Named,
+        valid: Tensor | None = None,
+        *,
+        scaled: bool = False,
     ) -> tuple[Named, Named]:
+        """`scaled` steps are a loss's own, so a gradient flows back to their `state` too."""
         training = mode == "train"
-        if not training:
+        if not (training or scaled):
             state = {name: x if x is None else ops.stop_gradient(x) for name, x in state.items()}
         with self._scope(mode):
-            result = self.network(steps, state, self.statistics, training=training, valid=valid)
+            result = self.network(
+                steps, state, self.statistics, training=training, valid=valid, scaled=scaled
+            )
             if training:
                 self.penalty = self.network.penalty()
         return result
+
+    def scaled_observation(self, steps: Timesteps) -> list[Tensor]:
+        """Each part as the network's first layer gets it, with one row per step."""
+        rows = [ops.reshape(x, (-1, *x.shape[2:])) for x in steps.observation]
+        return self.network.preprocessing.observation(rows, self.statistics)
 
     def on_action(
         self, mode: Mode, features: Tensor, action: Tensor, valid: Tensor | None = None
@@ -86,7 +100,7 @@ class Passes:
 
 
 def constrained(network: KerasNetwork, parameters: Tensor) -> Tensor:
-    """The optimizer sees only the flat vector, so not the constraints on the user's weights."""
+    """Apply the constraints on the user's weights, which the optimizer does not know of."""
     if not any(variable.constraint for variable in network.trainable.values()):
         return parameters
     pairs = _paired(network.trainable, parameters)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -11,111 +10,84 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
 
-class Learner(Protocol):
+class Learner:
+    """All learners of a run call `learn`, `finish` and `try_update` at the same time."""
+
     @property
     def updates(self) -> int:
-        """Optimizer steps so far."""
+        """The optimizer steps so far."""
+        return 0
 
     @property
     def replay_bytes(self) -> int:
-        """The memory that its experience takes, once full."""
+        """The memory that its replay takes once it is full."""
+        return 0
 
     @property
     def is_preparing(self) -> bool:
-        """It has more to `learn` before actors should begin."""
+        """Whether it has more to `learn` before the actors begin."""
+        return False
 
     def add(self, actor: int, trajectory: Trajectory) -> None: ...
 
     def learn(self) -> None:
-        """Make whatever updates are due for the rollouts so far. All learners call it at once."""
+        """Make the updates that are due for the rollouts so far."""
+
+    def finish(self) -> None:
+        """No more steps will come, so learn from any that were too few for `learn`."""
 
     def try_update(self) -> None:
-        """Raise now what the first update would. All learners call it at once."""
+        """Raise now any error that the first update would raise."""
 
     def snapshot(self) -> Snapshot:
         """The latest weights, for actors to collect with."""
+        raise NotImplementedError
 
     def policy(self) -> Snapshot:
         """The weights to evaluate and to save."""
+        return self.snapshot()
 
     def imitation(self) -> Snapshot | None:
         """A policy that has learned from a teacher or demonstrations alone, if there is one."""
+        return None
 
     def take_metrics(self) -> dict[str, float]:
-        """Means since the last call."""
-
-    def finish(self) -> None:
-        """No more steps will come. Learn from any that were too few for `learn`."""
-
-    def close(self) -> None:
-        """Free what is large. A learner and its compiled functions hold each other, and linger."""
+        """The means since the last call."""
+        return {}
 
     def chosen(self) -> dict[str, float]:
-        """By key: what the settings that are auto have come to."""
+        """The values that it has chosen for settings that are auto."""
+        return {}
 
     def outliers(self) -> Mapping[str, str]:
-        """By the name of the input: an account of the first wild value that it has had."""
+        """For each input that has had an extreme value: a notice about the first one."""
+        return {}
 
     def start_from(self, policy: Snapshot) -> None:
         """Begin a new run with the weights of a saved policy."""
 
     def get_state(self) -> dict[str, Array]:
-        """All that the learners have in common, for a checkpoint."""
+        """What is the same on all learners, for a checkpoint."""
+        return {}
 
     def set_state(self, stored: Mapping[str, Array]) -> None: ...
 
     def get_replay(self) -> Arrays:
-        """The experience that this learner alone holds."""
+        """The steps that only this learner holds, for a checkpoint."""
+        return {}
 
     def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
-        """Take this learner's share of what any number of learners held."""
+        """Take this learner's share of what any number of learners stored."""
+
+    def close(self) -> None:
+        """Free its large arrays, which a cycle with its compiled functions would keep alive."""
 
 
-class NoLearner:
-    """A `Learner` with no weights, no replay and nothing to store."""
-
-    updates = replay_bytes = 0
-    is_preparing = False
+class NoLearner(Learner):
+    """A learner with no weights, no replay and nothing to store."""
 
     def __init__(self, statistics_size: int) -> None:
         self._snapshot = Snapshot(0, np.zeros(0, np.float32), np.ones(statistics_size, np.float32))
 
-    def add(self, actor: int, trajectory: Trajectory) -> None: ...
-
-    def learn(self) -> None: ...
-
-    def try_update(self) -> None: ...
-
     def snapshot(self) -> Snapshot:
         return self._snapshot
-
-    def policy(self) -> Snapshot:
-        return self._snapshot
-
-    def imitation(self) -> Snapshot | None:
-        return None
-
-    def take_metrics(self) -> dict[str, float]:
-        return {}
-
-    def finish(self) -> None: ...
-
-    def close(self) -> None: ...
-
-    def chosen(self) -> dict[str, float]:
-        return {}
-
-    def outliers(self) -> Mapping[str, str]:
-        return {}
-
-    def start_from(self, policy: Snapshot) -> None: ...
-
-    def get_state(self) -> dict[str, Array]:
-        return {}
-
-    def set_state(self, stored: Mapping[str, Array]) -> None: ...
-
-    def get_replay(self) -> Arrays:
-        return {}
-
-    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None: ...

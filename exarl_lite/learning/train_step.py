@@ -19,10 +19,10 @@ from keras import ops
 from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.groups import Group, Loss
-from exarl_lite.learning.passes import Passes, Weights, constrained, joined, split
+from exarl_lite.learning.groups import Group, LossValue
+from exarl_lite.learning.optimizers import decay_mask
+from exarl_lite.learning.passes import BoundNetwork, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.learning.weight_decay import decay_mask
 from exarl_lite.models.centring import Centring
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.spec import CUSTOM_KINDS, LayerSpec
@@ -39,15 +39,24 @@ TrainState = dict[str, GroupState]
 
 
 class Trainer:
-    """An update takes the groups in their order, and each sees the changes of those before it."""
+    """An update takes the groups in their order, and each sees the changes of those before it.
+
+    A `label` is put in front of the names of its losses, and of its arrays in a checkpoint.
+    """
 
     def __init__(
-        self, groups: Mapping[str, Group], acting: str, replicas: Replicas, xla: bool | None = None
+        self,
+        groups: Mapping[str, Group],
+        acting: str,
+        replicas: Replicas,
+        xla: bool | None = None,
+        label: str = "",
     ) -> None:
-        self._groups, self._acting, self._replicas = groups, acting, replicas
+        self._groups, self._acting, self._replicas, self.label = groups, acting, replicas, label
         self._learned = [name for name, group in groups.items() if group.loss]
         # By group: the names of its loss and gradient norm, and then of its metrics once known.
-        prefixes = {name: f"{name}_" * (len(self._learned) > 1) for name in self._learned}
+        own, several = label and f"{label}_", len(self._learned) > 1
+        prefixes = {name: own + f"{name}_" * several for name in self._learned}
         self._names = {name: [f"{x}loss", f"{x}gradient_norm"] for name, x in prefixes.items()}
         self.loss_names = [x for names in self._names.values() for x in names]
         layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
@@ -65,7 +74,7 @@ class Trainer:
 
     def start_from(self, weights: Array) -> None:
         """`weights` are those of the network that acts. The others start as they were built."""
-        stored = {"updates": np.array(0)}
+        stored = {self._stored("updates"): np.array(0)}
         for name, group in self._groups.items():
             own = weights if name == self._acting else _initial_weights(group.network)
             zeros = np.zeros(_flat(group.network.trainable.values()).size, np.float32)
@@ -75,14 +84,14 @@ class Trainer:
 
     def get_state(self) -> dict[str, Array]:
         """All but dropout's seeds, whose type differs between the backends."""
-        stored = {"updates": np.array(self.updates)}
+        stored = {self._stored("updates"): np.array(self.updates)}
         for name, (weights, *means) in self.state.items():
             arrays = self._fetch(name), *map(backend.to_numpy, (weights.target, *means))
             stored |= zip(self._stored_names(name), arrays, strict=True)
         return stored
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
-        self.updates = int(stored["updates"])
+        self.updates = int(stored[self._stored("updates")])
         self.state: TrainState = {}
         for name, group in self._groups.items():
             weights, *rest = (np.array(stored[x], np.float32) for x in self._stored_names(name))
@@ -102,19 +111,22 @@ class Trainer:
         trial._groups = {x: y._replace(period=1, delay=0) for x, y in self._groups.items()}
         return trial
 
-    def replace_weights(self, weights: Array) -> None:
-        """Of the network that acts. Its target goes along until the network itself has learned."""
-        own, group = self.state[self._acting], self._groups[self._acting]
-        pieces = np.split(weights, [own.gradient_mean.shape[0]])
-        parameters, moving = map(ops.convert_to_tensor, pieces)
-        changed = own.weights._replace(parameters=parameters, moving=moving)
-        if group.target_rule and not group.runs(self.updates):
-            changed = changed._replace(target=ops.convert_to_tensor(weights))
-        self.state = self.state | {self._acting: own._replace(weights=changed)}
-        self.weights = weights
+    def take_weights(self, other: Trainer) -> None:
+        """Take `other`'s weights of each of its networks. A target follows until it is in use."""
+        for name in self._groups.keys() & other._groups.keys():
+            own, group = self.state[name], self._groups[name]
+            parameters, moving, *_ = other.state[name].weights
+            weights = own.weights._replace(parameters=parameters, moving=moving)
+            if group.target_rule and not group.runs(self.updates):
+                weights = weights._replace(target=joined([parameters, moving]))
+            self.state = self.state | {name: own._replace(weights=weights)}
+        self.weights = other.weights
+
+    def _stored(self, name: str) -> str:
+        return f"{self.label}.{name}" if self.label else name
 
     def _stored_names(self, group: str) -> list[str]:
-        prefix = "" if group == self._acting else f"{group}."
+        prefix = self._stored("" if group == self._acting else f"{group}.")
         return [prefix + x for x in ("weights", "target", "gradient_mean", "gradient_mean_square")]
 
     def _fetch(self, name: str) -> Array:
@@ -160,13 +172,14 @@ class Trainer:
                 means.update(zip(self._names[group], [x / runs for x in values], strict=False))
         return means, priorities
 
-    def passes(self, state: TrainState, statistics: Tensor) -> dict[str, Passes]:
+    def passes(self, state: TrainState, statistics: Tensor) -> dict[str, BoundNetwork]:
         named = split(self._groups[self._acting].network.spec.statistics_layout(), statistics)
         return {
-            x: Passes(group.network, state[x].weights, named) for x, group in self._groups.items()
+            x: BoundNetwork(group.network, state[x].weights, named)
+            for x, group in self._groups.items()
         }
 
-    def compile_inference(self, function: Callable[[Passes, Any], Any]) -> Callable[..., Any]:
+    def compile_inference(self, function: Callable[[BoundNetwork, Any], Any]) -> Callable[..., Any]:
         """`function(passes, batch)` on the network that acts, as a call of (batch, statistics)."""
 
         def run(state: TrainState, batch: Any, statistics: Tensor) -> Any:
@@ -182,7 +195,7 @@ class Trainer:
 
     def gradient(
         self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
-    ) -> tuple[Tensor, Loss, Weights]:
+    ) -> tuple[Tensor, LossValue, Weights]:
         """Also gives the group's weights, with the statistics and seeds that the pass has moved."""
         own, loss_of = state[name], self._groups[name].loss
         assert loss_of is not None
@@ -258,7 +271,7 @@ class Trainer:
             return own, figures, _priorities(loss)
 
         def skip() -> tuple[GroupState, Tensor, list[Tensor]]:
-            """It needs the figures' shape, and tracing an update a second time takes seconds."""
+            """The figures' shape comes from `traced`, because a second trace takes seconds."""
             return state[name], ops.zeros((traced[0] if traced else update()[1]).shape), []
 
         group, traced = self._groups[name], list[Tensor]()
@@ -317,7 +330,7 @@ class Trainer:
         return own, joined([mean[-1], norm])
 
 
-def _priorities(loss: Loss) -> list[Tensor]:
+def _priorities(loss: LossValue) -> list[Tensor]:
     return [] if loss.priorities is None else [loss.priorities]
 
 

@@ -18,7 +18,7 @@ from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
-from exarl_lite.models.request import Q_VALUES, Head, Network, axes_of
+from exarl_lite.models.request import OBSERVATION, Q_VALUES, Head, Network, axes_of
 from exarl_lite.models.spec import Encoder, LayerSpec, ModelSpec
 
 _CLIP = 10.0
@@ -52,7 +52,11 @@ def plan_model(
         source = references.name_of(settings.custom_model)
         options = {"source": source, "config": plain(settings.custom_model_config)}
         custom_model = LayerSpec("custom_model", "custom_model", options)
-    heads = dict(network.heads)
+    width = sum(sum(x.sizes) if x.sizes and not custom_model else x.size for x in env.parts)
+    heads = {
+        name: dataclasses.replace(head, shape=width) if head.shape == OBSERVATION else head
+        for name, head in network.heads.items()
+    }
     if discounts:
         heads[Q_VALUES] = dataclasses.replace(
             heads[Q_VALUES], shape=(len(discounts), *axes_of(heads[Q_VALUES]))

@@ -12,6 +12,7 @@ VALUE = "value"  # the head that estimates a state's value
 Q_VALUES = "q_values"
 Q_BY_DISCOUNT = "q_by_discount"  # the Q-values of every discount, as actors get them
 LOG_STD = "log_std"
+OBSERVATION = "observation"  # as the shape of a head
 EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon
 ADDED_NOISE_ACTING = "deterministic"  # the one that explores by action_noise
 DISCRETE_ACTING = (EPSILON_ACTING, "categorical")
@@ -22,7 +23,7 @@ _OWN_KEYS = ("dense", "head_dense", "activation", "layer_norm", "batch_norm", "d
 class Head:
     """One output of a `Network`, such as its Q-values. Its last layer is linear."""
 
-    shape: int | tuple[int, ...]  # the output's shape for one step
+    shape: int | tuple[int, ...] | str  # for one step; "observation" is `batch.observation`'s width
     _: KW_ONLY
     hidden: tuple[int, ...] = ()  # the widths of dense layers that only this head has
     gain: float = 1.0  # a factor on the initial weights
@@ -31,7 +32,8 @@ class Head:
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list):
             raise UsageError(f"A Head's hidden must be a tuple of widths, not {self.hidden!r}.")
-        if not axes_of(self) or not all(map(_is_count, (*axes_of(self), *self.hidden))):
+        axes = (1,) if self.shape == OBSERVATION else axes_of(self)
+        if not axes or not all(map(_is_count, (*axes, *self.hidden))):
             raise UsageError(f"A Head's shape and widths must be whole numbers from 1: {self}.")
         if self.constant and self.hidden:
             raise UsageError("A constant Head has no input, so it cannot have hidden layers.")
@@ -77,7 +79,7 @@ class Network:
             )
 
 
-def axes_of(head: Head) -> tuple[int, ...]:
+def axes_of(head: Head) -> tuple[Any, ...]:
     return tuple(head.shape) if isinstance(head.shape, tuple | list) else (head.shape,)
 
 

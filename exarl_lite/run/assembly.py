@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exarl_lite import references
-from exarl_lite.agents.algorithm import source_of
 from exarl_lite.agents.behaviours import Behaviour, make_behaviour
+from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.table import algorithm_of, presets_of
 from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.backend.startup import start_keras
@@ -69,25 +69,24 @@ def make_actor(
 
 
 def make_learning(
-    settings: Settings, specs: Mapping[str, ModelSpec], replicas: Replicas, context: Context
+    settings: Settings,
+    specs: Mapping[str, ModelSpec],
+    replicas: Replicas,
+    context: Context,
+    recorded: Recorded | None = None,  # the run's demonstrations
 ) -> Learning:
     (acting, spec), *_ = specs.items()
-    if (kind := source_of(algorithm_of(settings)).learner) is None:
+    if not settings.learns:
         blueprint = Blueprint(spec, weights={}, state={}, rows=(), probes={})
         return Learning(NoLearner(layout.size(spec.statistics_layout())), blueprint, None, {})
     start_learners_keras(settings, context.world)
+    from exarl_lite.agents.building.learner import build_learner
+
     networks = {name: make_network(settings, spec) for name, spec in specs.items()}
-    learner = references.load(kind, "agent")(settings, dict(networks), replicas, context.stopwatch)
+    s, stopwatch = agent_settings(settings), context.stopwatch
+    learner = build_learner(s, networks, replicas, stopwatch, recorded)
     network = networks.pop(acting)
     return Learning(learner, network.blueprint, network, networks)
-
-
-def with_imitation(learning: Learning, recorded: Recorded | None) -> Learning:
-    from exarl_lite.agents.learners.gradient import GradientLearner
-    from exarl_lite.agents.teaching.learner import TaughtLearner
-
-    assert isinstance(learning.learner, GradientLearner) and learning.network is not None
-    return learning._replace(learner=TaughtLearner(learning.learner, learning.network, recorded))
 
 
 def dry_run(learning: Learning) -> None:

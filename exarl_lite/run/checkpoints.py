@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 from pydantic import TypeAdapter
 
 from exarl_lite import migration, storage
+from exarl_lite.agents.teaching import fingerprints
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.protocol import Learner
 from exarl_lite.models.spec import Blueprint
@@ -115,6 +116,7 @@ def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
     try:
         state, *replays = (read_part(run_dir, manifest, part) for part in parts)
         migration.upgrade_arrays(state, replays, manifest.format_version)
+        migration.upgrade_teaching(state, replays, manifest.settings, fingerprints.of_replay)
         learner.set_state(state)
         learner.set_replay(replays)
     except KeyError as error:

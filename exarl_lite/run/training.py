@@ -23,7 +23,7 @@ from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.run import checkpoints, warm_start
-from exarl_lite.run.assembly import Learning, dry_run, make_learning, with_imitation
+from exarl_lite.run.assembly import Learning, dry_run, make_learning
 from exarl_lite.run.journal import RunJournal
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
@@ -237,9 +237,7 @@ def _prepare(
     """`given` has the env's first observations, if there are demonstrations to check by them."""
     env, leads = next(iter(specs.values())).env, context.world.rank == LEADER
     recorded = read_demonstrations(plan.settings, env, tell if leads else lambda _: None, given)
-    learning = make_learning(plan.reseeded, specs, replicas, context)
-    if plan.settings.is_taught:
-        learning = with_imitation(learning, recorded)
+    learning = make_learning(plan.reseeded, specs, replicas, context, recorded)
     if plan.run_dir is not None and plan.manifest is not None:
         if learning.network is not None:
             learning.network.check_same_as(plan.manifest.blueprint)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, UnfinishedStep
+from exarl_lite.envs.observations import LARGEST_FLOAT32
+from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate, stack_in_time
+from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory, concatenate, stack_in_time
 from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.stepping import Stepper
 
@@ -53,13 +55,13 @@ class _Rollout:
         self.finals: dict[tuple[int, int], Timesteps] = {}
         self.restarted = np.zeros(shape[0], bool)
         self.episodes: list[tuple[int, Episode]] = []
-        self.advice: dict[int, Array] = {}  # by step
+        self.extras: dict[str, Array] = {}  # see `Trajectory`; filled as the steps are taken
         self.durations: dict[int, Array] = {}  # by step, where an env reported any
         # The first step and the first episode that are new, or changed, since `Collector.news`.
         self.unread = self.unread_episode = 0
 
     def env_steps(self, time: int) -> int:
-        """Those before this step."""
+        """The env steps that were taken before step `time`."""
         if self.valid is None:
             return time * len(self.restarted)
         return int(np.count_nonzero(self.valid[:, :time]))
@@ -92,6 +94,8 @@ class Collector:
         self._no_steps = envs.current.select(np.s_[:0])
         self._was_cut_short = False  # so some envs may have taken a step that the others have not
         self._rollout: _Rollout | None = None
+        self._info_keys = behaviour.schedule.info_keys
+        self._unseen_keys = set(self._info_keys)
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
     def collect(self, env_steps: int, length: int | None = None) -> None:
@@ -109,6 +113,12 @@ class Collector:
         rollout = _Rollout(envs.episode_steps(), length, rows_wait=envs.playing is not None)
         if starts_afresh:
             rollout.restarted[:] = True
+        rollout.extras |= self._behaviour.extras
+        shape = rollout.terminated.shape
+        for key in self._info_keys:
+            rollout.extras[key] = np.full(shape, np.nan, np.float32)
+        if self._teacher is not None:
+            rollout.extras[ADVICE] = np.zeros((*shape, envs.actions.dimensions), envs.actions.dtype)
         self._rollout = rollout
         self._fill(rollout, length)
         self._was_cut_short = False
@@ -155,6 +165,25 @@ class Collector:
                 rollout.durations[t] = envs.duration
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
+            if self._info_keys:
+                self._note_info(rollout, t, range(len(rollout.restarted)))
+                self._refuse_unseen_keys(endings)
+
+    def _note_info(self, rollout: _Rollout, t: int, rows: Iterable[int]) -> None:
+        for row in rows:
+            info = self._envs.info_of(row)
+            for key in info.keys() & self._info_keys:
+                rollout.extras[key][row, t] = min(max(info[key], -LARGEST_FLOAT32), LARGEST_FLOAT32)
+                self._unseen_keys.discard(key)
+
+    def _refuse_unseen_keys(self, endings: Sequence[Ending]) -> None:
+        """A key that a whole episode never gave is probably misspelt."""
+        for episode in (x.episode for x in endings if x.episode and not x.episode.crash):
+            if self._unseen_keys:
+                raise UsageError(
+                    f"The agent's info_keys has {min(self._unseen_keys)!r}, but in a whole episode "
+                    f"the env's info had no such number. It had {list(episode.info)}."
+                )
 
     def _note_crashes(self, rollout: _Rollout, t: int) -> None:
         rollout.episodes += [(rollout.env_steps(t), episode) for episode in self._envs.crashed]
@@ -189,8 +218,9 @@ class Collector:
         one.restarted = rollout.restarted & (t == 0)
         if rollout.states:
             one.states[0] = stepper.state
-        if t in rollout.advice:
-            one.advice[0] = rollout.advice[t]
+        one.extras = {name: x[:, t : t + 1].copy() for name, x in rollout.extras.items()}
+        if self._info_keys:
+            self._note_info(one, 0, stepped.nonzero()[0].tolist())
         if self._envs.duration is not None:
             one.durations[0] = self._envs.duration
         self._note_endings(one, 0, step.endings, stepper.next_state)
@@ -199,8 +229,7 @@ class Collector:
             previous_reward=step.steps.previous_reward * stepped,
             episode_start=step.steps.episode_start | ~stepped,
         )
-        discount_index = self._behaviour.discount_index[:, t : t + 1]
-        return self._packed(one, 0, after)._replace(discount_index=discount_index), one.episodes
+        return self._packed(one, 0, after), one.episodes
 
     def _act(self, outputs: Outputs, action_mask: Array) -> Array:
         rollout = self._rollout
@@ -212,16 +241,16 @@ class Collector:
 
     def _advised(self, teacher: Teacher, rollout: _Rollout, outputs: Outputs) -> Outputs:
         """The teacher has a memory of its own, so it is asked just once about each step."""
-        seen, advice, t = self._stepper.seen, rollout.advice, len(rollout.steps)
+        seen, advice, t = self._stepper.seen, rollout.extras[ADVICE], len(rollout.steps)
         if restarted := self._restarted:
             rows = slice(restarted[0], restarted[-1] + 1)
-            advice[t][rows] = teacher.controller.advice_at(seen, rows)[rows]
+            advice[rows, t] = teacher.controller.advice_at(seen, rows)[rows]
             restarted.clear()
         else:
-            advice[t] = teacher.controller.advice_at(seen)
+            advice[:, t] = teacher.controller.advice_at(seen)
         if self._env_steps >= teacher.drives_until:
             return outputs
-        return self._network.distribution.centred_on(outputs, advice[t])
+        return self._network.distribution.centred_on(outputs, advice[:, t])
 
     def _cut_off(self, env: int) -> None:
         """An env was rebuilt in place of taking this step.
@@ -258,9 +287,7 @@ class Collector:
         if rollout.states:
             has_state = self._behaviour.schedule.keeps_state(episode_step)[span]
             kept = [rollout.states[start + t][env] for env, t in np.argwhere(has_state).tolist()]
-        advice = duration = None
-        if rollout.advice:
-            advice = np.stack([rollout.advice[t] for t in range(start, stop)], axis=1)
+        duration = None
         if rollout.durations:
             usual = np.ones(len(reward), np.float32)
             duration = np.stack([rollout.durations.get(t, usual) for t in range(start, stop)], 1)
@@ -279,8 +306,7 @@ class Collector:
             state=np.array(kept, np.float32).reshape(len(kept), self._network.state_size),
             restarted=rollout.restarted if not start else np.zeros_like(rollout.restarted),
             policy_version=self._network.version,
-            discount_index=self._behaviour.discount_index[span],
             valid=None if rollout.valid is None else rollout.valid[span],
-            advice=advice,
             duration=duration,
+            extras={name: x[span] for name, x in rollout.extras.items()},
         )

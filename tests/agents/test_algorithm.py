@@ -90,7 +90,7 @@ def test_each_network_keeps_its_own_period_rate_and_target():
     rig.feed(3)
     states, metrics = [rig.learner.get_state()], []
     for _ in range(2):
-        rig.learner.update(rig.learner.buffer.sample(1, 8)[0], 1)
+        rig.update(rig.buffer.sample(1, 8)[0], 1)
         states.append(rig.learner.get_state())
         metrics.append(rig.learner.take_metrics())
 
@@ -116,11 +116,11 @@ def test_fused_updates_of_several_networks_are_those_made_one_at_a_time(model_ty
     given = BRIEF | BOX | {"model_type": model_type, "adam_epsilon": 0.01, "batch_norm": True}
     fused, single = (Rig(**given, agent=TD3) for _ in range(2))
     fused.feed(3)
-    batches, _ = fused.learner.buffer.sample(4, 8)
-    priorities = fused.learner.update(batches, 4)
+    batches, _ = fused.buffer.sample(4, 8)
+    priorities = fused.update(batches, 4)
     for i in range(4):
         one = keras.tree.map_structure(lambda x, i=i: x[i : i + 1], batches)
-        np.testing.assert_allclose(single.learner.update(one, 1)[0], priorities[i], rtol=1e-3)
+        np.testing.assert_allclose(single.update(one, 1)[0], priorities[i], rtol=1e-3)
     for name, expected in fused.learner.trainer.get_state().items():
         np.testing.assert_allclose(single.learner.get_state()[name], expected, atol=1e-5)
     assert fused.learner.take_metrics()["one"] == 1

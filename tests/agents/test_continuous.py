@@ -10,8 +10,8 @@ from gymnasium import spaces
 import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, UsageError
+from exarl_lite.agents.building.learner import rate_schedule
 from exarl_lite.agents.configure import configure
-from exarl_lite.agents.learners.gradient import learning_rate_factor
 from exarl_lite.agents.table import BUILT_IN
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, Rig, contents, play, rows, settings_of, weights_of
@@ -135,7 +135,7 @@ def test_correlated_noise_lengthens_the_warm_up_to_at_most_a_tenth_of_the_run():
 def test_a_schedule_follows_the_runs_length(schedule, quarter):
     for length, steps in (({"total_steps": 400}, 100), ({"step_budget": 40}, 10), ({}, 125_000)):
         settings = settings_of(learning_rate_schedule=schedule, **length)
-        assert learning_rate_factor(settings, steps) == pytest.approx(quarter)
+        assert (rate_schedule(settings) or (lambda _: 1))(steps) == pytest.approx(quarter)
 
 
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
@@ -143,7 +143,7 @@ def test_a_schedule_scales_the_step(agent):
     def first_step(env_steps):
         given = {"learning_rate_schedule": "linear", "total_steps": 1000, "epochs": 1}
         rig = Rig(**BRIEF | given | {"update_block": 1, "min_replay_size": 0}, agent=agent)
-        rig.learner.env_steps, before = env_steps, rig.learner.snapshot().weights
+        rig.learner.shared.env_steps, before = env_steps, rig.learner.snapshot().weights
         rig.feed(1)
         rig.learner.learn()
         assert rig.learner.updates == 1

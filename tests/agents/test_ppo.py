@@ -6,10 +6,9 @@ from tests.support import BRIEF, Rig
 LONG = {**BRIEF, "agent": "PPO", "model_type": "LSTM", "rollout_length": 12, "epochs": 3}
 
 
-def test_each_epoch_holds_every_sequence_whole_with_the_state_that_entered_it(monkeypatch):
+def test_each_epoch_holds_every_sequence_whole_with_the_state_that_entered_it():
     rig = Rig(**LONG, env=toy_envs.Counter, env_kwargs={"shortest": 99, "longest": 99}).scramble()
-    rollout, calls = rig.collect(), []
-    monkeypatch.setattr(rig.learner, "update", lambda batches, _: calls.append(batches))
+    rollout, calls = rig.collect(), rig.record_updates()
     rig.learner.add(0, rollout)
     rig.learner.learn()
 

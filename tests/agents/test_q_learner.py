@@ -12,12 +12,12 @@ BASE = {**BRIEF, "env": toy_envs.AnySpaces}
 
 
 def one_batch(rig, size=16):
-    batches, _ = rig.learner.buffer.sample(1, size)
+    batches, _ = rig.buffer.sample(1, size)
     return keras.tree.map_structure(lambda x: x[0], batches)
 
 
 def gradient_of(rig, batch):
-    gradient, loss, moved = rig.gradient(batch, rig.learner.normalizer.flat)
+    gradient, loss, moved = rig.gradient(batch, rig.learner.shared.normalizer.flat)
     return [np.asarray(x) for x in (gradient, loss.value, loss.priorities, moved.moving)]
 
 
@@ -36,7 +36,7 @@ def test_a_replayed_sequence_gives_the_q_values_that_the_actor_saw(core, monkeyp
 
     monkeypatch.setattr(NumpyNetwork, "__call__", spy)
     for _ in range(8):  # not through the learner: its statistics must stay frozen too
-        rig.learner.buffer.add(0, rig.collect())
+        rig.buffer.add(0, rig.collect())
     batch, passes = one_batch(rig, 32), rig.passes()
     outputs, _ = passes.run("online", tensors(batch.steps), passes.state(tensors(batch.state)))
 

@@ -3,10 +3,10 @@ import pytest
 from gymnasium import spaces
 
 from exarl_lite.agents.dqn.loss import huber, n_step_target
-from exarl_lite.agents.learners.reduction import sequence_priority, weighted_mean
 from exarl_lite.data.buffers.returns import n_step_sums
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.spaces import action_spec
+from exarl_lite.learning.losses import sequence_priority, weighted_mean
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.value_rescaling import rescale, unscale
 

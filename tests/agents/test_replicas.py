@@ -55,13 +55,13 @@ def test_two_q_learners_with_half_a_batch_each_make_the_update_of_one_with_the_w
     given = BASE | {"agent": agent, "max_grad_norm": 0.05, "target_update_interval": 2}
     whole, pair = Rig(**given), Pair(**given)
     whole.feed(6)
-    batches, _ = whole.learner.buffer.sample(3, 8)
+    batches, _ = whole.buffer.sample(3, 8)
     halves = [keras.tree.map_structure(lambda x, i=i: x[:, i::2], batches) for i in (0, 1)]
     if agent == "R2D2":  # so the halves must be weighted by their steps
         assert halves[0].valid.sum() != halves[1].valid.sum()
     before = whole.learner.trainer.weights
-    whole.learner.update(batches, 3)
-    pair.each(lambda i, learner: learner.update(halves[i], 3))
+    whole.update(batches, 3)
+    pair.each(lambda i, _: pair.rigs[i].update(halves[i], 3))
     assert whole.learner.take_metrics()["gradient_norm"] > 0.05  # so clipping came after the mean
     pair.assert_like(whole.learner, before)
 
@@ -71,11 +71,11 @@ def test_two_learners_make_the_update_of_one_for_each_of_several_networks():
     given = BASE | {"agent": "tests.agents.algorithms:td3", "env_kwargs": {"actions": "bounded"}}
     whole, pair = Rig(**given, smoothing=0), Pair(**given, smoothing=0)
     whole.feed(6)
-    batches, _ = whole.learner.buffer.sample(4, 8)
+    batches, _ = whole.buffer.sample(4, 8)
     halves = [keras.tree.map_structure(lambda x, i=i: x[:, i::2], batches) for i in (0, 1)]
     before, priorities = whole.learner.trainer.weights, {}
-    expected = whole.learner.update(batches, 4)
-    pair.each(lambda i, learner: priorities.update({i: learner.update(halves[i], 4)}))
+    expected = whole.update(batches, 4)
+    pair.each(lambda i, _: priorities.update({i: pair.rigs[i].update(halves[i], 4)}))
     pair.assert_like(whole.learner, before)
     np.testing.assert_allclose(priorities[1], expected[:, 1::2], rtol=1e-3)
 
@@ -85,7 +85,7 @@ def test_two_actor_critics_with_a_rollout_each_make_the_update_of_one_with_both(
     agent, averaging, monkeypatch
 ):
     if averaging:  # which goes by calls, and a lone learner would make all epochs in one
-        monkeypatch.setattr("exarl_lite.agents.learners.minibatches._MOST_BYTES_PER_CALL", 0)
+        monkeypatch.setattr("exarl_lite.data.minibatches._MOST_BYTES_PER_CALL", 0)
     given = BASE | {"agent": agent, "weight_averaging": averaging}
     given["batch_size"] = 16  # for PPO, one minibatch an epoch
     whole, pair = Rig(2, **given), Pair(**given)
@@ -121,7 +121,7 @@ def test_learners_share_the_batch_and_the_replay_as_they_do_the_actors(monkeypat
         monkeypatch.setattr(rig.learner, "update", note)
     pair.each(lambda _, learner: learner.learn())
     assert sizes == {0: 20, 1: 10}
-    assert [rig.learner.buffer.most_capacity for rig in pair.rigs] == [600, 300]
+    assert [rig.buffer.most_capacity for rig in pair.rigs] == [600, 300]
 
 
 @pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer"])
@@ -139,9 +139,9 @@ def test_learners_with_unlike_replays_make_the_update_of_one_that_holds_both(age
         for rollout in [whole.collect(actor) for _ in range(count * 2)]:
             whole.learner.add(actor, rollout)
             pair.rigs[actor].learner.add(actor, rollout)
-    second = pair.rigs[1].learner.buffer.store.columns["observation_0"]
+    second = pair.rigs[1].buffer.store.columns["observation_0"]
     for rig in (whole, *pair.rigs):
-        replay = rig.learner.buffer
+        replay = rig.buffer
         keys = np.flatnonzero(replay._tree.leaves)
         is_high = np.isin(replay.store.columns["observation_0"][keys, 0], second[:, 0])
         replay.prioritize(keys, np.where(is_high, 20.0, 1.0))

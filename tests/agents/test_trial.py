@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import exarl_lite
-from exarl_lite.agents.teaching.learner import TaughtLearner
+from exarl_lite.agents.building.trial import made_up_rollout
 from exarl_lite.learning.train_step import Trainer
 from tests import toy_envs
 from tests.agents import algorithms
@@ -102,9 +102,11 @@ def test_made_up_steps_have_the_shapes_and_types_of_real_ones(given):
     real = rig.collect()
 
     def outline(rollout):
-        return [(x.shape, x.dtype) for x in keras.tree.flatten(rig.learner.side_by_side([rollout]))]
+        return [(x.shape, x.dtype) for x in keras.tree.flatten(rig.source.stacker.stack([rollout]))]
 
-    assert outline(rig.learner.made_up_rollout(real.reward.shape)) == outline(real)
+    assert outline(made_up_rollout(rig.settings, rig.blueprint, 1, *real.reward.shape)) == outline(
+        real
+    )
 
 
 @slow
@@ -136,8 +138,6 @@ def test_a_trial_changes_nothing_and_its_compiled_code_is_reused(monkeypatch, ag
     def trained(*, tries):
         rig = Rig(**BRIEF | given, agent=f"{__name__}:{agent}", env=toy_envs.AnySpaces)
         learner = rig.learner
-        if "teacher" in given:
-            learner = TaughtLearner(learner, rig.network, None)
         if tries:
             learner.try_update()
         traces.clear()

@@ -12,7 +12,7 @@ from gymnasium import spaces
 import exarl_lite
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents import schedule
-from exarl_lite.agents.learners import episodes
+from exarl_lite.agents.building import sources
 from exarl_lite.models.keras import cores
 from exarl_lite.models.numpy.network import NumpyNetwork
 from tests import toy_envs
@@ -27,12 +27,12 @@ def filled(rollouts=6, **given):
     rig = Rig(**RUN | given)
     rig.feed(rollouts)
     rig.learner.learn()
-    rig.learner._fit_batch()
+    rig.source._fit_batch()
     return rig
 
 
 def one_batch(rig, rows=32):
-    return keras.tree.map_structure(lambda x: x[0], rig.learner.buffer.sample(1, rows)[0])
+    return keras.tree.map_structure(lambda x: x[0], rig.buffer.sample(1, rows)[0])
 
 
 def test_rows_hold_whole_episodes_and_no_return_that_joins_two():
@@ -90,7 +90,7 @@ def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch)
     span = 30 if core == "Memory" else 5  # more than a row, and less than a chunk
     model = {"model_type": core, "memory_length": span, "gamma": 0.9}
     rig = Rig(**RUN, **model, env_kwargs={"longest": longest})
-    rig.learner.normalizer.update_inputs = lambda _: None
+    rig.learner.shared.normalizer.update_inputs = lambda _: None
     seen, forward = {}, NumpyNetwork.__call__
 
     def spy(network, steps, state):
@@ -103,9 +103,9 @@ def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch)
     rig.assign(weights=np.random.default_rng(0).normal(0, 0.5, rig.learner.trainer.weights.size))
     rig.feed(12)
     rig.learner.learn()
-    rig.learner._fit_batch()
+    rig.source._fit_batch()
     batch, passes = one_batch(rig), rig.passes()
-    assert rig.learner.buffer.cuts_episodes == (longest > 20)
+    assert rig.buffer.cuts_episodes == (longest > 20)
 
     steps = batch.steps._replace(observation=(np.sin(batch.steps.observation[0]),))
     outputs, _ = passes.run("online", tensors(steps), passes.state(tensors(batch.state)))
@@ -120,12 +120,12 @@ def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch)
     )
 
 
-def ppo_rows(monkeypatch, rounds, **given):
+def ppo_rows(rounds, **given):
     """What PPO's updates are given, as rows."""
     settings = RUN | {"agent": "PPO", "model_type": "Memory", "rollout_length": 8, "epochs": 1}
-    rig, calls = Rig(**settings | given, gamma=0.5, gae_lambda=1, memory_length=6), []
+    rig = Rig(**settings | given, gamma=0.5, gae_lambda=1, memory_length=6)
     rig.assign(weights=np.random.default_rng(0).normal(0, 0.1, rig.learner.trainer.weights.size))
-    monkeypatch.setattr(rig.learner, "update", lambda batches, _: calls.append(batches))
+    calls = rig.record_updates()
     for _ in range(rounds):
         rig.feed(1)
         rig.learner.learn()
@@ -133,9 +133,9 @@ def ppo_rows(monkeypatch, rounds, **given):
     return rig, [keras.tree.map_structure(lambda x: x[0], call) for call in calls]
 
 
-def test_ppo_learns_from_every_step_within_its_whole_episode(monkeypatch):
+def test_ppo_learns_from_every_step_within_its_whole_episode():
     lengths = {"env_kwargs": {"shortest": 20, "longest": 20}}
-    rig, batches = ppo_rows(monkeypatch, 5, **lengths)
+    rig, batches = ppo_rows(5, **lengths)
     learned = set()
     for batch in batches:
         step, valid = batch.steps.observation[0][..., 1], batch.valid
@@ -149,10 +149,10 @@ def test_ppo_learns_from_every_step_within_its_whole_episode(monkeypatch):
 
 @pytest.mark.parametrize("shortest", [1, 999], ids=["mixed", "never ending"])
 def test_ppo_cuts_long_episodes_and_goes_on_from_the_actors_state(monkeypatch, shortest):
-    monkeypatch.setattr(episodes, "LONGEST_ROW", 12)
+    monkeypatch.setattr(sources, "LONGEST_ROW", 12)
     monkeypatch.setattr(toy_envs.Counter, "begin", small_names)
     lengths = {"env_kwargs": {"shortest": shortest, "longest": shortest + 40}}
-    rig, batches = ppo_rows(monkeypatch, 9, **lengths)
+    rig, batches = ppo_rows(9, **lengths)
     learned = {tuple(x) for batch in batches for x in batch.steps.observation[0][batch.valid]}
     assert len(learned) == 9 * 8 * 3 and any(batch.state.any() for batch in batches)
     assert rig.learner.take_metrics()["behaviour_log_ratio"] < 1e-6
@@ -199,16 +199,18 @@ def test_a_discount_is_judged_by_the_episodes_in_which_it_acted():
     for best in (0, 3):
         for _ in range(150):
             rollout = rig.collect()
-            same = rollout.discount_index[:, 1:] == rollout.discount_index[:, :-1]
+            same = (
+                rollout.extras["discount_index"][:, 1:] == rollout.extras["discount_index"][:, :-1]
+            )
             assert (same | rollout.ended[:, :-1]).all()
-            paid = (rollout.discount_index == best) * np.float32(rollout.ended)
+            paid = (rollout.extras["discount_index"] == best) * np.float32(rollout.ended)
             rig.learner.add(
                 0, rollout._replace(reward=paid + 100 * rollout.ended * [[0], [1], [2]])
             )
-            rig.learner._owed = -1e9  # no updates
+            rig.source._owed = -1e9  # no updates
             rig.learner.learn()
         assert rig.learner.chosen()["gamma"] == rig.settings.discounts[best]
-        assert np.mean([rig.collect().discount_index == best for _ in range(9)]) > 0.45
+        assert np.mean([rig.collect().extras["discount_index"] == best for _ in range(9)]) > 0.45
 
 
 @pytest.mark.parametrize(
@@ -257,7 +259,7 @@ def test_episodes_that_an_earlier_start_has_cut_keep_their_states(monkeypatch):
     rig = Rig(**RUN | given)
     rig.learner.set_state(before.learner.get_state())
     rig.learner.set_replay([stored_replay(before)])
-    rig.learner._fit_batch()
+    rig.source._fit_batch()
     batch = one_batch(rig)
     assert batch.state[~batch.steps.episode_start[:, 0]].any()
     assert_every_step_is_drawn_alike(rig)

@@ -64,7 +64,7 @@ def test_a_q_learner(agent, monkeypatch):
     shape = {"trajectory_length": 4, "burn_in": 3, "return_steps": 3, "huber_delta": 0.5}
     pace = {"update_block": 1, "updates_per_step": 1 / 20, "min_replay_size": 60, "batch_size": 24}
     rig = Rig(**COMMON | shape | pace, agent=agent)  # four rollouts of 20 steps earn one update
-    s, learner, buffer = rig.settings, rig.learner, rig.learner.buffer
+    s, learner, buffer = rig.settings, rig.learner, rig.buffer
     actor, online, target = (moved(learner.snapshot().weights, seed) for seed in range(3))
     rig.assign(weights=actor)
     rollouts = [rig.collect() for _ in range(4)]
@@ -206,8 +206,8 @@ def test_an_actor_and_its_critics(agent, model_type, other, monkeypatch):
     if agent != "SAC":  # on both sides of where saturation begins to cost
         rig.named(start["weights"])["mean/bias"][0] = 2.5
     rig.assign(**start | {"updates": np.array(3)})  # the temperature learns in every fourth
-    batch, _ = learner.buffer.sample(1, 24)
-    learner.update(batch, 1)
+    batch, _ = rig.buffer.sample(1, 24)
+    rig.update(batch, 1)
     end, metrics = learner.get_state(), learner.take_metrics()
 
     def views(name, weights):

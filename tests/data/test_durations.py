@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from exarl_lite.agents.learners.discounts import DiscountTrials
-from exarl_lite.learning.replicas import ALONE, Replicas
+from exarl_lite.learning.replicas import Replicas
 from tests import toy_envs
 from tests.support import SMALL, Rig, stored_replay
 
@@ -32,8 +31,8 @@ def feed(rig, timed, lasted, actor=0, waits=False):
 
 
 def assert_discounted_by(lasted, rig):
-    rig.learner.buffer.row_length, rig.learner.buffer.looks_ahead = 16, True
-    batch, _ = rig.learner.buffer.sample(1, 200)
+    rig.buffer.row_length, rig.buffer.looks_ahead = 16, True
+    batch, _ = rig.buffer.sample(1, 200)
     gamma, sizes = np.squeeze(rig.settings.discounts), set()
     for row, t in np.argwhere(batch.valid[0]):
         episode, first = batch.steps.observation[0][0, row, t]
@@ -66,7 +65,7 @@ def test_durations_cost_nothing_until_one_comes_and_survive_a_change_of_learners
     (plain, timed), lasted = (Rig(2, Replicas(i, 2), **COUNTING) for i in (0, 1)), {}
     feed(plain, [False] * 4, lasted)
     feed(timed, [True] * 4, lasted, actor=1)
-    assert plain.learner.buffer.nbytes == plain.learner.replay_bytes
+    assert plain.buffer.nbytes == plain.learner.replay_bytes
     for replays in ([plain, timed], [timed, plain]):
         joined = Rig(**COUNTING)
         joined.learner.set_replay([stored_replay(rig) for rig in replays])
@@ -75,7 +74,8 @@ def test_durations_cost_nothing_until_one_comes_and_survive_a_change_of_learners
 
 def test_in_an_endless_episode_a_discount_is_judged_by_its_reward_per_unit_of_time():
     endless = {"env": toy_envs.Ones, "env_kwargs": {}, "envs_per_actor": 1, "gamma": "auto"}
-    rollout, trials = Rig(**COUNTING | endless).collect(), DiscountTrials(2, ALONE)
+    rig = Rig(**COUNTING | endless)
+    rollout, trials = rig.collect(), rig.source._bandit
     ones = np.ones((1, 500), np.float32)
     for half in range(16):  # of a trial. The first discount earns 5 in 10 s, the second 1 in 1 s
         index = half // 2 % 2
@@ -84,11 +84,12 @@ def test_in_an_endless_episode_a_discount_is_judged_by_its_reward_per_unit_of_ti
             rollout._replace(
                 reward=ones * (5, 1)[index],
                 duration=(ones * 10, None)[index],
-                discount_index=np.int8(ones * index),
+                extras={"discount_index": np.int8(ones * index)},
                 episode_step=np.arange(500)[None] + 500 * half,
                 terminated=ones < 0,
                 truncated=ones < 0,
                 restarted=np.zeros(1, bool),
             ),
         )
-    assert trials.best(0) == 1
+    trials.choose()
+    assert trials.chosen() == {"gamma": rig.settings.discounts[1]}

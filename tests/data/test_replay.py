@@ -21,9 +21,9 @@ COUNTING = {
 
 
 def sample(rig, count):
-    batches, keys = rig.learner.buffer.sample(1, count)
+    batches, keys = rig.buffer.sample(1, count)
     steps = batches.steps.select(0)
-    batch = type(batches)(steps, *(field[0] for field in batches[1:-1]))
+    batch = type(batches)(steps, *(field[0] for field in batches[1:-2]), (), {})
     return batch, keys[0], steps.observation[0][..., 0], steps.observation[0][..., 1].astype(int)
 
 
@@ -47,7 +47,7 @@ def test_sampling_follows_priorities_and_weights_undo_it():
     rig = Rig(**COUNTING, priority_exponent=0.5, importance_exponent=1)
     rig.feed(1)
     keys = np.unique(sample(rig, 64)[1])
-    rig.learner.buffer.prioritize(keys, np.arange(1.0, 9) ** 2)
+    rig.buffer.prioritize(keys, np.arange(1.0, 9) ** 2)
 
     batch, drawn, _, _ = sample(rig, 3600)
     counts = (drawn[:, None] == keys).sum(axis=0)
@@ -60,7 +60,7 @@ def test_the_plain_buffer_ignores_priorities(model_type):
     rig = Rig(**COUNTING, buffer="ReplayBuffer", model_type=model_type)
     rig.feed(8)
     keys = np.unique(sample(rig, 500)[1])
-    rig.learner.buffer.prioritize(keys, np.arange(len(keys)) ** 4.0)
+    rig.buffer.prioritize(keys, np.arange(len(keys)) ** 4.0)
     batch, drawn, _, _ = sample(rig, 2000 * len(keys))
     np.testing.assert_allclose(np.unique(drawn, return_counts=True)[1], 2000, rtol=0.1)
     assert (batch.weight == 1).all()
@@ -71,14 +71,14 @@ def test_a_late_priority_does_not_land_on_the_step_that_took_the_slot():
     rig.feed(2)
     old_keys = sample(rig, 16)[1]
     rig.feed(6)
-    rig.learner.buffer.prioritize(old_keys, np.linspace(1, 1e6, 16))
+    rig.buffer.prioritize(old_keys, np.linspace(1, 1e6, 16))
     assert (sample(rig, 200)[0].weight == 1).all()
 
 
 @pytest.mark.parametrize("buffer", ["ReplayBuffer", "PrioritizedReplayBuffer", "TrajectoryBuffer"])
 def test_a_model_with_memory_gets_trajectories_whatever_was_named(buffer):
     rig = Rig(**COUNTING, model_type="LSTM", buffer=buffer)
-    assert isinstance(rig.learner.buffer, TrajectoryBuffer)
+    assert isinstance(rig.buffer, TrajectoryBuffer)
 
 
 @settings(max_examples=12)
@@ -132,8 +132,8 @@ def test_images_stay_bytes_from_actor_to_batch():
     rig = Rig(env=toy_envs.Quadrant, **SMALL)
     rollout = rig.collect()
     rig.learner.add(0, rollout)
-    assert rig.learner.buffer.store.columns["observation_0"].dtype == np.uint8
-    for steps in (rollout.steps, rig.learner.buffer.sample(1, 2)[0].steps):
+    assert rig.buffer.store.columns["observation_0"].dtype == np.uint8
+    for steps in (rollout.steps, rig.buffer.sample(1, 2)[0].steps):
         assert steps.observation[0].dtype == np.uint8
 
 
@@ -150,7 +150,7 @@ def test_every_sequence_that_gains_a_step_gets_the_entry_priority_again(length, 
     shape = {"trajectory_length": length, "trajectory_overlap": overlap, "burn_in": 0}
     episodes = {"env_kwargs": {"shortest": 20, "longest": 120}, "priority_exponent": 1}
     rig = Rig(**COUNTING, **shape, **episodes, model_type="LSTM")
-    buffer, stride = rig.learner.buffer, round(length * (1 - overlap))
+    buffer, stride = rig.buffer, round(length * (1 - overlap))
     for _ in range(40):
         rollout = rig.collect()
         rig.learner.add(0, rollout)
@@ -177,7 +177,7 @@ def test_a_prefetched_batch_leaves_the_priority_of_a_sequence_that_has_grown_sin
         **COUNTING, **lengths, model_type="LSTM", trajectory_length=8, prefetch=True, xla=False
     )
     written = []
-    monkeypatch.setattr(rig.learner.buffer, "prioritize", lambda keys, _: written.append(keys))
+    monkeypatch.setattr(rig.buffer, "prioritize", lambda keys, _: written.append(keys))
     for _ in range(3):  # steps 0 to 3, whose batch is learned from twice; 4 to 7; 8 to 11
         rig.feed(1)
         rig.learner.learn()
@@ -205,7 +205,7 @@ def test_no_sequence_loses_its_state_while_its_steps_are_stored(shortest, longes
     shape = {"trajectory_length": 8, "trajectory_overlap": 0, "burn_in": 7, "model_type": "LSTM"}
     given = COUNTING | shape | {"env_kwargs": {"shortest": shortest, "longest": longest}}
     rig = Rig(**given, buffer_capacity=1000)
-    buffer, planned = rig.learner.buffer, rig.learner.buffer.nbytes
+    buffer, planned = rig.buffer, rig.buffer.nbytes
     rig.feed(300)
     drawable, stored = drawable_and_stored(buffer, 8)
     assert drawable == stored and any(step for _, step in stored)
@@ -216,7 +216,7 @@ def test_no_sequence_loses_its_state_while_its_steps_are_stored(shortest, longes
     )
     resumed.learner.set_replay([stored_replay(rig)])
     resumed.feed(60)
-    drawable, stored = drawable_and_stored(resumed.learner.buffer, 8)
+    drawable, stored = drawable_and_stored(resumed.buffer, 8)
     assert drawable == stored
 
 
@@ -225,7 +225,7 @@ def test_a_resume_without_priorities_draws_old_and_new_alike(model_type):
     before = Rig(**COUNTING, model_type=model_type)
     before.feed(4)
     keys = np.unique(sample(before, 64)[1])
-    before.learner.buffer.prioritize(keys, np.arange(1.0, 1 + len(keys)) * 9)
+    before.buffer.prioritize(keys, np.arange(1.0, 1 + len(keys)) * 9)
     rig = Rig(**COUNTING, model_type=model_type, priority_exponent=0)
     rig.learner.set_replay([stored_replay(before)])
     rig.feed(2)

@@ -19,10 +19,10 @@ def samples(rigs):
     """Everything that can be drawn, by its observations: its other arrays, and its priority."""
     found = {}
     for rig in rigs:
-        buffer = rig.learner.buffer
+        buffer = rig.buffer
         batch, keys = buffer.sample(1, 6000)
         priority = buffer._tree.leaves[keys[0] % buffer.store.capacity]
-        arrays = [x[0] for x in (*batch.steps.arrays(), *batch[1:-1])]
+        arrays = [x[0] for x in (*batch.steps.arrays(), *batch[1:-2])]
         own = {
             arrays[0][i].tobytes(): ([x[i].tobytes() for x in arrays], priority[i])
             for i in range(6000)
@@ -38,8 +38,8 @@ def test_every_sample_and_priority_is_kept_once(model_type, before, after):
     old = learners(before, model_type=model_type, buffer_capacity=130 * before)
     for actor, rig in enumerate(old):
         rig.feed(25, actor)  # the ring wraps
-        keys = np.unique(rig.learner.buffer.sample(1, 500)[1])
-        rig.learner.buffer.prioritize(keys, 1.0 + keys % 3)
+        keys = np.unique(rig.buffer.sample(1, 500)[1])
+        rig.buffer.prioritize(keys, 1.0 + keys % 3)
     new = learners(after, model_type=model_type, buffer_capacity=1000)
     for rig in new:
         rig.learner.set_replay([stored_replay(rig) for rig in old])
@@ -54,7 +54,7 @@ def test_a_smaller_buffer_keeps_the_newest_steps_and_goes_on():
         stored_replay(new)["observation_0"], stored_replay(old)["observation_0"][-100:]
     )
     new.feed(5)
-    observation = new.learner.buffer.sample(1, 500)[0].steps.observation[0][0]
+    observation = new.buffer.sample(1, 500)[0].steps.observation[0][0]
     assert (observation[:, 0, 0] == observation[:, 1, 0]).all()  # no step leads to another episode
 
 
@@ -63,7 +63,7 @@ def test_nothing_is_lost_when_the_learners_get_other_shares_of_the_actors():
     for actor, rig in enumerate(old):
         rig.feed(30, actor)
     new = [Rig(3, Replicas(i, 2), **COUNTING, buffer_capacity=690) for i in range(2)]
-    assert len(old[1].learner.buffer.store) > new[1].learner.buffer.store.capacity
+    assert len(old[1].buffer.store) > new[1].buffer.store.capacity
     for rig in new:
         rig.learner.set_replay([stored_replay(rig) for rig in old])
     assert samples(new) == samples(old)

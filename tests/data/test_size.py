@@ -25,12 +25,12 @@ WIDE = {"observations": spaces.Box(-1, 1, (20_000,)), "actions": "bounded"}
 
 
 def drawn(rig):
-    rig.learner.buffer.row_length = 32
-    return keras.tree.flatten(rig.learner.buffer.sample(2, 100))
+    rig.buffer.row_length = 32
+    return keras.tree.flatten(rig.buffer.sample(2, 100))
 
 
 def steps_drawn(rig):
-    buffer = rig.learner.buffer
+    buffer = rig.buffer
     buffer.row_length = 32
     batch, _ = buffer.sample(1, 1000)
     first = rig.settings.burn_in * (rig.settings.sequence_length == 4)
@@ -75,14 +75,14 @@ def test_it_grows_as_needed_and_draws_what_one_of_full_size_draws(kind):
         if count % 5 == 4:
             for ours, expected in zip(drawn(small), drawn(full), strict=True):
                 np.testing.assert_array_equal(ours, expected)
-    assert small.learner.buffer.store.capacity == 300
+    assert small.buffer.store.capacity == 300
 
 
 def test_it_overwrites_old_steps_where_the_machine_has_no_room_to_grow(monkeypatch):
     rig = Rig(**COUNTING, total_steps=40)
     monkeypatch.setattr(replay, "machine_bytes", lambda: rig.learner.replay_bytes)
     rig.feed(20)
-    assert rig.learner.buffer.nbytes == rig.learner.replay_bytes
+    assert rig.buffer.nbytes == rig.learner.replay_bytes
 
 
 @pytest.mark.parametrize("total_steps", [16, 1000])

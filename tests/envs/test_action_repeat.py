@@ -19,7 +19,7 @@ def test_rewards_are_summed_and_gamma_is_per_decision():
     assert rollout.reward.tolist() == [[1 + 2 + 3, 4 + 5 + 6, 7]]
     assert rollout.steps.observation[0][0, :3, 1].tolist() == [0, 3, 6] and rollout.terminated[0, 2]
     rig.learner.add(0, rollout)
-    batch, _ = rig.learner.buffer.sample(1, 50)
+    batch, _ = rig.buffer.sample(1, 50)
     assert set(np.ravel(batch.reward)) == {6 + 15 / 2, 15 + 7 / 2, 7}
 
 

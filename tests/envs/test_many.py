@@ -72,7 +72,7 @@ def test_a_vector_env_stores_what_its_envs_store_singly(mode, agent):
     stored = transitions(rig)
     assert len(stored) > 100 and stored == {key: single[key] for key in stored}
     rig.learner.learn()
-    assert rig.learner.env_steps == len(stored) and rig.learner.updates
+    assert rig.learner.shared.env_steps == len(stored) and rig.learner.updates
     assert (len(stored) < rig.actors[0].meter.steps) == (mode == "NextStep")
 
 

@@ -102,7 +102,7 @@ def test_steps_are_logged_by_the_names_of_the_parts(train):
 
 def test_a_controller_acts_and_is_recorded_and_read_back_in_that_form(tmp_path):
     rig = Rig(**BRIEF, agent="PPO", env=Valves, teacher=operator)
-    advice = rig.collect().advice
+    advice = rig.collect().extras["advice"]
     assert advice[0, 0] == pytest.approx([0.5, -0.4, 0, -0.6, -0.2])  # 3.2 is rounded
     with pytest.raises(UsageError, match=r"teacher gave .* a Dict with action\.feed of shape"):
         Rig(**BRIEF, agent="PPO", env=Valves, teacher=lambda _: [0.5, 1, 2, 3, 15])

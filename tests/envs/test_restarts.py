@@ -18,7 +18,7 @@ def test_no_stored_transition_spans_a_restart(after):
     given = {"env_kwargs": {"after": after}, "return_steps": 1, "normalize_rewards": False}
     rig = Rig(**BRIEF, **given, env=Fragile, env_restarts=99)
     rig.feed(6)
-    batch, _ = rig.learner.buffer.sample(1, 2000)
+    batch, _ = rig.buffer.sample(1, 2000)
     before, then = batch.steps.observation[0][0].swapaxes(0, 1)
     assert np.array_equal(then, before + np.array([0, 1]))
     assert np.array_equal(batch.reward[0, :, 0], then[:, 1])

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 
-from exarl_lite.learning.adam import Adam
+from exarl_lite.learning.optimizers import Adam
 
 
 def test_the_steps_are_those_of_keras():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from exarl_lite.learning.muon import Muon, orthogonalised
+from exarl_lite.learning.optimizers import Muon, orthogonalised
 from exarl_lite.models import layout
 from tests.support import Rig
 
@@ -49,9 +49,9 @@ def test_decay_shrinks_kernels_by_the_learning_rate_and_spares_an_lrus_timescale
         rig.learner.add(0, rig.collect())
         rig.learner.learn()
         while not rig.learner.updates:
-            rig.learner.learn_for(100)
+            rig.learn_for(100)
         assert rig.learner.updates == 1
-        return rig.learner.blueprint.weights, before, rig.learner.trainer.weights
+        return rig.blueprint.weights, before, rig.learner.trainer.weights
 
     (shapes, before, plain), (_, _, decayed) = updated(0), updated(2)
     lost, before = layout.views(shapes, plain - decayed), layout.views(shapes, before)

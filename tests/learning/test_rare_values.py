@@ -83,7 +83,7 @@ def test_a_wild_reading_counts_once_though_a_window_shows_it_many_times():
     readings = np.random.default_rng(0).uniform(-1, 1, (2, 210, 3)).astype(np.float32)
     readings[:, 100] = 1e6
     windows = np.lib.stride_tricks.sliding_window_view(readings, 10, axis=1).swapaxes(2, 3)
-    rollout, normalizer = rig.collect(), rig.learner.normalizer
+    rollout, normalizer = rig.collect(), rig.learner.shared.normalizer
     normalizer.update_inputs(
         [rollout._replace(steps=rollout.steps._replace(observation=(windows,)))]
     )
@@ -125,8 +125,10 @@ def test_all_learners_treat_one_learners_outlier_alike():
     pair = Pair(**BASE | {"env": toy_envs.Toy})
     rollout, values = pair.rigs[0].collect(), np.random.default_rng(0).uniform(1, 2, (2, 100))
     values[1, 50] = -1e6
-    pair.each(lambda i, learner: learner.normalizer.update_rewards([carrying(rollout, values[i])]))
-    first, second = (rig.learner.normalizer for rig in pair.rigs)
+    pair.each(
+        lambda i, learner: learner.shared.normalizer.update_rewards([carrying(rollout, values[i])])
+    )
+    first, second = (rig.learner.shared.normalizer for rig in pair.rigs)
     assert first.reward_limit == second.reward_limit < 2000
     np.testing.assert_array_equal(first.flat, second.flat)
 

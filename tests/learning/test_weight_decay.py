@@ -2,7 +2,7 @@ import keras
 import pytest
 from gymnasium import spaces
 
-from exarl_lite.learning.weight_decay import decay_mask
+from exarl_lite.learning.optimizers import decay_mask
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.support import SMALL, Rig

@@ -46,7 +46,9 @@ def actions_of(folder, rig):
 def test_an_offset_changes_nothing_that_is_learned(tmp_path, agent):
     def trained(name, kwargs):
         rig = Rig(**BRIEF, agent=agent, env=Cavity, env_kwargs=kwargs, learning_rate=0.01)
-        rig.learner.normalizer.update_inputs([rig.collect()])  # until then, it sees the offset
+        rig.learner.shared.normalizer.update_inputs(
+            [rig.collect()]
+        )  # until then, it sees the offset
         for _ in range(3):
             rig.feed(1)
             rig.learner.learn()

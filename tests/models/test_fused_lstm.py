@@ -15,11 +15,10 @@ def test_its_loss_and_gradient_are_those_of_the_keras_cell():
             env=toy_envs.AnySpaces,
         ).scramble()
         assert [core.fused for core in rig.network._cores.values()] == [not xla] * 2
-        rollout, calls = rig.collect(), []
+        rollout, calls = rig.collect(), rig.record_updates()
         assert rollout.steps.episode_start[:, 1:].any() and rollout.state.any()
-        rig.learner.update = lambda batch, _, calls=calls: calls.append(batch)
         rig.learner.add(0, rollout)
-        statistics = rig.learner.normalizer.flat
+        statistics = rig.learner.shared.normalizer.flat
         rig.learner.learn()
         batch = keras.tree.map_structure(lambda x: x[0], calls[0])
         gradient, loss, _ = rig.gradient(batch, statistics)

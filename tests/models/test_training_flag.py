@@ -58,9 +58,9 @@ def test_moving_statistics_change_only_in_updates_and_reach_actors_and_the_targe
 def test_each_update_draws_new_dropout():
     rig = Rig(**NOISY | {"batch_norm": False, "learning_rate": 1e-12})
     rig.feed(2)
-    batch, _ = rig.learner.buffer.sample(1, 8)
+    batch, _ = rig.buffer.sample(1, 8)
     twice = keras.tree.map_structure(lambda x: np.concatenate([x, x]), batch)
-    errors = np.concatenate([rig.learner.update(twice, 2) for _ in range(2)])
+    errors = np.concatenate([rig.update(twice, 2) for _ in range(2)])
     assert len(np.unique(errors.round(5), axis=0)) == 4
 
 

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import exarl_lite
 from exarl_lite import RunError
-from exarl_lite.agents.learners.minibatches import MinibatchLearner
+from exarl_lite.data.minibatches import MinibatchSource
 from exarl_lite.learning.protocol import NoLearner
 from exarl_lite.workflows import actor
 from exarl_lite.workflows.coordination import coordinator
@@ -196,11 +196,11 @@ def test_the_round_that_ppo_has_not_filled_is_learned_from_after_a_resume(
     tmp_path, monkeypatch, how, error, kept
 ):
     learned = []
-    monkeypatch.setattr(MinibatchLearner, "learn_from", lambda _, taken: learned.extend(taken))
+    monkeypatch.setattr(MinibatchSource, "blocks_of", lambda _, taken: learned.extend(taken) or ())
     given = BRIEF | {"agent": "PPO", "rollout_length": 32, "eval_episodes": 0}
     if how == "teacher":
         given["teacher"] = idle
-        monkeypatch.setattr("exarl_lite.agents.teaching.learner._AT_FIRST", 0)
+        monkeypatch.setattr("exarl_lite.agents.teaching.phases._AT_FIRST", 0)
     else:
         Numbered.on_step = lambda number: number == 40 and stop(how)
     run = new_run(tmp_path, **given)

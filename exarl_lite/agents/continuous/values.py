@@ -23,7 +23,7 @@ class ScalarValue:
 
     def of(self, heads: Named) -> Tensor:
         """(batch, time, critics)."""
-        return ops.concatenate(list(heads.values()), axis=-1)
+        return ops.concatenate(_critics(heads), axis=-1)
 
     def loss(self, heads: Named, target: Tensor) -> Tensor:
         """(batch, time, critics)."""
@@ -61,8 +61,7 @@ class TwoHotValue(ScalarValue):
         self._below, self._above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
 
     def _logits(self, heads: Named) -> Tensor:
-        critics = [x for name, x in heads.items() if name != USUAL_REWARD]
-        return ops.stack(critics, axis=2) + self._prior  # (batch, time, critics, bins)
+        return ops.stack(_critics(heads), axis=2) + self._prior  # (batch, time, critics, bins)
 
     def origin(self, heads: Named, reward: Tensor) -> tuple[Tensor, Tensor]:
         """Bins are fine only near zero. So where most rewards are above it, as with a bonus for
@@ -85,6 +84,11 @@ class TwoHotValue(ScalarValue):
     def objective(self, heads: Named) -> Tensor:
         value = super().objective(heads) / (_ACTORS_UNIT * self._size)
         return 2 * self._size * ops.sign(value) * (ops.sqrt(1 + ops.abs(value)) - 1)
+
+
+def _critics(heads: Named) -> list[Tensor]:
+    """The heads q1, q2 and so on. A variant of the agent may have added others."""
+    return [x for name, x in heads.items() if name[0] == "q" and name[1:].isdigit()]
 
 
 def values_for(settings: Any) -> ScalarValue:

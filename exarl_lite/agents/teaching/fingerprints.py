@@ -24,9 +24,10 @@ def of_record(recorded: Recorded) -> Array:
     return _hashes(recorded.observation, recorded.action, recorded.reward, outcome)
 
 
-def of_replay(replay: Replay, parts: int, count: int | None = None) -> Array:
+def of_replay(replay: Replay, count: int | None = None) -> Array:
     """The same for a replay's transitions, or its first `count`."""
     rows = _origins(replay)[:count]
+    parts = sum(name.startswith("observation_") for name in replay)
     names = [f"observation_{index}" for index in range(parts)]
     row_bytes = sum(replay[name][:1].nbytes for name in names)
     hashes = []
@@ -43,14 +44,10 @@ def has_all_steps(fingerprints: Array, earlier: Array) -> bool:
     return bool(np.isin(earlier >> 8 * _OUTCOME_BYTES, fingerprints >> 8 * _OUTCOME_BYTES).all())
 
 
-def transitions_in(replay: Replay) -> int:
-    return len(_origins(replay))
-
-
-def without(replay: Replay, parts: int, unwanted: Array) -> dict[str, Array]:
+def without(replay: Replay, unwanted: Array) -> dict[str, Array]:
     """Marks as dropped each episode that consists of `unwanted` transitions alone."""
     rows, episode = _origins(replay), last_rows(np.array(replay["following"]))
-    kept = episode[rows[~np.isin(of_replay(replay, parts), unwanted)]]
+    kept = episode[rows[~np.isin(of_replay(replay), unwanted)]]
     return {**replay, DROPPED: ~np.isin(episode, kept)}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.trajectory import Array, Timesteps, Trajectory
+from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory
 
 
 class Recorded(NamedTuple):
@@ -30,7 +30,7 @@ class Recorded(NamedTuple):
 
     @property
     def slots(self) -> int:
-        """That they take in replay."""
+        """How many slots they take in replay."""
         return len(self.action) + int(self.ended.sum())
 
 
@@ -88,6 +88,6 @@ def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> T
         state=np.zeros((0, 0), np.float32),
         restarted=np.ones(1, bool),
         policy_version=0,
-        advice=action[None],
+        extras={ADVICE: action[None]},
         duration=None if recorded.duration is None else recorded.duration[None, own],
     )

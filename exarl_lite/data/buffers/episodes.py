@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Iterator, Mapping
 
@@ -11,6 +10,7 @@ import numpy as np
 from exarl_lite.data.buffers.replay import Samples, Transitions
 from exarl_lite.data.buffers.store import EPISODE_START
 from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
+from exarl_lite.data.packing import pack_rows
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
 
 _SPARE = 1.2  # windows that are drawn, for each that is likely to be needed
@@ -29,7 +29,11 @@ class EpisodeBuffer(TrajectoryBuffer):
     cuts_episodes = False  # some are longer than a window, so rows may need a state and burn-in
 
     def sample(self, batches: int, batch_size: int) -> tuple[Samples, Array]:
-        rows, weight = self._rows(batches * batch_size), np.ones((batches, batch_size), np.float32)
+        # Drawing ends when the last row is begun, so no window is put back because it does not fit.
+        # That would favour short episodes. The rows are shuffled, as the first are the fullest.
+        count, width = batches * batch_size, self.row_length + 1
+        rows = self._rng.permutation(pack_rows(self._random_windows(count * width), width, count))
+        weight = np.ones((batches, batch_size), np.float32)
         return self._batches(rows, weight), self.store.serials(rows[:, 0]).reshape(weight.shape)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
@@ -42,7 +46,7 @@ class EpisodeBuffer(TrajectoryBuffer):
         return np.zeros(0, np.int64)  # there are no priorities to renew
 
     def _gather(self, slots: Array) -> tuple[Timesteps, Array, Transitions]:
-        """Of whole rows, (rows, row_length + 1)."""
+        """`slots` are whole rows, (rows, row_length + 1)."""
         left, reached = slots[:, :-1], slots[:, 1:]
         valid = (reached != left) & (reached == self.store.following.take(left))
         beyond = (0, 0), (0, self._return_steps - 1)
@@ -54,27 +58,8 @@ class EpisodeBuffer(TrajectoryBuffer):
             state = self._state_at(slots[:, 0])
         return self.store.gather(slots), state, moves
 
-    def _rows(self, count: int) -> Array:
-        """Their slots, (count, row_length + 1). A window goes where it leaves the least room.
-
-        Drawing ends when the last row is begun, so no window is ever put back for not fitting.
-        That would favour short episodes.
-        """
-        rows, used = np.empty((count, self.row_length + 1), np.intp), 0
-        rooms: list[tuple[int, int]] = []  # the places that are left in each row, and the row
-        windows = self._random_windows(rows.size)
-        while used < count:
-            slots, begins_episode = next(windows)
-            best = bisect.bisect_left(rooms, (len(slots), 0)) if begins_episode else used
-            room, row = rooms.pop(best) if best < used else (rows.shape[1], used)
-            rows[row, -room:] = slots[-1]
-            rows[row, -room:][: len(slots)] = slots
-            bisect.insort(rooms, (room - len(slots), row))
-            used = len(rooms)
-        return self._rng.permutation(rows)  # the first ones are the fullest
-
     def _random_windows(self, places: int) -> Iterator[tuple[Array, bool]]:
-        """Without end: the slots of one, and whether it begins its episode.
+        """Yields each window's slots, and whether it begins its episode, without end.
 
         They are drawn in groups that fill about so many `places`.
         """

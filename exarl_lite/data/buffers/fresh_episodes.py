@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter, methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.data.packing import durations_of, joined_in_time
+from exarl_lite.data.packing import durations_of, joined_in_time, pack_rows
 from exarl_lite.trajectory import Array, Timesteps, Trajectory, concatenate
 
 _FIELDS = ("action", "log_prob", "reward", "terminated", "duration")
@@ -26,14 +28,14 @@ class _Piece:
         assert self.last is not None
         return [*(rollout.steps.select(span) for rollout, span in self.spans), self.last]
 
-    def column(self, name: str) -> Array:
-        values = np.concatenate([getattr(rollout, name)[span] for rollout, span in self.spans])
+    def column(self, read: Callable[[Trajectory], Array]) -> Array:
+        values = np.concatenate([read(rollout)[span] for rollout, span in self.spans])
         return np.concatenate([values, np.zeros_like(values[:1])])
 
     def as_rollout(self) -> Trajectory:
-        """Of one env, and with only the state that entered its first step."""
+        """A rollout of one env, with only the state that entered its first step."""
         parts = (x.part(slice(env, env + 1), times) for x, (env, times) in self.spans)
-        whole = joined_in_time([x._replace(valid=None, advice=None) for x in parts])
+        whole = joined_in_time([x._replace(valid=None) for x in parts])
         has_state = np.zeros_like(whole.has_state)
         has_state[0, 0] = self.state is not None
         state = whole.state[:0] if self.state is None else self.state[None]
@@ -41,7 +43,7 @@ class _Piece:
 
 
 class Pieces(NamedTuple):
-    """One after another. Each has a place for its last observation, which is not `valid`."""
+    """Pieces of episodes, end to end. Each one's last observation has a place, but is not valid."""
 
     steps: Timesteps
     action: Array
@@ -50,6 +52,7 @@ class Pieces(NamedTuple):
     terminated: Array
     duration: Array
     valid: Array
+    extras: dict[str, Array]
     starts: Array  # of each piece, and then the end of all
     states: dict[int, Array]  # by the start of a piece that does not begin its episode
 
@@ -63,19 +66,15 @@ class Pieces(NamedTuple):
         What room is left repeats a last observation, so that every step counts once.
         """
         pieces = [np.arange(*ends) for ends in zip(self.starts, self.starts[1:], strict=False)]
-        whole = [piece for piece in pieces if piece[0] not in self.states]
-        rows = [list(piece) for piece in pieces if piece[0] in self.states]
-        for piece in sorted(whole, key=len, reverse=True):
-            row = next((row for row in rows if len(row) + len(piece) <= length + 1), None)
-            rows.append(list(piece)) if row is None else row.extend(piece)
-        return np.array([row + row[-1:] * (length + 1 - len(row)) for row in rows])
+        pieces.sort(key=lambda piece: (piece[0] not in self.states, -len(piece)))
+        return pack_rows(((x, x[0] not in self.states) for x in pieces), length + 1)
 
 
 class FreshEpisodes:
     """An episode waits here until it has ended, or has reached `limit` steps at a rollout's end."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, extras: Sequence[str] = ()) -> None:
+        self.limit, self._extras = limit, extras
         self._open: dict[tuple[int, int], _Piece] = {}  # by actor and env
         self._closed: list[_Piece] = []
         self._has_earlier = False
@@ -88,7 +87,8 @@ class FreshEpisodes:
         if actor >= 0 and self._has_earlier:
             self.close_all()
         self._has_earlier = actor < 0
-        rollout = rollout._replace(duration=durations_of(rollout))
+        extras = {name: rollout.extra(name) for name in self._extras}
+        rollout = rollout._replace(duration=durations_of(rollout), extras=extras)
         time, finals = rollout.reward.shape[1], iter(range(len(rollout.final_steps.episode_start)))
         for env, ended in enumerate(rollout.ended):
             key, start = (actor, env), 0
@@ -107,7 +107,7 @@ class FreshEpisodes:
                     piece.last = rollout.final_steps.select([next(finals)])
                 else:
                     piece.last = rollout.steps.select((env, slice(stop, stop + 1)))
-                if ended[stop - 1] or piece.length >= self._limit:
+                if ended[stop - 1] or piece.length >= self.limit:
                     self._closed.append(self._open.pop(key))
 
     def close_all(self) -> None:
@@ -125,11 +125,16 @@ class FreshEpisodes:
         starts = np.cumsum([0, *(piece.length + 1 for piece in taken)])
         valid = np.ones(starts[-1], bool)
         valid[starts[1:] - 1] = False
+
+        def column(read: Callable[[Trajectory], Array]) -> Array:
+            return np.concatenate([piece.column(read) for piece in taken])
+
         return Pieces._make(
             [
                 concatenate([steps for piece in taken for steps in piece.steps()]),
-                *(np.concatenate([piece.column(name) for piece in taken]) for name in _FIELDS),
+                *(column(attrgetter(name)) for name in _FIELDS),
                 valid,
+                {name: column(methodcaller("extra", name)) for name in self._extras},
                 starts,
                 {int(starts[i]): x.state for i, x in enumerate(taken) if x.state is not None},
             ]

@@ -18,6 +18,7 @@ from exarl_lite.trajectory import Array, Timesteps, Trajectory
 _LEAST_PRIORITY = 1e-6  # so that nothing drops out of replay for good
 _PEAK_DECAY = 0.95
 _GROWTH = 1.5
+_RECORDED = -1  # in place of the actor that a rollout came from
 _NO_KEYS = np.zeros(0, np.int64)
 IGNORED_KEY = np.iinfo(np.int64).min  # older than any step
 
@@ -43,7 +44,8 @@ class Samples(NamedTuple):
     bootstrap: Array  # the step to bootstrap from, counted from the second one after burn-in
     valid: Array  # false for padding
     weight: Array  # (batch,) importance weights
-    discounts_ahead: tuple[Array, ...] = ()  # see `returns`; only if the buffer `looks_ahead`
+    discounts_ahead: tuple[Array, ...]  # see `returns`; only if the buffer `looks_ahead`
+    extras: dict[str, Array]
 
 
 class Transitions(NamedTuple):
@@ -55,12 +57,14 @@ class Transitions(NamedTuple):
     steps: Array  # that each return spans
     valid: Array
     discounts_ahead: tuple[Array, ...]
+    extras: dict[str, Array]
 
 
 class ReplayBuffer:
     """Each sample is a sequence of length 1, whose one step of lookahead lies n steps on."""
 
     looks_ahead = False  # samples also have the steps in between, and their discounts
+    burn_in = 0
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class ReplayBuffer:
         self.store = store
         self._rng, self._return_steps = rng, return_steps
         self._gamma = np.array(gamma, np.float32)
-        self._prioritization = prioritization
+        self.prioritization = prioritization
         self.most_capacity = store.capacity  # to which the store grows before it overwrites a step
         self.reward_limit: float | None = None  # the size to which sampled rewards are clipped
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
@@ -100,6 +104,10 @@ class ReplayBuffer:
         self._tree.set(np.concatenate([overwritten, starts, grown]) % self.store.capacity, weights)
         return grown
 
+    def add_recorded(self, trajectory: Trajectory) -> None:
+        """Add demonstrations, which no actor has played."""
+        self.add(_RECORDED, trajectory)
+
     def _make_room(self, slots: int) -> None:
         """Where the machine has no memory for a larger store, the oldest steps go after all."""
         store = self.store
@@ -121,10 +129,10 @@ class ReplayBuffer:
         """Batches stacked on a new first axis, and the keys that `prioritize` takes."""
         slots = self._draw(batches, batch_size)
         weight = np.ones((batches, batch_size), np.float32)
-        if all(self._prioritization):
+        if all(self.prioritization):
             drawn = self._tree.leaves.take(slots).reshape(weight.shape)
             weight = drawn.min(axis=1, keepdims=True) / drawn
-            weight **= self._prioritization.importance_exponent
+            weight **= self.prioritization.importance_exponent
         return self._batches(slots, weight), self.store.serials(slots).reshape(weight.shape)
 
     def _batches(self, slots: Array, weight: Array) -> Samples:
@@ -136,19 +144,20 @@ class ReplayBuffer:
 
         rest = state, *moves[:3], self._bootstrap(moves.steps), moves.valid
         ahead = tuple(map(stacked, moves.discounts_ahead))
-        return Samples._make([steps.map(stacked), *map(stacked, rest), weight, ahead])
+        extras = {name: stacked(values) for name, values in moves.extras.items()}
+        return Samples._make([steps.map(stacked), *map(stacked, rest), weight, ahead, extras])
 
     def weight_totals(self, keys: Array) -> Array:
-        """Of batches just drawn: the total weight of all samples, then each batch's least."""
+        """The total weight of all samples, followed by the least in each batch just drawn."""
         return np.append(
             self._tree.total, self._tree.leaves[keys % self.store.capacity].min(axis=1)
         )
 
     def prioritize(self, keys: Array, priorities: Array) -> None:
         """Keys whose steps have been overwritten since they were sampled are ignored."""
-        if self._prioritization.exponent == 0:
+        if self.prioritization.exponent == 0:
             return
-        weights = (priorities.astype(np.float64) + _LEAST_PRIORITY) ** self._prioritization.exponent
+        weights = (priorities.astype(np.float64) + _LEAST_PRIORITY) ** self.prioritization.exponent
         self.peak = max(float(weights.max()), self.peak * _PEAK_DECAY)
         alive = keys >= self.store.oldest
         self._tree.set(keys[alive] % self.store.capacity, weights[alive])
@@ -165,7 +174,7 @@ class ReplayBuffer:
             self._grow(needed)
         for replay, (rows, slots) in zip(replays, shares, strict=True):
             self._fill(replay, rows, slots)
-        if self._prioritization.exponent:
+        if self.prioritization.exponent:
             self.peak = max(float(replay["peak"]) for replay in replays)
 
     def _fill(self, replay: Mapping[str, Array], rows: Array, slots: Array) -> None:
@@ -173,7 +182,7 @@ class ReplayBuffer:
         self._tree.set(slots, self._stored_weights(replay, rows))
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
-        if not self._prioritization.exponent:  # a `UniformReplayBuffer` has stored none
+        if not self.prioritization.exponent:  # a `UniformReplayBuffer` has stored none
             return replay["following"][rows] != rows
         return replay["priority"][rows]
 
@@ -230,7 +239,8 @@ class ReplayBuffer:
         action = self.store.actions_into(arrivals[:, :length])
         sums = n_step_sums(reward, discount, valid, n := self._return_steps)
         ahead = discounts_ahead(discount, sums.steps, n) if self.looks_ahead else ()
-        return Transitions(action, *sums, valid[:, :length], ahead)
+        extras = self.store.extras_into(arrivals[:, :length])
+        return Transitions(action, *sums, valid[:, :length], ahead, extras)
 
 
 class UniformReplayBuffer(ReplayBuffer):

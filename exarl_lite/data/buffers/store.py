@@ -12,6 +12,7 @@ from exarl_lite.trajectory import Array, Timesteps, Trajectory, resumed
 
 EPISODE_START, TERMINAL = 1, 2  # the kinds of step; any other is 0
 _NOT_STORED = -(2**62)  # in place of a serial
+_EXTRA = "extras."  # the prefix of their columns
 
 
 class StepStore:
@@ -22,10 +23,18 @@ class StepStore:
     that nothing follows. A step's successor is always the newer slot: while a step is in the ring,
     so is all that followed it.
 
-    A serial counts slots ever written; its slot is `serial % capacity`.
+    A serial counts slots ever written; its slot is `serial % capacity`. `extras` names those of a
+    `Trajectory` to keep, each with the array that stands for a step without a value.
     """
 
-    def __init__(self, env: EnvDescription, capacity: int, *, links_back: bool) -> None:
+    def __init__(
+        self,
+        env: EnvDescription,
+        capacity: int,
+        *,
+        links_back: bool,
+        extras: Mapping[str, Array] | None = None,
+    ) -> None:
         self._actions = actions = Actions(env.actions)
         self.capacity = capacity
         self.written = 0
@@ -40,6 +49,9 @@ class StepStore:
         self.columns["action"] = np.zeros((capacity, actions.dimensions), narrowest)
         self.columns["reward"] = np.zeros(capacity, np.float32)
         self.columns["kind"] = np.zeros(capacity, np.uint8)
+        self._extras = extras or {}
+        for name, blank in self._extras.items():
+            self.columns[_EXTRA + name] = np.zeros((capacity, *blank.shape), blank.dtype)
         if env.masks_actions:
             self._keep_masks()
         self.following = np.zeros(capacity, np.int32)  # a slot; its own if nothing follows yet
@@ -89,6 +101,9 @@ class StepStore:
         if trajectory.duration is not None:
             durations = trajectory.where_valid(trajectory.duration)
             self._keep_durations()[reached % self.capacity] = durations
+        for name in self._extras:
+            values = trajectory.where_valid(trajectory.extra(name))
+            self.columns[_EXTRA + name][reached % self.capacity] = values
         return origins
 
     def _append_all(self, actor: int, trajectory: Trajectory) -> tuple[Array, Array]:
@@ -100,7 +115,7 @@ class StepStore:
         return np.concatenate([tails[:, None], successors[:, :-1]], axis=1), successors
 
     def _append_valid(self, actor: int, trajectory: Trajectory) -> tuple[Array, Array]:
-        """Likewise, but a row that waits takes no slots."""
+        """The same as `_append_all`, but a row that waits takes no slots."""
         assert trajectory.valid is not None
         under_way = ~trajectory.steps.episode_start
         wanted, serials = under_way.copy(), np.full(under_way.shape, _NOT_STORED)
@@ -153,6 +168,8 @@ class StepStore:
             self._keep_masks()[where] = ~rows.action_mask
         if "duration" in columns:
             columns["duration"][where] = 1
+        for name, blank in self._extras.items():
+            columns[_EXTRA + name][where] = blank
         self.following[where] = slots
         if self._behind.size:
             self._behind[where] = 0
@@ -166,7 +183,7 @@ class StepStore:
         return self.columns["illegal"]
 
     def _keep_durations(self) -> Array:
-        """Likewise for an env whose steps all last 1."""
+        """An env whose steps all last 1 costs no memory for durations."""
         if "duration" not in self.columns:
             self.columns["duration"] = np.ones(self.capacity, np.float32)
         return self.columns["duration"]
@@ -206,6 +223,9 @@ class StepStore:
     def actions_into(self, slots: Array) -> Array:
         return self.columns["action"].take(slots, axis=0).astype(self._actions.dtype)
 
+    def extras_into(self, slots: Array) -> dict[str, Array]:
+        return {name: self.columns[_EXTRA + name].take(slots, axis=0) for name in self._extras}
+
     def in_order(self, by_slot: Array) -> list[Array]:
         """The used part of an array, oldest first, in two pieces so that it is not copied."""
         split = self.written % self.capacity
@@ -237,6 +257,8 @@ class StepStore:
             self._keep_durations()
         if "duration" in self.columns:
             self.columns["duration"][slots] = 1
+        for name, blank in self._extras.items():  # which the agent may not have used before
+            self.columns[_EXTRA + name][slots] = blank
         for name in self.columns.keys() & stored.keys():
             pieces = 1 + stored[name].nbytes // 2**26  # so that little is in memory twice
             for part in np.array_split(np.arange(len(rows)), pieces):
@@ -255,12 +277,12 @@ class StepStore:
 
 
 def id_after_resume(actor: int) -> int:
-    """Of the rollouts that go on from this one's, if a run is resumed from a checkpoint of now."""
+    """The id under which this actor's next rollouts would come after a resume."""
     return min(actor, resumed(actor))
 
 
 def most_slots(trajectory: Trajectory) -> int:
-    """That it takes in a store."""
+    """The most slots that it can take in a store."""
     return trajectory.steps.episode_start.size + len(trajectory.final_steps.episode_start)
 
 

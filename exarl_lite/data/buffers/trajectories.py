@@ -52,7 +52,7 @@ class TrajectoryBuffer(ReplayBuffer):
         state_size: int,
     ) -> None:
         super().__init__(store, rng, gamma, return_steps, prioritization)
-        self._windows = windows
+        self._windows, self.burn_in = windows, windows.burn_in
         # A second ring, of the states that sequences start from. Each knows the serial of its step.
         rows = store.capacity // windows.stride + 1 if windows.stores_state else 1
         self._states = np.zeros((rows, state_size), np.float32)
@@ -68,6 +68,12 @@ class TrajectoryBuffer(ReplayBuffer):
     def nbytes(self) -> int:
         own = (self._states, self._state_serial, self._state_row)
         return super().nbytes + sum(array.nbytes for array in own)
+
+    def add_recorded(self, trajectory: Trajectory) -> None:
+        """No network has played them, so their sequences begin their burn-in from zero."""
+        needed = self._windows.needs_state(trajectory.episode_step)
+        state = np.zeros((needed.sum(), self._states.shape[1]), np.float32)
+        super().add_recorded(trajectory._replace(has_state=needed, state=state))
 
     def _grow(self, capacity: int) -> None:
         super()._grow(capacity)
@@ -116,7 +122,7 @@ class TrajectoryBuffer(ReplayBuffer):
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
         stored = replay["priority"][rows]
-        return stored if self._prioritization.exponent else stored > 0
+        return stored if self.prioritization.exponent else stored > 0
 
     def _keep_states(self, owners: Array, states: Array) -> None:
         count, size = len(owners), len(self._states)
@@ -155,7 +161,7 @@ class TrajectoryBuffer(ReplayBuffer):
     def _needed_states(
         self, actor: int, trajectory: Trajectory, serials: Array, starts: Array
     ) -> Iterator[tuple[int, Array]]:
-        """Those of the sequences that begin in this rollout."""
+        """The serial and the first state of each sequence that begins in this rollout."""
         sent = iter(trajectory.state.copy())  # not views of a whole message
         for env, t in np.argwhere(starts | trajectory.has_state).tolist():
             waiting, step = self._waiting[actor, env], trajectory.episode_step.item(env, t)

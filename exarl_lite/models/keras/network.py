@@ -122,6 +122,7 @@ class KerasNetwork:
         *,
         training: bool,
         valid: Tensor | None = None,
+        scaled: bool = False,  # the observation has been preprocessed already
     ) -> tuple[Named, Named]:
         """Each head's output, (batch, time, ...), and the next state.
 
@@ -129,8 +130,9 @@ class KerasNetwork:
         """
         time = steps.episode_start.shape[1]
         rows = steps.map(lambda x: ops.reshape(x, (x.shape[0] * time, *x.shape[2:])))
+        parts = rows.observation
         outputs, state = self.on_rows(
-            self.preprocessing.observation(rows.observation, statistics),
+            parts if scaled else self.preprocessing.observation(parts, statistics),
             self.preprocessing.previous(rows, statistics),
             1 - ops.cast(steps.episode_start, "float32"),
             state,

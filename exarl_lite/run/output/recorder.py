@@ -1,4 +1,4 @@
-"""Passes what happens in a run on to its logs, its display and the user's callbacks."""
+"""BoundNetwork what happens in a run on to its logs, its display and the user's callbacks."""
 
 from __future__ import annotations
 

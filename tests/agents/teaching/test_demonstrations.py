@@ -11,7 +11,7 @@ import exarl_lite
 from driver.main import main
 from exarl_lite import UsageError
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
-from exarl_lite.agents.teaching.learner import TaughtLearner
+from exarl_lite.agents.teaching.phases import Teaching
 from exarl_lite.agents.teaching.recorded import as_trajectory
 from exarl_lite.workflows.context import Context
 from tests import budget_envs
@@ -242,17 +242,17 @@ def test_replay_keeps_them_when_its_ring_comes_round(tmp_path):
     rig = Rig(
         **BRIEF | given | {"buffer_capacity": 160, "updates_per_step": 1, "min_replay_size": 0}
     )
-    learner = TaughtLearner(rig.learner, rig.network, read(path))
-    learner._imitate = rig.learner.learn_for = lambda *_: None
+    learner, rig.teaching._range_check = rig.learner, None  # their values mark them
+    rig.teaching.earn = rig.source.earn = lambda *_: None
     while learner.is_preparing:
         learner.learn()
     kept = []
     for _ in range(450):
         rig.feed(1)
         learner.learn()
-        seen = learner.buffer.sample(1, 2000)[0].steps.observation[0]
+        seen = rig.buffer.sample(1, 2000)[0].steps.observation[0]
         kept.append((seen > 999).any())
-    assert learner.env_steps > 5 * 160 and np.mean(kept) > 0.8
+    assert learner.shared.env_steps > 5 * 160 and np.mean(kept) > 0.8
     with pytest.raises(UsageError, match="at most half of replay"):
         steps = {x: np.repeat(y, 20) for x, y in LOG.items()}
         written(tmp_path, **steps)
@@ -278,7 +278,7 @@ def test_they_teach_at_no_cost_in_steps(train, recording, tmp_path, agent, core,
 
 @pytest.mark.slow
 def test_a_stop_before_the_first_step_goes_on_with_the_record(train, recording, monkeypatch):
-    prepare, calls = TaughtLearner._prepare, []
+    prepare, calls = Teaching._prepare, []
 
     def and_stop(learner):
         prepare(learner)
@@ -286,7 +286,7 @@ def test_a_stop_before_the_first_step_goes_on_with_the_record(train, recording, 
         if len(calls) == 5:
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(TaughtLearner, "_prepare", and_stop)
+    monkeypatch.setattr(Teaching, "_prepare", and_stop)
     result = train(**BRIEF, agent="SAC", env=TANK, demonstrations=recording)
     assert (result.stop_reason, result.env_steps) == ("signal", 0)
     assert contents(result.run_dir)["learner/imitation.prepared"] == len(calls) * 64 < 1000

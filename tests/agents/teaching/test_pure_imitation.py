@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from exarl_lite.agents.teaching.learner import TaughtLearner
 from tests import toy_envs
 from tests.support import BRIEF, Rig
 
@@ -16,9 +15,9 @@ WRONG |= {"updates_per_step": 1, "update_block": 64, "learning_rate": 0.01}
 @pytest.mark.slow
 def test_rewards_move_the_policy_but_not_the_imitation_which_a_checkpoint_keeps():
     rig = Rig(**WRONG)
-    learner, versions = TaughtLearner(rig.learner, rig.network, None), set()
+    learner, versions = rig.learner, set()
     assert learner.imitation() is None
-    while learner.env_steps < 768:
+    while learner.shared.env_steps < 768:
         learner.add(0, rig.collect())
         learner.learn()
         versions.add(learner.policy().version)
@@ -29,6 +28,6 @@ def test_rewards_move_the_policy_but_not_the_imitation_which_a_checkpoint_keeps(
         return np.mean([x.episode_return for x in rig.evaluate(range(50))])
 
     assert mean_return(learner.imitation()) < 0.1 and mean_return(learner.policy()) > 0.9
-    restored = TaughtLearner(rig.learner, rig.network, None)
+    restored = Rig(**WRONG).learner
     restored.set_state(learner.get_state())
     np.testing.assert_equal(tuple(restored.imitation()), tuple(learner.imitation()))

@@ -10,7 +10,6 @@ import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents.configure import configure
-from exarl_lite.agents.teaching.learner import TaughtLearner
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
 from exarl_lite.run.output import hints
@@ -54,14 +53,14 @@ def pulls(run_dir):
 def test_it_drives_with_a_little_noise_then_only_advises_and_then_is_not_asked(agent):
     given = {"agent": agent, "teacher_steps": 10, "imitation_steps": 10, "envs_per_actor": 32}
     rig, seen = Rig(**BRIEF | TANK | given), {}
-    for rig.learner.env_steps in (9, 10, 20):
-        seen[rig.learner.env_steps] = rig.collect()
+    for rig.learner.shared.env_steps in (9, 10, 20):
+        seen[rig.learner.shared.env_steps] = rig.collect()
     for rollout in (seen[9], seen[10]):
         level = rollout.steps.observation[0][:, :-1]
-        np.testing.assert_allclose(rollout.advice, np.clip(level / 5, -1, 1), atol=1e-5)
-    assert np.std(seen[9].action - seen[9].advice) == pytest.approx(0.1, rel=0.3)
-    assert abs(np.corrcoef(seen[10].action.ravel(), seen[10].advice.ravel())[0, 1]) < 0.5
-    assert seen[20].advice is None
+        np.testing.assert_allclose(rollout.extras["advice"], np.clip(level / 5, -1, 1), atol=1e-5)
+    assert np.std(seen[9].action - seen[9].extras["advice"]) == pytest.approx(0.1, rel=0.3)
+    assert abs(np.corrcoef(seen[10].action.ravel(), seen[10].extras["advice"].ravel())[0, 1]) < 0.5
+    assert "advice" not in seen[20].extras
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "PPO"])
@@ -69,12 +68,12 @@ def test_it_drives_discrete_actions_but_for_a_few(agent):
     given = {"agent": agent, "env": toy_envs.Recall, "teacher": Remembers(), "envs_per_actor": 64}
     rig = Rig(**BRIEF | given)
     rollouts = [rig.collect() for _ in range(5)]
-    assert 0.9 < np.mean([x.action == x.advice for x in rollouts]) < 1
+    assert 0.9 < np.mean([x.action == x.extras["advice"] for x in rollouts]) < 1
 
 
 def test_ppo_knows_the_chance_that_the_teachers_action_had():
     rollout = Rig(**BRIEF | TANK, agent="PPO", initial_noise=0.25).collect()
-    z = (rollout.action - rollout.advice)[..., 0] / 0.25
+    z = (rollout.action - rollout.extras["advice"])[..., 0] / 0.25
     density = np.exp(-(z**2) / 2) / (0.25 * np.sqrt(2 * np.pi))
     np.testing.assert_allclose(np.exp(rollout.log_prob), density, rtol=1e-4)
 
@@ -93,7 +92,9 @@ def test_its_advice_follows_an_env_that_is_restarted(tmp_path):
     rig = Rig(**BRIEF | env | given | {"envs_per_actor": 4})
     rollout = rig.collect()
     assert rig.restarts
-    np.testing.assert_allclose(rollout.advice[..., 0], rollout.episode_step / 10, atol=1e-6)
+    np.testing.assert_allclose(
+        rollout.extras["advice"][..., 0], rollout.episode_step / 10, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,13 +126,14 @@ def test_an_actor_follows_its_critics_only_as_imitation_fades(warm_up):
         "min_replay_size": 0,
     }
     rig, moved = Rig(**SHORT | given | {"teacher_steps": 16, "imitation_steps": 32}), []
-    learner = TaughtLearner(rig.learner, rig.network, None)
-    learner._imitate = lambda *_: None
+    learner, rig.teaching.earn = rig.learner, lambda *_: None
     for _ in range(5):
         before = learner.snapshot().weights
         learner.add(0, rig.collect())
         learner.learn()
-        moved.append((rig.learner.fade_in, bool((learner.snapshot().weights != before).any())))
+        moved.append(
+            (rig.learner.shared.fade_in, bool((learner.snapshot().weights != before).any()))
+        )
     assert moved == [(0, False), (0, False), (0.25, True), (1, True), (1, True)]
 
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 
 import exarl_lite
 from driver.main import main
-from exarl_lite import UsageError
-from exarl_lite.agents.teaching.learner import TaughtLearner
+from exarl_lite import UsageError, migration
+from exarl_lite.agents.teaching import fingerprints
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.agents.teaching.test_demonstrations import read
@@ -60,13 +60,12 @@ def taught(path, **given):
     """Its updates are left out."""
     given = BRIEF | {"agent": "SAC", "env": Unbounded, "total_steps": 2000} | given
     rig = Rig(**given, demonstrations=path)
-    learner = TaughtLearner(rig.learner, rig.network, read(path, env=given["env"]))
-    learner._imitate = rig.learner.learn_for = lambda *_: None
-    return rig, learner
+    rig.teaching.earn = rig.source.earn = lambda *_: None
+    return rig, rig.learner
 
 
 def go_on(rig, learner, steps):
-    while learner.is_preparing or learner.env_steps < steps:
+    while learner.is_preparing or learner.shared.env_steps < steps:
         if not learner.is_preparing:
             learner.add(0, rig.collect())
         learner.learn()
@@ -75,13 +74,18 @@ def go_on(rig, learner, steps):
 def checkpoint(learner, lacking=()):
     state = {name: x for name, x in learner.get_state().items() if not name.endswith(lacking)}
     arrays = learner.get_replay().items()
-    return state, {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}
+    replay = {name: np.concatenate(x) if isinstance(x, list) else x for name, x in arrays}
+    if lacking and "imitation.extras.advice" in replay:  # as format 2 stored it
+        replay["imitation.observation_1"] = replay.pop("imitation.extras.advice")
+    return state, replay
 
 
 def resumed(stored, path, **given):
     rig, learner = taught(path, **given)
-    learner.set_state(stored[0])
-    learner.set_replay([stored[1]])
+    state, replays = dict(stored[0]), [dict(stored[1])]
+    migration.upgrade_teaching(state, replays, dict(rig.settings), fingerprints.of_replay)
+    learner.set_state(state)
+    learner.set_replay(replays)
     return rig, learner
 
 
@@ -116,7 +120,7 @@ def test_another_log_is_refused_after_a_few_episodes_and_by_check(tmp_path):
     rig, learner = taught(path := log(tmp_path, -273.15))
     with pytest.raises(UsageError, match="Convert the log to the env's units"):
         go_on(rig, learner, 1000)
-    assert learner.env_steps <= 64  # six episodes, in two rollouts
+    assert learner.shared.env_steps <= 64  # six episodes, in two rollouts
     words = flags(agent="SAC", env=f"{__name__}:Unbounded", output=tmp_path / "check.json")
     assert main(["check", *words, "--demonstrations", str(path), "--step_budget", "1000"]) == 2
 
@@ -142,14 +146,16 @@ def test_a_corrected_log_replaces_the_wrong_one_and_the_envs_steps_stay(tmp_path
     assert not resumed(stored, log(tmp_path, -30), **given)[1].is_preparing
 
     rig, learner = resumed(stored, log(tmp_path), **given)
-    assert learner.is_preparing and learner.pull == 1
+    assert learner.is_preparing and rig.teaching.imitation_weight(learner.shared.env_steps) == 1
     go_on(rig, learner, 0)
     _, replay = checkpoint(learner)
-    for prefix, steps in (("", 90 + learner.env_steps), ("imitation.", 90)):
+    for prefix, steps in (("", 90 + learner.shared.env_steps), ("imitation.", 90)):
         following = replay[f"{prefix}following"]
         assert np.count_nonzero(following != np.arange(len(following))) == steps
         assert replay[f"{prefix}observation_0"].min() >= 340
-    statistics = layout.views(rig.blueprint.spec.statistics_layout(), learner.normalizer.flat)
+    statistics = layout.views(
+        rig.blueprint.spec.statistics_layout(), learner.shared.normalizer.flat
+    )
     assert statistics["observation/mean"] == pytest.approx(350, abs=1)
 
 
@@ -159,12 +165,12 @@ def test_a_log_that_has_grown_is_taken_in_without_beginning_again(tmp_path):
     _, learner = resumed(checkpoint(learner), log(tmp_path))
     following = checkpoint(learner)[1]["following"]
     assert not learner.is_preparing
-    assert np.count_nonzero(following != np.arange(len(following))) == 90 + learner.env_steps
+    assert np.count_nonzero(following != np.arange(len(following))) == 90 + learner.shared.env_steps
 
 
 @pytest.mark.slow
 def test_a_run_that_resumes_with_a_corrected_log_ships_a_good_policy(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("exarl_lite.agents.teaching.learner._PREPARATION", (256, 256))
+    monkeypatch.setattr("exarl_lite.agents.teaching.phases._PREPARATION", (256, 256))
     given = {"agent": "PPO", "env": Kelvin, "dense": [32], "total_steps": 200}
     run_dir = train(**BRIEF | given, demonstrations=log(tmp_path, sign=-1)).run_dir
     assert summary_of(run_dir)["eval_return"] < 3  # the opposite of the target scores 0

@@ -12,9 +12,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.trajectory import Array, Timesteps, Trajectory
-
-SMALL_ROLLOUT = (1, 4)  # envs and time; enough where batches are drawn or packed from rollouts
+from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory
 
 
 def needs_trial(settings: AgentSettings, blueprint: Blueprint) -> bool:
@@ -30,12 +28,11 @@ def needs_trial(settings: AgentSettings, blueprint: Blueprint) -> bool:
 
 
 def made_up_rollout(
-    settings: AgentSettings, blueprint: Blueprint, actors: int, shape: tuple[int, int]
+    settings: AgentSettings, blueprint: Blueprint, actors: int, envs: int, time: int
 ) -> Trajectory:
     """The first steps of an episode in each env, with the dtypes that an actor would send."""
     rng, actions = np.random.default_rng(0), Actions(blueprint.spec.env.actions)
-    envs, time = shape
-    seen = envs, time + 1
+    shape, seen = (envs, time), (envs, time + 1)
     episode_step = np.tile(np.arange(time + 1, dtype=np.int32), (envs, 1))
     steps = Timesteps(
         tuple(_observations(part, seen, rng) for part in blueprint.spec.env.parts),
@@ -64,7 +61,7 @@ def made_up_rollout(
         restarted=np.zeros(envs, bool),
         policy_version=0,
         valid=~never if rows_wait else None,
-        advice=steps.previous_action[:, 1:],
+        extras={ADVICE: steps.previous_action[:, 1:]},
     )
 
 

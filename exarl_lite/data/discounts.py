@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exarl_lite.agents.behaviours import LONGEST_TRIAL
+from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.trajectory import Array, Trajectory
+from exarl_lite.models.spec import ACTING_DISCOUNT
+from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Trajectory
 
+LONGEST_TRIAL = 1000  # steps of an episode for which one discount acts
 # Results fade over so many trials, or over so many steps if that is slower.
 _TRIALS_REMEMBERED, _STEPS_REMEMBERED = 200, 15_000
 _USUAL_RATE = 0.1
-_PRIOR_TRIALS = (
-    3  # trials that count as having earned the usual, so that a lucky one does not decide
-)
+_PRIOR_TRIALS = 3  # count as having earned the usual, so that one lucky trial does not decide
 
 
-class DiscountTrials:
+class DiscountBandit:
     """A trial is an episode, or so much of a long one, in which one discount acted.
 
     Envs explore at different rates, so a trial counts by how far it beat the usual of its own env.
     A part of an episode counts by its reward per unit of time, as slow steps would earn more.
     """
 
-    def __init__(self, count: int, replicas: Replicas) -> None:
-        self._replicas = replicas
+    def __init__(
+        self, discounts: Sequence[float], normalizer: Normalizer, replicas: Replicas
+    ) -> None:
+        """The choice is one of the normalizer's statistics, so actors and policies get it."""
+        self._discounts, self._normalizer, self._replicas = discounts, normalizer, replicas
+        normalizer.set(ACTING_DISCOUNT, (count := len(discounts)) // 2)
         self._results = np.zeros((2, count))  # by discount: the sum of its gains, and its trials
         self._new = np.zeros((3, count))  # and how far they make the older results fade
         # By actor and env, of its open trial: the reward, and the time beyond 1 a step.
@@ -58,15 +62,19 @@ class DiscountTrials:
                 gain = earned - self._usual.setdefault(key, earned)
                 self._usual[key] += _USUAL_RATE * gain
                 fading = min(1 / _TRIALS_REMEMBERED, steps / _STEPS_REMEMBERED)
-                self._new[:, rollout.discount_index[env, t]] += gain, 1, fading
+                self._new[:, rollout.extras[DISCOUNT_INDEX][env, t]] += gain, 1, fading
             self._open[key] = row[-1] - before
 
-    def best(self, so_far: int) -> int:
+    def choose(self) -> None:
         """All learners call it at once."""
         new, self._new = self._replicas.total(self._new), np.zeros_like(self._new)
         self._results = math.exp(-new[2].sum()) * self._results + new[:2]
         gains = self._results[0] / (self._results[1] + _PRIOR_TRIALS)
-        return int(gains.argmax()) if gains.max() > gains[so_far] else so_far
+        if gains.max() > gains[int(self._normalizer.get(ACTING_DISCOUNT))]:
+            self._normalizer.set(ACTING_DISCOUNT, int(gains.argmax()))
+
+    def chosen(self) -> dict[str, float]:
+        return {"gamma": self._discounts[int(self._normalizer.get(ACTING_DISCOUNT))]}
 
     def get_state(self) -> dict[str, Array]:
         return {"discount_trials": self._results}

@@ -6,13 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from exarl_lite.config.sections import LONGEST_SPAN
-from exarl_lite.config.settings import Settings
-from exarl_lite.config.values import AUTO
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.trajectory import Array
 
 _SHORTEST = 16
+LONGEST_ROW = 1024  # steps of an episode that are learned from at once
 
 
 class RowLength:
@@ -21,8 +19,9 @@ class RowLength:
     A longer episode raises it to a power of two, as each new length has to be compiled.
     """
 
-    def __init__(self, limit: int, replicas: Replicas) -> None:
-        self._limit, self._replicas = limit, replicas
+    def __init__(self, limit: int, replicas: Replicas, longest_span: int = 0) -> None:
+        """`longest_span` is given where attention sees a whole row, up to so many steps."""
+        self._limit, self._replicas, self._longest_span = limit, replicas, longest_span
         self.longest = 0  # episode so far
         self.steps = 0  # none until it is first settled
 
@@ -31,7 +30,7 @@ class RowLength:
         return self.longest > self._limit
 
     def update(self, own: int) -> None:
-        """The longest that this learner has just had. All learners call it at once."""
+        """`own` is the longest of this learner's new episodes. All learners call it at once."""
         self.longest = max(self.longest, int(self._replicas.gather(np.array(own)).max()))
 
     def settle(self) -> int:
@@ -48,11 +47,8 @@ class RowLength:
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self.longest, self.steps = int(stored["longest_episode"]), int(stored["row_length"])
 
-
-def lengths_chosen(settings: Settings, row_length: int) -> dict[str, float]:
-    """What the settings that are auto have come to."""
-    chosen: dict[str, float] = {"trajectory_length": row_length} if row_length else {}
-    has_span = settings.core and "memory_length" in settings.core.options.values()
-    if row_length and has_span and settings.memory_length == AUTO:
-        chosen["memory_length"] = min(row_length, LONGEST_SPAN)
-    return chosen
+    def chosen(self) -> dict[str, float]:
+        chosen: dict[str, float] = {"trajectory_length": self.steps}
+        if self._longest_span:
+            chosen["memory_length"] = min(self.steps, self._longest_span)
+        return chosen if self.steps else {}

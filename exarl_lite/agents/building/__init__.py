@@ -1,0 +1,1 @@
+"""Builds the learner of an algorithm, and its sources of data, from the settings."""

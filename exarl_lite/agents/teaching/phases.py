@@ -1,0 +1,262 @@
+"""The phases of a run with a teacher or demonstrations: when imitation learns, and how much."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from exarl_lite import seeding
+from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.settings import AgentSettings
+from exarl_lite.agents.table import algorithm_of
+from exarl_lite.agents.teaching import fingerprints
+from exarl_lite.agents.teaching.plausibility import RangeCheck
+from exarl_lite.agents.teaching.pure_imitation import PureImitation
+from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
+from exarl_lite.config.values import AUTO
+from exarl_lite.console import tell
+from exarl_lite.data.advice import PREFIX, AdviceSource
+from exarl_lite.data.buffers.trajectories import Windows
+from exarl_lite.data.packing import prefixed, with_prefix
+from exarl_lite.data.replay import ReplaySource
+from exarl_lite.envs.actions import Actions
+from exarl_lite.learning.learner import GradientLearner
+from exarl_lite.learning.source import Block, MakeRollout, Replays, Source
+from exarl_lite.learning.train_step import Trainer
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.trajectory import ADVICE, Array, Arrays, Trajectory
+
+# Imitation's updates for each env step, while the teacher drives and after that.
+_AT_FIRST, _LATER = 1.0, 0.25
+# Before the first env step, demonstrations earn the updates of so many: least, most, and a round.
+_PREPARATION, _PREPARED_AT_ONCE = (2000, 20_000), 64
+_MOST_ADVICE = 100_000  # steps that are kept
+_WHOLE_EPISODE = 128  # the length of imitation's sequences, if the agent learns whole episodes
+_FEWEST_DRIVEN = 20  # steps of each env, below which there is a notice
+_FAR = 10  # of an action as a network gives it
+_WEIGHT = "imitation_pull"  # the name of `imitation_weight` in the logs
+
+
+class Teaching(AdviceSource):
+    """The source of imitation. It also adds demonstrations to the agent's replay.
+
+    The phase follows from its counts of steps, so a resumed run goes on in the same phase. Each of
+    several learners takes a stretch of the demonstrations. If `resume` is given other
+    demonstrations, they replace the earlier ones, and imitation begins again.
+    """
+
+    metric_names = (_WEIGHT,)
+
+    def __init__(
+        self,
+        s: AgentSettings,
+        spec: ModelSpec,
+        learner: GradientLearner,
+        agents_source: Source,
+        trainer: Trainer,
+        recorded: Recorded | None,
+    ) -> None:
+        replicas = learner.shared.replicas
+        self._settings, self._learner, self._trainer = s, learner, trainer
+        self._replay = agents_source if isinstance(agents_source, ReplaySource) else None
+        self._tells = replicas.position == 0
+        self._prepared = self._preparation = 0
+        self._began = 0  # the env steps before imitation of these demonstrations
+        self._renewal = 0  # the env steps after which replay gets them again. 0: it never has them
+        self._recorded: Trajectory | None = None
+        self._fingerprints = np.zeros(0, np.int64)
+        self._stored_fingerprints: Array | None = None  # of the checkpoint's demonstrations
+        self._were_replaced = self._renews = False
+        self._range_check: RangeCheck | None = None
+        self._pure: PureImitation | None = None
+        slots = 0
+        if recorded is not None:
+            self._fingerprints = fingerprints.of_record(recorded)
+            self._preparation = self._whole_preparation
+            if self._tells:
+                self._range_check = RangeCheck(str(s.demonstrations), recorded, spec.env.parts)
+            self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size)
+            slots = own.env_steps + len(own.final_steps.episode_start) + 1
+            if self._replay is not None and recorded.has_rewards:  # which overwrites old steps
+                check_room(s.buffer_capacity, recorded, replicas)
+                room = s.buffer_capacity - recorded.slots
+                self._renewal = max(1, room * len(recorded.action) // recorded.slots)
+        if s.teacher is not None:  # a step takes at most two slots
+            one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
+            slots += 2 * (min(s.latest_imitation_end, _MOST_ADVICE) + 2 * one_round)
+        actions, length = Actions(spec.env.actions), s.sequence_length or _WHOLE_EPISODE
+        extras = dict.fromkeys(algorithm_of(s).info_keys, np.array(np.nan, np.float32))
+        super().__init__(
+            learner.shared,
+            spec.env,
+            {**extras, ADVICE: np.zeros(actions.dimensions, actions.dtype)},
+            Windows(length, max(1, length // 2), length * s.has_memory, False),
+            slots,
+            seeding.generator(s.seed, seeding.Stream.IMITATION, replicas.position),
+        )
+
+    @property
+    def _whole_preparation(self) -> int:
+        return int(np.clip(len(self._fingerprints), *_PREPARATION))
+
+    @property
+    def is_preparing(self) -> bool:
+        return self._prepared < self._preparation
+
+    @property
+    def _may_imitate(self) -> bool:
+        """Whether it imitates now, or would if `resume` made the run longer."""
+        steps = self._shared.env_steps - self._began
+        return self.is_preparing or steps < self._settings.latest_imitation_end
+
+    def imitation_weight(self, env_steps: int) -> float:
+        """The factor on imitation's learning rate: 1 for `teacher_steps`, and then falling to 0."""
+        s, steps = self._settings, env_steps - self._began
+        full, end = s.teacher_steps, s.imitation_ends
+        if self._began and s.imitation_steps == AUTO and s.training_steps:  # in the steps left
+            end = min(end, max(0, s.training_steps - self._began))
+            full = min(full, end // 4)
+        return min(1.0, max(0, end - steps) / max(end - full, 1))
+
+    def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
+        s, after = self._settings, self._shared.env_steps
+        before, self._renews = after - steps, False
+        if self.is_preparing:
+            self._prepare()
+            return
+        # Critics that have seen only good control do not know what is dangerous.
+        self._shared.fade_in = (1 - (weight := self.imitation_weight(before))) ** 2
+        if not before and s.teacher is not None:
+            self._begin([x for x in rollouts if ADVICE in x.extras])
+        self._renews = bool(self._renewal) and before // self._renewal < after // self._renewal
+        if weight:
+            self.earn(steps * (_AT_FIRST if before < s.driven_steps else _LATER), weight)
+        if self._range_check is not None:
+            for rollout in rollouts:
+                self._range_check.add(rollout)
+
+    def _prepare(self) -> None:
+        """Learn from the demonstrations a little at a time, so that the run can be stopped."""
+        assert self._recorded is not None
+        if not self._prepared:
+            self._check_advice([self._recorded])
+            self._shared.normalizer.update_rewards([self._recorded])  # which skips NaN
+            self._shared.normalizer.update_inputs([self._recorded])
+            self._store(self._recorded)
+        self._prepared, self._shared.fade_in = self._prepared + _PREPARED_AT_ONCE, 0.0
+        if self._replay is not None and self._renewal:
+            self._replay.earn(_PREPARED_AT_ONCE)
+        self.earn(_AT_FIRST * _PREPARED_AT_ONCE, 1.0)
+
+    def _store(self, recorded: Trajectory) -> None:
+        self.buffer.add_recorded(recorded)
+        if self._replay is not None and self._renewal:
+            self._replay.add_demonstrations(recorded)
+
+    def _begin(self, advised: Sequence[Trajectory]) -> None:
+        """The first rollouts of a run with a teacher have arrived."""
+        s = self._settings
+        if self._replay is None:  # an on-policy source would set the scales only after a round
+            self._shared.normalizer.update_inputs(advised)
+        envs = self._shared.replicas.actors * s.rows_per_actor
+        if self._tells and advised and 0 < s.teacher_steps < _FEWEST_DRIVEN * envs:
+            tell(
+                f"teacher_steps and imitation_steps count the steps of all {envs:,} envs, so the "
+                "teacher may see only how episodes begin. Raise them, or use fewer envs."
+            )
+        self._check_advice(advised[:1])
+
+    def _check_advice(self, advised: Sequence[Trajectory]) -> None:
+        for advice in (x.extras[ADVICE] for x in advised):
+            if self._tells and advice.dtype.kind == "f" and abs(advice).max() > _FAR:
+                tell(
+                    "The taught actions are large, and their Box has no bounds by which to scale "
+                    "them, so the policy will hardly learn them. Give it the actuators' limits."
+                )
+
+    def end_round(self) -> None:
+        if self._renews and self._replay is not None and self._recorded is not None:
+            self._replay.add_demonstrations(self._recorded)
+        if self.latest_blocks:
+            self._shared.metrics.add({_WEIGHT: self.rate})
+            self._update_pure_imitation()
+        if self._range_check is not None:
+            self._range_check.judge_rollouts(self._settings.teacher_steps)
+
+    def _update_pure_imitation(self) -> None:
+        learner, shared = self._learner, self._shared
+        version = learner.updates - 1  # no other policy has it, as a block has just passed it
+        if self._pure is not None:
+            blocks = (self.draw() for _ in range(self.latest_blocks))
+            self._pure.learn(blocks, learner.rate_factor(), shared.normalizer.flat, version)
+        elif not self.is_preparing and shared.env_steps >= self._settings.driven_steps:
+            self._pure = PureImitation(self._trainer, learner.policy()._replace(version=version))
+
+    def imitation(self) -> Snapshot | None:
+        """There is one from when the policy first acts. It improves until imitation has faded."""
+        return None if self._pure is None else self._pure.snapshot
+
+    def trial_block(self, make_rollout: MakeRollout) -> Block | None:
+        return super().trial_block(make_rollout) if self._may_imitate else None
+
+    def get_state(self) -> dict[str, Array]:
+        own = {"prepared": np.array(self._prepared)}
+        own["preparation"] = np.array(self._preparation)  # stored, as the record may have grown
+        if self._recorded is not None:
+            in_doubt = self._range_check is not None and not self._range_check.is_over
+            own |= {"began": np.array(self._began), "fingerprints": self._fingerprints}
+            own["ranges_in_doubt"] = np.array(in_doubt)
+        pure = self._pure.get_state() if self._pure else {}
+        return super().get_state() | prefixed(own, PREFIX) | pure
+
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        super().set_state(stored)
+        own = with_prefix(stored, PREFIX)
+        self._prepared, self._preparation = int(own["prepared"]), int(own["preparation"])
+        self._began, self._stored_fingerprints = int(own.get("began", 0)), own.get("fingerprints")
+        if self._stored_fingerprints is None and self._recorded is not None and not self._prepared:
+            self._stored_fingerprints = np.zeros(1, np.int64)  # it had none, and this matches none
+        if self._range_check is not None and not own.get("ranges_in_doubt", False):
+            self._range_check.is_over = True
+        self._pure = PureImitation.from_state(self._trainer, stored)
+
+    def get_replay(self) -> Arrays:
+        return super().get_replay() if self._may_imitate else {}
+
+    def filter_replays(self, replays: Replays) -> Replays:
+        """If the demonstrations have changed, drop the earlier ones from every buffer."""
+        earlier = self._stored_fingerprints
+        if earlier is None or np.array_equal(earlier, self._fingerprints):
+            return replays
+        self._were_replaced, kept = True, [dict(replay) for replay in replays]
+        for replay in kept:
+            for prefix in ("", PREFIX):
+                if "following" in (buffer := with_prefix(replay, prefix)):
+                    replay |= prefixed(fingerprints.without(buffer, earlier), prefix)
+        if not fingerprints.has_all_steps(self._fingerprints, earlier):
+            self._begin_again()
+        return kept
+
+    def set_replay(self, replays: Replays) -> None:
+        if self._may_imitate:
+            super().set_replay(replays)
+        if self._recorded is not None and self._prepared:
+            if self._were_replaced:
+                self._store(self._recorded)
+            elif self._may_imitate and len(replays) != self._shared.replicas.size:
+                self.buffer.add_recorded(self._recorded)  # a learner may have got no whole episode
+
+    def _begin_again(self) -> None:
+        """The weights and the env's steps are kept."""
+        if self._tells and self._prepared:
+            tell(
+                "The demonstrations differ from those that the run has learned from. They replace "
+                "them, and the policy is trained to repeat them before the run goes on."
+            )
+        self._shared.normalizer.forget()
+        self._began, self._prepared, self._pure = self._shared.env_steps, 0, None
+        self._preparation = self._whole_preparation
+        if self._range_check is not None:
+            self._range_check.is_over = False

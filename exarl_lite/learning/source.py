@@ -1,0 +1,114 @@
+"""What a learner needs of a source of data. The sources themselves are in `data/`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from exarl_lite.learning.averages import Averages
+from exarl_lite.learning.batch import Sequences
+from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models.keras.network import Named
+from exarl_lite.models.layout import Snapshot
+from exarl_lite.stopwatch import Stopwatch
+from exarl_lite.trajectory import Array, Arrays, Trajectory
+
+Replays = Sequence[Mapping[str, Array]]  # what each learner of an earlier start has stored
+MakeRollout = Callable[[int, int], Trajectory]  # envs and time -> made-up steps
+
+
+@dataclass
+class Shared:
+    """What a learner shares with its sources."""
+
+    replicas: Replicas
+    stopwatch: Stopwatch
+    normalizer: Normalizer
+    metrics: Averages = field(default_factory=Averages)
+    env_steps: int = 0  # of all learners
+    fade_in: float = 1.0  # a factor on the learning rate of the networks that fade in
+
+
+class Block(NamedTuple):
+    """The batches of several updates, which are made in one compiled call."""
+
+    batches: Any  # stacked on a first axis. None if only the other learners have data
+    updates: int
+    weight: float = 1.0  # of each of its steps, beside those of the other learners
+    rate: float = 1.0  # a factor on the learning rates
+
+
+class Source:
+    """A source takes trajectories in, and gives batches out when updates are due.
+
+    In each round the learner calls `begin_round` on all sources. It then takes them in turn, learns
+    from the blocks that are `due`, and calls `end_round`. All learners do this at the same time, so
+    these methods may sum over `Shared.replicas`.
+    """
+
+    metric_names: tuple[str, ...] = ()  # of what it adds to `Shared.metrics`
+    replay_bytes: int = 0  # the memory that it takes once it is full
+
+    def add(self, actor: int, trajectory: Trajectory) -> None:
+        """Called as soon as a rollout arrives."""
+
+    def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
+        """`rollouts` are this learner's new ones, and `steps` counts those of all learners."""
+
+    def due(self) -> Iterator[Block]:
+        """The learner learns from each block, and calls `take_errors`, before it takes the next."""
+        raise NotImplementedError
+
+    def take_errors(self, priorities: Array) -> None:
+        """`priorities` is (updates, batch) for the latest block, or empty if no loss gave any."""
+
+    def end_round(self) -> None:
+        """Called when the weights have all the changes of this source's updates."""
+
+    def last_blocks(self) -> Iterator[Block]:
+        """Called when no more steps will come, for any steps that were too few for a round."""
+        return iter(())
+
+    def trial_block(self, make_rollout: MakeRollout) -> Block | None:
+        """A block of made-up steps, with the shapes of a real one. The source stays as it is."""
+        raise NotImplementedError
+
+    def sequences(self, batch: Any, statistics: Named) -> Sequences:
+        """Convert one of its batches to the form that losses read. This code is compiled."""
+        raise NotImplementedError
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether it has updates to make before the actors begin."""
+        return False
+
+    def imitation(self) -> Snapshot | None:
+        """A policy that has learned from a teacher or demonstrations alone."""
+        return None
+
+    def chosen(self) -> dict[str, float]:
+        """The values that it has chosen for settings that are auto."""
+        return {}
+
+    def get_state(self) -> dict[str, Array]:
+        """What is the same on all learners, for a checkpoint."""
+        return {}
+
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        """`stored` also has the arrays of the learner and of the other sources."""
+
+    def get_replay(self) -> Arrays:
+        """The steps that only this learner holds, for a checkpoint."""
+        return {}
+
+    def filter_replays(self, replays: Replays) -> Replays:
+        """Mark stored steps that no source should take back. Called before `set_replay`."""
+        return replays
+
+    def set_replay(self, replays: Replays) -> None:
+        """Take this learner's share of the stored steps."""
+
+    def close(self) -> None:
+        """Free the memory of its steps."""
