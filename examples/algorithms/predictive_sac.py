@@ -4,7 +4,7 @@ They predict the next observation, and a number that only the simulator knows an
 That teaches their memory what the plant is doing, beyond what the reward shows. The saved policy
 needs neither this file nor `info`. See docs/algorithms.md.
 
-python -m driver --config examples/reactor.json --agent examples/predictive_sac.py:predictive_sac
+python -m driver --config examples/reactor.json --agent examples/algorithms/predictive_sac.py:sac
 """
 
 import dataclasses
@@ -57,7 +57,7 @@ def check(settings: Any) -> None:
         raise ValueError("return_steps must be 1, so that next_observation is one step ahead.")
 
 
-predictive_sac = dataclasses.replace(
+sac = dataclasses.replace(
     SAC,
     networks=networks,
     losses={**SAC.losses, "prediction": Loss(prediction_loss, network="critic")},
