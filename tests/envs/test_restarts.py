@@ -49,7 +49,9 @@ def test_a_failing_env_is_rebuilt_and_the_crash_is_logged(train, capsys, fault, 
     assert [event["event"] for event in events] == ["env restart"] * 5
     assert all(cause in event["detail"] for event in events)
     assert capsys.readouterr().err.count("env restart") == 5
-    for episode in rows(run_dir / "episodes.csv"):
+    episodes = rows(run_dir / "episodes.csv")
+    assert sum(episode["crashed"] == "1" for episode in episodes) == 5
+    for episode in episodes:
         length = int(episode["length"])
         assert 3 <= length <= 6 or episode["crashed"] == "1"
         assert float(episode["return"]) == length * (length + 1) / 2

@@ -87,6 +87,13 @@ def test_each_level_follows_its_own_actions_alone(env, kwargs, reason):
     assert len(notices) == 1 and reason in notices[0]
 
 
+@pytest.mark.stand_in
+def test_a_simulator_that_opens_only_once_in_a_process_trains_and_is_scored(train):
+    given = BRIEF | {"envs_per_actor": 1, "eval_episodes": 1, "env_kwargs": {"when": "build"}}
+    result = train(**given, agent="PPO", env=plants.OpensOnce)
+    assert result.env_steps == BRIEF["total_steps"] and result.eval_return is not None
+
+
 def test_a_library_with_a_static_variable_is_never_opened_twice_in_a_process(tmp_path):
     (tmp_path / "tank.c").write_text(ON_THE_HEAP)
     library = build("cc", tmp_path / "libtank.so", "-shared", "-fPIC", "tank.c")
