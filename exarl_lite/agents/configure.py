@@ -140,7 +140,7 @@ def _settings_of_policy(warm_start: str) -> dict[str, Any]:
 
 def _with_inherited(layers: Layers, inherited: dict[str, Any]) -> Layers:
     if inherited and _last_value(layers.values(), "gamma") == AUTO:
-        # A policy with several discounts says so in `inherited`. Any other needs a number.
+        # auto suits only a policy that learned several discounts, and `inherited` then has it.
         inherited = {"gamma": Settings.model_fields["gamma"].default} | inherited
     return layers | {"the warm_start's policy": inherited}
 

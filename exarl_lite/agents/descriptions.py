@@ -15,7 +15,6 @@ from exarl_lite.agents.table import BUILT_IN
 from exarl_lite.config.files import plain
 from exarl_lite.config.foreign import FOREIGN_KEYS
 from exarl_lite.config.foreign.training_keys import REFUSED
-from exarl_lite.config.sections import Section
 from exarl_lite.config.settings import Settings
 
 _PRESETS = [preset for x in BUILT_IN.values() for preset in (x.presets or {}).values()]
@@ -35,7 +34,7 @@ def meaning_of(key: str, kind: type[Settings]) -> str:
 
 def default_of(key: str, kind: type[Settings]) -> str:
     text = shown(kind.model_fields[key].get_default(call_default_factory=True))
-    varies = issubclass(_definers(kind, key)[0], Section) and any(key in x.values for x in _PRESETS)
+    varies = key in _docstrings(_definers(kind, key)[0]) and any(key in x.values for x in _PRESETS)
     return f"{text}, unless a preset changes it" if varies else text
 
 
@@ -78,8 +77,8 @@ def _definers(kind: type[Settings], key: str) -> list[type]:
 
 @functools.cache
 def _docstrings(section: type) -> dict[str, str]:
-    """Each key's docstring, and under "" the class's. Python keeps the former only in source."""
-    if not issubclass(section, Section):  # a user's class, whose source may not be at hand
+    """Reads each key's docstring from the source. The class's own docstring has an empty key."""
+    if not section.__module__.startswith("exarl_lite."):  # a user's source may not be at hand
         return {}
     (definition,) = ast.parse(inspect.getsource(section)).body
     assert isinstance(definition, ast.ClassDef)

@@ -113,7 +113,7 @@ def resolve(
     chosen = {key: entry for key, entry in given.items() if own.get(key) is not entry}
     merged = _validate(kind, defaults | given)
 
-    # A run's own config lists every key, so there only a value that is not the default is a choice.
+    # A run's own config lists every key, so only its values that differ from the defaults count.
     stored = {str(path): x.values for path, x in configs.items() if x.is_stored}
     unchanged = consistency.derive_defaults(unchanged, rules, set())
     spellings = {
