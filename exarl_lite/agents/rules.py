@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from exarl_lite.agents.settings import LADDER_EPSILON, AgentSettings
-from exarl_lite.config.consistency import NO_MEMORY, Derived, NoEffect, Rules, Spellings
+from exarl_lite.config.consistency import NO_MEMORY, KeyValue, NoEffect, Rules, Spellings
 from exarl_lite.config.sections import LearningSettings, ModelSettings
 from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, Settings
 from exarl_lite.config.values import AUTO
 
 _TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.1  # epsilon and initial_noise beside a teacher or a log
 _PRIORITY_KEYS = ("priority_exponent", "importance_exponent", "priority_max_share")
-_USUAL_SPAN = ModelSettings().memory_length
 
 
-def _memory_length(s: AgentSettings) -> int | str:
+def _memory_length(s: AgentSettings) -> Iterator[KeyValue]:
     """Attention can span a whole episode only if the agent learns from whole episodes."""
-    return _USUAL_SPAN if s.memory_length == AUTO and s.sequence_length else s.memory_length
+    if s.memory_length == AUTO and s.sequence_length:
+        yield "memory_length", ModelSettings.model_fields["memory_length"].default
 
 
 class ReplayRules(Rules):
-    def derived(self) -> Iterator[Derived]:
-        yield "min_replay_size", lambda s: min(s.min_replay_size, s.buffer_capacity)
-        yield "memory_length", _memory_length
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
+        yield "min_replay_size", min(s.min_replay_size, s.buffer_capacity)
+        yield from _memory_length(s)
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         if s.min_replay_size > s.buffer_capacity:
@@ -81,14 +80,12 @@ def target_notices(s: AgentSettings, updates: int) -> Iterator[str]:
 class EpsilonRules(Rules):
     derived_from_start = ("epsilon",)
 
-    def derived(self) -> Iterator[Derived]:
-        yield "epsilon", self._epsilon
-        yield "epsilon_min", lambda s: min(s.epsilon_min, s.epsilon)
-
-    def _epsilon(self, s: AgentSettings) -> float:
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
         if s.epsilon_schedule == "ladder":
-            return min(s.epsilon, _TAUGHT_LADDER if s.is_taught else LADDER_EPSILON)
-        return s.epsilon_min if s.starts_trained else s.epsilon
+            yield "epsilon", min(s.epsilon, _TAUGHT_LADDER if s.is_taught else LADDER_EPSILON)
+        elif s.starts_trained:
+            yield "epsilon", s.epsilon_min
+        yield "epsilon_min", min(s.epsilon_min, s.epsilon)
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         if s.epsilon_schedule != "ladder" and s.epsilon_min > s.epsilon:
@@ -128,22 +125,17 @@ class NoiseRules(Rules):
     def __init__(self, *, adds_noise: bool) -> None:
         self._adds_noise = adds_noise
 
-    def derived(self) -> Iterator[Derived]:
-        yield "min_replay_size", self._min_replay_size
-        yield "initial_noise", self._initial_noise
-        if self._adds_noise:
-            yield "action_noise", lambda s: min(s.action_noise, s.initial_noise or math.inf)
-
-    def _min_replay_size(self, s: AgentSettings) -> int:
-        """Correlated noise makes fewer steps independent, so the warm-up needs more of them."""
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
+        # Correlated noise makes fewer steps independent, so the warm-up needs more of them.
         tenth = (s.training_steps or DEFAULT_TOTAL_STEPS) // 10
         steps = min(s.min_replay_size / (1 - s.noise_correlation), tenth, s.buffer_capacity)
-        return max(s.min_replay_size, round(steps))
-
-    def _initial_noise(self, s: AgentSettings) -> float | None:
+        yield "min_replay_size", max(s.min_replay_size, round(steps))
         if s.is_taught:
-            return _TAUGHT_NOISE
-        return None if s.warm_start else s.initial_noise
+            yield "initial_noise", _TAUGHT_NOISE
+        elif s.warm_start:
+            yield "initial_noise", None
+        if self._adds_noise and s.initial_noise:
+            yield "action_noise", min(s.action_noise, s.initial_noise)
 
     def notices(self, s: AgentSettings, given: Spellings) -> Iterator[str]:
         if s.is_taught and s.initial_noise is None:
@@ -161,15 +153,10 @@ class NoiseRules(Rules):
 class WholeRolloutRules(Rules):
     """A rollout is one sequence, so rollout_length and trajectory_length must be equal."""
 
-    def derived(self) -> Iterator[Derived]:
-        yield "trajectory_length", self._trajectory_length
-        yield "rollout_length", self._rollout_length
-
-    def _trajectory_length(self, s: AgentSettings) -> int | str:
-        return s.rollout_length if s.has_memory else s.trajectory_length
-
-    def _rollout_length(self, s: AgentSettings) -> int:
-        return s.sequence_length if s.has_memory and s.sequence_length else s.rollout_length
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
+        if s.has_memory:
+            yield "trajectory_length", s.rollout_length
+            yield "rollout_length", s.sequence_length or s.rollout_length
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         if s.sequence_length is None:
@@ -191,20 +178,13 @@ class WholeRolloutRules(Rules):
 class MinibatchRules(Rules):
     """A rollout is cut into equal sequences."""
 
-    def derived(self) -> Iterator[Derived]:
-        yield "memory_length", _memory_length
-        yield "trajectory_length", self._trajectory_length
-        yield "rollout_length", self._rollout_length
-
-    def _trajectory_length(self, s: AgentSettings) -> int | str:
-        length, rollout = s.sequence_length, s.rollout_length
-        if not s.has_memory or length is None:
-            return s.trajectory_length
-        return next(n for n in range(min(length, rollout), rollout + 1) if rollout % n == 0)
-
-    def _rollout_length(self, s: AgentSettings) -> int:
-        length = s.sequence_length or 1
-        return -(-s.rollout_length // length) * length
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
+        yield from _memory_length(s)
+        if s.has_memory and s.sequence_length:
+            rollout = s.rollout_length
+            lengths = range(min(s.sequence_length, rollout), rollout + 1)
+            yield "trajectory_length", next(n for n in lengths if rollout % n == 0)
+            yield "rollout_length", -(-rollout // s.sequence_length) * s.sequence_length
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         if s.sequence_length and s.rollout_length % s.sequence_length:
@@ -215,7 +195,7 @@ class MinibatchRules(Rules):
 
 
 class NoLearningRules(Rules):
-    def forced(self, s: AgentSettings) -> Iterator[tuple[str, Any]]:
+    def forced(self, s: AgentSettings) -> Iterator[KeyValue]:
         yield "eval_episodes", 0
 
     def conflicts(self, s: AgentSettings) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from exarl_lite.config.cores import CORES
@@ -12,7 +12,7 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.config.values import THE_TEACHER
 from exarl_lite.errors import UsageError
 
-Derived = tuple[str, Callable[[Any], Any]]  # a key, and its default as a function of the settings
+KeyValue = tuple[str, Any]
 NoEffect = tuple[str, Iterable[str]]  # a reason, and the keys that have no effect because of it
 Spellings = Mapping[str, str]  # the keys that the user set, each with the name that they used
 NO_MEMORY = "model_type is MLP, which has no memory"
@@ -24,11 +24,11 @@ class Rules:
     # These are derived again when a run's config gains a warm_start, teacher or demonstrations.
     derived_from_start: Sequence[str] = ()
 
-    def derived(self) -> Iterable[Derived]:
-        """Defaults that follow other settings. Each one sees the results of those before it."""
+    def derived(self, s: Any) -> Iterable[KeyValue]:
+        """Yields the defaults that follow other settings. `s` is updated after each one."""
         return ()
 
-    def forced(self, s: Any) -> Iterable[tuple[str, Any]]:
+    def forced(self, s: Any) -> Iterable[KeyValue]:
         """Values that replace whatever the user has set."""
         return ()
 
@@ -106,19 +106,13 @@ class GeneralRules(Rules):
 class TeachingRules(Rules):
     derived_from_start = ("baseline", "teacher_steps")
 
-    def derived(self) -> Iterator[Derived]:
-        yield "baseline", self._baseline
-        yield "teacher_steps", self._teacher_steps
-
-    def _baseline(self, s: Settings) -> Any:
-        return THE_TEACHER if s.teacher is not None and s.baseline is None else s.baseline
-
-    def _teacher_steps(self, s: Settings) -> int:
+    def derived(self, s: Settings) -> Iterator[KeyValue]:
+        if s.teacher is not None and s.baseline is None:
+            yield "baseline", THE_TEACHER
         if s.is_taught and s.training_steps:
-            return min(s.teacher_steps, s.training_steps // 4)
-        return s.teacher_steps
+            yield "teacher_steps", min(s.teacher_steps, s.training_steps // 4)
 
-    def forced(self, s: Settings) -> Iterator[tuple[str, Any]]:
+    def forced(self, s: Settings) -> Iterator[KeyValue]:
         if s.teacher is None and s.has_teacher_as_baseline:  # left over from a run with a teacher
             yield "baseline", None
 
@@ -148,11 +142,13 @@ def _core_keys(s: Settings) -> set[str]:
 
 def derive_defaults(settings: Settings, rules: Sequence[Rules], given: Set[str]) -> Settings:
     """The keys that are `given` keep their values, unless a rule forces another."""
+    settings = settings.model_copy()
+    values = vars(settings)  # the copy is frozen, so it is changed through its dict
     for rule in rules:
-        for key, default_of in rule.derived():
+        for key, value in rule.derived(settings):
             if key not in given:
-                settings = settings.model_copy(update={key: default_of(settings)})
-        settings = settings.model_copy(update=dict(rule.forced(settings)))
+                values[key] = value
+        values.update(rule.forced(settings))
     return settings
 
 
