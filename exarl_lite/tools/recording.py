@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from exarl_lite.trajectory import Array, Timesteps
 _DURATION = INFO + info.DURATION  # of a whole decision, as learning counts it
 
 
+class _Episode(NamedTuple):
+    position: int  # of the env's episode, in which a row's agent may have several
+    row: int
+    steps: list[dict[str, Any]]
+    final: Timesteps
+
+
 class RecordingEnvs:
     """Wraps the `BatchedEnv` of one env object, and keeps the episodes of each row."""
 
@@ -25,8 +32,7 @@ class RecordingEnvs:
         self._envs, self._env = envs, env
         self._given: list[Any] | None = None
         self._open: dict[int, list[dict[str, Any]]] = {}  # by row
-        # By position and row: an episode's steps, and what followed its last step.
-        self._ended: dict[tuple[int, int], tuple[list[dict[str, Any]], Timesteps]] = {}
+        self._ended: list[_Episode] = []
         self._first = self._started = 0  # the positions of the episodes under way
 
     def __getattr__(self, name: str) -> Any:
@@ -61,13 +67,14 @@ class RecordingEnvs:
                 | ({} if envs.duration is None else {_DURATION: float(envs.duration[row])})
             )
             if ending:
-                self._ended[self._first + ending.position, row] = self._open.pop(row), after
+                position = self._first + ending.position
+                self._ended.append(_Episode(position, row, self._open.pop(row), after))
         return list(endings.values())
 
     def save(self, path: Path, episodes: int) -> None:
         """Writes this many of the env's first episodes."""
-        kept = [self._ended[key] for key in sorted(self._ended) if key[0] < episodes]
-        steps = [{"episode": number} | x for number, (own, _) in enumerate(kept) for x in own]
+        kept = sorted((x for x in self._ended if x.position < episodes), key=lambda x: x[:2])
+        steps = [{"episode": number} | step for number, x in enumerate(kept) for step in x.steps]
         names = list(dict.fromkeys(name for step in steps for name in step))
         unwanted = [name for name in names if name.startswith(INFO)][info.MOST_KEYS :]
         unwanted = [name for name in unwanted if name != _DURATION]
@@ -78,6 +85,6 @@ class RecordingEnvs:
         for name in (name for name in names if name not in unwanted):
             arrays[name] = np.array([step.get(name, np.nan) for step in steps])
         for index, part in enumerate(self._env.parts):
-            arrays[f"final_{part.name}"] = np.array([x.observation[index][0] for _, x in kept])
+            arrays[f"final_{part.name}"] = np.array([x.final.observation[index][0] for x in kept])
         with storage.replacing(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **arrays)
