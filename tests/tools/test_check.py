@@ -1,7 +1,10 @@
 import json
 import os
+import re
 import shlex
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -168,6 +171,17 @@ def test_a_proposal_leaves_enough_episodes_or_warns(tmp_path, ranks, envs, warne
     assert report["forecast"]["envs_per_actor"] == envs
     assert ("too_many_envs" in [finding["name"] for finding in report["findings"]]) == warned
     assert report["simulator_steps"] == counted(tmp_path) <= 2000
+
+
+@pytest.mark.parametrize("given", [{"teacher": "tests.budget_envs:Idle"}, {"target_return": 9}])
+def test_the_flags_that_the_notice_gives_check_the_env_alone(check, monkeypatch, capsys, given):
+    config = {"agent": "SAC", "env": "Pendulum-v1", "step_budget": 2000} | given
+    Path("mine.json").write_text(json.dumps(config))
+    with monkeypatch.context() as patch:
+        patch.setattr("exarl_lite.tools.check.timing.measure", Mock(side_effect=KeyboardInterrupt))
+        check(config="mine.json")
+    advice = re.search("With (--.*) it checks the env alone", capsys.readouterr().err)[1]
+    assert main(["check", "--config", "mine.json", *advice.split()]) == 0
 
 
 def test_findings_and_a_notice_come_before_compiling_and_a_long_wait_is_named(

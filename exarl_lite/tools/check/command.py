@@ -42,6 +42,7 @@ from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _STEPS_PER_SEED, _FEWEST_STEPS = 50, 1
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
+_NEED_A_POLICY = ("warm_start", "teacher", "demonstrations", "target_return")
 
 
 class CheckRequest(NamedTuple):
@@ -187,9 +188,11 @@ def _try_training(
     elif "envs_per_actor" not in fixed and settings.training_steps and settings.learns:
         counts |= {count for count in (1, 2, 4) if count < settings.envs_per_actor}
     if settings.learns:
+        flags = "".join(f" --{x} null" for x in _NEED_A_POLICY if getattr(settings, x) is not None)
+        flags += " --learner_procs 1" * (settings.learner_procs > 1)
         tell(
             "check is compiling the agent's update, to time it. That can take a minute, whatever "
-            "--seconds is. With --agent random it checks the env alone."
+            f"--seconds is. With --agent random{flags} it checks the env alone."
         )
     costs = timing.measure(settings, env, description, play, ranks, sorted(counts))
     best = propose(settings, costs, ranks.size, fixed)
