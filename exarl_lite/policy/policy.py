@@ -98,7 +98,7 @@ class Policy:
         By default the policy acts as it did in evaluation, which `eval_actions` sets.
         """
         reward = self._no_reward() if reward is None else reward
-        self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample)
+        self._past, _, _ = self._step([obs], self._past, [reward], [action_mask], sample, False)
         return self._actions.nested(self._actions.to_env(self._past.action)[0])
 
     def decide(
@@ -179,6 +179,7 @@ class Policy:
         rewards: Sequence[float],
         masks: Sequence[Any],
         sample: bool | None,
+        with_value: bool = True,
     ) -> tuple[_Past, Outputs, Array]:
         """The last result says which actions were legal."""
         parts = self._spec.env.parts
@@ -188,7 +189,7 @@ class Policy:
         except EnvOutputError as error:
             raise UsageError(f"The policy cannot act: {error}.") from None
         steps = Timesteps(observation, past.action, _read_rewards(rewards), past.at_start, legal)
-        outputs, memory = self._network(steps, past.memory)
+        outputs, memory = self._network(steps, past.memory, with_value)
         distribution = self._network.distribution
         if self._network.samples if sample is None else sample:
             action = distribution.draw(outputs, legal, self._rng)

@@ -15,7 +15,7 @@ from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
 from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs, Weights, averaging, weights_of
 from exarl_lite.models.preprocessing import Preprocessing
-from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES
+from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES, VALUE
 from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
 
@@ -46,7 +46,7 @@ class NumpyNetwork:
         self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
         self._dense = self._chain(spec.dense)
         self._trunk = [self._trunk_stage(layer) for layer in spec.trunk]
-        self._heads = {name: self._chain(layers) for name, layers in spec.heads.items()}
+        self._heads = [(name, self._chain(layers)) for name, layers in spec.heads.items()]
 
     def load(self, snapshot: Snapshot) -> None:
         self.version = snapshot.version
@@ -57,7 +57,9 @@ class NumpyNetwork:
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self.state_size), np.float32)
 
-    def __call__(self, steps: Timesteps, state: Array) -> tuple[Outputs, Array]:
+    def __call__(
+        self, steps: Timesteps, state: Array, with_value: bool = True
+    ) -> tuple[Outputs, Array]:
         """`steps` is (batch, ...) and `state` (batch, state size). Neither is changed."""
         parts = steps.observation
         if self._centring.is_needed:
@@ -79,7 +81,7 @@ class NumpyNetwork:
                 state[steps.episode_start] = 0
         for stage in self._trunk:
             x = stage(x, state)
-        outputs = {name: head(x) for name, head in self._heads.items()}
+        outputs = {name: head(x) for name, head in self._heads if with_value or name != VALUE}
         if self._mean is not None:
             advantage = outputs.pop("advantage")
             outputs[Q_VALUES] = advantage + (outputs.pop("state_value") - advantage.dot(self._mean))
