@@ -14,7 +14,8 @@ from exarl_lite.data.buffers.trajectories import TrajectoryBuffer, Windows
 from exarl_lite.data.packing import prefixed, with_prefix
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.learning.batch import Sequences
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Shared, Source
+from exarl_lite.learning.protocol import Replays
+from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import ADVICE, Array, Arrays, Trajectory
 

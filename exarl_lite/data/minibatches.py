@@ -25,14 +25,14 @@ from exarl_lite.data.on_policy import (
     RolloutStacker,
     Rounds,
     map_arrays,
-    only_valid,
     select,
 )
 from exarl_lite.learning.advantages import gae
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.moments import Moments
 from exarl_lite.learning.passes import BoundNetwork
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Shared
+from exarl_lite.learning.protocol import Replays
+from exarl_lite.learning.source import Block, MakeRollout, Shared
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import Named
@@ -72,10 +72,9 @@ class Minibatch(NamedTuple):
     valid: Array  # (sequences, 0) if no step needs to be masked
     extras: dict[str, Array]
 
-    def as_sequences(self) -> Sequences:
+    def as_sequences(self, statistics: Named) -> Sequences:
         fields = {x: getattr(self, x) for x in ("log_prob", "advantage", "value_target")}
-        whole = Sequences(self.steps, self.state, self.action, fields, self.extras)
-        return only_valid(whole, self.valid)
+        return Sequences(self.steps, self.state, self.action, fields, self.extras)
 
 
 class MinibatchSource(OnPolicySource):
@@ -180,9 +179,6 @@ class MinibatchSource(OnPolicySource):
         )
         return ops.reshape(log_prob, (envs, time)), advantage, values + advantage
 
-    def sequences(self, batch: Minibatch, statistics: Named) -> Sequences:
-        return batch.as_sequences()
-
 
 class EpisodeSource(OnPolicySource):
     """A round learns from the whole episodes that ended in it, packed into rows.
@@ -266,9 +262,6 @@ class EpisodeSource(OnPolicySource):
         discount = goes_on * self._rounds.gamma ** pieces.duration.astype(float)
         rows = reward[None], discount[None], np.pad(value, (0, 1))[None]
         return gae(*rows, self._epochs.gae_lambda, np)[0].astype(np.float32)
-
-    def sequences(self, batch: Minibatch, statistics: Named) -> Sequences:
-        return batch.as_sequences()
 
     def chosen(self) -> dict[str, float]:
         return self._row_length.chosen()

@@ -13,13 +13,15 @@ from exarl_lite.data import packing
 from exarl_lite.data.buffers.returns import clipped
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.passes import BoundNetwork
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Shared, Source
+from exarl_lite.learning.protocol import Replays
+from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.trajectory import Array, Arrays, Tensor, Timesteps, Trajectory, concatenate
 
+map_arrays: Any = optree.tree_map  # over records and dicts; much faster than `keras.tree`
 _LEAST_SHARE_OF_A_ROUND = 0.25
 _PENDING = "pending_"  # in a checkpoint, the prefix of the rollouts that wait for their round
 
@@ -54,6 +56,12 @@ class Rollouts(NamedTuple):
 
     def scaled_reward(self, statistics: Named) -> Tensor:
         return self.reward * statistics[REWARD_SCALE] + self.final_value
+
+    def as_sequences(self, statistics: Named) -> Sequences:
+        reward = self.scaled_reward(statistics)
+        fields = {"reward": reward, "discount": self.discount, "log_prob": self.log_prob}
+        given = self.steps, self.state[:, 0], self.action, fields, self.extras
+        return Sequences(*given, lookahead_in_training=True)
 
 
 class OnPolicySource(Source):
@@ -110,6 +118,12 @@ class OnPolicySource(Source):
     def trial_block(self, make_rollout: MakeRollout) -> Block:
         return next(self.blocks_of([make_rollout(*self._rounds.shape)] * self._rounds.rollouts))
 
+    def sequences(self, batch: Any, statistics: Named) -> Sequences:
+        whole: Sequences = batch.as_sequences(statistics)
+        if not batch.valid.shape[1]:
+            return whole
+        return whole._replace(valid=batch.valid, weight=ops.ones(batch.valid.shape[:1]))
+
     def get_replay(self) -> Arrays:
         return packing.as_arrays(self._pending, _PENDING)
 
@@ -132,12 +146,6 @@ class RolloutSource(OnPolicySource):
 
     def blocks_of(self, taken: Sequence[Trajectory]) -> Iterator[Block]:
         yield Block(select(self.stacker.stack(taken), None) if taken else None, 1)
-
-    def sequences(self, batch: Rollouts, statistics: Named) -> Sequences:
-        reward = batch.scaled_reward(statistics)
-        fields = {"reward": reward, "discount": batch.discount, "log_prob": batch.log_prob}
-        given = batch.steps, batch.state[:, 0], batch.action, fields, batch.extras
-        return only_valid(Sequences(*given, lookahead_in_training=True), batch.valid)
 
 
 class RolloutStacker:
@@ -215,19 +223,9 @@ class RolloutStacker:
         return self._values((steps, state), self._shared.normalizer.flat)[0][:, t - first + 1]
 
 
-map_arrays: Any = optree.tree_map  # of records and dicts; much faster than `keras.tree`
-
-
 def select(record: Any, index: Any) -> Any:
     """Index every array of a record alike."""
     return map_arrays(lambda x: x[index], record)
-
-
-def only_valid(sequences: Sequences, valid: Tensor) -> Sequences:
-    """`valid` is as in `Rollouts`."""
-    if not valid.shape[1]:
-        return sequences
-    return sequences._replace(valid=valid, weight=ops.ones(valid.shape[:1]))
 
 
 def _steps_of(rollouts: Sequence[Trajectory]) -> int:

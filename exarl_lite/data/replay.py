@@ -16,7 +16,8 @@ from exarl_lite.data.buffers.store import most_slots
 from exarl_lite.data.discounts import DiscountBandit
 from exarl_lite.data.lengths import RowLength
 from exarl_lite.learning.batch import Sequences
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Shared, Source
+from exarl_lite.learning.protocol import Replays
+from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.trajectory import Array, Arrays, Trajectory
@@ -52,7 +53,7 @@ class ReplaySource(Source):
         row_length: RowLength | None,  # for whole episodes
         bandit: DiscountBandit | None,  # for several discounts
     ) -> None:
-        self.buffer, self.replay_bytes = buffer, buffer.nbytes
+        self.buffer, self._first_bytes = buffer, buffer.nbytes
         self._shared, self._replicas, self._pace = shared, shared.replicas, pace
         self._new_buffer, self._row_length, self._bandit = new_buffer, row_length, bandit
         self._parts = [x for x in (row_length, bandit) if x is not None]  # those with a state
@@ -61,6 +62,10 @@ class ReplaySource(Source):
         self._drawn: _Draw | None = None
         self._prefetched: _Draw | None = None
         self._priorities: Array = np.zeros(0)
+
+    @property
+    def replay_bytes(self) -> int:
+        return self._first_bytes
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         with self._shared.stopwatch.during("sampling"):

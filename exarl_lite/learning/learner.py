@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from exarl_lite.errors import RunError
-from exarl_lite.learning.protocol import Learner
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Shared, Source
+from exarl_lite.learning.protocol import Learner, Replays
+from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array, Arrays, Trajectory

@@ -9,14 +9,11 @@ import numpy as np
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.trajectory import Array, Arrays, Trajectory
 
+Replays = Sequence[Mapping[str, Array]]  # what each learner of an earlier start has stored
 
-class Learner:
-    """All learners of a run call `learn`, `finish` and `try_update` at the same time."""
 
-    @property
-    def updates(self) -> int:
-        """The optimizer steps so far."""
-        return 0
+class RolloutConsumer:
+    """What a learner and each of its sources have in common. By default it keeps nothing."""
 
     @property
     def replay_bytes(self) -> int:
@@ -25,10 +22,42 @@ class Learner:
 
     @property
     def is_preparing(self) -> bool:
-        """Whether it has more to `learn` before the actors begin."""
+        """Whether it has updates to make before the actors begin."""
         return False
 
     def add(self, actor: int, trajectory: Trajectory) -> None: ...
+
+    def imitation(self) -> Snapshot | None:
+        """A policy that has learned from a teacher or demonstrations alone, if there is one."""
+        return None
+
+    def chosen(self) -> dict[str, float]:
+        """The values that it has chosen for settings that are auto."""
+        return {}
+
+    def get_state(self) -> dict[str, Array]:
+        """What is the same on all learners, for a checkpoint."""
+        return {}
+
+    def set_state(self, stored: Mapping[str, Array]) -> None: ...
+
+    def get_replay(self) -> Arrays:
+        """The steps that only this learner holds, for a checkpoint."""
+        return {}
+
+    def set_replay(self, replays: Replays) -> None:
+        """Take this learner's share of the stored steps."""
+
+    def close(self) -> None:
+        """Free its large arrays, which a cycle with the compiled functions would keep alive."""
+
+
+class Learner(RolloutConsumer):
+    """All learners of a run call `learn`, `finish` and `try_update` at the same time."""
+
+    @property
+    def updates(self) -> int:
+        return 0
 
     def learn(self) -> None:
         """Make the updates that are due for the rollouts so far."""
@@ -47,16 +76,8 @@ class Learner:
         """The weights to evaluate and to save."""
         return self.snapshot()
 
-    def imitation(self) -> Snapshot | None:
-        """A policy that has learned from a teacher or demonstrations alone, if there is one."""
-        return None
-
     def take_metrics(self) -> dict[str, float]:
         """The means since the last call."""
-        return {}
-
-    def chosen(self) -> dict[str, float]:
-        """The values that it has chosen for settings that are auto."""
         return {}
 
     def outliers(self) -> Mapping[str, str]:
@@ -65,22 +86,6 @@ class Learner:
 
     def start_from(self, policy: Snapshot) -> None:
         """Begin a new run with the weights of a saved policy."""
-
-    def get_state(self) -> dict[str, Array]:
-        """What is the same on all learners, for a checkpoint."""
-        return {}
-
-    def set_state(self, stored: Mapping[str, Array]) -> None: ...
-
-    def get_replay(self) -> Arrays:
-        """The steps that only this learner holds, for a checkpoint."""
-        return {}
-
-    def set_replay(self, replays: Sequence[Mapping[str, Array]]) -> None:
-        """Take this learner's share of what any number of learners stored."""
-
-    def close(self) -> None:
-        """Free its large arrays, which a cycle with its compiled functions would keep alive."""
 
 
 class NoLearner(Learner):

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from exarl_lite.learning.averages import Averages
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.protocol import Replays, RolloutConsumer
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.keras.network import Named
-from exarl_lite.models.layout import Snapshot
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.trajectory import Array, Arrays, Trajectory
+from exarl_lite.trajectory import Array, Trajectory
 
-Replays = Sequence[Mapping[str, Array]]  # what each learner of an earlier start has stored
 MakeRollout = Callable[[int, int], Trajectory]  # envs and time -> made-up steps
 
 
@@ -40,7 +39,7 @@ class Block(NamedTuple):
     rate: float = 1.0  # a factor on the learning rates
 
 
-class Source:
+class Source(RolloutConsumer):
     """A source takes trajectories in, and gives batches out when updates are due.
 
     In each round the learner calls `begin_round` on all sources. It then takes them in turn, learns
@@ -49,10 +48,6 @@ class Source:
     """
 
     metric_names: tuple[str, ...] = ()  # of what it adds to `Shared.metrics`
-    replay_bytes: int = 0  # the memory that it takes once it is full
-
-    def add(self, actor: int, trajectory: Trajectory) -> None:
-        """Called as soon as a rollout arrives."""
 
     def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
         """`rollouts` are this learner's new ones, and `steps` counts those of all learners."""
@@ -79,36 +74,6 @@ class Source:
         """Convert one of its batches to the form that losses read. This code is compiled."""
         raise NotImplementedError
 
-    @property
-    def is_preparing(self) -> bool:
-        """Whether it has updates to make before the actors begin."""
-        return False
-
-    def imitation(self) -> Snapshot | None:
-        """A policy that has learned from a teacher or demonstrations alone."""
-        return None
-
-    def chosen(self) -> dict[str, float]:
-        """The values that it has chosen for settings that are auto."""
-        return {}
-
-    def get_state(self) -> dict[str, Array]:
-        """What is the same on all learners, for a checkpoint."""
-        return {}
-
-    def set_state(self, stored: Mapping[str, Array]) -> None:
-        """`stored` also has the arrays of the learner and of the other sources."""
-
-    def get_replay(self) -> Arrays:
-        """The steps that only this learner holds, for a checkpoint."""
-        return {}
-
     def filter_replays(self, replays: Replays) -> Replays:
         """Mark stored steps that no source should take back. Called before `set_replay`."""
         return replays
-
-    def set_replay(self, replays: Replays) -> None:
-        """Take this learner's share of the stored steps."""
-
-    def close(self) -> None:
-        """Free the memory of its steps."""

@@ -22,7 +22,8 @@ from exarl_lite.data.packing import prefixed, with_prefix
 from exarl_lite.data.replay import ReplaySource
 from exarl_lite.envs.actions import Actions
 from exarl_lite.learning.learner import GradientLearner
-from exarl_lite.learning.source import Block, MakeRollout, Replays, Source
+from exarl_lite.learning.protocol import Replays
+from exarl_lite.learning.source import Block, MakeRollout, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import ModelSpec
