@@ -153,7 +153,7 @@ class Rig:
     def passes(self):
         trainer = self.learner.trainer
         statistics = tensors(self.learner.shared.normalizer.flat)
-        return trainer.passes(trainer.state, statistics)[self.acting]
+        return trainer.bind(trainer.state, statistics)[self.acting]
 
     def gradient(self, batch, statistics):
         trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))

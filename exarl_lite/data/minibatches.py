@@ -29,8 +29,8 @@ from exarl_lite.data.on_policy import (
 )
 from exarl_lite.learning.advantages import gae
 from exarl_lite.learning.batch import Sequences
+from exarl_lite.learning.bound_network import BoundNetwork
 from exarl_lite.learning.moments import Moments
-from exarl_lite.learning.passes import BoundNetwork
 from exarl_lite.learning.protocol import Replays
 from exarl_lite.learning.source import Block, MakeRollout, Shared
 from exarl_lite.learning.train_step import Trainer
@@ -151,7 +151,7 @@ class MinibatchSource(OnPolicySource):
         return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
     def compute_advantages(
-        self, passes: BoundNetwork, rollouts: Rollouts
+        self, bound: BoundNetwork, rollouts: Rollouts
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, advantages and value targets under the current weights."""
         envs, time = rollouts.reward.shape
@@ -162,17 +162,17 @@ class MinibatchSource(OnPolicySource):
         steps = rollouts.steps.map(
             lambda x: ops.reshape(ops.take(x, columns, axis=1), (count, length + 1, *x.shape[2:]))
         )
-        state = passes.state(ops.reshape(rollouts.state, (count, rollouts.state.shape[2])))
+        state = bound.state(ops.reshape(rollouts.state, (count, rollouts.state.shape[2])))
         action = ops.reshape(rollouts.action, (count, length, -1))
-        outputs, _ = passes.run("online", steps, state)
-        log_prob, _ = distribution_of(passes.network.spec).log_prob_and_entropy(
+        outputs, _ = bound.run("online", steps, state)
+        log_prob, _ = distribution_of(bound.network.spec).log_prob_and_entropy(
             {name: x[:, :-1] for name, x in outputs.items()}, steps.action_mask[:, :-1], action
         )
 
         values = ops.reshape(outputs[VALUE][:, :-1], (envs, time))
         bootstrap_value = ops.reshape(outputs[VALUE], (envs, -1))[:, -1:]
         advantage = gae(
-            rollouts.scaled_reward(passes.statistics),
+            rollouts.scaled_reward(bound.statistics),
             rollouts.discount,
             ops.concatenate([values, bootstrap_value], axis=1),
             self._epochs.gae_lambda,
@@ -314,10 +314,10 @@ def _standardised(shared: Shared, advantage: Array) -> Array:
 
 
 def _log_prob_and_value(
-    passes: BoundNetwork, given: tuple[Timesteps, Tensor, Tensor]
+    bound: BoundNetwork, given: tuple[Timesteps, Tensor, Tensor]
 ) -> tuple[Tensor, Tensor]:
     steps, state, action = given
-    outputs, _ = passes.run("online", steps, passes.state(state))
-    distribution = distribution_of(passes.network.spec)
+    outputs, _ = bound.run("online", steps, bound.state(state))
+    distribution = distribution_of(bound.network.spec)
     log_prob, _ = distribution.log_prob_and_entropy(outputs, steps.action_mask, action)
     return log_prob, outputs[VALUE][:, :, 0]

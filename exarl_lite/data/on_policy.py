@@ -12,7 +12,7 @@ from keras import ops
 from exarl_lite.data import packing
 from exarl_lite.data.buffers.returns import clipped
 from exarl_lite.learning.batch import Sequences
-from exarl_lite.learning.passes import BoundNetwork
+from exarl_lite.learning.bound_network import BoundNetwork
 from exarl_lite.learning.protocol import Replays
 from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.learning.train_step import Trainer
@@ -232,9 +232,9 @@ def _steps_of(rollouts: Sequence[Trajectory]) -> int:
     return sum(rollout.reward.size for rollout in rollouts)
 
 
-def _values(passes: BoundNetwork, given: tuple[Timesteps, Tensor]) -> tuple[Tensor]:
+def _values(bound: BoundNetwork, given: tuple[Timesteps, Tensor]) -> tuple[Tensor]:
     steps, state = given
-    return (passes.run("online", steps, passes.state(state))[0][VALUE][:, :, 0],)
+    return (bound.run("online", steps, bound.state(state))[0][VALUE][:, :, 0],)
 
 
 def _pad(array: Array, rows: int, columns: int, mode: Any) -> Array:

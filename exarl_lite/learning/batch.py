@@ -13,7 +13,7 @@ from keras import ops
 from exarl_lite import seeding
 from exarl_lite.backend import interface as backend
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.passes import BoundNetwork, Mode, split
+from exarl_lite.learning.bound_network import BoundNetwork, Mode, split
 from exarl_lite.models import layout
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import FEATURES, Named
@@ -173,12 +173,12 @@ class NetworkOnBatch:
     """
 
     def __init__(
-        self, name: str, passes: BoundNetwork, sequences: Sequences, *, learns: bool
+        self, name: str, bound: BoundNetwork, sequences: Sequences, *, learns: bool
     ) -> None:
-        self._name, self._passes, self._sequences, self._learns = name, passes, sequences, learns
-        self._spec = passes.network.spec
+        self._name, self._bound, self._sequences, self._learns = name, bound, sequences, learns
+        self._spec = bound.network.spec
         # Actors have the state of only the network that acts.
-        self._stored = passes.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
+        self._stored = bound.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
         self._done: dict[Any, Any] = {}
         self.was_trained = False
 
@@ -224,15 +224,15 @@ class NetworkOnBatch:
         mode: Mode = "target" if target else "train" if self._learns else "online"
         self._check(mode)
         if state is None:
-            state = self._passes.state(np.zeros((1, 0)))
+            state = self._bound.state(np.zeros((1, 0)))
         steps = self._as_steps(inputs if isinstance(inputs, Mapping) else {"observation": inputs})
-        outputs, state = self._passes.run(mode, steps, state, scaled=True)
+        outputs, state = self._bound.run(mode, steps, state, scaled=True)
         return self._heads(mode, outputs, action, masks=False), state
 
     def _as_steps(self, inputs: Mapping[str, Tensor]) -> Timesteps:
         """The reverse of `Batch.inputs`, but the observation stays scaled. What is absent is 0."""
         real = self._sequences.steps
-        parts = self._passes.scaled_observation(real)
+        parts = self._bound.scaled_observation(real)
         shapes = {str(index): tuple(x.shape[1:]) for index, x in enumerate(parts)}
         width, shape = layout.size(shapes), list(getattr(inputs.get("observation"), "shape", ()))
         if len(shape) != 3 or shape[2] != width or not inputs.keys() <= set(_INPUTS):
@@ -246,7 +246,7 @@ class NetworkOnBatch:
         return Timesteps(
             tuple(ops.cast(x, like.dtype) for x, like in zip(pieces, parts, strict=True)),
             inputs.get("previous_action", no_action),
-            inputs.get("previous_reward", zeros) / self._passes.statistics[REWARD_SCALE],
+            inputs.get("previous_reward", zeros) / self._bound.statistics[REWARD_SCALE],
             inputs.get("episode_start", zeros),
             zeros,  # in place of a mask, which networks do not read
         )
@@ -266,7 +266,7 @@ class NetworkOnBatch:
         if action is None:
             return outputs
         valid = self._sequences.valid if masks else None
-        return self._passes.on_action(mode, outputs[FEATURES], action, valid)
+        return self._bound.on_action(mode, outputs[FEATURES], action, valid)
 
     def _once(self, key: Any, work: Callable[[], Any]) -> Any:
         if key not in self._done:
@@ -275,7 +275,7 @@ class NetworkOnBatch:
 
     def _check(self, mode: Mode) -> None:
         self.was_trained |= mode == "train"
-        if mode == "target" and not self._passes.has_target:
+        if mode == "target" and not self._bound.has_target:
             raise UsageError(f"The agent's loss asks for a target that {self._name} does not have.")
 
     def _run(self, mode: Mode, steps: Timesteps, state: Named) -> tuple[Named, Named]:
@@ -283,7 +283,7 @@ class NetworkOnBatch:
         valid = self._sequences.valid if mode == "train" else None
         if valid is not None and (following := steps.episode_start.shape[1] - valid.shape[1]):
             valid = ops.concatenate([valid, ops.zeros_like(valid[:, :following])], axis=1)
-        return self._passes.run(mode, steps, state, valid)
+        return self._bound.run(mode, steps, state, valid)
 
     @property
     def state(self) -> Named:
@@ -313,7 +313,7 @@ class NetworkOnBatch:
         return _cut(outputs, np.s_[self._sequences.burn_in :])
 
     def _whole_online(self) -> Named:
-        if not self._learns or self._passes.network.training_matters:
+        if not self._learns or self._bound.network.training_matters:
             return self._run("online", self._sequences.after_burn_in(0), self.state)[0]
         outputs, state = self._trained()  # which has done most of the work already
         rest = self._sequences.after_burn_in(next(iter(outputs.values())).shape[1])

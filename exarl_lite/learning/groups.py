@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from exarl_lite.learning.bound_network import BoundNetwork
 from exarl_lite.learning.optimizers import Adam
-from exarl_lite.learning.passes import BoundNetwork
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.trajectory import Tensor
 

@@ -14,7 +14,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from exarl_lite.learning.passes import joined, split
+from exarl_lite.learning.bound_network import joined, split
 from exarl_lite.models.layout import Layout
 from exarl_lite.trajectory import Array, Tensor
 

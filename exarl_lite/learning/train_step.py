@@ -19,9 +19,9 @@ from keras import ops
 from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
+from exarl_lite.learning.bound_network import BoundNetwork, Weights, constrained, joined, split
 from exarl_lite.learning.groups import Group, LossValue
 from exarl_lite.learning.optimizers import decay_mask
-from exarl_lite.learning.passes import BoundNetwork, Weights, constrained, joined, split
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.centring import Centring
 from exarl_lite.models.keras.network import KerasNetwork
@@ -172,7 +172,7 @@ class Trainer:
                 means.update(zip(self._names[group], [x / runs for x in values], strict=False))
         return means, priorities
 
-    def passes(self, state: TrainState, statistics: Tensor) -> dict[str, BoundNetwork]:
+    def bind(self, state: TrainState, statistics: Tensor) -> dict[str, BoundNetwork]:
         named = split(self._groups[self._acting].network.spec.statistics_layout(), statistics)
         return {
             x: BoundNetwork(group.network, state[x].weights, named)
@@ -180,10 +180,10 @@ class Trainer:
         }
 
     def compile_inference(self, function: Callable[[BoundNetwork, Any], Any]) -> Callable[..., Any]:
-        """`function(passes, batch)` on the network that acts, as a call of (batch, statistics)."""
+        """`function(bound, batch)` on the network that acts, as a call of (batch, statistics)."""
 
         def run(state: TrainState, batch: Any, statistics: Tensor) -> Any:
-            return function(self.passes(state, statistics)[self._acting], batch)
+            return function(self.bind(state, statistics)[self._acting], batch)
 
         call = backend.compiled(run, xla=self._xla)
 
@@ -202,8 +202,8 @@ class Trainer:
 
         def objective(parameters: Tensor) -> tuple[Tensor, Any]:
             varied = own._replace(weights=own.weights._replace(parameters=parameters))
-            passes = self.passes(state | {name: varied}, statistics)
-            loss, learned = loss_of(passes, batch, number), passes[name]
+            bound = self.bind(state | {name: varied}, statistics)
+            loss, learned = loss_of(bound, batch, number), bound[name]
             return loss.value + learned.penalty, (loss, learned.moving, learned.seeds)
 
         extra, gradient = backend.value_and_gradient(objective, own.weights.parameters)

@@ -1,4 +1,4 @@
-"""The ways in which a loss may run the network, on weights that are given as flat vectors."""
+"""Runs a network in the ways that a loss needs, on weights that are given as flat vectors."""
 
 from __future__ import annotations
 
