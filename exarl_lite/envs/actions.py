@@ -1,4 +1,4 @@
-"""An action space as the models see it, and the way back to what the env takes."""
+"""Converts actions and their masks between the env's form and the models' form."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ class Actions:
         low, high = self.bounds
         if not self.continuous:
             return low, (high - low) / np.maximum(np.array(self.spec.sizes) - 1, 1)
-        # A missing bound is taken to lie 2 from the other one, or at -1 and 1. It does not clip.
+        # For scaling only, a range with one bound is 2 wide, and one with none is -1 to 1.
         near_low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         near_high = np.where(np.isfinite(high), high, near_low + 2)
         return (near_low + near_high) / 2, (near_high - near_low) / 2

@@ -18,12 +18,12 @@ class EnvDescription(NamedTuple):
     action_repeat: int = 1
 
     def has_parts(self, parts: Sequence[Part]) -> bool:
-        """Precision is ignored, because an env adopts its model's in `match_model`."""
+        """Precision is not compared, because `match_model` gives an env that of its model."""
         ours, theirs = ([part.in_single_precision() for part in x] for x in (self.parts, parts))
         return ours == theirs
 
     def has_actions(self, actions: ActionSpec) -> bool:
-        """Whether a bound means "no limit" is ignored, for the same reason."""
+        """The stated bounds are compared, because `match_model` sets how they are read."""
         return self.actions.as_stated() == actions.as_stated()
 
     def has_spaces_of(self, env: EnvDescription) -> bool:

@@ -100,7 +100,7 @@ def _make_registered(name: str, kwargs: dict[str, Any]) -> Any:
             creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
             own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
             _check_arguments(creator, spec.kwargs | own)
-            if "comm" in kwargs:  # Gymnasium copies its arguments, and a communicator has no copy
+            if "comm" in kwargs:  # Gymnasium copies its arguments, and that fails for an MPI comm
                 comm = kwargs.pop("comm")
                 wanted = dataclasses.replace(spec, entry_point=lambda **x: creator(comm=comm, **x))
         # The adapter checks every step, so Gymnasium's checker would only repeat that.

@@ -279,11 +279,11 @@ class Actor:
             raise UsageError(
                 "env returned the same object twice. It must build a new env each time."
             )
-        guarded = adapt(env, s, label, s.n_steps, restarts if s.env_restarts else None)
-        guarded.before_reset, guarded.before_step = self._before_reset, self._before_step
-        guarded.meter = self.meter
-        self._opened.append(self._instances.watch(guarded))
-        return guarded
+        adapter = adapt(env, s, label, s.n_steps, restarts if s.env_restarts else None)
+        adapter.before_reset, adapter.before_step = self._before_reset, self._before_step
+        adapter.meter = self.meter
+        self._opened.append(self._instances.watch(adapter))
+        return adapter
 
     def _evaluate(self, order: Evaluate) -> None:
         self.meter.allow(order.limit)

@@ -79,6 +79,7 @@ class MultiRowAdapter(EnvAdapter):
         """With `episodes`, that many copies play one episode each, and the others play none."""
         rows, copies = self.layout.rows, self.layout.copies
         self._once, self._episodes = episodes is not None, episodes
+        # (copies,): true where the episode under way counts
         self._wanted = np.arange(copies) < (copies if episodes is None else episodes)
         self.episode_steps = np.zeros(rows, int)
         self._returns, self._took_part = np.zeros(rows), np.zeros(rows, bool)
@@ -105,7 +106,7 @@ class MultiRowAdapter(EnvAdapter):
             self.reset(self._seed, self._episodes)
             return None
         self._taken, self._reward_sum = actions, np.zeros(len(actions))
-        self._holding, self.endings = self.driven.copy(), []
+        self._holding, self.endings = self.driven.copy(), []  # a row holds until its episode ends
         self.stepped = self.duration = None
         self._durations: list[tuple[Array, Array | None]] = []  # (holding, duration) per call
         self.episode_steps += self.driven

@@ -23,7 +23,7 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.envs.solver.process import describe_exit
 from exarl_lite.errors import EnvOutputError
 
-# A scheduler sends these to every process of a job. The worker ignores them, as the run closes it.
+# A scheduler sends these to every process of a job. Only the run acts on them, not the worker.
 STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")]
 ABANDON = signal.SIGURG  # asks the worker to leave its call, and to close the env
 _SECONDS_TO_END = 3.0

@@ -27,7 +27,7 @@ _SECONDS_TO_EXIT = 5.0  # after the solver has closed its pipe
 _SECONDS_TO_CLOSE = 10.0
 _LONGEST_POLL = 3600.0
 _CHUNK = 1 << 16
-_UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # or a crash would lose the last lines of output
+_UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # keeps the last output before a crash
 
 
 def describe_exit(code: int) -> str:

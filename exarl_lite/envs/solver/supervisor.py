@@ -83,7 +83,7 @@ def supervise(status: int, command: list[str]) -> None:
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    # A scheduler's warning is for the run, which then closes its solvers in good order.
+    # A scheduler's signals are ignored here. The run gets them too, and closes its solvers.
     for name in ("CHLD", "INT", "TERM", "HUP", "USR1", "USR2", "XCPU"):
         signal.signal(getattr(signal, f"SIG{name}"), lambda *_: None)
     output, its_output = os.pipe()

@@ -33,19 +33,19 @@ def _nested(env: EnvAdapter, arrays: Any) -> Any:
 class FirstRow:
     """The first copy or agent that plays, as a single env. The others act at random.
 
-    The guard around it counts one simulator step per step, and this class counts the rest.
+    The adapter around it counts one simulator step per step, and this class counts the rest.
     """
 
     def __init__(self, env: MultiRowAdapter, meter: Meter) -> None:
         self.env, self._envs, self._meter = env.env, JoinedEnvs([env]), meter
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.spec = getattr(env.env, "spec", None)
-        self._guard, self._rng = env, np.random.default_rng(0)
+        self._adapter, self._rng = env, np.random.default_rng(0)
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Array]]:
         self._rng = self._rng if seed is None else np.random.default_rng(0)
         self._envs.reset([seed], once=True)
-        self._row = int(self._guard.playing.argmax())
+        self._row = int(self._adapter.playing.argmax())
         return self._shown(self._envs.current, self._row)
 
     def step(self, action: Any) -> tuple[Any, ...]:
@@ -55,23 +55,23 @@ class FirstRow:
         given[row] = envs.actions.flat(action)
         envs.meter.allow(None if np.isinf(self._meter.left) else int(self._meter.left) + 1)
         try:
-            endings = self._guard.step(actions, given) or []
+            endings = self._adapter.step(actions, given) or []
         finally:
             self._meter.steps += envs.meter.steps - before - 1
-        envs.current = self._guard.current
+        envs.current = self._adapter.current
         ending: Ending | None = next((x for x in endings if x.row == row), None)
         steps, row = (ending.final_step, 0) if ending else (envs.current, row)
         reward = float(steps.previous_reward[row])
-        if ending and envs.copies == 1 and self._guard.playing.any():  # other agents play on
-            self._row = row = int(self._guard.playing.argmax())
+        if ending and envs.copies == 1 and self._adapter.playing.any():  # other agents play on
+            self._row = row = int(self._adapter.playing.argmax())
             steps, ending = envs.current, None
         observation, info = self._shown(steps, row)
         flags = (ending.terminated, not ending.terminated) if ending else (False, False)
         return observation, reward, *flags, info
 
     def _shown(self, steps: Timesteps, row: int) -> tuple[Any, dict[str, Array]]:
-        info = {"action_mask": steps.action_mask[row]} if self._guard.gave_mask else {}
-        return _nested(self._guard, [x[row].copy() for x in steps.observation]), info
+        info = {"action_mask": steps.action_mask[row]} if self._adapter.gave_mask else {}
+        return _nested(self._adapter, [x[row].copy() for x in steps.observation]), info
 
 
 class ReplayedEnv:

@@ -53,7 +53,7 @@ class RandomPlay:
 
 
 class ProbedEnv:
-    """Wraps the env inside the guard, to time it and to see its results unconverted."""
+    """Wraps the env inside the adapter, to time it and to see its results unconverted."""
 
     def __init__(self, env: Any, play: RandomPlay) -> None:
         self._env, self._play = env, play
@@ -88,7 +88,7 @@ class ProbedEnv:
             play.masks_missing += not ended
         else:
             play.masks_given += 1
-            with contextlib.suppress(TypeError, ValueError):  # which the guard reports
+            with contextlib.suppress(TypeError, ValueError):  # which the adapter reports
                 flat = flatten_mask(mask)
                 play.odd_mask |= bool((flat < 0).any() or (flat != np.rint(flat)).any())
 
@@ -152,7 +152,7 @@ def _arrays_in(value: Any) -> list[Any]:
 
 
 def _outside(space: Any, value: Any, name: str) -> str | None:
-    """Describes an entry that is out of bounds, if any. The guard checks shapes and dtypes."""
+    """Describes an entry that is out of bounds, if any. The adapter checks shapes and dtypes."""
     try:
         if items := getattr(space, "spaces", None):
             keys = items if isinstance(items, dict) else range(len(items))
