@@ -1,4 +1,5 @@
 import gc
+import importlib
 import json
 import os
 from pathlib import Path
@@ -24,6 +25,9 @@ if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in th
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
         kind.model_fields["backend"].default = os.environ["KERAS_BACKEND"]
         kind.model_rebuild(force=True)
+
+# A run notes which modules beside its env are imported, so none may appear before it is resumed.
+importlib.import_module("tests.stand_in.learner")
 
 REFERENCE = ROOT.parent / "shared" / "reference" / "rlax_vectors.json"
 

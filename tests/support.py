@@ -10,11 +10,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 
+from exarl_lite import storage
 from exarl_lite.agents.configure import configure, fitted_to_env
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
@@ -72,6 +74,20 @@ def make_actor(settings, index, actors, context, chosen=()):
     return assembly.make_actor(settings, index, actors, build, context, chosen)
 
 
+_NETWORKS, _make_network = {}, assembly.make_network
+
+
+def shared_network(settings, spec):
+    """Rigs share Keras's layers, which are slow to build. A learner keeps its weights apart."""
+    if spec.custom_layers():
+        return _make_network(settings, spec)
+    options = settings.model_type, settings.xla, settings.mixed_precision
+    key = json.dumps(storage.as_json(spec)), options
+    if key not in _NETWORKS:
+        _NETWORKS[key] = _make_network(settings, spec)
+    return _NETWORKS[key]
+
+
 class Rig:
     """Actors and a learner in one process, with no loop around them."""
 
@@ -86,7 +102,7 @@ class Rig:
         self.settings = settings = fitted_to_env(settings, given.keys(), hello.layout)
         specs, replicas = plan_models(settings, hello.env), replicas._replace(actors=actors)
         recorded = read_demonstrations(settings, hello.env)
-        with real_learner():
+        with real_learner(), mock.patch.object(assembly, "make_network", shared_network):
             learning = assembly.make_learning(settings, specs, replicas, context, recorded)
         self.learner, self.blueprint, self.network, self.others = learning
         self.acting = next(iter(specs))
@@ -157,8 +173,12 @@ class Rig:
 
     def gradient(self, batch, statistics):
         trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))
-        run = backend.compiled(functools.partial(trainer.gradient, self.acting), xla=False)
-        return run(trainer.state, *inputs)
+        return self._compiled_gradient(trainer.state, *inputs)
+
+    @functools.cached_property
+    def _compiled_gradient(self):
+        gradient = functools.partial(self.learner.trainer.gradient, self.acting)
+        return backend.compiled(gradient, xla=False)
 
     def named(self, weights):
         return layout.views(self.blueprint.weights, np.asarray(weights))

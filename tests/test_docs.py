@@ -97,7 +97,6 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_SOLVERS, ids=lambda page: page.name)
-@pytest.mark.stand_in
 def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     if not (shutil.which("cc") and shutil.which("gfortran")):
         pytest.skip("there is no cc or no gfortran on the PATH")

@@ -14,7 +14,17 @@ from exarl_lite.agents.building.learner import rate_schedule
 from exarl_lite.agents.configure import configure
 from exarl_lite.agents.table import BUILT_IN
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, Rig, contents, play, rows, settings_of, weights_of
+from tests.support import (
+    BRIEF,
+    ROOT,
+    Rig,
+    contents,
+    play,
+    rows,
+    settings_of,
+    stand_in_learner,
+    weights_of,
+)
 
 BOX = {"env": "tests.toy_envs:AnySpaces", "env_kwargs": {"actions": "bounded"}}
 
@@ -193,7 +203,8 @@ def test_sac_resumes_warm_starts_and_serves_every_tool(train, tmp_path, capsys):
     (space := tmp_path / "space.json").write_text(
         '{"critic_learning_rate": {"low": 1e-3, "high": 1e-2}}'
     )
-    assert main(["tune", "--config", str(run_dir), "--space", str(space), *brief]) == 0
+    with stand_in_learner():  # each of its runs would compile the same update once more
+        assert main(["tune", "--config", str(run_dir), "--space", str(space), *brief]) == 0
 
 
 @pytest.mark.parametrize(("usual", "origin"), [(-1, 0), (0.03, 0), (1, 50)])

@@ -31,6 +31,7 @@ def test_no_illegal_action_from_warm_up_to_a_loaded_policy(train, agent, where):
             policy.act(observation)
 
 
+@pytest.mark.stand_in
 def test_a_step_with_no_legal_action_is_a_clear_error(train):
     with pytest.raises(RunError, match="env 0, step 2 of episode 1: action_mask leaves no legal"):
         train(**BRIEF, env=toy_envs.Masked, env_kwargs={"dead_end": True})

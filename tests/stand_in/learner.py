@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 
 from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.run.assembly import Learning
@@ -18,9 +19,9 @@ _ONE_LAYER = {"logits/kernel", "logits/bias", "value/kernel", "value/bias"}
 
 
 def can_stand_in(settings, specs):
-    """A run with a teacher, or with layers that only Keras can build, keeps the real learner."""
+    """A run with layers that only Keras can build keeps the real learner."""
     kinds = {layer.kind for spec in specs.values() for layer in spec.layers()}
-    return settings.learns and not settings.is_taught and kinds <= StandInNetwork.KINDS
+    return settings.learns and kinds <= StandInNetwork.KINDS
 
 
 def make_learning(settings, specs, replicas):
@@ -29,7 +30,7 @@ def make_learning(settings, specs, replicas):
     return Learning(StandInLearner(settings, network, replicas), network.blueprint, network, others)
 
 
-class StandInLearner:
+class StandInLearner(Learner):
     """Each update adds noise to the weights, seeded by every action and reward so far.
 
     So two runs end with equal weights only if their learners got the same steps in the same order.
@@ -40,12 +41,12 @@ class StandInLearner:
     a bad one. It comes to prefer the actions that are paid at once, as fast as `learning_rate`.
     """
 
-    is_preparing = False
+    updates = replay_bytes = 0  # attributes in place of the protocol's properties
 
     def __init__(self, settings, network, replicas):
         self._settings, self._replicas = settings, replicas
         self._replays = schedule_of(settings).replays
-        self.updates = self.env_steps = self._checksum = self._updates_logged = 0
+        self.env_steps = self._checksum = self._updates_logged = 0
         self.replay_bytes = 4 * settings.buffer_capacity * self._replays
         self._layout = network.blueprint.weights
         self._weights, self._arrived = network.initial_weights(), []
@@ -91,9 +92,6 @@ class StandInLearner:
     def snapshot(self):
         return Snapshot(self.updates, self._weights, self._statistics)
 
-    def policy(self):
-        return self.snapshot()
-
     def take_metrics(self):
         before, self._updates_logged = self._updates_logged, self.updates
         return {"loss": 1 / self.updates} if self.updates > before else {}
@@ -117,18 +115,3 @@ class StandInLearner:
     def set_replay(self, replays):
         rewards = np.concatenate([replay["reward"] for replay in replays])
         self._rewards = [rewards[self._replicas.position :: self._replicas.size]]
-
-    def imitation(self):
-        return None
-
-    def chosen(self):
-        return {}
-
-    def outliers(self):
-        return {}
-
-    def try_update(self): ...
-
-    def finish(self): ...
-
-    def close(self): ...

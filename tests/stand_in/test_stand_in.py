@@ -4,18 +4,9 @@ import numpy as np
 import pytest
 
 import exarl_lite
-from exarl_lite.learning.protocol import Learner
 from tests import toy_envs
-from tests.stand_in.learner import StandInLearner
 from tests.stand_in.network import StandInNetwork
 from tests.support import BRIEF, Rig, contents, flags, python, summary_of, weights_of
-
-
-def test_it_has_every_member_of_the_protocol():
-    members = {name for name in vars(Learner) if not name.startswith("_")}
-    rig = Rig(**BRIEF)
-    learner = StandInLearner(rig.settings, StandInNetwork(rig.blueprint.spec), None)
-    assert "learn" in members and members <= set(dir(learner))
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ def test_a_controller_may_saturate(actions, bounds, ended):
 
 
 @pytest.mark.parametrize("role", ["teacher", "baseline"])
+@pytest.mark.stand_in
 def test_a_run_is_stopped_in_the_controllers_first_episode(train, tmp_path, role):
     env = {"env": CountedBox, "env_kwargs": {"ledger": tmp_path, "shortest": 10, "longest": 10}}
     given = BRIEF | env | {"agent": "PPO", "envs_per_actor": 1, "rollout_length": 64}
@@ -66,6 +67,7 @@ def test_a_run_is_stopped_in_the_controllers_first_episode(train, tmp_path, role
     assert counted(tmp_path) == 10
 
 
+@pytest.mark.stand_in
 def test_a_baseline_that_saturates_at_first_is_tried_for_a_few_steps(train, tmp_path):
     class Settles:
         def reset(self):

@@ -153,6 +153,7 @@ def test_it_teaches_many_copies_or_agents(train, env):
     assert float(rows(run_dir / "metrics.csv")[-1]["imitation_loss"]) < 0.05
 
 
+@pytest.mark.stand_in
 def test_it_is_the_baseline_and_the_saved_policy_does_without_it(train, tmp_path, capsys):
     (file := tmp_path / "pid.py").write_text("def pid(level):\n    return 15 + level[0]\n")
     run_dir = train(**SHORT | {"agent": "PPO", "teacher": f"{file}:pid", "quiet": False}).run_dir
