@@ -33,6 +33,7 @@ class Lottery(toy_envs.Toy):
         return super().step(action)[0], self.np_random.random(), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_learns_the_quantiles_of_a_return():
     plain = {"env": Lottery, "normalize_rewards": False, "buffer": "ReplayBuffer", "dense": [8]}
     rig = Rig(**plain, agent=AGENT, quantiles=4, kappa=0.01, learning_rate=0.003)

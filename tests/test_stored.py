@@ -16,6 +16,7 @@ from tests.support import ROOT, contents, python, rows, summary_of
 
 STORED = ROOT / "tests" / "stored"
 RUNS = sorted(STORED.glob("format_*/*"))
+QUICK = ("dqn", "random", "td3", "sac_lstm")  # one or more of each format
 
 
 def test_every_format_version_has_runs():
@@ -42,7 +43,13 @@ def test_a_stored_run_keeps_its_settings_and_its_decisions(run):
 
 
 @pytest.mark.parametrize(
-    "run", [run for run in RUNS if (run / "checkpoint").exists()], ids=lambda run: run.name
+    "run",
+    [
+        pytest.param(run, marks=[] if run.name in QUICK else pytest.mark.slow)
+        for run in RUNS
+        if (run / "checkpoint").exists()
+    ],
+    ids=lambda run: run.name,
 )
 def test_a_stored_run_resumes_whole_and_goes_on(tmp_path, run):
     run_dir, backend = shutil.copytree(run, tmp_path / "run"), keras.backend.backend()

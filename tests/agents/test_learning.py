@@ -26,13 +26,16 @@ def score(train):
 
 
 @pytest.mark.parametrize(
-    "noise", [{}, {"batch_norm": True, "dropout": 0.1}], ids=["plain", "noisy"]
+    "noise",
+    [{}, pytest.param({"batch_norm": True, "dropout": 0.1}, marks=pytest.mark.slow)],
+    ids=["plain", "noisy"],
 )
 @pytest.mark.parametrize("agent", ["DQN", "A3C"])
 def test_an_lstm_remembers_an_earlier_observation(score, agent, noise):
     assert score(toy_envs.Recall, 1, agent=agent, model_type="LSTM", **noise) >= 0.98
 
 
+@pytest.mark.slow
 def test_an_mlp_cannot(score):
     assert 0.4 < score(toy_envs.Recall, 1, steps=5000, agent="DQN", model_type="MLP") < 0.6
 

@@ -138,6 +138,7 @@ def test_time_in_which_the_process_is_stopped_does_not_count(tmp_path):
 
 
 @pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.slow
 def test_a_frozen_python_is_ended_from_outside_unless_it_is_stopped(stopped):
     freeze = "os.kill(os.getpid(), 19)" if stopped else "ctypes.PyDLL(None).system(b'sleep 3')"
     code = (

@@ -27,6 +27,7 @@ def test_an_interval_is_students():
 
 
 @pytest.mark.parametrize("penalty", [None, -10])
+@pytest.mark.slow
 def test_crashes_stand_beside_the_score_and_a_penalty_teaches_to_avoid_them(
     tmp_path, capsys, penalty
 ):

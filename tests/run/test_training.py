@@ -36,6 +36,7 @@ def test_a_run_leaves_a_whole_folder_that_agrees_with_itself(train, tmp_path):
     assert float(rows(result.run_dir / "metrics.csv")[-1]["loss"]) > 0
 
 
+@pytest.mark.slow
 def test_a_runs_config_repeats_it_exactly_and_another_seed_does_not(train):
     noisy = {"env": f"{TOYS}:GlobalNoise", "dropout": 0.2, "total_steps": 300, "eval_interval": 100}
     first = train(**BRIEF | noisy, seed=7).run_dir

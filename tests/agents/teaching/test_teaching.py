@@ -1,5 +1,6 @@
 """Starting from a controller: it drives, is imitated, and then lets go."""
 
+import itertools
 import json
 
 import numpy as np
@@ -215,18 +216,21 @@ def test_the_closing_lines_say_whether_it_was_beaten(difference, bounds, crashes
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [48, 144, 208], ids=["driving", "fading", "over"])
-def test_a_resumed_run_goes_on_in_its_phase(train, stop):
-    """The rollouts have 16 steps, and the pull for one follows the steps before it."""
-    given = SHORT | {"envs_per_actor": 1, "update_block": 2, "step_log": True}
-    run_dir = train(**given | {"total_steps": stop}).run_dir
-    before = contents(run_dir)
-    exarl_lite.resume(run_dir)
-    for name, array in contents(run_dir).items():
-        np.testing.assert_array_equal(array, before[name], err_msg=name)
-    assert any(name.startswith("replay-0/imitation.") for name in before) == (stop < 192)
+def test_a_resumed_run_goes_on_in_its_phase(train):
+    """It stops while the teacher drives, while imitation fades, and after that.
 
-    exarl_lite.resume(run_dir, total_steps=256)
+    The rollouts have 16 steps, and the weight of imitation for one follows the steps before it.
+    """
+    given = SHORT | {"envs_per_actor": 1, "update_block": 2, "step_log": True}
+    run_dir = train(**given | {"total_steps": 48}).run_dir
+    for stop, next_stop in itertools.pairwise([48, 144, 208, 256]):
+        before = contents(run_dir)
+        exarl_lite.resume(run_dir)
+        for name, array in contents(run_dir).items():
+            np.testing.assert_array_equal(array, before[name], err_msg=name)
+        assert any(name.startswith("replay-0/imitation.") for name in before) == (stop < 192)
+        exarl_lite.resume(run_dir, total_steps=next_stop)
+
     after = contents(run_dir)
     assert after["learner/imitation.updates"] == (96 + 96 // 4) // 16 * 16
     driven = rows(run_dir / "steps.csv")[:96]
