@@ -23,8 +23,8 @@ def build(compiler, program, *words):
     return program
 
 
-def output_of(*command, given=""):
+def output_of(*command, given="", timeout=60):
     words = list(map(str, command))
-    done = subprocess.run(words, input=given, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(words, input=given, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout

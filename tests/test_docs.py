@@ -64,6 +64,12 @@ SHORTER = {
 }
 
 
+def output_of_script(script, folder):
+    """The time limit is generous, because a script trains a policy and the machine may be busy."""
+    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
+    return output_of("env", "-C", folder, path, "bash", "-ec", script, timeout=300)
+
+
 def commands(page):
     """Each line that runs the program: its number of ranks, and its arguments."""
     for line in "".join(code_of(page, "bash")).splitlines():
@@ -104,8 +110,7 @@ def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     brief = "--step_budget 300 --xla false --output_dir"
     script = "".join(code_of(page, "bash")).replace("--output_dir", brief)
     script = script.replace("driver check", "driver check --agent random --seconds 1")
-    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
-    printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
+    printed = output_of_script(script, tmp_path)
     assert len(re.findall(r"^seed \d: return -", printed, re.M)) == WITH_SOLVERS[page]
 
 
@@ -120,8 +125,7 @@ def test_the_tank_goes_from_its_pi_loop_to_a_policy_in_c_as_typed_but_for_its_bu
     (tmp_path / "main.c").write_text(code_of(policy_in_c, "c")[0])
     script = "".join(code_of(envs, "bash") + code_of(policy_in_c, "bash"))
     script = script.replace("driver check", "driver check --agent random --teacher null")
-    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
-    printed = output_of("env", "-C", tmp_path, path, "bash", "-ec", script)
+    printed = output_of_script(script, tmp_path)
     assert "The baseline scores" in printed
     too_low, _, too_high = map(float, re.findall(r"^level .*: valve (.*)", printed, re.M))
     assert too_low > too_high
