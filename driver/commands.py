@@ -96,7 +96,7 @@ def evaluate(arguments: Sequence[str]) -> None:
     baseline = take_optional(flags, "baseline") or OF_THE_RUN
     run, is_none = Path(words[0]) if words else None, baseline.lower() in ("null", "none")
     scores = evaluate(run, episodes, flags, files, controller, None if is_none else baseline)
-    print(*scores.lines(), sep="\n")
+    print(*scores.lines, sep="\n")
     for key, path in files._asdict().items():
         if path is not None and path.exists():
             print("Video of the first episode:" if key == "video" else "Wrote", typed[key])

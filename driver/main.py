@@ -15,7 +15,7 @@ from exarl_lite import __version__, console, paths
 from exarl_lite.backend import startup
 from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.workflows.mpi.launchers import launcher_rank, without_launcher
-from exarl_lite.workflows.mpi.world import leave
+from exarl_lite.workflows.mpi.world import exit_process
 
 _SECONDS_FOR_THREADS = 2.0
 
@@ -70,7 +70,7 @@ def run() -> NoReturn:
     if _threads_linger() or (status and among_ranks):
         atexit._run_exitfuncs()
         if among_ranks:
-            leave(status)
+            exit_process(status)
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from exarl_lite import console, forks, paths, references
 from exarl_lite.backend.startup import VARIABLES, gpu_memory_as_needed
 from exarl_lite.variables import restored, set_to
-from exarl_lite.workflows.mpi.world import World, joined
+from exarl_lite.workflows.mpi.world import World, open_world
 from exarl_lite.workflows.watchdog import stop_signals
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -31,7 +31,7 @@ def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
         references.temporary_imports(),
         console.ignoring_stream_errors(),
         stopping_on_signals(received),
-        joined() as world,
+        open_world() as world,
         stopping_on_signals(received) as interrupted,  # again, as MPI's UCX takes over SIGHUP
         _sharing_cores(world),
     ):

@@ -28,7 +28,7 @@ from exarl_lite.workflows.messages import Release
 from exarl_lite.workflows.mpi import shared_env, shutdown
 from exarl_lite.workflows.mpi.channel import Channel, Stopped, failure_of
 from exarl_lite.workflows.mpi.learner_group import LearnerGroup, LoneLearner, MpiLearnerGroup
-from exarl_lite.workflows.mpi.world import World, leave
+from exarl_lite.workflows.mpi.world import World, exit_process
 from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.watchdog import Watchdog
 
@@ -138,7 +138,7 @@ def _lead(
         try:
             if not shutdown.stop_all(mailbox, lambda: _SECONDS_AFTER_FAILURE)[1]:
                 shutdown.release(mailbox, Release(None))
-                leave(1)
+                exit_process(1)
         finally:
             world.abort(1)
     before = summary.pop("spent_before")
@@ -173,7 +173,7 @@ def _other_rank(
     if outcome.usage_error is not None:
         raise UsageError(outcome.usage_error)
     if outcome.result is None:
-        leave(1)  # the leader has told the user
+        exit_process(1)  # the leader has told the user
     return outcome.result
 
 
@@ -183,7 +183,7 @@ def _act(plan: Plan, channel: Channel, context: Context) -> None:
     group = ranks.group_of(index)
     build: Callable[[], Any] = functools.partial(build_env, settings)
     if len(group) > 1:
-        comm = world.among(group)
+        comm = world.subcommunicator(group)
         if world.rank != group[0]:
             seed_actors_generators(settings, index)
             shared_env.serve(settings, comm, channel, group[0], context.stopwatch)

@@ -54,7 +54,7 @@ def run(
         if count is None:
             return roles.run(request, callbacks, world, interrupted)
         for index in range(count):
-            if world.anywhere(interrupted()):
+            if world.on_any_rank(interrupted()):
                 break
             if (own := world.from_rank_0(seeds.next_request(index) if seeds else None)) is None:
                 continue

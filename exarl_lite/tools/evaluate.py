@@ -21,7 +21,7 @@ from exarl_lite.run.output.scores import comparison_lines, figures, info_of, num
 from exarl_lite.seeding import global_generators_restored
 from exarl_lite.tools.recording import RecordingEnvs
 from exarl_lite.tools.stopping import StopHandler, stoppable
-from exarl_lite.tools.trained import open_envs, open_trained
+from exarl_lite.tools.trained import check_flags, open_envs, open_trained
 from exarl_lite.tools.video import video_writer
 from exarl_lite.workflows.controller import Controller
 from exarl_lite.workflows.coordination.candidates import FinalEpisodes
@@ -42,39 +42,8 @@ class Files(NamedTuple):
 
 class Scores(NamedTuple):
     episodes: list[Episode]
-    baseline: list[Episode]  # with the same seeds; there may be fewer
-    label: str  # "policy" or "controller"
-    spent: int  # simulator steps
-    sampled: bool
-    cut_short: str | None  # why there are fewer episodes than were asked for
+    lines: list[str]
     failure: BaseException | None  # the caller raises it after printing the lines
-
-    def lines(self) -> Iterator[str]:
-        if returns := returns_of(self.episodes):
-            yield (
-                f"Mean return {fmean(returns):.6g} +- {pstdev(returns):.3g} (standard deviation) "
-                f"over {len(returns)} episodes; min {min(returns):.6g}, max {max(returns):.6g}"
-            )
-            way = " Its actions were sampled." * self.sampled
-            yield (
-                f"Mean length {fmean(x.length for x in self.episodes):.4g}; "
-                f"{sum(x.terminated for x in self.episodes)} terminated.{way}"
-            )
-        if crashes := [x.crash for x in self.episodes if x.crash is not None]:
-            yield f"{len(crashes)} of {len(returns)} episodes crashed the env. The first:"
-            yield f"  {crashes[0]}"
-        for key, values in info_of(self.episodes).items():
-            yield f"  {key}: {values['mean']:.4g} over steps, {values['last']:.4g} at the end"
-        if self.baseline:
-            compared = _compared(self.episodes, self.baseline)
-            if (count := len(self.baseline)) < len(returns):
-                score = number(compared["eval_return"])
-                yield f"The baseline played only the first {count}, where the mean is {score}."
-            yield from comparison_lines(compared, self.label)
-        if self.cut_short:
-            which = "Only these" if returns else "There is no score: no"
-            yield f"{which} episodes ended before {self.cut_short}."
-        yield f"Spent {self.spent:,} simulator steps."
 
 
 class _Baseline:
@@ -188,13 +157,13 @@ def evaluate(
     baseline: str | None = OF_THE_RUN,
 ) -> Scores:
     """Scores the policy of the run at `path`, or else `controller`."""
-    own_flags = ("episodes", "controller", "baseline", *Files._fields)
+    check_flags("evaluate", overrides, "episodes", "controller", "baseline", *Files._fields)
     if controller is None:
         assert path is not None
-        trained = open_trained(path, overrides, "evaluate", own_flags)
+        trained = open_trained(path, overrides)
         source, network, config = trained.source, trained.network, trained.config
     else:
-        source, network, config = open_envs(path, overrides, "evaluate", own_flags), None, {}
+        source, network, config = open_envs(path, overrides), None, {}
     if files.output is not None:
         storage.check_report_path(files.output, "returns")
     if files.record is not None:
@@ -219,20 +188,41 @@ def evaluate(
             if stop.failure is not None and not source.meter.steps:
                 raise stop.failure
             paired.save()
-        (own, others), was_stopped = paired.episodes(), stop.failure is not None
-    cut_short = "it was stopped" if was_stopped else "step_budget was spent"
-    failure = stop.failure
+        was_stopped = stop.failure is not None  # a failure to close the env comes later
+    (own, others), failure = paired.episodes(), stop.failure
+    label = "policy" if user is None else "controller"
+    lines = list(_lines(own, others, label, bool(network and network.samples)))
+    if len(own) < episodes:
+        which = "Only these" if own else "There is no score: no"
+        cause = "it was stopped" if was_stopped else "step_budget was spent"
+        lines.append(f"{which} episodes ended before {cause}.")
     if 0 < crashes_of(own) == len(own) and not source.settings.env_restarts:
         failure = failure or RunError("every episode crashed the env.")
-    return Scores(
-        own,
-        others,
-        "policy" if user is None else "controller",
-        source.meter.steps,
-        bool(network and network.samples),
-        cut_short if len(own) < episodes else None,
-        failure,
-    )
+    return Scores(own, [*lines, f"Spent {source.meter.steps:,} simulator steps."], failure)
+
+
+def _lines(own: list[Episode], others: list[Episode], label: str, sampled: bool) -> Iterator[str]:
+    if returns := returns_of(own):
+        yield (
+            f"Mean return {fmean(returns):.6g} +- {pstdev(returns):.3g} (standard deviation) "
+            f"over {len(returns)} episodes; min {min(returns):.6g}, max {max(returns):.6g}"
+        )
+        way = " Its actions were sampled." * sampled
+        yield (
+            f"Mean length {fmean(x.length for x in own):.4g}; "
+            f"{sum(x.terminated for x in own)} terminated.{way}"
+        )
+    if crashes := [x.crash for x in own if x.crash is not None]:
+        yield f"{len(crashes)} of {len(returns)} episodes crashed the env. The first:"
+        yield f"  {crashes[0]}"
+    for key, values in info_of(own).items():
+        yield f"  {key}: {values['mean']:.4g} over steps, {values['last']:.4g} at the end"
+    if others:
+        compared = _compared(own, others)
+        if (count := len(others)) < len(returns):
+            score = number(compared["eval_return"])
+            yield f"The baseline played only the first {count}, where the mean is {score}."
+        yield from comparison_lines(compared, label)
 
 
 def _compared(own: Sequence[Episode], others: Sequence[Episode]) -> dict[str, Any]:

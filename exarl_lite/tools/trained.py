@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,7 +100,7 @@ class Trained(NamedTuple):
         return SamplingPolicy(policy, self.network, seed)
 
 
-def _refuse_unknown(overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]) -> None:
+def check_flags(command: str, overrides: Mapping[str, Any], *own_flags: str) -> None:
     known = (*_ENV_KEYS, *_PLAY_KEYS, *_CODE_KEYS)
     if unknown := [key for key in overrides if key not in known]:
         raise UsageError(
@@ -108,12 +108,12 @@ def _refuse_unknown(overrides: Mapping[str, Any], command: str, own_flags: Seque
         )
 
 
-def _env_source(config: Mapping[str, Any], overrides: Mapping[str, Any], command: str) -> EnvSource:
+def _env_source(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> EnvSource:
     values = {key: x for key, x in config.items() if key in _ENV_KEYS}
     values |= {key: x for key, x in overrides.items() if key not in _CODE_KEYS}
     settings = configure(None, values | {"envs_per_actor": 1}).settings
     if settings.eval_actions == "auto":
-        raise UsageError(f"{command} takes --eval_actions greedy or sample. auto is for training.")
+        raise UsageError("Give --eval_actions greedy or sample. auto is for training.")
     return EnvSource(settings, Meter(settings.step_budget))
 
 
@@ -134,17 +134,14 @@ def _horizon(folder: Path, changes: Set[str]) -> dict[str, int]:
     return {"eval_max_steps": int(notes["horizon"])} if is_known else {}
 
 
-def open_trained(
-    path: Path, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
-) -> Trained:
-    _refuse_unknown(overrides, command, own_flags)
+def open_trained(path: Path, overrides: Mapping[str, Any]) -> Trained:
     folder = policy_files.find_policy(path).resolve()
     has_config = (folder.parent / RUN_FILE).is_file()
     config = read_config(folder.parent / RUN_FILE) if has_config else {}
     network = _load(folder, config, overrides)
     held = {"action_repeat": network.blueprint.spec.env.action_repeat}
     changes = _changes(config, overrides)
-    source = _env_source(config | held | _horizon(folder, changes), overrides, command)
+    source = _env_source(config | held | _horizon(folder, changes), overrides)
     if not has_config and "env" not in overrides:
         raise UsageError(f"There is no {RUN_FILE} beside {folder} to name the env. Give --env.")
     for changed in origin.changed_files(folder.parent) if "env" not in changes else ():
@@ -154,11 +151,8 @@ def open_trained(
     return Trained(network, source, config, folder.parent if config else folder)
 
 
-def open_envs(
-    path: Path | None, overrides: Mapping[str, Any], command: str, own_flags: Sequence[str]
-) -> EnvSource:
+def open_envs(path: Path | None, overrides: Mapping[str, Any]) -> EnvSource:
     """The env for a controller. It comes from a run, from a config, or from the flags alone."""
-    _refuse_unknown(overrides, command, own_flags)
     config: dict[str, Any] = {}
     if path is not None and "format_version" in read_object(file := find_config(path)):
         config = read_config(file)  # a run's config; its agent need not be installed
@@ -168,8 +162,8 @@ def open_envs(
     if path is not None:
         config |= _horizon(paths.absolute(path) / policy_files.FOLDER, _changes(config, overrides))
     if "env" not in config and "env" not in overrides:
-        raise UsageError(f"{command} --controller needs --env, or a run or config that names one.")
-    return _env_source(config, overrides, command)
+        raise UsageError("evaluate --controller needs --env, or a run or config that names one.")
+    return _env_source(config, overrides)
 
 
 def _load(folder: Path, trained: Mapping[str, Any], overrides: Mapping[str, Any]) -> NumpyNetwork:

@@ -35,7 +35,7 @@ from exarl_lite.workflows.controller import Controller, clipping_trial
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
     CountWriter,
-    Pace,
+    EnvSpeed,
     StepWriter,
 )
 from exarl_lite.workflows.messages import (
@@ -77,7 +77,9 @@ class Actor:
         self._next_check, self._interrupted = 0.0, context.interrupted
         self._before_order = self._eval_steps = 0  # simulator steps
         self._has_written_part = False  # of the rollout under way
-        self._step_writer = StepWriter(index, lambda: self._pace.is_slow(), self._report_no_journal)
+        self._step_writer = StepWriter(
+            index, lambda: self._speed.is_slow(), self._report_no_journal
+        )
         self._count_writer = CountWriter(index, self.meter, 1)
         self.cut_short: Report | None = None  # the report of an order in which `handle` raised
         self._opened: list[EnvAdapter] = []
@@ -105,7 +107,7 @@ class Actor:
         self._envs.reset(seeds)
         self._count_writer = CountWriter(self._index, self.meter, first.layout.copies)
         in_envs = functools.partial(self._context.stopwatch.seconds_in, "env", "evaluating")
-        self._pace = Pace(self.meter, first.layout.copies, in_envs)
+        self._speed = EnvSpeed(self.meter, first.layout.copies, in_envs)
         if settings.teacher is not None:  # so that a faulty teacher fails before the first step
             self._try(Controller(settings.teacher, "teacher"))
         baseline, is_clipped = None, False

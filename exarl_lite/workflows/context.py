@@ -5,30 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from exarl_lite.envs.meter import Meter
 from exarl_lite.stopwatch import Stopwatch
-from exarl_lite.workflows.messages import Incident, Progress
+from exarl_lite.workflows.mpi.channel import Channel
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.watchdog import Watchdog
 
-
-class Monitor(Protocol):
-    """Notices a stuck rank. It is the `Watchdog` in a lone process, and the `Channel` under MPI."""
-
-    incidents: list[Incident]  # on the leader: incidents that are not yet logged
-    on_progress: Callable[[Progress], None]  # the leader sets it
-    halted: bool  # on an actor: whether its learner has said `Halt`
-
-    def poll(self) -> None:
-        """Send a heartbeat if one is due, and check for failures. Cheap enough for every step."""
-
-    def heartbeat(self, grace: float = 0.0) -> None:
-        """Say that this rank is alive, and may now be silent for `grace` seconds more."""
-
-    def report(self, message: Incident | Progress) -> None:
-        """Tell the leader."""
+Monitor = Watchdog | Channel  # notices a stuck rank, in a lone process or under MPI
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -107,7 +106,7 @@ class Watchdog:
         silent = signalled = ignored = 0.0  # seconds of each
         while 0 not in received:
             before, was_signalled = time.monotonic(), bool(received)
-            if _readable(signals):
+            with contextlib.suppress(TimeoutError):
                 received |= set(signals.recv(256)) & {0, *stop_signals()}
             tick = min(time.monotonic() - before, 2 * _TICK)
             ping(b".")
@@ -162,17 +161,12 @@ class Watchdog:
         os._exit(0 if self._is_saved and isinstance(cause, Signalled) else 1)
 
 
-def _readable(connection: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(connection, select.POLLIN)
-    return bool(poll.poll(1000 * _TICK))
-
-
 @contextmanager
 def _signals_on_a_socket() -> Iterator[tuple[socket.socket, socket.socket]]:
     """Signal numbers arrive here at once, while Python's handlers wait for compiled code."""
     reader, writer = socket.socketpair()
     with reader, writer:
+        reader.settimeout(_TICK)
         writer.setblocking(False)
         before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         try:

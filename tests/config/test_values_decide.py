@@ -114,7 +114,7 @@ def test_a_policy_keeps_its_horizon_when_its_own_env_is_typed(tmp_path, monkeypa
     config = json.loads((run / "config.json").read_text())
     (run / "config.json").write_text(json.dumps(config | {"n_steps": None, "eval_max_steps": None}))
     monkeypatch.setattr(policy_files, "load_notes", lambda _: {"horizon": 7})
-    assert open_trained(run, flags, "evaluate", ()).source.settings.eval_max_steps == steps
+    assert open_trained(run, flags).source.settings.eval_max_steps == steps
 
 
 @pytest.mark.parametrize("teacher", ["mine:pid", "moved:pid"])

@@ -9,13 +9,13 @@ from exarl_lite.workflows.messages import Release
 from exarl_lite.workflows.mpi import shutdown
 from exarl_lite.workflows.mpi.channel import Channel
 from exarl_lite.workflows.mpi.mailbox import Tag
-from exarl_lite.workflows.mpi.world import joined
+from exarl_lite.workflows.mpi.world import open_world
 
 WORDS = (1_000_000, 1, *range(470, 480), 20_000)  # some on either side of a head's size
 
-with joined() as world:
+with open_world() as world:
     channel = Channel(world, Stopwatch())
-    world.anywhere(False)
+    world.on_any_rank(False)
     started, used = time.monotonic(), time.process_time()
     if world.rank:
         time.sleep(0.2 * (world.rank == 1))

@@ -59,11 +59,9 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
     """Returns whether training can go ahead. Findings are shown before the slow timing."""
     resolved = configure(request.config, request.overrides, request.ranks or 1)
     settings = resolved.settings
-    several = settings.learner_procs * settings.process_per_env > 1
-    size = request.ranks or (
-        settings.learner_procs * (1 + settings.process_per_env) if several else 1
-    )
-    (ranks := Ranks(size, settings.learner_procs, settings.process_per_env)).check()
+    learners, per_env = settings.learner_procs, settings.process_per_env
+    size = request.ranks or (learners * (1 + per_env) if learners * per_env > 1 else 1)
+    (ranks := Ranks(size, learners, per_env)).check()
     folder.check_usable(settings)
     path = paths.absolute(request.output or Path(settings.output_dir, "check.json"))
     storage.check_report_path(path, "ok")

@@ -22,7 +22,7 @@ from exarl_lite.run.output import folder
 from exarl_lite.tools.explain.ablations import RandomPolicy, TruncatedHistory
 from exarl_lite.tools.explain.report import advice, draw, report_lines
 from exarl_lite.tools.stopping import StopHandler, stoppable
-from exarl_lite.tools.trained import Trained, open_trained
+from exarl_lite.tools.trained import Trained, check_flags, open_trained
 from exarl_lite.workflows.stepping import ActingPolicy, Episodes, crashes_of, returns_of
 
 KEPT_SHARE, _SLIGHT_LOSS = 0.95, 0.01
@@ -91,7 +91,8 @@ def explain(
 
     Returns the report, and any failure that the caller must raise after printing it.
     """
-    trained = open_trained(path, overrides, "explain", ("episodes",))
+    check_flags("explain", overrides, "episodes")
+    trained = open_trained(path, overrides)
     meter = trained.source.meter
     copies = (
         1 if math.isfinite(meter.limit) else min(episodes, trained.config.get("envs_per_actor", 1))

@@ -17,15 +17,10 @@ from exarl_lite.run.output.folder import locked
 from exarl_lite.tools.tune.search import Search, SearchPlan, format_values, plan_search
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study, repair_journal
-from exarl_lite.tools.tune.trials import (
-    HORIZON_FILE,
-    NoScoreError,
-    SignalledError,
-    Trainer,
-    spent_by,
-)
+from exarl_lite.tools.tune.trials import HORIZON_FILE, NoScoreError, Trainer, spent_by
 from exarl_lite.tools.tune.validation import conclude, fresh_outcome, fresh_runs
 from exarl_lite.workflows.mpi.world import World
+from exarl_lite.workflows.watchdog import Signalled
 
 _FEWEST_STEPS = 100  # of a run
 
@@ -36,14 +31,14 @@ def tune(request: Callable[[], Search], world: World, interrupted: Callable[[], 
             plan = plan_search(request(), is_leader=world.rank == 0)
             each = _open_study(plan, resources) if world.rank == 0 else None
         trainer = Trainer(plan.folder, world, interrupted, world.from_rank_0(each))
-        with _together(world), contextlib.suppress(SignalledError):
+        with _together(world):
             study = Study(plan.folder, plan.space, plan.seed)
             _run_trials(plan, study, trainer)
-        if not world.anywhere(interrupted()):
-            with _together(world), contextlib.suppress(SignalledError):
+        if not world.on_any_rank(interrupted()):
+            with _together(world), contextlib.suppress(Signalled):
                 for run in list(fresh_runs(plan, study, trainer))[world.rank :: world.size]:
                     fresh_outcome(trainer, run, retry=True)
-        if world.anywhere(interrupted()):
+        if world.on_any_rank(interrupted()):
             done = len(study.trials())
             if world.rank == 0:
                 plan.show(
@@ -67,8 +62,8 @@ def _together(world: World) -> Iterator[None]:
             raise
         print(describe_failure(error, world.rank), file=sys.stderr)
         world.abort(1)
-    leader_failed = world.anywhere(usage_error is not None and world.rank == 0)
-    if world.anywhere(usage_error is not None):
+    leader_failed = world.on_any_rank(usage_error is not None and world.rank == 0)
+    if world.on_any_rank(usage_error is not None):
         if usage_error is not None and not leader_failed:
             print(f"Error on rank {world.rank}: {usage_error}", file=sys.stderr)
         raise usage_error or UsageError("tune could not start on every rank.")
@@ -96,22 +91,20 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
     }
     study.prepare(common, for_display(folder))
     _refuse_another_env(plan, study)
-    done = f", of which {len(study.trials())} are done" if study.trials() else ""
+    done = len(study.trials())
     plan.show(
         f"Tuning {', '.join(plan.space)} in {for_display(folder)}: {search.trials} trials of "
-        f"{search.seeds} seeds{done}"
+        f"{search.seeds} seeds" + (f", of which {done} are done" if done else "")
     )
-    scored = (
-        len(list(folder.glob("runs/*/score-*.json"))) if len(study.trials()) >= search.trials else 0
-    )
-    runs = max(1, search.runs - len(study.trials()) * search.seeds - scored)
+    scored = len(list(folder.glob("runs/*/score-*.json"))) if done >= search.trials else 0
+    runs = max(1, search.runs - done * search.seeds - scored)
     if plan.step_budget is None:
         plan.show(f"{_cost(plan, runs)} --step_budget caps it.")
         return None
     # Only the steps that earlier runs have left can be shared.
     usual = study.steps_of_a_run(plan.step_budget // search.runs)
     each = max(0, min(usual, (plan.step_budget - spent_by(folder)) // runs))
-    if each < _FEWEST_STEPS and len(study.trials()) < search.trials:
+    if each < _FEWEST_STEPS and done < search.trials:
         raise UsageError(
             f"step_budget is for the whole search, and leaves {each:,} steps for each of its "
             f"{runs} runs. Raise it, or give fewer --trials, --seeds or --fresh_seeds."
@@ -153,7 +146,7 @@ def _run_trials(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
         values = values_of(trial.params)
         try:
             state, score = trainer.run_trial(study, trial, plan.search.settings_with(values), seeds)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, Signalled) as error:
             if trainer.interrupted():  # the signal may have killed its simulator too
                 study.note_signal(trial)
                 return

@@ -19,13 +19,10 @@ from exarl_lite.run.output.callbacks import Callback, Event
 from exarl_lite.tools.tune.scores import Score, mean_of, score_of
 from exarl_lite.tools.tune.study import Stage, Study
 from exarl_lite.workflows.mpi.world import World
+from exarl_lite.workflows.watchdog import Signalled
 
 _STAGES = 4  # the points in each run at which a trial may be pruned
 HORIZON_FILE = "horizon.json"
-
-
-class SignalledError(Exception):
-    pass
 
 
 class NoScoreError(RunError):
@@ -61,7 +58,7 @@ class Trainer(NamedTuple):
         shutil.rmtree(Path(summary["run_dir"]) / checkpoints.FOLDER)  # replay would fill the disk
         gc.collect()  # the run's compiled functions hold each other
         if self.interrupted():
-            raise SignalledError
+            raise Signalled
         if summary["stop_reason"] == "callbacks":
             return None
         if summary["eval_return"] is None:

@@ -16,7 +16,8 @@ from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.search import SearchPlan, format_values
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study
-from exarl_lite.tools.tune.trials import NoScoreError, SignalledError, Trainer, spent_by
+from exarl_lite.tools.tune.trials import NoScoreError, Trainer, spent_by
+from exarl_lite.workflows.watchdog import Signalled
 
 
 class FreshRun(NamedTuple):
@@ -73,7 +74,7 @@ def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Ou
             result = {"score": score.mean, "crashed": score.crashed, "episodes": score.episodes}
         except (Exception, SystemExit) as error:
             if trainer.interrupted():
-                raise SignalledError from None
+                raise Signalled from None
             result = {"score": None, "error": f"{type(error).__name__}: {error}"}
         storage.write_json(path, {"seed": seed, **result})
     kept = storage.read_json(path)

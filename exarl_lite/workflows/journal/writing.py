@@ -21,23 +21,23 @@ from exarl_lite.workflows.journal import files
 
 SECONDS_BETWEEN_WRITES = 0.25  # at most, apart from the step that is under way
 SLOW_STEP = 0.01  # seconds
-_MOST_COPIES = 3  # a call that steps many copies is slow if it takes as long as so many slow steps
-# What writing may take, as seconds at first and as a share of the time since: for a rollout to be
-# written as soon as it ends, and for steps to be written at all.
+_MOST_COPIES = 3  # a step of many copies is slow if it takes this multiple of SLOW_STEP
+# The time that writing may take: seconds, plus a share of the time since the file was opened.
+# Within the first limit each rollout is written at once. Beyond the second, writing pauses.
 _AT_ONCE, _AT_ALL = (0.02, 0.002), (0.05, 0.005)
-_BYTES_PER_SECOND = 100e6  # what a write is charged for the disk, which does its part later
+_BYTES_PER_SECOND = 100e6  # an estimate of the disk's work, which the thread's time leaves out
 _LEAST_SECONDS_BETWEEN_SYNCS, _SYNC_SHARE = 0.5, 0.01
-_SECONDS_AHEAD = 0.4  # of steps, that are counted at a time
-_BUDGET_SHARE_AHEAD, _FEWEST_AHEAD = 0.01, 16  # which also limit them, under a budget
+_SECONDS_AHEAD = 0.4  # the count runs this far ahead of the steps
+_BUDGET_SHARE_AHEAD, _FEWEST_AHEAD = 0.01, 16  # under a budget, these limit it too
 
 
-class Pace:
-    """Whether an actor's envs are slow: on average, or lately. `read_seconds` gives their time."""
+class EnvSpeed:
+    """Whether an actor's envs are slow, on average or lately. `read_seconds` gives their time."""
 
     def __init__(self, meter: Meter, copies: int, read_seconds: Callable[[], float]) -> None:
         self._meter, self._read_seconds = meter, read_seconds
         self._slow_step = SLOW_STEP * min(copies, _MOST_COPIES) / copies
-        self._seconds, self._steps, self._was_slow = 0.0, 0, False  # at the last look
+        self._seconds, self._steps, self._was_slow = 0.0, 0, False  # at the last reading
 
     def is_slow(self) -> bool:
         seconds, steps = self._read_seconds(), self._meter.steps
@@ -59,19 +59,19 @@ class StepWriter:
         self._file: BinaryIO | None = None
         self._held: list[files.Entry] = []
         self._has_failed = False
-        self.is_paused = False  # so it lacks the start of the rollout that is under way
-        self._next_sync = self._next_look = 0.0
+        self.is_paused = False  # if True, the current rollout's start is not written
+        self._next_sync = self._next_check = 0.0
 
     def wants_steps(self) -> bool:
         if self._file is None or not self.is_paused:
             return self._file is not None
-        if (now := time.monotonic()) < self._next_look:
+        if (now := time.monotonic()) < self._next_check:
             return False
-        self._next_look = now + SECONDS_BETWEEN_WRITES / 2
+        self._next_check = now + SECONDS_BETWEEN_WRITES / 2
         return self._is_slow()
 
     def open(self, run_dir: Path) -> None:
-        """A new file, between two rollouts, so that a later checkpoint can remove the old one."""
+        """Starts a new file between two rollouts, so that a checkpoint can remove the old one."""
         self.close()
         self._opened_at = self._written_at = time.monotonic()
         self._cost, self.is_paused = 0.0, False
@@ -80,15 +80,15 @@ class StepWriter:
         except OSError as error:
             self._fail(error)
 
-    def add_part(self, news: Collected) -> None:
-        """Of the rollout that is under way. It is written at once."""
+    def add_part(self, part: Collected) -> None:
+        """Writes the newest steps of an unfinished rollout at once."""
         self.is_paused = False
-        if not news.is_empty:
-            self._held.append(files.Entry(self.rollouts, self._episodes, False, news))
+        if not part.is_empty:
+            self._held.append(files.Entry(self.rollouts, self._episodes, False, part))
         self._write_if_cheap()
 
     def add_rest(self, rest: Collected) -> None:
-        """What no part has held of a rollout that has now ended."""
+        """Adds the unwritten steps of a rollout that has ended."""
         if self.wants_steps():
             self.is_paused = False
             self._held.append(files.Entry(self.rollouts, self._episodes, True, rest))
@@ -99,7 +99,7 @@ class StepWriter:
         self._episodes += rest.first_episode + len(rest.episodes)
 
     def take_bytes(self) -> int:
-        """Those written since the last call."""
+        """The bytes written since the last call."""
         written, self._bytes = self._bytes, 0
         return written
 
@@ -146,7 +146,7 @@ class StepWriter:
 
 
 class CountWriter:
-    """Keeps a number on disk that the meter has not passed, and that is only a moment ahead of it.
+    """Keeps an upper bound of the meter on disk, only a moment ahead of it.
 
     Call `advance` before a step if the meter has reached `due`, or the clock `due_at`. Under a
     budget the number is synced before the step is taken, so that it holds after a power cut.

@@ -38,9 +38,10 @@ class Channel:
     def __init__(self, world: World, stopwatch: Stopwatch) -> None:
         self.mailbox = Mailbox(world.comm)
         self.failure: Failure | None = None  # the first one that a learner hears of
-        self.incidents: list[Incident] = []  # on the leader
+        self.incidents: list[Incident] = []  # on the leader, until they are logged
         self.on_progress: Callable[[Progress], None] = lambda _: None
-        self.halted = self.stopped = self._stop_is_pending = False
+        self.halted = False  # whether this actor's learner has said `Halt`
+        self.stopped = self._stop_is_pending = False
         self.raises_on_stop = True  # whether `Stop` raises `Stopped`
         self._world, self._stopwatch = world, stopwatch
         self._ranks = Ranks(world.size)
@@ -60,6 +61,7 @@ class Channel:
             self.heartbeat()
 
     def heartbeat(self, grace: float = 0.0) -> None:
+        """Says that this rank is alive, and may now be silent for `grace` seconds more."""
         if self._heartbeats is not None and not self.stopped:
             rank = self._world.rank
             grace = max(grace, LEARNER_GRACE * (rank < self._ranks.learners))
@@ -141,6 +143,7 @@ class Channel:
         return quiet and sleep_after(quiet)
 
     def poll(self) -> None:
+        """Checks for failures, and sends a heartbeat if due. It is cheap enough for every step."""
         self._waiting_since = None
         self._check_if_due()
         while not self._move_large():

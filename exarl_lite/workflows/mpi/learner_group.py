@@ -58,7 +58,7 @@ class MpiLearnerGroup:
             message = self._channel.receive_from(LEADER, Tag.LEARNERS)
         # Creating the communicator blocks, so it waits until all learners have been heard from.
         if self._comm is None:
-            self._comm = self._world.among(range(self.replicas.size))
+            self._comm = self._world.subcommunicator(range(self.replicas.size))
         return message
 
     def close(self) -> None:

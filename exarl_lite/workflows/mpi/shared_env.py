@@ -40,20 +40,15 @@ class _Instances:
         return min(usual, (self._settings.actor_timeout or math.inf) / 2)
 
     def run(self, call: EnvCall) -> Any:
-        started = time.monotonic()
-        result = self._run(call)
-        self._longest_call = max(self._longest_call, time.monotonic() - started)
-        return result
-
-    def _run(self, call: EnvCall) -> Any:
+        started, result = time.monotonic(), None
         match call.method:
             case "build":
                 self._comms[call.env] = comm = self._comm.Dup()
                 self.envs[call.env] = build_env(self._settings, comm=comm)
             case "reset":
-                return self.envs[call.env].reset(**call.argument)
+                result = self.envs[call.env].reset(**call.argument)
             case "step":
-                return self.envs[call.env].step(call.argument)
+                result = self.envs[call.env].step(call.argument)
             case "close":
                 try:
                     getattr(self.envs.pop(call.env, None), "close", lambda: None)()
@@ -62,7 +57,8 @@ class _Instances:
                         comm.Free()
             case "leave":
                 self._comm.Free()
-        return None
+        self._longest_call = max(self._longest_call, time.monotonic() - started)
+        return result
 
 
 class EnvRanks:

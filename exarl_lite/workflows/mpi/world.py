@@ -39,7 +39,7 @@ class World(NamedTuple):
             return self.threads
         return max(1, len(own_cores()) // max(1, sum(rank < learners for rank in self.sharing)))
 
-    def among(self, ranks: Sequence[int]) -> Any:
+    def subcommunicator(self, ranks: Sequence[int]) -> Any:
         """A communicator of these ranks. All of them must call this."""
         everyone = self.comm.Get_group()
         group = everyone.Incl(list(ranks))
@@ -48,7 +48,7 @@ class World(NamedTuple):
         everyone.Free()
         return comm
 
-    def anywhere(self, holds: bool) -> bool:
+    def on_any_rank(self, holds: bool) -> bool:
         """Whether `holds` is true on any rank. Every rank must call this."""
         if self.size == 1:
             return holds
@@ -61,7 +61,7 @@ class World(NamedTuple):
         """Returns rank 0's value. Every rank must call this."""
         if self.size == 1:
             return value
-        self.anywhere(False)  # unlike bcast, this waits without spinning
+        self.on_any_rank(False)  # unlike bcast, this waits without spinning
         shared: T = self.comm.bcast(value)
         return shared
 
@@ -74,7 +74,7 @@ class World(NamedTuple):
         os._exit(status)
 
 
-def leave(status: int) -> NoReturn:
+def exit_process(status: int) -> NoReturn:
     """Ends this process, whatever its threads do. Every rank must call this."""
     from mpi4py import MPI
 
@@ -103,7 +103,7 @@ def lone_comm() -> Any:
 
 
 @contextmanager
-def joined() -> Iterator[World]:
+def open_world() -> Iterator[World]:
     cores = own_cores()
     if (launcher := find_launcher()) is None:
         # A shell or a job of one rank may still have a launcher's variables.

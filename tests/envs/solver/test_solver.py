@@ -93,7 +93,7 @@ def test_a_run_finds_it_from_any_folder_and_sees_it_rebuilt(toy, tmp_path, monke
     monkeypatch.chdir(tmp_path / "elsewhere")
     with (tmp_path / "toy").open("ab") as file:
         file.write(b"rebuilt")
-    assert open_trained(run_dir, {}, "evaluate", ()).source.settings.actor_timeout == 9999
+    assert open_trained(run_dir, {}).source.settings.actor_timeout == 9999
     assert "toy has changed" in capsys.readouterr().err
     assert exarl_lite.resume(run_dir, total_steps=80).env_steps == 80
     assert main(["evaluate", str(run_dir), "--episodes", "1"]) == 0

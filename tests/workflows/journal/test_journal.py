@@ -107,7 +107,7 @@ def test_writing_stops_when_it_costs_a_fast_env_too_much_but_never_for_a_slow_on
 )
 def test_an_env_is_slow_by_its_latest_calls(copies, seconds_per_call, is_slow):
     meter, seconds = Meter(), 1.0
-    pace, meter.steps = writing.Pace(meter, copies, lambda: seconds), 10**6
+    pace, meter.steps = writing.EnvSpeed(meter, copies, lambda: seconds), 10**6
     assert not pace.is_slow()
     meter.steps, seconds = meter.steps + 50 * copies, seconds + 50 * seconds_per_call
     assert pace.is_slow() == is_slow
@@ -118,7 +118,7 @@ def test_writing_goes_on_in_mid_rollout_when_the_env_turns_slow(
 ):
     monkeypatch.setattr(writing, "_AT_ALL", (0, 0))
     monkeypatch.setattr(writing, "SECONDS_BETWEEN_WRITES", 0)
-    monkeypatch.setattr(writing.Pace, "is_slow", lambda pace: not 3 <= pace._meter.steps < 8)
+    monkeypatch.setattr(writing.EnvSpeed, "is_slow", lambda pace: not 3 <= pace._meter.steps < 8)
     (report,) = reports_of(tmp_path, 1, agent="random", env=toy_envs.Toy, envs_per_actor=1)
     (found,) = read_back(tmp_path)
     assert found.report.episodes == report.episodes
