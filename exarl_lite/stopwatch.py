@@ -14,7 +14,7 @@ class Stopwatch:
     """Every moment counts towards just one activity, so they add up to the whole."""
 
     def __init__(self) -> None:
-        self._activity = "other"
+        self._activity, self._outer = "other", list[str]()  # those that `during` will go back to
         self.restart()
 
     def restart(self) -> None:
@@ -28,8 +28,15 @@ class Stopwatch:
         self._activity, self._since = activity, now
         return ended
 
-    def during(self, activity: str) -> _Timing:
-        return _Timing(self, activity)
+    def during(self, activity: str) -> Stopwatch:
+        """For a `with` statement. `contextmanager` would cost several times as much on each use."""
+        self._outer.append(self.switch(activity))
+        return self
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None:
+        self.switch(self._outer.pop())
 
     def seconds_in(self, *activities: str) -> float:
         """The time since the last `switch` is not included."""
@@ -38,16 +45,3 @@ class Stopwatch:
     def read(self) -> dict[str, float]:
         self.switch(self._activity)
         return {name: round(seconds, 4) for name, seconds in self._seconds.items()}
-
-
-class _Timing:
-    """A class, as `contextmanager` would cost several times as much on each use."""
-
-    def __init__(self, stopwatch: Stopwatch, activity: str) -> None:
-        self._stopwatch, self._activity = stopwatch, activity
-
-    def __enter__(self) -> None:
-        self._before = self._stopwatch.switch(self._activity)
-
-    def __exit__(self, *_: object) -> None:
-        self._stopwatch.switch(self._before)

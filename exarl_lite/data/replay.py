@@ -121,7 +121,7 @@ class ReplaySource(Source):
 
     def _write_priorities(self) -> None:
         drawn, self._drawn = self._drawn, None
-        if drawn is not None and self._priorities.size:
+        if drawn is not None and self._priorities.size and self.buffer.prioritization.exponent:
             with self._shared.stopwatch.during("sampling"):
                 self.buffer.prioritize(drawn.keys, self._priorities)
         if self._replicas.size > 1:  # new steps enter every learner's replay at the same priority

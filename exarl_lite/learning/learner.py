@@ -40,12 +40,13 @@ class GradientLearner(Learner):
         self._weight_averaging, self._make_rollout = weight_averaging, make_rollout
         self._with_initial_noise = with_initial_noise
         self._earlier_steps = 0  # the env steps before the latest rollouts, for the schedule
+        self._other_updates = 0  # of the trainers after the first
         self._arrived: list[Trajectory] = []
         self._start(trainer.weights)
 
     @property
     def updates(self) -> int:
-        return sum([trainer.updates for _, trainer in self.sources])
+        return self.trainer.updates + self._other_updates
 
     @property
     def replay_bytes(self) -> int:
@@ -88,6 +89,7 @@ class GradientLearner(Learner):
                 self._average(block.updates)
         if not is_first and trainer.updates > before:
             self.trainer.take_weights(trainer)
+            self._other_updates += trainer.updates - before
             self._average(trainer.updates - before)
 
     def rate_factor(self) -> float:
@@ -165,6 +167,7 @@ class GradientLearner(Learner):
         for source, trainer in self.sources:
             trainer.set_state(stored)
             source.set_state(stored)
+        self._other_updates = sum(trainer.updates for _, trainer in self.sources[1:])
 
     def get_replay(self) -> Arrays:
         return {key: x for source, _ in self.sources for key, x in source.get_replay().items()}

@@ -55,9 +55,9 @@ def from_training(episodes: Sequence[Episode], gamma: float) -> str | None:
     """A warning, if the latest of a run's episodes end early. The oldest come first."""
     count = max(_FEWEST_EPISODES // 2, len(episodes) // 10)
     latest = episodes[-count:]
-    if fmean(_end_early(episodes)[-count:]) < _MOST_END_EARLY:
-        return None
     if max(episode.episode_return for episode in latest) > 0:
+        return None
+    if fmean(_end_early(episodes)[-count:]) < _MOST_END_EARLY:
         return None
     costs, error = _fitted(episodes)
     if costs.usual <= 0 or costs.end + error < -costs.usual:
