@@ -21,15 +21,16 @@ _LATER_SETTINGS = {
     "learning_rate_schedule": "constant",
     "muon": False,
     "weight_decay": 0,
-    "weights_interval": 1,
-    "initial_noise": None,
-    **dict.fromkeys(("crash_penalty", "step_budget", "teacher", "demonstrations")),
+    **dict.fromkeys(("initial_noise", "crash_penalty", "step_budget", "teacher", "demonstrations")),
 }
 
 
 def upgrade_config(values: Content, version: int) -> Content:
     """Only a run's config has a seed. Any other, such as `best.json`, takes today's defaults."""
-    return _LATER_SETTINGS | values if version < 3 and "seed" in values else values
+    if version >= 3 or "seed" not in values:
+        return values
+    interval = 1 if values.get("workflow") == "async" else None  # or it would get a notice
+    return _LATER_SETTINGS | {"weights_interval": interval} | values
 
 
 def upgrade_json(content: Content, version: int, path: Path) -> Content:
@@ -132,9 +133,8 @@ def upgrade_teaching(
         rows = np.arange(len(following))
         last = np.argmax(np.maximum.accumulate(following) == rows)  # no link leads past their end
         count = np.count_nonzero((following != rows)[:last])
-        if (
-            np.count_nonzero(following != rows) >= state["env_steps"] + count
-        ):  # or they are not in it
+        has_demonstrations = np.count_nonzero(following != rows) >= state["env_steps"] + count
+        if has_demonstrations:
             state["imitation.fingerprints"] = fingerprints_of(replay, int(count))
 
 

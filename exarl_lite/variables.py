@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 _replaced: list[Mapping[str, str | None]] = []  # the values before each `set_to`
 
 
 @contextmanager
-def restored(names: Iterable[str]) -> Iterator[None]:
-    """Changes that the user's code makes to other variables stay."""
-    before = {name: os.environ.get(name) for name in names}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-
-
-@contextmanager
-def set_to(values: Mapping[str, str]) -> Iterator[None]:
+def set_to(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable. Changes that the user's code makes to other variables stay."""
     _replaced.append(before := {name: os.environ.get(name) for name in values})
     try:
-        with restored(values):
-            os.environ.update(values)
-            yield
+        _update(values)
+        yield
     finally:
+        _update(before)
         _replaced.remove(before)
+
+
+def _update(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def original_value(name: str) -> str | None:

@@ -79,6 +79,10 @@ def test_a_run_that_a_release_left_killed_is_recovered(tmp_path):
     assert sum(x.size for name, x in stored if name.endswith(".reward")) == result.env_steps
 
 
+def test_a_setting_that_a_run_is_older_than_brings_no_notice():
+    assert "weights_interval" not in " ".join(configure(STORED / "format_1/dqn", {}).notices)
+
+
 def test_the_stored_default_of_imitation_steps_brings_no_notice(tmp_path):
     stored = {"format_version": 2, "seed": 0, "agent": "PPO", "imitation_steps": 5000}
     (tmp_path / "config.json").write_text(json.dumps(stored))

@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from exarl_lite.errors import UsageError
 from exarl_lite.variables import set_to
@@ -22,11 +22,9 @@ VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", *_MEMORY_AS_NEEDED)  # a r
 owns_process = False  # true on the command line; a library must not call gc.freeze()
 
 
-@contextmanager
-def gpu_memory_as_needed() -> Iterator[None]:
+def gpu_memory_as_needed() -> AbstractContextManager[None]:
     """Enter it before any of the user's code is loaded: a simulator may use JAX or TensorFlow."""
-    with set_to(_unset_memory_variables()):
-        yield
+    return set_to(_unset_memory_variables())
 
 
 def _unset_memory_variables() -> dict[str, str]:

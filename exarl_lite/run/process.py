@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from exarl_lite import console, forks, paths, references
 from exarl_lite.backend.startup import VARIABLES, gpu_memory_as_needed
-from exarl_lite.variables import restored, set_to
+from exarl_lite.variables import set_to
 from exarl_lite.workflows.mpi.world import World, open_world
 from exarl_lite.workflows.watchdog import stop_signals
 
@@ -25,7 +25,7 @@ def this_process() -> Iterator[tuple[World, Callable[[], bool]]]:
     """Set the process up for a run. Yield its ranks, and a test for a stop signal."""
     received: list[int] = []
     with (
-        restored(VARIABLES),
+        set_to({name: os.environ.get(name) for name in VARIABLES}),  # only to restore them
         gpu_memory_as_needed(),
         paths.pinned_start_folder(),
         references.temporary_imports(),

@@ -269,10 +269,9 @@ class StepStore:
             self._behind[slots] = (self.columns["kind"][slots] != EPISODE_START) * self.capacity
             linked = following != slots
             self._behind[following[linked]] = (following - slots)[linked]
-        if "tails" in stored:  # which format 2 lacks
-            tails = stored["tails"][np.isin(stored["tails"][:, 2], rows)]
-            places = slots[rows.searchsorted(tails[:, 2])].tolist()
-            self._restored_tails |= zip(map(tuple, tails[:, :2].tolist()), places, strict=True)
+        tails = stored["tails"][np.isin(stored["tails"][:, 2], rows)]
+        places = slots[rows.searchsorted(tails[:, 2])].tolist()
+        self._restored_tails |= zip(map(tuple, tails[:, :2].tolist()), places, strict=True)
         self.written += len(rows)
 
 

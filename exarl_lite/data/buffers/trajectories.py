@@ -114,11 +114,10 @@ class TrajectoryBuffer(ReplayBuffer):
         super()._fill(replay, rows, slots)
         _, kept, owners = np.intersect1d(replay["state_row"], rows, return_indices=True)
         self._keep_states(slots[owners], replay["state"][kept])
-        if "waiting" in replay:  # which format 2 lacks
-            own = np.isin(replay["waiting"][:, 3], rows)
-            pairs = zip(replay["waiting"][own].tolist(), replay["waiting_state"][own], strict=True)
-            for (actor, env, step, row), state in pairs:
-                self._waiting[actor, env][step] = int(slots[rows.searchsorted(row)]), state
+        own = np.isin(replay["waiting"][:, 3], rows)
+        pairs = zip(replay["waiting"][own].tolist(), replay["waiting_state"][own], strict=True)
+        for (actor, env, step, row), state in pairs:
+            self._waiting[actor, env][step] = int(slots[rows.searchsorted(row)]), state
 
     def _stored_weights(self, replay: Mapping[str, Array], rows: Array) -> Array:
         stored = replay["priority"][rows]
