@@ -6,7 +6,7 @@ import contextlib
 import math
 import reprlib
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,19 +24,8 @@ from exarl_lite.envs.restarts import Restarts, cause_of
 from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
 
-Reset = Callable[[int | None], None]
-
-
-class Watcher(Protocol):
-    """Looks for state that the instances of an env share. `EnvFactory` implements it."""
-
-    def reset(self, adapter: EnvAdapter, reset: Reset, seed: int | None) -> None: ...
-
-    def before(self, adapter: EnvAdapter, call: str) -> None: ...
-
-    def after(self, adapter: EnvAdapter, call: str) -> None: ...
-
-    def must_move(self, adapter: EnvAdapter) -> bool: ...
+if TYPE_CHECKING:
+    from exarl_lite.envs.sharing.factory import EnvFactory
 
 
 class EnvAdapter:
@@ -66,7 +55,7 @@ class EnvAdapter:
         self.gave_mask = self._knows_precision = False
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
-        self.watcher: Watcher | None = None
+        self.watcher: EnvFactory | None = None  # set while it looks for shared state
         self._penalty = None if restarts is None else restarts.penalty
         self._mask_method: interface.MaskMethod | None = None
         self._searched_env: Any = None  # the instance that `_mask_method` belongs to

@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     episode_start: bool = False
 
 
+_SEQUENCES = (tuple, list)
 _new_outcome = functools.partial(tuple.__new__, Outcome)  # faster than Outcome(...)
 
 
@@ -71,7 +72,7 @@ class SingleEnvAdapter(EnvAdapter):
             raise interface.old_interface(interface.OLD_RESET)
         self._learn_precision(self.observation)
         read = self._read_row(self.observation, info, False, self._mask_method)
-        self._latest = Outcome(*read, episode_start=True)
+        self._latest = _new_outcome((*read, 0.0, False, False, True))
 
     def episode(self, terminated: bool) -> Episode:
         return Episode(self._return, self.episode_steps, terminated, self.crash, self._totals)
@@ -130,10 +131,10 @@ class SingleEnvAdapter(EnvAdapter):
         except Exception as error:
             self._explain(error, "step")
             raise
-        if not isinstance(output, (tuple, list)) or len(output) != 5:
+        if not isinstance(output, _SEQUENCES) or len(output) != 5:
             raise interface.old_interface(interface.OLD_STEP)
         observation, reward, terminated, truncated, info = output
-        if type(reward) is not float or not -LARGEST_FLOAT32 <= reward <= LARGEST_FLOAT32:
+        if type(reward) is not float or not abs(reward) <= LARGEST_FLOAT32:
             reward = self._reward(reward)
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated = self._flag("terminated", terminated)
@@ -229,7 +230,7 @@ class SerialEnvs(BatchedEnv):
                 endings.append(self._ending(len(outcomes), outcome, actions))
                 outcome = outcome if self._once else env.reset()
             outcomes.append(outcome)
-        observations, masks, rewards, *_ = zip(*outcomes, strict=True)
+        observations, masks, rewards, _, _, _ = zip(*outcomes, strict=True)
         if endings or any(map(operator.is_not, masks, self._no_masks)):
             self.current = as_timesteps(outcomes, actions)
         else:

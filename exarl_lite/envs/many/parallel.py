@@ -44,6 +44,7 @@ class ParallelEnvAdapter(MultiRowAdapter):
         count = self.layout.rows
         self._raw: list[Any] = [None] * count
         observations, info = self._reset_env(seed)
+        info = info if isinstance(info, Mapping) else {}
         if isinstance(observations, Mapping):
             self._learn_precision(next(iter(observations.values()), None))
         blank = [np.full((count, *x.shape), (x.starts or [0])[0], x.dtype) for x in self.parts]
@@ -62,6 +63,7 @@ class ParallelEnvAdapter(MultiRowAdapter):
             if not isinstance(values, Mapping):
                 raise self._fault(f"{name} should be a dict by agent, not {reprlib.repr(values)}")
         rewards, terminations, truncations = by_agent
+        info = info if isinstance(info, Mapping) else {}
         present, reward = self._present(), np.zeros(len(actions))
         terminated, flagged = np.zeros((2, len(actions)), bool)
         for name, row in self._row_of.items():
@@ -79,8 +81,6 @@ class ParallelEnvAdapter(MultiRowAdapter):
 
     def _step_durations(self, info: Any) -> Array | None:
         """An agent that reports no duration gets the whole env's, or else the others' mean."""
-        if not isinstance(info, Mapping):
-            return None
         own = {
             row: self._duration(x[DURATION], f"agent {name}'s ")
             for name, row in self._row_of.items()
@@ -117,15 +117,14 @@ class ParallelEnvAdapter(MultiRowAdapter):
             if name not in observations:
                 raise self._fault(f"agent {name} is among its agents, but has no observation")
             self._raw[row] = own = observations[name]
-            own_info = info.get(name) if isinstance(info, Mapping) else None
-            whose = f"for agent {name}, "
-            observed.set_row(row, *self._read_row(own, own_info, not needed[row], None, whose))
+            ended, whose = not needed[row], f"for agent {name}, "
+            observed.set_row(row, *self._read_row(own, info.get(name), ended, None, whose))
         return observed
 
     def _numbers(self, info: Any) -> dict[str, Array]:
         """Return the mean of each key over the agents that have it."""
         found: dict[str, list[float]] = {}
-        for name, own in info.items() if isinstance(info, Mapping) else ():
+        for name, own in info.items():
             for key, number in numbers_in(own if name in self._row_of else {name: own}):
                 found.setdefault(key, []).append(number)
         return {key: np.array([fmean(numbers)]) for key, numbers in found.items()}

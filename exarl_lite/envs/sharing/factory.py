@@ -11,7 +11,7 @@ from typing import Any
 from exarl_lite import references
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
-from exarl_lite.envs.adapter import EnvAdapter, Reset
+from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.loading import build_env, wrap_env
 from exarl_lite.envs.restarts import cause_of
 from exarl_lite.envs.sharing.detector import SharedStateDetector
@@ -161,7 +161,7 @@ class EnvFactory:
     def must_move(self, adapter: EnvAdapter) -> bool:
         return adapter in self._to_move
 
-    def reset(self, adapter: EnvAdapter, reset: Reset, seed: int | None) -> None:
+    def reset(self, adapter: EnvAdapter, reset: Callable[..., None], seed: int | None) -> None:
         is_here = not isinstance(adapter.env, ProcessEnv)
         if self.must_move(adapter):
             if is_here:  # a restart may have moved it already

@@ -6,7 +6,6 @@ The pipes are named, because a launcher passes variables on to its ranks, but no
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import select
 import shlex
@@ -14,7 +13,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,7 +23,7 @@ from exarl_lite.errors import EnvOutputError
 _LAST_LINES, _LAST_BYTES = 10, 2000
 _SECONDS_TO_EXIT = 5.0  # after the solver has closed its pipe
 _SECONDS_TO_CLOSE = 10.0
-_LONGEST_POLL = 3600.0
+_LONGEST_POLL = 2e6  # seconds, about 23 days. A longer timeout counts as none
 _CHUNK = 1 << 16
 _UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # keeps the last output before a crash
 
@@ -48,8 +46,8 @@ class SolverProcess:
     def __init__(
         self, command: Sequence[str], folder: Path, log: Path, timeout: float | None
     ) -> None:
-        self._command, self._log, self._timeout = command, log, timeout or math.inf
-        self._milliseconds = 1000 * min(self._timeout, _LONGEST_POLL)
+        self._command, self._log, self._timeout = command, log, timeout
+        self._milliseconds = 1000 * timeout if timeout and timeout < _LONGEST_POLL else None
         self._unread = b""
         self._pipes = contextlib.ExitStack()
         private = Path(tempfile.mkdtemp(prefix="exarl-"))
@@ -104,7 +102,9 @@ class SolverProcess:
             if sent == len(data):
                 return
             data = data[sent:]
-            if self._wait(self._writable, "has not read its action")[0][0] == self._status:
+            if not (events := self._writable.poll(self._milliseconds)):
+                raise self._stuck("has not read its action")
+            if events[0][0] == self._status:
                 raise self._ended(mid_message=True)
 
     def receive(self, size: int, *, mid_message: bool = True) -> bytes:
@@ -115,7 +115,7 @@ class SolverProcess:
             while count < size:
                 if not self._readable.poll(self._milliseconds):
                     silence = "sent half a message" if mid_message or count else "has said nothing"
-                    self._wait(self._readable, silence, self._milliseconds / 1000)
+                    raise self._stuck(silence)
                 try:
                     piece = os.read(self._in, _CHUNK)
                 except BlockingIOError:  # the supervisor's status woke the poll
@@ -128,13 +128,9 @@ class SolverProcess:
         self._unread = data[size:]
         return data[:size]
 
-    def _wait(self, poll: select.poll, silence: str, waited: float = 0) -> list[tuple[int, int]]:
-        deadline = time.monotonic() + self._timeout - waited
-        while (left := deadline - time.monotonic()) > 0:
-            if events := poll.poll(1000 * min(left, _LONGEST_POLL)):
-                return events
+    def _stuck(self, silence: str) -> EnvOutputError:
         cure = "If it is only slow, raise its timeout in env_kwargs, or actor_timeout"
-        raise self.fault(f"{silence} for {self._timeout:g} s, and was ended. {cure}", "stuck")
+        return self.fault(f"{silence} for {self._timeout:g} s, and was ended. {cure}", "stuck")
 
     def _ended(self, *, mid_message: bool) -> EndedError:
         poll, status = select.poll(), b""
