@@ -197,11 +197,11 @@ class MultiRowAdapter(EnvAdapter):
 
     def _end_without_penalty(self) -> None:
         """After a crash, cut off the episodes under way at their last good step."""
+        under_way = self._holding & self.playing
         if self.endings:  # the step is kept, because an episode ended in it before the crash
-            self._end_all(terminated=False, over=True)
+            self._end_all(under_way, terminated=False, over=True)
             return
-        under_way = np.flatnonzero(self._holding & self.playing)
-        for copy in np.unique(under_way // self._per_copy).tolist():
+        for copy in np.unique(np.flatnonzero(under_way) // self._per_copy).tolist():
             episode = self._episode(copy, terminated=False)
             self.crashed.append(episode._replace(length=episode.length - 1))
 
@@ -210,17 +210,16 @@ class MultiRowAdapter(EnvAdapter):
         self._reward_sum += penalty * self._holding
         self._returns += penalty * self._holding
         self.info = {}
-        self._end_all(terminated=True, over=True)
+        self._end_all(np.ones_like(self._holding), terminated=True, over=True)
 
     def _cut_off(self, copies: Array) -> None:
         rows = self._by_row(copies)
         self._end(rows, np.zeros_like(rows), self.observed, copies)
         self._wanted &= ~copies
         if not self._once and self._wanted.mean() <= 0.5:
-            self._end_all(terminated=False, over=False)
+            self._end_all(self._holding, terminated=False, over=False)
 
-    def _end_all(self, *, terminated: bool, over: bool) -> None:
-        rows = np.ones_like(self._holding)
+    def _end_all(self, rows: Array, *, terminated: bool, over: bool) -> None:
         self._end(rows, rows & terminated, self.observed, np.full_like(self._wanted, over))
         self._wanted[:] = False
 
