@@ -114,9 +114,9 @@ def test_learners_share_the_batch_and_the_replay_as_they_do_the_actors(monkeypat
     for i, rig in enumerate(pair.rigs):
         rig.feed(2, actor=i)
 
-        def note(batches, count, *_, i=i):
-            sizes[i] = batches.weight.shape[1]
-            return batches.weight
+        def note(_, block, i=i):
+            sizes[i] = block.batches.weight.shape[1]
+            return block.batches.weight
 
         monkeypatch.setattr(rig.learner, "update", note)
     pair.each(lambda _, learner: learner.learn())
