@@ -216,7 +216,8 @@ def _lines(own: list[Episode], others: list[Episode], label: str, sampled: bool)
         yield f"{len(crashes)} of {len(returns)} episodes crashed the env. The first:"
         yield f"  {crashes[0]}"
     for key, values in info_of(own).items():
-        yield f"  {key}: {values['mean']:.4g} over steps, {values['last']:.4g} at the end"
+        mean, last = values["mean"], values["last"]
+        yield f"  {key}: mean {mean:.4g} over all steps, {last:.4g} at an episode's end"
     if others:
         compared = _compared(own, others)
         if (count := len(others)) < len(returns):

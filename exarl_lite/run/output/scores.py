@@ -79,7 +79,7 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
 def comparison_lines(summary: Mapping[str, Any], player: str = "policy") -> Iterator[str]:
     gain, bounds = summary["baseline_difference"], summary["baseline_difference_interval"]
     line, crashes = number(summary["baseline_return"]), summary["baseline_crashes"]
-    yield f"The baseline scores {line} on the same{_crashed(crashes)}."
+    yield f"The baseline scores {line} on the same episodes{_crashed(crashes)}."
     shown = intervals.Estimate(gain, bounds[1] - gain if bounds else float("inf"))
     verdict = f"the {player} is better" if gain > 0 else "the baseline is better"
     if abs(gain) <= shown.margin:

@@ -99,7 +99,7 @@ def _usage(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -
     for part in spec.env.parts:
         yield f"  {start} to {start + part.size - 1}: {part.name} {part.shape}"
         start += part.size
-    heading = "Action, likewise" + f" but as {types.action}s" * (types.action != types.observation)
+    heading = f"Action, as {types.action}s in the units of the env"
     if (actions := spec.env.actions).form is None:
         yield f"{heading}: {actions.kind} {actions.shape}"
     else:
@@ -112,7 +112,10 @@ def _usage(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -
         yield "It was trained with action masks. Without one it may choose an illegal action."
     if spec.env.action_repeat > 1:
         yield action_repeat_notice(spec)
-    yield "It samples, as it was scored. Call policy_seed first." if samples else "It is greedy."
+    if samples:
+        yield "It samples, as it was scored. Call policy_seed first."
+    else:
+        yield "The policy is greedy: it adds no randomness to its actions."
     yield f"policy_act takes up to {stack_bytes:,} bytes of stack."
 
 
