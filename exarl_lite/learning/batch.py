@@ -18,7 +18,7 @@ from exarl_lite.models import layout
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import FEATURES, Named
 from exarl_lite.models.spec import REWARD_SCALE
-from exarl_lite.trajectory import Tensor, Timesteps
+from exarl_lite.trajectory import ADVICE, Tensor, Timesteps
 
 StepLoss = Callable[[Any], Tensor]  # an `Agent`'s: a batch's terms -> the loss of each step
 _INPUTS = ("observation", "previous_action", "previous_reward", "episode_start")
@@ -113,8 +113,9 @@ class Batch:
     @property
     def extras(self) -> Named:
         """The named values of each step. They are 0 where a step has none."""
-        extras = self._sequences.extras.items()
-        return _Extras({x: ops.where(self.has(x), y, ops.zeros_like(y)) for x, y in extras})
+        extras = self._sequences.extras
+        numbers = {x: ops.where(self.has(x), y, 0.0) for x, y in extras.items() if x != ADVICE}
+        return _Extras(extras | numbers)
 
     def has(self, name: str) -> Tensor:
         """True where a step has this entry of `extras`."""

@@ -65,6 +65,7 @@ class Trainer:
             for group in groups.values():
                 group.network.fuse_lstms()
         self._centring = Centring(groups[acting].network.spec)
+        self.acting_fades_in = groups[acting].fades_in
         self._run_updates = backend.compiled(self._updates, xla=self._xla)
         self._run_gradient, self._run_apply = (
             {x: backend.compiled(functools.partial(step, x), xla=self._xla) for x in self._learned}

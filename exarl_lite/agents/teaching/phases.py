@@ -124,6 +124,8 @@ class Teaching(AdviceSource):
     def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
         s, after = self._settings, self._shared.env_steps
         before, self._renews = after - steps, False
+        if self._pure is None and not self._learner.trainer.acting_fades_in and self._may_imitate:
+            self._copy_the_policy()  # before rewards have moved it
         if self.is_preparing:
             self._prepare()
             return
@@ -192,12 +194,22 @@ class Teaching(AdviceSource):
         if self._pure is not None:
             blocks = (self.draw() for _ in range(self.latest_blocks))
             self._pure.learn(blocks, learner.rate_factor(), shared.normalizer.flat, version)
-        elif not self.is_preparing and shared.env_steps >= self._settings.driven_steps:
-            self._pure = PureImitation(self._trainer, learner.policy()._replace(version=version))
+        elif self._policy_acts:
+            self._copy_the_policy()
+
+    def _copy_the_policy(self) -> None:
+        learner = self._learner
+        self._trainer.take_weights(learner.trainer)
+        first = learner.policy()._replace(version=learner.updates - 1)
+        self._pure = PureImitation(self._trainer, first)
+
+    @property
+    def _policy_acts(self) -> bool:
+        return not self.is_preparing and self._shared.env_steps >= self._settings.driven_steps
 
     def imitation(self) -> Snapshot | None:
         """There is one from when the policy first acts. It improves until imitation has faded."""
-        return None if self._pure is None else self._pure.snapshot
+        return self._pure.snapshot if self._pure and self._policy_acts else None
 
     def trial_block(self, make_rollout: MakeRollout) -> Block | None:
         return super().trial_block(make_rollout) if self._may_imitate else None

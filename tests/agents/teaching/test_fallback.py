@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from tests.support import summary_of
 from tests.toy_envs import Sign
 
@@ -17,11 +19,15 @@ class Misleading(Sign):
         return float((action == self.sign) != self.misleads)
 
 
-def test_the_saved_policy_is_as_good_as_its_teacher_though_rewards_mislead(train):
+@pytest.mark.parametrize(
+    "early", [{}, {"min_replay_size": 16, "teacher_steps": 256, "seed": 2}], ids=["late", "early"]
+)
+def test_the_saved_policy_is_as_good_as_its_teacher_though_rewards_mislead(train, early):
+    """Rewards begin to count either after the teacher has driven, or while it drives."""
     numbers = itertools.count()
     given = {"agent": "DQN", "dense": [16], "envs_per_actor": 1, "eval_episodes": 20, "xla": False}
     given |= {"total_steps": 450, "teacher_steps": 128, "imitation_steps": 64}
-    given |= {"min_replay_size": 200, "updates_per_step": 1, "learning_rate": 0.01}
+    given |= {"min_replay_size": 200, "updates_per_step": 1, "learning_rate": 0.01} | early
     result = train(**given, env=lambda: Misleading(next(numbers)), teacher=lambda x: int(x[0] > 0))
     assert result.eval_return == result.baseline_return == 1
     assert summary_of(result.run_dir)["policy_imitates"]
