@@ -219,6 +219,7 @@ def test_plot_draws_any_figure_of_the_episodes(tank, tmp_path, key):
     assert main(["plot", str(tank[0]), "--y", key, "--output", str(tmp_path / "p.svg")]) == 0
     text = (tmp_path / "p.svg").read_text()
     assert "evaluation" in text and ("baseline" in text) == (key != "length")
+    assert ("saved policy" in text) == (key == "return")
 
 
 def test_plot_names_the_keys_that_there_are(tank, capsys):

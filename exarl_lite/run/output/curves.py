@@ -57,6 +57,10 @@ def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Pa
     _draw_evaluations(axes, run_dir / folder.EVALUATIONS, column)
     if (level := _baseline([run_dir], column)) is not None:
         axes.axhline(level, color="C2", linestyle="-.", label="baseline")
+        summary = storage.read_json(run_dir / folder.SUMMARY)
+        if column == "return" and summary["eval_return"] is not None:
+            point = summary["policy_env_steps"] or 0, summary["eval_return"]
+            axes.plot(*point, "*", color="C2", markersize=14, label="saved policy")
     if config.get("target_return") is not None and column == "return":
         axes.axhline(config["target_return"], color="grey", linestyle="--", label="target_return")
     path = path or run_dir / folder.PLOTS / f"{_file_stem(column, 'Reward')}_plot.png"
