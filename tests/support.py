@@ -184,7 +184,9 @@ class Rig:
         return layout.views(self.blueprint.weights, np.asarray(weights))
 
     def save(self, folder):
-        assembly.save_policy(folder / policy_files.FOLDER, self.network, self.learner.snapshot())
+        policy_files.save_policy(
+            folder / policy_files.FOLDER, self.network, self.learner.snapshot()
+        )
         return folder / policy_files.FOLDER
 
 

@@ -32,14 +32,20 @@ def layer_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.keras"
 
 
-def save_policy(folder: Path, blueprint: Blueprint, snapshot: Snapshot, **notes: float) -> None:
+def save_policy(folder: Path, network: KerasNetwork, snapshot: Snapshot, **notes: float) -> None:
     """All that changes during a run is in one file, so a kill leaves the old policy or the new."""
     folder.mkdir(exist_ok=True)
+    blueprint = network.blueprint
+    weights = layout.views(blueprint.weights, snapshot.weights)
+    for name, model in network.custom.items():
+        from exarl_lite.models.keras.custom_layers import save_layer
+
+        save_layer(model, weights, layer_file(folder, name))
     arrays: dict[str, Any] = {
         "format_version": np.array(storage.FORMAT_VERSION),
         "updates": np.array(snapshot.version),
         **{_NOTE + name: np.array(value) for name, value in notes.items()},
-        **layout.views(blueprint.weights, snapshot.weights),
+        **weights,
         **layout.views(blueprint.spec.statistics_layout(), snapshot.statistics),
     }
     with storage.replacing(folder / _ARRAYS) as draft:

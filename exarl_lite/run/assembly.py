@@ -17,7 +17,6 @@ from exarl_lite.config.settings import Settings
 from exarl_lite.learning.protocol import Learner, NoLearner
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models import layout
-from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.policy import policy_files
@@ -94,7 +93,7 @@ def dry_run(learning: Learning) -> None:
     learning.learner.try_update()
     if learning.network is not None and learning.network.custom:
         with tempfile.TemporaryDirectory() as folder:
-            save_policy(Path(folder), learning.network, learning.learner.policy())
+            policy_files.save_policy(Path(folder), learning.network, learning.learner.policy())
 
 
 def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
@@ -116,13 +115,3 @@ def make_network(settings: Settings, spec: ModelSpec) -> KerasNetwork:
 def single_rank_env_kwargs(settings: Settings) -> dict[str, Any]:
     """Outside of training, an env that is shared among ranks gets this one alone."""
     return {"comm": lone_comm()} if settings.process_per_env > 1 else {}
-
-
-def save_policy(path: Path, network: KerasNetwork, snapshot: Snapshot, **notes: float) -> None:
-    path.mkdir(exist_ok=True)
-    for name, model in network.custom.items():
-        from exarl_lite.models.keras.custom_layers import save_layer
-
-        weights = layout.views(network.blueprint.weights, snapshot.weights)
-        save_layer(model, weights, policy_files.layer_file(path, name))
-    policy_files.save_policy(path, network.blueprint, snapshot, **notes)

@@ -21,7 +21,7 @@ from exarl_lite.config.files import plain
 from exarl_lite.config.origin import Checksums
 from exarl_lite.errors import UsageError, WriteError
 from exarl_lite.policy import policy_files
-from exarl_lite.run.assembly import Learning, save_policy
+from exarl_lite.run.assembly import Learning
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.plan import Plan
 from exarl_lite.workflows.coordination.candidates import Candidate, InitialPolicy
@@ -49,13 +49,16 @@ class BestPolicy:
     def __init__(
         self,
         plan: Plan,
+        env_files: Checksums,
         learning: Learning,
         run_folder: RunFolder,
         note: Callable[[str, str], None],  # logs an event's kind and detail
     ) -> None:
         self.problem: WriteError | None = None  # why the best policy is not on disk
-        self._plan, self._learning, self._run_folder, self._note = plan, learning, run_folder, note
-        self.scoring = _scoring(dict(plan.settings), plan.env_files)
+        self._settings, self._learning = plan.settings, learning
+        self._run_folder, self._note = run_folder, note
+        self.scoring = _scoring(dict(plan.settings), env_files)
+        self._scoring_before = _scoring(plan.manifest.settings if plan.manifest else {}, env_files)
         self._best: Candidate | None = None
         self._to_keep: Candidate | None = None  # to be copied before it is overwritten
 
@@ -65,7 +68,7 @@ class BestPolicy:
 
     def start(self) -> InitialPolicy | None:
         """Return the policy that new ones must beat. It may be newer than the checkpoint."""
-        settings, learner = self._plan.settings, self._learning.learner
+        settings, learner = self._settings, self._learning.learner
         if self._learning.network is None:
             return None
         self._best = self._read()
@@ -87,10 +90,10 @@ class BestPolicy:
             aside = self._path.rename(storage.next_free_path(self._path))
             self._note("policy kept", f"the run cannot use its policy, now {aside.name}. {error}")
             return None
-        plan = self._plan
-        before = _scoring(plan.manifest.settings if plan.manifest else {}, plan.env_files)
-        notes = migration.upgrade_policy_notes(policy_files.load_notes(self._path), before)
-        is_valid = plan.settings.eval_episodes and notes["scoring"] == self.scoring
+        notes = migration.upgrade_policy_notes(
+            policy_files.load_notes(self._path), self._scoring_before
+        )
+        is_valid = self._settings.eval_episodes and notes["scoring"] == self.scoring
         known: dict[str, Any] = {x: kind(notes.get(x, 0)) for x, kind in _NOTES.items()}
         return Candidate(snapshot, score=notes.get("score") if is_valid else None, **known)
 
@@ -112,7 +115,9 @@ class BestPolicy:
         try:
             with storage.writing(self._path):
                 self._keep_old(candidate)
-                save_policy(self._path, self._learning.network, candidate.snapshot, **notes)
+                policy_files.save_policy(
+                    self._path, self._learning.network, candidate.snapshot, **notes
+                )
         except WriteError as error:
             if self.problem is None:
                 self._note("policy not saved", f"{error} The run holds it, and tries again.")

@@ -31,7 +31,14 @@ class RunJournal:
         self._run_dir, self._recovery = run_dir, recovery
         self._start: files.Start | None = None  # set when the leader begins a journal
 
-    def recover(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str | None:
+    def train(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str:
+        """Learn from the old journal, and then train with a new one. Return the stop reason."""
+        if (stop := self._recover(loop, save)) is not None:
+            return stop
+        self._begin()
+        return loop.train()
+
+    def _recover(self, loop: LearnerLoop, save: Callable[[], str | None]) -> str | None:
         """Learn from the old journal. If the run must stop, keep it and return the reason."""
         known = self._recovery.positions.items() if self._recovery else ()
         positions = self._group.broadcast([(actor, tuple(position)) for actor, position in known])
@@ -50,7 +57,7 @@ class RunJournal:
             raise RunError(f"The checkpoint with the journal's steps cannot be written: {problem}")
         return stop
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         """Replace the old journal. Its steps must be in the checkpoint and `spent.json`."""
         if self._recovery is not None:
             counters = self._recovery.counters

@@ -8,22 +8,25 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from exarl_lite import migration
+from exarl_lite import migration, storage
 from exarl_lite.agents.schedule import schedule_of
-from exarl_lite.config.files import RUN_FILE, stored, survives_json
+from exarl_lite.config import origin
+from exarl_lite.config.files import RUN_FILE, stored, survives_json, write_config
 from exarl_lite.config.settings import KEYWORDS, STOP_RULES
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError
 from exarl_lite.models import layout
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
 from exarl_lite.models.spec import ACTING_DISCOUNT
+from exarl_lite.models.summary import summarize
 from exarl_lite.run import checkpoints, recovery
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import SCORING_KEYS, BestPolicy
-from exarl_lite.run.checkpoints import ArrayChecksums, Manifest
+from exarl_lite.run.checkpoints import ArrayChecksums, Manifest, Saver
+from exarl_lite.run.journal import RunJournal
 from exarl_lite.run.output import folder, hints, logs, scores, summary_file
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.closing import Closing, StoredScores
+from exarl_lite.run.output.closing import Closing
 from exarl_lite.run.output.display import Display
 from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.output.recorder import Recorder
@@ -36,7 +39,7 @@ from exarl_lite.workflows.coordination.coordinator import Coordinator
 from exarl_lite.workflows.coordination.selection import Selection
 from exarl_lite.workflows.learner_loop import LearnerLoop
 from exarl_lite.workflows.links import Link
-from exarl_lite.workflows.messages import Progress
+from exarl_lite.workflows.messages import Hello, Progress
 
 _SECONDS_BETWEEN_CHECKS = 1.0  # of the folder, which may be on a slow file system
 _LONGEST_VALUE = 2000  # characters of a setting in `events.csv`
@@ -44,9 +47,15 @@ _LONGEST_VALUE = 2000  # characters of a setting in `events.csv`
 
 class Leader:
     def __init__(
-        self, plan: Plan, learning: Learning, run_folder: RunFolder, callbacks: Sequence[Callback]
+        self,
+        plan: Plan,
+        hello: Hello,  # the first actor's
+        learning: Learning,
+        run_folder: RunFolder,
+        callbacks: Sequence[Callback],
     ) -> None:
         self.run_folder, self._plan, self._learning = run_folder, plan, learning
+        self._hello = hello
         self._describe()
         self.recovery = recovery.restore(run_folder.path, plan.manifest, plan.settings.env_layout)
         counters = self._counters = self.recovery.counters
@@ -70,18 +79,10 @@ class Leader:
             callbacks,
         )
         self._note = self._recorder.note
-        self._policy = BestPolicy(plan, learning, run_folder, self._note)
-        self._scores = StoredScores(
-            counters,
-            self._policy.scoring,
-            plan.baseline_checksum,
-            baseline_changed=plan.has_changed("baseline"),
-        )
+        self._policy = BestPolicy(plan, hello.files, learning, run_folder, self._note)
         self._next_check, self._save_failed = 0.0, False
-        self.has_saved_all = False  # the last checkpoint holds and counts every step
-        self._closing: Closing | None = None
 
-    def open(self, link: Link, monitor: Monitor) -> Coordinator:
+    def open(self, link: Link, monitor: Monitor, saver: Saver) -> Coordinator:
         """Call this after the first checkpoint, so that a run with logs can always resume."""
         plan, learner, recorder = self._plan, self._learning.learner, self._recorder
         s, counters = plan.reseeded, self._counters
@@ -92,7 +93,11 @@ class Leader:
         self._spent.open(self.run_folder.path)
         self._spent.sync()  # the journal that has held this count is about to be replaced
         budget = Budget(
-            s, counters, schedule_of(s).rollout_length, plan.max_episode_steps, self._spent.write
+            s,
+            counters,
+            schedule_of(s).rollout_length,
+            self._hello.max_episode_steps,
+            self._spent.write,
         )
         epsilons = DISTRIBUTIONS[self._learning.blueprint.spec.acting].epsilons
         selection = Selection(
@@ -108,9 +113,21 @@ class Leader:
         )
         # A teacher's actions are checked while it drives, so it needs no trial.
         drives = s.baseline_controller == s.teacher and counters.env_steps < s.driven_steps
-        selection.tries_baseline = plan.baseline_is_clipped and not drives
+        selection.tries_baseline = self._hello.baseline_is_clipped and not drives
         self._coordinator = Coordinator(
             s, link, monitor.incidents, learner, selection, budget, recorder, counters
+        )
+
+        def update_manifest() -> None:
+            self.ensure_folder()
+            saver.update_manifest(self.run_folder.path)
+
+        self._closing = Closing(
+            self._coordinator,
+            self._policy.scoring,
+            self._hello.baseline,
+            update_manifest,
+            baseline_changed=plan.has_changed("baseline"),
         )
         self._trains, self._monitor, monitor.on_progress = True, monitor, self._on_progress
         return self._coordinator
@@ -170,14 +187,8 @@ class Leader:
             self._note("checkpoint failed", f"the one before it is kept. {problem}")
 
     def run(
-        self,
-        train: Callable[[], str],
-        loop: LearnerLoop,
-        link: Link,
-        save: Callable[[], str | None],
-        update_manifest: Callable[[], None],
+        self, loop: LearnerLoop, link: Link, journal: RunJournal, save: Callable[[], str | None]
     ) -> dict[str, Any]:
-        """`train` returns the stop reason."""
         counters, coordinator = self._counters, self._coordinator
         start = counters.env_steps, counters.updates
         reason = "error"
@@ -185,7 +196,7 @@ class Leader:
         is_saved = False
         with self._display:
             try:
-                stopped_by = train()
+                stopped_by = journal.train(loop, save)
                 coordinator.read_clock()
                 self._trains = False
                 self._recorder.write_metrics()
@@ -198,7 +209,8 @@ class Leader:
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
                 if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
-                    final, cut_short_by = self._score(loop, update_manifest, stopped_by)
+                    uses_up = stopped_by == "step_budget"
+                    final, cut_short_by = self._closing.run(loop, uses_up=uses_up)
                     stopped_by = cut_short_by or stopped_by
                     if cut_short_by == "error" and link.failure is not None:
                         raise link.failure
@@ -212,7 +224,8 @@ class Leader:
                     self._display.update(final=True)
                     self._recorder.sum_up_incidents()
                     summary = self._conclude(reason)
-                    self.has_saved_all = is_saved and coordinator.budget.is_settled
+                    if is_saved and coordinator.budget.is_settled:
+                        journal.remove()  # the last checkpoint holds and counts every step
                     if reason == "error":
                         for line in scores.score_lines(summary, learns=True) if final else ():
                             tell(line)
@@ -235,22 +248,12 @@ class Leader:
             return is_saved
         return False
 
-    def _score(
-        self, loop: LearnerLoop, update_manifest: Callable[[], None], stopped_by: str
-    ) -> tuple[FinalEpisodes, str | None]:
-        def save() -> None:
-            self.ensure_folder()
-            update_manifest()
-
-        self._closing = Closing(self._coordinator, self._scores, save)
-        return self._closing.run(loop, uses_up=stopped_by == "step_budget")
-
     def _conclude(self, reason: str) -> dict[str, Any]:
         self.ensure_folder()
         self._coordinator.budget.record(at_the_end=True)
         self._spent.sync()
         kept = self._coordinator.selection.keep_latest_if_none()
-        figures = self._scores.figures(kept, only_new=reason in ("signal", "error"))
+        figures = self._closing.figures(kept, only_new=reason in ("signal", "error"))
         run_dir, plan = self.run_folder.path, self._plan
         if self._policy.problem is not None:
             reason = "error"
@@ -278,14 +281,23 @@ class Leader:
         return chosen
 
     def _describe(self) -> None:
-        models = self._learning.blueprint, self._learning.other_blueprints
-        folder.describe(self.run_folder.path, self._plan.settings, self._plan.env_files, *models)
+        """The run is marked as unfinished now, as a kill leaves no time for that."""
+        run_dir, settings, learning = self.run_folder.path, self._plan.settings, self._learning
+        with storage.replacing(run_dir / folder.UNFINISHED) as draft:
+            draft.write_text("This run is still going, or it failed or was killed.\n")
+        (run_dir / folder.SUMMARY).unlink(missing_ok=True)  # it is from an earlier start
+        write_config(run_dir / RUN_FILE, settings)
+        origin.write(run_dir, settings, self._hello.files)
+        text = "No model: the actions are random."
+        if learning.blueprint.weights:
+            text = summarize(learning.blueprint, learning.other_blueprints)
+        with storage.replacing(run_dir / "model.txt") as draft:
+            draft.write_text(text + "\n", encoding="utf-8")
 
     def _on_round(self) -> bool:
         """Return whether the checkpoint has been deleted, so that a new one is due."""
-        if self._closing is not None:
-            self._closing.on_round()
-        if (now := time.monotonic()) < self._next_check:
+        self._closing.on_round(now := time.monotonic())
+        if now < self._next_check:
             return False
         self._next_check = now + _SECONDS_BETWEEN_CHECKS
         self.ensure_folder()

@@ -33,11 +33,6 @@ class Plan(NamedTuple):
     changed_files: Sequence[Path] = ()  # the env's files that changed since the last start
     chosen: Set[str] = frozenset()  # the keys that the user set
     killed_start: int = 0  # the number of the start whose steps are in the journal, if any are
-    # The rest is known once an actor has built the env.
-    max_episode_steps: int | None = None
-    env_files: origin.Checksums = {}  # noqa: RUF012
-    baseline_checksum: int | None = None
-    baseline_is_clipped: bool = False  # its first action was outside the bounds
 
     @property
     def reseeded(self) -> Settings:

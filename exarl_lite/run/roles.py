@@ -17,7 +17,7 @@ from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.run.assembly import make_actor
 from exarl_lite.run.output import summary_file
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.folder import RunFolder, check_usable, locked
+from exarl_lite.run.output.folder import RunFolder, check_usable
 from exarl_lite.run.plan import Plan, make_plan
 from exarl_lite.seeding import global_generators_restored
 from exarl_lite.stopwatch import Stopwatch
@@ -70,7 +70,7 @@ def _reserve_folder(plan: Plan, context: Context) -> RunFolder | None:
     if plan.run_dir is None:
         check_usable(plan.settings)
         return None
-    return context.resources.enter_context(locked(plan.run_dir))
+    return context.resources.enter_context(RunFolder(plan.run_dir))
 
 
 def _alone(
@@ -85,7 +85,6 @@ def _alone(
     context.resources.callback(actor.close)  # if building an env is interrupted
     link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
     summary = learn(plan, link, LoneLearner(), callbacks, context, run_folder)
-    assert summary is not None
     summary_file.add_usage(summary, plan.ranks, {LEADER: summary_file.own_usage(context.stopwatch)})
     return summary
 
@@ -96,7 +95,7 @@ def _learn(
     channel: Channel,
     context: Context,
     run_folder: RunFolder | None,
-) -> dict[str, Any] | None:
+) -> dict[str, Any]:
     from exarl_lite.run.training import learn  # so that actors are spared its memory
 
     group: LearnerGroup = LoneLearner(plan.ranks.actors)
@@ -117,7 +116,6 @@ def _lead(
     try:
         plan = _plan(request(), world, channel)
         summary = _learn(plan, callbacks, channel, context, _reserve_folder(plan, context))
-        assert summary is not None
         own = summary_file.own_usage(context.stopwatch)
         timeout = max(plan.settings.actor_timeout or math.inf, _SECONDS_AFTER_FAILURE)
 

@@ -110,7 +110,7 @@ class _Seeds:
             self._home = _create_folder(settings)
         else:
             self._home = _find(request.resume) or Path()
-        resources.enter_context(folder.locked(self._home))
+        resources.enter_context(folder.RunFolder(self._home))
         if (self._home / FILE).exists():
             self._record = storage.read_json(self._home / FILE)
         else:

@@ -17,7 +17,6 @@ from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
-from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
@@ -28,7 +27,7 @@ from exarl_lite.run.journal import RunJournal
 from exarl_lite.run.leader import Leader
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback
-from exarl_lite.run.output.folder import RunFolder, locked
+from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.run.output.step_log import StepLog
 from exarl_lite.run.plan import Plan, read_manifest, with_stop_rule
 from exarl_lite.trajectory import Array
@@ -50,22 +49,16 @@ def learn(
     callbacks: Sequence[Callback],
     context: Context,
     run_folder: RunFolder | None,  # only the leader of a resumed run has one yet
-) -> dict[str, Any] | None:
-    """All learners call this together. The leader returns the summary, with `run_dir` added."""
+) -> dict[str, Any]:
+    """All learners call this together. The leader alone gets the summary, with `run_dir` added."""
     leads, monitor = context.world.rank == LEADER, context.monitor
     hellos = dict(sorted(pair for own in group.gather(_receive_hellos(link)) for pair in own))
     specs, layout = None, group.broadcast(_common_layout(plan, hellos) if leads else None)
     plan = plan._replace(settings=fitted_to_env(plan.settings, plan.chosen, layout))
     if leads:
         first = next(iter(hellos.values()))
-        plan = plan._replace(
-            settings=with_stop_rule(plan.settings, first.env),
-            env_files=first.files,
-            max_episode_steps=first.max_episode_steps,
-            baseline_checksum=first.baseline,
-            baseline_is_clipped=any(x.baseline_is_clipped for x in hellos.values()),
-        )
-        specs = _plan_models(plan, {actor: hello.env for actor, hello in hellos.items()})
+        plan = plan._replace(settings=with_stop_rule(plan.settings, first.env))
+        specs = _plan_models(plan, hellos)
         for notice in (*plan.notices, *first.notices):
             tell(notice)
     specs = group.broadcast(specs)
@@ -83,7 +76,10 @@ def learn(
 
     leader = None
     if leads:
-        leader = Leader(plan, learning, run_folder or _new_folder(plan, context), callbacks)
+        hello = first._replace(
+            baseline_is_clipped=any(x.baseline_is_clipped for x in hellos.values())
+        )
+        leader = Leader(plan, hello, learning, run_folder or _new_folder(plan, context), callbacks)
     run_dir = Path(group.broadcast(leader and str(leader.run_folder.path)))
     if not (run_dir / RUN_FILE).exists():
         raise UsageError(
@@ -114,12 +110,6 @@ def learn(
 
     journal = RunJournal(plan, link, group, folder_now, leader.recovery if leader else None)
 
-    def train() -> str:
-        if (stop := journal.recover(loop, save)) is not None:
-            return stop
-        journal.begin()
-        return loop.train()
-
     # A first checkpoint at once, so that the run can be resumed from any moment.
     if plan.manifest is None and (problem := saver.save(run_dir)) is not None:
         raise RunError(f"The first checkpoint could not be written: {problem}")
@@ -129,7 +119,7 @@ def learn(
             log = StepLog(run_dir, group.replicas.position, learning.blueprint.spec.env)
             stack.callback(log.close)
         if leader is not None:
-            coordinator = stack.enter_context(contextlib.closing(leader)).open(link, monitor)
+            coordinator = stack.enter_context(contextlib.closing(leader)).open(link, monitor, saver)
         loop = LearnerLoop(
             link,
             group,
@@ -137,22 +127,18 @@ def learn(
             coordinator,
             context,
             save=lambda: journal.on_checkpoint(is_saved=save() is None),
-            log_rollout=log.write if log else lambda *_: None,
+            log_rollout=log.add if log else lambda *_: None,
             lockstep=is_lockstep(plan.settings, link),
         )
         context.stopwatch.restart()
         if leader is None:
-            train()
+            journal.train(loop, save)
             save()
-            return None
+            return {}
         if isinstance(monitor, Watchdog):
             monitor.emergency_save = functools.partial(leader.emergency_save, save=save)
             stack.callback(setattr, monitor, "emergency_save", None)
-        try:
-            return leader.run(train, loop, link, save, lambda: saver.update_manifest(folder_now()))
-        finally:
-            if leader.has_saved_all:
-                journal.remove()
+        return leader.run(loop, link, journal, save)
 
 
 def _receive_hellos(link: Link) -> list[tuple[int, Hello]]:
@@ -178,12 +164,13 @@ def _common_layout(plan: Plan, hellos: dict[int, Hello]) -> EnvLayout:
     return expected
 
 
-def _plan_models(plan: Plan, envs: dict[int, EnvDescription]) -> dict[str, ModelSpec]:
+def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
     stored = plan.manifest and plan.manifest.blueprint.spec
-    expected = stored.env if stored else envs[min(envs)]
-    for actor, env in sorted(envs.items()):
-        if not expected.has_spaces_of(env):
-            other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(min(envs))}"
+    first = min(hellos)
+    expected = (stored or hellos[first]).env
+    for actor, hello in hellos.items():
+        if not expected.has_spaces_of(hello.env):
+            other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(first)}"
             raise UsageError(
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
@@ -252,6 +239,6 @@ def _prepare(
 
 
 def _new_folder(plan: Plan, context: Context) -> RunFolder:
-    run_folder = context.resources.enter_context(locked(folder.create(plan.settings)))
+    run_folder = context.resources.enter_context(RunFolder(folder.create(plan.settings)))
     folder.check_free(run_folder.path)
     return run_folder

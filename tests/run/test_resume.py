@@ -10,7 +10,7 @@ import pytest
 import exarl_lite
 from exarl_lite import Policy, RunError, UsageError
 from exarl_lite.run import checkpoints
-from exarl_lite.run.output.folder import locked
+from exarl_lite.run.output.folder import RunFolder
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, TOYS, contents, python, rows, summary_of, weights_of
 
@@ -152,7 +152,7 @@ def test_a_run_without_a_checkpoint_is_left_alone(run_dir):
 
 
 def test_two_runs_cannot_write_to_one_folder(run_dir):
-    with locked(run_dir):
+    with RunFolder(run_dir):
         with pytest.raises(UsageError, match="in use by another run"):
             exarl_lite.resume(run_dir)
         done = python("-m", "driver", "resume", run_dir)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from exarl_lite import Policy, UsageError
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import read_observation
-from exarl_lite.run import assembly
+from exarl_lite.policy import policy_files
 from exarl_lite.tools.export.command import export_run
 from tests import toy_envs
 from tests.compilers import SANITIZERS, build, output_of
@@ -66,7 +66,7 @@ class Exported:
         kwargs = {key: given.pop(key) for key in ("observations", "actions") if key in given}
         given["env_kwargs"] = given.get("env_kwargs", {}) | kwargs
         rig = Rig(**{"env": toy_envs.AnySpaces, **SMALL, **given}).scramble()
-        assembly.save_policy(folder, rig.network, rig.learner.snapshot(), **dict(notes))
+        policy_files.save_policy(folder, rig.network, rig.learner.snapshot(), **dict(notes))
         export_run(folder, "c", folder)
         source = Path(__file__).with_name("play_policy.c")
         self.program = build("cc", folder / "play", *flags, "-I.", "policy.c", source)

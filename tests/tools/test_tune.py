@@ -9,7 +9,7 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from driver.main import main
 from exarl_lite import storage
 from exarl_lite.agents.configure import configure, settings_class
-from exarl_lite.run.output.folder import locked
+from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.tools.tune.search import Search, plan_search
 from exarl_lite.tools.tune.space import read_space
 from exarl_lite.tools.tune.study import Study, repair_journal
@@ -161,7 +161,7 @@ def test_a_study_needs_no_locks_of_the_file_system_and_outlives_a_kill(tmp_path,
         monkeypatch.setattr(fcntl, name, no_locks)
     for name in ("study.jsonl.lock", ".asking.lock"):  # as a kill leaves them
         (tmp_path / name).touch()
-    with locked(tmp_path):
+    with RunFolder(tmp_path):
         repair_journal(tmp_path)
         assert not list(tmp_path.glob("?*.lock"))
         assert Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0).next_trial(1).number == 0

@@ -8,18 +8,13 @@ import fcntl
 import os
 import re
 import socket
-from collections.abc import Mapping
 from pathlib import Path
 
 from exarl_lite import forks, paths, storage
-from exarl_lite.config import origin
-from exarl_lite.config.files import RUN_FILE, write_config
+from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.sections import OutputSettings
-from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.errors import UsageError
-from exarl_lite.models.spec import Blueprint
-from exarl_lite.models.summary import summarize
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
@@ -83,26 +78,6 @@ def find_run(path: Path) -> Path:
     return run_dir
 
 
-def describe(
-    run_dir: Path,
-    settings: Settings,
-    env_files: origin.Checksums,
-    blueprint: Blueprint,
-    others: Mapping[str, Blueprint],
-) -> None:
-    """The run is marked as unfinished now, as a kill leaves no time for that."""
-    with storage.replacing(run_dir / UNFINISHED) as draft:
-        draft.write_text("This run is still going, or it failed or was killed.\n")
-    (run_dir / SUMMARY).unlink(missing_ok=True)  # it is from an earlier start
-    write_config(run_dir / RUN_FILE, settings)
-    origin.write(run_dir, settings, env_files)
-    text = (
-        summarize(blueprint, others) if blueprint.weights else "No model: the actions are random."
-    )
-    with storage.replacing(run_dir / "model.txt") as draft:
-        draft.write_text(text + "\n", encoding="utf-8")
-
-
 def experiment_of(settings: OutputSettings) -> Path:
     return (paths.absolute(settings.output_dir) / settings.experiment_id).resolve()
 
@@ -113,16 +88,13 @@ def _is_free(run_dir: Path) -> bool:
     return not run_dir.exists() or (run_dir.is_dir() and names <= {UNFINISHED})
 
 
-class RunFolder:
+class RunFolder(contextlib.ExitStack):
     """A folder that this process has locked, and that it follows if the user renames it."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self.path = path.resolve()
-        self._held = contextlib.ExitStack()
         self._lock()
-
-    def close(self) -> None:
-        self._held.close()
 
     def follow(self) -> str | None:
         """Update `path` after a rename, or recreate a deleted folder. Say which happened."""
@@ -169,8 +141,4 @@ class RunFolder:
             with contextlib.suppress(OSError):  # the name is only for that message
                 os.ftruncate(lock, 0)
                 os.write(lock, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
-            self._held = held.pop_all()
-
-
-def locked(path: Path) -> contextlib.closing[RunFolder]:
-    return contextlib.closing(RunFolder(path))
+            self.push(held.pop_all())

@@ -19,13 +19,12 @@ _COLUMNS = (
 )
 
 
-class StepLog:
+class StepLog(Table):
     def __init__(self, run_dir: Path, learner: int, env: EnvDescription) -> None:
-        self._table = Table(run_dir, f"steps-{learner}.csv" if learner else "steps.csv", _COLUMNS)
+        super().__init__(run_dir, f"steps-{learner}.csv" if learner else "steps.csv", _COLUMNS)
         self._parts, self._actions = env.parts, Actions(env.actions)
-        self.close, self.follow = self._table.close, self._table.follow
 
-    def write(self, actor: int, rollout: Trajectory) -> None:
+    def add(self, actor: int, rollout: Trajectory) -> None:
         finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}
         for t in range(rollout.reward.shape[1]):
             for env, action in enumerate(self._actions.to_env(rollout.action[:, t])):
@@ -33,7 +32,7 @@ class StepLog:
                     continue
                 row = finals.get((env, t))
                 after = (rollout.steps, (env, t + 1)) if row is None else (rollout.final_steps, row)
-                self._table.write(
+                self.write(
                     (
                         *(actor, env, rollout.episode_step[env, t] + 1),
                         self._observation(rollout.steps, (env, t)),
@@ -43,7 +42,7 @@ class StepLog:
                         *(rollout.terminated[env, t], rollout.truncated[env, t]),
                     )
                 )
-        self._table.flush()
+        self.flush()
 
     def _observation(self, steps: Timesteps, index: int | tuple[int, int]) -> str:
         named = zip(self._parts, steps.observation, strict=True)

@@ -28,11 +28,10 @@ def write(
     spent: tuple[int, int],
     kept: Candidate,
     reason: str,
-    scores: Mapping[str, Any],
+    scores: dict[str, Any],
     *,
     learns: bool,
 ) -> dict[str, Any]:
-    scores = dict(scores)
     if not learns and counters.episodes:  # random play is scored by all its episodes
         scores["eval_crashes"] = counters.crashed_episodes
         scores["eval_return"] = mean = counters.return_sum / counters.episodes

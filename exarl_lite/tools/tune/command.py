@@ -13,7 +13,7 @@ from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.sections import OutputSettings
 from exarl_lite.errors import UsageError, describe_failure
 from exarl_lite.paths import for_display
-from exarl_lite.run.output.folder import locked
+from exarl_lite.run.output.folder import RunFolder
 from exarl_lite.tools.tune.search import Search, SearchPlan, format_values, plan_search
 from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study, repair_journal
@@ -78,7 +78,7 @@ def _open_study(plan: SearchPlan, resources: contextlib.ExitStack) -> int | None
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
-    resources.enter_context(locked(folder))
+    resources.enter_context(RunFolder(folder))
     repair_journal(folder)
     study = Study(folder, plan.space, plan.seed)
     common = {

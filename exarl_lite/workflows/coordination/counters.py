@@ -27,7 +27,7 @@ class Counters:
     horizon: int = 0  # where evaluation episodes are cut off if none ever ends, or 0
     scores: dict[str, Any] = field(default_factory=dict)  # the final ones, as in the summary
     budget_is_spent: bool = False  # only the closing evaluations' reserve is left
-    unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `StoredScores`
+    unfinished_scores: dict[str, Any] = field(default_factory=dict)  # see `Closing`
     imitation_compared: bool = False  # the imitation has been scored since the last update
     start: int = 0  # which start of the run `journal` refers to
     # By actor: the number of rollouts that the learners have, and of episodes that are logged.
