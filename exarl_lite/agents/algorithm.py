@@ -41,13 +41,16 @@ class Loss:
 
     function: LossFunction  # called as function(settings, networks, batch)
     _: KW_ONLY
-    network: str
+    network: str  # the name of the network that it trains
     source: str | None = None  # None is the algorithm's `data`; "imitation" is the advised steps
 
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """A learning algorithm, as networks and losses. docs/algorithms.md shows how to write one."""
+    """A learning algorithm, as networks and losses. docs/algorithms.md shows how to write one.
+
+    `defaults` holds its defaults for other keys, or is a function from `model_type` to those.
+    """
 
     acting: str | tuple[str, ...]  # the way to act; of several, the first that suits the env
     data: str  # the source that it learns from: "replay", "rollouts", "minibatches" or "none"
@@ -55,7 +58,6 @@ class Algorithm:
     losses: Mapping[str, LossFunction | Loss]  # a plain function trains the network of its name
     info_keys: tuple[str, ...] = ()  # the numbers in the env's `info` that `batch.extras` holds
     settings: type[BaseModel] | None = None  # its own keys, each with a default
-    # Its defaults for other keys, or a function from `model_type` to those.
     defaults: Mapping[str, Any] | Callable[[str], Mapping[str, Any]] = field(default_factory=dict)
     check: Callable[[Any], object] | None = None  # raises ValueError for settings that it refuses
     presets: Mapping[str, Preset] | None = None  # beneath `defaults`; None takes those of `data`
