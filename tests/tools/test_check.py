@@ -95,6 +95,15 @@ def test_settings_that_do_not_fit_the_env_are_wrong_input(check, capsys, line, m
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("given", "fix"), [({"step_budget": 200}, "a larger step_budget"), ({}, "more --seconds")]
+)
+def test_too_few_episodes_are_blamed_on_the_limit_that_was_met(check, monkeypatch, given, fix):
+    monkeypatch.setattr("exarl_lite.tools.check.findings._LONG_EPISODE", 10**9)
+    *_, report = check(env=f"{ENVS}:Endless", workflow="random", seconds=1, **given)
+    assert report["findings"][0]["message"].endswith(f"how they end. Give {fix}.")
+
+
 def test_long_episodes_are_played_to_their_end(check):
     given = {"env": "tests.toy_envs:Ones", "workflow": "random", "n_episodes": 3}
     status, found, _ = check(**given, env_kwargs={"length": 6000})

@@ -18,6 +18,7 @@ from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.envs.solver.env import Solver
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import EnvOutputError, OldInterfaceError, RunError, UsageError
+from exarl_lite.run.output.scores import counted
 from exarl_lite.tools.check.probing import ENOUGH_EPISODES, RandomPlay, fingerprint
 from exarl_lite.tools.check.scales import about_scales
 from exarl_lite.workflows.coordination import early_ends
@@ -106,10 +107,13 @@ def _about_endings(play: RandomPlay, env: SingleEnvAdapter, s: Settings) -> Iter
             "return is logged and n_episodes is never reached. Set n_steps.",
         )
     elif not limit and len(play.episodes) < ENOUGH_EPISODES:
+        cause, fix = "there was time for", "more --seconds"
+        if play.ran_out_of_steps:
+            cause, fix = "check's share of step_budget allowed", "a larger step_budget"
         yield warning(
             "few_episodes" if play.episodes else "never_ends",
-            f"{len(play.episodes)} episodes ended in the {play.steps:,} steps that there was time "
-            "for, too few to judge how they end. Give more --seconds, or a larger step_budget.",
+            f"{counted(len(play.episodes), 'episode')} ended in the {counted(play.steps, 'step')} "
+            f"that {cause}, too few to judge how they end. Give {fix}.",
         )
     longest = max((episode.length for episode in play.episodes), default=0)
     at_longest = sum(episode == (longest, True) for episode in play.episodes)
@@ -158,7 +162,7 @@ def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
         return
     errors, step = [], env.unwrapped.step
 
-    def counted(action: Any) -> Any:
+    def counted_step(action: Any) -> Any:
         if meter.left < 1:
             raise OutOfSteps
         meter.steps += 1
@@ -166,7 +170,7 @@ def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
 
     with (
         warnings.catch_warnings(record=True) as caught,
-        mock.patch.object(env.unwrapped, "step", counted),
+        mock.patch.object(env.unwrapped, "step", counted_step),
     ):
         warnings.simplefilter("always")
         try:

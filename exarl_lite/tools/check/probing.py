@@ -36,6 +36,7 @@ class RandomPlay:
     ranges: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     episodes: list[EpisodeEnd] = field(default_factory=list)
     steps: int = 0
+    ran_out_of_steps: bool = False  # step_budget ended the play, and not the time
     seconds: float = 0.0  # inside the env, resets included
     cpu_seconds: float = 0.0
     reuses_arrays: bool = False
@@ -113,6 +114,7 @@ def play_at_random(
         else:
             outcome = _step_at_random(env, outcome, rng)
             play.steps += 1
+    play.ran_out_of_steps = env.meter.left < spare + step_cost
 
 
 def _widen_ranges(play: RandomPlay, env: SingleEnvAdapter) -> None:

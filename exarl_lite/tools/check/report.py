@@ -11,6 +11,7 @@ from typing import Any
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.run.output.display import title
+from exarl_lite.run.output.scores import counted
 from exarl_lite.tools.check.findings import STOPPED, Finding
 from exarl_lite.tools.check.probing import RandomPlay
 from exarl_lite.workflows.mpi.world import own_cores
@@ -23,8 +24,9 @@ def env_lines(
 ) -> list[str]:
     """The head of the report, and then an item for each finding."""
     wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ")
+    steps, episodes = counted(play.steps, "random step"), counted(len(play.episodes), "episode")
     return [
-        f"{title(dict(settings))}: {play.steps:,} random steps, {len(play.episodes):,} episodes",
+        f"{title(dict(settings))}: {steps}, {episodes}",
         f"  It spent {spent:,} simulator steps.",
         *(wrapper.fill(f"{severity} ({name}): {message}") for severity, name, message in found),
     ]
