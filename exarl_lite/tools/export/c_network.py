@@ -18,6 +18,7 @@ from exarl_lite.models.numpy.cores import lru_factors
 from exarl_lite.models.numpy.layers import Weights, weights_of
 from exarl_lite.models.preprocessing import PREVIOUS_BOUND
 from exarl_lite.models.spec import ACTING_DISCOUNT, NORM_EPSILON, Blueprint, Encoder, LayerSpec
+from exarl_lite.tools.export.precision import part_needs_float64
 from exarl_lite.trajectory import Array
 
 _PER_LINE = 6
@@ -27,7 +28,7 @@ _ACTIVATIONS = {"relu": "relu", "tanh": "tangent", "elu": "elu", "sigmoid": "sig
 
 
 class Vector(NamedTuple):
-    """Floats in C, in row-major order."""
+    """Floats in C, in row-major order. As text, it is its pointer."""
 
     pointer: str
     shape: tuple[int, ...]
@@ -36,8 +37,14 @@ class Vector(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __str__(self) -> str:
+        return self.pointer
+
+    def part(self, start: int | str, *shape: int) -> Vector:
+        return Vector(f"{self} + {start}", shape)
+
     def at(self, index: object) -> str:
-        return f"({self.pointer})[{index}]" if " " in self.pointer else f"{self.pointer}[{index}]"
+        return f"({self})[{index}]" if " " in self.pointer else f"{self}[{index}]"
 
 
 def number(value: Any) -> str:
@@ -64,6 +71,9 @@ class Program:
 
     def emit(self, *lines: str) -> None:
         self.statements += lines
+
+    def call(self, function: str, *arguments: object) -> None:
+        self.emit(f"{function}({', '.join(map(str, arguments))});")
 
     def constant(self, values: Any, about: str, kind: str = "float") -> str:
         written = number if kind == "float" else repr
@@ -97,7 +107,7 @@ class Program:
             return pieces[0]
         y, start = self.local(sum(piece.size for piece in pieces)), 0
         for piece in pieces:
-            self.fill(Vector(f"{y.pointer} + {start}", piece.shape), piece.at("i"))
+            self.fill(y.part(start, piece.size), piece.at("i"))
             start += piece.size
         return y
 
@@ -109,12 +119,12 @@ class Program:
 class CNetwork:
     """It reads `observation`, `reward` and `state`. All checks come before `state` is changed."""
 
-    def __init__(
-        self, program: Program, blueprint: Blueprint, snapshot: Snapshot, *, reads_doubles: bool
-    ) -> None:
-        self._c, self._spec, self._reads_doubles = program, blueprint.spec, reads_doubles
+    def __init__(self, program: Program, blueprint: Blueprint, snapshot: Snapshot) -> None:
+        self._c, self._spec = program, blueprint.spec
         self._weights = layout.views(blueprint.weights, snapshot.weights)
         self._statistics = layout.views(self._spec.statistics_layout(), snapshot.statistics)
+        doubles = any(part_needs_float64(part, self._statistics) for part in self._spec.env.parts)
+        self.observation_type = "double" if doubles else "float"
         self._limit = "soft_clipped" if self._spec.soft_clip else "clipped"
         self._layers: dict[str, Callable[[Vector, Weights, LayerSpec], Vector]] = {
             "dense": self._dense_layer,
@@ -169,10 +179,11 @@ class CNetwork:
         if part.sizes:
             return self._one_hot(raw, part.sizes, part.starts, "if (!{}) return POLICY_BAD_INPUT;")
         if encoder.statistics_shape is None:
-            as_floats = f"(float){raw.at('i')}"
-            return c.fill(c.local(*part.shape), as_floats) if self._reads_doubles else raw
-        kind = "double" if self._reads_doubles else "float"
-        mean = c.constant(exact_mean(part, self._statistics), f"{part.name}/mean", kind)
+            if self.observation_type == "float":
+                return raw
+            return c.fill(c.local(*part.shape), f"(float){raw.at('i')}")
+        exact = exact_mean(part, self._statistics)
+        mean = c.constant(exact, f"{part.name}/mean", self.observation_type)
         scale = self._constant(self._statistics[f"{part.name}/scale"], f"{part.name}/scale")
         entry = f"i % {scale.size}"
         value = f"(float)({raw.at('i')} - {mean}[{entry}]) * {scale.at(entry)}"
@@ -184,7 +195,7 @@ class CNetwork:
     def _one_hot(self, x: Vector, sizes: Sequence[int], starts: Sequence[int], form: str) -> Vector:
         y, offset = self._c.local(sum(sizes), zeroed=True), 0
         for entry, (size, start) in enumerate(zip(sizes, starts, strict=True)):
-            call = f"one_hot({y.pointer} + {offset}, (float)({x.at(entry)} - ({start})), {size})"
+            call = f"one_hot({y} + {offset}, (float)({x.at(entry)} - ({start})), {size})"
             self._c.emit(form.format(call))
             offset += size
         return y
@@ -211,7 +222,7 @@ class CNetwork:
         c, y = self._c, self._c.local(kernel.shape[1])
         weights = c.constant(kernel, f"{about}: kernel")
         offsets = "NULL" if bias is None else c.constant(bias, f"{about}: bias")
-        c.emit(f"dense({y.pointer}, {x.pointer}, {weights}, {offsets}, {x.size}, {y.size});")
+        c.call("dense", y, x, weights, offsets, x.size, y.size)
         return y
 
     def _activated(self, x: Vector, name: str) -> Vector:
@@ -224,8 +235,7 @@ class CNetwork:
     def _layer_norm(self, x: Vector, w: Weights, name: str, prefix: str) -> Vector:
         c, y = self._c, self._c.local(x.size)
         gamma, beta = (c.constant(w[prefix + key], f"{name}: {key}") for key in ("gamma", "beta"))
-        epsilon = number(NORM_EPSILON)
-        c.emit(f"layer_norm({y.pointer}, {x.pointer}, {gamma}, {beta}, {x.size}, {epsilon});")
+        c.call("layer_norm", y, x, gamma, beta, x.size, number(NORM_EPSILON))
         return y
 
     def _batch_norm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
@@ -250,17 +260,14 @@ class CNetwork:
         c, (side, stride) = self._c, (layer.options["kernel"], layer.options["stride"])
         y = c.local(*((n - side) // stride + 1 for n in x.shape[:2]), layer.options["filters"])
         weights = (c.constant(w[key], f"{layer.name}: {key}") for key in ("kernel", "bias"))
-        arguments = y.pointer, x.pointer, *weights, *x.shape[1:], side, stride, *y.shape
-        c.emit(f"convolution({', '.join(map(str, arguments))});")
+        c.call("convolution", y, x, *weights, *x.shape[1:], side, stride, *y.shape)
         return y
 
     def _lstm_step(self, x: Vector, h: Vector, cell: Vector, w: Weights, name: str) -> None:
         gates = self._dense(x, w["kernel"], w["bias"], name)
         recurrent = self._c.constant(w["recurrent_kernel"], f"{name}: recurrent_kernel")
-        self._c.emit(
-            f"add_product({gates.pointer}, {h.pointer}, {recurrent}, {h.size}, {gates.size});",
-            f"lstm({h.pointer}, {cell.pointer}, {gates.pointer}, {h.size});",
-        )
+        self._c.call("add_product", gates, h, recurrent, h.size, gates.size)
+        self._c.call("lstm", h, cell, gates, h.size)
 
     def _lstm(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
         h, cell = (self._c.remembered(layer.options["units"]) for _ in range(2))
@@ -272,9 +279,9 @@ class CNetwork:
         h, cell = (c.local(units, zeroed=True) for _ in range(2))
         y = c.local(rows, units) if layer.options["sequences"] else h
         c.emit(f"for (int row = 0; row < {rows}; row++) {{")
-        self._lstm_step(Vector(f"{x.pointer} + row * {width}", (width,)), h, cell, w, layer.name)
+        self._lstm_step(x.part(f"row * {width}", width), h, cell, w, layer.name)
         if y is not h:
-            c.fill(Vector(f"{y.pointer} + row * {units}", h.shape), h.at("i"))
+            c.fill(y.part(f"row * {units}", units), h.at("i"))
         c.emit("}")
         return y
 
@@ -282,7 +289,7 @@ class CNetwork:
         h = self._c.remembered(layer.options["units"])
         from_x = self._dense(x, w["kernel"], w["bias"][0], layer.name)
         from_h = self._dense(h, w["recurrent_kernel"], w["bias"][1], f"{layer.name}, recurrent")
-        self._c.emit(f"gru({h.pointer}, {from_x.pointer}, {from_h.pointer}, {h.size});")
+        self._c.call("gru", h, from_x, from_h, h.size)
         return h
 
     def _residual_layer(
@@ -309,7 +316,7 @@ class CNetwork:
         gate = self._activated(gate, "relu")
         c.fill(given, f"{given.at('i')} * {gate.at('i')}")
         factors = c.constant(np.concatenate(lru_factors(w)), f"{layer.name}: lambda and size")
-        c.emit(f"lru({h.pointer}, {given.pointer}, {factors}, {now.size});")
+        c.call("lru", h, given, factors, now.size)
         return h
 
     def _attention(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
@@ -320,17 +327,15 @@ class CNetwork:
         kernel = np.concatenate([w["key/kernel"], w["value/kernel"]], axis=1)
         new = self._dense(now, kernel, None, f"{name} key and value")
         older = f"sizeof(float) * {new.size} * (size_t)({count} - 1)"
-        c.emit(f"memmove({steps.pointer} + {new.size}, {steps.pointer}, {older});")
-        c.fill(Vector(steps.pointer, new.shape), new.at("i"))
+        c.call("memmove", steps.part(new.size), steps, older)
+        c.fill(steps._replace(shape=new.shape), new.at("i"))
         query = self._dense(now, w["query/kernel"], w["query/bias"], f"{name} query")
         read = c.local(units)
         for head in range(heads):
-            own = Vector(f"{query.pointer} + {head * depth}", (depth,))
+            start = head * depth
+            own = query.part(start, depth)
             newest_first = (w[f"position/{key}"][head][..., ::-1] for key in ("kernel", "bias"))
             kernel, bias = newest_first
             logits = self._dense(own, kernel, bias, f"{name} position, head {head}")
-            c.emit(
-                f"attend({read.pointer} + {head * depth}, {logits.pointer}, {own.pointer}, "
-                f"{steps.pointer} + {head * depth}, {count}, {depth}, {units});"
-            )
+            c.call("attend", read.part(start), logits, own, steps.part(start), count, depth, units)
         return read

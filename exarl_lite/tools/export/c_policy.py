@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
-from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD, Q_VALUES
@@ -17,17 +15,9 @@ from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.models.summary import action_repeat_notice
 from exarl_lite.tools.export import c_templates
 from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comment, number
-from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
+from exarl_lite.tools.export.precision import actions_need_float64
 
-FILES = ("policy.h", "policy.c", "policy_module.f90")
 _MOST_STEPS = 1_000_000_000  # the step count stops here, so that it cannot overflow
-
-
-class _Types(NamedTuple):
-    """The C type of each of `policy_act`'s arrays: float or double."""
-
-    observation: str
-    action: str
 
 
 def c_policy(
@@ -48,65 +38,60 @@ def c_policy(
         "POLICY_ACTION_REPEAT": spec.env.action_repeat,
         "POLICY_SAMPLES": int(samples),
     }
-    statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
-    reads_doubles = any(part_needs_float64(part, statistics) for part in spec.env.parts)
-    types = _Types(
-        "double" if reads_doubles else "float",
-        "double" if actions_need_float64(actions) else "float",
-    )
-    _check_inputs(program, spec, actions, "all_in_range" if reads_doubles else "all_finite")
-    network = CNetwork(program, blueprint, snapshot, reads_doubles=reads_doubles)
+    network = CNetwork(program, blueprint, snapshot)
+    types = {  # of the arrays of `policy_act`
+        "observation": network.observation_type,
+        "action": "double" if actions_need_float64(actions) else "float",
+    }
+    test = "all_in_range" if network.observation_type == "double" else "all_finite"
+    _check_inputs(program, spec, actions, test)
     if actions.continuous:
         _act_in_box(program, network, spec, samples=samples)
     else:
         epsilon = notes.get("epsilon") or SAMPLING_EPSILON
         _choose(program, network, spec, epsilon if samples else None)
-    _to_env(program, actions, types.action)
+    _to_env(program, actions, types["action"])
     program.emit(f"state->steps += state->steps < {_MOST_STEPS};", "return POLICY_OK;")
     sizes["POLICY_STACK_BYTES"] = program.stack_bytes
     usage = list(_usage(spec, types, program.stack_bytes, samples=samples))
 
-    body, memory = "\n".join(_indented(program.statements)), max(1, program.memory_size)
-    texts = (
-        c_templates.HEADER.format(
-            agent=in_comment(spec.agent),
-            usage="\n".join(f" * {in_comment(x)}" for x in usage),
-            defines="\n".join(f"#define {name} {size}" for name, size in sizes.items()),
-            memory=memory,
-            type_check=c_templates.TYPE_CHECK.format(**types._asdict())
-            if "double" in types
-            else "",
-            **types._asdict(),
+    body = "\n".join(_indented(program.statements))
+    fields = types | {
+        "agent": in_comment(spec.agent),
+        "usage": "\n".join(f" * {in_comment(x)}" for x in usage),
+        "defines": "\n".join(f"#define {name} {size}" for name, size in sizes.items()),
+        "parameters": "\n".join(
+            f"  integer, parameter, public :: {name} = {size}" for name, size in sizes.items()
         ),
-        c_templates.SOURCE.format(
-            parts="\n\n".join([*program.constants, *_functions(body)]), body=body, **types._asdict()
-        ),
-        c_templates.MODULE.format(
-            parameters="\n".join(
-                f"  integer, parameter, public :: {name} = {size}" for name, size in sizes.items()
-            ),
-            memory=memory,
-            **types._asdict(),
-        ),
-    )
-    return dict(zip(FILES, texts, strict=True)), usage
+        "memory": max(1, program.memory_size),
+        "type_check": c_templates.TYPE_CHECK.format(**types) if "double" in types.values() else "",
+        "parts": "\n\n".join([*program.constants, *_functions(body)]),
+        "body": body,
+    }
+    return {
+        "policy.h": c_templates.HEADER.format(**fields),
+        "policy.c": c_templates.SOURCE.format(**fields),
+        "policy_module.f90": c_templates.MODULE.format(**fields),
+    }, usage
 
 
-def _usage(spec: ModelSpec, types: _Types, stack_bytes: int, *, samples: bool) -> Iterator[str]:
+def _usage(
+    spec: ModelSpec, types: dict[str, str], stack_bytes: int, *, samples: bool
+) -> Iterator[str]:
     order = "in the units of the env, with the last axis running fastest"
-    yield f"Observation, as {types.observation}s {order}:"
+    yield f"Observation, as {types['observation']}s {order}:"
     start = 0
     for part in spec.env.parts:
         yield f"  {start} to {start + part.size - 1}: {part.name} {part.shape}"
         start += part.size
-    heading = f"Action, as {types.action}s in the units of the env"
+    heading = f"Action, as {types['action']}s in the units of the env"
     if (actions := spec.env.actions).form is None:
         yield f"{heading}: {actions.kind} {actions.shape}"
     else:
         yield f"{heading}:"
         for leaf in Actions(actions).leaves:
             yield f"  {leaf.entries.start} to {leaf.entries.stop - 1}: {leaf.name} {leaf.shape}"
-    if "double" in types:
+    if "double" in types.values():
         yield "Keep those values in doubles throughout. A float would round their changes away."
     if spec.env.masks_actions and not _masks_in_observation(spec, Actions(actions)):
         yield "It was trained with action masks. Without one it may choose an illegal action."
@@ -167,12 +152,12 @@ def _choose(c: Program, network: CNetwork, spec: ModelSpec, epsilon: float | Non
         noise = "" if by_value else f" - (float)log(-log({draw}))"  # Gumbel's
         scores = c.fill(c.local(scores.size), scores.at("i") + noise)
     for entry, (offset, size) in enumerate(zip(actions.offsets, actions.spec.sizes, strict=True)):
-        own = Vector(f"{scores.pointer} + {offset}", (size,))
+        own = scores.part(offset, size)
         if epsilon is not None and by_value:
             c.emit(f"if ({draw} < {epsilon!r}) {{")
             c.fill(own, f"(float){draw}")
             c.emit("}")
-        c.emit(f"state->previous_action[{entry}] = best({own.pointer}, legal + {offset}, {size});")
+        c.emit(f"state->previous_action[{entry}] = best({own}, legal + {offset}, {size});")
 
 
 def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool) -> None:
