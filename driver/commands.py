@@ -115,15 +115,14 @@ def export(arguments: Sequence[str]) -> None:
 
 
 def check(arguments: Sequence[str]) -> int:
-    from exarl_lite.tools.check.command import CheckRequest, check
+    from exarl_lite.tools.check.command import check
 
     words, flags = options.parse(arguments)
     ranks = take_count(flags, "ranks", 1) if "ranks" in flags else None
     seconds = take_count(flags, "seconds", default=10)
     output = take_output(flags)
     typed = options.as_words(flags)
-    request = CheckRequest(*options.request_from(words, flags), typed, ranks, seconds, output)
-    return 0 if check(request, lambda text: print(text, flush=True)) else 1
+    return 0 if check(*options.request_from(words, flags), typed, ranks, seconds, output) else 1
 
 
 def explain(arguments: Sequence[str]) -> None:

@@ -154,12 +154,12 @@ def open_trained(path: Path, overrides: Mapping[str, Any]) -> Trained:
 def open_envs(path: Path | None, overrides: Mapping[str, Any]) -> EnvSource:
     """The env for a controller. It comes from a run, from a config, or from the flags alone."""
     config: dict[str, Any] = {}
-    if path is not None and "format_version" in read_object(file := find_config(path)):
-        config = read_config(file)  # a run's config; its agent need not be installed
-    elif path is not None:
-        resolved = configure(path, {})
-        config = {key: value for key, value in resolved.settings if key in resolved.chosen}
     if path is not None:
+        if "format_version" in read_object(file := find_config(path)):
+            config = read_config(file)  # a run's config; its agent need not be installed
+        else:
+            resolved = configure(path, {})
+            config = {key: value for key, value in resolved.settings if key in resolved.chosen}
         config |= _horizon(paths.absolute(path) / policy_files.FOLDER, _changes(config, overrides))
     if "env" not in config and "env" not in overrides:
         raise UsageError("evaluate --controller needs --env, or a run or config that names one.")

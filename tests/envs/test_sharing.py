@@ -14,7 +14,7 @@ from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
 from exarl_lite.envs.sharing.detector import SharedStateDetector
 from exarl_lite.envs.sharing.factory import EnvFactory
-from exarl_lite.tools.check.command import CheckRequest, check
+from exarl_lite.tools.check.command import check
 from tests.compilers import build
 from tests.envs import plants
 from tests.support import BRIEF, Rig, settings_of
@@ -171,10 +171,11 @@ def test_instances_that_cannot_be_kept_apart_are_refused_with_the_cure(env, kwar
         step(envs, *[0.3] * envs.size)
 
 
-def test_check_finds_a_level_that_is_kept_in_one_file_within_its_tenth_of_the_budget(tmp_path):
+def test_check_finds_a_level_that_is_kept_in_one_file_within_its_tenth_of_the_budget(
+    tmp_path, capsys
+):
     given = {"env": plants.InFile, "env_kwargs": {"file": str(tmp_path / "level")}}
     given |= {"agent": "PPO", "step_budget": 400, "output_dir": tmp_path}
-    shown = []
-    ok = check(CheckRequest(None, given, [], None, 1.0, None), shown.append)
-    assert not ok and "share a file" in " ".join(" ".join(shown).split())
+    assert not check(None, given, [], None, 1.0, None)
+    assert "share a file" in " ".join(capsys.readouterr().out.split())
     assert json.loads((tmp_path / "check.json").read_text())["simulator_steps"] <= 40

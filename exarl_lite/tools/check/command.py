@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from exarl_lite import paths, storage
 from exarl_lite.agents.configure import configure, fitted_to_env
@@ -40,30 +40,28 @@ from exarl_lite.workflows.mpi.world import own_cores
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
-_STEPS_PER_SEED, _FEWEST_STEPS = 50, 1
+_STEPS_PER_SEED = 50
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 _NEED_A_POLICY = ("warm_start", "teacher", "demonstrations", "target_return")
 
 
-class CheckRequest(NamedTuple):
-    config: Path | None
-    overrides: Mapping[str, Any]
-    words: Sequence[str]  # the arguments as typed, for the command that starts the run
-    ranks: int | None
-    seconds: float  # of random play, at most
-    output: Path | None
-
-
 @signals_as_interrupts()
-def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
+def check(
+    config: Path | None,
+    overrides: Mapping[str, Any],
+    words: Sequence[str],  # the arguments as typed, for the command that starts the run
+    size: int | None,  # the number of ranks
+    seconds: float,  # of random play, at most
+    output: Path | None,
+) -> bool:
     """Returns whether training can go ahead. Findings are shown before the slow timing."""
-    resolved = configure(request.config, request.overrides, request.ranks or 1)
+    resolved = configure(config, overrides, size or 1)
     settings = resolved.settings
     learners, per_env = settings.learner_procs, settings.process_per_env
-    size = request.ranks or (learners * (1 + per_env) if learners * per_env > 1 else 1)
+    size = size or (learners * (1 + per_env) if learners * per_env > 1 else 1)
     (ranks := Ranks(size, learners, per_env)).check()
     folder.check_usable(settings)
-    path = paths.absolute(request.output or Path(settings.output_dir, "check.json"))
+    path = paths.absolute(output or Path(settings.output_dir, "check.json"))
     storage.check_report_path(path, "ok")
     for notice in resolved.notices:
         tell(notice)
@@ -74,22 +72,23 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
 
     found: list[Finding] = []
     play, report = RandomPlay(), {}
-    meter = Meter(settings.step_budget and max(_FEWEST_STEPS, settings.step_budget // 10))
+    meter = Meter(settings.step_budget and settings.step_budget // 10)
     choose_backend(settings.backend, verbose=settings.verbose)
     shown = 0  # lines of the report
     try:
-        with WaitNotices(request.seconds) as waiting:
+        with WaitNotices(seconds) as waiting:
             env, whole = _try_env(settings, play, meter, waiting, found)
             settings, given = (
                 fitted_to_env(x, resolved.chosen, whole.layout) for x in (settings, given)
             )
             fixed |= {"envs_per_actor"} if whole.layout.one_per_actor else set()
-            show("\n".join(lines := env_lines(settings, play, meter.steps, found)))
+            lines = env_lines(settings, play, meter.steps, found)
+            print(*lines, sep="\n", flush=True)
             shown = len(lines)
             if not any(finding.severity == ERROR for finding in found):
                 waiting.subject = "the agent to be compiled and timed"
                 report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
-                report["command"] = _command(request, size, given, report["forecast"])
+                report["command"] = _command(words, size, given, report["forecast"])
     except (KeyboardInterrupt, Signalled):
         found.append(Finding(ERROR, STOPPED, "A signal stopped the check before it was complete."))
     except (Exception, SystemExit, Stuck) as error:
@@ -108,7 +107,7 @@ def check(request: CheckRequest, show: Callable[[str], None]) -> bool:
     }
     storage.write_report(path, storage.as_json(content))
     lines = [*env_lines(settings, play, meter.steps, found)[shown:], *closing_lines(content)]
-    show("\n".join([*lines, f"Wrote {paths.for_display(path)}"]))
+    print(*lines, f"Wrote {paths.for_display(path)}", sep="\n", flush=True)
     return ok
 
 
@@ -128,11 +127,12 @@ def _try_env(
             unheld = settings.model_copy(update={"action_repeat": 1})
             env = SingleEnvAdapter(FirstRow(whole, meter), unheld, "the env", settings.n_steps)
         assert isinstance(env, SingleEnvAdapter)
-        meter.limit = max(meter.limit, _FEWEST_STEPS * whole.layout.copies * whole.repeat)
+        step_cost = whole.layout.copies * whole.repeat
+        meter.limit = max(meter.limit, step_cost)  # one step is always tried
         raw, env.meter = env.env, meter
         env.reset(settings.seed)  # untimed, as a first reset may load things
         env.env = ProbedEnv(raw, play)
-        waiting.subject, step_cost = "a step of the env", whole.layout.copies * whole.repeat
+        waiting.subject = "a step of the env"
         try:
             play_at_random(env, play, settings.seed, waiting.seconds, step_cost)
         except (Exception, SystemExit) as error:
@@ -194,18 +194,18 @@ def _try_training(
         )
     costs = timing.measure(settings, env, description, play, ranks, sorted(counts))
     best = propose(settings, costs, ranks.size, fixed)
-    actors = Ranks(ranks.size, best.learner_procs, best.process_per_env).actors
-    if actors * best.rows_per_actor > (most := most_envs(best, costs)):
-        found.append(findings.too_many_envs(best, actors, int(most), costs.episode_length))
+    plan = forecast(best, costs, ranks.size, ranks.size)
+    if plan.actors * best.rows_per_actor > (most := most_envs(best, costs)):
+        found.append(findings.too_many_envs(best, plan.actors, int(most), costs.episode_length))
     return {
         "costs": costs,
-        "forecast": forecast(best, costs, ranks.size, ranks.size),
+        "forecast": plan,
         "forecast_on_this_machine": forecast(best, costs, ranks.size, len(own_cores())),
     }
 
 
-def _command(request: CheckRequest, size: int, given: Settings, plan: Forecast) -> str:
+def _command(words: Sequence[str], size: int, given: Settings, plan: Forecast) -> str:
     proposed = zip(_LAYOUT_KEYS, (plan.workflow, plan.learners, plan.envs_per_actor), strict=True)
     changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
     launcher = [f"mpiexec -n {size}"] * (size > 1)
-    return " ".join([*launcher, program(), *map(shlex.quote, request.words), *changes])
+    return " ".join([*launcher, program(), *map(shlex.quote, words), *changes])

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import fmean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.single import SingleEnvAdapter
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.run import warm_start
-from exarl_lite.run.assembly import Learning, make_actor, make_learning
+from exarl_lite.run.assembly import make_actor, make_learning
 from exarl_lite.run.output.summary_file import peak_memory_mb
 from exarl_lite.tools.check.env_adapters import ReplayedEnv
 from exarl_lite.tools.check.probing import RandomPlay
@@ -75,14 +76,20 @@ def measure(
     )
     learning = make_learning(s, specs, Replicas(actors=actors), Context(World(0, 1, threads)))
     build = functools.partial(ReplayedEnv, env, play, s.env_layout.rows)
-    all_actors = [_actor(s, index, actors, build, learning) for index in range(actors)]
 
-    first, *rounds = _rounds(s, all_actors, learning)
+    def ready_actor(s: Settings, index: int, actors: int) -> Actor:
+        actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
+        actor.hello()
+        actor.handle(Setup(learning.blueprint))
+        return actor
+
+    learner, all_actors = learning.learner, [ready_actor(s, x, actors) for x in range(actors)]
+    first, *rounds = _rounds(s, all_actors, learner)
     steps, updates, seconds, _ = map(sum, zip(*rounds, strict=True))
     acting = {}
     for count in env_counts:
-        actor = _actor(s.model_copy(update={"envs_per_actor": count}), 0, 1, build, learning)
-        acting[count] = _acting(actor, Collect(learning.learner.snapshot(), 10**9))
+        actor = ready_actor(s.model_copy(update={"envs_per_actor": count}), 0, 1)
+        acting[count] = _acting(actor, Collect(learner.snapshot(), 10**9))
     return Costs(
         env_step=play.seconds / play.steps / settings.env_layout.rows,
         env_cpu_share=min(1.0, play.cpu_seconds / max(play.seconds, 1e-9)),
@@ -94,10 +101,10 @@ def measure(
         update=seconds / max(updates, 1),
         compiling=max(0.0, first.seconds - seconds / len(rounds)),
         message=median(timed.message for timed in rounds),
-        weight_bytes=learning.learner.snapshot().weights.nbytes,
+        weight_bytes=learner.snapshot().weights.nbytes,
         actor_mb=peak_memory_mb() if learning.blueprint.spec.custom_layers() else actor_mb,
         learner_mb=peak_memory_mb(),
-        replay_mb=learning.learner.replay_bytes / 2**20,
+        replay_mb=learner.replay_bytes / 2**20,
     )
 
 
@@ -108,9 +115,9 @@ class _Round(NamedTuple):
     message: float
 
 
-def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterator[_Round]:
+def _rounds(s: Settings, all_actors: list[Actor], learner: Learner) -> Iterator[_Round]:
     """A round ends with an update. The first one compiles."""
-    learner, deadline = learning.learner, None
+    deadline = None
     for number in itertools.count():
         steps, seconds, before = 0, 0.0, learner.updates
         while not steps or (learner.updates == before and s.learns):
@@ -129,15 +136,6 @@ def _rounds(s: Settings, all_actors: list[Actor], learning: Learning) -> Iterato
         deadline = deadline or time.monotonic() + _SECONDS_OF_ROUNDS
         if number and time.monotonic() > deadline:
             return
-
-
-def _actor(
-    s: Settings, index: int, actors: int, build: Callable[[], Any], learning: Learning
-) -> Actor:
-    actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
-    actor.hello()
-    actor.handle(Setup(learning.blueprint))
-    return actor
 
 
 def _acting(actor: Actor, order: Collect) -> float:

@@ -40,20 +40,23 @@ class Search(NamedTuple):
     def runs(self) -> int:
         return self.trials * self.seeds + 2 * self.fresh_seeds
 
+    def resolve(self, tuned: Mapping[str, Any]) -> Resolved:
+        return configure(self.config, {**self.overrides, **tuned})
+
     def settings_with(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
         """Returns only the keys that are set, so that defaults follow the tuned values."""
-        resolved = configure(self.config, {**self.overrides, **tuned})
+        resolved = self.resolve(tuned)
         keys = resolved.chosen - {"seed", "run_id", "quiet", "step_budget"}
         return {key: plain(value) for key, value in resolved.settings if key in keys}
 
     def identity(self, tuned: Mapping[str, Any], step_budget: int | None) -> str:
         """A text that is equal for values that give the same run."""
-        given = {**self.overrides, "step_budget": step_budget}
+        given = {"step_budget": step_budget}
         try:
-            resolved = configure(self.config, given | dict(tuned))
+            resolved = self.resolve(given | dict(tuned))
             if tuned.keys() & resolved.unused:
                 used = {key: x for key, x in tuned.items() if key not in resolved.unused}
-                resolved = configure(self.config, given | used)
+                resolved = self.resolve(given | used)
         except UsageError:  # such a trial will fail, and say why
             return json.dumps(tuned, sort_keys=True)
         pinned = sorted(resolved.chosen & FITTED_TO_ENV)  # the env may change the others
@@ -74,7 +77,7 @@ class SearchPlan(NamedTuple):
 
 
 def plan_search(search: Search, *, is_leader: bool) -> SearchPlan:
-    s, notices, *_ = configure(search.config, search.overrides)
+    s, notices, *_ = search.resolve({})
     if s.learner_procs * s.process_per_env > 1:
         raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
     if not s.eval_episodes:
@@ -124,7 +127,7 @@ def plan_search(search: Search, *, is_leader: bool) -> SearchPlan:
 def _examples(search: Search, space: Mapping[str, Any]) -> Iterator[Resolved]:
     for point in points_of(space, _EXAMPLES):
         with contextlib.suppress(UsageError):  # such a trial will fail, and say why
-            yield configure(search.config, {**search.overrides, **values_of(point)})
+            yield search.resolve(values_of(point))
 
 
 def _unused_key_notices(space: Mapping[str, Any], examples: Sequence[Resolved]) -> Iterator[str]:

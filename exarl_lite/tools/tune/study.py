@@ -102,7 +102,8 @@ class Study:
             if len(counted) + len(running) >= wanted:
                 return None
             if not self._study.get_trials(states=[TrialState.WAITING]):  # one that was cut short
-                earlier = [*(x["parameters"] for x in counted), *(x.params for x in running)]
+                earlier = [x["parameters"] for x in counted]
+                earlier += [values_of(x.params) for x in running]
                 candidates = self._candidates(counted, running, DRAWS + 10 * wanted)
                 if (new := _first_new(candidates, earlier, identity)) is None:
                     return None
@@ -166,8 +167,12 @@ class Study:
         counted, runs = {}, {}
         for trial in self._counted():
             number, attrs = trial.number, trial.user_attrs
-            counted[number] = {"number": number, **attrs["outcome"], "parameters": trial.params}
-            counted[number]["crashed"] = attrs.get("crashed", 0.0)
+            counted[number] = {
+                "number": number,
+                **attrs["outcome"],
+                "parameters": values_of(trial.params),
+                "crashed": attrs.get("crashed", 0.0),
+            }
             if trial.state == TrialState.COMPLETE and (scores := _runs_of(trial)):
                 runs[number] = scores
         for number, shared in zip(runs, on_same_episodes(list(runs.values())), strict=True):
@@ -181,7 +186,7 @@ def _first_new(
     identity: Callable[[dict[str, Any]], str],
 ) -> dict[str, Any] | None:
     """The starting settings are scored at the end anyway, so they are the last choice."""
-    tried, start, last = {identity(values_of(x)) for x in earlier}, identity({}), None
+    tried, start, last = set(map(identity, earlier)), identity({}), None
     for candidate in candidates:
         if (found := identity(values_of(candidate))) not in tried:
             if found != start:

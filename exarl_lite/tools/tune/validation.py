@@ -14,7 +14,6 @@ from exarl_lite.errors import RunError
 from exarl_lite.paths import for_display
 from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.search import SearchPlan, format_values
-from exarl_lite.tools.tune.space import values_of
 from exarl_lite.tools.tune.study import Study
 from exarl_lite.tools.tune.trials import NoScoreError, Trainer, spent_by
 from exarl_lite.workflows.watchdog import Signalled
@@ -32,8 +31,7 @@ class Outcome(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    best: list[Score | None]  # by seed
-    start: list[Score | None]
+    scores: list[list[Score | None]]  # of the best and of the start, by seed
     best_wins: bool
     remark: str
 
@@ -56,7 +54,7 @@ def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[li
 def fresh_runs(plan: SearchPlan, study: Study, trainer: Trainer) -> Iterator[FreshRun]:
     """The best trial was partly picked for its luck, so it is scored again beside the start."""
     if (best := _best(study)) is not None:
-        for one, other in zip(*_sides(plan, values_of(best["parameters"]), trainer), strict=True):
+        for one, other in zip(*_sides(plan, best["parameters"], trainer), strict=True):
             yield from [one] if one is other else [one, other]
 
 
@@ -95,50 +93,53 @@ def judge(best: Sequence[Outcome], start: Sequence[Outcome]) -> Verdict:
     nothing = "The search found nothing better than the start"
     if more := sum(x.failed for x in best) - sum(x.failed for x in start):
         remark = f"{nothing}, whose runs fail less often." if more > 0 else ""
-        return Verdict(sides[0], sides[1], more < 0, remark)
+        return Verdict(sides, more < 0, remark)
     if not pairs:
         remark = "No fresh seed gave both a score, so nothing is known to be better than the start."
-        return Verdict(sides[0], sides[1], False, remark)
+        return Verdict(sides, False, remark)
     ours, theirs = zip(*pairs, strict=True)
     if mean_of(ours).sort_key <= mean_of(theirs).sort_key:
-        return Verdict(sides[0], sides[1], False, f"{nothing}.")
+        return Verdict(sides, False, f"{nothing}.")
     gain = intervals.paired_difference([x.mean for x in ours], [x.mean for x in theirs])
     remark = f"The paired difference is {gain}"
     if mean_of(ours).crashed < mean_of(theirs).crashed:
         remark += ", and the best crashes less often"
     elif gain.mean <= gain.margin:
         remark += ", so the lead may be chance. More --fresh_seeds would tell"
-    return Verdict(sides[0], sides[1], True, f"{remark}.")
+    return Verdict(sides, True, f"{remark}.")
 
 
 def conclude(plan: SearchPlan, study: Study, trainer: Trainer) -> None:
-    trials = [{**trial, "parameters": values_of(trial["parameters"])} for trial in study.trials()]
-    report: dict[str, Any] = {"trials": trials, "simulator_steps": (spent := spent_by(plan.folder))}
     if (best := _best(study)) is None:
-        storage.write_json(plan.folder / "tune.json", report)
-        plan.show(f"Spent {spent:,} simulator steps.")
-        raise RunError(f"No trial finished. The first failed with {trials[0]['error']}")
-    tuned, config = values_of(best["parameters"]), plan.folder / "best.json"
+        _write_report(plan, study, {})
+        raise RunError(f"No trial finished. The first failed with {study.trials()[0]['error']}")
+    tuned, config = best["parameters"], plan.folder / "best.json"
     plan.show(f"Best: trial {best['number']}, {format_values(tuned)}")
     plan.show(f"It scores {best['score']:.4g} on the episodes that every finished trial played.")
     runs = _sides(plan, tuned, trainer)
     verdict = judge(*([fresh_outcome(trainer, run) for run in side] for side in runs))
+    own, other = verdict.scores
     seeds = {"seeds": [run.seed for run in runs[0]]}
     fresh: dict[str, Any] = {
-        "best": _report_side(plan, "the best", verdict.best, verdict.start) | seeds,
-        "start": _report_side(plan, "the start", verdict.start, verdict.best) | seeds,
+        "best": _report_side(plan, "the best", own, other) | seeds,
+        "start": _report_side(plan, "the start", other, own) | seeds,
         "chosen": "best" if verdict.best_wins else "start",
     }
     fresh["best"] |= {"trial": best["number"], "parameters": tuned}
-    report["simulator_steps"] = spent = spent_by(plan.folder)
     storage.write_json(config, runs[0][0].values if verdict.best_wins else plan.start)
-    storage.write_json(plan.folder / "tune.json", fresh | report)
     if verdict.remark:
         plan.show(verdict.remark + " best.json holds the start." * (not verdict.best_wins))
-    plan.show(f"Spent {spent:,} simulator steps.")
+    _write_report(plan, study, fresh)
     plan.show(f"Wrote {for_display(plan.folder / 'tune.json')}")
     label = "Use it:" if verdict.best_wins else "Keep the start:"
     plan.show(f"{label}  {program()} --config {shlex.quote(str(for_display(config)))}")
+
+
+def _write_report(plan: SearchPlan, study: Study, fresh: dict[str, Any]) -> None:
+    spent = spent_by(plan.folder)
+    report = fresh | {"trials": study.trials(), "simulator_steps": spent}
+    storage.write_json(plan.folder / "tune.json", report)
+    plan.show(f"Spent {spent:,} simulator steps.")
 
 
 def _report_side(

@@ -44,7 +44,7 @@ class Budget:
         self._next_record = 0.0
         # By actor: the steps that are granted and not yet reported.
         self._rollouts: dict[int, list[int]] = {}
-        self._chunks: dict[int, int] = {}  # parts of an evaluation
+        self.chunks: dict[int, int] = {}  # parts of an evaluation, which `RunningBatch` grants
         self.longest_under_way = 0  # the length of the longest unfinished training episode
         self._has_lost_actor = False
 
@@ -56,7 +56,7 @@ class Budget:
     @property
     def is_settled(self) -> bool:
         """Whether every step that was granted has been reported."""
-        return not (self._rollouts or self._chunks or self._has_lost_actor)
+        return not (self._rollouts or self.chunks or self._has_lost_actor)
 
     def actors_to_grant(self, actors: Sequence[int], *, ahead: bool) -> list[int]:
         """Lists an actor once for each rollout that it may be granted.
@@ -73,14 +73,14 @@ class Budget:
 
     @property
     def left(self) -> float:
-        granted = sum(map(sum, self._rollouts.values())) + sum(self._chunks.values())
+        granted = sum(map(sum, self._rollouts.values())) + sum(self.chunks.values())
         return self.total - self._counters.simulator_steps - granted
 
     @property
     def for_evaluation(self) -> float:
         if not self.is_limited:
             return math.inf
-        spent = self._counters.eval_steps + sum(self._chunks.values())
+        spent = self._counters.eval_steps + sum(self.chunks.values())
         return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
 
     def resets(self, episodes: int) -> int:
@@ -149,13 +149,10 @@ class Budget:
             self._rollouts.setdefault(actor, []).append(steps)
         return [(actor, grant) for actor in actors]
 
-    def grant_chunk(self, actor: int, steps: int) -> None:
-        self._chunks[actor] = steps
-
     def settle(self, actor: int, spent: int | None, *, evaluating: bool) -> None:
         """Replaces a grant by the steps spent. None, for a dead actor, charges the whole grant."""
         if evaluating:
-            granted = self._chunks.pop(actor, 0)
+            granted = self.chunks.pop(actor, 0)
         else:
             granted, *later = self._rollouts.pop(actor, [0])
             if later:
@@ -181,9 +178,9 @@ class Budget:
         order is queued, and the count is never too low.
         """
         c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
-        if self._chunks:
-            granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self._chunks.items()}
-        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self._chunks.values())
+        if self.chunks:
+            granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self.chunks.items()}
+        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self.chunks.values())
 
     def record(self, *, at_the_end: bool = False) -> None:
         """Call it before orders go out, so that a kill leaves no step uncounted."""

@@ -184,8 +184,10 @@ class Coordinator:
         if self._procedure is None:
             return
         try:
-            played = None if self._batch is None else self._batch.episodes()
-            batch = next(self._procedure) if played is None else self._procedure.send(played)
+            if self._batch is None:
+                batch = next(self._procedure)
+            else:
+                batch = self._procedure.send(self._batch.episodes())
         except StopIteration as end:
             self._procedure, self._batch, self.result = None, None, end.value
         else:

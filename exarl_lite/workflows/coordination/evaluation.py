@@ -33,14 +33,13 @@ class RunningBatch:
         self._steps_left = min(batch.step_limit, budget.for_evaluation)
         self._unassigned = list(batch.seeds)
         self._assigned: dict[int, list[int]] = {}  # by actor: the seeds that it has not finished
-        self._granted: dict[int, int] = {}  # by actor: the steps of its current chunk
         self._taken: dict[int, int] = {}  # by actor: the steps of its assignment so far
         self._ended: dict[int, Episode] = {}  # by seed
 
     @property
     def is_over(self) -> bool:
         is_spent = self._available < self._budget.step_cost
-        return not self._granted and (is_spent or not (self._assigned or self._may_start()))
+        return not self._budget.chunks and (is_spent or not (self._assigned or self._may_start()))
 
     def episodes(self) -> list[Episode]:
         """Stops at the first unfinished episode, as the later ones would favour short episodes."""
@@ -51,20 +50,19 @@ class RunningBatch:
         for actor in self._assigned.keys() - set(alive):
             self._unassigned += self._assigned.pop(actor)
             self._taken.pop(actor, None)
-            if self._granted.pop(actor, None) is not None:
+            if actor in self._budget.chunks:
                 self._budget.settle(actor, None, evaluating=True)
-        if self._lockstep and self._granted:
+        if self._lockstep and self._budget.chunks:
             return {}
         orders = {}
         for actor in idle:
-            limit = min(self._budget.rollout_steps, self._available)
+            limit = int(min(self._budget.rollout_steps, self._available))
             if self._budget.is_limited:  # so that one actor holds no steps that others need
                 limit = min(limit, self._budget.longest_episode_cost)
             if limit >= self._budget.step_cost and (actor in self._assigned or self._may_start()):
                 assignment = None if actor in self._assigned else self._assign(actor, len(alive))
-                orders[actor], self._granted[actor] = Evaluate(assignment, int(limit)), int(limit)
-                self._budget.grant_chunk(actor, int(limit))
-                self._steps_left -= int(limit)
+                orders[actor], self._budget.chunks[actor] = Evaluate(assignment, limit), limit
+                self._steps_left -= limit
         return orders
 
     @property
@@ -76,7 +74,7 @@ class RunningBatch:
         """Under a budget, an episode starts only if the steps are likely to last until its end."""
         if not (self._unassigned and self._budget.is_limited):
             return bool(self._unassigned)
-        available = self._available + sum(self._granted.values()) + sum(self._taken.values())
+        available = self._available + sum(self._budget.chunks.values()) + sum(self._taken.values())
         if not self._assigned:
             return available >= (self._budget.episode_cost if self._batch.reserve else 1)
         return available >= (len(self._assigned) + 1) * self._budget.longest_episode_cost
@@ -92,8 +90,8 @@ class RunningBatch:
         )
 
     def take(self, actor: int, report: Evaluation) -> None:
+        self._steps_left += self._budget.chunks[actor] - report.spent
         self._budget.settle(actor, report.spent, evaluating=True)
-        self._steps_left += self._granted.pop(actor) - report.spent
         self._taken[actor] = self._taken.get(actor, 0) + report.spent
         self._ended.update(report.episodes)
         self._assigned[actor] = [seed for seed in self._assigned[actor] if seed not in self._ended]
