@@ -26,8 +26,7 @@ def pinned_start_folder() -> Iterator[None]:
     finally:
         _start.reset(token)
         with contextlib.suppress(OSError):
-            if not _has_current_folder() or Path.cwd() != start:
-                os.chdir(start)
+            os.chdir(start)
 
 
 def start_folder() -> Path:
@@ -44,35 +43,27 @@ def for_display(path: Path) -> Path:
 
 def ensure_current_folder() -> None:
     """An env may delete the folder that it worked in, and many libraries fail without one."""
-    if not _has_current_folder():
-        start = _start.get()
-        os.chdir(start if start is not None and start.is_dir() else Path.home())
+    with contextlib.suppress(OSError):
+        if Path.cwd().is_dir():
+            return
+    start = _start.get()
+    os.chdir(start if start is not None and start.is_dir() else Path.home())
 
 
-def _has_current_folder() -> bool:
-    try:
-        return Path.cwd().is_dir()
-    except OSError:
-        return False
-
-
-def resolve_path(value: Any, *folders: Path) -> Any:
+def resolve_path(
+    value: Any, *folders: Path, exists: Callable[[Path], bool] = os.path.exists
+) -> Any:
     """A path made absolute, from the first of `folders` that holds it."""
     if isinstance(value, str | Path) and str(value):
         for folder in folders:
-            if os.path.exists(path := folder / os.path.expanduser(value)):  # noqa: PTH110, PTH111
+            if exists(path := folder / os.path.expanduser(value)):  # noqa: PTH111
                 return str(path.resolve())
     return value
 
 
 def resolve_reference(value: Any, *folders: Path) -> Any:
     """Do as `resolve_path` does for the file in `file.py:name`."""
-
-    def found(file: str) -> str:
-        tried = (folder / os.path.expanduser(file) for folder in folders)  # noqa: PTH111
-        return next((str(path.resolve()) for path in tried if os.path.isfile(path)), file)  # noqa: PTH113
-
-    return map_files(value, found)
+    return map_files(value, lambda file: resolve_path(file, *folders, exists=os.path.isfile))
 
 
 def map_files(value: Any, change: Callable[[str], str]) -> Any:

@@ -98,10 +98,6 @@ class Trajectory(NamedTuple):
     def ended(self) -> Array:
         return self.terminated | self.truncated
 
-    def head(self, time: int) -> Trajectory:
-        """Its first `time` steps."""
-        return self.part(times=slice(0, time))
-
     def part(self, envs: slice = slice(None), times: slice = slice(None)) -> Trajectory:
         """The steps of these envs at these times."""
         start, stop, _ = times.indices(self.reward.shape[1])

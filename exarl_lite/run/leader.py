@@ -129,7 +129,7 @@ class Leader:
             update_manifest,
             baseline_changed=plan.has_changed("baseline"),
         )
-        self._trains, self._monitor, monitor.on_progress = True, monitor, self._on_progress
+        self._monitor, monitor.on_progress = monitor, self._on_progress
         return self._coordinator
 
     def _note_changes(self) -> None:
@@ -198,7 +198,7 @@ class Leader:
             try:
                 stopped_by = journal.train(loop, save)
                 coordinator.read_clock()
-                self._trains = False
+                self._monitor.on_progress = self._display.add_progress  # the clock has stopped
                 self._recorder.write_metrics()
                 problem = save()  # before the closing evaluations, for which time may be short
                 is_saved = problem is None and coordinator.budget.is_settled
@@ -296,6 +296,7 @@ class Leader:
 
     def _on_round(self) -> bool:
         """Return whether the checkpoint has been deleted, so that a new one is due."""
+        self._display.update()
         self._closing.on_round(now := time.monotonic())
         if now < self._next_check:
             return False
@@ -306,10 +307,9 @@ class Leader:
         return not self._save_failed and not checkpoints.exists(self.run_folder.path)
 
     def _on_progress(self, progress: Progress) -> None:
-        if self._trains:
-            self._coordinator.read_clock()
-            if self._coordinator.is_out_of_time and self._plan.ranks.size == 1:
-                self._monitor.halted = True  # the learner's loop is waiting for this very actor
+        self._coordinator.read_clock()
+        if self._coordinator.is_out_of_time and self._plan.ranks.size == 1:
+            self._monitor.halted = True  # the learner's loop is waiting for this very actor
         self._display.add_progress(progress)
 
     def _on_best(self, candidate: Candidate) -> None:

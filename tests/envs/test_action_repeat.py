@@ -15,7 +15,7 @@ from tests.workflows.test_budget import RUN, assert_counted
 def test_rewards_are_summed_and_gamma_is_per_decision():
     seven = {"env": toy_envs.Counter, "env_kwargs": {"shortest": 7, "longest": 7}}
     rig = Rig(**BRIEF | {"envs_per_actor": 1}, **seven, action_repeat=3, gamma=0.5, return_steps=2)
-    rollout = rig.collect().head(3)
+    rollout = rig.collect().part(times=slice(3))
     assert rollout.reward.tolist() == [[1 + 2 + 3, 4 + 5 + 6, 7]]
     assert rollout.steps.observation[0][0, :3, 1].tolist() == [0, 3, 6] and rollout.terminated[0, 2]
     rig.learner.add(0, rollout)

@@ -124,7 +124,7 @@ def test_n_steps_cuts_off_copies_that_cannot_be_reset_alone():
 def test_agents_come_and_go_each_with_an_episode_of_its_own():
     rig = Rig(**RUN | {"rollout_length": 16}, env=Shifts, agent="A3C")
     report = rig.actors[0].handle(Collect(rig.learner.snapshot(), 0))
-    rollout = report.trajectory.head(8)
+    rollout = report.trajectory.part(times=slice(8))
     assert rollout.valid.astype(int).tolist() == [
         [1, 1, 1, 1, 1, 1, 1, 1],
         [1, 1, 1, 0, 0, 1, 1, 1],

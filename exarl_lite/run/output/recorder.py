@@ -1,4 +1,4 @@
-"""BoundNetwork what happens in a run on to its logs, its display and the user's callbacks."""
+"""Passes what happens in a run on to its logs, its display and the user's callbacks."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ class Recorder:
     ) -> None:
         self.wants_to_stop = False
         self.failure: BaseException | None = None  # of a callback; raised once the run has saved
-        self.on_report = display.add_report
+        self.on_report, self.on_round = display.add_report, on_round
         self._run_dir, self._counters, self._take_metrics = run_dir, counters, take_metrics
-        self._on_round, self._display, self._callbacks = on_round, display, callbacks
+        self._display, self._callbacks = display, callbacks
         self._tables: dict[str, Table] = {}
         self._chart: Callable[[int, Mapping[str, float]], None] = lambda *_: None
         self._logs: list[Log] = []
@@ -107,10 +107,6 @@ class Recorder:
             info.add(self._info, key, *entry)
         if self._counters.env_steps - self._last_metrics_at >= _STEPS_PER_METRICS_ROW:
             self.write_metrics()
-
-    def on_round(self) -> bool:
-        self._display.update()
-        return self._on_round()
 
     def on_evaluation(self, candidate: Candidate, episodes: Sequence[Episode]) -> None:
         returns = returns_of(episodes)

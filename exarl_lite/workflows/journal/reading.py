@@ -62,7 +62,7 @@ def _report(entries: Sequence[files.Entry], logged: int) -> Experience:
         while start < time:  # after a crash or a pause in writing, steps are written again
             time -= (last := parts.pop()).reward.shape[1]
             if start > time:
-                parts.append(last.head(start - time))
+                parts.append(last.part(times=slice(start - time)))
         if whole is not None:
             parts.append(whole)
         time = start + (0 if whole is None else whole.reward.shape[1])
