@@ -35,7 +35,7 @@ def test_each_held_step_is_counted_and_the_policy_says_how_to_hold(train, tmp_pa
 
     copied = (result.run_dir / "policy").rename(tmp_path / "copied")
     scores = evaluate(copied, 1, {"env": toy_envs.Ones, "env_kwargs": {"length": 10}})
-    assert (scores.episodes[0][:2], scores.spent) == ((10, 3), 10)
+    assert scores.episodes[0][:2] == (10, 3) and scores.lines[-1] == "Spent 10 simulator steps."
 
 
 @pytest.mark.parametrize("env", [toy_envs.Masked, lambda: copies(toy_envs.Masked)])
