@@ -120,6 +120,7 @@ class Batch:
     def has(self, name: str) -> Tensor:
         """True where a step has this entry of `extras`."""
         values = _Extras(self._sequences.extras)[name]
+        values = values[:, :, 0] if name == ADVICE else values
         return ops.logical_not(ops.isnan(ops.cast(values, "float32")))
 
     @property
@@ -181,12 +182,13 @@ class NetworkOnBatch:
         # Actors have the state of only the network that acts.
         self._stored = bound.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
         self._done: dict[Any, Any] = {}
-        self.was_trained = False
+        self.was_trained = False  # whether a loss has asked for heads that have a gradient
 
     def now(self, action: Tensor = None, *, target: bool = False, training: bool = True) -> Named:
         """Each head at the steps that are learned from."""
         time = self._sequences.time
         if self._learns and training and not target:
+            self.was_trained = True
             return self._heads("train", _cut(self._trained()[0], np.s_[:time]), action)
         mode: Mode = "target" if target else "online"
         if self._stored or target or self._learns:
@@ -196,9 +198,8 @@ class NetworkOnBatch:
     def next(self, action: Tensor = None, *, target: bool = False) -> Named:
         """Each head at the step that each target bootstraps from."""
         mode: Mode = "target" if target else "online"
-        self._sequences.at_next(
-            self._sequences.after_burn_in(1).episode_start
-        )  # there must be such steps
+        # This refuses a batch that has no next steps, before a network runs on none.
+        self._sequences.at_next(self._sequences.after_burn_in(1).episode_start)
         later = self._later(mode)
         return self._heads(mode, {x: self._sequences.at_next(later[x]) for x in later}, action)
 
@@ -224,6 +225,7 @@ class NetworkOnBatch:
         """Each head on the loss's own `inputs`, and the state after their last step."""
         mode: Mode = "target" if target else "train" if self._learns else "online"
         self._check(mode)
+        self.was_trained |= mode == "train"
         if state is None:
             state = self._bound.state(np.zeros((1, 0)))
         steps = self._as_steps(inputs if isinstance(inputs, Mapping) else {"observation": inputs})
@@ -275,7 +277,6 @@ class NetworkOnBatch:
         return self._done[key]
 
     def _check(self, mode: Mode) -> None:
-        self.was_trained |= mode == "train"
         if mode == "target" and not self._bound.has_target:
             raise UsageError(f"The agent's loss asks for a target that {self._name} does not have.")
 

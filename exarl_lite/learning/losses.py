@@ -17,7 +17,7 @@ from exarl_lite.learning.groups import Group, LossValue
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
-Functions = Mapping[str, Callable[..., Any] | str]  # losses, by their names
+Functions = Mapping[str, Callable[..., Any] | str]  # losses, by name; the built-in imitation's is ""
 
 
 class SourceLosses:
@@ -66,12 +66,14 @@ class SourceLosses:
         for own, reference in functions.items():
             function = references.load(reference, "agent")
             references.check_call(function, "agent", s, networks, batch)
+            networks[name].was_trained = False
             loss = _reduced(function(s, networks, batch), sequences, self._priority_max_share)
             if not networks[name].was_trained:
                 raise UsageError(
-                    f"The agent's loss for {name} never calls its now(), so cannot train it."
+                    f"The agent's loss {own} is for the network {name}, but never calls its now() "
+                    "or apply(), so cannot train it."
                 )
-            logged = {**loss.metrics, **({} if own == name else {f"{own}_loss": loss.value})}
+            logged = {**loss.metrics, **({} if own in (name, "") else {f"{own}_loss": loss.value})}
             for metric in logged:
                 if self._metric_owners.setdefault(metric, (self, own)) != (self, own):
                     raise UsageError(

@@ -59,7 +59,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
 def _write_part(folder: Path, arrays: Arrays) -> ArrayChecksums:
     with storage.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        checksums = {name: _write(folder / f"{name}.npy", value) for name, value in arrays.items()}
+        checksums = {name: _write(_file(folder, name), value) for name, value in arrays.items()}
         storage.flush_to_disk(folder)
     return checksums
 
@@ -74,11 +74,16 @@ def read_part(run_dir: Path, manifest: Manifest, part: str) -> dict[str, Array]:
     """The arrays are mapped, not loaded, so that a large replay is never in memory twice."""
     folder = _folder(run_dir, manifest.number) / part
     checksums = manifest.parts[part].items()
-    return {name: _read(folder / f"{name}.npy", checksum) for name, checksum in checksums}
+    return {name: _read(_file(folder, name), checksum) for name, checksum in checksums}
 
 
 def _folder(run_dir: Path, number: int) -> Path:
     return run_dir / FOLDER / f"{number:06d}"
+
+
+def _file(folder: Path, name: str) -> Path:
+    """A name may hold a key of the env's `info`, such as "reward/energy"."""
+    return folder / f"{name.replace('/', '%2F')}.npy"
 
 
 def _write(path: Path, value: Array | list[Array]) -> int:

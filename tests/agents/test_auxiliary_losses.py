@@ -6,11 +6,13 @@ import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from keras import ops
 
 from exarl_lite import Algorithm, Head, Loss, Network, UsageError, built_in
 from exarl_lite.data import packing
 from exarl_lite.learning.batch import Batch, NetworkOnBatch
+from exarl_lite.run import checkpoints
 from tests import toy_envs
 from tests.support import BRIEF, Rig, stored_replay, tensors
 
@@ -96,6 +98,34 @@ def test_extras_survive_a_checkpoint_and_the_journal_and_are_absent_from_older_s
         np.testing.assert_allclose(drawn.extras["double"], expected)
 
 
+class Clock(toy_envs.Toy):
+    """Its `info` has the number of steps that the episode has taken."""
+
+    def __init__(self, length=5):
+        self.length = length
+
+    def info(self):
+        return {"time/steps": self.t}
+
+
+clocked = reading("DQN", "time/steps")
+
+
+def test_a_key_with_a_slash_survives_a_checkpoint(train):
+    run_dir = train(**BRIEF | {"total_steps": 8}, env=Clock, agent=f"{__name__}:clocked").run_dir
+    replay = checkpoints.read_part(run_dir, checkpoints.read_manifest(run_dir), "replay-0")
+    assert np.nanmax(replay["extras.time/steps"]) == 5
+
+
+def test_a_copy_whose_episode_ends_while_an_action_is_held_keeps_its_last_info():
+    def copies():
+        return SyncVectorEnv([lambda: Clock(2), lambda: Clock(9)])
+
+    given = {"env": copies, "envs_per_actor": 1, "action_repeat": 3}
+    rollout = Rig(**BRIEF | given, agent=f"{__name__}:clocked").collect()
+    assert rollout.extras["time/steps"][:, 0].tolist() == [2, 3]
+
+
 def test_a_key_that_a_whole_episode_lacks_is_refused():
     rig = Rig(**BRIEF, env=Meter, agent=f"{__name__}:misspelt")
     with pytest.raises(UsageError, match=r"'dobule'.*It had \['double', 'last'\]"):
@@ -152,6 +182,12 @@ def with_losses(**losses):
 summed = with_losses(q=towards(1), other=Loss(towards(-3), network="q"))
 imagining = with_losses(q=through_the_model)
 advised = with_losses(q=towards(0), own=Loss(towards(5), network="q", source="imitation"))
+renamed = with_losses(
+    own=Loss(towards(0), network="q"), q=Loss(towards(5), network="q", source="imitation")
+)
+misdirected = with_losses(
+    q=towards(0), other=Loss(lambda _, nets, batch: nets["model"].now()["y"][:, :, 0], network="q")
+)
 ONE_UPDATE = BRIEF | {"env": Meter, "update_block": 1, "max_grad_norm": 100, "layer_norm": False}
 
 
@@ -168,6 +204,11 @@ def test_losses_of_one_network_are_added_up():
     assert [metrics[x] for x in ("loss", "other_loss", "gradient_norm")] == [1 + 9, 9, 4]
 
 
+def test_an_added_loss_that_cannot_train_its_network_is_refused():
+    with pytest.raises(UsageError, match="other is for the network q, but never calls its now"):
+        after_an_update("misdirected")
+
+
 def test_a_gradient_flows_through_an_applied_network_and_leaves_it_unchanged():
     rig, before, metrics = after_an_update("imagining", dense=[])
     kernel, _ = before["model.weights"]  # y is kernel * x + bias
@@ -175,14 +216,20 @@ def test_a_gradient_flows_through_an_applied_network_and_leaves_it_unchanged():
     np.testing.assert_array_equal(rig.learner.get_state()["model.weights"], before["model.weights"])
 
 
-def test_a_loss_can_learn_from_the_steps_that_a_teacher_advised():
+@pytest.mark.parametrize("agent", ["advised", "renamed"])
+def test_a_loss_can_learn_from_the_steps_that_a_teacher_advised(agent):
     given = {"teacher": lambda _: 1, "teacher_steps": 32, "min_replay_size": 32}
-    rig = Rig(**ONE_UPDATE | given, agent=f"{__name__}:advised")
+    rig = Rig(**ONE_UPDATE | given, agent=f"{__name__}:{agent}")
     rig.feed(2)
     rig.learner.learn()
     assert rig.learner.updates == 16 and not rig.learner.trainer.updates
     # Each of Adam's first steps is as large as its learning rate, which is 0.001 for imitation.
     assert rig.named(rig.learner.snapshot().weights)["x/value"] == pytest.approx(0.016, rel=0.01)
+    first, second = rig.named(rig.learner.snapshot().weights)["q_values/value"]
+    assert second - first == pytest.approx(2 * 0.016, rel=0.01)  # by the built-in imitation loss
+    batch, bound = rig.teaching.draw().batches, rig.passes()
+    sequences = rig.teaching.sequences(keras.tree.map_structure(lambda x: x[0], batch), {})
+    assert Batch(sequences, bound, 0, 1).has("advice").shape == sequences.action.shape[:2]
 
 
 @pytest.mark.parametrize(

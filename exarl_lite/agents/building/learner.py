@@ -89,7 +89,7 @@ def build_learner(
     if s.teacher is not None or recorded is not None:
         losses, functions = losses_for(1), losses_by_network(algorithm, IMITATION)
         used = networks if functions else {acting: network}
-        own = {acting: functools.partial(imitation_loss, acting, blueprint.spec)}
+        own = {"": functools.partial(imitation_loss, acting, blueprint.spec)}
         functions[acting] = own | functions.get(acting, {})
         groups = {x: Group(used[x], imitation_optimizer(s)) for x in (*functions, *used)}
         trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla, IMITATION)

@@ -186,7 +186,13 @@ class MultiRowAdapter(EnvAdapter):
         return result
 
     def _add_info(self, numbers: Mapping[str, Array]) -> None:
-        self.info = numbers
+        before, self.info = self.info, numbers
+        if self.endings:  # a copy whose episode ended earlier in this hold keeps its last info
+            holds = self._holding.reshape(self.layout.copies, -1).any(axis=1)
+            self.info = {
+                key: np.where(holds, numbers.get(key, np.nan), before.get(key, np.nan))
+                for key in {*numbers, *before}
+            }
         for key, values in numbers.items():
             has = self._wanted & (np.abs(values) < info.LARGEST)
             if has.any() and (key in self._totals or len(self._totals) <= info.MOST_KEYS):
