@@ -111,11 +111,11 @@ class Rig:
 
     @property
     def source(self):
-        return self.learner.sources[0][0]
+        return next(iter(self.learner.sources))
 
     @property
     def teaching(self):
-        return self.learner.sources[1][0]
+        return list(self.learner.sources)[1]
 
     @property
     def buffer(self):

@@ -30,7 +30,7 @@ def learner_and_rollouts(count: int, **given: Any) -> tuple[Any, list[Any]]:
 
 
 def replay_of(learner: Any) -> Any:
-    return learner.sources[0][0]
+    return next(iter(learner.sources))
 
 
 def wide_r2d2(steps: int, units: int, **given: Any) -> tuple[Any, Any]:

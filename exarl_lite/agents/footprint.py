@@ -63,20 +63,17 @@ def _size(specs: Iterable[ModelSpec]) -> _Size:
 
 
 def most_env_steps(settings: Settings) -> int | None:
-    """Of the whole run, as far as total_steps and step_budget say."""
+    """The most env steps that total_steps and step_budget allow the whole run."""
     budget = settings.step_budget
     limits = settings.total_steps, budget and settings.env_steps_in(budget)
     return min(filter(None, limits), default=None)
 
 
 def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors: int) -> None:
-    s, size, parts = (
-        agent_settings(settings),
-        _size(specs.values()),
-        next(iter(specs.values())).env.parts,
-    )
+    s = agent_settings(settings)
     if not s.learns:
         return
+    size, parts = _size(specs.values()), next(iter(specs.values())).env.parts
     on_gpu = bool(usable_gpus(s.num_gpus))  # whose memory is not known here
     step_bytes = sum(x.size * np.dtype(x.dtype).itemsize for x in parts) + _OTHER_BYTES_PER_STEP
     if schedule_of(s).replays:
@@ -84,10 +81,8 @@ def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors:
         if s.sequence_length is not None:
             length = windows_of(s).burn_in + s.sequence_length
         learned = s.batch_size * length // s.learner_procs
-        held, keys = (
-            2 * learned * s.update_block,
-            "batch_size, update_block or the sequences' length",
-        )
+        held = 2 * learned * s.update_block
+        keys = "batch_size, update_block or the sequences' length"
     else:
         rollouts = actors // s.learner_procs if s.workflow == "sync" else 1
         held = s.rows_per_actor * s.rollout_length * max(1, rollouts)
@@ -97,10 +92,8 @@ def refuse_too_large(settings: Settings, specs: Mapping[str, ModelSpec], actors:
     if model + batch > (available := machine_bytes()):
         cause = f"An update of {learned:,} steps"
         if model > batch:
-            cause, keys = (
-                f"A model of {size.parameters:,} weights",
-                "dense, lstm_layers or head_dense",
-            )
+            cause = f"A model of {size.parameters:,} weights"
+            keys = "dense, lstm_layers or head_dense"
         raise UsageError(
             f"{cause} needs at least {(model + batch) / 2**30:,.1f} GiB, but this machine has "
             f"{available / 2**30:,.1f} GiB. Lower {keys}."

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.protocol import RolloutConsumer
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Trajectory
@@ -19,7 +20,7 @@ _USUAL_RATE = 0.1
 _PRIOR_TRIALS = 3  # count as having earned the usual, so that one lucky trial does not decide
 
 
-class DiscountBandit:
+class DiscountBandit(RolloutConsumer):
     """A trial is an episode, or so much of a long one, in which one discount acted.
 
     Envs explore at different rates, so a trial counts by how far it beat the usual of its own env.

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from exarl_lite.learning.protocol import RolloutConsumer
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.trajectory import Array
 
@@ -13,7 +14,7 @@ _SHORTEST = 16
 LONGEST_ROW = 1024  # steps of an episode that are learned from at once
 
 
-class RowLength:
+class RowLength(RolloutConsumer):
     """At first it is the longest episode so far, so that episodes of one length fit exactly.
 
     A longer episode raises it to a power of two, as each new length has to be compiled.
@@ -22,8 +23,8 @@ class RowLength:
     def __init__(self, limit: int, replicas: Replicas, longest_span: int = 0) -> None:
         """`longest_span` is given where attention sees a whole row, up to so many steps."""
         self._limit, self._replicas, self._longest_span = limit, replicas, longest_span
-        self.longest = 0  # episode so far
-        self.steps = 0  # none until it is first settled
+        self.longest = 0  # the steps of the longest episode so far
+        self.steps = 0  # 0 until `settle` is first called
 
     @property
     def cuts_episodes(self) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -100,9 +100,9 @@ class MinibatchSource(OnPolicySource):
         size = -(-(self._rounds.steps // self._length) // per_epoch)  # sequences of a minibatch
         # A call is as large as with one actor, so that compiling does not grow with the actors.
         per_call = math.gcd(per_epoch, self._per_epoch_of_one)
-        if self._replicas.totals(not is_usual)[0]:  # one more size of call serves all such rounds
+        if self._replicas.totals(not is_usual)[0]:  # all unusual rounds share one size of call
             per_epoch, per_call = _minibatches_for(self._shared, len(used), size), epochs
-        if sequences is None:  # in the same calls as the other learners, as each averages weights
+        if sequences is None:  # as many calls as the other learners, for the weights' average
             yield from [Block(None, per_call)] * (epochs * per_epoch // per_call)
             return
         if is_usual and self._replicas.size == 1:
@@ -198,7 +198,7 @@ class EpisodeSource(OnPolicySource):
         cut_after: int,  # steps of an episode
     ) -> None:
         super().__init__(shared, rounds)
-        self._epochs, self._row_length = epochs, length
+        self._epochs, self._row_length, self.parts = epochs, length, [length]
         self._episodes = FreshEpisodes(cut_after, rounds.extras)
         self._state_size = 0  # until an episode has had to be cut
         self._forward = trainer.compile_inference(_log_prob_and_value)
@@ -262,15 +262,6 @@ class EpisodeSource(OnPolicySource):
         discount = goes_on * self._rounds.gamma ** pieces.duration.astype(float)
         rows = reward[None], discount[None], np.pad(value, (0, 1))[None]
         return gae(*rows, self._epochs.gae_lambda, np)[0].astype(np.float32)
-
-    def chosen(self) -> dict[str, float]:
-        return self._row_length.chosen()
-
-    def get_state(self) -> dict[str, Array]:
-        return self._row_length.get_state()
-
-    def set_state(self, stored: Mapping[str, Array]) -> None:
-        self._row_length.set_state(stored)
 
     def get_replay(self) -> Arrays:
         return {**super().get_replay(), **packing.as_arrays(self._episodes.waiting(), _WAITING)}

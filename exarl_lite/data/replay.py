@@ -56,10 +56,9 @@ class ReplaySource(Source):
         self.buffer, self._first_bytes = buffer, buffer.nbytes
         self._shared, self._replicas, self._pace = shared, shared.replicas, pace
         self._new_buffer, self._row_length, self._bandit = new_buffer, row_length, bandit
-        self._parts = [x for x in (row_length, bandit) if x is not None]  # those with a state
+        self.parts = [x for x in (row_length, bandit) if x is not None]
         self._owed = 0.0  # updates that steps have earned
         self._batch_size = pace.batch_size
-        self._drawn: _Draw | None = None
         self._prefetched: _Draw | None = None
         self._priorities: Array = np.zeros(0)
 
@@ -98,13 +97,13 @@ class ReplaySource(Source):
             self._row_length.update(longest)
 
     def due(self) -> Iterator[Block]:
-        self.buffer.reward_limit, size = (
-            self._shared.normalizer.reward_limit,
-            self._pace.update_block,
-        )
+        self.buffer.reward_limit = self._shared.normalizer.reward_limit
+        size = self._pace.update_block
         while self._owed + 1e-6 >= size and self._owed + 1e-6 >= (cost := size * self._fit_batch()):
             self._owed -= cost
-            block = self._block()
+            with self._shared.stopwatch.during("sampling"):
+                drawn = self._prefetched or self._draw()
+            block = self._block(drawn)
             if self._pace.prefetch:
                 # A GPU leaves the CPU free. The next batches miss the latest steps and priorities.
                 with ThreadPoolExecutor(1) as pool:
@@ -114,13 +113,12 @@ class ReplaySource(Source):
                         self._prefetched = drawing.result()
             else:
                 yield block
-            self._write_priorities()
+            self._write_priorities(drawn)
 
     def take_errors(self, priorities: Array) -> None:
         self._priorities = priorities  # not yet written, as another thread may be drawing
 
-    def _write_priorities(self) -> None:
-        drawn, self._drawn = self._drawn, None
+    def _write_priorities(self, drawn: _Draw | None) -> None:
         if drawn is not None and self._priorities.size and self.buffer.prioritization.exponent:
             with self._shared.stopwatch.during("sampling"):
                 self.buffer.prioritize(drawn.keys, self._priorities)
@@ -134,7 +132,7 @@ class ReplaySource(Source):
         trial._row_length = copy.copy(self._row_length)
         trial.buffer.add(0, rollout)
         trial._fit_batch()
-        return trial._block()
+        return trial._block(trial._draw())
 
     def _fit_batch(self) -> float:
         """Fit the batch to the length of whole episodes. Returns how many updates it counts as."""
@@ -148,13 +146,6 @@ class ReplaySource(Source):
         self._batch_size = max(fewest, round(steps / length))
         return max(1, fewest * length / steps)
 
-    def _block(self) -> Block:
-        with self._shared.stopwatch.during("sampling"):
-            self._drawn = drawn = self._prefetched or self._draw()
-        if self._replicas.size > 1:
-            return self._as_from_one_replay(drawn)
-        return Block(drawn and drawn.batches, self._pace.update_block)
-
     def _draw(self) -> _Draw | None:
         if self._replicas.size == 1:
             return _Draw(*self.buffer.sample(self._pace.update_block, self._batch_size), None)
@@ -164,14 +155,16 @@ class ReplaySource(Source):
         batches, keys = self.buffer.sample(self._pace.update_block, own_size)
         return _Draw(batches, keys, self.buffer.weight_totals(keys))
 
-    def _as_from_one_replay(self, drawn: _Draw | None) -> Block:
-        """Weight this learner's batches so that those of all learners count as one draw.
+    def _block(self, drawn: _Draw | None) -> Block:
+        """Among several learners, the batches are weighted so that together they count as one draw.
 
         A learner draws a fixed number of samples, whatever share of all priority it holds, so its
         gradient is weighted by the ratio of the two. Importance weights are relative to the least
         priority in the whole batch.
         """
         updates = self._pace.update_block
+        if self._replicas.size == 1:
+            return Block(drawn and drawn.batches, updates)
         own = np.zeros(1 + updates) if drawn is None else drawn.weight_totals
         assert own is not None
         everyones = self._replicas.gather(own)  # (learners, 1 + updates)
@@ -203,19 +196,12 @@ class ReplaySource(Source):
             discounts_ahead=batch.discounts_ahead,
         )
 
-    def chosen(self) -> dict[str, float]:
-        return {key: value for part in self._parts for key, value in part.chosen().items()}
-
     def get_state(self) -> dict[str, Array]:
-        state = {"updates_owed": np.array(self._owed)}
-        for part in self._parts:
-            state |= part.get_state()
-        return state
+        return {"updates_owed": np.array(self._owed)} | super().get_state()
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._owed = float(stored["updates_owed"])
-        for part in self._parts:
-            part.set_state(stored)
+        super().set_state(stored)
 
     def get_replay(self) -> Arrays:
         return self.buffer.get_state()

@@ -12,7 +12,7 @@ from exarl_lite.learning.protocol import Learner, Replays
 from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.trajectory import Array, Arrays, Trajectory
+from exarl_lite.trajectory import Array, Trajectory
 
 
 class GradientLearner(Learner):
@@ -34,13 +34,14 @@ class GradientLearner(Learner):
         make_rollout: MakeRollout | None,  # None if the run needs no trial update
     ) -> None:
         self.shared, self.trainer = shared, trainer
-        self.sources: list[tuple[Source, Trainer]] = []
+        self.sources: dict[Source, Trainer] = {}
+        self.parts = self.sources.keys()
         self.scheduled: dict[str, Callable[[int], float]] = {}  # metrics that follow the env steps
         self._learning_rate, self._schedule = learning_rate, schedule
         self._weight_averaging, self._make_rollout = weight_averaging, make_rollout
         self._with_initial_noise = with_initial_noise
         self._earlier_steps = 0  # the env steps before the latest rollouts, for the schedule
-        self._other_updates = 0  # of the trainers after the first
+        self._other_updates = 0  # made by the trainers after the first
         self._arrived: list[Trajectory] = []
         self._start(trainer.weights)
 
@@ -49,16 +50,12 @@ class GradientLearner(Learner):
         return self.trainer.updates + self._other_updates
 
     @property
-    def replay_bytes(self) -> int:
-        return sum(source.replay_bytes for source, _ in self.sources)
-
-    @property
     def is_preparing(self) -> bool:
-        return any(source.is_preparing for source, _ in self.sources)
+        return any(source.is_preparing for source in self.sources)
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         self._arrived.append(trajectory)
-        for source, _ in self.sources:
+        for source in self.sources:
             source.add(actor, trajectory)
 
     def learn(self) -> None:
@@ -69,14 +66,14 @@ class GradientLearner(Learner):
             if steps := int(shared.replicas.totals(sum([x.env_steps for x in rollouts]))[0]):
                 self._earlier_steps, shared.env_steps = shared.env_steps, shared.env_steps + steps
             shared.normalizer.update_rewards(rollouts)
-            for source, _ in self.sources:
+            for source in self.sources:
                 source.begin_round(rollouts, steps)
-        for source, trainer in self.sources:
+        for source, trainer in self.sources.items():
             self._learn_from(source, trainer, source.due())
             source.end_round()
 
     def finish(self) -> None:
-        for source, trainer in self.sources:
+        for source, trainer in self.sources.items():
             self._learn_from(source, trainer, source.last_blocks())
 
     def _learn_from(self, source: Source, trainer: Trainer, blocks: Iterable[Block]) -> None:
@@ -120,11 +117,11 @@ class GradientLearner(Learner):
         self._averaged: Array = keep * self._averaged + (1 - keep) * latest if keep else latest
 
     def try_update(self) -> None:
-        for source, trainer in self.sources:
+        for source, trainer in self.sources.items():
             if self._make_rollout and (block := source.trial_block(self._make_rollout)):
                 statistics = self.shared.normalizer.flat
                 trainer.for_trial().update(block.batches, block.updates, statistics, block.weight)
-                self.shared.metrics.take()  # any that the source made of the made-up steps
+                self.shared.metrics.take()  # drops any metrics of the made-up steps
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.trainer.weights, self.shared.normalizer.flat)
@@ -133,15 +130,9 @@ class GradientLearner(Learner):
         """A running mean of the weights, whose actions change less from update to update."""
         return Snapshot(self.updates, self._averaged, self.shared.normalizer.flat)
 
-    def imitation(self) -> Snapshot | None:
-        return next(filter(None, (source.imitation() for source, _ in self.sources)), None)
-
     def take_metrics(self) -> dict[str, float]:
         scheduled = {name: x(self.shared.env_steps) for name, x in self.scheduled.items()}
         return self.shared.metrics.take() | self.chosen() | scheduled
-
-    def chosen(self) -> dict[str, float]:
-        return {key: x for source, _ in self.sources for key, x in source.chosen().items()}
 
     def outliers(self) -> Mapping[str, str]:
         return self.shared.normalizer.outliers
@@ -156,7 +147,7 @@ class GradientLearner(Learner):
 
     def get_state(self) -> dict[str, Array]:
         state = {"averaged_weights": self._averaged, "env_steps": np.array(self.shared.env_steps)}
-        for source, trainer in self.sources:
+        for source, trainer in self.sources.items():
             state |= trainer.get_state() | source.get_state()
         return state | self.shared.normalizer.get_state()
 
@@ -164,21 +155,18 @@ class GradientLearner(Learner):
         self.shared.normalizer.set_state(stored)
         self._averaged = np.array(stored["averaged_weights"])
         self.shared.env_steps = self._earlier_steps = int(stored["env_steps"])
-        for source, trainer in self.sources:
+        for source, trainer in self.sources.items():
             trainer.set_state(stored)
             source.set_state(stored)
-        self._other_updates = sum(trainer.updates for _, trainer in self.sources[1:])
-
-    def get_replay(self) -> Arrays:
-        return {key: x for source, _ in self.sources for key, x in source.get_replay().items()}
+        self._other_updates = sum(x.updates for x in self.sources.values()) - self.trainer.updates
 
     def set_replay(self, replays: Replays) -> None:
-        for source, _ in self.sources:
+        for source in self.sources:
             replays = source.filter_replays(replays)
-        for source, _ in self.sources:
+        for source in self.sources:
             source.set_replay(replays)
 
     def close(self) -> None:
         self._arrived.clear()
-        for source, _ in self.sources:
+        for source in self.sources:
             source.close()

@@ -17,7 +17,9 @@ from exarl_lite.learning.groups import Group, LossValue
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
-Functions = Mapping[str, Callable[..., Any] | str]  # losses, by name; the built-in imitation's is ""
+Functions = Mapping[
+    str, Callable[..., Any] | str
+]  # losses, by name; the built-in imitation's is ""
 
 
 class SourceLosses:

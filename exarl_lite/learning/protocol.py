@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,12 +13,14 @@ Replays = Sequence[Mapping[str, Array]]  # what each learner of an earlier start
 
 
 class RolloutConsumer:
-    """What a learner and each of its sources have in common. By default it keeps nothing."""
+    """A learner, one of its sources, or a part of a source. It keeps what its `parts` keep."""
+
+    parts: Iterable[RolloutConsumer] = ()
 
     @property
     def replay_bytes(self) -> int:
         """The memory that its replay takes once it is full."""
-        return 0
+        return sum(part.replay_bytes for part in self.parts)
 
     @property
     def is_preparing(self) -> bool:
@@ -29,21 +31,23 @@ class RolloutConsumer:
 
     def imitation(self) -> Snapshot | None:
         """A policy that has learned from a teacher or demonstrations alone, if there is one."""
-        return None
+        return next(filter(None, (part.imitation() for part in self.parts)), None)
 
     def chosen(self) -> dict[str, float]:
         """The values that it has chosen for settings that are auto."""
-        return {}
+        return {key: x for part in self.parts for key, x in part.chosen().items()}
 
     def get_state(self) -> dict[str, Array]:
         """What is the same on all learners, for a checkpoint."""
-        return {}
+        return {key: x for part in self.parts for key, x in part.get_state().items()}
 
-    def set_state(self, stored: Mapping[str, Array]) -> None: ...
+    def set_state(self, stored: Mapping[str, Array]) -> None:
+        for part in self.parts:
+            part.set_state(stored)
 
     def get_replay(self) -> Arrays:
         """The steps that only this learner holds, for a checkpoint."""
-        return {}
+        return {key: x for part in self.parts for key, x in part.get_replay().items()}
 
     def set_replay(self, replays: Replays) -> None:
         """Take this learner's share of the stored steps."""

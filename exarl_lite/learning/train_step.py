@@ -309,9 +309,8 @@ class Trainer:
                 figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))
                 priorities.append(details[metrics:])
         sums = {name: np.sum(rows, axis=0).tolist() for name, rows in figures.items() if rows}
-        return sums, np.concatenate([np.zeros(0, np.float32), *priorities]).reshape(
-            len(numbers), -1
-        )
+        flat = np.concatenate([np.zeros(0, np.float32), *priorities])
+        return sums, flat.reshape(len(numbers), -1)
 
     def _weighted_gradient(
         self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor

@@ -13,7 +13,7 @@ from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.planning import requested_networks
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.table import algorithm_of
-from exarl_lite.agents.teaching.imitation import imitation_loss, imitation_optimizer
+from exarl_lite.agents.teaching.imitation import imitation_loss
 from exarl_lite.agents.teaching.phases import Teaching
 from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS
@@ -35,6 +35,7 @@ from exarl_lite.trajectory import Array
 
 _LOGGED_ANYWAY = ("env_steps", "updates", "seconds", "policy_lag", "learning_rate")
 _STREAMS_PER_SOURCE = 2**20  # of noise
+_IMITATION_LEARNING_RATE = 1e-3
 
 
 def build_learner(
@@ -48,11 +49,10 @@ def build_learner(
     algorithm, (acting, network) = algorithm_of(s), next(iter(networks.items()))
     blueprint = network.blueprint
     requests = requested_networks(s, Actions(blueprint.spec.env.actions))
-    reward_size = s.reward_size if s.normalize_rewards else None
     normalizer = Normalizer(
         blueprint.spec,
         observations=s.normalize_observations,
-        reward_size=reward_size,
+        reward_size=s.reward_size if s.normalize_rewards else None,
         replicas=replicas,
     )
     shared = Shared(replicas, stopwatch, normalizer)
@@ -65,7 +65,7 @@ def build_learner(
     def add(source: Source, trainer: Trainer, losses: SourceLosses) -> None:
         losses.sequences = source.sequences
         metric_owners.update(dict.fromkeys((*source.metric_names, *trainer.loss_names)))
-        learner.sources.append((source, trainer))
+        learner.sources[source] = trainer
 
     losses, functions = losses_for(0), losses_by_network(algorithm, algorithm.data)
     groups = {x: _group(s, networks[x], requests[x]) for x in (*functions, *networks)}
@@ -91,7 +91,9 @@ def build_learner(
         used = networks if functions else {acting: network}
         own = {"": functools.partial(imitation_loss, acting, blueprint.spec)}
         functions[acting] = own | functions.get(acting, {})
-        groups = {x: Group(used[x], imitation_optimizer(s)) for x in (*functions, *used)}
+        # With an optimizer of its own, imitation needs no weight in the units of an agent's loss.
+        adam = Adam(_IMITATION_LEARNING_RATE, s.adam_epsilon, s.max_grad_norm)
+        groups = {x: Group(used[x], adam) for x in (*functions, *used)}
         trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla, IMITATION)
         add(Teaching(s, blueprint.spec, learner, first, trainer, recorded), trainer, losses)
     return learner

@@ -111,13 +111,12 @@ def _sized_buffer(
     per_env = math.ceil(schedule_of(settings).rollout_length * replicas.actors / min(counts))
     least = 2 * settings.rows_per_actor * (per_env + replicas.actors * reach)
     if settings.buffer_capacity < least:
+        envs = replicas.actors * settings.rows_per_actor
         if settings.has_memory and not settings.sequence_length:  # windows take half of any size
-            least = 2 * (
-                least - 2 * settings.rows_per_actor * replicas.actors * (windows.stride - 1)
-            )
+            least = 2 * (least - 2 * envs * (windows.stride - 1))
         raise UsageError(
             f"buffer_capacity is {settings.buffer_capacity}, too small for the rollouts and "
-            f"sequences of {replicas.actors * settings.rows_per_actor} envs. Use at least {least}."
+            f"sequences of {envs} envs. Use at least {least}."
         )
     bytes_per_step = new_buffer(_PROBE_CAPACITY).nbytes / _PROBE_CAPACITY
     filled = capacity = settings.buffer_capacity

@@ -66,7 +66,7 @@ def read_demonstrations(
 
 
 def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[str]]:
-    """Also gives the names of the arrays that mean nothing here."""
+    """Returns the arrays, and the names of those in the file that are not read."""
     if not path.is_file():
         raise BadDataError("there is no such file")
     wanted = [*(leaf.name for leaf in Actions(env.actions).leaves), *_NAMES]
@@ -108,7 +108,7 @@ def _array(archive: Mapping[str, Array], name: str) -> Array:
 def _from_minari(
     source: str, env: EnvDescription, tell: Callable[[str], object]
 ) -> dict[str, Array]:
-    """By its id or its folder. Nothing is downloaded."""
+    """`source` is a dataset's id or its folder. Nothing is downloaded."""
     try:
         from minari import MinariDataset
         from minari.dataset.minari_storage import MinariStorage

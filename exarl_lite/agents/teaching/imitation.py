@@ -8,7 +8,6 @@ from keras import ops
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.learning.batch import Batch, Networks
-from exarl_lite.learning.optimizers import Adam
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, NEAR_BOUND, SAMPLING_EPSILON
@@ -16,13 +15,7 @@ from exarl_lite.models.request import EPSILON_ACTING, LOG_STD, Q_VALUES
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.trajectory import ADVICE, Tensor
 
-_LEARNING_RATE = 1e-3
 _MARGIN = 0.3  # by which the advised action should lead, as a share of reward_size
-
-
-def imitation_optimizer(settings: AgentSettings) -> Adam:
-    """With an optimizer of its own, imitation needs no weight in the units of an agent's loss."""
-    return Adam(_LEARNING_RATE, settings.adam_epsilon, settings.max_grad_norm)
 
 
 def imitation_loss(

@@ -31,12 +31,13 @@ from exarl_lite.trajectory import ADVICE, Array, Arrays, Trajectory
 
 # Imitation's updates for each env step, while the teacher drives and after that.
 _AT_FIRST, _LATER = 1.0, 0.25
-# Before the first env step, demonstrations earn the updates of so many: least, most, and a round.
-_PREPARATION, _PREPARED_AT_ONCE = (2000, 20_000), 64
+# Before the first env step, demonstrations earn updates as if they were env steps.
+_PREPARATION = 2000, 20_000  # the fewest and the most steps that they count as
+_PREPARED_AT_ONCE = 64  # of those steps, in one round
 _MOST_ADVICE = 100_000  # steps that are kept
 _WHOLE_EPISODE = 128  # the length of imitation's sequences, if the agent learns whole episodes
 _FEWEST_DRIVEN = 20  # steps of each env, below which there is a notice
-_FAR = 10  # of an action as a network gives it
+_FAR = 10  # a scaled action beyond this size gets a notice
 _WEIGHT = "imitation_pull"  # the name of `imitation_weight` in the logs
 
 
@@ -65,7 +66,7 @@ class Teaching(AdviceSource):
         self._tells = replicas.position == 0
         self._prepared = self._preparation = 0
         self._began = 0  # the env steps before imitation of these demonstrations
-        self._renewal = 0  # the env steps after which replay gets them again. 0: it never has them
+        self._renewal = 0  # replay overwrites them, so gets them again at this interval. 0: never
         self._recorded: Trajectory | None = None
         self._fingerprints = np.zeros(0, np.int64)
         self._stored_fingerprints: Array | None = None  # of the checkpoint's demonstrations
@@ -80,7 +81,7 @@ class Teaching(AdviceSource):
                 self._range_check = RangeCheck(str(s.demonstrations), recorded, spec.env.parts)
             self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size)
             slots = own.env_steps + len(own.final_steps.episode_start) + 1
-            if self._replay is not None and recorded.has_rewards:  # which overwrites old steps
+            if self._replay is not None and recorded.has_rewards:
                 check_room(s.buffer_capacity, recorded, replicas)
                 room = s.buffer_capacity - recorded.slots
                 self._renewal = max(1, room * len(recorded.action) // recorded.slots)
@@ -190,7 +191,7 @@ class Teaching(AdviceSource):
 
     def _update_pure_imitation(self) -> None:
         learner, shared = self._learner, self._shared
-        version = learner.updates - 1  # no other policy has it, as a block has just passed it
+        version = learner.updates - 1  # unique, as policies appear only at the end of a block
         if self._pure is not None:
             blocks = (self.draw() for _ in range(self.latest_blocks))
             self._pure.learn(blocks, learner.rate_factor(), shared.normalizer.flat, version)
@@ -230,7 +231,7 @@ class Teaching(AdviceSource):
         self._prepared, self._preparation = int(own["prepared"]), int(own["preparation"])
         self._began, self._stored_fingerprints = int(own.get("began", 0)), own.get("fingerprints")
         if self._stored_fingerprints is None and self._recorded is not None and not self._prepared:
-            self._stored_fingerprints = np.zeros(1, np.int64)  # it had none, and this matches none
+            self._stored_fingerprints = np.zeros(1, np.int64)  # stands for no demonstrations
         if self._range_check is not None and not own.get("ranges_in_doubt", False):
             self._range_check.is_over = True
         self._pure = PureImitation.from_state(self._trainer, stored)

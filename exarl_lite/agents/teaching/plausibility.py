@@ -35,7 +35,7 @@ _CLOSING_IN = 0.9  # the gap, as a share of what it was after half the steps
 
 
 def bounds_of(env: EnvDescription, part: Part) -> tuple[Array, Array]:
-    """Of a Box, with an entry for each of the part's."""
+    """The low and high bounds of a Box part, each as a flat array."""
     space: Any = spaces.rebuild(env.observation_space)
     box = functools.reduce(operator.getitem, part.path, space)
     low, high = (np.asarray(x, np.float64).ravel() for x in (box.low, box.high))
@@ -106,7 +106,7 @@ class RangeCheck:
             ranges.append(np.array([seen.min(axis=0), seen.max(axis=0)]))
 
     def judge_rollouts(self, most_steps: int) -> None:
-        """Once it has been given enough, which `most_steps` are in any case."""
+        """It judges once it has seen enough steps, which is at the latest after `most_steps`."""
         has_episodes = self._episodes >= ENOUGH_EPISODES
         enough = (
             _FEWEST_STEPS if has_episodes else np.clip(most_steps, _FEWEST_STEPS, _ENOUGH_STEPS)
@@ -125,7 +125,7 @@ class RangeCheck:
         self.is_over = is_over
 
     def judge(self, observations: Sequence[Array], when: str) -> None:
-        """By these observations of the env's, a batch for each part."""
+        """Judge the log by these observations from the env, which have a batch for each part."""
         for index in self._logged:
             given = flat(observations[index])
             self._refuse(index, given, self._wide_gaps(index, given) > 0, when)

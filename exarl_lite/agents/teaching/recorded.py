@@ -16,7 +16,7 @@ class Recorded(NamedTuple):
     """Arrays have a row for each transition, unless noted."""
 
     observation: list[Array]  # by part
-    action: Array  # as a network's
+    action: Array  # in the units of a network's actions
     reward: Array  # NaN if there are none
     action_mask: Array
     terminated: Array
