@@ -129,12 +129,13 @@ class FreshEpisodes:
         def column(read: Callable[[Trajectory], Array]) -> Array:
             return np.concatenate([piece.column(read) for piece in taken])
 
+        extras = {name: column(methodcaller("extra", name)) for name in self._extras}
         return Pieces._make(
             [
                 concatenate([steps for piece in taken for steps in piece.steps()]),
                 *(column(attrgetter(name)) for name in _FIELDS),
                 valid,
-                {name: column(methodcaller("extra", name)) for name in self._extras},
+                {name: np.where(valid, x, np.nan) for name, x in extras.items()},
                 starts,
                 {int(starts[i]): x.state for i, x in enumerate(taken) if x.state is not None},
             ]
