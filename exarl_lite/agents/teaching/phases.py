@@ -125,8 +125,10 @@ class Teaching(AdviceSource):
     def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
         s, after = self._settings, self._shared.env_steps
         before, self._renews = after - steps, False
-        if self._pure is None and not self._learner.trainer.acting_fades_in and self._may_imitate:
-            self._copy_the_policy()  # before rewards have moved it
+        has_rewards = self._renewal or not self.is_preparing
+        rewards_move_it = has_rewards and not self._learner.trainer.acting_fades_in
+        if self._pure is None and rewards_move_it and self._may_imitate:
+            self._copy_the_policy()
         if self.is_preparing:
             self._prepare()
             return

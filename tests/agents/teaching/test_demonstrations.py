@@ -280,9 +280,9 @@ def test_they_teach_at_no_cost_in_steps(train, recording, tmp_path, agent, core,
 def test_a_stop_before_the_first_step_goes_on_with_the_record(train, recording, monkeypatch):
     prepare, calls = Teaching._prepare, []
 
-    def and_stop(learner):
-        prepare(learner)
-        calls.append(learner.updates)
+    def and_stop(teaching):
+        prepare(teaching)
+        calls.append(teaching._learner.updates)
         if len(calls) == 5:
             signal.raise_signal(signal.SIGTERM)
 
@@ -308,7 +308,8 @@ def test_two_learners_share_them(recording, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_continuous_record_is_dealt_anew_to_more_learners(train, tmp_path):
+def test_one_continuous_record_is_dealt_anew_to_more_learners(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("exarl_lite.agents.teaching.phases._PREPARATION", (64, 64))
     path = written(tmp_path, episode=None)
     run_dir = train(**BRIEF, agent="PPO", model_type="GRU", env=TANK, demonstrations=path).run_dir
     launch(tmp_path, 4, {"more": {"resume": str(run_dir), "learner_procs": 2, "total_steps": 200}})
