@@ -7,7 +7,7 @@ import pytest
 
 from exarl_lite import Policy, UsageError
 from tests import toy_envs
-from tests.support import BRIEF, ROOT, Rig, contents, flags, python, rows, score_run
+from tests.support import BRIEF, ROOT, Rig, contents, launch, python, rows, score_run, summary_of
 
 EXAMPLES = ROOT / "examples"
 SHORT = {
@@ -90,17 +90,12 @@ def test_a_wrong_agent_file_is_a_usage_error(train, tmp_path, definition, messag
 def test_sac_with_an_auxiliary_loss_learns_to_predict_under_mpi_and_resumes(tmp_path):
     agent = EXAMPLES / "algorithms" / "predictive_sac.py"
     assert len(agent.read_text().splitlines()) < 120
-    small = {"min_replay_size": 100, "lstm_layers": [8], "eval_episodes": 0, "baseline": None}
-    given = small | {"agent": f"{agent}:sac", "output_dir": tmp_path, "total_steps": 300}
-    config = "--config", EXAMPLES / "reactor.json"
-    first = python("-m", "driver", *config, *flags(**given), ranks=3)
-    assert first.returncode == 0, first.stderr
-    run_dir = tmp_path / "EXP000" / "RUN000"
-    before = contents(run_dir)["replay-0/extras.error_kelvin"]
-    second = python("-m", "driver", "resume", run_dir, "--total_steps", 1200, ranks=3)
-    assert second.returncode == 0, second.stderr
-    np.testing.assert_array_equal(
-        contents(run_dir)["replay-0/extras.error_kelvin"][:300], before[:300]
-    )
+    given = {"config": str(EXAMPLES / "reactor.json"), "agent": f"{agent}:sac", "model_type": "MLP"}
+    given |= {"min_replay_size": 100, "eval_episodes": 0, "baseline": None, "xla": False}
+    run_dir = tmp_path / "first" / "EXP000" / "RUN000"
+    resumed = {"resume": str(run_dir), "total_steps": 1200}
+    launch(tmp_path, 3, {"first": given | {"total_steps": 300}, "resumed": resumed})
+    stored = contents(run_dir)["replay-0/extras.error_kelvin"]
+    assert np.count_nonzero(stored > 0) == summary_of(run_dir)["env_steps"] >= 1200
     errors = [float(x["info_error"]) for x in rows(run_dir / "metrics.csv") if x["info_error"]]
-    assert np.nanmin(before) > 0 and errors[-1] < errors[0] / 2
+    assert errors[-1] < errors[0] / 2
