@@ -24,7 +24,7 @@ from exarl_lite.data.buffers.replay import (
     ReplayBuffer,
     UniformReplayBuffer,
 )
-from exarl_lite.data.buffers.store import StepStore
+from exarl_lite.data.buffers.store import StepStore, blank_numbers
 from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.data.discounts import DiscountBandit
 from exarl_lite.data.lengths import LONGEST_ROW, RowLength
@@ -142,7 +142,7 @@ def _new_buffer(
 ) -> ReplayBuffer:
     """A model with memory gets sequences, whichever `buffer` was named."""
     uniform = s.buffer == "ReplayBuffer" or s.sequence_length is None
-    extras = dict.fromkeys(algorithm_of(s).info_keys, np.array(np.nan, np.float32))
+    extras = blank_numbers(algorithm_of(s).info_keys)
     common = (
         StepStore(blueprint.spec.env, capacity, links_back=s.has_memory, extras=extras),
         _generator(s, replicas),

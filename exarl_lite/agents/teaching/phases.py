@@ -17,6 +17,7 @@ from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_r
 from exarl_lite.config.values import AUTO
 from exarl_lite.console import tell
 from exarl_lite.data.advice import PREFIX, AdviceSource
+from exarl_lite.data.buffers.store import blank_numbers
 from exarl_lite.data.buffers.trajectories import Windows
 from exarl_lite.data.packing import prefixed, with_prefix
 from exarl_lite.data.replay import ReplaySource
@@ -89,7 +90,7 @@ class Teaching(AdviceSource):
             one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
             slots += 2 * (min(s.latest_imitation_end, _MOST_ADVICE) + 2 * one_round)
         actions, length = Actions(spec.env.actions), s.sequence_length or _WHOLE_EPISODE
-        extras = dict.fromkeys(algorithm_of(s).info_keys, np.array(np.nan, np.float32))
+        extras = blank_numbers(algorithm_of(s).info_keys)
         super().__init__(
             learner.shared,
             spec.env,

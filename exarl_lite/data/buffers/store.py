@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -273,6 +273,11 @@ class StepStore:
         places = slots[rows.searchsorted(tails[:, 2])].tolist()
         self._restored_tails |= zip(map(tuple, tails[:, :2].tolist()), places, strict=True)
         self.written += len(rows)
+
+
+def blank_numbers(names: Iterable[str]) -> dict[str, Array]:
+    """The `extras` of a `StepStore`, for those that are one number at each step."""
+    return dict.fromkeys(names, np.array(np.nan, np.float32))
 
 
 def id_after_resume(actor: int) -> int:
