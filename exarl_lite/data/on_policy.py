@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -225,7 +226,7 @@ class RolloutStacker:
 
 def select(record: Any, index: Any) -> Any:
     """Index every array of a record alike."""
-    return map_arrays(lambda x: x[index], record)
+    return map_arrays(operator.itemgetter(index), record)
 
 
 def _steps_of(rollouts: Sequence[Trajectory]) -> int:
