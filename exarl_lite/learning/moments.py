@@ -13,6 +13,7 @@ EXTREMES = 16  # kept on each side; a value counts in full once this many are as
 # A burst of outliers, as from a stuck sensor, must not pass for a value that recurs. So one
 # outlier counts per `_STEPS_PER_EVENT` env steps, and at most `_EVENTS_PER_UPDATE` in an update.
 _STEPS_PER_EVENT, _EVENTS_PER_UPDATE = 64, 4
+_FIRST_VALUES = 2000
 
 Bounds = tuple[Array, Array]
 
@@ -59,6 +60,9 @@ class RobustMoments(Moments):
 
     Each entry's most extreme values are kept. The least extreme of those give its `usual` range,
     and `widen` makes from that range the bounds to which new values are clipped.
+
+    The first values show only a part of the range. So among those, a burst within the bounds of
+    `widen_at_first` counts in full, as when a set point first changes.
     """
 
     def __init__(
@@ -67,9 +71,10 @@ class RobustMoments(Moments):
         widen: Callable[[Array, Array], Bounds],
         *,
         precise: bool = False,
+        widen_at_first: Callable[[Array, Array], Bounds] | None = None,
     ) -> None:
         super().__init__(shape, precise=precise)
-        self._widen = widen
+        self._widen, self._widen_at_first = widen, widen_at_first
         self.seen = 0
         self.steps_since_outlier = _STEPS_PER_EVENT  # since an outlier last counted
         # (EXTREMES, 2, entries), most extreme first: the lowest values negated, and the highest.
@@ -126,7 +131,11 @@ class RobustMoments(Moments):
 
     def _limit_outliers(self, new: Array) -> None:
         low, high = self._widen(*self.usual)
-        if (outliers := new > np.stack([-low, high])).any():
+        outliers = new > np.stack([-low, high])
+        if self._widen_at_first is not None and self.seen < _FIRST_VALUES:
+            low, high = self._widen_at_first(*self.usual)
+            outliers &= (new > np.stack([-low, high])) | (new == 0)  # as a dead sensor reads
+        if outliers.any():
             events = min(self.steps_since_outlier // _STEPS_PER_EVENT, _EVENTS_PER_UPDATE)
             new[events:][outliers[events:]] = -np.inf
             self.steps_since_outlier *= not events

@@ -23,6 +23,13 @@ def _observation_bounds(low: Array, high: Array) -> Bounds:
     return low - 3 * (high - low), high + 3 * (high - low)
 
 
+def _plausible_bounds(low: Array, high: Array) -> Bounds:
+    """An entry that has only been 0 gives no hint of its size."""
+    size = np.maximum(100 * (high - low), 10 * np.maximum(-low, high))
+    size = np.where(size > 0, size, 1000)
+    return low - size, high + size
+
+
 def _reward_bounds(low: Array, high: Array) -> Bounds:
     size = 10 * np.maximum(-low, high)
     return -size, size
@@ -76,7 +83,10 @@ class Normalizer:
                 self._values[f"{part.name}/scale"] /= 255
             if self._scales_observations:
                 self._observations[index] = RobustMoments(
-                    encoder.statistics_shape, _observation_bounds, precise=part.precise
+                    encoder.statistics_shape,
+                    _observation_bounds,
+                    precise=part.precise,
+                    widen_at_first=_plausible_bounds,
                 )
         self._publish()
 

@@ -60,6 +60,21 @@ def test_a_few_wild_values_leave_the_scales_about_as_they_were(rig, size, steps)
     assert normalizer.outliers.keys() == {"reward", "observation"}
 
 
+@pytest.mark.parametrize(
+    "levels", [(0.868, 0.869, 0.89, 0.85), (0, 30, -50, 80), (0.1, 0.5, 0.3, 0.2)]
+)
+def test_a_set_point_that_is_held_for_a_while_is_soon_scaled_by_its_whole_range(rig, levels):
+    values = np.repeat(levels, 50)
+    found = statistics(rig, fed(rig, values))
+    assert found["observation/scale"] == pytest.approx(1 / values.std(), rel=0.25)
+
+
+def test_a_sensor_that_is_dead_for_a_while_leaves_the_scale_about_as_it_was(rig):
+    values = np.random.default_rng(0).uniform(349, 351, 1000)
+    values[300:324] = 0
+    assert statistics(rig, fed(rig, values))["observation/scale"] == pytest.approx(3**0.5, rel=0.6)
+
+
 @pytest.mark.parametrize("cost", [1000, 1e6])
 def test_a_large_cost_that_recurs_counts_in_full(rig, cost):
     values = np.ones(20_000)
