@@ -1,9 +1,11 @@
 """Run under mpiexec with a JSON file of named settings: trains each in turn, on the same ranks.
 
 Settings with "resume" go on with that folder, and those with "signal_at" are stopped after so many
-steps. "stand_in" chooses the learner of one run. Each learner leaves a checksum of its state.
+steps. "stand_in" chooses the learner of one run, and "preparation" shortens the imitation of
+demonstrations. Each learner leaves a checksum of its state.
 """
 
+import importlib
 import json
 import os
 import signal
@@ -34,6 +36,9 @@ checkpoints.broadcast_weights = noting
 is_marked = bool(os.environ.get(hooks.LEARNER))
 for name, settings in json.loads(plan.read_text()).items():
     os.environ[hooks.LEARNER] = "1" * settings.pop("stand_in", is_marked)
+    if steps := settings.pop("preparation", None):
+        phases = importlib.import_module("exarl_lite.agents.teaching.phases")
+        phases._PREPARATION = steps, steps
     if signal_at := settings.pop("signal_at", None):
         settings["callbacks"] = stop
     if "resume" in settings:

@@ -300,7 +300,7 @@ def test_a_stop_before_the_first_step_goes_on_with_the_record(train, recording, 
 @pytest.mark.slow
 def test_two_learners_share_them(recording, tmp_path):
     given = BRIEF | {"env": TANK, "demonstrations": str(recording), "learner_procs": 2}
-    given |= {"dense": [32], "total_steps": 200}
+    given |= {"dense": [32], "total_steps": 200, "preparation": 768}
     plan = {"SAC": given | {"agent": "SAC"}, "A3C": given | {"agent": "A3C", "workflow": "async"}}
     for name, run_dir in launch(tmp_path, 4, plan).items():
         assert (tmp_path / f"{name}.0.crc").read_text() == (tmp_path / f"{name}.1.crc").read_text()
