@@ -65,7 +65,8 @@ def plot(arguments: Sequence[str]) -> None:
     _refuse_others("plot", flags)
     if not runs:
         raise UsageError("plot takes the folders of runs, such as results/EXP000/RUN000.")
-    print(f"Wrote {draw([Path(run) for run in runs], output, key, episode)}")
+    for picture in draw([Path(run) for run in runs], output, key, episode):
+        print(f"Wrote {paths.for_display(picture)}")
 
 
 def summary(arguments: Sequence[str]) -> None:

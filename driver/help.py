@@ -79,9 +79,9 @@ Score a run's saved policy, or a controller, on new episodes.
 
 Draw learning curves, or an episode that evaluate --record wrote.
 An experiment's folder stands for all its runs. Runs that differ only in their seed are drawn as
-one line with its 95% interval.
+one line with its 95% interval. A run of ModelBased also gets a picture of its model's predictions.
 
-  --y KEY          Draw return (the default), length, terminated, crashed or a key of info.
+  --y KEY          Draw return (the default), length, terminated, crashed, model or a key of info.
   --episode N      Draw this episode of the recording (default 0).
   --output FILE    Write a new .png, .svg or .pdf file (default: in the first run's Plots/).
 """,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from exarl_lite.policy.policy import Decision, Policy
     from exarl_lite.run.api import TrainResult, resume, train
     from exarl_lite.run.output.callbacks import Event
+    from exarl_lite.tools.surrogate.env import Surrogate
 
 __all__ = [
     "Agent",
@@ -30,6 +31,7 @@ __all__ = [
     "Policy",
     "RunError",
     "Solver",
+    "Surrogate",
     "TrainResult",
     "UsageError",
     "built_in",
@@ -49,6 +51,7 @@ _HOMES = {
     "Policy": "policy.policy",
     "RunError": "errors",
     "Solver": "envs.solver.env",
+    "Surrogate": "tools.surrogate.env",
     "TrainResult": "run.api",
     "UsageError": "errors",
     "built_in": "agents.table",

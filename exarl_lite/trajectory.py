@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
 Tensor = Any  # a backend tensor in the learner, or anything that converts to one
-# Two of the names in `Trajectory.extras`. The others are keys of the env's `info`.
+# Three of the names in `Trajectory.extras`. The others are keys of the env's `info`.
 ADVICE = "advice"  # the action that the teacher would take, for as long as it is asked
 DISCOUNT_INDEX = "discount_index"  # which of several discounts acted
+EVALUATED = "evaluated"  # marks episodes that an evaluation played, and that are learned from
 
 
 class Timesteps(NamedTuple):
@@ -87,7 +88,14 @@ class Trajectory(NamedTuple):
         return np.full(self.reward.shape, np.nan, np.float32) if values is None else values
 
     @property
+    def is_evaluation(self) -> bool:
+        return EVALUATED in self.extras
+
+    @property
     def env_steps(self) -> int:
+        """How many training steps it counts as."""
+        if EVALUATED in self.extras:
+            return 0
         return self.reward.size if self.valid is None else int(np.count_nonzero(self.valid))
 
     def where_valid(self, values: Array) -> Array:

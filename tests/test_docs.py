@@ -107,7 +107,7 @@ def test_the_solvers_commands_run_as_typed_but_for_their_budget(tmp_path, page):
     if not (shutil.which("cc") and shutil.which("gfortran")):
         pytest.skip("there is no cc or no gfortran on the PATH")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    brief = "--step_budget 300 --xla false --output_dir"
+    brief = "--step_budget 300 --updates_per_step 0.25 --update_block 4 --xla false --output_dir"
     script = "".join(code_of(page, "bash")).replace("--output_dir", brief)
     script = script.replace("driver check", "driver check --agent random --seconds 1")
     printed = output_of_script(script, tmp_path)

@@ -18,7 +18,11 @@ from exarl_lite.models.request import Network, is_name
 # Words of a config file, of `train` and of the command line that are not settings.
 _RESERVED = {"config", "config_path", "callbacks", "format_version", "help", "version"}
 IMITATION = "imitation"  # the source of the steps that a teacher or demonstrations have advised
-_OWN_EXTRAS = ("advice", "discount_index")  # see `trajectory`, which would import NumPy
+_OWN_EXTRAS = (
+    "advice",
+    "discount_index",
+    "evaluated",
+)  # `trajectory` would import NumPy
 
 
 class ActionSpace(NamedTuple):
@@ -53,7 +57,7 @@ class Algorithm:
     """
 
     acting: str | tuple[str, ...]  # the way to act; of several, the first that suits the env
-    data: str  # the source that it learns from: "replay", "rollouts", "minibatches" or "none"
+    data: str  # the source that it learns from, such as "replay" or "rollouts"
     networks: Callable[[Any, ActionSpace], Mapping[str, Network]]  # by name; the first one acts
     losses: Mapping[str, LossFunction | Loss]  # a plain function trains the network of its name
     info_keys: tuple[str, ...] = ()  # the numbers in the env's `info` that `batch.extras` holds

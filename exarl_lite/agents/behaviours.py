@@ -20,6 +20,9 @@ from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Timesteps
 
 _LADDER_STEEPNESS = 7
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
+# A first model must see more of the plant than a poor policy visits. So the noise begins larger by
+# this multiple, which falls by e in so many steps.
+_MORE_NOISE, _MORE_NOISE_STEPS = 3, 1000
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
@@ -145,7 +148,10 @@ class NoisyBox(Behaviour):
         self._bounds = [np.where(np.isinf(x), x, side).astype(np.float32) for x, side in sides]
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
-        self._warming_up = env_steps < self.schedule.warm_up_steps
+        s, self._warming_up = self._settings, env_steps < self.schedule.warm_up_steps
+        self._added_noise = s.action_noise
+        if self.schedule.learns_model and not (s.starts_trained or s.initial_noise):
+            self._added_noise *= 1 + _MORE_NOISE * math.exp(-env_steps / _MORE_NOISE_STEPS)
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
@@ -156,7 +162,7 @@ class NoisyBox(Behaviour):
         elif isinstance(distribution, Stochastic):
             action = distribution.sample(outputs, seen.action_mask, noise)
         else:
-            action = distribution.best(outputs, seen.action_mask) + s.action_noise * noise
+            action = distribution.best(outputs, seen.action_mask) + self._added_noise * noise
         return action.clip(*self._bounds)
 
     def _next_noise(self) -> Array:

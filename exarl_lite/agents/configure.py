@@ -34,7 +34,8 @@ class _WithAgent(shared.AgentSettings):
     agent: Annotated[str, *one_of(*BUILT_IN, or_code=True)] = Field(
         next(iter(BUILT_IN)),
         description=f"The algorithm: {', '.join(BUILT_IN)} or your own file.py:name. Start with "
-        "SAC for continuous actions, and DQN for discrete ones.",
+        "ModelBased for continuous actions if steps are costly, SAC if they are cheap, and DQN "
+        "for discrete actions.",
         frozen=True,
     )
 

@@ -23,7 +23,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.spaces import no_limit
 from exarl_lite.errors import UsageError
-from exarl_lite.models.factory import plan_model
+from exarl_lite.models.factory import encoder_of, plan_model
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS, Stochastic
 from exarl_lite.models.request import EPSILON_ACTING, Q_VALUES, VALUE, Network, axes_of, is_name
 from exarl_lite.models.spec import ModelSpec
@@ -54,11 +54,21 @@ def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dic
             acting=None if index else acting,
             seed=derive_seed(settings.seed, Stream.WEIGHTS, index),
             discounts=several * network.by_discount,
+            learns_model=source_of(algorithm).learns_model,
         )
         for index, (name, network) in enumerate((networks or {"none": Network(heads={})}).items())
     }
     footprint.refuse_too_large(settings, specs, actors)
     return specs
+
+
+def more_sparing_agent(settings: Settings, env: EnvDescription) -> str | None:
+    """The built-in agent that learns a model, if it suits the env and the run's agent does not."""
+    name, algorithm = next(x for x in BUILT_IN.items() if source_of(x[1]).learns_model)
+    encoders = (encoder_of(settings, part, index) for index, part in enumerate(env.parts))
+    has_vectors = all(layer.kind == "reshape" for x in encoders for layer in x.layers)
+    suits = has_vectors and not settings.custom_model and _suitable(algorithm, Actions(env.actions))
+    return name if suits and not source_of(algorithm_of(settings)).learns_model else None
 
 
 def requested_networks(settings: Settings, actions: Actions) -> Mapping[str, Network]:
@@ -126,6 +136,8 @@ def _problem(
         return "its first network acts, so that one needs a loss"
     if networks[name].takes_action:
         return f"its first network, {name}, acts, so it cannot take an action"
+    if any(head.members for head in networks[name].heads.values()):
+        return f"its first network, {name}, acts, so its heads cannot have members"
 
     shapes = {head: axes_of(x) for head, x in networks[name].heads.items()}
     for head in distribution.heads:

@@ -68,6 +68,17 @@ class ReplayRules(Rules):
                 yield from target_notices(s, updates)
 
 
+class ModelReplayRules(ReplayRules):
+    def conflicts(self, s: AgentSettings) -> Iterator[str]:
+        yield from super().conflicts(s)
+        if s.return_steps != 1:
+            yield f"{s.agent} models one step at a time, so return_steps must be 1."
+        if s.buffer != "ReplayBuffer":
+            yield f"{s.agent} models all steps alike, so buffer must be ReplayBuffer."
+        if s.sequence_length is None:
+            yield f"{s.agent} learns from short sequences, so trajectory_length cannot be auto."
+
+
 def target_notices(s: AgentSettings, updates: int) -> Iterator[str]:
     if 0 < updates < s.target_update_interval:
         yield (

@@ -26,6 +26,9 @@ class Schedule(NamedTuple):
     windows: Windows | None = None  # of replay
     warm_up_steps: int = 0  # env steps of the run before learning begins
     info_keys: tuple[str, ...] = ()  # the numbers of each step's `info` that the losses read
+    # Any step teaches a model, whoever chose its action. So a teacher hands over gradually, and
+    # the episodes of evaluation go to the learner too.
+    learns_model: bool = False
 
     @property
     def replays(self) -> bool:
@@ -48,10 +51,18 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     if source_of(algorithm).on_policy:
         return Schedule(s.rollout_length, s.sequence_length or s.rollout_length, info_keys=keys)
     # Enough steps per env for one rollout to earn one fused call of updates.
-    steps = min(s.update_block / s.updates_per_step / s.rows_per_actor, _LONGEST_ROLLOUT)
+    steps = min(s.update_block / updates_per_env_step(s) / s.rows_per_actor, _LONGEST_ROLLOUT)
     windows = windows_of(s, actors)
     length = max(1, math.ceil(steps - 1e-9))
-    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size, keys)
+    models = source_of(algorithm).learns_model
+    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size, keys, models)
+
+
+def updates_per_env_step(s: AgentSettings) -> float:
+    """A model takes many updates, so agents that share a policy earn them once between them."""
+    if source_of(algorithm_of(s)).learns_model:
+        return s.updates_per_step * s.env_layout.copies / s.env_layout.rows
+    return s.updates_per_step
 
 
 def allowed_lag(settings: Settings) -> int:
@@ -71,5 +82,6 @@ def windows_of(s: AgentSettings, actors: int = 1) -> Windows:
     if s.core is None:
         return Windows(length, stride, 0, False)
     if s.core.reach:  # each layer sees that much further back
-        return Windows(length, stride, s.core_option(s.core.reach) * len(s.lstm_layers), False)
+        layers = len(s.lstm_layers) if s.core.has_weights else 1
+        return Windows(length, stride, s.core_option(s.core.reach) * layers, False)
     return Windows(length, stride, s.burn_in, True)

@@ -91,7 +91,8 @@ class AddedNoiseSettings(Section):
     """Exploration noise"""
 
     action_noise: NonNegative = 0.2
-    """The standard deviation of the noise that TD3 and DDPG add, as a share of half the range."""
+    """The standard deviation of the noise that TD3, DDPG and ModelBased add, as a share of half the
+    range."""
 
 
 class RolloutSettings(Section):

@@ -13,10 +13,14 @@ class DataKind(NamedTuple):
     sections: tuple[type[Section], ...]
     rules: Rules
     on_policy: bool = False  # it needs each action's probability, and a value at time limits
+    learns_model: bool = False  # see `Schedule`
 
 
 SOURCES = {
     "replay": DataKind((settings.ReplaySettings,), rules.ReplayRules()),
+    "model_replay": DataKind(
+        (settings.ReplaySettings,), rules.ModelReplayRules(), learns_model=True
+    ),
     "rollouts": DataKind((settings.RolloutSettings,), rules.WholeRolloutRules(), on_policy=True),
     "minibatches": DataKind(
         (settings.RolloutSettings, settings.MinibatchSettings),

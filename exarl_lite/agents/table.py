@@ -11,6 +11,7 @@ from exarl_lite.agents.actor_critic.algorithms import A3C, MINIBATCH_PRESETS, PP
 from exarl_lite.agents.algorithm import Agent, Algorithm
 from exarl_lite.agents.continuous.algorithms import DDPG, SAC, TD3
 from exarl_lite.agents.dqn.algorithms import DQN, R2D2
+from exarl_lite.agents.model_based.algorithm import MODEL_BASED
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
 
@@ -23,11 +24,13 @@ BUILT_IN = {
     "SAC": SAC,
     "TD3": TD3,
     "DDPG": DDPG,
+    "ModelBased": MODEL_BASED,
     "random": RANDOM,
 }
 # An algorithm with no presets of its own gets those of its `data`.
 DATA_PRESETS = {
     "replay": DQN.presets,
+    "model_replay": MODEL_BASED.presets,
     "rollouts": ROLLOUT_PRESETS,
     "minibatches": MINIBATCH_PRESETS,
 }

@@ -64,7 +64,7 @@ class GeneralRules(Rules):
                 f"learning_rate_schedule is {s.learning_rate_schedule}, which must know the run's "
                 "length. Set total_steps or step_budget."
             )
-        if s.has_memory and not s.lstm_layers:
+        if s.has_core_weights and not s.lstm_layers:
             yield f"model_type is {s.model_type}, but lstm_layers is empty. Add a width or use MLP."
         if "attention_heads" in _core_keys(s) and any(x % s.attention_heads for x in s.lstm_layers):
             yield (
@@ -78,6 +78,8 @@ class GeneralRules(Rules):
     def without_effect(self, s: Settings) -> Iterator[NoEffect]:
         if not s.has_memory:
             yield NO_MEMORY, ["lstm_layers", "trajectory_length"]
+        elif not s.has_core_weights:
+            yield f"{s.model_type} has no weights", ["lstm_layers"]
         for name, core in CORES.items():  # the notice names the first core that uses a key
             yield f"model_type is not {name}", set(core.options.values()) - _core_keys(s)
         if s.backend == "jax" and not s.xla:
@@ -97,7 +99,7 @@ class GeneralRules(Rules):
             yield "dense and head_dense are empty", ["activation", "layer_norm"]
 
     def notices(self, s: Settings, given: Spellings) -> Iterator[str]:
-        if s.learns and s.has_memory and s.trajectory_length == 1:
+        if s.learns and s.has_core_weights and s.trajectory_length == 1:
             yield "A trajectory_length of 1 cannot learn what to remember. Try 16."
         if "crash_penalty" in given and (s.crash_penalty or 0) > 0:
             yield "crash_penalty is the reward for a crash, so one above 0 pays the agent to crash."

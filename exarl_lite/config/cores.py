@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+HISTORY = "history"
 _KERAS, _NUMPY = "exarl_lite.models.keras.cores", "exarl_lite.models.numpy.cores"
 
 
@@ -12,7 +13,7 @@ class Core(NamedTuple):
     """Its implementations are given by name, so that reading settings imports no Keras or NumPy."""
 
     kind: str  # the kind of its layers in a spec
-    keras: str | None  # None: the user's code builds it, and Keras runs it for actors too
+    keras: str | None  # None if the network builds it, from the user's code or its input's width
     numpy: str | None
     options: Mapping[str, str] = {}  # its layers' options besides `units`, each with its setting
     # The setting that limits how many past steps a layer sees. Replay rebuilds the state from those
@@ -20,6 +21,7 @@ class Core(NamedTuple):
     reach: str | None = None
     widest_for_xla: float = float("inf")  # beyond it, TensorFlow's own kernels are faster on a CPU
     stack: tuple[Core, ...] = ()  # the cores that it is made of, for each width in lstm_layers
+    has_weights: bool = True  # if not, it is one layer, which reads the observation itself
 
 
 _ATTENTION = Core(
@@ -36,6 +38,14 @@ CORES = {
     "LRU": _LRU,
     "Attention": _ATTENTION,
     "Memory": Core("memory", None, None, _ATTENTION.options, stack=(_LRU, _ATTENTION)),
+    "History": Core(
+        HISTORY,
+        None,
+        f"{_NUMPY}:history",
+        {"memory": "memory_length"},
+        reach="memory_length",
+        has_weights=False,
+    ),
 }
 CUSTOM_CORE = Core("custom_core", None, None, {"source": "model_type"})
 CORES_BY_KIND = {core.kind: core for core in (*CORES.values(), CUSTOM_CORE) if not core.stack}

@@ -198,8 +198,8 @@ class ModelSettings(Section):
     """The model"""
 
     model_type: Annotated[str, *one_of("MLP", *CORES, or_code=True)] = fixed("MLP")
-    """The model's memory core: LSTM, GRU, LRU, Attention, Memory or your own file.py:name. MLP has
-    no memory. Use a core if the observation does not show the whole state."""
+    """The model's memory core: LSTM, GRU, LRU, Attention, Memory, History or your own file.py:name.
+    MLP has no memory. Use a core if the observation does not show the whole state."""
     dense: Widths = fixed((64, 64))
     """The widths of the dense layers before the core."""
     lstm_layers: Widths = fixed((64,))
@@ -209,7 +209,7 @@ class ModelSettings(Section):
     activation: Annotated[str, *one_of("relu", "tanh", "elu", "sigmoid", "linear")] = fixed("relu")
     """The activation of the dense layers: relu, tanh, elu, sigmoid or linear."""
     memory_length: Count | Auto = fixed(48)
-    """How many past steps attention sees. auto is the whole episode, up to 256 steps."""
+    """How many past steps attention or History sees. auto is the whole episode, up to 256 steps."""
     attention_heads: Count = fixed(4)
     """The number of heads in each attention layer."""
     window_layers: Widths = fixed(())
@@ -243,6 +243,10 @@ class ModelSettings(Section):
     @property
     def has_memory(self) -> bool:
         return self.model_type != "MLP"
+
+    @property
+    def has_core_weights(self) -> bool:
+        return self.core is not None and self.core.has_weights
 
     def core_option(self, key: str) -> Any:
         value = getattr(self, key)

@@ -148,12 +148,15 @@ class ReplaySource(Source):
 
     def _draw(self) -> _Draw | None:
         if self._replicas.size == 1:
-            return _Draw(*self.buffer.sample(self._pace.update_block, self._batch_size), None)
+            return _Draw(*self._sample(self._batch_size), None)
         if self.buffer.is_empty:  # this learner's actors have sent nothing yet
             return None
         own_size = self._replicas.shares(self._batch_size)[self._replicas.position]
-        batches, keys = self.buffer.sample(self._pace.update_block, own_size)
+        batches, keys = self._sample(own_size)
         return _Draw(batches, keys, self.buffer.weight_totals(keys))
+
+    def _sample(self, batch_size: int) -> tuple[Samples, Array]:
+        return self.buffer.sample(self._pace.update_block, batch_size)
 
     def _block(self, drawn: _Draw | None) -> Block:
         """Among several learners, the batches are weighted so that together they count as one draw.

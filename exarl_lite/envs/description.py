@@ -17,6 +17,11 @@ class EnvDescription(NamedTuple):
     reward_threshold: float | None
     action_repeat: int = 1
 
+    @property
+    def width(self) -> int:
+        """Of the whole observation as one vector."""
+        return sum(part.width for part in self.parts)
+
     def has_parts(self, parts: Sequence[Part]) -> bool:
         """Precision is not compared, because `match_model` gives an env that of its model."""
         ours, theirs = ([part.in_single_precision() for part in x] for x in (self.parts, parts))

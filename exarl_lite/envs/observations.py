@@ -41,6 +41,11 @@ class Part(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def width(self) -> int:
+        """Its entries as a network's input, in which a categorical entry is one-hot."""
+        return sum(self.sizes) or self.size
+
+    @property
     def is_float(self) -> bool:
         return self.dtype in _FLOATS
 

@@ -232,6 +232,16 @@ class NetworkOnBatch:
         outputs, state = self._bound.run(mode, steps, state, scaled=True)
         return self._heads(mode, outputs, action, masks=False), state
 
+    @property
+    def weights(self) -> Named:
+        """Its trained weights by name. They have a gradient if the loss trains this network."""
+        return self._bound.parameters("train" if self._learns else "online")
+
+    def prepared_for_loop(self) -> NetworkOnBatch:
+        """Do now what a compiled loop that calls `apply` would otherwise repeat in each step."""
+        self._bound.parameters("train" if self._learns else "online")
+        return self
+
     def _as_steps(self, inputs: Mapping[str, Tensor]) -> Timesteps:
         """The reverse of `Batch.inputs`, but the observation stays scaled. What is absent is 0."""
         real = self._sequences.steps

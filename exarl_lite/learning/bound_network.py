@@ -37,6 +37,7 @@ class BoundNetwork:
         self.network, self._weights, self.statistics = network, weights, statistics
         self.moving, self.seeds = weights.moving, weights.seeds
         self.penalty: Tensor = 0.0
+        self._kept: dict[Mode, list[tuple[keras.Variable, Tensor]]] = {}
 
     @property
     def has_target(self) -> bool:
@@ -79,17 +80,25 @@ class BoundNetwork:
         with self._scope(mode):
             return self.network.on_action(features, action, training=mode == "train", valid=valid)
 
+    def parameters(self, mode: Mode) -> Named:
+        """By name. Later passes reuse them, so a loop need not split the vector in each step."""
+        self._kept[mode] = self._parameters(mode)
+        return {x: y for x, (_, y) in zip(self.network.trainable, self._kept[mode], strict=True)}
+
+    def _parameters(self, mode: Mode) -> list[tuple[keras.Variable, Tensor]]:
+        flat = self._weights.parameters
+        return self._kept.get(mode) or _paired(
+            self.network.trainable, flat if mode == "train" else ops.stop_gradient(flat)
+        )
+
     @contextmanager
     def _scope(self, mode: Mode) -> Iterator[None]:
         network, weights = self.network, self._weights
-        if mode == "train":
-            values = _paired(network.trainable, weights.parameters)
-            values += _paired(network.moving, self.moving)
-        elif mode == "online":
-            values = _paired(network.trainable, ops.stop_gradient(weights.parameters))
-            values += _paired(network.moving, weights.moving)
-        else:
+        if mode == "target":
             values = _paired(network.trainable | network.moving, weights.target)
+        else:
+            moving = self.moving if mode == "train" else weights.moving
+            values = self._parameters(mode) + _paired(network.moving, moving)
         values += zip(network.seeds, self.seeds, strict=True)
         with keras.StatelessScope(values, collect_losses=mode == "train") as scope:
             yield

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exarl_lite.learning.moments import EXTREMES, Bounds, RobustMoments
+from exarl_lite.learning.moments import EXTREMES, Bounds, Moments, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
-from exarl_lite.models.spec import ACTING_DISCOUNT, MEAN_REST, REWARD_SCALE, ModelSpec
+from exarl_lite.models.observation_vector import ObservationVector
+from exarl_lite.models.spec import ACTING_DISCOUNT, CHANGE_SIZE, MEAN_REST, REWARD_SCALE, ModelSpec
 from exarl_lite.trajectory import Array, Trajectory
 
 _WARM_START_STEPS = 100_000  # the weight that a warm start gives to its policy's statistics
@@ -72,6 +73,7 @@ class Normalizer:
         kinds = ({layer.kind for layer in encoder.layers} for encoder in spec.encoders)
         self._windows = {index for index, own in enumerate(kinds) if "window_lstm" in own}
         self._parts = spec.env.parts
+        self._changes = Moments((spec.env.width,)) if spec.tracks_changes else None
         self._values: dict[str, Array] = {
             name: np.full(shape, float(name.endswith("/scale")))
             for name, shape in self._layout.items()
@@ -119,6 +121,21 @@ class Normalizer:
         if changes:
             self._values |= changes
             self._publish()
+        if self._changes is not None:
+            self._update_changes(self._changes, rollouts)
+
+    def _update_changes(self, moments: Moments, rollouts: Sequence[Trajectory]) -> None:
+        """They are kept in the env's units, but measured after scaling, which limits outliers."""
+        vector, changes = ObservationVector(self._spec, self.flat), []
+        for rollout in rollouts:
+            flat = (x.reshape(-1, *x.shape[2:]) for x in rollout.steps.observation)
+            seen = vector.of(list(flat)).reshape(len(rollout.reward), -1, len(vector.scale))
+            after = seen[:, 1:].copy()
+            after[rollout.ended] = vector.of(rollout.final_steps.observation)
+            changes.append(rollout.where_valid(after - seen[:, :-1]) / vector.scale)
+        moments.update(changes, self._replicas)
+        self._values[CHANGE_SIZE] = np.sqrt(moments.variance + moments.mean**2) * vector.scale
+        self._publish()
 
     def update_rewards(self, rollouts: Sequence[Trajectory]) -> None:
         """Scale by the root mean square of the non-zero rewards.
@@ -184,6 +201,9 @@ class Normalizer:
             arrays[f"{name}_seen"] = np.array(moments.seen)
             arrays[f"{name}_calm"] = np.array(moments.steps_since_outlier)
             arrays[f"{name}_extremes"] = moments.extremes
+        if (changes := self._changes) is not None:
+            arrays["changes_count"] = np.array(changes.count)
+            arrays["changes_moments"] = np.array([changes.mean, changes.variance])
         return arrays
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
@@ -195,6 +215,9 @@ class Normalizer:
             moments.seen = int(stored[f"{name}_seen"])
             moments.steps_since_outlier = int(stored[f"{name}_calm"])
             moments.extremes = np.array(stored[f"{name}_extremes"])
+        if (changes := self._changes) is not None:
+            changes.count = int(stored["changes_count"])
+            changes.mean, changes.variance = np.array(stored["changes_moments"])
         if self._rewards.seen:
             self._update_rare_rewards()
         for index, moments in self._observations.items():
@@ -216,6 +239,10 @@ class Normalizer:
             moments.variance = values[f"{self._parts[index].name}/scale"] ** -2
         for moments in self._named_moments().values():
             moments.estimate_extremes()
+        if self._changes is not None:
+            scale = ObservationVector(self._spec, statistics).scale
+            self._changes.count = _WARM_START_STEPS
+            self._changes.variance = (values[CHANGE_SIZE] / scale) ** 2
         self._publish()
 
     def _named_moments(self) -> dict[str, RobustMoments]:

@@ -347,5 +347,5 @@ def _suits_xla(layers: list[LayerSpec]) -> bool:
     if any(layer.kind in CUSTOM_KINDS for layer in layers):
         return False
     cores = [(x, CORES_BY_KIND[x.kind]) for x in layers if x.kind in CORES_BY_KIND]
-    too_wide = any(layer.options["units"] > core.widest_for_xla for layer, core in cores)
+    too_wide = any(x.options.get("units", 0) > core.widest_for_xla for x, core in cores)
     return backend.gpu_name() is not None or not (too_wide or any(x.kind == "conv" for x in layers))

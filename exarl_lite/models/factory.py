@@ -40,6 +40,7 @@ def plan_model(
     acting: str | None,
     seed: int,
     discounts: tuple[float, ...] = (),  # if there are several
+    learns_model: bool = False,
 ) -> ModelSpec:
     if network.model:
         settings = _changed(settings, network.model)
@@ -47,12 +48,18 @@ def plan_model(
         settings = ModelSettings(dense=(), conv_layers=(), normalize_observations=False)
     encoders = tuple(encoder_of(settings, part, index) for index, part in enumerate(env.parts))
     _refuse_idle_encoders(settings, env.parts, encoders)
+    has_history = settings.has_memory and not settings.has_core_weights
+    if learns_model or has_history:
+        _refuse_encoders(settings, env.parts, encoders, agent if learns_model else "History")
+    before, after = settings.dense, settings.head_dense
+    if has_history:  # which must see the observation itself
+        before, after = (), before + after
     custom_model = None
     if settings.custom_model is not None:
         source = references.name_of(settings.custom_model)
         options = {"source": source, "config": plain(settings.custom_model_config)}
         custom_model = LayerSpec("custom_model", "custom_model", options)
-    width = sum(sum(x.sizes) if x.sizes and not custom_model else x.size for x in env.parts)
+    width = sum(x.size for x in env.parts) if custom_model else env.width
     heads = {
         name: dataclasses.replace(head, shape=width) if head.shape == OBSERVATION else head
         for name, head in network.heads.items()
@@ -71,10 +78,10 @@ def plan_model(
         env=env,
         encoders=encoders,
         custom_model=custom_model,
-        dense=tuple(_dense(settings, "dense", settings.dense)),
+        dense=tuple(_dense(settings, "dense", before)),
         use_prev_action=settings.use_prev_action,
         use_prev_reward=settings.use_prev_reward,
-        trunk=(*_core(settings), *_dense(settings, "head_dense", settings.head_dense)),
+        trunk=(*_core(settings, env), *_dense(settings, "head_dense", after)),
         heads={name: tuple(_head(settings, name, head)) for name, head in heads.items()},
         clip=_CLIP if settings.normalize_observations else None,
         value_rescaling=network.value_rescaling,
@@ -84,6 +91,7 @@ def plan_model(
         takes_action=network.takes_action,
         soft_clip=True,
         discounts=discounts,
+        tracks_changes=learns_model or has_history,
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # policy files use "note"
     return spec
@@ -102,12 +110,12 @@ def settings_of_spec(spec: ModelSpec) -> dict[str, Any]:
         "use_prev_reward": spec.use_prev_reward,
         "action_repeat": spec.env.action_repeat,
     }
-    if cores := [layer for layer in spec.trunk if layer.kind in CORES_BY_KIND]:
+    cores = [layer for layer in spec.trunk if layer.kind in CORES_BY_KIND]
+    if cores and not spec.history:
         found["lstm_layers"] = widths(cores, [cores[0].kind])
     for layer in cores:
-        if "memory" in layer.options:
-            found["memory_length"] = layer.options["memory"]
-            found["attention_heads"] = layer.options["heads"]
+        options = CORES_BY_KIND[layer.kind].options.items()
+        found |= {key: layer.options[option] for option, key in options if key != "model_type"}
     if spec.discounts:
         found["gamma"] = AUTO
     layers = (*spec.dense, *spec.trunk)
@@ -209,6 +217,20 @@ def _refuse_idle_encoders(
             raise UsageError(f"{key} needs {needs}, but {shapes}. Remove {key}.")
 
 
+def _refuse_encoders(
+    settings: ModelSettings, parts: tuple[Part, ...], encoders: tuple[Encoder, ...], subject: str
+) -> None:
+    for key in ("custom_model", "window_layers"):
+        if getattr(settings, key):
+            raise UsageError(f"{subject} reads the observation's own entries. Remove {key}.")
+    for part, encoder in zip(parts, encoders, strict=True):
+        if any(layer.kind == "conv" for layer in encoder.layers):
+            raise UsageError(
+                f"{subject} needs vectors, but {part.name} is an image of {part.shape}. If it is "
+                "a small field of readings, set conv_layers to [], which flattens it."
+            )
+
+
 def _dense(settings: ModelSettings, prefix: str, widths: tuple[int, ...]) -> Iterator[LayerSpec]:
     for i, units in enumerate(widths):
         name = f"{prefix}_{i}"
@@ -225,8 +247,12 @@ def _dense(settings: ModelSettings, prefix: str, widths: tuple[int, ...]) -> Ite
         yield from _regularisers(settings, name)
 
 
-def _core(settings: ModelSettings) -> Iterator[LayerSpec]:
+def _core(settings: ModelSettings, env: EnvDescription) -> Iterator[LayerSpec]:
     if (core := settings.core) is None:
+        return
+    if not core.has_weights:
+        options = {option: settings.core_option(key) for option, key in core.options.items()}
+        yield LayerSpec(core.kind, f"{core.kind}_0", {"observed": env.width, **options})
         return
     for i, units in enumerate(settings.lstm_layers):
         for part in core.stack or (core,):
@@ -245,6 +271,11 @@ def _regularisers(settings: ModelSettings, name: str) -> Iterator[LayerSpec]:
 def _head(settings: ModelSettings, name: str, head: Head) -> Iterator[LayerSpec]:
     shape = axes_of(head)
     units = math.prod(shape)
+    if head.members:
+        options = {"units": units, "hidden": list(head.hidden), "gain": head.gain}
+        options |= {"activation": settings.activation, "shape": [head.members, *shape]}
+        yield LayerSpec("ensemble", name, options)
+        return
     yield from _dense(settings, f"{name}_dense", head.hidden)
     if head.constant:
         yield LayerSpec("constant", name, {"units": units})

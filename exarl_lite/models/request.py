@@ -28,15 +28,18 @@ class Head:
     hidden: tuple[int, ...] = ()  # the widths of dense layers that only this head has
     gain: float = 1.0  # a factor on the initial weights
     constant: bool = False  # the output is learned, but does not depend on the observation
+    members: int | None = None  # makes it an ensemble, with this many outputs on a first axis
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list):
             raise UsageError(f"A Head's hidden must be a tuple of widths, not {self.hidden!r}.")
         axes = (1,) if self.shape == OBSERVATION else axes_of(self)
-        if not axes or not all(map(_is_count, (*axes, *self.hidden))):
+        if not axes or not all(
+            map(_is_count, (*axes, *self.hidden, *[self.members] * (self.members is not None)))
+        ):
             raise UsageError(f"A Head's shape and widths must be whole numbers from 1: {self}.")
-        if self.constant and self.hidden:
-            raise UsageError("A constant Head has no input, so it cannot have hidden layers.")
+        if self.constant and (self.hidden or self.members):
+            raise UsageError("A constant Head has no input, so no hidden layers and no members.")
 
 
 @dataclass(frozen=True, kw_only=True)

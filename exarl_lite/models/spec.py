@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from exarl_lite.config.cores import HISTORY
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 
 CUSTOM_KINDS = ("custom_model", "custom_core")
 # Names of statistics.
 ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
+CHANGE_SIZE = "change/size"  # how much each entry of the scaled observation usually moves in a step
 MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
+# A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
+# features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
+CORE_GAIN = 0.3
 NORM_EPSILON = 1e-3  # of batch norm and layer norm
 
 
@@ -52,6 +57,7 @@ class ModelSpec(NamedTuple):
     takes_action: bool  # an action joins the features before the heads
     soft_clip: bool  # beyond its bound, an input grows as a logarithm instead of being clipped
     discounts: tuple[float, ...] = ()  # along the first axis of q_values, if there are several
+    tracks_changes: bool = False  # the statistics include `CHANGE_SIZE`
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
@@ -67,6 +73,11 @@ class ModelSpec(NamedTuple):
         last = self.heads[name][-1].options
         return tuple(last["shape"]) if "shape" in last else (last["units"],)
 
+    @property
+    def history(self) -> LayerSpec | None:
+        """Its History core, if it has one."""
+        return self.trunk[0] if self.trunk and self.trunk[0].kind == HISTORY else None
+
     def custom_layers(self) -> list[LayerSpec]:
         return [layer for layer in self.layers() if layer.kind in CUSTOM_KINDS]
 
@@ -80,6 +91,8 @@ class ModelSpec(NamedTuple):
         )
         if self.discounts:
             layout[ACTING_DISCOUNT] = ()
+        if self.tracks_changes:
+            layout[CHANGE_SIZE] = (self.env.width,)
         for part, encoder in zip(self.env.parts, self.encoders, strict=True):
             if (shape := encoder.statistics_shape) is not None:
                 layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}

@@ -78,6 +78,9 @@ def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:
         yield "previous_action", str((actions.width,)), "float32", f"{form}; {joins}"
     if spec.use_prev_reward:
         yield "previous_reward", "(1,)", "float32", f"scaled; {joins}"
+    if core := spec.history:
+        kept = f"the last {core.options['memory']} steps' changes and inputs, summed by age"
+        yield core.name, "", "float32", kept
     if spec.env.masks_actions and spec.acting:
         yield "action_mask", str((actions.choices,)), "bool", "rules out illegal actions"
 

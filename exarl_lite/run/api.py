@@ -28,7 +28,7 @@ class TrainResult:
     stop_reason: str  # the stop rule that ended the run, such as "total_steps" or "signal"
     world_size: int  # the number of MPI ranks
     simulator_steps: int  # all steps of the simulator, including evaluation
-    eval_steps: int  # the simulator steps that evaluation took
+    eval_steps: int  # the simulator steps that evaluation took, unless the agent learned from them
     eval_crashes: int  # how many of the episodes of `eval_return` crashed
     baseline_return: float | None  # the baseline's mean return on those episodes
     runs: tuple[TrainResult, ...]  # with `seeds`, the result of each run

@@ -42,6 +42,7 @@ from exarl_lite.workflows.links import Link
 from exarl_lite.workflows.messages import Hello, Progress
 
 _SECONDS_BETWEEN_CHECKS = 1.0  # of the folder, which may be on a slow file system
+_STEPS_PER_METRICS_ROW = {False: 1000, True: 100}  # by whether the agent learns a model
 _LONGEST_VALUE = 2000  # characters of a setting in `events.csv`
 
 
@@ -77,6 +78,7 @@ class Leader:
             self._on_round,
             self._display,
             callbacks,
+            _STEPS_PER_METRICS_ROW[schedule_of(plan.settings).learns_model],
         )
         self._note = self._recorder.note
         self._policy = BestPolicy(plan, hello.files, learning, run_folder, self._note)

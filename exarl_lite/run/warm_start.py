@@ -57,4 +57,5 @@ def _outline(spec: ModelSpec) -> dict[str, object]:
         "normalize_observations": spec.clip is not None,
         "value_rescaling": spec.value_rescaling,
         "the way to act": spec.acting,
+        "the size of usual changes": "kept" if spec.tracks_changes else "absent",
     }

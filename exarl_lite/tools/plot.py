@@ -1,4 +1,4 @@
-"""The `plot` command: the curves of runs, or one episode of a recording."""
+"""The `plot` command: the curves of runs, the predictions of a model, or a recorded episode."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ import numpy as np
 from exarl_lite import storage
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.errors import UsageError
-from exarl_lite.paths import for_display
 from exarl_lite.run import seeds
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.curves import comparison_file, plot_run, plot_runs
 from exarl_lite.run.output.figures import new_figure, save_figure
 from exarl_lite.run.output.recorder import INFO
+from exarl_lite.tools.surrogate.learned_model import has_model
+from exarl_lite.tools.surrogate.plot import plot_predictions
 from exarl_lite.trajectory import Array
 
+_MODEL = "model"  # as --y
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_LINES, _MOST_INFO_PANELS = 10, 4
 _LEAST_SHARE = 0.1  # of a panel's height, for a line that varies
@@ -27,24 +29,29 @@ _FLAGS = ("terminated", "truncated", "crashed")
 
 def draw(
     paths: Sequence[Path], output: Path | None, key: str | None = None, episode: int | None = None
-) -> Path:
-    """Without `output`, the picture goes in the first run's `Plots`, or beside a recording."""
+) -> list[Path]:
+    """Without `output`, the pictures go in the first run's `Plots`, or beside a recording."""
     if output is not None and output.suffix.lower() not in _FORMATS:
         raise UsageError(f"--output is {output}, but must end in {', '.join(_FORMATS)}.")
     if output is not None:
         storage.prepare_output_path(output)
     try:
         if any(path.is_file() and zipfile.is_zipfile(path) for path in paths):
-            return for_display(_plot_episode(paths, output, key, episode or 0))
+            return [_plot_episode(paths, output, key, episode or 0)]
         if episode is not None:
             raise UsageError("--episode is for a file from evaluate --record.")
         runs = list(dict.fromkeys(x for path in paths for x in _runs_in(path)))
         key = key or "return"
         if not runs:
             raise UsageError(f"No run of {paths[0]} has begun, so there is nothing to plot.")
-        if len(runs) == 1:
-            return for_display(plot_run(runs[0], output, key))
-        return for_display(plot_runs(runs, output or comparison_file(runs[0], key), key))
+        if len(runs) > 1:
+            return [plot_runs(runs, output or comparison_file(runs[0], key), key)]
+        if key == _MODEL and has_model(runs[0]):
+            return [plot_predictions(runs[0], output)]
+        drawn = [plot_run(runs[0], output, key)]
+        if key == "return" and output is None and has_model(runs[0]):
+            drawn.append(plot_predictions(runs[0], None))
+        return drawn
     except OSError as error:
         raise UsageError(f"Cannot write the plot: {error}. Give another --output.") from None
 

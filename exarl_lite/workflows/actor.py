@@ -29,9 +29,10 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
-from exarl_lite.workflows.collector import Collector, Teacher
+from exarl_lite.workflows.collector import Collected, Collector, Teacher
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.controller import Controller, clipping_trial
+from exarl_lite.workflows.episode_keeper import EpisodeKeeper
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
     CountWriter,
@@ -90,6 +91,7 @@ class Actor:
             several=settings.eval_episodes > 0,
         )
         self._evaluation_envs: list[EnvAdapter] = []
+        self._assignment = Assignment("greedy", None, (), 0, False)
         self._episodes: Episodes | None = None  # of the evaluation under way
         self._reported: set[int] = set()  # the positions of its episodes that are reported
 
@@ -166,7 +168,7 @@ class Actor:
 
     def _collect(self, order: Collect) -> None:
         self._is_collecting, self._has_written_part = True, False
-        self._network.load(order.snapshot)
+        self._collector.load(order.snapshot)
         length, limit = order.grant or (None, None)
         self.meter.allow(limit)
         self._collector.collect(order.env_steps, length)
@@ -230,7 +232,7 @@ class Actor:
         ):
             raise Signalled
         if (self.meter.steps >= count.due or now >= count.due_at) and self.meter.left > 0:
-            evaluating = not self._is_collecting
+            evaluating = not (self._is_collecting or self._assignment.is_learned)
             eval_steps = self._eval_steps + evaluating * (self.meter.steps - self._before_order)
             count.advance(eval_steps, evaluating=evaluating)
 
@@ -305,14 +307,23 @@ class Actor:
     def _evaluation(self) -> Evaluation:
         """The report has only the episodes that have ended since the last one."""
         spent, seeds = self.meter.steps - self._before_order, self._assignment.seeds
-        self._eval_steps += spent
+        self._eval_steps += spent * (not self._assignment.is_learned)
         finished = {} if self._episodes is None else self._episodes.finished
         episodes = tuple((seeds[x], finished[x]) for x in finished if x not in self._reported)
         self._reported.update(finished)
-        return Evaluation(episodes, spent, self._context.interrupted())
+        return Evaluation(episodes, spent, self._context.interrupted(), self._kept_episodes())
+
+    def _kept_episodes(self) -> Experience | None:
+        """They go into the journal as one more rollout."""
+        keeper, writer = self._episodes and self._episodes.keeper, self._step_writer
+        if not keeper or (rollout := keeper.take(self._network.version)) is None:
+            return None
+        number = writer.rollouts
+        writer.add_rest(Collected(0, rollout, None, 0, ()))
+        return Experience((rollout,), number=number, journal_bytes=writer.take_bytes())
 
     def _begin(self, assignment: Assignment) -> Episodes:
-        mode, _, seeds, max_steps, one_at_a_time, epsilon = assignment
+        mode, _, seeds, max_steps, one_at_a_time, epsilon, is_learned = assignment
         needed = 1 if one_at_a_time else math.ceil(len(seeds) / self._envs.copies)
         count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
@@ -329,7 +340,8 @@ class Actor:
         elif mode == "sample":
             self._network.distribution.epsilon = epsilon
             policy = SamplingPolicy(policy, self._network, seeds[0])
-        return Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time)
+        keeper = EpisodeKeeper(envs) if is_learned else None
+        return Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time, keeper=keeper)
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:

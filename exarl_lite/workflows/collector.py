@@ -11,6 +11,7 @@ from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, UnfinishedStep
 from exarl_lite.envs.observations import LARGEST_FLOAT32
 from exarl_lite.errors import UsageError
+from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
@@ -94,6 +95,7 @@ class Collector:
         self._no_steps = envs.current.select(np.s_[:0])
         self._was_cut_short = False  # so some envs may have taken a step that the others have not
         self._rollout: _Rollout | None = None
+        self._statistics: Array | None = None  # of the latest rollout
         self._info_keys = behaviour.schedule.info_keys
         self._unseen_keys = set(self._info_keys)
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
@@ -122,6 +124,12 @@ class Collector:
         self._rollout = rollout
         self._fill(rollout, length)
         self._was_cut_short = False
+
+    def load(self, snapshot: Snapshot) -> None:
+        self._network.load(snapshot)
+        if self._statistics is not None:
+            self._stepper.state = self._network.carried_over(self._stepper.state, self._statistics)
+        self._statistics = snapshot.statistics
 
     def result(self) -> Collected:
         """The latest rollout, as far as it has got. It is given only once."""
@@ -248,9 +256,13 @@ class Collector:
             restarted.clear()
         else:
             advice[:, t] = teacher.controller.advice_at(seen)
-        if self._env_steps >= teacher.drives_until:
-            return outputs
-        return self._network.distribution.centred_on(outputs, advice[:, t])
+        distribution, action = self._network.distribution, advice[:, t]
+        if (since := self._env_steps - teacher.drives_until) >= 0:
+            if not self._behaviour.schedule.learns_model:
+                return outputs
+            share = since / (teacher.advises_until - teacher.drives_until)
+            action = action + share * (distribution.best(outputs, seen.action_mask) - action)
+        return distribution.centred_on(outputs, action)
 
     def _cut_off(self, env: int) -> None:
         """An env was rebuilt in place of taking this step.

@@ -151,13 +151,18 @@ class LearnerLoop:
         return decision
 
     def _arrival(self, actor: int, report: Experience) -> Arrival:
-        steps = lag = longest = 0
+        steps = lag = longest = evaluated = 0
         for rollout in report.rollouts:
+            if rollout.is_evaluation:
+                evaluated += rollout.reward.size
+                continue
             steps += rollout.env_steps
             lag = max(0, self._learner.updates - rollout.policy_version)
             longest = max(longest, max(rollout.episode_step[:, -1].tolist()) + 1)
         in_journal = report.number, report.journal_bytes
-        return Arrival(actor, steps, lag, report.episodes, report.info, longest, *in_journal)
+        return Arrival(
+            actor, steps, lag, report.episodes, report.info, longest, *in_journal, evaluated
+        )
 
     def _take_spent(self) -> tuple[tuple[int, int], ...]:
         spent, self._spent = tuple(self._spent), []
@@ -166,7 +171,8 @@ class LearnerLoop:
     def _add(self, actor: int, source: int, report: Experience) -> None:
         for rollout in report.rollouts:
             self._learner.add(source, rollout)
-            self._log_rollout(actor, rollout)
+            if not rollout.is_evaluation:
+                self._log_rollout(actor, rollout)
 
     def _learn(self) -> None:
         if self._unlearned:
@@ -177,7 +183,7 @@ class LearnerLoop:
     def _send_orders(self, env_steps: int) -> None:
         if (coordinator := self._coordinator) is not None:
             if not coordinator.is_evaluating and self._granted:
-                coordinator.begin(coordinator.selection.due())
+                coordinator.begin(coordinator.selection.due(), in_training=True)
             if coordinator.is_evaluating:
                 self._send_evaluation_orders()
                 if self._lockstep or coordinator.is_trying_baseline:  # a trial may end the run
@@ -245,6 +251,8 @@ class LearnerLoop:
         if isinstance(report, Evaluation):
             assert self._coordinator is not None
             self._coordinator.take_evaluation(actor, report)
+            if report.experience is not None:
+                self._pending.append((actor, report.experience))
         else:
             self._spent.append((actor, report.spent))
             if report.rollouts or report.episodes:

@@ -77,6 +77,7 @@ class Assignment(NamedTuple):
     max_steps: int  # of an episode
     one_at_a_time: bool
     epsilon: float = 0.0  # of a Q-learner that samples
+    is_learned: bool = False  # the learner gets its episodes too
 
 
 class Evaluate(NamedTuple):
@@ -90,6 +91,7 @@ class Evaluation(NamedTuple):
     episodes: tuple[tuple[int, Episode], ...]  # those that have just ended, by their seeds
     spent: int = 0
     interrupted: bool = False
+    experience: Experience | None = None  # those episodes, if they are learned from
 
 
 Order = Setup | OpenJournal | Collect | Evaluate
@@ -112,6 +114,7 @@ class Arrival(NamedTuple):
     longest_under_way: int  # the length of the longest unfinished episode
     number: int = 0  # see `Experience` for this and `journal_bytes`
     journal_bytes: int = 0
+    eval_steps: int = 0  # of evaluation's episodes, which `env_steps` leaves out
 
 
 class RoundReport(NamedTuple):

@@ -13,6 +13,7 @@ from exarl_lite.envs.batched import BatchedEnv, Ending, Episode
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.trajectory import Array, Timesteps
+from exarl_lite.workflows.episode_keeper import EpisodeKeeper
 
 
 class ActingPolicy(Protocol):
@@ -102,8 +103,10 @@ class Episodes:
         *,
         one_at_a_time: bool = False,
         watch: Callable[[], None] = lambda: None,
+        keeper: EpisodeKeeper | None = None,
     ) -> None:
         self.finished: dict[int, Episode] = {}  # by the seed's position
+        self.keeper = keeper
         self._policy, self._envs, self._seeds, self._watch = policy, envs, seeds, watch
         self._at_once = envs.copies if one_at_a_time else envs.size
         self._first = self._started = 0  # the range of positions that is being played
@@ -139,8 +142,13 @@ class Episodes:
                 seeding.seed_global_generators(seeds[0])
                 envs.reset(seeds, once=True)
                 self._stepper = Stepper(envs, self._policy, self._policy.best_action)
+                if self.keeper is not None:
+                    self.keeper.on_reset()
             else:
-                for ending in self._stepper.step():
+                endings = self._stepper.step()
+                if self.keeper is not None:
+                    self.keeper.on_step(self._stepper.seen, self._stepper.acted, endings)
+                for ending in endings:
                     if ending.episode is not None:
                         self.finished[self._first + ending.position] = ending.episode
             self._watch()

@@ -29,6 +29,7 @@ RUNS = [
     ("SAC", Aim, {}),
     ("TD3", Aim, {}),
     ("DDPG", Aim, {}),
+    ("ModelBased", Aim, {}),
     ("SAC", Aim, {"model_type": "LSTM"}),
 ]
 

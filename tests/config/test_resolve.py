@@ -64,7 +64,7 @@ def test_values_are_read_as_people_write_them(key, value, expected):
         ({"agent": "CMA"}, ["'CMA'", "DQN, R2D2, A3C, PPO"]),
         (
             {"agent": "R2D2", "model_type": "MLP"},
-            ["R2D2 needs", "LSTM, GRU, LRU, Attention or Memory"],
+            ["R2D2 needs", "LSTM, GRU, LRU, Attention, Memory or History"],
         ),
         ({"agent": "A2C", "workflow": "async"}, ["A2C", "async"]),
         ({"target_return": 1, "eval_episodes": 0}, ["target_return", "eval_episodes"]),

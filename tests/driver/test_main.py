@@ -24,7 +24,7 @@ def elsewhere(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--agent R2D2 --model_type MLP", "LSTM, GRU, LRU, Attention or Memory"),
+        ("--agent R2D2 --model_type MLP", "LSTM, GRU, LRU, Attention, Memory or History"),
         ("--dense 64 64", "64,64"),
         ("--seed 1 --seed=2", "twice"),
         ("--total_steps", "total_steps"),

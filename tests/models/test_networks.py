@@ -69,6 +69,9 @@ def seen(observations, **model):
 @example(seen(spaces.Box(0, 255, (2, 20, 17), np.uint8), model_type="LSTM", lstm_layers=[3, 5]))
 @example(seen(spaces.Box(0, 255, (2, 6, 7, 3), np.uint8), normalize_observations=False))
 @example(seen(spaces.Box(0, 1, (6, 7)), conv_layers=[[2, 3, 2]]))
+@example(seen("dict", model_type="History", memory_length=7, use_prev_action=True))
+@example(seen("scalar", model_type="History", memory_length=1, use_prev_reward=True))
+@example(seen("window", model_type="History", memory_length=20, normalize_observations=False))
 @example({"agent": "A3C", "env_kwargs": {"actions": "box"}, "use_prev_action": True})
 def test_numpy_step_by_step_equals_keras_on_the_whole_sequence(model):
     rig, rollout = rollout_of_12(**model)
@@ -89,7 +92,7 @@ def test_numpy_step_by_step_equals_keras_on_the_whole_sequence(model):
         np.testing.assert_allclose(end_state[name], piece, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", [*CORES, "History"])
 def test_an_episodes_start_zeroes_the_state_of_just_that_env(core):
     rig, rollout = rollout_of_12(model_type=core)
     zero = np.zeros((3, layout.size(rig.blueprint.state)), np.float32)

@@ -1,11 +1,13 @@
 """A network's blueprint, worked out without Keras. A test holds it equal to Keras's."""
 
+import itertools
 import math
 
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.models import layout
+from exarl_lite.models.history import span_weights
 from exarl_lite.models.spec import Blueprint
 
 
@@ -24,6 +26,7 @@ class StandInNetwork:
         (
             *("dense", "constant", "activation", "dropout", "layer_norm", "batch_norm"),
             *("reshape", "permute", "conv", "window_lstm", "lstm", "gru", "attention", "lru"),
+            *("history", "ensemble"),
         )
     )
 
@@ -38,7 +41,7 @@ class StandInNetwork:
         width += action * spec.use_prev_action + spec.use_prev_reward
         width = self._add_all(spec.trunk, (width,))
         if spec.takes_action:
-            width += action + encoded * bool(self._state)
+            width += action + encoded * bool(self._state and not spec.history)
         for layers in spec.heads.values():
             self._add_all(layers, (width,))
         self.blueprint = Blueprint(spec, self._weights | self._moving, self._state, (), {})
@@ -93,6 +96,16 @@ class StandInNetwork:
                 weights[f"{name}/bias"] = (2, gates) if kind == "gru" else (gates,)
                 pieces = {"lstm": "hc", "gru": "h", "window_lstm": ""}[kind]
                 self._state |= {f"{name}_{piece}": (units,) for piece in pieces}
+            case "history":
+                observed, memory = options["observed"], options["memory"]
+                shapes = {"last": (observed,), "begun": (1,), "records": (width + 1, memory)}
+                self._state |= {f"{name}_{piece}": x for piece, x in shapes.items()}
+                return (observed + span_weights(options, width)[1].size,)
+            case "ensemble":
+                members, widths = options["shape"][0], (width, *options["hidden"], units)
+                for i, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+                    weights[f"{name}/kernel_{i}"] = (members, inputs, outputs)
+                    weights[f"{name}/bias_{i}"] = (members, 1, outputs)
             case "attention" | "lru":
                 self._add_residual_layer(kind, name, options, width)
         return (units,) if units else shape

@@ -20,6 +20,7 @@ from tests.support import BRIEF, Rig, contents, flags, python, summary_of, weigh
         ),
         ({"agent": "A3C"}, {"observations": toy_envs.spaces.Box(0, 255, (2, 6, 7, 3), np.uint8)}),
         ({"agent": "SAC", "model_type": "GRU"}, {"actions": "bounded"}),
+        ({"agent": "ModelBased", "conv_layers": []}, {"actions": "bounded"}),
         ({"agent": "TD3"}, {"actions": "bounded"}),
     ],
     ids=lambda x: x.get("agent", ""),

@@ -33,6 +33,29 @@ def check(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.stand_in
+@pytest.mark.parametrize(
+    ("given", "env", "is_recommended"),
+    [
+        ({"agent": "SAC", "step_budget": 5000}, {"actions": "bounded"}, True),
+        ({"agent": "SAC", "step_budget": 500_000}, {"actions": "bounded"}, False),
+        ({"agent": "ModelBased", "step_budget": 5000}, {"actions": "bounded"}, False),
+        (
+            {"agent": "SAC", "step_budget": 5000},
+            {"actions": "bounded", "observations": "image"},
+            False,
+        ),
+        ({"agent": "PPO", "step_budget": 5000}, {"actions": "box"}, False),  # which has no bounds
+    ],
+)
+def test_it_recommends_a_model_where_steps_are_few_and_the_spaces_suit(
+    check, capsys, given, env, is_recommended
+):
+    _, _, report = check(**given, env="tests.toy_envs:AnySpaces", env_kwargs=env, seconds=1)
+    assert report["recommended_agent"] == ("ModelBased" if is_recommended else None)
+    assert ("try --agent ModelBased" in capsys.readouterr().out) == is_recommended
+
+
 @pytest.mark.parametrize(
     ("env", "given", "severity", "name"),
     [
@@ -85,7 +108,7 @@ def test_an_env_that_hangs_is_an_error(check):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--env Pendulum-v1", "Use A3C, PPO, SAC, TD3 or DDPG"),
+        ("--env Pendulum-v1", "Use A3C, PPO, SAC, TD3, DDPG or ModelBased"),
         ("--window_layers 8", "window_layers needs"),
         ("--warm_start no", "warm_start"),
     ],

@@ -37,6 +37,7 @@ MODELS = {
     "Memory": {"agent": "R2D2", "model_type": "Memory", "gamma": "auto"},
     "SAC": {"agent": "SAC", "model_type": "LSTM", "env_kwargs": {"actions": "bounded"}},
     "TD3": {"agent": "TD3", "env_kwargs": {"actions": "bounded"}},
+    "History": {"agent": "ModelBased", "conv_layers": [], "env_kwargs": {"actions": "bounded"}},
     "custom": {"model_type": "keras.layers:GRUCell", "custom_model": user_models.plain},
 }
 

@@ -115,6 +115,8 @@ def assert_same_episodes(folder, **given):
 @example(seen(spaces.Box(0, 255, (2, 6, 7, 3), np.uint8)), AGENTS[-3])
 @example(seen(spaces.Box(0, 1, (6, 7)), conv_layers=[[18, 3, 2]]), AGENTS[-3])
 @example({"convert_action_type": "Discrete"}, {"agent": "DQN", "actions": "bounded"})
+@example(seen("dict", model_type="History", memory_length=7, use_prev_reward=True), AGENTS[-1])
+@example(seen("scalar", model_type="History", memory_length=1), AGENTS[0])
 @example({"model_type": "Memory", "gamma": "auto"}, {"agent": "R2D2"})
 @example({}, {"agent": f"{ROOT}/examples/qr_dqn.py:qr_dqn"})
 @example({}, {"agent": "PPO", "actions": spaces.Box(-40, 40, (2, 2), np.int32)})

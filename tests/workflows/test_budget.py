@@ -34,6 +34,7 @@ AGENTS = {
     "PPO": {"agent": "PPO", "rollout_length": 32, "model_type": "LSTM"},
     "SAC": {"agent": "SAC", "env": f"{COUNTED}Box"},
     "TD3": {"agent": "TD3", "env": f"{COUNTED}Box"},
+    "ModelBased": {"agent": "ModelBased", "env": f"{COUNTED}Box", "eval_share": 0.15},
     "random": {"agent": "random"},
 }
 

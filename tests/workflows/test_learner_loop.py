@@ -67,9 +67,8 @@ class ScriptedLink:
             return actor, Experience()
         if isinstance(order, Collect):
             zeros = np.zeros((1, 10))
-            rollout = SimpleNamespace(
-                env_steps=10, episode_step=zeros, policy_version=order.snapshot.version
-            )
+            rollout = SimpleNamespace(env_steps=10, episode_step=zeros, is_evaluation=False)
+            rollout.policy_version = order.snapshot.version
             return actor, Experience((rollout,), ((1, Episode(0.0, 1)),) * 3, 10)
         _, snapshot, seeds, *_ = order.assignment
         self.evaluated.append(snapshot.version)

@@ -10,7 +10,7 @@ import numpy as np
 
 from exarl_lite import seeding
 from exarl_lite.agents.footprint import most_env_steps
-from exarl_lite.agents.schedule import schedule_of, windows_of
+from exarl_lite.agents.schedule import schedule_of, updates_per_env_step, windows_of
 from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.backend import interface as backend
@@ -29,6 +29,7 @@ from exarl_lite.data.buffers.trajectories import TrajectoryBuffer
 from exarl_lite.data.discounts import DiscountBandit
 from exarl_lite.data.lengths import LONGEST_ROW, RowLength
 from exarl_lite.data.minibatches import EpisodeSource, Epochs, MinibatchSource
+from exarl_lite.data.model_replay import ModelReplaySource
 from exarl_lite.data.on_policy import RolloutSource, Rounds
 from exarl_lite.data.replay import ReplayPace, ReplaySource
 from exarl_lite.errors import UsageError
@@ -46,7 +47,7 @@ def first_source(
     s: AgentSettings, blueprint: Blueprint, shared: Shared, trainer: Trainer, looks_ahead: bool
 ) -> Source:
     algorithm, replicas = algorithm_of(s), shared.replicas
-    if algorithm.data == "replay":
+    if schedule_of(s).replays:
         return _replay_source(s, blueprint, shared, looks_ahead)
     lockstep = s.workflow == "sync"
     rounds = Rounds(
@@ -82,7 +83,7 @@ def _replay_source(
     pace = ReplayPace(
         s.buffer_capacity,
         s.min_replay_size,
-        s.updates_per_step,
+        updates_per_env_step(s),
         s.update_block,
         s.batch_size,
         s.batch_size * STEPS_PER_SEQUENCE,
@@ -94,7 +95,8 @@ def _replay_source(
         length = _row_length(s, windows_of(s, replicas.actors).length, replicas)
     bandit = DiscountBandit(discounts, shared.normalizer, replicas) if discounts else None
     buffer = _sized_buffer(s, replicas, new_buffer)
-    return ReplaySource(shared, pace, buffer, new_buffer, length, bandit)
+    kind = ModelReplaySource if schedule_of(s).learns_model else ReplaySource
+    return kind(shared, pace, buffer, new_buffer, length, bandit)
 
 
 def _sized_buffer(
@@ -155,6 +157,7 @@ def _new_buffer(
         kind = TrajectoryBuffer if s.sequence_length else EpisodeBuffer
         buffer = kind(*common, windows_of(s, replicas.actors), layout.size(blueprint.state))
     else:
-        buffer = (UniformReplayBuffer if uniform and replicas.size == 1 else ReplayBuffer)(*common)
+        is_plain = uniform and replicas.size == 1 and not schedule_of(s).learns_model
+        buffer = (UniformReplayBuffer if is_plain else ReplayBuffer)(*common)
     buffer.looks_ahead = looks_ahead
     return buffer

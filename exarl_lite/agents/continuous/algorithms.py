@@ -60,7 +60,7 @@ _DDPG_PRESETS = _PRESETS | {"ddpg": Preset(ANY_MODEL, critics=1, policy_delay=1,
 
 
 class CriticSettings(Section):
-    """SAC, TD3 and DDPG"""
+    """SAC, TD3, DDPG and ModelBased"""
 
     critics: Count = fixed(2)
     """The number of critics. Targets use the lowest of their values."""
@@ -109,12 +109,12 @@ def bins_of(s: Any) -> int:
     return s.value_bins if s.normalize_rewards else 1
 
 
-def _check(s: Any) -> None:
+def check_bins(s: Any) -> None:
     if 1 < s.value_bins < _FEWEST_BINS:
         raise ValueError(f"value_bins is {s.value_bins}. Use 1, or {_FEWEST_BINS} or more.")
 
 
-def _critic(s: Any) -> Network:
+def critic_network(s: Any) -> Network:
     """The action joins after the core. All later layers are each critic's own."""
     later = ("head_dense",) if s.has_memory else ("dense", "head_dense")
     widths = sum((getattr(s, name) for name in later), ())
@@ -140,7 +140,7 @@ def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
             fades_in=True,
             looks_ahead=bins_of(s) == 1,  # only scalar targets include later steps' entropy
         ),
-        "critic": _critic(s),
+        "critic": critic_network(s),
         "temperature": Network(
             heads={"log_factor": Head(1, constant=True)},
             period=_TEMPERATURE_PERIOD,
@@ -154,7 +154,7 @@ def _sac_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
 def _td3_networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     heads = {"mean": Head(actions.width, gain=0.01)}
     actor = Network(heads=heads, target=True, period=s.policy_delay, delay=_delay(s), fades_in=True)
-    return {"actor": actor, "critic": _critic(s)}
+    return {"actor": actor, "critic": critic_network(s)}
 
 
 _LOSSES = "exarl_lite.agents.continuous.losses"
@@ -164,7 +164,7 @@ SAC = Algorithm(
     networks=_sac_networks,
     losses={x: f"{_LOSSES}:sac_{x}_loss" for x in ("critic", "actor", "temperature")},
     settings=SACSettings,
-    check=_check,
+    check=check_bins,
     presets=_PRESETS,
 )
 TD3 = Algorithm(
@@ -173,7 +173,7 @@ TD3 = Algorithm(
     networks=_td3_networks,
     losses={x: f"{_LOSSES}:td3_{x}_loss" for x in ("critic", "actor")},
     settings=TD3Settings,
-    check=_check,
+    check=check_bins,
     presets=_PRESETS,
 )
 DDPG = dataclasses.replace(TD3, presets=_DDPG_PRESETS)

@@ -30,7 +30,7 @@ def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> 
         for steps, discount in enumerate(batch.discounts_ahead, 1):
             _, passed = batch.sample(actor.ahead(steps))
             bonus -= discount * _temperature(settings, networks) * passed
-    return _critic_loss(settings, networks, batch, later, bonus)
+    return critic_errors(settings, networks, batch, later, bonus)
 
 
 def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
@@ -68,7 +68,7 @@ def td3_critic_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> 
         action = ops.clip(action + noise, -1, 1)
     values = values_for(settings)
     later = ops.min(values.of(networks["critic"].next(action, target=True)), axis=-1)
-    return _critic_loss(settings, networks, batch, later)
+    return critic_errors(settings, networks, batch, later)
 
 
 def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Tensor:
@@ -79,7 +79,7 @@ def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> T
     return _SATURATION_COST * saturation - value
 
 
-def _critic_loss(
+def critic_errors(
     settings: Any, networks: Networks, batch: Batch, bootstrap: Tensor, bonus: Tensor = 0.0
 ) -> Named:
     values, heads = values_for(settings), networks["critic"].now(batch.action)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from exarl_lite import paths, storage
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import agent_settings
-from exarl_lite.agents.table import algorithm_of
 from exarl_lite.agents.teaching import plausibility
 from exarl_lite.agents.teaching.recorded import Recorded, check_room
 from exarl_lite.agents.teaching.table import DURATION, FLAGS, BadDataError, Table
@@ -60,7 +60,7 @@ def read_demonstrations(
             + f". These arrays are not read: {', '.join(unused)}" * bool(unused)
             + "."
         )
-    if recorded.has_rewards and algorithm_of(settings).data == "replay":
+    if recorded.has_rewards and schedule_of(settings).replays:
         check_room(agent_settings(settings).buffer_capacity, recorded, ALONE)
     return recorded
 

@@ -74,6 +74,7 @@ class Teaching(AdviceSource):
         self._were_replaced = self._renews = False
         self._range_check: RangeCheck | None = None
         self._pure: PureImitation | None = None
+        self._keeps_copy = not schedule_of(s).learns_model  # which would imitate too briefly
         slots = 0
         if recorded is not None:
             self._fingerprints = fingerprints.of_record(recorded)
@@ -202,6 +203,8 @@ class Teaching(AdviceSource):
             self._copy_the_policy()
 
     def _copy_the_policy(self) -> None:
+        if not self._keeps_copy:
+            return
         learner = self._learner
         self._trainer.take_weights(learner.trainer)
         first = learner.policy()._replace(version=learner.updates - 1)

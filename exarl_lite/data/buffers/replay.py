@@ -135,6 +135,18 @@ class ReplayBuffer:
             weight **= self.prioritization.importance_exponent
         return self._batches(slots, weight), self.store.serials(slots).reshape(weight.shape)
 
+    def sample_with_newest(
+        self, batches: int, batch_size: int, rows: int, serial: int
+    ) -> tuple[Samples, Array]:
+        """Like a uniform `sample`, in random order. The last `rows` begin at `serial` or later."""
+        slots = self._rng.permuted(self._draw(batches, batch_size).reshape(batches, -1), axis=1)
+        newest = np.arange(serial, self.store.written) % self.store.capacity
+        newest = newest[(self._tree.leaves.take(newest) > 0) & self._whole(newest)]
+        if len(newest) and rows:
+            slots[:, -rows:] = self._rng.choice(newest, (batches, rows))
+        weight = np.ones(slots.shape, np.float32)
+        return self._batches(slots.ravel(), weight), self.store.serials(slots)
+
     def _batches(self, slots: Array, weight: Array) -> Samples:
         steps, state, moves = self._gather(slots)
         leading = weight.shape

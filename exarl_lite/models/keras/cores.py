@@ -10,6 +10,7 @@ import numpy as np
 from keras import layers, ops
 
 from exarl_lite.backend import interface as backend
+from exarl_lite.models.history import LARGEST_CHANGE, per_usual_change, span_weights
 from exarl_lite.models.keras.fused_lstm import lstm_over_time
 from exarl_lite.models.keras.layers import as_float32
 from exarl_lite.models.spec import NORM_EPSILON, LayerSpec
@@ -235,6 +236,57 @@ class LinearRecurrentCore(_ResidualLayer):
         before = None if state[0] is None else tuple(ops.expand_dims(x, 1) for x in state)
         real, imaginary = _linear_recurrence(factor, inputs, linked, before)
         return ops.concatenate([real, imaginary], axis=2), [real[:, -1], imaginary[:, -1]]
+
+
+class HistoryCore(Core):
+    """See `models.history`. The network sets `change_size` before each call.
+
+    The state is the last observation, a 1 if there has been one, and the records, oldest first.
+    """
+
+    change_size: Tensor
+
+    def __init__(self, spec: LayerSpec, width: int) -> None:
+        self._observed, self._memory = spec.options["observed"], spec.options["memory"]
+        self._sums, self._gains = span_weights(spec.options, width)
+        shapes = {"last": (self._observed,), "begun": (1,), "records": (width + 1, self._memory)}
+        self.layers, self.state = {}, {f"{spec.name}_{x}": shape for x, shape in shapes.items()}
+
+    def __call__(
+        self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        if state[0] is None:
+            state = [ops.zeros((x.shape[0], *shape)) for shape in self.state.values()]
+        (last, begun, records), time, memory = state, x.shape[1], self._memory
+        now, ones = x[:, :, : self._observed], ops.ones_like(running)
+        before, linked = ops.expand_dims(last, 1), running * begun
+        if time > 1:
+            before = ops.concatenate([before, now[:, :-1]], axis=1)
+            linked = ops.concatenate([linked[:, :1], running[:, 1:]], axis=1)
+        change = (now - before) * per_usual_change(self.change_size)
+        pieces = [ops.clip(change, -LARGEST_CHANGE, LARGEST_CHANGE), ops.expand_dims(ones, 2)]
+        if x.shape[2] > self._observed:
+            pieces.insert(1, x[:, :, self._observed :])
+        new = ops.transpose(ops.concatenate(pieces, axis=2) * ops.expand_dims(linked, 2), (0, 2, 1))
+        if time == 1:
+            seen = records = ops.concatenate([records * ops.expand_dims(running, 2), new], 2)[
+                :, :, 1:
+            ]
+        else:
+            seen, records = self._windows(ops.concatenate([records, new], axis=2), running)
+        spans = ops.matmul(ops.reshape(seen, (-1, memory)), self._sums)
+        spans = ops.reshape(spans, (-1, time, self._gains.size)) * self._gains.ravel()
+        return ops.concatenate([now, spans], axis=2), [now[:, -1], ones[:, :1], records]
+
+    def _windows(self, records: Tensor, running: Tensor) -> tuple[Tensor, Tensor]:
+        """What each step sees of its own episode, (batch, time, record, memory), and the last."""
+        memory, episode = self._memory, ops.cumsum(1 - running, axis=1)
+        episodes = ops.pad(episode, ((0, 0), (memory, 0)))  # those in the state are number 0
+        places = np.add.outer(np.arange(running.shape[1]), np.arange(1, memory + 1), dtype="int32")
+        same = ops.equal(ops.take(episodes, places, axis=1), ops.expand_dims(episode, 2))
+        same = ops.expand_dims(ops.cast(same, "float32"), 2)
+        seen = ops.transpose(ops.take(records, places, axis=2), (0, 2, 1, 3)) * same
+        return seen, records[:, :, -memory:] * same[:, -1]
 
 
 def _computed_once(x: Tensor) -> Tensor:

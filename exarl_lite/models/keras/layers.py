@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -25,6 +27,36 @@ class Constant(layers.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         return ops.zeros_like(x[:, :1]) + self.vector
+
+
+class Ensemble(layers.Layer):
+    """Several MLPs on the same rows. Each of their layers is one product of stacked matrices."""
+
+    def __init__(self, options: Mapping[str, Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._options, self._activate = options, keras.activations.get(options["activation"])
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        options, start = self._options, keras.initializers
+        members, widths = options["shape"][0], (shape[-1], *options["hidden"], options["units"])
+        self._kernels, self._biases = [], []
+        for i, (inputs, units) in enumerate(itertools.pairwise(widths)):
+            is_last = i == len(options["hidden"])
+            kernel = start.RandomNormal(0, (options["gain"] if is_last else 1) * inputs**-0.5)
+            bias = "zeros" if is_last else start.RandomUniform(-0.5, 0.5)
+            self._kernels += [self.add_weight((members, inputs, units), kernel, name=f"kernel_{i}")]
+            self._biases += [self.add_weight((members, 1, units), bias, name=f"bias_{i}")]
+
+    def call(self, x: Tensor) -> Tensor:
+        for i, (kernel, bias) in enumerate(zip(self._kernels, self._biases, strict=True)):
+            product = (
+                ops.matmul(self._activate(x), kernel) if i else ops.einsum("ri,mio->mro", x, kernel)
+            )
+            x = product + bias
+        return ops.reshape(ops.transpose(x, (1, 0, 2)), (-1, *self._options["shape"]))
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], *self._options["shape"]
 
 
 def as_float32(x: Tensor) -> Tensor:
@@ -82,6 +114,8 @@ def keras_layer(spec: LayerSpec, dtype: str = "float32") -> keras.Layer:
                 dtype=dtype,
                 name=name,
             )
+        case "ensemble":
+            return Ensemble(options, name=name)
         case "constant":
             return Constant(options["units"], name=name)
     raise ValueError(f"No Keras layer for a layer of kind {spec.kind!r}")

@@ -14,21 +14,25 @@ from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models.keras import custom_layers
-from exarl_lite.models.keras.cores import CellCore, Core
+from exarl_lite.models.keras.cores import CellCore, Core, HistoryCore
 from exarl_lite.models.keras.layers import as_float32, keras_layer
 from exarl_lite.models.keras.summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.request import Q_VALUES
-from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, LayerSpec, ModelSpec
+from exarl_lite.models.spec import (
+    CHANGE_SIZE,
+    CORE_GAIN,
+    CUSTOM_KINDS,
+    Blueprint,
+    LayerSpec,
+    ModelSpec,
+)
 from exarl_lite.references import Reference
 from exarl_lite.seeding import global_generators_seeded
 from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
 FEATURES = "_features"  # the one output of a network that takes an action, for `on_action`
-# A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
-# features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
-_CORE_GAIN = 0.3
 
 
 class KerasNetwork:
@@ -136,6 +140,7 @@ class KerasNetwork:
             self.preprocessing.previous(rows, statistics),
             1 - ops.cast(steps.episode_start, "float32"),
             state,
+            statistics,
             training=training,
             valid=None if valid is None else ops.reshape(valid, (-1,)),
         )
@@ -156,6 +161,7 @@ class KerasNetwork:
         previous: Sequence[Tensor],
         running: Tensor,
         state: Named,
+        statistics: Named,
         *,
         training: bool,
         valid: Tensor | None = None,
@@ -172,13 +178,15 @@ class KerasNetwork:
         next_state: Named = {}
         for layer in self.spec.trunk:
             if layer.kind in CORES_BY_KIND:
-                x, pieces = self._run_core(layer, x, running, state, training)
+                x, pieces = self._run_core(layer, x, running, state, statistics, training)
                 next_state |= pieces
             else:
                 x = self._chain([layer], x, training, valid)
         if not self.spec.takes_action:
             return self._heads(x, training, valid), next_state
-        return {FEATURES: _join([_CORE_GAIN * x, *features]) if next_state else x}, next_state
+        if next_state and not self.spec.history:
+            x = _join([CORE_GAIN * x, *features])
+        return {FEATURES: x}, next_state
 
     def _chain(
         self, layers: Sequence[LayerSpec], x: Tensor, training: bool, valid: Tensor | None
@@ -211,12 +219,20 @@ class KerasNetwork:
         return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
 
     def _run_core(
-        self, layer: LayerSpec, x: Tensor, running: Tensor, state: Named, training: bool
+        self,
+        layer: LayerSpec,
+        x: Tensor,
+        running: Tensor,
+        state: Named,
+        statistics: Named,
+        training: bool,
     ) -> tuple[Tensor, Named]:
         if layer.name not in self._cores:  # the first trace: only now is the input's width known
             self._cores[layer.name] = core = self._make_core(layer, x.shape[1])
             state = {name: keras.Input(shape) for name, shape in core.state.items()}
         core = self._cores[layer.name]
+        if isinstance(core, HistoryCore):
+            core.change_size = statistics[CHANGE_SIZE]
         sequences = ops.reshape(x, (-1, running.shape[1], x.shape[1]))
         x, pieces = core(
             sequences, running, [state[name] for name in core.state], training=training
@@ -224,6 +240,8 @@ class KerasNetwork:
         return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
 
     def _make_core(self, layer: LayerSpec, width: int) -> Core:
+        if layer == self.spec.history:
+            return HistoryCore(layer, width)
         if builder := CORES_BY_KIND[layer.kind].keras:
             return references.load(builder, "model_type")(layer, self._dtype)
         if layer.name not in self.custom:
@@ -248,7 +266,9 @@ class KerasNetwork:
         widths += [1] * self.spec.use_prev_reward
         previous = [keras.Input((width,)) for width in widths]
         observation = self.preprocessing.observation(parts, statistics)
-        outputs, _ = self.on_rows(observation, previous, keras.Input((1,)), {}, training=False)
+        outputs, _ = self.on_rows(
+            observation, previous, keras.Input((1,)), {}, statistics, training=False
+        )
         if self.spec.takes_action:
             action = keras.Input((Actions(self.spec.env.actions).width,))
             self._heads(_join([outputs[FEATURES], action]), False, None)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from exarl_lite.models.history import LARGEST_CHANGE, per_usual_change, span_weights
 from exarl_lite.models.numpy.layers import (
     LAYERS,
     Layer,
@@ -16,9 +17,11 @@ from exarl_lite.models.numpy.layers import (
     softmax,
     weights_of,
 )
+from exarl_lite.models.spec import CHANGE_SIZE
 from exarl_lite.trajectory import Array
 
 Step = Callable[..., tuple[Array, ...]]  # (x, *state) -> (output, *next state)
+_CHANGE_BOUNDS = -LARGEST_CHANGE, LARGEST_CHANGE
 
 
 def lstm(w: Weights, options: Options) -> Step:
@@ -126,6 +129,22 @@ def lru(w: Weights, options: Options) -> Step:
         return np.concatenate([real, imaginary], axis=1), real, imaginary
 
     return _residual_layer(w, recur)
+
+
+def history(w: Weights, options: Options) -> Step:
+    """See `models.history`. `w` has the statistics, as the core has no weights."""
+    observed = options["observed"]
+    weights_for = functools.cache(functools.partial(span_weights, options))
+
+    def step(x: Array, last: Array, begun: Array, records: Array) -> tuple[Array, ...]:
+        now, (sums, gains) = x[:, :observed], weights_for(x.shape[1])
+        change = ((now - last) * per_usual_change(w[CHANGE_SIZE])).clip(*_CHANGE_BOUNDS)
+        record = np.concatenate([change, x[:, observed:], begun], axis=1) * begun
+        records = np.concatenate([records[:, :, 1:], record[:, :, None]], axis=2)
+        spans = (records.dot(sums) * gains).reshape(len(x), -1)
+        return np.concatenate([now, spans], axis=1), now, np.ones_like(begun), records
+
+    return step
 
 
 def window_lstm(w: Weights, options: Options) -> Layer:

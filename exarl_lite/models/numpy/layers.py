@@ -100,6 +100,17 @@ def _conv(w: Weights, options: Options) -> Layer:
     return apply
 
 
+def _ensemble(w: Weights, options: Options) -> Layer:
+    activation = _ACTIVATIONS[options["activation"]]
+
+    def apply(x: Array) -> Array:
+        for i in range(len(options["hidden"]) + 1):
+            x = (activation(x) if i else x) @ w[f"kernel_{i}"] + w[f"bias_{i}"]
+        return x.swapaxes(0, 1).reshape(-1, *options["shape"])
+
+    return apply
+
+
 LAYERS: dict[str, Callable[[Weights, Options], Layer]] = {
     "dense": _dense,
     "activation": lambda _, options: _ACTIVATIONS[options["activation"]],
@@ -109,5 +120,6 @@ LAYERS: dict[str, Callable[[Weights, Options], Layer]] = {
     "reshape": lambda _, options: lambda x: x.reshape(-1, *options["shape"]),
     "permute": lambda _, options: lambda x: x.transpose(0, *options["order"]),
     "conv": _conv,
+    "ensemble": _ensemble,
     "constant": lambda w, _: lambda x: np.tile(w["value"], (len(x), 1)),
 }

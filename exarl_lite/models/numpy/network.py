@@ -14,9 +14,10 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
 from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs, Weights, averaging, weights_of
+from exarl_lite.models.observation_vector import ObservationVector
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES, VALUE
-from exarl_lite.models.spec import ACTING_DISCOUNT, Blueprint, LayerSpec
+from exarl_lite.models.spec import ACTING_DISCOUNT, CORE_GAIN, Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
 
 _LAYERS = {**LAYERS, "window_lstm": window_lstm}
@@ -30,8 +31,9 @@ class NumpyNetwork:
         self.blueprint = blueprint
         self.version = 0
         self.samples = False  # whether a saved policy samples its actions
-        self.distribution = distribution_of(spec)
-        self.best_action = self.distribution.best
+        if spec.acting:
+            self.distribution = distribution_of(spec)
+            self.best_action = self.distribution.best
         self.state_size = layout.size(blueprint.state)
         self._weights = np.zeros(layout.size(blueprint.weights), np.float32)
         self._statistics = np.zeros(layout.size(spec.statistics_layout()), np.float32)
@@ -54,13 +56,30 @@ class NumpyNetwork:
         self._statistics[:] = snapshot.statistics
         self._centring.load(self._statistics)
 
+    def carried_over(self, state: Array, statistics: Array) -> Array:
+        """A `state` from earlier `statistics`, for the current ones.
+
+        A History core keeps the last scaled observation. A new mean would look like a change in it.
+        """
+        if (core := self.blueprint.spec.history) is None:
+            return state
+        old, new = (
+            ObservationVector(self.blueprint.spec, x) for x in (statistics, self._statistics)
+        )
+        last = layout.views(self.blueprint.state, state := state.copy())[f"{core.name}_last"]
+        last[...] = (last / old.scale + (old.mean - new.mean)) * new.scale
+        return state
+
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self.state_size), np.float32)
 
     def __call__(
-        self, steps: Timesteps, state: Array, with_value: bool = True
+        self, steps: Timesteps, state: Array, with_value: bool = True, action: Array | None = None
     ) -> tuple[Outputs, Array]:
-        """`steps` is (batch, ...) and `state` (batch, state size). Neither is changed."""
+        """`steps` is (batch, ...) and `state` (batch, state size). Neither is changed.
+
+        `action` is for a network that takes one.
+        """
         parts = steps.observation
         if self._centring.is_needed:
             parts = self._centring.observation(parts)
@@ -72,7 +91,7 @@ class NumpyNetwork:
         else:
             encoders = zip(self._encoders, inputs, strict=True)
             x = np.concatenate([encode(part) for encode, part in encoders], axis=1)
-        x = self._dense(x)
+        x = self._dense(encoded := x)
         if previous := self._preprocessing.previous(steps, self.statistics):
             x = np.concatenate([x, *previous], axis=1)
         if self.state_size:
@@ -81,6 +100,10 @@ class NumpyNetwork:
                 state[steps.episode_start] = 0
         for stage in self._trunk:
             x = stage(x, state)
+        if action is not None:
+            if self.state_size and not self.blueprint.spec.history:
+                x = np.concatenate([CORE_GAIN * x, encoded], axis=1)
+            x = np.concatenate([x, self._preprocessing.action(action)], axis=1)
         outputs = {name: head(x) for name, head in self._heads if with_value or name != VALUE}
         if self._mean is not None:
             advantage = outputs.pop("advantage")
@@ -116,7 +139,8 @@ class NumpyNetwork:
             function = self._chain([layer])
             return lambda x, _: function(x)
         if builder := CORES_BY_KIND[layer.kind].numpy:
-            core = references.load(builder, "model_type")(self._weights_of(layer), layer.options)
+            weights = self._weights_of(layer) or self.statistics
+            core = references.load(builder, "model_type")(weights, layer.options)
         else:
             core = self._bind_custom(layer)
         own = [

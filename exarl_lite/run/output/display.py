@@ -151,9 +151,10 @@ class Display:
         budget = f" of {s.step_budget:,}" if s.step_budget else ""
         count = summary["env_restarts"]
         restarts = f" Envs were restarted {counted(count, 'time')}." if count else ""
+        unlearned = " that was not learned from" * bool(summary["learned_eval_steps"])
         self._say(
             f"Spent {summary['simulator_steps']:,}{budget} simulator steps, "
-            f"{summary['eval_steps']:,} of them on evaluation.{restarts}"
+            f"{summary['eval_steps']:,} of them on evaluation{unlearned}.{restarts}"
         )
         if chosen := summary["chosen"]:
             self._say(f"auto came to {', '.join(f'{key} {x:g}' for key, x in chosen.items())}.")

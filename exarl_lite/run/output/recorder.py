@@ -21,7 +21,6 @@ from exarl_lite.workflows.messages import Arrival, Incident
 from exarl_lite.workflows.ranks import LEADER
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
-_STEPS_PER_METRICS_ROW = 1000
 _NOTICES_OF_A_KIND = 5  # after which they are only counted
 # Every run has these columns, in this order. Any other metric adds its own.
 _METRICS = (
@@ -56,7 +55,9 @@ class Recorder:
         on_round: Callable[[], bool],
         display: Display,
         callbacks: Sequence[Callback],
+        steps_per_metrics_row: int,
     ) -> None:
+        self._steps_per_metrics_row = steps_per_metrics_row
         self.wants_to_stop = False
         self.failure: BaseException | None = None  # of a callback; raised once the run has saved
         self.on_report, self.on_round = display.add_report, on_round
@@ -105,7 +106,7 @@ class Recorder:
         self._lag.add({"policy_lag": arrival.policy_lag})
         for key, entry in arrival.info.items():
             info.add(self._info, key, *entry)
-        if self._counters.env_steps - self._last_metrics_at >= _STEPS_PER_METRICS_ROW:
+        if self._counters.env_steps - self._last_metrics_at >= self._steps_per_metrics_row:
             self.write_metrics()
 
     def on_evaluation(self, candidate: Candidate, episodes: Sequence[Episode]) -> None:

@@ -41,6 +41,7 @@ def write(
         "env_steps": counters.env_steps,
         "simulator_steps": spent[0],
         "eval_steps": spent[1],
+        "learned_eval_steps": counters.learned_eval_steps,
         "episodes": counters.episodes,
         "env_restarts": counters.restarts,
         "updates": counters.updates,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from exarl_lite import paths, storage
 from exarl_lite.agents.configure import configure, fitted_to_env
+from exarl_lite.agents.planning import more_sparing_agent
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching import plausibility
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
@@ -41,6 +43,7 @@ from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _STEPS_PER_SEED = 50
+_FEW_STEPS, _SLOW_STEP = 20_000, 0.005  # of a run; seconds
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 _NEED_A_POLICY = ("warm_start", "teacher", "demonstrations", "target_return")
 
@@ -89,6 +92,9 @@ def check(
                 waiting.subject = "the agent to be compiled and timed"
                 report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
                 report["command"] = _command(words, size, given, report["forecast"])
+                report["recommended_agent"] = _recommended_agent(
+                    settings, whole.describe(), report["costs"]
+                )
     except (KeyboardInterrupt, Signalled):
         found.append(Finding(ERROR, STOPPED, "A signal stopped the check before it was complete."))
     except (Exception, SystemExit, Stuck) as error:
@@ -202,6 +208,12 @@ def _try_training(
         "forecast": plan,
         "forecast_on_this_machine": forecast(best, costs, ranks.size, len(own_cores())),
     }
+
+
+def _recommended_agent(s: Settings, env: EnvDescription, costs: timing.Costs) -> str | None:
+    """An agent that saves steps takes longer over each. That pays if they are few or slow."""
+    are_few = (s.step_budget or s.total_steps or math.inf) <= _FEW_STEPS
+    return more_sparing_agent(s, env) if are_few or costs.env_step >= _SLOW_STEP else None
 
 
 def _command(words: Sequence[str], size: int, given: Settings, plan: Forecast) -> str:

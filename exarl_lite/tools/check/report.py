@@ -58,6 +58,8 @@ def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:
     yield f"         under async, actors beyond {plan.most_useful_actors:,} would only wait"
     each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
     yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
+    if agent := content["recommended_agent"]:
+        yield f"Agent:   try --agent {agent}, which suits this env and often needs far fewer steps"
     yield f"Run it:  {content['command']}"
 
 

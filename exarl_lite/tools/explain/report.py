@@ -31,6 +31,8 @@ def advice(trained: Trained, learned: bool, steps: int | None, largest: int) -> 
         used, least = f"more than its last {largest} steps", largest + 1
     else:
         used, least = f"its last {steps} steps" if steps > 1 else "the step before", steps // 2 + 1
+    if core := trained.network.blueprint.spec.history:  # which learns alike from any sequences
+        return f"The policy uses {used}, of the {core.options['memory']} that memory_length shows."
     length = trained.config.get("trajectory_length")
     if length == AUTO:
         return f"The policy uses {used}. So it needs its memory, and learns from whole episodes."

@@ -13,11 +13,19 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
+from exarl_lite.models.history import LARGEST_CHANGE, per_usual_change, span_weights
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import lru_factors
 from exarl_lite.models.numpy.layers import Weights, weights_of
 from exarl_lite.models.preprocessing import PREVIOUS_BOUND
-from exarl_lite.models.spec import ACTING_DISCOUNT, NORM_EPSILON, Blueprint, Encoder, LayerSpec
+from exarl_lite.models.spec import (
+    ACTING_DISCOUNT,
+    CHANGE_SIZE,
+    NORM_EPSILON,
+    Blueprint,
+    Encoder,
+    LayerSpec,
+)
 from exarl_lite.tools.export.precision import part_needs_float64
 from exarl_lite.trajectory import Array
 
@@ -139,6 +147,7 @@ class CNetwork:
             "window_lstm": self._window_lstm,
             "lstm": self._lstm,
             "gru": self._gru,
+            "history": self._history,
             "lru": lambda x, w, layer: self._residual_layer(x, w, layer, self._lru),
             "attention": lambda x, w, layer: self._residual_layer(x, w, layer, self._attention),
         }
@@ -291,6 +300,26 @@ class CNetwork:
         from_h = self._dense(h, w["recurrent_kernel"], w["bias"][1], f"{layer.name}, recurrent")
         self._c.call("gru", h, from_x, from_h, h.size)
         return h
+
+    def _history(self, x: Vector, _: Weights, layer: LayerSpec) -> Vector:
+        c, observed, memory = self._c, layer.options["observed"], layer.options["memory"]
+        sums, gains = span_weights(layer.options, x.size)
+        last, records = c.remembered(observed), c.remembered(x.size + 1, memory)
+        factors = per_usual_change(self._statistics[CHANGE_SIZE])
+        factor = self._constant(factors, f"{layer.name}: per usual change")
+        change = f"clipped(({x.at('i')} - {last.at('i')}) * {factor.at('i')}, {LARGEST_CHANGE}f)"
+        new = c.joined([x, c.fill(c.local(1), "1")])
+        c.fill(new._replace(shape=(observed,)), change)
+        c.fill(last, x.at("i"))
+        newest = f"state->steps ? {new.at(f'i / {memory}')} : 0"
+        c.fill(records, f"i % {memory} < {memory - 1} ? {records.at('i + 1')} : {newest}")
+        y, kernel = c.local(*gains.shape), c.constant(sums, f"{layer.name}: spans")
+        c.emit(f"for (int row = 0; row < {len(gains)}; row++)")
+        spans = sums.shape[1]
+        own = y.part(f"row * {spans}"), records.part(f"row * {memory}")
+        c.call("dense", *own, kernel, "NULL", memory, spans)
+        gain = self._constant(gains, f"{layer.name}: gains")
+        return c.joined([last, c.fill(y, f"{y.at('i')} * {gain.at('i')}")])
 
     def _residual_layer(
         self,

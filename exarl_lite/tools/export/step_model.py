@@ -66,7 +66,9 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     observation = network.preprocessing.observation(parts, statistics)
     width = int(np.prod(observation[0].shape[1:]))
     running = ops.ones_like(ops.reshape(observation[0], (-1, width))[:, :1], "float32")
-    heads, next_state = network.on_rows(observation, previous, running, state, training=False)
+    heads, next_state = network.on_rows(
+        observation, previous, running, state, statistics, training=False
+    )
     if spec.discounts:
         heads[Q_VALUES] = heads[Q_VALUES][:, int(statistics[ACTING_DISCOUNT])]
 

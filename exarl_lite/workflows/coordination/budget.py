@@ -45,6 +45,7 @@ class Budget:
         # By actor: the steps that are granted and not yet reported.
         self._rollouts: dict[int, list[int]] = {}
         self.chunks: dict[int, int] = {}  # parts of an evaluation, which `RunningBatch` grants
+        self.chunks_are_learned = False  # so they cost training nothing, and `eval_share` nothing
         self.longest_under_way = 0  # the length of the longest unfinished training episode
         self._has_lost_actor = False
 
@@ -80,8 +81,16 @@ class Budget:
     def for_evaluation(self) -> float:
         if not self.is_limited:
             return math.inf
-        spent = self._counters.eval_steps + sum(self.chunks.values())
+        spent = self._counters.eval_steps + self._chunks_in_share
         return max(0, min(self.left, int(self._settings.eval_share * self.total) - spent))
+
+    @property
+    def for_chunks(self) -> float:
+        return self.left if self.chunks_are_learned else self.for_evaluation
+
+    @property
+    def _chunks_in_share(self) -> int:
+        return 0 if self.chunks_are_learned else sum(self.chunks.values())
 
     def resets(self, episodes: int) -> int:
         """How often an env object must be reset to play this many episodes."""
@@ -159,7 +168,7 @@ class Budget:
                 self._rollouts[actor] = later
         self._has_lost_actor |= spent is None
         self._counters.simulator_steps += (spent := granted if spent is None else spent)
-        self._counters.eval_steps += spent * evaluating
+        self._counters.eval_steps += spent * (evaluating and not self.chunks_are_learned)
 
     def note_episodes(self, lengths: Sequence[int], longest_under_way: int) -> None:
         if lengths:
@@ -180,7 +189,7 @@ class Budget:
         c, granted = self._counters, {actor: steps[0] for actor, steps in self._rollouts.items()}
         if self.chunks:
             granted = granted | {x: max(n, granted.get(x, 0)) for x, n in self.chunks.items()}
-        return c.simulator_steps + sum(granted.values()), c.eval_steps + sum(self.chunks.values())
+        return c.simulator_steps + sum(granted.values()), c.eval_steps + self._chunks_in_share
 
     def record(self, *, at_the_end: bool = False) -> None:
         """Call it before orders go out, so that a kill leaves no step uncounted."""

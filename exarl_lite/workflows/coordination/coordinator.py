@@ -159,8 +159,9 @@ class Coordinator:
     def is_trying_baseline(self) -> bool:
         return self._batch is not None and self._batch.mode == "baseline trial"
 
-    def begin(self, procedure: Procedure[Any] | None) -> None:
+    def begin(self, procedure: Procedure[Any] | None, *, in_training: bool = False) -> None:
         self._procedure, self._batch = procedure, None
+        self._learns_from_it = in_training and self.selection.is_learned_from
         self._advance()
 
     def episodes_so_far(self) -> list[Episode]:
@@ -191,6 +192,8 @@ class Coordinator:
         except StopIteration as end:
             self._procedure, self._batch, self.result = None, None, end.value
         else:
+            is_learned = self._learns_from_it and batch.snapshot is not None
+            self.budget.chunks_are_learned = is_learned
             self._batch = RunningBatch(batch, self.budget, lockstep=self._lockstep)
 
     def _count(self, arrival: Arrival) -> None:
@@ -205,11 +208,13 @@ class Coordinator:
                 if self._settings.learns and (warning := self._early_ends.add(episode)):
                     self._incidents.append(Incident(LEADER, "early ends", warning))
         counters.env_steps += arrival.env_steps
+        counters.learned_eval_steps += arrival.eval_steps
         logged = counters.journal.get(arrival.actor, (0, 0))[1] + len(arrival.episodes)
         counters.journal[arrival.actor] = arrival.number + 1, logged
         self._journal_bytes += arrival.journal_bytes
         lengths = [x.length for _, x in arrival.episodes if x.terminated or x.crash is None]
-        self.budget.note_episodes(lengths, arrival.longest_under_way)
+        if not arrival.eval_steps:
+            self.budget.note_episodes(lengths, arrival.longest_under_way)
         self._observer.on_rollout(arrival)
 
     def _save_is_due(self) -> bool:

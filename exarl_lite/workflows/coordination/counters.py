@@ -15,10 +15,12 @@ class Counters:
     return_sum: float = 0.0  # over the episodes
     return_square_sum: float = 0.0
     evaluated_at: int = 0  # env_steps at the last evaluation
+    shown_at: int = 0  # env_steps at the last episode that only showed the progress
     evaluated_version: int = 0  # the version of the weights in that evaluation
     reached_target: bool = False
     simulator_steps: int = 0  # all reported steps, evaluation included
-    eval_steps: int = 0
+    eval_steps: int = 0  # those that count towards `eval_share`
+    learned_eval_steps: int = 0  # env steps of other evaluation episodes, which were learned from
     restarts: int = 0
     recent_lengths: list[int] = field(default_factory=list)  # of training episodes
     eval_length: int = 0  # the longest episode of the last complete evaluation

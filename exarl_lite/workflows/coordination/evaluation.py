@@ -30,7 +30,7 @@ class RunningBatch:
     def __init__(self, batch: Batch, budget: Budget, *, lockstep: bool) -> None:
         self._batch, self._budget, self._lockstep = batch, budget, lockstep
         self.mode = batch.mode
-        self._steps_left = min(batch.step_limit, budget.for_evaluation)
+        self._steps_left = min(batch.step_limit, budget.for_chunks)
         self._unassigned = list(batch.seeds)
         self._assigned: dict[int, list[int]] = {}  # by actor: the seeds that it has not finished
         self._taken: dict[int, int] = {}  # by actor: the steps of its assignment so far
@@ -68,7 +68,7 @@ class RunningBatch:
     @property
     def _available(self) -> float:
         kept = self._batch.reserve() if self._batch.reserve else 0
-        return min(self._steps_left, self._budget.for_evaluation - kept)
+        return min(self._steps_left, self._budget.for_chunks - kept)
 
     def _may_start(self) -> bool:
         """Under a budget, an episode starts only if the steps are likely to last until its end."""
@@ -85,9 +85,8 @@ class RunningBatch:
         count = resets * self._budget.copies
         self._assigned[actor], self._unassigned = self._unassigned[:count], self._unassigned[count:]
         seeds, one_at_a_time = tuple(self._assigned[actor]), batch.paired or is_limited
-        return Assignment(
-            batch.mode, batch.snapshot, seeds, batch.max_steps, one_at_a_time, batch.epsilon
-        )
+        given = batch.mode, batch.snapshot, seeds, batch.max_steps, one_at_a_time, batch.epsilon
+        return Assignment(*given, self._budget.chunks_are_learned)
 
     def take(self, actor: int, report: Evaluation) -> None:
         self._steps_left += self._budget.chunks[actor] - report.spent

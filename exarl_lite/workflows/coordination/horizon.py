@@ -49,7 +49,9 @@ class Horizon:
         if not (budget.is_limited and self.is_undecided):
             return
         available = budget.for_evaluation // budget.step_cost
-        if budget.longest_under_way * policies >= available:
+        # A small share may run out within the first episode, so that alone shows nothing.
+        has_waited = is_last or budget.longest_under_way >= available
+        if has_waited and budget.longest_under_way * policies >= available:
             resets = rounds * budget.resets(min(s.eval_episodes, _EPISODES_UNDER_A_BUDGET))
             reason = f"none has in {budget.longest_under_way:,} steps of training"
             self._set(available // resets, reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from exarl_lite.agents.teaching import clipping
@@ -108,6 +108,15 @@ class Scorer:
             ):
                 candidate, episodes = sampling, sampled
         return self.scored(candidate, episodes), episodes
+
+    def play_once(
+        self, candidate: Candidate, reserve: Callable[[], float]
+    ) -> Procedure[list[Episode]]:
+        """Plays the first choosing episode, and leaves the `reserve` of steps unspent."""
+        seeds = self._seeds(
+            -2 - x for x in range(min(self._budget.copies, self._settings.eval_episodes))
+        )
+        return (yield from self._play(candidate.batch(seeds, self._cap)._replace(reserve=reserve)))
 
     def score(self, candidate: Candidate, uses_up: bool) -> Procedure[None]:
         """Plays the final episodes with the policy and the baseline. `final` returns them."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.batched import Episode
 from exarl_lite.learning.protocol import Learner
@@ -22,6 +23,9 @@ from exarl_lite.workflows.coordination.candidates import (
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.horizon import Horizon
 from exarl_lite.workflows.coordination.scorer import FEWEST_TO_CHOOSE_BY, Scorer
+
+_PROGRESS_REPORTS = 5  # in a run, at most
+_ROOM_FOR_PROGRESS = 1.5  # episodes, so that the run can still learn from the one that it shows
 
 
 class EvaluationObserver(Protocol):
@@ -48,6 +52,7 @@ class Selection:
         first_seed: int = 0,  # see `Scorer` for this and `epsilons`
         epsilons: Sequence[float] = (),
     ) -> None:
+        self.is_learned_from = schedule_of(settings).learns_model  # an evaluation during training
         self._start = start  # None once it has been scored
         self._best: Candidate | None = None
         self._selected: Candidate | None = None
@@ -85,7 +90,7 @@ class Selection:
             self._start, self._best = InitialPolicy(self._best, is_saved=True), None
 
     def due(self) -> Procedure[None] | None:
-        s, c = self._settings, self._counters
+        s = self._settings
         if self.tries_baseline:
             self.tries_baseline = False
             return self._scorer.try_baseline()
@@ -94,6 +99,10 @@ class Selection:
         if self._start is not None and not (self._start.is_saved or self._start_tried):
             self._start_tried = True
             return self._score_start(self._affordable(self._policies + self._closing_rounds()))
+        return self._choice_due() or self._progress_due()
+
+    def _choice_due(self) -> Procedure[None] | None:
+        s, c = self._settings, self._counters
         # The interval runs from the last result, so slow evaluations leave time to collect.
         if c.env_steps // s.eval_interval <= c.evaluated_at // s.eval_interval:
             return None
@@ -103,6 +112,26 @@ class Selection:
         if count < max(c.choosing_episodes, min(s.eval_episodes, FEWEST_TO_CHOOSE_BY)):
             return None
         return self._choose(self._latest(), count, s.target_return, s.eval_episodes)
+
+    def _progress_due(self) -> Procedure[None] | None:
+        """A small budget has no room to compare policies. One episode still shows the progress.
+
+        It is played only if it is learned from, and not while a teacher still keeps the plant safe.
+        """
+        s, c, budget = self._settings, self._counters, self._budget
+        if not (self.is_learned_from and budget.is_limited) or c.choosing_episodes:
+            return None
+        gap = max(s.env_steps_in(budget.episode_cost), (s.training_steps or 0) // _PROGRESS_REPORTS)
+        first = s.imitation_ends if s.teacher is not None else 0
+        if c.env_steps < max(first, c.shown_at + gap) or not self._has_new_weights():
+            return None
+        has_room = budget.left - self.reserve() >= _ROOM_FOR_PROGRESS * budget.episode_cost
+        return self._show_progress(self._latest()) if has_room else None
+
+    def _show_progress(self, candidate: Candidate) -> Procedure[None]:
+        self._counters.shown_at = candidate.env_steps
+        if episodes := (yield from self._scorer.play_once(candidate, self.reserve)):
+            self._observer.on_evaluation(self._scorer.scored(candidate, episodes), episodes)
 
     def _has_steps_for_one(self) -> bool:
         """Also warns, once, if the budget is too small for any evaluation episode."""
