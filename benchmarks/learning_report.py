@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     curve: Sequence[tuple[int, float]]  # the run's own evaluations
     decile: float | None  # of a taught run: nine training episodes in ten earn at least this
     processor: str
+    teacher: float | None = None  # on the fresh episodes, if the baseline is a task's rival
 
 
 Outcomes = Mapping[Row, Mapping[int, Outcome]]  # and then by seed
@@ -64,7 +65,7 @@ def _on_teaching(outcomes: Outcomes) -> Iterator[str]:
             ratio = steps[0] / steps[1]
             yield f"Row {row.number}: with the teacher it takes {ratio:.2f} times the steps."
         elif row.start and row.task.mark is None:
-            ratios = [run.decile / run.baseline for run in runs.values()]
+            ratios = [run.decile / (run.teacher or run.baseline) for run in runs.values()]
             costs.append((row.number, row.label, spread(ratios, ".1f")))
     if costs:
         title = "nine training episodes in ten cost at most, as a multiple of the teacher's mean"

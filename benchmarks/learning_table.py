@@ -64,9 +64,12 @@ def train(row: Row, seed: int) -> Outcome:
         returns = sorted(float(x["return"]) for x in csv.DictReader(file))
     baseline = row.task.controller or json.loads((run_dir / "config.json").read_text())["baseline"]
     line = baseline and fresh_score(run_dir, baseline)
+    teacher = line if row.start and row.task.rival else None
+    if row.task.rival not in (None, baseline):
+        line = fresh_score(run_dir, row.task.rival)
     decile = returns[len(returns) // 10] if row.start else None
     steps, score = summary["policy_env_steps"], fresh_score(run_dir)
-    return Outcome(steps, seconds, score, line, curve, decile, processor())
+    return Outcome(steps, seconds, score, line, curve, decile, processor(), teacher)
 
 
 def _processor_seconds() -> float:
@@ -118,6 +121,7 @@ def main() -> None:
         for seed in range(row.seeds)
         if options.seeds is None or seed in options.seeds
         if not (options.missing and seed in stored(row))
+        if not row.task.env.startswith("../") or Path(row.task.env.partition(":")[0]).exists()
     ]
     context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
     free = context.SimpleQueue()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 NO_VELOCITY = "examples/no_velocity.py:make"
 
@@ -17,6 +17,7 @@ class Task(NamedTuple):
     eval_episodes: int | None = None
     times_baseline: float = 1  # the mark, where that is the baseline's return
     controller: str | None = None  # the baseline, in place of a config's
+    rival: str | None = None  # sets the mark, where that is not the controller that teaches
     published: float | None = None
     at_random: float | None = None  # the mean return of random play
 
@@ -196,6 +197,38 @@ MEMORY = (
     _with_memory(51, _maze(100), "LRU"),
     _with_memory(52, _GRID, config="minigrid_memory.json"),
 )
+_PROCESS, _PLANTS = "../shared/cases/process.py", "benchmarks.process_envs"
+
+
+def _modelled(number: int, task: Task, budget: int, *, taught: bool = False, **more: Any) -> Row:
+    start = "teacher" if taught else None
+    return Row(number, task, "ModelBased", budget, counts_evaluation=True, start=start, **more)
+
+
+def _beside(title: str, source: str, env: str, rival: str, times: float, teacher: str = "") -> Task:
+    env, rival, teacher = (f"{source}:{name}" for name in (env, rival, teacher or rival))
+    return Task(title, env, None, times_baseline=times, controller=teacher, rival=rival)
+
+
+_REACTOR = _beside("the reactor", "examples/reactor.py", "Reactor", "PI", 0.5, "p_controller")
+_FLOW = _beside(FLOW.title, "examples/kuramoto_sivashinsky.py", "KuramotoSivashinsky", "PI", 0.5)
+_CSTR = _beside("PC-Gym's CSTR", _PROCESS, "cstr", "CstrNMPC", 1.1, "CstrPI")
+_TANKS = _beside("PC-Gym's four tanks", _PROCESS, "four_tank", "TankPI", 1.1)
+_OWN_PLANTS = {"Level": "a level", "VanDeVusse": "Van de Vusse's reactor", "Column": "a column"}
+MODELLED = (
+    _modelled(54, _REACTOR, 1000, taught=True),
+    _modelled(55, _REACTOR, 2000),
+    _modelled(56, PENDULUM, 1500),
+    _modelled(57, HIDDEN_PENDULUM, 3000),
+    _modelled(58, _FLOW, 5000),
+    _modelled(59, _beside(RING.title, "examples/ring.py", "Ring", "P", 1), 3000),
+    _modelled(60, _CSTR, 1500, taught=True),
+    _modelled(61, _TANKS, 3000, taught=True),
+    *(
+        _modelled(62 + i, _beside(title, _PLANTS, name, f"{name}PI", 1), 1500, taught=True)
+        for i, (name, title) in enumerate(_OWN_PLANTS.items())
+    ),
+)
 # By the name of its place and its picture.
 TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}
-TABLES |= {"memory_tasks": MEMORY}
+TABLES |= {"memory_tasks": MEMORY, "modelled": MODELLED}
