@@ -20,9 +20,7 @@ from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Timesteps
 
 _LADDER_STEEPNESS = 7
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
-# A first model must see more of the plant than a poor policy visits. So the noise begins larger by
-# this multiple, which falls by e in so many steps.
-_MORE_NOISE, _MORE_NOISE_STEPS = 3, 1000
+_MORE_NOISE, _MORE_NOISE_STEPS, _TEACHERS_NOISE = 3, 1000, 0.6  # see `_factor_for_model`
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
@@ -148,21 +146,31 @@ class NoisyBox(Behaviour):
         self._bounds = [np.where(np.isinf(x), x, side).astype(np.float32) for x, side in sides]
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
-        s, self._warming_up = self._settings, env_steps < self.schedule.warm_up_steps
-        self._added_noise = s.action_noise
-        if self.schedule.learns_model and not (s.starts_trained or s.initial_noise):
-            self._added_noise *= 1 + _MORE_NOISE * math.exp(-env_steps / _MORE_NOISE_STEPS)
+        self._warming_up = env_steps < self.schedule.warm_up_steps
+        self._factor = self._factor_for_model(env_steps) if self.schedule.learns_model else 1
+
+    def _factor_for_model(self, env_steps: int) -> float:
+        """A first model must see more of the plant than a poor policy visits, if that is safe.
+
+        A teacher gets less noise, because a simple controller may amplify it.
+        """
+        s = self._settings
+        if s.starts_trained or s.initial_noise:
+            return _TEACHERS_NOISE if env_steps < s.driven_steps else 1
+        return 1 + _MORE_NOISE * math.exp(-env_steps / _MORE_NOISE_STEPS)
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
         if self._warming_up and s.initial_noise is not None:
-            action = distribution.best(outputs, seen.action_mask) + s.initial_noise * noise
+            size = self._factor * s.initial_noise
+            action = distribution.best(outputs, seen.action_mask) + size * noise
         elif self._warming_up and not s.starts_trained:
             action = _erf(noise / math.sqrt(2))  # which is uniform
         elif isinstance(distribution, Stochastic):
             action = distribution.sample(outputs, seen.action_mask, noise)
         else:
-            action = distribution.best(outputs, seen.action_mask) + self._added_noise * noise
+            size = self._factor * s.action_noise
+            action = distribution.best(outputs, seen.action_mask) + size * noise
         return action.clip(*self._bounds)
 
     def _next_noise(self) -> Array:

@@ -239,7 +239,7 @@ class NetworkOnBatch:
 
     def prepared_for_loop(self) -> NetworkOnBatch:
         """Do now what a compiled loop that calls `apply` would otherwise repeat in each step."""
-        self._bound.parameters("train" if self._learns else "online")
+        _ = self.weights  # which later passes reuse
         return self
 
     def _as_steps(self, inputs: Mapping[str, Tensor]) -> Timesteps:

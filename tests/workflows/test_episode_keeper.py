@@ -48,6 +48,19 @@ def test_episodes_of_unlike_lengths_that_run_side_by_side_are_kept_whole():
     assert kept(rig, (0, 1), 10, is_learned=False)[1] == []
 
 
+def test_they_earn_updates_only_once_steps_with_noise_are_being_learned_from():
+    rig = Rig(
+        **AGENT | {"updates_per_step": 1, "update_block": 1, "envs_per_actor": 1}, env=Counter
+    )
+    (rollout,), made = kept(rig, (0,), 100)[1], rig.record_updates()
+    for steps, updates in ((0, 0), (AGENT["min_replay_size"], rollout.reward.size)):
+        rig.feed(steps)
+        rig.learner.learn()
+        rig.learner.add(0, rollout)
+        rig.learner.learn()
+        assert len(made) == updates
+
+
 @pytest.mark.stand_in
 def test_a_small_budget_shows_progress_and_keeps_its_share_for_the_final_score(train, tmp_path):
     lengths = {"ledger": str(tmp_path), "shortest": 100, "longest": 100}

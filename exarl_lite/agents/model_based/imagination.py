@@ -39,7 +39,7 @@ class Imagined(NamedTuple):
 
 
 def first_rows(batch: Batch, tensors: Named) -> Named:
-    """The rows of a batch from which the model plays: half of them, but all of a small batch."""
+    """The rows of a batch from which the model plays: half of them, but at least 32."""
     size = batch.action.shape[0]
     rows = max(size // 2, min(size, _FEWEST_ROWS))
     return {name: x[:rows] for name, x in tensors.items()}

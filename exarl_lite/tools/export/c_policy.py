@@ -14,7 +14,8 @@ from exarl_lite.models.request import LOG_STD, Q_VALUES
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.models.summary import action_repeat_notice
 from exarl_lite.tools.export import c_templates
-from exarl_lite.tools.export.c_network import CNetwork, Program, Vector, in_comment, number
+from exarl_lite.tools.export.c_network import CNetwork
+from exarl_lite.tools.export.c_program import Program, Vector, in_comment, number
 from exarl_lite.tools.export.precision import actions_need_float64
 
 _MOST_STEPS = 1_000_000_000  # the step count stops here, so that it cannot overflow

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import Env, spaces
 
-LENGTH, SET_POINT, LIMIT = 25, 100.0, 3.5
+LENGTH, SET_POINT, LIMIT = 25, 100.0, 2.75
 
 
 class Pipe(Env):

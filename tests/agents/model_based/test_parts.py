@@ -98,9 +98,16 @@ def test_a_teacher_hands_over_gradually_only_to_an_agent_with_a_model(agent, sha
 
 @pytest.mark.parametrize(
     ("given", "steps", "noise"),
-    [({}, 1000, 0.02 + 0.06 / np.e), ({}, 20_000, 0.02), ({"initial_noise": 0.5}, 1000, 0.02)],
+    [
+        ({}, 1000, 0.02 + 0.06 / np.e),
+        ({}, 20_000, 0.02),
+        ({"initial_noise": 0.5}, 1000, 0.02),
+        ({"teacher": lambda _: [10]}, 0, 0.06),
+        ({"teacher": lambda _: [10]}, 100, 0.012),
+        ({"teacher": lambda _: [10]}, 200, 0.02),
+    ],
 )
-def test_exploration_starts_wide_unless_initial_noise_limits_it(given, steps, noise):
+def test_exploration_starts_wide_unless_a_teacher_or_initial_noise_limits_it(given, steps, noise):
     rig = Rig(**AGENT, env=Numbered, action_noise=0.02, update_block=1500, **given)
     snapshot = rig.learner.snapshot()
     idle = snapshot._replace(weights=0 * snapshot.weights)

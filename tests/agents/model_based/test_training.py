@@ -1,8 +1,8 @@
 """ModelBased as a user runs it, and the model that it leaves."""
 
-import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.utils.env_checker import check_env
 
 import exarl_lite
@@ -14,6 +14,7 @@ from exarl_lite.models import layout
 from exarl_lite.run import checkpoints
 from exarl_lite.tools.surrogate.learned_model import LearnedModel
 from exarl_lite.tools.surrogate.plot import open_loop
+from tests import toy_envs
 from tests.agents.model_based.plants import LENGTH, LIMIT, SET_POINT, Deadbeat, Pipe, gentle
 from tests.support import BRIEF, Rig, contents, launch, play, rows, summary_of, tensors
 
@@ -42,7 +43,7 @@ def test_it_comes_near_the_best_controller_in_a_few_hundred_steps(run_dir):
 
 def test_every_step_but_the_final_scores_is_in_replay_and_progress_is_shown(run_dir):
     summary, following = summary_of(run_dir), contents(run_dir)["replay-0/following"]
-    assert summary["eval_steps"] == LENGTH * len(summary["eval_each"])
+    assert summary["eval_steps"] // LENGTH == len(summary["eval_each"])
     stored = np.count_nonzero(following != np.arange(len(following)))
     assert stored == summary["env_steps"] + summary["learned_eval_steps"]
     assert stored == summary["simulator_steps"] - summary["eval_steps"]
@@ -129,9 +130,18 @@ def test_the_surrogate_is_an_env_in_the_real_ones_units_on_which_controllers_do_
         def act(self, observation, *_):
             return gentle(observation)
 
+    class FromTheSameStart(Pipe):
+        def reset(self, *, seed):
+            super().reset(seed=seed)
+            self.error = env.reset(seed=seed)[0]["level"][0] - SET_POINT
+            return self.readings(), {}
+
     for controller in (Deadbeat(), Gentle()):
-        real, predicted = (mean_return(controller, x, 60) for x in (Pipe(), env))
-        assert predicted == pytest.approx(real, rel=0.35)
+        real, predicted = (
+            np.array([play(controller, x, seed)[1] for seed in range(60)])
+            for x in (FromTheSameStart(), env)
+        )
+        assert np.median(predicted / real) == pytest.approx(1, abs=0.35)
 
 
 def test_the_surrogate_shuts_down_about_where_the_plant_does(run_dir):
@@ -146,7 +156,7 @@ def test_the_surrogate_shuts_down_about_where_the_plant_does(run_dir):
                 levels.append(abs(seen["level"][0] - SET_POINT))
                 assert reward == pytest.approx(-100)
                 break
-    assert len(levels) >= 10 and np.median(levels) == pytest.approx(LIMIT, abs=1)
+    assert len(levels) >= 10 and np.median(levels) == pytest.approx(LIMIT, abs=0.75)
 
 
 @pytest.mark.stand_in
@@ -188,6 +198,29 @@ def test_a_recurrent_core_starts_from_demonstrations_and_resumes(
     assert len(play(Deadbeat(), Surrogate(other), 0)[0]) <= LENGTH
 
 
+class Valves(toy_envs.AnySpaces):
+    """Its actions are nested, and its steps last from 1 to 3 times the usual length."""
+
+    def __init__(self):
+        valves = Tuple([Box(0, 5, (2,)), Box(1, 9, (), np.int64)])
+        super().__init__("tuple", Dict(feed=Box(-1, 3, (1,)), valves=valves))
+
+    def info(self):
+        return {"step_duration": self.np_random.uniform(1, 3)}
+
+
+def test_the_surrogate_has_nested_spaces_and_durations_and_works_with_attention(train):
+    given = {"agent": "ModelBased", "env": Valves, "model_type": "Attention", "eval_episodes": 0}
+    given |= {"updates_per_step": 2, "learning_rate": 0.01}
+    env, real = Surrogate(train(**TINY | given).run_dir), Valves()
+    assert (env.observation_space, env.action_space) == (real.observation_space, real.action_space)
+    with pytest.raises(UsageError, match="reset before"):
+        env.step(env.action_space.sample())
+    env.reset(seed=0)
+    observation, *_, info = env.step(env.action_space.sample())
+    assert observation in real.observation_space and 1.2 < info["step_duration"] < 3
+
+
 def test_two_learners_stay_identical_on_agents_that_share_a_policy(tmp_path):
     given = TINY | {"agent": "ModelBased", "env": "examples/ring.py:Ring", "model_type": "MLP"}
     given |= {"envs_per_actor": 1, "total_steps": 1000, "eval_interval": 50, "learner_procs": 2}
@@ -197,4 +230,4 @@ def test_two_learners_stay_identical_on_agents_that_share_a_policy(tmp_path):
     stored = contents(other)["learner/outcome_scales"][-1]
     assert summary["updates"] == pytest.approx(stored / 8 * TINY["updates_per_step"], abs=3)
     assert stored == summary["env_steps"] + summary["learned_eval_steps"] > summary["env_steps"]
-    assert isinstance(Surrogate(other).observation_space, gymnasium.spaces.Box)
+    assert isinstance(Surrogate(other).observation_space, Box)

@@ -266,6 +266,7 @@ def test_an_example_trains_under_mpi_and_runs_its_policy_without_python(tmp_path
     in_c = name == "reactor"
     program = build_example(name, tmp_path / name, "-DTRAIN", *[INCLUDE / "exarl.f90"] * (not in_c))
     short = {"step_budget": 1500, "eval_share": 0.3, "xla": False, "updates_per_step": 0.05}
+    short["update_block"] = 16
     config = {"config": str(EXAMPLES / f"{name}.json"), "env_kwargs": {"command": [str(program)]}}
     run_dir = launch(tmp_path, 3, {"run": config | short})["run"]
     assert summary_of(run_dir)["updates"] and summary_of(run_dir)["baseline_return"] < 0
