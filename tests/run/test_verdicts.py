@@ -165,6 +165,15 @@ class Endless(Toy):
         return 1 - abs(float(action[0]))
 
 
+def test_a_first_episode_that_outlasts_half_of_a_small_share_is_not_taken_for_endless(train):
+    class Long(Endless):
+        length = 50
+
+    given = TANK | {"env": Long, "envs_per_actor": 1}  # evaluation's share is 60 steps
+    run_dir = train(**given, baseline=lambda _: [0]).run_dir
+    assert summary_of(run_dir)["eval_length"] == 50 and not rows(run_dir / "events.csv")
+
+
 def test_an_env_that_never_ends_is_scored_on_its_first_steps_under_a_budget(train, capsys):
     result = train(**TANK | {"env": Endless}, baseline=lambda _: [0], quiet=False)
     steps = summary_of(result.run_dir)["eval_horizon"]
