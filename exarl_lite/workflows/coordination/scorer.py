@@ -89,7 +89,7 @@ class Scorer:
     ) -> Procedure[tuple[Candidate, list[Episode]]]:
         """Plays the choosing episodes. Under `auto` it also picks the better action mode."""
         c = self._counters
-        seeds = self._seeds(-2 - x for x in range(count))
+        seeds = self._choosing_seeds(count)
         if self._budget.is_limited:
             c.choosing_episodes = c.choosing_episodes or count * (count >= FEWEST_TO_CHOOSE_BY)
         candidate = self.with_action_mode(candidate)
@@ -113,9 +113,7 @@ class Scorer:
         self, candidate: Candidate, reserve: Callable[[], float]
     ) -> Procedure[list[Episode]]:
         """Plays the first choosing episode, and leaves the `reserve` of steps unspent."""
-        seeds = self._seeds(
-            -2 - x for x in range(min(self._budget.copies, self._settings.eval_episodes))
-        )
+        seeds = self._choosing_seeds(min(self._budget.copies, self._settings.eval_episodes))
         return (yield from self._play(candidate.batch(seeds, self._cap)._replace(reserve=reserve)))
 
     def score(self, candidate: Candidate, uses_up: bool) -> Procedure[None]:
@@ -154,6 +152,9 @@ class Scorer:
             batch = Batch("baseline", None, seeds, self._cap, paired=True)
             baseline += yield from self._play(batch)
             del policy[len(baseline) or len(policy) :]
+
+    def _choosing_seeds(self, count: int) -> list[int]:
+        return self._seeds(-2 - x for x in range(count))
 
     def _seeds(self, numbers: Iterable[int]) -> list[int]:
         return [derive_seed(self._first_seed, Stream.EVALUATION, x) for x in numbers]
