@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -49,11 +50,20 @@ def draw(
         if key == _MODEL and has_model(runs[0]):
             return [plot_predictions(runs[0], output)]
         drawn = [plot_run(runs[0], output, key)]
-        if key == "return" and output is None and has_model(runs[0]):
-            drawn.append(plot_predictions(runs[0], None))
+        if key == "return" and output is None:
+            drawn += _plot_model_if_any(runs[0])
         return drawn
     except OSError as error:
         raise UsageError(f"Cannot write the plot: {error}. Give another --output.") from None
+
+
+def _plot_model_if_any(run_dir: Path) -> list[Path]:
+    """The curve needs only the logs, so a model that cannot be read does not fail the command."""
+    try:
+        return [plot_predictions(run_dir, None)] if has_model(run_dir) else []
+    except UsageError as error:
+        warnings.warn(f"Only the curve is drawn. {error}", stacklevel=1)
+        return []
 
 
 def _runs_in(path: Path) -> Iterator[Path]:

@@ -132,3 +132,13 @@ def test_several_runs_in_one_process_do_not_affect_each_other(train):
         workflow="random", total_steps=1, output_dir=first.run_dir.parents[1], quiet=True
     )
     assert train(**BRIEF, env=toy_envs.GlobalNoise).eval_return == first.eval_return
+
+
+def test_plot_draws_the_curve_of_a_run_whose_checkpoint_is_damaged(train, capsys):
+    run_dir = train(workflow="random", env=f"{TOYS}:Counter", n_episodes=30).run_dir
+    (run_dir / "checkpoint").mkdir(exist_ok=True)
+    (run_dir / "checkpoint/checkpoint.json").write_text("{")
+    with pytest.warns(UserWarning, match="checkpoint.json is cut off or damaged"):
+        assert main(["plot", str(run_dir)]) == 0
+    assert "Reward_plot.png" in capsys.readouterr().out
+    assert main(["plot", str(run_dir), "--y", "model"]) == 2
