@@ -1,4 +1,4 @@
-"""Three plants of different kinds, each with a PI controller, on which `ModelBased` is judged.
+"""Plants of different kinds, each with a PI controller, on which learning and limits are judged.
 
 Every episode has three random set points, noisy sensors, and a disturbance that is not measured.
 The controllers' gains are the best that a search found over 60 episodes.
@@ -27,7 +27,9 @@ class _Tracking(gymnasium.Env[Array, Array]):
     loops, steps_per_set_point = 1, 30
     noise = error_unit = 1.0
 
-    def __init__(self) -> None:
+    def __init__(self, *, constant_load: bool = False, times_as_long: int = 1) -> None:
+        self.steps_per_set_point *= times_as_long
+        self._load_memory = 1.0 if constant_load else 0.98
         self.observation_space = Box(-np.inf, np.inf, (2 * self.loops,))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, Any]:
@@ -37,13 +39,14 @@ class _Tracking(gymnasium.Env[Array, Array]):
         return self._readings(self._start()), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, Any]:
-        self.load = 0.98 * self.load + math.sqrt(1 - 0.98**2) * self.np_random.normal()
+        kept = self._load_memory
+        self.load = kept * self.load + math.sqrt(1 - kept**2) * self.np_random.normal()
         outputs = self._advance(np.clip(action, self.action_space.low, self.action_space.high))
         errors = (outputs - self._set_point) / self.error_unit
         self.steps += 1
         is_over, tripped = self.steps == _SET_POINTS * self.steps_per_set_point, self._tripped()
         cost = 100.0 if tripped else float(errors @ errors)
-        return self._readings(outputs), -cost, tripped, is_over, {}
+        return self._readings(outputs), -cost, tripped, is_over, self._info()
 
     @property
     def _set_point(self) -> Array:
@@ -61,6 +64,9 @@ class _Tracking(gymnasium.Env[Array, Array]):
 
     def _tripped(self) -> bool:
         return False
+
+    def _info(self) -> dict[str, float]:
+        return {}
 
 
 class Level(_Tracking):
@@ -125,6 +131,60 @@ class Column(_Tracking):
         settled = self._GAINS * self.inputs[self._DELAYS, range(3)]
         self.parts = settled + self._KEPT * (self.parts - settled)
         return self.parts.sum(axis=1)
+
+
+class Furnace(_Tracking):
+    """A wall heats the product. Most set points need a wall that is hotter than its limit.
+
+    The third reading is of the wall, whose true temperature is in `info`.
+    """
+
+    action_space = Box(0, 100, (1,))  # the burner's power, in percent
+    set_point_range, noise, error_unit = (440, 560), 1.0, 100.0  # degrees Celsius
+    HOTTEST_WALL = 600.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observation_space = Box(-np.inf, np.inf, (3,))
+
+    def _start(self) -> Array:
+        self.product = self.np_random.uniform(380, 440)
+        self.wall, self.flame = self.product / 0.8, self.product / 8
+        return np.array([self.product])
+
+    def _advance(self, action: Array) -> Array:
+        self.flame += 0.5 * (action[0] - self.flame)
+        self.wall += 0.12 * (10 * self.flame + 20 * self.load - self.wall)
+        self.product += 0.15 * (0.8 * self.wall - self.product)
+        return np.array([self.product])
+
+    def _readings(self, outputs: Array) -> Array:
+        wall = self.np_random.normal(self.wall, self.noise)
+        return np.append(super()._readings(outputs), np.float32(wall))
+
+    def _info(self) -> dict[str, float]:
+        return {"wall": self.wall}
+
+
+class FurnacePI:
+    """A PI loop on the product, and one on the wall that overrides it. Both are in velocity form.
+
+    The gains and the margin are the best that break the limit on at most 1% of the steps.
+    """
+
+    gains = (1.0, 0.05, 0.5, 0.05, 5.0)
+
+    def reset(self) -> None:
+        self.power, self.errors = 50.0, None
+
+    def act(self, observation: Array, reward: float) -> Array:
+        product, set_point, wall = observation.tolist()
+        *gains, margin = self.gains
+        errors = np.array([set_point - product, Furnace.HOTTEST_WALL - margin - wall])
+        before, self.errors = errors if self.errors is None else self.errors, errors
+        changes = np.array(gains[::2]) * (errors - before) + np.array(gains[1::2]) * errors
+        self.power = float(np.clip(self.power + changes.min(), 0, 100))
+        return np.array([self.power])
 
 
 class _PI:

@@ -81,7 +81,7 @@ def summary(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    from exarl_lite.tools.evaluate import OF_THE_RUN, Files, evaluate
+    from exarl_lite.tools.evaluate import Files, evaluate
 
     words, flags = options.parse(arguments)
     controller = take_optional(flags, "controller")
@@ -94,15 +94,36 @@ def evaluate(arguments: Sequence[str]) -> None:
     episodes = take_count(flags, "episodes", default=20)
     typed = {key: take_text(flags, key) for key in Files._fields if key in flags}
     files = Files(**{key: paths.absolute(text) for key, text in typed.items()})
-    baseline = take_optional(flags, "baseline") or OF_THE_RUN
-    run, is_none = Path(words[0]) if words else None, baseline.lower() in ("null", "none")
-    scores = evaluate(run, episodes, flags, files, controller, None if is_none else baseline)
+    run, baseline = Path(words[0]) if words else None, _take_baseline(flags)
+    scores = evaluate(run, episodes, flags, files, controller, baseline)
     print(*scores.lines, sep="\n")
     for key, path in files._asdict().items():
         if path is not None and path.exists():
             print("Video of the first episode:" if key == "video" else "Wrote", typed[key])
     if scores.failure is not None:
         raise scores.failure
+
+
+def _take_baseline(flags: Flags) -> str | None:
+    from exarl_lite.tools.paired_episodes import OF_THE_RUN
+
+    baseline = take_optional(flags, "baseline") or OF_THE_RUN
+    return None if baseline.lower() in ("null", "none") else baseline
+
+
+def robustness(arguments: Sequence[str]) -> None:
+    from exarl_lite.tools.robustness.command import robustness
+
+    vary, rest = options.take_repeated(arguments, "vary")
+    run, flags = _run_and_flags("robustness", rest)
+    noise, delay = take_optional(flags, "noise"), take_optional(flags, "delay")
+    episodes, baseline = take_count(flags, "episodes", default=20), _take_baseline(flags)
+    lines, failure = robustness(
+        run, vary, noise, delay, episodes, baseline, take_output(flags), flags
+    )
+    print(*lines, sep="\n")
+    if failure is not None:
+        raise failure
 
 
 def export(arguments: Sequence[str]) -> None:
@@ -159,7 +180,7 @@ def tune(arguments: Sequence[str]) -> None:
 _COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     command.__name__: command
     for command in (
-        *(resume, summary, evaluate, export, plot, check, explain, tune),
+        *(resume, summary, evaluate, robustness, export, plot, check, explain, tune),
         *(settings, schema, include),
     )
 }

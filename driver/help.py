@@ -11,6 +11,7 @@ COMMON_KEYS = {
     "What to train": ["env", "env_kwargs", "n_steps", "action_repeat", "agent", "model_type"],
     "When to stop": ["total_steps", "step_budget", "target_return", "time_limit"],
     "Starting from what you have": ["teacher", "demonstrations", "warm_start"],
+    "Limits and set points": ["limits", "action_rate_limit", "set_points", "residual"],
     "Results": ["output_dir", "baseline", "eval_episodes", "seed", "seeds"],
     "Learning": ["gamma", "learning_rate", "updates_per_step", "initial_noise"],
     "Many envs, and crashes": ["envs_per_actor", "workflow", "env_restarts", "crash_penalty"],
@@ -40,7 +41,8 @@ _ENV_FLAGS = """\
   --eval_actions WAY    Act by greedy or sample (default: as the policy was saved).
 
 The episodes are played on the run's env. Its settings can be changed with their usual flags, such
-as --env_kwargs, --n_steps or --seed. A policy/ folder that was copied elsewhere needs --env.
+as --env_kwargs, --n_steps or --seed. A policy/ folder that was copied elsewhere needs --env,
+and one that was trained with residual needs --teacher.
 """
 _OWN_LAYERS = """\
 If the policy has layers of your own, name their code with --custom_model or --custom_core.
@@ -74,6 +76,19 @@ Score a run's saved policy, or a controller, on new episodes.
   --output FILE         Write each episode's score as JSON.
   --record FILE         Write every step to a new .npz file, for plot or --demonstrations.
   --video FILE          Save the first episode as .mp4 or .gif.
+{_ENV_FLAGS}{_OWN_LAYERS}""",
+    "robustness": f"""RUN [OPTIONS]
+
+Score the saved policy, beside its baseline, on plants that differ from the simulator.
+It changes one thing at a time. With none of the first three flags, it tries some noise, some delay
+and the ends of the run's env_ranges.
+
+  --vary NAME=A,B,C     Try these values of an argument of the env. Repeat it for other arguments.
+  --noise A,B           Add noise to the readings, as a share of each one's spread in training.
+  --delay A,B           Delay the readings by so many decisions.
+  --episodes N          Play N episodes in each case (default 20).
+  --baseline NAME       Compare with this controller (default: the run's baseline). null is none.
+  --output DIR          Write robustness.json and robustness.png here (default: the run's folder).
 {_ENV_FLAGS}{_OWN_LAYERS}""",
     "plot": """(RUN... | FILE.npz) [OPTIONS]
 
@@ -134,7 +149,7 @@ Print the folder of exarl.h and exarl.f90, for a C or Fortran solver.
 def help_text(command: str, *, everything: bool) -> str:
     if command in _COMMANDS and not everything:
         return f"Usage: python -m driver {command} {_COMMANDS[command]}"
-    commands = (f"  {name:10}{text.splitlines()[2]}" for name, text in _COMMANDS.items())
+    commands = (f"  {name:12}{text.splitlines()[2]}" for name, text in _COMMANDS.items())
     lines, kind = [_MAIN.format(commands="\n".join(commands))], settings_class()
     for heading, keys in (keys_by_section() if everything else COMMON_KEYS).items():
         lines.append(heading)

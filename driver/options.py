@@ -36,6 +36,18 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], Flags]:
     return words, flags
 
 
+def take_repeated(arguments: Sequence[str], key: str) -> tuple[list[str], list[str]]:
+    """The values of a flag that may be given several times, and the other arguments."""
+    values, rest, left = list[str](), list[str](), iter(arguments)
+    for argument in left:
+        name, equals, value = argument.partition("=")
+        if name.lower() == f"--{key}":
+            values.append(value if equals else next(left, ""))
+        else:
+            rest.append(argument)
+    return values, rest
+
+
 def settings_request(arguments: Sequence[str]) -> tuple[Path | None, Flags]:
     return request_from(*parse(arguments))
 

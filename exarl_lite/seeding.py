@@ -25,6 +25,8 @@ class Stream(enum.IntEnum):
     LOSS_NOISE = 10
     SAMPLED_PLAY = 11
     IMITATION = 12
+    ENV_RANGES = 13
+    SENSOR_NOISE = 14
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -12,10 +12,15 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = Mapping[str, Array | list[Array]]  # for a checkpoint; a list is one array, in pieces
 Tensor = Any  # a backend tensor in the learner, or anything that converts to one
-# Three of the names in `Trajectory.extras`. The others are keys of the env's `info`.
+# Names in `Trajectory.extras`. Any others are keys of the env's `info`.
 ADVICE = "advice"  # the action that the teacher would take, for as long as it is asked
 DISCOUNT_INDEX = "discount_index"  # which of several discounts acted
 EVALUATED = "evaluated"  # marks episodes that an evaluation played, and that are learned from
+
+
+def excess_names(bounds: int) -> tuple[str, ...]:
+    """For each bound of the limits: how far beyond it a step went. Within it, that is negative."""
+    return tuple(f"limit_excess/{index}" for index in range(bounds))
 
 
 class Timesteps(NamedTuple):

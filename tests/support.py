@@ -56,6 +56,9 @@ BRIEF = {  # enough for a few updates by any agent
 }
 
 
+NO_LIMITS = {"eval_violations": {}, "baseline_violations": {}, "limit_share": 0.01}  # in a summary
+
+
 def stand_in_learner():
     """For a part of a test, or for a fixture. A whole test takes `pytest.mark.stand_in`."""
     return hooks.switched(hooks.LEARNER, on=True)

@@ -12,6 +12,7 @@ from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import AgentSettings, agent_settings
 from exarl_lite.config.settings import Settings
 from exarl_lite.data.discounts import LONGEST_TRIAL
+from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.request import EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
@@ -144,6 +145,7 @@ class NoisyBox(Behaviour):
         self._last: Array | None = None  # the noise of the step before
         sides = zip(self._distribution.actions.bounds, (-1, 1), strict=True)
         self._bounds = [np.where(np.isinf(x), x, side).astype(np.float32) for x, side in sides]
+        self._gain = Control(spec.env.control, self._distribution.actions).noise_gain
 
     def begin_rollout(self, env_steps: int, statistics: Mapping[str, Array]) -> None:
         self._warming_up = env_steps < self.schedule.warm_up_steps
@@ -162,14 +164,14 @@ class NoisyBox(Behaviour):
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
         if self._warming_up and s.initial_noise is not None:
-            size = self._factor * s.initial_noise
+            size = self._factor * s.initial_noise * self._gain
             action = distribution.best(outputs, seen.action_mask) + size * noise
         elif self._warming_up and not s.starts_trained:
             action = _erf(noise / math.sqrt(2))  # which is uniform
         elif isinstance(distribution, Stochastic):
             action = distribution.sample(outputs, seen.action_mask, noise)
         else:
-            size = self._factor * s.action_noise
+            size = self._factor * s.action_noise * self._gain
             action = distribution.best(outputs, seen.action_mask) + size * noise
         return action.clip(*self._bounds)
 

@@ -13,7 +13,7 @@ from exarl_lite.agents.table import algorithm_of
 from exarl_lite.config.settings import Settings
 from exarl_lite.data.buffers.trajectories import Windows
 from exarl_lite.data.lengths import LONGEST_ROW
-from exarl_lite.trajectory import Array
+from exarl_lite.trajectory import Array, excess_names
 
 _LONGEST_ROLLOUT, _RANDOM_ROLLOUT = 256, 32
 
@@ -29,6 +29,7 @@ class Schedule(NamedTuple):
     # Any step teaches a model, whoever chose its action. So a teacher hands over gradually, and
     # the episodes of evaluation go to the learner too.
     learns_model: bool = False
+    excess: tuple[str, ...] = ()  # the names of the extras for the limits
 
     @property
     def replays(self) -> bool:
@@ -48,14 +49,17 @@ def schedule_of(settings: Settings, actors: int = 1) -> Schedule:
     if not s.learns:
         return Schedule(_RANDOM_ROLLOUT)
     keys = tuple((algorithm := algorithm_of(s)).info_keys)
+    excess = excess_names(len(s.bounds))
     if source_of(algorithm).on_policy:
-        return Schedule(s.rollout_length, s.sequence_length or s.rollout_length, info_keys=keys)
+        interval = s.sequence_length or s.rollout_length
+        return Schedule(s.rollout_length, interval, info_keys=keys, excess=excess)
     # Enough steps per env for one rollout to earn one fused call of updates.
     steps = min(s.update_block / updates_per_env_step(s) / s.rows_per_actor, _LONGEST_ROLLOUT)
     windows = windows_of(s, actors)
     length = max(1, math.ceil(steps - 1e-9))
     models = source_of(algorithm).learns_model
-    return Schedule(length, int(windows.stores_state), windows, s.min_replay_size, keys, models)
+    interval = int(windows.stores_state)
+    return Schedule(length, interval, windows, s.min_replay_size, keys, models, excess)
 
 
 def updates_per_env_step(s: AgentSettings) -> float:

@@ -138,6 +138,21 @@ class TeachingRules(Rules):
             )
 
 
+class ControlRules(Rules):
+    def conflicts(self, s: Settings) -> Iterator[str]:
+        if s.residual and s.teacher is None:
+            yield "residual corrects the teacher's action. Give your controller as teacher."
+        if s.residual and s.demonstrations:
+            yield "With residual the policy starts as the teacher, so it takes no demonstrations."
+        for key in ("action_rate_limit", "set_points", "residual"):
+            if getattr(s, key) and s.custom_model is not None:
+                yield f"{key} adds inputs to the policy, which a custom_model cannot take yet."
+
+    def without_effect(self, s: Settings) -> Iterator[NoEffect]:
+        if not s.limits:
+            yield "there are no limits", ["limit_share"]
+
+
 def _core_keys(s: Settings) -> set[str]:
     return set(s.core.options.values() if s.core else ())
 

@@ -87,7 +87,8 @@ def resolve(
 
     agent = find_agent(_validate(built_in, read_sources(built_in, Notices(), _AGENT_KEYS)))
     kind = agent.kind
-    rules = *agent.rules, consistency.GeneralRules(), consistency.TeachingRules()
+    general = consistency.GeneralRules(), consistency.TeachingRules(), consistency.ControlRules()
+    rules = *agent.rules, *general
     given = read_sources(kind, notices)
     own = _read(kind, agent.own_defaults, "the agent's own defaults", {}, notices)
     given = own | given

@@ -5,7 +5,7 @@ A section's docstring is its heading in `--help` and the manual, and a key's is 
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,11 +21,16 @@ from exarl_lite.config.values import (
     Folder,
     FolderName,
     Fraction,
+    FractionAboveZero,
     FractionBelowOne,
     Keywords,
+    Limits,
     NonNegative,
     Number,
     Positive,
+    Ranges,
+    Rates,
+    SetPoints,
     Widths,
     Wrappers,
     one_of,
@@ -69,6 +74,8 @@ class EnvSettings(Section):
     """The env to train on: a Gymnasium id, module:id, module:name or file.py:name."""
     env_kwargs: Keywords = {}
     """Keyword arguments for the env, as a JSON object."""
+    env_ranges: Ranges = {}
+    """Each training episode draws these `env_kwargs` anew, as in {"gain": [0.8, 1.2]}."""
     env_wrappers: Wrappers = ()
     """Wrappers, innermost first. Each is module:Class or {"wrapper": ..., "kwargs": {...}}."""
     load_env_module: Folder | None = None
@@ -81,6 +88,41 @@ class EnvSettings(Section):
     """The choices per dimension for `convert_action_type`, including both bounds."""
     action_repeat: Count = fixed(1)
     """Hold each action for this many simulator steps, and sum their rewards."""
+
+
+class Bound(NamedTuple):
+    """One side of a limit. A reading's excess is `sign * (reading - value)`."""
+
+    name: str
+    sign: int  # 1 for a max, and -1 for a min
+    value: float
+
+
+class ControlSettings(Section):
+    """Limits and set points"""
+
+    limits: Limits = fixed({})
+    """What the plant must keep to, as in {"temperature": {"max": 360}}. A name is a key of info,
+    or an entry or key of the observation."""
+    limit_share: FractionBelowOne = 0.01
+    """The share of the saved policy's steps on which a limit may be broken."""
+    action_rate_limit: Rates | None = fixed(None)
+    """The most that an action may change from one decision to the next, in the env's units. Give
+    one number, or one for each dimension."""
+    set_points: SetPoints = fixed({})
+    """Readings, each with the reading or number that it should follow, as in {"observation.0":
+    "observation.2"}. The policy then has integral action."""
+    residual: FractionAboveZero | None = fixed(None)
+    """Keep the `teacher` in charge. The policy may correct its action by at most this share of
+    half the action's range."""
+
+    @property
+    def bounds(self) -> list[Bound]:
+        return [
+            Bound(name, 1 if side == "max" else -1, sides[side])
+            for name, sides in sorted(self.limits.items())
+            for side in sorted(sides)
+        ]
 
 
 class OutputSettings(Section):

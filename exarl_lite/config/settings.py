@@ -14,7 +14,8 @@ CODE_KEYS = (
     *("model_type", "custom_model", "baseline", "teacher"),
 )
 PATH_KEYS = ("warm_start", "load_env_path", "demonstrations")
-KEYWORDS = ("env_kwargs", "env_wrappers", "custom_model_config")  # these may hold any object
+# These may hold any object.
+KEYWORDS = ("env_kwargs", "env_ranges", "env_wrappers", "custom_model_config")
 
 
 class EnvLayout(NamedTuple):
@@ -33,6 +34,7 @@ class Settings(  # pydantic lists the keys of the last class first
     sections.StopSettings,
     sections.RankSettings,
     sections.OutputSettings,
+    sections.ControlSettings,
     sections.EnvSettings,
     sections.RunSettings,
 ):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import difflib
 import json
+import math
 import numbers
 import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 _MAX_DEPTH = 32
 _TOO_DEEP = f"is nested too deeply: over {_MAX_DEPTH} levels"
@@ -113,6 +114,36 @@ def _wrappers(value: Any) -> Any:
     return wrappers
 
 
+def _limits(value: Any) -> Any:
+    limits = _structure(value)
+    for name, sides in limits.items() if isinstance(limits, dict) else ():
+        if not (isinstance(sides, dict) and sides and sides.keys() <= {"min", "max"}):
+            raise ValueError(f'expected {name!r} to have a "min", a "max" or both')
+    return limits
+
+
+def _ordered_limits(limits: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    for name, sides in limits.items():
+        if sides.get("min", -math.inf) >= sides.get("max", math.inf):
+            raise ValueError(f"the min of {name!r} must be below its max")
+    return limits
+
+
+def _ranges(value: Any) -> Any:
+    ranges = _structure(value)
+    for name, given in ranges.items() if isinstance(ranges, dict) else ():
+        if isinstance(given, dict):
+            choices = given.get("choices")
+            fits = len(given) == 1 and isinstance(choices, list | tuple) and len(choices) > 0
+        else:
+            ends = given if isinstance(given, list | tuple) else ()
+            ends = [x for x in ends if isinstance(x, numbers.Real) and not isinstance(x, bool)]
+            fits = len(ends) == 2 == len(given) and 0 <= float(ends[1]) - float(ends[0]) < math.inf
+        if not (fits and all(str(name).split("."))):
+            raise ValueError(f'expected {name!r} to have [low, high] or {{"choices": [...]}}')
+    return ranges
+
+
 def one_of(*names: str, or_code: bool = False) -> tuple[BeforeValidator, WithJsonSchema]:
     """Accepts one of `names` in any letter case and, with `or_code`, also file.py:name."""
 
@@ -158,6 +189,19 @@ ConvLayers = Annotated[
     BeforeValidator(as_list),
 ]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_structure)]
+Limits = Annotated[
+    dict[str, dict[Literal["min", "max"], Number]],
+    BeforeValidator(_limits),
+    AfterValidator(_ordered_limits),
+]
+SetPoints = Annotated[dict[str, Number | str], BeforeValidator(_structure)]
+Rates = Annotated[
+    tuple[Positive, ...],
+    Field(min_length=1),
+    BeforeValidator(as_list),
+    WithJsonSchema({"type": ["number", "array"], "items": {"type": "number"}}),
+]
+Ranges = Annotated[dict[str, Any], BeforeValidator(_ranges)]
 Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
 FolderName = Annotated[str, BeforeValidator(_folder_name)]
 Code = Annotated[

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.protocol import RolloutConsumer
 from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.models.spec import ACTING_DISCOUNT
 from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Trajectory
 

@@ -30,9 +30,9 @@ from exarl_lite.data.on_policy import (
 from exarl_lite.learning.advantages import gae
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.bound_network import BoundNetwork
-from exarl_lite.learning.moments import Moments
 from exarl_lite.learning.protocol import Replays
 from exarl_lite.learning.source import Block, MakeRollout, Shared
+from exarl_lite.learning.statistics.moments import Moments
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import Named
@@ -204,7 +204,7 @@ class EpisodeSource(OnPolicySource):
         self._forward = trainer.compile_inference(_log_prob_and_value)
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
-        self._episodes.add(actor, trajectory)
+        self._episodes.add(actor, self.penalised(trajectory))
 
     def last_blocks(self) -> Iterator[Block]:
         self._episodes.close_all()

@@ -30,6 +30,7 @@ class ModelReplaySource(ReplaySource):
     it. This source also takes the episodes that evaluation plays during training.
     """
 
+    penalises = False  # a model learns the env's own rewards, and the limits apart from them
     _scales = OutcomeScales()
     _fresh_from = _written = 0  # serials in the store
 
@@ -72,6 +73,8 @@ class ModelReplaySource(ReplaySource):
             "fold": _hashed(batches.action.sum(axis=-1), batches.reward),
             "scales": np.tile(self._scales, (updates, 1)),
         }
+        if (limits := self._shared.limits) is not None:
+            fields["limit_scales"] = np.tile(limits.scales, (updates, 1, 1))
         own = {_FIELD + name: x.astype(np.float32) for name, x in fields.items()}
         return batches._replace(extras=batches.extras | own), keys
 

@@ -81,7 +81,13 @@ class OnPolicySource(Source):
         raise NotImplementedError
 
     def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
-        self._pending += rollouts
+        self._pending += map(self.penalised, rollouts)
+
+    def penalised(self, rollout: Trajectory) -> Trajectory:
+        if (limits := self._shared.limits) is None:
+            return rollout
+        penalty = self._shared.penalty({name: rollout.extra(name) for name in limits.names})
+        return rollout._replace(reward=rollout.reward - penalty)
 
     def due(self) -> Iterator[Block]:
         learned: list[Trajectory] = []

@@ -44,6 +44,8 @@ class _Draw(NamedTuple):
 
 
 class ReplaySource(Source):
+    penalises = True  # its rewards include the penalty for broken limits
+
     def __init__(
         self,
         shared: Shared,
@@ -57,6 +59,8 @@ class ReplaySource(Source):
         self._shared, self._replicas, self._pace = shared, shared.replicas, pace
         self._new_buffer, self._row_length, self._bandit = new_buffer, row_length, bandit
         self.parts = [x for x in (row_length, bandit) if x is not None]
+        if self.penalises and shared.limits is not None:
+            buffer.penalty = shared.penalty
         self._owed = 0.0  # updates that steps have earned
         self._batch_size = pace.batch_size
         self._prefetched: _Draw | None = None

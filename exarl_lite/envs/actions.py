@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exarl_lite.envs.observations import value_at
+from exarl_lite.envs.observations import LARGEST_EXACT, value_at
 from exarl_lite.errors import EnvOutputError
 from exarl_lite.trajectory import Array
+
+COARSEST_ROUNDING = 1e-3  # the largest that is harmless, as a share of a value's spread
 
 
 class ActionSpec(NamedTuple):
@@ -114,6 +116,37 @@ class Actions:
         high = [np.inf if bound is None else bound for bound in spec.high]
         self.bounds = np.array(low, np.float64), np.array(high, np.float64)
         self.affine = self._affine()
+
+    @property
+    def need_float64(self) -> bool:
+        """Whether the env's own dtype can tell actions apart that float32 cannot."""
+        origin, step = self.affine
+        span = np.abs(step) * (1 if self.continuous else np.subtract(self.spec.sizes, 1))
+        largest = np.abs(origin) + span
+        is_coarse = (float32_step(largest) > COARSEST_ROUNDING * span) & (span > 0)
+        lost = np.where(self.whole, largest > LARGEST_EXACT, is_coarse)
+        wide = (x for x in self.leaves if not np.can_cast(x.dtype, np.float32))
+        return any(lost[leaf.entries].any() for leaf in wide)
+
+    def read(self, action: Any) -> Array:
+        """One action in the env's form -> (dimensions,). A `ValueError` says what it should be."""
+        flat = self.flat(action)
+        try:
+            values = np.asarray(flat, np.float64).reshape(self.dimensions)
+        except (TypeError, ValueError):
+            values = np.full(self.dimensions, np.nan)
+        if self.spec.low:
+            fits, wanted = np.isfinite(values).all(), f"finite numbers of shape {self.spec.shape}"
+        else:
+            low = np.array(self.spec.starts)
+            high = low + self.spec.sizes - 1
+            fits = (values == values.round().clip(low, high)).all()
+            wanted = (
+                f"whole numbers of shape {self.spec.shape}, from {low.tolist()} to {high.tolist()}"
+            )
+        if not fits:
+            raise ValueError(wanted)
+        return values
 
     def entry_name(self, entry: int) -> str:
         leaf = next(leaf for leaf in self.leaves if entry < leaf.entries.stop)
@@ -226,6 +259,10 @@ class Actions:
             own = np.ones(sum(sizes)) if own is None else flatten_mask(own)
             pieces.append(_by_choice(own, len(sizes)) if leaf.kind == "multi_binary" else own)
         return np.concatenate(pieces)
+
+
+def float32_step(values: Array) -> Array:
+    return np.asarray(np.spacing(np.abs(values).astype(np.float32)), np.float64)
 
 
 def _bad_mask(problem: str) -> EnvOutputError:

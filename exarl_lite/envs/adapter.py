@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from exarl_lite import paths
-from exarl_lite.config.sections import EnvSettings
-from exarl_lite.config.settings import EnvLayout
+from exarl_lite.config.settings import EnvLayout, Settings
 from exarl_lite.envs import interface, spaces
 from exarl_lite.envs.actions import Actions, find_mask
 from exarl_lite.envs.batched import Episode
+from exarl_lite.envs.control.arithmetic import Control
+from exarl_lite.envs.control.measures import Measures
+from exarl_lite.envs.control.spec import control_spec
 from exarl_lite.envs.description import EnvDescription
-from exarl_lite.envs.info import DURATION
+from exarl_lite.envs.info import DURATION, INITIAL_ACTION
 from exarl_lite.envs.meter import Meter
+from exarl_lite.envs.names import read_names
 from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, read_observation, with_precision_of
 from exarl_lite.envs.restarts import Restarts, cause_of
 from exarl_lite.errors import EnvOutputError
@@ -38,7 +41,7 @@ class EnvAdapter:
     def __init__(
         self,
         env: Any,
-        settings: EnvSettings,
+        settings: Settings,
         label: str,
         max_steps: int | None,
         restarts: Restarts | None = None,
@@ -48,6 +51,14 @@ class EnvAdapter:
         bins = settings.action_bins if settings.convert_action_type == "Discrete" else None
         self._use_parts(spaces.observation_parts(self.observation_space))
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
+        readings = sum(part.size for part in self.parts)
+        layers = list(interface.layers(env))
+        self.names, self.notices = read_names(layers, readings, self.actions.dimensions)
+        self.control = control_spec(settings, self.parts, self.actions, self.names)
+        self._settings = settings
+        self.measures: Measures | None = None
+        if settings.limits:
+            self.measure(scores=False)
         self.repeat, self.max_steps = settings.action_repeat, max_steps or math.inf
         self.crash: str | None = None  # the env's failure, until the next reset
         self.crashed: list[Episode] = []  # see `BatchedEnv.crashed`
@@ -55,6 +66,7 @@ class EnvAdapter:
         self.gave_mask = self._knows_precision = False
         self.before_reset: Callable[[], None] = lambda: None
         self.before_step: Callable[[], None] = lambda: None
+        self.draws = False  # each reset draws from `env_ranges`
         self.watcher: EnvFactory | None = None  # set while it looks for shared state
         self._penalty = None if restarts is None else restarts.penalty
         self._mask_method: interface.MaskMethod | None = None
@@ -75,6 +87,18 @@ class EnvAdapter:
     def _use_parts(self, parts: tuple[Part, ...]) -> None:
         self.parts = parts
 
+    def measure(self, *, scores: bool = True) -> None:
+        """From now on, episodes have the measures that a score reports."""
+        given = self._settings, self.parts, self.actions, self.names, self.layout.rows
+        self.measures = Measures(*given, scores=scores)
+
+    def _read_initial_action(self, given: Any) -> Array | None:
+        try:
+            return None if given is None else self.actions.read(given)
+        except ValueError as wanted:
+            shown = reprlib.repr(given)
+            raise self._fault(f"info[{INITIAL_ACTION!r}] is {shown}, and not {wanted}") from None
+
     def _learn_precision(self, observation: Any) -> None:
         if not self._knows_precision:
             self._use_parts(with_precision_of(observation, self.parts))
@@ -82,9 +106,10 @@ class EnvAdapter:
 
     def match_model(self, model: EnvDescription) -> None:
         """Use the precision of observations and the scale of actions that a model was built for."""
-        self._use_parts(model.parts)
+        self._use_parts(model.own_parts)
         self._knows_precision = True
         self.actions.scale_as(model.actions)
+        self.control = model.control
 
     @property
     def max_episode_steps(self) -> int | None:
@@ -95,13 +120,16 @@ class EnvAdapter:
     def describe(self) -> EnvDescription:
         """Call this after a reset, which shows whether the env masks its actions."""
         threshold = self._from_spec("reward_threshold")
+        added = [Control(self.control, self.actions).part] if self.control.is_used else []
         return EnvDescription(
-            self.parts,
+            (*self.parts, *added),
             self.actions.spec,
             spaces.describe(self.observation_space),
             self.gave_mask and not self.actions.continuous,
             None if threshold is None else float(threshold),
             self.repeat,
+            self.names,
+            self.control,
         )
 
     def _from_spec(self, name: str) -> Any:
@@ -148,7 +176,12 @@ class EnvAdapter:
             self._searched_env = self.env
             self._mask_method = None if self.actions.continuous else self._find_mask_method()
         self.before_reset()
-        return self._call("reset") if seed is None else self._call("reset", seed=seed)
+        arguments = {} if seed is None else {"seed": seed}
+        if not self.draws:
+            return self._call("reset", **arguments)
+        output = self._call("reset", draw=True, **arguments)
+        self._mask_method = self._mask_method and self._find_mask_method()  # of the new instance
+        return output
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """Call the env's `reset` or `step`, and check how many values it returns."""

@@ -27,6 +27,7 @@ class Episode(NamedTuple):
     terminated: bool = True
     crash: str | None = None  # the env's failure, if that ended the episode
     info: Totals = {}  # noqa: RUF012
+    measures: dict[str, list[float]] = {}  # see `Measures`  # noqa: RUF012
 
 
 class Ending(NamedTuple):
@@ -96,3 +97,9 @@ class BatchedEnv(Protocol):
 
     def info_of(self, row: int) -> dict[str, float]:
         """The numbers in the `info` of a row's latest step. Rows count as they did at the reset."""
+
+    def excess_of(self, row: int) -> Array:
+        """Likewise, how far that step went beyond each bound of the limits. See `Measures`."""
+
+    def initial_action(self, row: int) -> Array | None:
+        """Likewise, where the actuators stood when a row's episode began, if the env has said."""

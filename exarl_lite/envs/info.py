@@ -13,10 +13,11 @@ import numpy as np
 MOST_KEYS = 32
 MOST_DEPTH, _LONGEST_KEY = 3, 100
 LARGEST = 1e150  # so that sums stay finite
+INITIAL_ACTION = "initial_action"  # a key that `reset` may give
 DURATION = "step_duration"  # the key of a step's length, in units of the usual one
 _NUMBERS: Any = (float, int, np.floating, np.integer, np.bool_)
 
-# By key: the sum, the count of steps that had it, and the last value.
+# By key: the sum, the count of steps that had it, and the last, least and largest value.
 Totals = dict[str, list[float]]
 
 
@@ -46,18 +47,24 @@ def tagged(key: str) -> str:
     return shown[: _LONGEST_KEY - len(tag)] + tag
 
 
-def add(totals: Totals, key: str, total: float, count: float, last: float) -> None:
+def add(
+    totals: Totals, key: str, total: float, count: float, last: float, least: float, most: float
+) -> None:
     """One key beyond the limit is kept, so that the leader can tell that there are too many."""
     if (entry := totals.get(key)) is not None:
         entry[0] += total
         entry[1] += count
         entry[2] = last
+        if least < entry[3]:
+            entry[3] = least
+        if most > entry[4]:
+            entry[4] = most
     elif len(totals) <= MOST_KEYS:
-        totals[key] = [total, count, last]
+        totals[key] = [total, count, last, least, most]
 
 
 def summed_up(episodes: Iterable[Totals]) -> dict[str, dict[str, float]]:
-    """For each key, return the mean over steps and the mean of the episodes' last values."""
+    """For each key, the mean and extremes over steps, and the mean of the episodes' last values."""
     by_key: dict[str, list[list[float]]] = {}
     for totals in episodes:
         for key, entry in totals.items():
@@ -66,6 +73,8 @@ def summed_up(episodes: Iterable[Totals]) -> dict[str, dict[str, float]]:
         key: {
             "mean": sum(x[0] for x in entries) / sum(x[1] for x in entries),
             "last": fmean(x[2] for x in entries),
+            "min": min(min(x[2:]) for x in entries),
+            "max": max(max(x[2:]) for x in entries),
         }
         for key, entries in list(by_key.items())[: MOST_KEYS + 1]
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,7 @@ from exarl_lite.config.foreign.exarl import ENV_IDS
 from exarl_lite.config.sections import EnvSettings
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
+from exarl_lite.envs.control.ranges import built_by
 from exarl_lite.envs.solver.env import defaults_of_a_run
 from exarl_lite.errors import UsageError
 
@@ -36,6 +38,15 @@ def build_env(settings: Settings, **kwargs: Any) -> Any:
     defaults = defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path)
     with naming_default_env(settings), defaults:
         return _build(settings.env, references.copy_arguments(settings.env_kwargs) | kwargs)
+
+
+def whole_env(settings: Settings, build: Callable[..., Any], **kwargs: Any) -> Any:
+    """The env with its wrappers and its `env_ranges`. `build` is like `build_env`."""
+
+    def make(**drawn: Any) -> Any:
+        return wrap_env(build(**kwargs | drawn), settings)
+
+    return built_by(make, settings.env_kwargs, settings.env_ranges)
 
 
 def wrap_env(built: Any, settings: EnvSettings) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from exarl_lite.config.sections import EnvSettings
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
@@ -21,7 +20,7 @@ from exarl_lite.errors import UsageError
 
 def adapt(
     env: Any,
-    settings: EnvSettings,
+    settings: Settings,
     label: str,
     max_steps: int | None,
     restarts: Restarts | None = None,

@@ -15,7 +15,7 @@ from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs import interface
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, StartOver, UnfinishedStep
-from exarl_lite.envs.info import DURATION, Totals, add, numbers_in
+from exarl_lite.envs.info import DURATION, INITIAL_ACTION, Totals, add, numbers_in
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, batch_observations, is_short_vector
 from exarl_lite.envs.solver.env import Solver
@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
 
 
 _SEQUENCES = (tuple, list)
+_THE_ROW = np.ones(1, bool)
 _new_outcome = functools.partial(tuple.__new__, Outcome)  # faster than Outcome(...)
 
 
@@ -44,6 +45,7 @@ class SingleEnvAdapter(EnvAdapter):
         self.observation: Any = None  # the latest, as the env gave it
         self.info: Any = {}  # of the latest step
         self.duration: float | None = None  # of the latest decision, if the env reported one
+        self.initial_action: Array | None = None
         self._nests = self.actions.spec.form is not None
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
@@ -71,11 +73,17 @@ class SingleEnvAdapter(EnvAdapter):
         if not isinstance(info, (dict, Mapping)):
             raise interface.old_interface(interface.OLD_RESET)
         self._learn_precision(self.observation)
+        if self.control.rate:
+            self.initial_action = self._read_initial_action(info.get(INITIAL_ACTION))
+        if self.measures is not None:
+            self.measures.clear()
         read = self._read_row(self.observation, info, False, self._mask_method)
         self._latest = _new_outcome((*read, 0.0, False, False, True))
 
     def episode(self, terminated: bool) -> Episode:
-        return Episode(self._return, self.episode_steps, terminated, self.crash, self._totals)
+        own, crashed = self.measures, self.crash is not None
+        sums = {} if own is None else own.of_episode(slice(1), crashed=crashed)
+        return Episode(self._return, self.episode_steps, terminated, self.crash, self._totals, sums)
 
     def step(self, action: Any) -> Outcome:
         """If the env must be replaced instead, this returns the first outcome of a new episode."""
@@ -84,6 +92,8 @@ class SingleEnvAdapter(EnvAdapter):
             if watcher.must_move(self):
                 return self.reset(self._seed)
             watcher.before(self, "step")
+        if self.measures is not None:
+            self.measures.begin_decision(_THE_ROW, np.asarray(action), _THE_ROW & (decisions > 0))
         try:
             outcome = self._step(action, self.max_steps) if self.repeat == 1 else self._hold(action)
         except (Exception, SystemExit) as error:
@@ -158,8 +168,11 @@ class SingleEnvAdapter(EnvAdapter):
             if isinstance(info, (dict, Mapping)) and DURATION in info:
                 self.duration = self._duration(info[DURATION])
             for key, value in numbers_in(info):
-                add(self._totals, key, value, 1, value)
-                add(meter.info, key, value, 1, value)
+                add(self._totals, key, value, 1, value, value, value)
+                add(meter.info, key, value, 1, value, value, value)
+        if self.measures is not None:
+            rows = [x[None] for x in arrays]
+            self.measures.add_step(_THE_ROW, rows, lambda: dict(numbers_in(info)))
         self._return += reward
         self.observation, self.info = observation, info
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))
@@ -206,6 +219,13 @@ class SerialEnvs(BatchedEnv):
 
     def info_of(self, row: int) -> dict[str, float]:
         return dict(numbers_in(self._envs[row].info))
+
+    def excess_of(self, row: int) -> Array:
+        measures = self._envs[row].measures
+        return np.zeros(0) if measures is None else measures.excess[0]
+
+    def initial_action(self, row: int) -> Array | None:
+        return self._envs[row].initial_action
 
     def _activate(self, envs: Sequence[SingleEnvAdapter]) -> None:
         self._active = envs

@@ -178,9 +178,9 @@ class NetworkOnBatch:
         self, name: str, bound: BoundNetwork, sequences: Sequences, *, learns: bool
     ) -> None:
         self._name, self._bound, self._sequences, self._learns = name, bound, sequences, learns
-        self._spec = bound.network.spec
+        self.spec, self.statistics = bound.network.spec, bound.statistics
         # Actors have the state of only the network that acts.
-        self._stored = bound.state(sequences.state if self._spec.acting else np.zeros((1, 0)))
+        self._stored = bound.state(sequences.state if self.spec.acting else np.zeros((1, 0)))
         self._done: dict[Any, Any] = {}
         self.was_trained = False  # whether a loss has asked for heads that have a gradient
 
@@ -271,9 +271,9 @@ class NetworkOnBatch:
         return self._stateless(mode, 1, None)
 
     def _heads(self, mode: Mode, outputs: Named, action: Tensor, *, masks: bool = True) -> Named:
-        if self._spec.takes_action != (action is not None):
+        if self.spec.takes_action != (action is not None):
             needs = (
-                "needs an action" if self._spec.takes_action else "was not made with takes_action"
+                "needs an action" if self.spec.takes_action else "was not made with takes_action"
             )
             raise UsageError(f"The agent's loss calls its network {self._name}, which {needs}.")
         if action is None:

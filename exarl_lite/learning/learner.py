@@ -66,6 +66,8 @@ class GradientLearner(Learner):
             if steps := int(shared.replicas.totals(sum([x.env_steps for x in rollouts]))[0]):
                 self._earlier_steps, shared.env_steps = shared.env_steps, shared.env_steps + steps
             shared.normalizer.update_rewards(rollouts)
+            if shared.limits is not None:
+                shared.limits.update(rollouts)
             for source in self.sources:
                 source.begin_round(rollouts, steps)
         for source, trainer in self.sources.items():
@@ -132,7 +134,11 @@ class GradientLearner(Learner):
 
     def take_metrics(self) -> dict[str, float]:
         scheduled = {name: x(self.shared.env_steps) for name, x in self.scheduled.items()}
-        return self.shared.metrics.take() | self.chosen() | scheduled
+        weights = self.shared.limits.metrics() if self.shared.limits else {}
+        return self.shared.metrics.take() | self.chosen() | scheduled | weights
+
+    def violations(self) -> dict[str, float]:
+        return self.shared.limits.violations() if self.shared.limits else {}
 
     def outliers(self) -> Mapping[str, str]:
         return self.shared.normalizer.outliers
@@ -149,10 +155,13 @@ class GradientLearner(Learner):
         state = {"averaged_weights": self._averaged, "env_steps": np.array(self.shared.env_steps)}
         for source, trainer in self.sources.items():
             state |= trainer.get_state() | source.get_state()
+        state |= self.shared.limits.get_state() if self.shared.limits else {}
         return state | self.shared.normalizer.get_state()
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self.shared.normalizer.set_state(stored)
+        if self.shared.limits is not None:
+            self.shared.limits.set_state(stored)
         self._averaged = np.array(stored["averaged_weights"])
         self.shared.env_steps = self._earlier_steps = int(stored["env_steps"])
         for source, trainer in self.sources.items():

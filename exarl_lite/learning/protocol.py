@@ -88,6 +88,10 @@ class Learner(RolloutConsumer):
         """For each input that has had an extreme value: a notice about the first one."""
         return {}
 
+    def violations(self) -> dict[str, float]:
+        """By limit: the share of the steps so far that broke it."""
+        return {}
+
     def start_from(self, policy: Snapshot) -> None:
         """Begin a new run with the weights of a saved policy."""
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from exarl_lite.learning.averages import Averages
 from exarl_lite.learning.batch import Sequences
-from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.protocol import Replays, RolloutConsumer
 from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.statistics.limits import LimitPenalty
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.models.keras.network import Named
 from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array, Trajectory
@@ -25,9 +28,15 @@ class Shared:
     replicas: Replicas
     stopwatch: Stopwatch
     normalizer: Normalizer
+    limits: LimitPenalty | None = None
     metrics: Averages = field(default_factory=Averages)
     env_steps: int = 0  # of all learners
     fade_in: float = 1.0  # a factor on the learning rate of the networks that fade in
+
+    def penalty(self, extras: Mapping[str, Array]) -> Array:
+        """For steps with these `extras`, what broken limits take off the env's rewards."""
+        assert self.limits is not None
+        return self.limits.of(extras) / np.float32(self.normalizer.get("previous_reward/scale"))
 
 
 class Block(NamedTuple):

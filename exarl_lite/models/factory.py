@@ -92,6 +92,7 @@ def plan_model(
         soft_clip=True,
         discounts=discounts,
         tracks_changes=learns_model or has_history,
+        tracks_ranges=acting is not None,
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # policy files use "note"
     return spec

@@ -13,6 +13,8 @@ CUSTOM_KINDS = ("custom_model", "custom_core")
 # Names of statistics.
 ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
 CHANGE_SIZE = "change/size"  # how much each entry of the scaled observation usually moves in a step
+RANGE_IS_KNOWN = "range/known"  # 1 once each of the `ranged_parts` has its `low` and `high`
+_MOST_RANGED_ENTRIES = 1024  # of a part. Among more, some entry would always be out of its range
 MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
 # A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
 # features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
@@ -58,6 +60,7 @@ class ModelSpec(NamedTuple):
     soft_clip: bool  # beyond its bound, an input grows as a logarithm instead of being clipped
     discounts: tuple[float, ...] = ()  # along the first axis of q_values, if there are several
     tracks_changes: bool = False  # the statistics include `CHANGE_SIZE`
+    tracks_ranges: bool = False  # they include the range of the readings in training
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
@@ -77,6 +80,16 @@ class ModelSpec(NamedTuple):
     def history(self) -> LayerSpec | None:
         """Its History core, if it has one."""
         return self.trunk[0] if self.trunk and self.trunk[0].kind == HISTORY else None
+
+    @property
+    def ranged_parts(self) -> dict[int, Part]:
+        """By index, the parts whose range is kept: the env's Boxes, unless they are images."""
+        return {
+            index: part
+            for index, part in enumerate(self.env.own_parts if self.tracks_ranges else ())
+            if part.kind == "box" and part.size <= _MOST_RANGED_ENTRIES
+            if not any(layer.kind == "conv" for layer in self.encoders[index].layers)
+        }
 
     def custom_layers(self) -> list[LayerSpec]:
         return [layer for layer in self.layers() if layer.kind in CUSTOM_KINDS]
@@ -98,6 +111,9 @@ class ModelSpec(NamedTuple):
                 layout |= {f"{part.name}/mean": shape, f"{part.name}/scale": shape}
                 if part.precise:
                     layout[f"{part.name}/{MEAN_REST}"] = shape
+        for part in self.ranged_parts.values():
+            layout |= {RANGE_IS_KNOWN: (), f"{part.name}/low": part.shape}
+            layout[f"{part.name}/high"] = part.shape
         return layout
 
 

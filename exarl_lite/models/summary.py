@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.names import listed
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS
@@ -53,6 +54,7 @@ def _network(title: str, blueprint: Blueprint) -> str:
             *_table(heads),
             *[f"  The first axis has the discounts {list(spec.discounts)}."] * bool(spec.discounts),
             *[action_repeat_notice(spec)] * bool(spec.acting and spec.env.action_repeat > 1),
+            *(control_notices(spec) if spec.acting else ()),
             "",
             f"Parameters: {layout.size(blueprint.weights):,}",
         ]
@@ -64,6 +66,17 @@ def action_repeat_notice(spec: ModelSpec) -> str:
         f"Hold each action for {spec.env.action_repeat} steps of the simulator, as in training, "
         "and pass on the sum of their rewards."
     ) + " Act anew as soon as the mask forbids it." * spec.env.masks_actions
+
+
+def control_notices(spec: ModelSpec) -> Iterator[str]:
+    set_points, rate, residual = spec.env.control
+    if rate:
+        each = ", ".join(f"{x:g}" for x in (rate if len({*rate}) > 1 else rate[:1]))
+        yield f"Its action changes by at most {each} in a step."
+    if set_points:
+        yield f"It has integral action on {listed([x.name for x in set_points])}."
+    if residual:
+        yield f"It corrects your controller's action by at most {residual:g} of half its range."
 
 
 def _inputs(spec: ModelSpec) -> Iterator[tuple[str, ...]]:

@@ -259,6 +259,8 @@ class Leader:
         run_dir, plan = self.run_folder.path, self._plan
         if self._policy.problem is not None:
             reason = "error"
+        limits: dict[str, Any] = {"violations": self._learning.learner.violations()}
+        limits |= {"limit_share": plan.settings.limit_share}
         summary = summary_file.write(
             run_dir,
             plan.ranks.size,
@@ -266,7 +268,7 @@ class Leader:
             self._coordinator.budget.most_spent(),
             kept,
             reason,
-            figures | {"chosen": self._chosen(kept)},
+            figures | limits | {"chosen": self._chosen(kept)},
             learns=plan.settings.learns,
         )
         if self._policy.problem is not None:

@@ -26,7 +26,7 @@ from exarl_lite.intervals import Estimate, estimate
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import folder, spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
-from exarl_lite.run.output.scores import number
+from exarl_lite.run.output.scores import broken_limits, number
 from exarl_lite.run.plan import make_plan
 from exarl_lite.workflows.mpi.world import World
 
@@ -229,6 +229,8 @@ class _Seeds:
             self._say(f"Their mean score is {score}. Each: {each}")
         if report["eval_crashes"]:
             self._say(f"{report['eval_crashes']:,} of the episodes behind that crashed the env.")
+        if broken := [x for x in runs if "limit_share" in x and broken_limits(x)]:
+            self._say(f"The policies of {len(broken)} of them do not keep the limits.")
         if gain is not None:
             self._say(
                 f"The baseline scores {number(report['baseline_return'])}. "

@@ -234,7 +234,8 @@ def _prepare(
     elif plan.settings.warm_start is not None and learning.network is not None:
         blueprint, snapshot = warm_start.read_policy(plan.settings.warm_start)
         learning.network.check_same_as(blueprint)
-        learning.learner.start_from(snapshot)
+        spec = learning.blueprint.spec
+        learning.learner.start_from(warm_start.snapshot_for(spec, blueprint.spec, snapshot))
     return learning
 
 

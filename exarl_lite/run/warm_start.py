@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
+
 from exarl_lite import storage
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import CUSTOM_KINDS, Blueprint, ModelSpec
 from exarl_lite.policy import policy_files
@@ -19,11 +22,21 @@ def read_policy(path: str) -> tuple[Blueprint, Snapshot]:
         raise UsageError(f"warm_start: {error}") from None
 
 
+def snapshot_for(spec: ModelSpec, theirs: ModelSpec, snapshot: Snapshot) -> Snapshot:
+    """A policy of an earlier release has no ranges among its statistics. They start as unknown."""
+    shapes, given = (
+        spec.statistics_layout(),
+        layout.views(theirs.statistics_layout(), snapshot.statistics),
+    )
+    blank = {name: np.zeros(shape) for name, shape in shapes.items()}
+    return snapshot._replace(statistics=layout.flatten(shapes, blank | given))
+
+
 def match_env(env: EnvDescription, path: str) -> EnvDescription:
     """`env`, with the precision and the scale of actions that the policy's weights rely on."""
     theirs = read_policy(path)[0].spec.env
-    if theirs.has_parts(env.parts):
-        env = env._replace(parts=theirs.parts)
+    if theirs.has_parts(env.own_parts):
+        env = env._replace(parts=theirs.own_parts + env.parts[len(env.own_parts) :])
     return env._replace(actions=theirs.actions) if theirs.has_actions(env.actions) else env
 
 
@@ -48,6 +61,9 @@ def _outline(spec: ModelSpec) -> dict[str, object]:
         if layer.kind != "dropout"
     }
     return {
+        "set_points": {x.name: x.target or x.value for x in spec.env.control.set_points},
+        "action_rate_limit": spec.env.control.rate,
+        "residual": spec.env.control.residual,
         "the observation space": spec.env.parts,
         "the action space": spec.env.actions,
         **storage.as_json(layers),

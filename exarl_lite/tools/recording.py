@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from exarl_lite import storage
+from exarl_lite.agents.teaching.demonstrations import FOR_PLOTS
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs import info
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Ending, StartOver
+from exarl_lite.envs.control.spec import SetPoint
+from exarl_lite.envs.names import Entries, Names, find_entries
 from exarl_lite.run.output.recorder import INFO
 from exarl_lite.trajectory import Array, Timesteps
 
 _DURATION = INFO + info.DURATION  # of a whole decision, as learning counts it
+LEGEND, BASELINE = FOR_PLOTS + "legend", FOR_PLOTS + "baseline/"  # an array, and a prefix
+
+
+class Limit(NamedTuple):
+    name: str
+    value: float
+    entries: Entries | None  # None for a key of `info`
+
+
+class Legend(NamedTuple):
+    """What `plot` needs besides the steps."""
+
+    parts: list[str]  # the names of the observation's arrays
+    names: Names = Names()
+    set_points: Sequence[SetPoint] = ()
+    limits: Sequence[Limit] = ()
 
 
 class _Episode(NamedTuple):
@@ -71,20 +92,35 @@ class RecordingEnvs:
                 self._ended.append(_Episode(position, row, self._open.pop(row), after))
         return list(endings.values())
 
-    def save(self, path: Path, episodes: int) -> None:
-        """Writes this many of the env's first episodes."""
+    def arrays(self, episodes: int) -> dict[str, Array]:
+        """Of this many of the env's first episodes."""
         kept = sorted((x for x in self._ended if x.position < episodes), key=lambda x: x[:2])
         steps = [{"episode": number} | step for number, x in enumerate(kept) for step in x.steps]
         names = list(dict.fromkeys(name for step in steps for name in step))
         unwanted = [name for name in names if name.startswith(INFO)][info.MOST_KEYS :]
         unwanted = [name for name in unwanted if name != _DURATION]
         unwanted += ["action_mask"] * (not self._env.gave_mask)
-        arrays: dict[str, Any] = {"format_version": np.array(storage.FORMAT_VERSION)}
-        if self._env.repeat > 1:
-            arrays["action_repeat"] = np.array(self._env.repeat)
+        arrays: dict[str, Array] = {}
         for name in (name for name in names if name not in unwanted):
             arrays[name] = np.array([step.get(name, np.nan) for step in steps])
         for index, part in enumerate(self._env.parts):
             arrays[f"final_{part.name}"] = np.array([x.final.observation[index][0] for x in kept])
-        with storage.replacing(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, **arrays)
+        return arrays if kept else {}
+
+
+def save_recording(
+    path: Path, env: EnvAdapter, s: Settings, own: Mapping[str, Array], others: Mapping[str, Array]
+) -> None:
+    """`others` are the baseline's arrays."""
+    limits = [
+        Limit(bound.name, bound.value, find_entries(bound.name, env.parts, env.names))
+        for bound in s.bounds
+    ]
+    legend = Legend([part.name for part in env.parts], env.names, env.control.set_points, limits)
+    arrays: dict[str, Any] = {"format_version": np.array(storage.FORMAT_VERSION), **own}
+    if env.repeat > 1:
+        arrays["action_repeat"] = np.array(env.repeat)
+    arrays[LEGEND] = np.array(json.dumps(storage.as_json(legend)))
+    arrays |= {BASELINE + name: x for name, x in others.items()}
+    with storage.replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)

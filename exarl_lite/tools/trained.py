@@ -14,6 +14,8 @@ from exarl_lite.config.files import RUN_FILE, find_config, read_config, read_obj
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.adapter import EnvAdapter
+from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.control.batched import controlled
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.meter import Meter
 from exarl_lite.envs.opening import adapt
@@ -25,14 +27,17 @@ from exarl_lite.policy import policy_files
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
-from exarl_lite.workflows.stepping import ActingPolicy, SamplingPolicy
+from exarl_lite.workflows.controller import Controller
+from exarl_lite.workflows.stepping import ActingPolicy, SamplingPolicy, deployed
 
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
     *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout"),
+    *("limits", "limit_share", "action_rate_limit", "set_points"),
 )
-_PLAY_KEYS = ("step_budget", "eval_actions")  # taken from the command's flags, never from the run
+_POLICYS_KEYS = ("action_rate_limit", "set_points")  # which are part of a saved policy
+_PLAY_KEYS = ("step_budget", "eval_actions", "teacher")  # `_env_source` takes these only from flags
 _CODE_KEYS = ("custom_model", "custom_core")
 
 
@@ -73,12 +78,14 @@ class EnvSource(NamedTuple):
                 _check_spaces(network.blueprint.spec.env, envs[0])
                 for env in envs:
                     env.match_model(network.blueprint.spec.env)
+            for env in envs:
+                env.measure()
             yield envs
 
 
 def _check_spaces(trained: EnvDescription, env: EnvAdapter) -> None:
     for what, fits, expected, given in (
-        ("observations", trained.has_parts(env.parts), trained.parts, tuple(env.parts)),
+        ("observations", trained.has_parts(env.parts), trained.own_parts, tuple(env.parts)),
         ("actions", trained.has_actions(env.actions.spec), trained.actions, env.actions.spec),
     ):
         if not fits:
@@ -98,6 +105,19 @@ class Trained(NamedTuple):
         if not self.network.samples:
             return policy
         return SamplingPolicy(policy, self.network, seed)
+
+    def as_deployed(self, seed: int) -> ActingPolicy:
+        return deployed(self.network, seed, samples=self.network.samples)
+
+    def under_control(self, envs: BatchedEnv) -> BatchedEnv:
+        """`envs` as the policy sees them, with its rate limit, set points and teacher."""
+        control, base_action = self.network.blueprint.spec.env.control, None
+        if control.residual:
+            if (code := self.source.settings.teacher or self.config.get("teacher")) is None:
+                raise UsageError("This policy corrects a controller. Name that one with --teacher.")
+            teacher = Controller(code, "teacher", always_copy=True).on(envs)
+            base_action, teacher.clipping = teacher.action_for, None
+        return controlled(envs, control, base_action)
 
 
 def check_flags(command: str, overrides: Mapping[str, Any], *own_flags: str) -> None:
@@ -139,6 +159,8 @@ def open_trained(path: Path, overrides: Mapping[str, Any]) -> Trained:
     has_config = (folder.parent / RUN_FILE).is_file()
     config = read_config(folder.parent / RUN_FILE) if has_config else {}
     network = _load(folder, config, overrides)
+    for key in overrides.keys() & _POLICYS_KEYS:
+        raise UsageError(f"{key} is part of the saved policy, so only a new run can change it.")
     held = {"action_repeat": network.blueprint.spec.env.action_repeat}
     changes = _changes(config, overrides)
     source = _env_source(config | held | _horizon(folder, changes), overrides)

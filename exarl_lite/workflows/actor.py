@@ -18,8 +18,9 @@ from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.control.batched import controlled
 from exarl_lite.envs.interface import layers, pitfalls
-from exarl_lite.envs.loading import wrap_env
+from exarl_lite.envs.loading import whole_env
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
@@ -53,7 +54,7 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
-from exarl_lite.workflows.stepping import ActingPolicy, Episodes, SamplingPolicy
+from exarl_lite.workflows.stepping import ActingPolicy, Episodes, deployed
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -65,7 +66,7 @@ class Actor:
         self,
         settings: Settings,
         index: int,
-        build_env: Callable[[], Any],  # without its wrappers
+        build_env: Callable[..., Any],  # without its wrappers; keywords override env_kwargs
         build_model: Callable[[Settings, Blueprint], tuple[NumpyNetwork, Behaviour]],
         context: Context,
         chosen: Set[str],  # the keys that the user set
@@ -87,7 +88,7 @@ class Actor:
         self._instances = EnvFactory(
             settings,
             functools.partial(self._report, "shared state"),
-            make=lambda: wrap_env(build_env(), self._settings),
+            make=lambda: whole_env(self._settings, build_env),
             several=settings.eval_episodes > 0,
         )
         self._evaluation_envs: list[EnvAdapter] = []
@@ -120,7 +121,7 @@ class Actor:
             baseline = origin.code_checksum(settings.baseline_controller, "baseline")
         programs = programs_of(layers(first.env))
         files = origin.env_files(settings, layers(first.env), earlier, programs)
-        notices = tuple(pitfalls(first.env))
+        notices = (*pitfalls(first.env), *first.notices)
         seen = self._envs.current.observation if settings.demonstrations else ()
         return Hello(
             first.describe(),
@@ -139,8 +140,11 @@ class Actor:
             for env in self._opened:
                 env.match_model(order.blueprint.spec.env)
             self._network, behaviour = self._build_model(self._settings, order.blueprint)
-            teacher = self._teacher()
-            self._collector = Collector(self._envs, self._network, behaviour, stopwatch, teacher)
+            teacher, envs = self._teacher(), self._envs
+            if (control := order.blueprint.spec.env.control).is_used:
+                envs = controlled(envs, control, teacher and teacher.controller.action_for)
+                envs.begin()
+            self._collector = Collector(envs, self._network, behaviour, stopwatch, teacher)
             return None
         if isinstance(order, OpenJournal):
             with stopwatch.during("saving"):
@@ -286,6 +290,9 @@ class Actor:
         adapter = adapt(env, s, label, s.n_steps, restarts if s.env_restarts else None)
         adapter.before_reset, adapter.before_step = self._before_reset, self._before_step
         adapter.meter = self.meter
+        adapter.draws = bool(s.env_ranges) and not scores
+        if scores:
+            adapter.measure()
         self._opened.append(self._instances.watch(adapter))
         return adapter
 
@@ -323,7 +330,7 @@ class Actor:
         return Experience((rollout,), number=number, journal_bytes=writer.take_bytes())
 
     def _begin(self, assignment: Assignment) -> Episodes:
-        mode, _, seeds, max_steps, one_at_a_time, epsilon, is_learned = assignment
+        mode, snapshot, seeds, max_steps, one_at_a_time, epsilon, is_learned = assignment
         needed = 1 if one_at_a_time else math.ceil(len(seeds) / self._envs.copies)
         count = min(self._settings.envs_per_actor, needed)
         while len(opened := self._evaluation_envs) < count:
@@ -331,15 +338,21 @@ class Actor:
             opened[-1].match_model(self._network.blueprint.spec.env)
         for env in opened:
             env.max_steps = max_steps
-        envs = batch_envs(opened[:count])
-        policy: ActingPolicy = self._network
+        envs, control = batch_envs(opened[:count]), self._network.blueprint.spec.env.control
+        base_action = None
+        if control.residual and snapshot is not None:
+            teacher = Controller(self._settings.teacher, "teacher", always_copy=True).on(envs)
+            base_action, teacher.clipping = teacher.action_for, None
+        envs = controlled(envs, control, base_action)
         if mode == "baseline trial":
             return clipping_trial(self._baseline.on(envs), opened[0], envs, seeds)
         if mode == "baseline":
-            policy = self._attach(self._baseline, envs)
-        elif mode == "sample":
+            policy: ActingPolicy = self._attach(self._baseline, envs)
+        else:
+            assert snapshot is not None
+            self._network.load(snapshot)
             self._network.distribution.epsilon = epsilon
-            policy = SamplingPolicy(policy, self._network, seeds[0])
+            policy = deployed(self._network, seeds[0], samples=mode == "sample")
         keeper = EpisodeKeeper(envs) if is_learned else None
         return Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time, keeper=keeper)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from exarl_lite.agents.behaviours import Behaviour
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, UnfinishedStep
+from exarl_lite.envs.control.batched import ControlledEnvs
 from exarl_lite.envs.observations import LARGEST_FLOAT32
 from exarl_lite.errors import UsageError
 from exarl_lite.models.layout import Snapshot
@@ -97,7 +98,8 @@ class Collector:
         self._rollout: _Rollout | None = None
         self._statistics: Array | None = None  # of the latest rollout
         self._info_keys = behaviour.schedule.info_keys
-        self._unseen_keys = set(self._info_keys)
+        self._unseen_keys, self._excess = set(self._info_keys), behaviour.schedule.excess
+        self._has_numbers = bool(self._info_keys or self._excess)
         self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
 
     def collect(self, env_steps: int, length: int | None = None) -> None:
@@ -117,7 +119,7 @@ class Collector:
             rollout.restarted[:] = True
         rollout.extras |= self._behaviour.extras
         shape = rollout.terminated.shape
-        for key in self._info_keys:
+        for key in (*self._info_keys, *self._excess):
             rollout.extras[key] = np.full(shape, np.nan, np.float32)
         if self._teacher is not None:
             rollout.extras[ADVICE] = np.zeros((*shape, envs.actions.dimensions), envs.actions.dtype)
@@ -173,13 +175,15 @@ class Collector:
                 rollout.durations[t] = envs.duration
             rollout.steps.append(stepper.seen)
             rollout.outputs.append(stepper.outputs)
-            if self._info_keys:
+            if self._has_numbers:
                 self._note_info(rollout, t, range(len(rollout.restarted)))
                 self._refuse_unseen_keys(endings)
 
     def _note_info(self, rollout: _Rollout, t: int, rows: Iterable[int]) -> None:
         for row in rows:
-            info = self._envs.info_of(row)
+            for name, excess in zip(self._excess, self._envs.excess_of(row), strict=False):
+                rollout.extras[name][row, t] = excess
+            info = self._envs.info_of(row) if self._info_keys else {}
             for key in info.keys() & self._info_keys:
                 rollout.extras[key][row, t] = min(max(info[key], -LARGEST_FLOAT32), LARGEST_FLOAT32)
                 self._unseen_keys.discard(key)
@@ -227,7 +231,7 @@ class Collector:
         if rollout.states:
             one.states[0] = stepper.state
         one.extras = {name: x[:, t : t + 1].copy() for name, x in rollout.extras.items()}
-        if self._info_keys:
+        if self._has_numbers:
             self._note_info(one, 0, stepped.nonzero()[0].tolist())
         if self._envs.duration is not None:
             one.durations[0] = self._envs.duration
@@ -252,10 +256,10 @@ class Collector:
         seen, advice, t = self._stepper.seen, rollout.extras[ADVICE], len(rollout.steps)
         if restarted := self._restarted:
             rows = slice(restarted[0], restarted[-1] + 1)
-            advice[rows, t] = teacher.controller.advice_at(seen, rows)[rows]
+            advice[rows, t] = self._advice(teacher, seen, rows)[rows]
             restarted.clear()
         else:
-            advice[:, t] = teacher.controller.advice_at(seen)
+            advice[:, t] = self._advice(teacher, seen, slice(None))
         distribution, action = self._network.distribution, advice[:, t]
         if (since := self._env_steps - teacher.drives_until) >= 0:
             if not self._behaviour.schedule.learns_model:
@@ -263,6 +267,14 @@ class Collector:
             share = since / (teacher.advises_until - teacher.drives_until)
             action = action + share * (distribution.best(outputs, seen.action_mask) - action)
         return distribution.centred_on(outputs, action)
+
+    def _advice(self, teacher: Teacher, seen: Timesteps, rows: slice) -> Array:
+        envs: object = self._envs
+        if not isinstance(envs, ControlledEnvs):
+            return teacher.controller.advice_at(seen, rows)
+        if envs.control.spec.residual:  # the envs have asked the teacher already
+            return np.zeros_like(seen.previous_action)
+        return envs.own_actions(teacher.controller.advice_at(seen, rows))
 
     def _cut_off(self, env: int) -> None:
         """An env was rebuilt in place of taking this step.

@@ -107,22 +107,26 @@ class Controller:
         rows = range(len(actions))[asked]
         observations = envs.observations()
         for row in filter(rows.__contains__, envs.driven_rows()):
-            self._ensure_instances(row + 1)
-            instance = self._instances[row]
-            if self._watched_row is None:
-                self._watched_row = row
-            elif row == self._watched_row and steps.episode_start[row]:
-                self.check_clipping()
-            seen = copy.deepcopy(observations[row])  # the controller may keep it
-            try:
-                if steps.episode_start[row]:
-                    instance.reset()
-                action = instance.act(seen, float(steps.previous_reward[row]))
-            except Exception as error:
-                error.add_note(f"Raised by the {self._setting}.")
-                raise
-            actions[row] = self._checked(action, envs.actions, row)
+            reward, starts = float(steps.previous_reward[row]), bool(steps.episode_start[row])
+            actions[row] = self.action_for(row, observations[row], reward, starts)
         return actions
+
+    def action_for(self, row: int, observation: Any, reward: float, starts: bool) -> Any:
+        """The action of the instance for `row`, in the env's units."""
+        self._ensure_instances(row + 1)
+        if self._watched_row is None:
+            self._watched_row = row
+        elif row == self._watched_row and starts:
+            self.check_clipping()
+        instance, seen = self._instances[row], copy.deepcopy(observation)  # it may keep that
+        try:
+            if starts:
+                instance.reset()
+            action = instance.act(seen, reward)
+        except Exception as error:
+            error.add_note(f"Raised by the {self._setting}.")
+            raise
+        return self._checked(action, self._envs.actions, row)
 
     def advice_at(self, steps: Timesteps, asked: slice = slice(None)) -> Array:
         """The same as a network's actions, (rows, dimensions)."""
@@ -139,24 +143,13 @@ class Controller:
         """Returns it as a member of the action space. A Box action is clipped to its bounds."""
         spec = actions.spec
         try:
-            flat = actions.flat(action)
-        except ValueError as form:
-            raise self._refusal(action, f"but the env takes {form}") from None
-        try:
-            values = np.asarray(flat, np.float64).reshape(actions.dimensions)
-        except (TypeError, ValueError):
-            values = np.full(actions.dimensions, np.nan)
+            values = actions.read(action)
+        except ValueError as wanted:
+            raise self._refusal(action, f"but the env takes {wanted}") from None
         if spec.low:
-            fits, wanted = np.isfinite(values).all(), f"finite numbers of shape {spec.shape}"
-            if fits and row == self._watched_row and self.clipping and self.clipping.add(values):
+            if row == self._watched_row and self.clipping and self.clipping.add(values):
                 self.check_clipping(episode_ended=False)
             values = values.clip(*actions.bounds)
-        else:
-            low, high = np.array(spec.starts), np.add(spec.starts, spec.sizes) - 1
-            fits = (values == values.round().clip(low, high)).all()
-            wanted = f"whole numbers of shape {spec.shape}, from {low.tolist()} to {high.tolist()}"
-        if not fits:
-            raise self._refusal(action, f"but the env takes {wanted}")
         values = np.where(actions.whole, values.round(), values)
         return (
             int(values[0])

@@ -12,6 +12,7 @@ from exarl_lite import seeding
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.policy.deployed import DeployedNetwork
 from exarl_lite.trajectory import Array, Timesteps
 from exarl_lite.workflows.episode_keeper import EpisodeKeeper
 
@@ -41,6 +42,14 @@ class SamplingPolicy:
 
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
         return self._draw(outputs, action_mask, self._rng)
+
+
+def deployed(network: NumpyNetwork, seed: int, *, samples: bool) -> ActingPolicy:
+    """The network, with the weights that it has now, acting as `Policy` does."""
+    if network.blueprint.spec.env.control.is_used:
+        rng = seeding.generator(seed, seeding.Stream.SAMPLED_PLAY)
+        return DeployedNetwork(network, rng if samples else None)
+    return SamplingPolicy(network, network, seed) if samples else network
 
 
 class Stepper:

@@ -45,7 +45,7 @@ def test_a_hold_ends_when_the_mask_forbids_its_action(train, env):
     assert max(int(row["length"]) for row in rows(result.run_dir / "episodes.csv")) == 4
 
 
-def test_a_recording_holds_the_duration_of_each_whole_decision(tmp_path):
+def test_a_recording_holds_the_duration_of_each_whole_decision():
     class Slowing(toy_envs.Toy):
         def info(self):
             return {"step_duration": self.t}
@@ -55,5 +55,4 @@ def test_a_recording_holds_the_duration_of_each_whole_decision(tmp_path):
     envs.reset([0], once=True)
     while not envs.step(np.zeros((1, 1), int), None):
         pass
-    envs.save(path := tmp_path / "logs.npz", 1)
-    assert np.load(path)["info/step_duration"].tolist() == [(1 + 2) / 2, (3 + 4) / 2, 5 / 2]
+    assert envs.arrays(1)["info/step_duration"].tolist() == [(1 + 2) / 2, (3 + 4) / 2, 5 / 2]

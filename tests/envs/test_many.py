@@ -311,7 +311,7 @@ def test_a_nested_info_counts_only_for_the_copies_that_have_it():
         return gymnasium.wrappers.vector.RecordEpisodeStatistics(copies(toy_envs.AnySpaces))
 
     for episode in evaluate(None, 3, {"env": env}, controller=lambda _: 5).episodes:
-        assert episode.info["episode.l"] == [episode.length, 1, episode.length]
+        assert episode.info["episode.l"] == [episode.length, 1, *[episode.length] * 3]
 
 
 def test_check_plays_on_when_the_first_agent_has_left():

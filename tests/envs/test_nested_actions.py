@@ -13,7 +13,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.envs.spaces import action_spec
 from exarl_lite.errors import EnvOutputError
-from exarl_lite.tools.recording import RecordingEnvs
+from exarl_lite.tools.recording import RecordingEnvs, save_recording
 from tests.support import BRIEF, Rig, rows, settings_of
 from tests.toy_envs import Toy
 
@@ -112,7 +112,7 @@ def test_a_controller_acts_and_is_recorded_and_read_back_in_that_form(tmp_path):
     envs.reset([0], once=True)
     while not envs.step(advice[:1, 0], None):
         pass
-    envs.save(path := tmp_path / "logs.npz", 1)
+    save_recording(path := tmp_path / "logs.npz", env, rig.settings, envs.arrays(1), {})
     assert np.load(path)["action.purge"] == pytest.approx(np.tile([1, 2], (5, 1)))
     settings = settings_of(agent="PPO", env=Valves, demonstrations=str(path))
     recorded = read_demonstrations(settings, env.describe(), print)

@@ -125,7 +125,7 @@ def test_an_episode_that_a_crash_cuts_off_is_reported(form, restarts):
             step(envs)
     (episode,) = envs.crashed
     assert episode[:3] == (2.0, 2, False) and "diverged" in episode.crash
-    assert episode.info == {"t": [3, 2, 2]}
+    assert episode.info == {"t": [3, 2, 2, 1, 2]}
 
 
 @pytest.mark.parametrize("form", ["single", "NextStep"])

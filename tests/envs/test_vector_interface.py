@@ -72,7 +72,7 @@ def test_masks_are_read_from_workers_and_from_a_list_of_infos(form, mode):
     ]
     assert [x.length for x in episodes] == [4] * 4
     if form == "list":
-        assert episodes[0].info["plant.t"] == [1 + 2 + 3 + 4, 4, 4]
+        assert episodes[0].info["plant.t"] == [1 + 2 + 3 + 4, 4, 4, 1, 4]
         assert envs.duration.tolist() == [0.5, 0.5]
 
 
@@ -128,7 +128,7 @@ def test_info_keys_that_would_print_alike_are_kept_apart(many):
             return {key: float(i) for i, key in enumerate(alike)} | {"c": {"d": 5.0}}
 
     (episode, *_), *_ = played(lambda: copies(Wordy) if many else Wordy(), 4)
-    assert sorted(episode.info.values()) == [[4 * i, 4, i] for i in range(6)]
+    assert sorted(episode.info.values()) == [[4 * i, 4, i, i, i] for i in range(6)]
     assert all(len(key) <= 100 and key.isprintable() for key in episode.info)
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from exarl_lite.learning.moments import Moments
-from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.statistics.moments import Moments
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.support import SMALL, Rig

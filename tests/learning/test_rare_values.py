@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import Policy
-from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.models import layout
 from exarl_lite.models.preprocessing import Preprocessing
 from tests import toy_envs

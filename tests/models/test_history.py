@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import UsageError
-from exarl_lite.learning.normalizer import Normalizer
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.models import layout
 from exarl_lite.models.numpy.cores import history
 from exarl_lite.models.observation_vector import ObservationVector

@@ -174,7 +174,8 @@ def test_a_warm_start_begins_as_the_stored_policy_acts(train, name):
 
     result = train(config=stored, warm_start=stored, time_limit=1e-9, eval_episodes=0, seed=5)
     assert result.updates == 0 and Policy.load(result.run_dir)._spec.seed == spec.seed
-    assert np.array_equal(weights_of(result.run_dir), weights_of(stored))
+    before = weights_of(stored)  # which has no ranges after its statistics
+    assert np.array_equal(weights_of(result.run_dir)[: len(before)], before)
 
 
 def test_a_warm_start_keeps_its_statistics_and_needs_the_same_model(train, run_dir):

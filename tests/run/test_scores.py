@@ -159,6 +159,8 @@ def test_info_reaches_the_logs_the_callbacks_and_the_summary(tank):
     assert info.keys() == {"time", "error", "pump.alarm"} and info["time"] == {
         "mean": 5.5,
         "last": 10,
+        "min": 1,
+        "max": 10,
     }
     board = EventAccumulator(str(run_dir / "tensorboard")).Reload()
     assert [board.Scalars(f"{x}/info/time")[0].value for x in ("episode", "evaluation")] == [

@@ -10,7 +10,7 @@ import exarl_lite
 from exarl_lite.policy.policy_files import load_notes
 from exarl_lite.run.output import closing, hints
 from tests.budget_envs import Tank
-from tests.support import BRIEF, rows, settings_of, summary_of, weights_of
+from tests.support import BRIEF, NO_LIMITS, rows, settings_of, summary_of, weights_of
 from tests.toy_envs import Toy
 
 TANK = BRIEF | {"agent": "A3C", "env": "tests.budget_envs:Tank", "total_steps": None}
@@ -54,7 +54,7 @@ def test_a_teacher_that_is_named_as_the_baseline_is_known_as_the_teacher():
         "baseline_difference": -5,
         "baseline_difference_interval": [],
     }
-    summary |= {"eval_crashes": 0, "baseline_crashes": 0}
+    summary |= {"eval_crashes": 0, "baseline_crashes": 0} | NO_LIMITS
     settings = settings_of(agent="SAC", teacher=name, baseline=name)
     assert "Keep the teacher" in next(hints.on_the_baseline(settings, summary))
 
@@ -75,7 +75,7 @@ def test_sampling_is_advised_only_where_it_explains_the_gap(tmp_path, change, gi
     summary |= {"run_dir": tmp_path, "eval_return": 1.0, "eval_from_earlier_start": False}
     summary |= {"eval_each": [{"return": x} for x in (0.9, 1, 1.1)], "policy_env_steps": 1000}
     summary |= {"baseline_difference": -19, "baseline_difference_interval": None}
-    summary |= {"eval_crashes": 0, "baseline_crashes": 0} | change
+    summary |= {"eval_crashes": 0, "baseline_crashes": 0} | NO_LIMITS | change
     said = " ".join(hints.on_the_score(settings_of(agent="SAC", **given), summary))
     assert ("--eval_actions" in said) == advised
 

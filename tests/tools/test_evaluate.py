@@ -39,7 +39,8 @@ def test_a_controller_is_scored_and_recorded(tmp_path, capsys):
         [True] * 3,
         [False] * 3,
     )
-    assert scores["info"]["time"] == {"mean": 5.5, "last": 10} and scores["simulator_steps"] == 30
+    assert scores["info"]["time"] == {"mean": 5.5, "last": 10, "min": 1, "max": 10}
+    assert scores["simulator_steps"] == 30
     assert "Spent 30 simulator steps" in capsys.readouterr().out
 
     record = np.load("e.npz", allow_pickle=False)
@@ -60,15 +61,15 @@ def test_a_controller_is_scored_and_recorded(tmp_path, capsys):
     )
 
 
-@pytest.mark.parametrize(
-    ("second", "apart"), [([1, 0, 2], False), ([5, 5, 5], False), ([350, 351, 350], True)]
-)
-def test_a_sensor_that_would_look_flat_gets_a_panel_of_its_own(tmp_path, second, apart):
+@pytest.mark.parametrize(("width", "apart"), [(2, True), (11, False)])
+def test_each_reading_of_an_old_recording_gets_a_panel_unless_there_are_many(
+    tmp_path, width, apart
+):
     steps = dict.fromkeys(("episode", "action", "reward"), np.zeros(3, int))
-    np.savez("e.npz", format_version=1, observation=np.array([[0, 1, 2], second]).T, **steps)
+    np.savez("e.npz", format_version=1, observation=np.eye(3, width), **steps)
     assert main(["plot", "e.npz", "--output", "e.svg"]) == 0
     drawn = (tmp_path / "e.svg").read_text()
-    assert ("observation[1]" in drawn, "entry 1" in drawn) == (apart, not apart)
+    assert ("observation.1" in drawn, "<image" in drawn) == (apart, not apart)
 
 
 def test_crashed_episodes_count_and_are_not_tried_again(capsys):

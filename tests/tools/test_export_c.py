@@ -87,7 +87,7 @@ class Exported:
 
 def assert_same_episodes(folder, **given):
     c, rng = Exported(folder, **given), np.random.default_rng(0)
-    lines, expected, sizes = [], [], c.spec.env.actions.sizes
+    lines, expected, statuses, sizes = [], [], [], c.spec.env.actions.sizes
     for seed in range(5):
         (observation, _), reward, ended, starts = c.env.reset(seed=seed), 9.0, False, True
         c.policy.reset()
@@ -97,11 +97,12 @@ def assert_same_episodes(folder, **given):
                 mask = np.concatenate([rng.permutation(n) < rng.integers(1, n + 1) for n in sizes])
             lines.append(c.line(starts, reward, observation, mask))
             action = c.policy.act(observation, reward, mask)
+            statuses.append(3 * c.policy.unfamiliar)
             expected.append(np.ravel(Actions(c.spec.env.actions).flat(action)))
             observation, reward, ended, _, _ = c.env.step(action)
             starts, reward = False, reward * rng.choice([1, 100])  # beyond the clip, too
     played = c.run(lines)
-    assert not played[:, 0].any()
+    assert played[:, 0].tolist() == statuses
     middle = Actions(c.spec.env.actions).affine[0]
     np.testing.assert_allclose(played[:, 1:] - middle, expected - middle, rtol=2e-3, atol=2e-3)
     return c
@@ -174,7 +175,7 @@ def test_fine_values_are_doubles_and_floats_in_their_place_do_not_compile(tmp_pa
     assert "const double *observation" in header and "double *action" in header
     assert "2 to 2: action.tuner (1,)" in header
     lines = [f"1 0 0 {value} 0 0 0" for value in ("nan", "-inf", "1e39", "1.3e9")]
-    assert c.run(lines)[:, 0].tolist() == [1, 1, 1, 0]
+    assert c.run(lines)[:, 0].tolist() == [1, 1, 1, 3]  # the last is only unfamiliar
     call = "policy_act(0, (float *)0, 0, 0, (double *)0)"
     (tmp_path / "old.c").write_text(f'#include "policy.h"\nint main(void) {{ return {call}; }}')
     with pytest.raises(AssertionError, match="observation_must_be_double"):

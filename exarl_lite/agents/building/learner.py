@@ -21,10 +21,11 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.learning.groups import Group, TargetRule
 from exarl_lite.learning.learner import GradientLearner
 from exarl_lite.learning.losses import SourceLosses
-from exarl_lite.learning.normalizer import Normalizer
 from exarl_lite.learning.optimizers import Adam, Muon
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.learning.source import Shared, Source
+from exarl_lite.learning.statistics.limits import LimitPenalty
+from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models import layout
 from exarl_lite.models.keras.network import KerasNetwork
@@ -55,7 +56,8 @@ def build_learner(
         reward_size=s.reward_size if s.normalize_rewards else None,
         replicas=replicas,
     )
-    shared = Shared(replicas, stopwatch, normalizer)
+    limits = LimitPenalty(s.bounds, s.limit_share, replicas) if s.limits else None
+    shared = Shared(replicas, stopwatch, normalizer, limits)
     metric_owners: dict[str, object] = dict.fromkeys(_LOGGED_ANYWAY)
 
     def losses_for(index: int) -> SourceLosses:

@@ -144,7 +144,7 @@ def _new_buffer(
 ) -> ReplayBuffer:
     """A model with memory gets sequences, whichever `buffer` was named."""
     uniform = s.buffer == "ReplayBuffer" or s.sequence_length is None
-    extras = blank_numbers(algorithm_of(s).info_keys)
+    extras = blank_numbers([*algorithm_of(s).info_keys, *schedule_of(s).excess])
     common = (
         StepStore(blueprint.spec.env, capacity, links_back=s.has_memory, extras=extras),
         _generator(s, replicas),

@@ -9,11 +9,12 @@ from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.continuous.algorithms import CriticSettings, check_bins, critic_network
 from exarl_lite.config.presets import ANY_MODEL, WITH_MEMORY, Preset
 from exarl_lite.config.sections import fixed
-from exarl_lite.config.values import Count, Widths
+from exarl_lite.config.values import Count, Fraction, Widths
 from exarl_lite.models.request import OBSERVATION, Head, Network
 
 MODEL = "model"  # the name of that network
 MEMBERS = 5
+LARGEST_LAMBDA = 0.97  # of the critics' returns
 _SQUARED_TERMS, _LIMITS = 12, 8  # see `predictions.outcome_of`
 _MODEL_RATE = 2  # times learning_rate
 _TRUST_RATE = 5e-4  # so trust lasts for a few thousand steps, which critics need in any case
@@ -76,6 +77,9 @@ class ModelBasedSettings(CriticSettings):
     """The widths of the layers in each member of the ensemble that models the env."""
     imagined_steps: Count = 20
     """How many steps the policy plays in the model, before critics estimate the rest."""
+    model_lambda: Fraction = LARGEST_LAMBDA
+    """An action is judged by about 1 / (1 - model_lambda) steps in the model, and then by the
+    critics. Lower it to 0.75 for a plant with impacts."""
 
 
 def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
@@ -89,6 +93,10 @@ def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
         "limits": Head(_LIMITS, members=MEMBERS, gain=0.1),
         "reward_offset": Head(MEMBERS, constant=True),
     }
+    if bounds := len(s.bounds):
+        model["excess"] = Head(bounds, hidden=half, members=MEMBERS, gain=0.1)
+        model["linear_excess"] = Head(bounds, members=MEMBERS, gain=0.1)
+        model["excess_error"] = Head(bounds, constant=True)
     # A teacher keeps the plant safe while a new policy learns. Without one, a policy that is good
     # already must not be spoilt by a model that is not.
     delay = s.critic_warm_up if s.starts_trained and s.teacher is None else 0

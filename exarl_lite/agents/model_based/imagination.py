@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
+from exarl_lite.agents.model_based import limits
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
+from exarl_lite.agents.model_based.known_inputs import KnownInputs
 from exarl_lite.agents.model_based.predictions import (
     LARGEST_OBSERVATION,
     NOISE_PER_SCALE,
@@ -53,6 +55,8 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
     length = settings.imagined_steps + 1
     member = np.eye(MEMBERS, dtype=np.float32)[np.arange(rows) % MEMBERS, None, :, None]
     spread = settings.action_noise + _FIRST_NOISE * ops.exp(-batch.scales.steps / _NOISE_STEPS)
+    known = known_inputs(model)
+    spread = spread + (known.control.noise_gain - 1) * settings.action_noise
     starts = ops.cast(first["episode_start"], "float32")
     starts = ops.concatenate([starts, ops.zeros((rows, length - 1))], axis=1)
 
@@ -66,7 +70,8 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         action = action + ops.stop_gradient(ops.clip(action, -1, 1) - action)
         heads, models_state = model.apply(inputs, models_state, action)
         change = ops.sum(member * change_of(heads), axis=2)
-        following = _gradient_limited(next_observation(batch, observation, heads, change, noise))
+        following = next_observation(batch, observation, heads, change, noise)
+        following = _gradient_limited(known.corrected(observation, action, following))
         seen = ops.concatenate([observation, policy["mean"], action], axis=-1)
         return (following, action, actors_state, models_state), seen[:, 0]
 
@@ -83,6 +88,10 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
     inputs = {"observation": observation, "previous_action": previous, "episode_start": starts}
     heads = outcome_heads(model, inputs, carry[-1])
     return Imagined(inputs, mean, action, *reward_and_discount(settings, batch, heads))
+
+
+def known_inputs(model: NetworkOnBatch) -> KnownInputs:
+    return KnownInputs(model.spec, model.statistics, ops)
 
 
 def outcome_heads(model: NetworkOnBatch, inputs: Named, state: Named) -> Named:
@@ -110,12 +119,15 @@ def next_observation(
 
 
 def reward_and_discount(settings: Any, batch: Batch, heads: Heads) -> tuple[Tensor, Tensor]:
-    """From `outcome_heads`, averaged over the members."""
+    """From `outcome_heads`, averaged over the members. The reward is less the limits' penalty."""
     reward, end, end_reward, duration = (
         ops.mean(x, axis=-1) for x in prediction_of(heads, batch.scales, ops)
     )
     discount = ops.power(float(settings.gamma), ops.stop_gradient(duration))
-    return (1 - end) * reward + end * end_reward, (1 - end) * discount
+    reward = (1 - end) * reward + end * end_reward
+    if settings.limits:
+        reward = reward - limits.penalty_of(limits.risk_of(heads, batch), batch)
+    return reward, (1 - end) * discount
 
 
 def _limited(_: Any, gradients: tuple[Tensor]) -> tuple[Tensor]:

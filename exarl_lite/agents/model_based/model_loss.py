@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from exarl_lite.agents.model_based import limits
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
-from exarl_lite.agents.model_based.imagination import followed_by, outcome_heads
+from exarl_lite.agents.model_based.imagination import followed_by, known_inputs, outcome_heads
 from exarl_lite.agents.model_based.predictions import (
     Outcome,
     change_of,
@@ -31,6 +32,8 @@ _PRIORS = {
     "outcome": (3.0, 3.0),
     "squared_terms": (1.0, 15.0),
     "limits": (0.05, 0.5),
+    "excess": (2.0, 3.0),
+    "linear_excess": (0.1, 1.0),
 }
 
 
@@ -43,27 +46,43 @@ def model_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     model, scales = networks[MODEL], batch.scales
     heads = model.now(batch.action)
     change = (batch.next_observation - batch.observation) * per_usual_change(batch.change_size)
-    errors = change_of(heads) - change[:, :, None]  # (batch, time, members, entries)
-    log_noise = log_noise_of(heads, ops)[:, :, None]
-    noise = ops.maximum(ops.stop_gradient(ops.exp(log_noise)), _LEAST_NOISE)
-    fit = ops.sum(2 * ops.sqrt(1 + ops.square(errors / noise) / 2) - 2, axis=-1)
-    surprise = ops.square(ops.stop_gradient(errors) * ops.exp(-log_noise))
-    noise_loss = ops.sum(log_noise + 2.5 * ops.log1p(surprise / 4), axis=-1)  # Student's t of 4
+    is_predicted = known_inputs(model).is_predicted
+    errors = (
+        change_of(heads) - change[:, :, None]
+    ) * is_predicted  # (batch, time, members, entries)
+    fit, noise_loss = _likelihoods(errors, log_noise_of(heads, ops), is_predicted)
 
     inputs = followed_by(batch.inputs, batch.next_observation, batch.action)
-    outcome = outcome_of(outcome_heads(model, inputs, model.state), scales, ops)
+    heads = outcome_heads(model, inputs, model.state)
+    outcome = outcome_of(heads, scales, ops)
     reward_fit, other_fit = _outcome_losses(outcome, batch)
+    if settings.limits:  # on a log scale, as only the steps near a bound matter
+        excess, is_known = (x[:, :, None] for x in limits.real_excess(settings, batch))
+        wrong = ops.arcsinh(limits.predicted_excess(heads, batch)) - ops.arcsinh(excess)
+        excess_fit, error_loss = _likelihoods(wrong, limits.log_error_of(heads), is_known)
+        fit, noise_loss = fit + excess_fit, noise_loss + error_loss
 
     fold = ops.floor(batch.fold * _FOLDS)[:, :, None]
     left_out = ops.cast(ops.equal(fold, np.arange(MEMBERS, dtype=np.float32)), "float32")
     losses = (1 - left_out) * (fit + reward_fit) + left_out * _FOLDS * noise_loss + other_fit
     prior = _prior(model.weights) / scales.steps
+    error = ops.sum(ops.abs(ops.mean(errors, axis=2)), axis=-1)
     reward_error = (ops.mean(outcome.reward, axis=-1) - batch.reward) / scales.spread
     return {
         "loss": (1 - batch.fresh) * ops.mean(losses, axis=-1) + prior / MEMBERS,
-        "model_error": _on_fresh(batch, ops.mean(ops.abs(ops.mean(errors, axis=2)), axis=-1)),
+        "model_error": _on_fresh(batch, error / float(is_predicted.sum())),
         "model_reward_error": _on_fresh(batch, (1 - batch.terminated) * ops.abs(reward_error)),
     }
+
+
+def _likelihoods(errors: Tensor, log_noise: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The losses of the predictions and of the noise. Only entries whose `counts` is 1 add."""
+    log_noise = log_noise[:, :, None]
+    noise = ops.maximum(ops.stop_gradient(ops.exp(log_noise)), _LEAST_NOISE)
+    fit = 2 * ops.sqrt(1 + ops.square(errors / noise) / 2) - 2
+    surprise = ops.square(ops.stop_gradient(errors) * ops.exp(-log_noise))
+    noise_loss = log_noise + 2.5 * ops.log1p(surprise / 4)  # Student's t of 4
+    return ops.sum(fit * counts, axis=-1), ops.sum(noise_loss * counts, axis=-1)
 
 
 def _outcome_losses(outcome: Outcome, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -98,6 +117,8 @@ def _prior(weights: Named) -> Tensor:
     total = 0.0
     for head, (on_squares, on_inputs) in _PRIORS.items():
         kernels = [x for name, x in weights.items() if name.startswith(f"{head}/kernel")]
+        if not kernels:
+            continue
         total += on_squares * sum(ops.sum(ops.square(x)) for x in kernels)
         total += on_inputs * ops.sum(ops.sqrt(ops.sum(ops.square(kernels[0]), axis=-1) + 1e-5))
     return total

@@ -13,12 +13,14 @@ from keras import ops
 
 from exarl_lite.agents.continuous.losses import critic_errors
 from exarl_lite.agents.continuous.values import values_for
-from exarl_lite.agents.model_based.algorithm import MODEL
+from exarl_lite.agents.model_based import limits
+from exarl_lite.agents.model_based.algorithm import LARGEST_LAMBDA, MODEL
 from exarl_lite.agents.model_based.imagination import (
     Imagined,
     first_rows,
     followed_by,
     imagine,
+    known_inputs,
     next_observation,
     outcome_heads,
     reward_and_discount,
@@ -29,7 +31,6 @@ from exarl_lite.learning.batch import Batch, Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
-_LARGEST_LAMBDA = 0.97
 _FREE_MEAN, _SATURATION_COST = 2.5, 0.03  # before tanh, where a mean far out gets no gradient
 
 
@@ -37,7 +38,7 @@ def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     critic, imagined = networks["critic"], imagine(settings, networks, batch)
     heads, _ = critic.apply(imagined.inputs, first_rows(batch, critic.state), imagined.action)
     values = _value(settings, heads) + _origin(settings, heads)
-    returns, _ = lambda_returns(imagined, values, _LARGEST_LAMBDA * _trust(networks))
+    returns = policy_returns(imagined, values, settings.model_lambda, _trust(networks))
     returns = returns / batch.scales.unit
     saturation = ops.sum(ops.square(ops.relu(ops.abs(imagined.mean) - _FREE_MEAN)), axis=(1, 2))
     weight = ops.maximum(1.0, ops.stop_gradient(ops.std(returns)) / settings.imagined_steps)
@@ -50,20 +51,17 @@ def critic_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     critic, values, trust = networks["critic"], values_for(settings), _trust(networks)
     action = ops.tanh(networks["actor"].next()["mean"])
     later = ops.min(values.of(critic.next(action, target=True)), axis=-1)
-    real = critic_errors(settings, networks, batch, later)
+    real = critic_errors(settings, networks, batch, later, -_penalty(settings, networks, batch))
 
     imagined, state = imagine(settings, networks, batch), first_rows(batch, critic.state)
     heads, _ = critic.apply(imagined.inputs, state, imagined.action)
     targets_heads, _ = critic.apply(imagined.inputs, state, imagined.action, target=True)
     origin = _origin(settings, heads)
     estimates = _value(settings, targets_heads) + origin
-    _, targets = lambda_returns(imagined, estimates, _LARGEST_LAMBDA * trust)
+    _, targets = lambda_returns(imagined, estimates, LARGEST_LAMBDA * trust)
     targets = ops.stop_gradient(targets - origin[:, :-1])
     errors = ops.mean(values.loss({x: y[:, :-1] for x, y in heads.items()}, targets), axis=-1)
-    reached = ops.pad(
-        ops.cumprod(imagined.discount[:, :-1], axis=1), ((0, 0), (1, 0)), "constant", 1
-    )
-    reached = ops.stop_gradient(reached)
+    reached = _reached(imagined.discount)
     in_model = ops.sum(reached * errors) / ops.sum(reached)
     return {"loss": (1 - batch.fresh) * real["loss"] + trust * in_model, "q_value": real["q_value"]}
 
@@ -83,7 +81,8 @@ def trust_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     predicted = (
         next_observation(batch, first["observation"], heads, change, x) for x in (noise, -noise)
     )
-    following = ops.concatenate([batch.next_observation[:, :1], *predicted])
+    exact = (known_inputs(model).corrected(first["observation"], action, x) for x in predicted)
+    following = ops.concatenate([batch.next_observation[:, :1], *exact])
     inputs = followed_by(_thrice(first), following, ops.concatenate([action] * 3))
     next_action = ops.tanh(actor.apply(inputs, _thrice(actor.state))[0]["mean"][:, 1:])
     actions = ops.concatenate([inputs["previous_action"][:, 1:], next_action], axis=1)
@@ -92,7 +91,9 @@ def trust_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     heads = outcome_heads(model, inputs, _thrice(model.state))
     reward, discount = reward_and_discount(settings, batch, heads)
     _, one, other = ops.split(reward + discount * later, 3)
-    real = batch.reward[:, :1] + batch.discount[:, :1] * ops.split(later, 3)[0]
+    real = (batch.reward - _penalty(settings, networks, batch))[:, :1] + batch.discount[
+        :, :1
+    ] * ops.split(later, 3)[0]
 
     estimate = ops.split(now, 3)[0]
     by_model, by_env = (one + other) / 2 - estimate, real - estimate
@@ -103,6 +104,30 @@ def trust_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     errors -= ops.sum(weight * errors) / (ops.sum(weight) + 1e-30)  # an offset moves no action
     errors = weight * ops.square(errors)
     return {"loss": errors + ops.zeros_like(batch.reward), "model_trust": _trust(networks)}
+
+
+def policy_returns(imagined: Imagined, values: Tensor, own_lambda: float, trust: Tensor) -> Tensor:
+    """What the policy raises, for each rollout.
+
+    A low lambda would leave the later steps with no weight. So each of those adds its own return,
+    by as much as gives it the weight that it has with `LARGEST_LAMBDA`. The policy then practises
+    in states that only the model has reached, with gradients that stay short (Kubo et al., 2025).
+    """
+    share, most = own_lambda * trust, LARGEST_LAMBDA * trust
+    first, targets = lambda_returns(imagined, values, share)
+    if own_lambda >= LARGEST_LAMBDA:
+        return first
+    later = (values[:, :-1] + share * (targets - values[:, :-1]))[:, 1:]
+    steps = ops.arange(later.shape[1], dtype="float32")
+    weights = (most - share) * ops.power(most, steps) * _reached(imagined.discount)[:, 1:]
+    return first + ops.sum(weights * later, axis=1)
+
+
+def _reached(discount: Tensor) -> Tensor:
+    """The discount on each step, from the first."""
+    return ops.stop_gradient(
+        ops.pad(ops.cumprod(discount[:, :-1], axis=1), ((0, 0), (1, 0)), "constant", 1)
+    )
 
 
 def lambda_returns(imagined: Imagined, values: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,6 +144,13 @@ def lambda_returns(imagined: Imagined, values: Tensor, share: Tensor) -> tuple[T
     in_time = tuple(map(ops.transpose, (values[:, :-1], imagined.reward, imagined.discount)))
     first, targets = backend.scan(step, values[:, -1], in_time, reverse=True)
     return first, ops.transpose(targets)
+
+
+def _penalty(settings: Any, networks: Networks, batch: Batch) -> Tensor:
+    """For the real steps' broken limits."""
+    if not settings.limits:
+        return 0.0
+    return limits.real_penalty(settings, networks[MODEL].now(batch.action), batch)
 
 
 def _trust(networks: Networks) -> Tensor:

@@ -15,17 +15,19 @@ from exarl_lite import paths, storage
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.teaching import plausibility
-from exarl_lite.agents.teaching.recorded import Recorded, check_room
+from exarl_lite.agents.teaching.recorded import Recorded, check_room, with_inputs
 from exarl_lite.agents.teaching.table import DURATION, FLAGS, BadDataError, Table
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import info
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import ALONE
 from exarl_lite.trajectory import Array
 
+FOR_PLOTS = "plot/"  # the prefix of a recording's arrays that only `plot` reads
 _NAMES = ("reward", "episode", "action_mask", "observation.action_mask", *FLAGS)
 
 
@@ -38,7 +40,7 @@ def read_demonstrations(
     """`given` has some of the env's observations, by part, including ones that begin episodes."""
     if (source := settings.demonstrations) is None:
         return None
-    path = paths.absolute(source)
+    path, control, env = paths.absolute(source), env.control, env.without_control()
     try:
         is_file = path.is_file() or (bool(path.suffix) and not path.is_dir())
         arrays, unused = _from_file(path, env) if is_file else (_from_minari(source, env, tell), [])
@@ -62,7 +64,11 @@ def read_demonstrations(
         )
     if recorded.has_rewards and schedule_of(settings).replays:
         check_room(agent_settings(settings).buffer_capacity, recorded, ALONE)
-    return recorded
+    return (
+        with_inputs(recorded, Control(control, Actions(env.actions)))
+        if control.is_used
+        else recorded
+    )
 
 
 def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[str]]:
@@ -75,7 +81,9 @@ def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: _array(archive, name) for name in archive if name in wanted}
-            unused = [x for x in archive if x not in wanted and not x.startswith("info/")]
+            unused = [
+                x for x in archive if x not in wanted and not x.startswith(("info/", FOR_PLOTS))
+            ]
     except BadDataError:
         raise
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):

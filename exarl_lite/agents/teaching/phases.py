@@ -80,7 +80,7 @@ class Teaching(AdviceSource):
             self._fingerprints = fingerprints.of_record(recorded)
             self._preparation = self._whole_preparation
             if self._tells:
-                self._range_check = RangeCheck(str(s.demonstrations), recorded, spec.env.parts)
+                self._range_check = RangeCheck(str(s.demonstrations), recorded, spec.env.own_parts)
             self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size)
             slots = own.env_steps + len(own.final_steps.episode_start) + 1
             if self._replay is not None and recorded.has_rewards:

@@ -88,7 +88,7 @@ class RangeCheck:
         self._source, self._parts = source, parts
         self._logged = {
             index: np.array([flat(x).min(axis=0), flat(x).max(axis=0)], np.float64)
-            for index, x in enumerate(recorded.observation)
+            for index, x in enumerate(recorded.observation[: len(parts)])
             if x.dtype.kind == "f"
         }
         self._given: dict[int, list[Array]] = {index: [] for index in self._logged}

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exarl_lite.envs.control.arithmetic import Control, Inputs
+from exarl_lite.envs.control.spec import errors_of
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory
@@ -49,6 +51,26 @@ def next_observations(recorded: Recorded) -> list[Array]:
     for later, finals in zip(following, recorded.final_observation, strict=True):
         later[recorded.ended] = finals
     return following
+
+
+def with_inputs(recorded: Recorded, control: Control) -> Recorded:
+    """The steps as a policy with this `control` would have seen and taken them."""
+    points, starts = control.spec.set_points, np.append(True, recorded.ended[:-1])[:, None]
+    errors, last_errors = (
+        errors_of(points, x) for x in (recorded.observation, recorded.final_observation)
+    )
+    integrals = np.zeros_like(errors)
+    for row in range(len(errors) if points else 0):
+        integrals[row] = control.integrated(integrals[row - 1] * ~starts[row], errors[row])
+    inputs = Inputs(errors, integrals, np.roll(recorded.action, 1, 0) * ~starts, 1.0 - starts, None)
+    last_integrals = control.integrated(integrals[recorded.ended], last_errors)
+    last_action = recorded.action[recorded.ended]
+    finals = Inputs(last_errors, last_integrals, last_action, np.ones((len(last_action), 1)), None)
+    return recorded._replace(
+        observation=[*recorded.observation, control.join(inputs).astype(np.float32)],
+        action=control.own(recorded.action, inputs).astype(recorded.action.dtype),
+        final_observation=[*recorded.final_observation, control.join(finals).astype(np.float32)],
+    )
 
 
 def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> Trajectory:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +80,7 @@ class ReplayBuffer:
         self.prioritization = prioritization
         self.most_capacity = store.capacity  # to which the store grows before it overwrites a step
         self.reward_limit: float | None = None  # the size to which sampled rewards are clipped
+        self.penalty: Callable[[Mapping[str, Array]], Array] | None = None  # by a step's extras
         self._tree = SumTree(store.capacity)  # by the slot of a sample's first learned step
         self.peak = 1.0  # the tree weight that new samples get: the largest of late
 
@@ -248,6 +249,8 @@ class ReplayBuffer:
             discount = goes_on.reshape(powers.shape) * self._gamma**powers
         discount = discount.astype(np.float32, copy=False)  # which NumPy 1 needs
         reward = clipped(self.store.columns["reward"].take(arrivals), self.reward_limit)
+        if self.penalty is not None:
+            reward = reward - self.penalty(self.store.extras_into(arrivals))
         action = self.store.actions_into(arrivals[:, :length])
         sums = n_step_sums(reward, discount, valid, n := self._return_steps)
         ahead = discounts_ahead(discount, sums.steps, n) if self.looks_ahead else ()

@@ -96,6 +96,13 @@ class JoinedEnvs(BatchedEnv):
     def episode_steps(self) -> list[int]:
         return [steps for env in self._envs for steps in env.episode_steps.tolist()]
 
+    def excess_of(self, row: int) -> Array:
+        measures = self._envs[row // self._rows].measures
+        return np.zeros(0) if measures is None else measures.excess[row % self._rows]
+
+    def initial_action(self, row: int) -> Array | None:
+        return self._envs[row // self._rows].initial_action(row % self._rows)
+
     def info_of(self, row: int) -> dict[str, float]:
         copy = row % self._rows * self.copies // self._rows
         numbers = ((key, float(x[copy])) for key, x in self._envs[row // self._rows].info.items())

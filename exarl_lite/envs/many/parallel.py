@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.config.settings import EnvLayout
-from exarl_lite.envs.info import DURATION, numbers_in
+from exarl_lite.envs.info import DURATION, INITIAL_ACTION, numbers_in
 from exarl_lite.envs.many.rows import MultiRowAdapter, Observed, StepResult
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
@@ -97,6 +97,21 @@ class ParallelEnvAdapter(MultiRowAdapter):
     def observations(self) -> list[Any]:
         return self._raw
 
+    def initial_action(self, row: int) -> Array | None:
+        own = self._info.get(list(self._row_of)[row])
+        return self._read_initial_action(
+            own.get(INITIAL_ACTION) if isinstance(own, Mapping) else None
+        )
+
+    def _numbers_by_row(self, result: StepResult) -> Mapping[str, Array]:
+        """An agent has its own numbers, and those of the whole env."""
+        blank, found = np.full(self.layout.rows, np.nan), dict[str, Array]()
+        for name, own in self._info.items():
+            row = self._row_of.get(name, slice(None))
+            for key, number in numbers_in(own if name in self._row_of else {name: own}):
+                found.setdefault(key, blank.copy())[row] = number
+        return found
+
     def _present(self) -> Array:
         self._agents, present = list(self.env.agents), np.zeros(self.layout.rows, bool)
         for name in self._agents:
@@ -110,7 +125,7 @@ class ParallelEnvAdapter(MultiRowAdapter):
         if not isinstance(observations, Mapping):
             given = reprlib.repr(observations)
             raise self._fault(f"observations should be a dict by agent, not {given}")
-        observed = self.observed.copy()
+        observed, self._info = self.observed.copy(), info
         for name, row in self._row_of.items():
             if not (needed[row] or (wanted[row] and name in observations)):
                 continue

@@ -72,6 +72,13 @@ class MultiRowAdapter(EnvAdapter):
     def observations(self) -> list[Any]:
         raise NotImplementedError
 
+    def initial_action(self, row: int) -> Array | None:
+        """From the `info` that came with the row's first observation."""
+        raise NotImplementedError
+
+    def _numbers_by_row(self, result: StepResult) -> Mapping[str, Array]:
+        return result.info
+
     def _where(self) -> str:
         return f"{self._label}, step {self._calls} since its reset"
 
@@ -84,8 +91,10 @@ class MultiRowAdapter(EnvAdapter):
         self.episode_steps = np.zeros(rows, int)
         self._returns, self._took_part = np.zeros(rows), np.zeros(rows, bool)
         self._lengths = np.zeros(copies, int)
-        self._totals: dict[str, Array] = {}  # like `info.Totals`, but each is (3, copies)
+        self._totals: dict[str, Array] = {}  # like `info.Totals`, but each is (5, copies)
         self._calls = 0
+        if self.measures is not None:
+            self.measures.clear()
         self._reset_with_restarts(seed)
         no_action = np.zeros((rows, self.actions.dimensions), self.actions.dtype)
         self._set_current(no_action, np.zeros(rows))
@@ -109,6 +118,8 @@ class MultiRowAdapter(EnvAdapter):
         self._holding, self.endings = self.driven.copy(), []  # a row holds until its episode ends
         self.stepped = self.duration = None
         self._durations: list[tuple[Array, Array | None]] = []  # (holding, duration) per call
+        if self.measures is not None:
+            self.measures.begin_decision(self.playing, given, self.episode_steps > 0)
         self.episode_steps += self.driven
         self._took_part |= self.playing
         self._lengths += self.playing if self._per_copy == 1 else 1
@@ -179,6 +190,9 @@ class MultiRowAdapter(EnvAdapter):
         self._reward_sum += result.reward * self._holding
         self._durations.append((self._holding, result.duration))
         self._add_info(result.info)
+        if self.measures is not None:
+            rows, parts = self._holding & self.playing, result.last.observation
+            self.measures.add_step(rows, parts, lambda: self._numbers_by_row(result))
         if result.ended.any():
             self._end(result.ended, result.terminated, result.last, result.over)
             self._wanted = self._wanted & ~result.over if self._once else self._wanted | result.over
@@ -196,10 +210,13 @@ class MultiRowAdapter(EnvAdapter):
         for key, values in numbers.items():
             has = self._wanted & (np.abs(values) < info.LARGEST)
             if has.any() and (key in self._totals or len(self._totals) <= info.MOST_KEYS):
-                totals, values = self._totals.setdefault(key, np.zeros((3, len(has)))), values[has]
+                totals, values = self._totals.setdefault(key, np.zeros((5, len(has)))), values[has]
+                earlier = np.where(totals[1, has] > 0, totals[3:, has], values)
+                totals[3:, has] = np.minimum(earlier[0], values), np.maximum(earlier[1], values)
                 totals[:2, has] += values, np.ones(len(values))
                 totals[2, has] = values
-                info.add(self.meter.info, key, float(values.sum()), len(values), float(values[-1]))
+                ends = map(float, (values[-1], values.min(), values.max()))
+                info.add(self.meter.info, key, float(values.sum()), len(values), *ends)
 
     def _end_without_penalty(self) -> None:
         """After a crash, cut off the episodes under way at their last good step."""
@@ -252,6 +269,8 @@ class MultiRowAdapter(EnvAdapter):
         self._returns[whole], self._took_part[whole], self._lengths[over] = 0, False, 0
         for totals in self._totals.values():
             totals[:, over] = 0
+        if self.measures is not None:
+            self.measures.clear(whole)
 
     def _episode(self, copy: int, *, terminated: bool) -> Episode:
         """With several agents, the return is the mean over those that took part."""
@@ -259,4 +278,6 @@ class MultiRowAdapter(EnvAdapter):
             self._returns[copy] if self._per_copy == 1 else self._returns[self._took_part].mean()
         )
         totals = {key: x[:, copy].tolist() for key, x in self._totals.items() if x[1, copy]}
-        return Episode(float(total), int(self._lengths[copy]), terminated, self.crash, totals)
+        own, rows = self.measures, slice(copy * self._per_copy, (copy + 1) * self._per_copy)
+        sums = {} if own is None else own.of_episode(rows, crashed=self.crash is not None)
+        return Episode(float(total), int(self._lengths[copy]), terminated, self.crash, totals, sums)

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs import interface
 from exarl_lite.envs.actions import find_mask
-from exarl_lite.envs.info import DURATION, MOST_DEPTH, printable, tagged
+from exarl_lite.envs.info import DURATION, INITIAL_ACTION, MOST_DEPTH, printable, tagged
 from exarl_lite.envs.many import vector_interface
 from exarl_lite.envs.many.rows import MultiRowAdapter, Observed, StepResult
 from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, read_observation, value_at
@@ -110,6 +110,14 @@ class VectorEnvAdapter(MultiRowAdapter):
     def observations(self) -> list[Any]:
         return list(iterate(batch_space(self.observation_space, self.layout.rows), self._raw))
 
+    def initial_action(self, row: int) -> Array | None:
+        return self._read_initial_action(self._initial_actions[row])
+
+    def _note_initial_actions(self, info: Mapping[Any, Any]) -> None:
+        given = info.get(INITIAL_ACTION)
+        has = np.broadcast_to(info.get(f"_{INITIAL_ACTION}", given is not None), self.live.shape)
+        self._initial_actions = [_of_copy(given, i) if x else None for i, x in enumerate(has)]
+
     def _per_row(self, name: str, values: Any) -> Array:
         try:
             return np.array(values, np.float64).reshape(self.layout.rows)
@@ -123,6 +131,8 @@ class VectorEnvAdapter(MultiRowAdapter):
         return np.array([self._flag(name, x) for x in self._per_row(name, values)])
 
     def _read(self, observation: Any, info: Mapping[Any, Any], must_allow: Array) -> Observed:
+        if self.control.rate:
+            self._note_initial_actions(info)
         try:
             arrays = read_observation(self._batched, observation)
         except EnvOutputError as error:

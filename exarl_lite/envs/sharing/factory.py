@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import random
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from exarl_lite import references
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.adapter import EnvAdapter
-from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.loading import build_env, whole_env
 from exarl_lite.envs.restarts import cause_of
 from exarl_lite.envs.sharing.detector import SharedStateDetector
 from exarl_lite.envs.sharing.process import ProcessEnv, pickled_settings
@@ -48,7 +49,8 @@ class EnvFactory:
     ) -> None:
         self._settings, self._report = settings, report
         self._several, self._kwargs = several, kwargs or {}
-        self._make = make or (lambda: wrap_env(build_env(settings, **self._kwargs), settings))
+        build = functools.partial(build_env, settings)
+        self._make = make or (lambda: whole_env(settings, build, **self._kwargs))
         self._detector, self._declared = SharedStateDetector(), None
         self._adapters: list[EnvAdapter] = []
         self._calls: Counter[tuple[EnvAdapter, str]] = Counter()

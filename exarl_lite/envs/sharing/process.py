@@ -27,7 +27,7 @@ from exarl_lite.errors import EnvOutputError
 STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")]
 ABANDON = signal.SIGURG  # asks the worker to leave its call, and to close the env
 _SECONDS_TO_END = 3.0
-_KEYS = ("env", "env_kwargs", "env_wrappers", "load_env_module", "load_env_path")
+_KEYS = ("env", "env_kwargs", "env_ranges", "env_wrappers", "load_env_module", "load_env_path")
 _KEYS_OF_SOLVERS = ("output_dir", "actor_timeout")
 _LOCAL = frozenset({"env", "unwrapped"})  # what is inside the env stays in its process
 _START = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import pickle
 import signal
@@ -19,7 +20,7 @@ import gymnasium
 from exarl_lite import forks, paths
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
-from exarl_lite.envs.loading import build_env, wrap_env
+from exarl_lite.envs.loading import build_env, whole_env
 from exarl_lite.envs.many import vector_interface
 from exarl_lite.envs.sharing.process import ABANDON, STOP_SIGNALS
 from exarl_lite.errors import RunError, UsageError
@@ -45,7 +46,7 @@ class _EnvServer:
         gymnasium.registry.update({spec.id: spec for spec in specs})
         seed_global_generators(seed)
         settings = Settings.model_construct(**values)
-        self.env = env = wrap_env(build_env(settings, **kwargs), settings)
+        self.env = env = whole_env(settings, functools.partial(build_env, settings), **kwargs)
         self._is_vector = hasattr(env, "single_action_space")
         vector_interface.keep_fractional_durations(env)
 

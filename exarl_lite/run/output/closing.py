@@ -99,7 +99,9 @@ class Closing:
         stored, none = self._counters.scores, scores.figures(FinalEpisodes())
         if stored.get("of") != self._identity(policy) or (only_new and not self._are_new):
             return none | {"eval_from_earlier_start": False}
-        return {key: stored[key] for key in none} | {"eval_from_earlier_start": not self._are_new}
+        return {key: stored.get(key, x) for key, x in none.items()} | {
+            "eval_from_earlier_start": not self._are_new
+        }
 
     def _identity(self, policy: Candidate) -> list[int]:
         return [policy.env_steps, policy.snapshot.version, self._scoring]

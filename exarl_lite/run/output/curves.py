@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from exarl_lite import intervals, storage
 from exarl_lite.agents.table import plays_at_random
 from exarl_lite.config.files import RUN_FILE, read_config
+from exarl_lite.envs.control.measures import ACTION_CHANGE, OFFSET, VIOLATIONS
 from exarl_lite.errors import UsageError
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.display import title
@@ -25,7 +26,7 @@ from exarl_lite.run.output.recorder import INFO, LAST_INFO
 from exarl_lite.run.output.scores import counted
 from exarl_lite.trajectory import Array
 
-_MOST_DOTS, _POINTS = 5000, 300
+_MOST_DOTS, _POINTS, _MOST_LIMITS = 5000, 300, 4
 # Runs that differ only in these are seeds of one experiment.
 _INCIDENTAL = (
     *("seed", "seeds", "output_dir", "experiment_id", "run_id", "quiet", "verbose", "tensorboard"),
@@ -43,7 +44,16 @@ _MAIN_KEYS = ("agent", "model_type", "env", "workflow")
 
 def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Path:
     config, column = read_config(run_dir / RUN_FILE), _column([run_dir], key)
-    figure, axes = new_figure("env steps", _y_label(column))
+    logged = columns_of(run_dir / folder.EPISODES) if column == "return" else ()
+    columns = [column, *[x for x in logged if x.startswith(VIOLATIONS)][:_MOST_LIMITS]]
+    figure, *panels = new_figure("env steps", *map(_y_label, columns))
+    for axes, own in zip(panels, columns, strict=True):
+        _draw_run(axes, run_dir, config, own)
+    path = path or run_dir / folder.PLOTS / f"{_file_stem(column, 'Reward')}_plot.png"
+    return _finish(figure, title(config), path, 3)
+
+
+def _draw_run(axes: Any, run_dir: Path, config: Mapping[str, Any], column: str) -> None:
     steps, values = read_columns(run_dir / folder.EPISODES, "env_steps", column)
     if len(steps):
         every = -(-len(steps) // _MOST_DOTS)
@@ -63,8 +73,9 @@ def plot_run(run_dir: Path, path: Path | None = None, key: str = "return") -> Pa
             axes.plot(*point, "*", color="C2", markersize=14, label="saved policy")
     if config.get("target_return") is not None and column == "return":
         axes.axhline(config["target_return"], color="grey", linestyle="--", label="target_return")
-    path = path or run_dir / folder.PLOTS / f"{_file_stem(column, 'Reward')}_plot.png"
-    return _finish(figure, title(config), path, 3)
+    if column.startswith(VIOLATIONS):
+        axes.axhline(config["limit_share"], color="C3", linestyle="--", label="limit_share")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _draw_evaluations(axes: Any, log: Path, column: str) -> None:
@@ -141,7 +152,8 @@ def band(curves: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
 def _column(run_dirs: Sequence[Path], key: str) -> str:
     logs = folder.EPISODES, folder.EVALUATIONS, folder.METRICS
     found = {name for run_dir in run_dirs for log in logs for name in columns_of(run_dir / log)}
-    known = [*_EPISODE_COLUMNS, *sorted(x for x in found if x.startswith((INFO, LAST_INFO)))]
+    kinds = INFO, LAST_INFO, VIOLATIONS, OFFSET, ACTION_CHANGE
+    known = [*_EPISODE_COLUMNS, *sorted(x for x in found if x.startswith(kinds))]
     if (column := next((x for x in (key, INFO + key) if x in known), None)) is None:
         choices = ", ".join(x.removeprefix(INFO) for x in known)
         raise UsageError(f"--y cannot be {key!r}. These runs have {choices}.")
@@ -151,6 +163,10 @@ def _column(run_dirs: Sequence[Path], key: str) -> str:
 def _y_label(column: str) -> str:
     if column.startswith(LAST_INFO):
         return f"{column.removeprefix(LAST_INFO)} at an episode's end"
+    if column.startswith(VIOLATIONS):
+        return f"steps that break the limit on {column.removeprefix(VIOLATIONS)}"
+    if column.startswith(OFFSET):
+        return f"offset of {column.removeprefix(OFFSET)}"
     return _EPISODE_COLUMNS.get(column, f"{column.removeprefix(INFO)}, mean over steps")
 
 
@@ -171,6 +187,10 @@ def _baseline(run_dirs: Sequence[Path], column: str) -> float | None:
             known = {"return": summary["baseline_return"]}
             for key, figures in summary["baseline_info"].items():
                 known |= {INFO + key: figures["mean"], LAST_INFO + key: figures["last"]}
+            known[ACTION_CHANGE] = summary.get("baseline_action_change")
+            for prefix in (VIOLATIONS, OFFSET):
+                own = summary.get(f"baseline_{prefix.rstrip('/')}", {})
+                known |= {prefix + name: value for name, value in own.items()}
             levels.append(known.get(column))
     scored = [level for level in levels if level is not None]
     return float(np.mean(scored)) if scored else None

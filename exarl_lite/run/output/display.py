@@ -24,7 +24,13 @@ from exarl_lite.config.settings import STOP_RULES, Settings
 from exarl_lite.console import program, tell
 from exarl_lite.envs.batched import Episode
 from exarl_lite.paths import for_display
-from exarl_lite.run.output.scores import counted, loses_to_baseline, number, score_lines
+from exarl_lite.run.output.scores import (
+    broken_limits,
+    counted,
+    loses_to_baseline,
+    number,
+    score_lines,
+)
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.messages import Progress
 from exarl_lite.workflows.ranks import Ranks
@@ -165,7 +171,7 @@ class Display:
         self._say(f"Files:   {self._run_dir} (the curve is Plots/Reward_plot.png)")
         if s.learns:
             self._say(f"Try it:  {program()} evaluate {run}")
-        if s.learns and not loses_to_baseline(summary):
+        if s.learns and not (loses_to_baseline(summary) or broken_limits(summary)):
             self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
         if reason in ("signal", "time_limit"):
             self._say(f"Go on:   {program()} resume {run}")

@@ -30,20 +30,27 @@ def new_figure(x_label: str, *y_labels: str) -> tuple[Figure, *tuple[Any, ...]]:
     return figure, *panels
 
 
+def new_grid(rows: int, columns: int) -> tuple[Figure, Any]:
+    """Panels that share no axis, as an array of (rows, columns)."""
+    figure = Figure((_WIDTH, _HEIGHT), layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False)
+    for axes in grid.flat:
+        axes.grid(alpha=0.3)
+    return figure, grid
+
+
 def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
-    """One legend with `columns` columns goes below the panels. With 0, each has its own."""
-    texts = {figure.axes[0].set_title(heading): _TITLE_COLUMNS}
+    """One legend with `columns` columns goes below the panels."""
+    rows, across = figure.axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
+    set_title = figure.suptitle if across > 1 else figure.axes[0].set_title
+    texts = {set_title(heading): _TITLE_COLUMNS}
+    texts |= {axes.xaxis.label: _LABEL_COLUMNS // across for axes in figure.axes}
     texts |= {axes.yaxis.label: _SIDE_COLUMNS for axes in figure.axes}
     by_label: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         by_label |= zip(labels, handles, strict=True)
-        if handles and not columns:
-            legend = axes.legend(
-                loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False
-            )
-            texts |= dict.fromkeys(legend.get_texts(), _SIDE_COLUMNS)
-    if by_label and columns:
+    if by_label:
         legend = figure.legend(
             by_label.values(), by_label, loc="outside lower center", ncols=columns, frameon=False
         )
@@ -54,7 +61,7 @@ def save_figure(figure: Figure, heading: str, path: Path, columns: int) -> Path:
             f"No font here has {''.join(sorted(lacking))[:20]}, so {path.name} shows codes for it."
         )
     lines = sum(text.get_text().count("\n") + (columns == 1) for text in texts)
-    panels = max(_HEIGHT, _PANEL_HEIGHT * (len(figure.axes) + 1))
+    panels = max(_HEIGHT, _PANEL_HEIGHT * (rows + 1))
     figure.set_figheight(panels + _LINE_HEIGHT * max(0, lines - 5))
     with storage.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

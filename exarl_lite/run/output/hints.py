@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,10 +13,12 @@ from exarl_lite import intervals
 from exarl_lite.agents.rules import target_notices
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.config.settings import STOP_RULES, Settings
+from exarl_lite.console import program
 from exarl_lite.errors import UsageError
+from exarl_lite.paths import for_display
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.logs import read_columns
-from exarl_lite.run.output.scores import loses_to_baseline, number
+from exarl_lite.run.output.scores import broken_limits, loses_to_baseline, number
 from exarl_lite.workflows.coordination.counters import Counters
 
 _FEWEST_FOR_A_TREND, _MOST_RECENT = 10, 50  # episodes
@@ -59,6 +62,17 @@ def on_the_score(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
         )
     elif has_baseline:
         yield from on_the_baseline(s, summary)
+    if broken := broken_limits(summary):
+        yield (
+            f"No policy was found that keeps the limit on {' and on '.join(broken)}. Do not deploy "
+            "this one. Train for longer, or check that any controller can keep that limit."
+        )
+    if has_score:
+        run = shlex.quote(str(for_display(Path(summary["run_dir"]))))
+        yield (
+            "That score is of the simulator as it is. To see how the policy copes when the plant "
+            f"differs: {program()} robustness {run}"
+        )
     with contextlib.suppress(UsageError):
         path = Path(summary["run_dir"], folder.EPISODES)
         steps, returns, lengths = read_columns(path, "env_steps", "return", "length").tolist()
@@ -86,6 +100,8 @@ def _sampled_returns(
 def on_the_baseline(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
     name = "teacher" if s.has_teacher_as_baseline or s.baseline == s.teacher else "baseline"
     bounds = summary["baseline_difference_interval"]
+    is_level = summary["eval_crashes"] == summary["baseline_crashes"]
+    is_level &= not broken_limits(summary, "baseline")
     if loses_to_baseline(summary):
         limit = "step_budget" if s.step_budget else "total_steps"
         ways = [f"more steps (resume with a higher {limit})"]
@@ -95,7 +111,7 @@ def on_the_baseline(s: Settings, summary: Mapping[str, Any]) -> Iterator[str]:
             ways.append("a model with memory (--model_type LSTM), if a reading hides the state")
         yield f"The saved policy does not beat the {name}. Keep the {name}."
         yield f"What may help: {'; '.join(ways)}."
-    elif summary["eval_crashes"] == summary["baseline_crashes"] and (not bounds or bounds[0] <= 0):
+    elif is_level and (not bounds or bounds[0] <= 0):
         yield f"The saved policy does not clearly beat the {name}. Its lead may be chance."
 
 

@@ -10,6 +10,7 @@ from statistics import fmean, pstdev
 from exarl_lite.console import tell
 from exarl_lite.envs import info
 from exarl_lite.envs.batched import Episode
+from exarl_lite.envs.control.measures import means_of
 from exarl_lite.learning.averages import Averages
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.callbacks import Callback, Event
@@ -86,11 +87,13 @@ class Recorder:
             self._logs.append(events)
 
     def on_episode(self, actor: int, env_steps: int, episode: Episode) -> None:
-        total, length, terminated, crash, totals = episode
+        total, length, terminated, crash, totals, measures = episode
         figures = {"return": total, "length": length, "terminated": int(terminated)}
         figures["crashed"] = int(crash is not None)
         if totals:
             figures |= self._info_columns([totals])
+        if measures:
+            figures |= means_of([measures])
         self._log(
             "episode",
             max(env_steps, self._last_episode_at),
@@ -117,6 +120,7 @@ class Recorder:
             "terminated": fmean(episode.terminated for episode in episodes),
             "crashed": crashes_of(episodes) / len(episodes),
             **self._info_columns([episode.info for episode in episodes]),
+            **means_of(episode.measures for episode in episodes),
         }
         self._log(
             "evaluation",

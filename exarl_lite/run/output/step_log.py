@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.run.output.logs import Table
 from exarl_lite.trajectory import Array, Timesteps, Trajectory
@@ -22,12 +23,21 @@ _COLUMNS = (
 class StepLog(Table):
     def __init__(self, run_dir: Path, learner: int, env: EnvDescription) -> None:
         super().__init__(run_dir, f"steps-{learner}.csv" if learner else "steps.csv", _COLUMNS)
-        self._parts, self._actions = env.parts, Actions(env.actions)
+        self._parts, self._actions = env.own_parts, Actions(env.actions)
+        self._control = Control(env.control, self._actions)
 
     def add(self, actor: int, rollout: Trajectory) -> None:
         finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}
+        inputs = (
+            self._control.split(rollout.steps.observation[-1][:, :-1])
+            if self._control.spec.is_used
+            else None
+        )
+        applied = (
+            rollout.action if inputs is None else self._control.applied(rollout.action, inputs)
+        )
         for t in range(rollout.reward.shape[1]):
-            for env, action in enumerate(self._actions.to_env(rollout.action[:, t])):
+            for env, action in enumerate(self._actions.to_env(applied[:, t])):
                 if rollout.valid is not None and not rollout.valid[env, t]:
                     continue
                 row = finals.get((env, t))
@@ -45,7 +55,7 @@ class StepLog(Table):
         self.flush()
 
     def _observation(self, steps: Timesteps, index: int | tuple[int, int]) -> str:
-        named = zip(self._parts, steps.observation, strict=True)
+        named = zip(self._parts, steps.observation, strict=False)
         return _parts_as_json({part.name: x[index] for part, x in named})
 
 

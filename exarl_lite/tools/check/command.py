@@ -44,6 +44,7 @@ from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _STEPS_PER_SEED = 50
 _FEW_STEPS, _SLOW_STEP = 20_000, 0.005  # of a run; seconds
+_OF_THE_WHOLE_ENV: dict[str, Any] = {"limits": {}, "set_points": {}}  # which its adapter checks
 _LAYOUT_KEYS = ("workflow", "learner_procs", "envs_per_actor")
 _NEED_A_POLICY = ("warm_start", "teacher", "demonstrations", "target_return")
 
@@ -124,13 +125,16 @@ def _try_env(
     watchdog = Watchdog()
     seed_global_generators(settings.seed)
     with watchdog.running(settings.actor_timeout), watchdog, contextlib.ExitStack() as stack:
+        if settings.env_ranges:
+            _try_a_draw(settings)
+            settings = settings.model_copy(update={"env_ranges": {}})
         env = whole = open_env(
             settings, "the env", settings.n_steps, **single_rank_env_kwargs(settings)
         )
         stack.callback(whole.close)
         whole.before_reset, whole.before_step = watchdog.poll, watchdog.poll
         if isinstance(whole, MultiRowAdapter):
-            unheld = settings.model_copy(update={"action_repeat": 1})
+            unheld = settings.model_copy(update={"action_repeat": 1} | _OF_THE_WHOLE_ENV)
             env = SingleEnvAdapter(FirstRow(whole, meter), unheld, "the env", settings.n_steps)
         assert isinstance(env, SingleEnvAdapter)
         step_cost = whole.layout.copies * whole.repeat
@@ -168,13 +172,20 @@ def _try_env(
     return env, whole
 
 
+def _try_a_draw(settings: Settings) -> None:
+    env = open_env(settings, "the env", None, **single_rank_env_kwargs(settings))
+    with contextlib.closing(env):
+        env.draws = True
+        batch_envs([env]).reset([settings.seed])
+
+
 def _try_demonstrations(settings: Settings, env: EnvDescription, play: RandomPlay) -> None:
     if (source := settings.demonstrations) is None:
         return
     given = batch_observations([outcome.observation for outcome in play.outcomes])
     recorded = read_demonstrations(settings, env, tell, given)
     if recorded and len(play.episodes) >= plausibility.ENOUGH_EPISODES:
-        plausibility.RangeCheck(source, recorded, env.parts).judge(given, "in random play")
+        plausibility.RangeCheck(source, recorded, env.own_parts).judge(given, "in random play")
 
 
 def _try_training(

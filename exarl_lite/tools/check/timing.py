@@ -66,6 +66,7 @@ def measure(
         update={
             "min_replay_size": 0,
             "env_wrappers": (),
+            "env_ranges": {},
             "env_restarts": 0,
             "baseline": None,
             "teacher": None,
@@ -78,6 +79,7 @@ def measure(
     build = functools.partial(ReplayedEnv, env, play, s.env_layout.rows)
 
     def ready_actor(s: Settings, index: int, actors: int) -> Actor:
+        s = s.model_copy(update={"limits": {}, "set_points": {}})  # replayed steps have no names
         actor = make_actor(s, index, actors, build, Context(), type(s).model_fields.keys())
         actor.hello()
         actor.handle(Setup(learning.blueprint))

@@ -102,7 +102,7 @@ def explain(
         with stop.caught(lambda: _write(trained, sets, "It was stopped")):
             opened = stack.enter_context(trained.source.envs(copies, trained.network))
             seeds = trained.source.seeds(_within_budget(trained, opened[0], episodes))
-            sets.play(batch_envs(opened), seeds)
+            sets.play(trained.under_control(batch_envs(opened)), seeds)
         if stop.failure is not None and not meter.steps:
             raise stop.failure
         report = _write(trained, sets, "It was stopped" if stop.failure else "step_budget ran out")

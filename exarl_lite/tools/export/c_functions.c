@@ -11,6 +11,17 @@ static float soft_clipped(float x, float bound) {
     return excess > 0 ? copysignf(bound + logf(1 + excess), x) : x;
 }
 
+/* How far x is outside its range, in margins, but at most 2. */
+static float outside(float x, float low, float high, float per_margin) {
+    return fminf(fmaxf(low - x, x - high), 2 / per_margin) * per_margin;
+}
+
+/* The integrator on a set point. It does not grow while the actions are saturated. */
+static float trimmed(float trim, float error, float first, float largest, float gain, int saturated) {
+    const float change = gain * clipped(error, fabsf(trim) + first);
+    return saturated && change * trim >= 0 ? trim : clipped(trim + change, largest);
+}
+
 static float sigmoid(float x) {
     return 1 / (1 + expf(-clipped(x, 80)));
 }

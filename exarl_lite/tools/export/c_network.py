@@ -32,7 +32,7 @@ _ACTIVATIONS = {"relu": "relu", "tanh": "tangent", "elu": "elu", "sigmoid": "sig
 
 
 class CNetwork:
-    """It reads `observation`, `reward` and `state`. All checks come before `state` is changed."""
+    """It reads `reward` and `state` too. All checks come before `state` is changed."""
 
     def __init__(self, program: Program, blueprint: Blueprint, snapshot: Snapshot) -> None:
         self._c, self._spec = program, blueprint.spec
@@ -59,12 +59,10 @@ class CNetwork:
             "attention": lambda x, w, layer: self._residual_layer(x, w, layer, self._attention),
         }
 
-    def features(self) -> Vector:
-        spec, start, encoded = self._spec, 0, []
-        for part, encoder in zip(spec.env.parts, spec.encoders, strict=True):
-            raw = Vector(f"observation + {start}", part.shape)
+    def features(self, parts: Sequence[Vector]) -> Vector:
+        spec, encoded = self._spec, []
+        for raw, part, encoder in zip(parts, spec.env.parts, spec.encoders, strict=True):
             encoded.append(self._chain(self._preprocessed(raw, part, encoder), encoder.layers))
-            start += part.size
         x = self._chain(self._c.joined(encoded), spec.dense)
         return self._chain(self._c.joined([x, *self._previous()]), spec.trunk)
 

@@ -8,16 +8,19 @@ from pathlib import Path
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD, Q_VALUES
 from exarl_lite.models.spec import Blueprint, ModelSpec
-from exarl_lite.models.summary import action_repeat_notice
+from exarl_lite.models.summary import action_repeat_notice, control_notices
 from exarl_lite.tools.export import c_templates
+from exarl_lite.tools.export.c_control import CControl
 from exarl_lite.tools.export.c_network import CNetwork
 from exarl_lite.tools.export.c_program import Program, Vector, in_comment, number
-from exarl_lite.tools.export.precision import actions_need_float64
 
+_TESTS = {"float": "all_finite", "double": "all_in_range"}
+_LONGEST_NAME = 63  # that Fortran allows
 _MOST_STEPS = 1_000_000_000  # the step count stops here, so that it cannot overflow
 
 
@@ -33,30 +36,39 @@ def c_policy(
         )
     actions, program = Actions(spec.env.actions), Program()
     sizes = {
-        "POLICY_OBSERVATIONS": sum(part.size for part in spec.env.parts),
+        "POLICY_OBSERVATIONS": sum(part.size for part in spec.env.own_parts),
         "POLICY_ACTIONS": actions.dimensions,
         "POLICY_CHOICES": actions.choices,
         "POLICY_ACTION_REPEAT": spec.env.action_repeat,
         "POLICY_SAMPLES": int(samples),
+        "POLICY_RESIDUAL": int(bool(spec.env.control.residual)),
     }
     network = CNetwork(program, blueprint, snapshot)
     types = {  # of the arrays of `policy_act`
         "observation": network.observation_type,
-        "action": "double" if actions_need_float64(actions) else "float",
+        "action": "double" if actions.need_float64 else "float",
     }
-    test = "all_in_range" if network.observation_type == "double" else "all_finite"
-    _check_inputs(program, spec, actions, test)
+    check_action = (
+        f"if (!{_TESTS[types['action']]}(action, POLICY_ACTIONS)) return POLICY_BAD_INPUT;"
+    )
+    _check_inputs(program, spec, actions, _TESTS[network.observation_type])
+    program.emit(*[check_action] * bool(spec.env.control.residual))
+    control = CControl(program, spec, layout.views(spec.statistics_layout(), snapshot.statistics))
+    features = network.features(control.observe(network.observation_type))
     if actions.continuous:
-        _act_in_box(program, network, spec, samples=samples)
+        _act_in_box(program, network, features, spec, samples=samples)
     else:
         epsilon = notes.get("epsilon") or SAMPLING_EPSILON
-        _choose(program, network, spec, epsilon if samples else None)
-    _to_env(program, actions, types["action"])
-    program.emit(f"state->steps += state->steps < {_MOST_STEPS};", "return POLICY_OK;")
+        _choose(program, network, features, spec, epsilon if samples else None)
+    _to_env(program, actions, control.act(), types["action"])
+    program.emit(f"state->steps += state->steps < {_MOST_STEPS};")
+    program.emit("return distance > 1 ? POLICY_UNFAMILIAR : POLICY_OK;")
     sizes["POLICY_STACK_BYTES"] = program.stack_bytes
     usage = list(_usage(spec, types, program.stack_bytes, samples=samples))
 
     body = "\n".join(_indented(program.statements))
+    applied = "\n".join(_indented([check_action, *control.applied()]))
+    sizes |= _named_entries(spec)
     fields = types | {
         "agent": in_comment(spec.agent),
         "usage": "\n".join(f" * {in_comment(x)}" for x in usage),
@@ -66,7 +78,8 @@ def c_policy(
         ),
         "memory": max(1, program.memory_size),
         "type_check": c_templates.TYPE_CHECK.format(**types) if "double" in types.values() else "",
-        "parts": "\n\n".join([*program.constants, *_functions(body)]),
+        "parts": "\n\n".join([*program.constants, *_functions(body + applied)]),
+        "applied": applied,
         "body": body,
     }
     return {
@@ -76,15 +89,28 @@ def c_policy(
     }, usage
 
 
+def _named_entries(spec: ModelSpec) -> dict[str, int]:
+    """A constant for each entry that the env has named, with its index from 0."""
+    found: dict[str, int] = {}
+    for prefix, names in zip(("POLICY_READING_", "POLICY_OUTPUT_"), spec.env.names, strict=True):
+        for index, name in enumerate(names):
+            constant = (prefix + re.sub(r"[^A-Z0-9]+", "_", name.upper()))[: _LONGEST_NAME - 10]
+            while constant in found:
+                constant += f"_{index}"
+            found[constant] = index
+    return found
+
+
 def _usage(
     spec: ModelSpec, types: dict[str, str], stack_bytes: int, *, samples: bool
 ) -> Iterator[str]:
     order = "in the units of the env, with the last axis running fastest"
     yield f"Observation, as {types['observation']}s {order}:"
     start = 0
-    for part in spec.env.parts:
+    for part in spec.env.own_parts:
         yield f"  {start} to {start + part.size - 1}: {part.name} {part.shape}"
         start += part.size
+    yield from (f"  {index} is {name}" for index, name in enumerate(spec.env.names.observation))
     heading = f"Action, as {types['action']}s in the units of the env"
     if (actions := spec.env.actions).form is None:
         yield f"{heading}: {actions.kind} {actions.shape}"
@@ -92,6 +118,10 @@ def _usage(
         yield f"{heading}:"
         for leaf in Actions(actions).leaves:
             yield f"  {leaf.entries.start} to {leaf.entries.stop - 1}: {leaf.name} {leaf.shape}"
+    yield from (f"  {index} is {name}" for index, name in enumerate(spec.env.names.action))
+    yield from control_notices(spec)
+    if spec.env.control.residual:
+        yield "Before each call, put that controller's action in the array for the action."
     if "double" in types.values():
         yield "Keep those values in doubles throughout. A float would round their changes away."
     if spec.env.masks_actions and not _masks_in_observation(spec, Actions(actions)):
@@ -144,11 +174,13 @@ def _masks_in_observation(spec: ModelSpec, actions: Actions) -> list[tuple[int, 
     return pieces
 
 
-def _choose(c: Program, network: CNetwork, spec: ModelSpec, epsilon: float | None) -> None:
+def _choose(
+    c: Program, network: CNetwork, features: Vector, spec: ModelSpec, epsilon: float | None
+) -> None:
     """With an `epsilon`, it samples. A dueling network's best action has the best advantage."""
     by_value, actions = spec.acting == "greedy_q", Actions(spec.env.actions)
     name = ("advantage" if spec.dueling else Q_VALUES) if by_value else "logits"
-    scores, draw = network.head(network.features(), name), "uniform(&state->random)"
+    scores, draw = network.head(features, name), "uniform(&state->random)"
     if epsilon is not None:
         noise = "" if by_value else f" - (float)log(-log({draw}))"  # Gumbel's
         scores = c.fill(c.local(scores.size), scores.at("i") + noise)
@@ -161,8 +193,9 @@ def _choose(c: Program, network: CNetwork, spec: ModelSpec, epsilon: float | Non
         c.emit(f"state->previous_action[{entry}] = best({own}, legal + {offset}, {size});")
 
 
-def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool) -> None:
-    features = network.features()
+def _act_in_box(
+    c: Program, network: CNetwork, features: Vector, spec: ModelSpec, *, samples: bool
+) -> None:
     mean, noise = network.head(features, "mean"), "normal(&state->random)"
     value = mean.at("i")
     if samples and spec.acting != "deterministic":
@@ -178,10 +211,10 @@ def _act_in_box(c: Program, network: CNetwork, spec: ModelSpec, *, samples: bool
     c.fill(Vector("state->previous_action", mean.shape), value)
 
 
-def _to_env(c: Program, actions: Actions, kind: str) -> None:
+def _to_env(c: Program, actions: Actions, applied: Vector, kind: str) -> None:
     """The C version of `Actions.to_env`."""
     for entry, (origin, step) in enumerate(zip(*actions.affine, strict=True)):
-        value = f"{float(origin)!r} + {float(step)!r} * (double)state->previous_action[{entry}]"
+        value = f"{float(origin)!r} + {float(step)!r} * (double){applied.at(entry)}"
         if actions.spec.low:
             for limit, bounds in (("fmax", actions.spec.low), ("fmin", actions.spec.high)):
                 value = value if bounds[entry] is None else f"{limit}({value}, {bounds[entry]!r})"

@@ -73,10 +73,10 @@ class Program:
 
     def declare(self, kind: str, name: str, size: int, *, zeroed: bool = False) -> None:
         self.emit(f"{kind} {name}[{size}]{' = {0}' * zeroed};")
-        self._array_bytes += size * {"float": 4, "unsigned char": 1}[kind] + _PER_ARRAY
+        self._array_bytes += size * {"double": 8, "float": 4, "unsigned char": 1}[kind] + _PER_ARRAY
 
-    def local(self, *shape: int, zeroed: bool = False) -> Vector:
-        self.declare("float", name := self._name("x"), math.prod(shape), zeroed=zeroed)
+    def local(self, *shape: int, zeroed: bool = False, kind: str = "float") -> Vector:
+        self.declare(kind, name := self._name("x"), math.prod(shape), zeroed=zeroed)
         return Vector(name, shape)
 
     def remembered(self, *shape: int) -> Vector:

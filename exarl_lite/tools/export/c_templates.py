@@ -20,7 +20,7 @@ extern "C" {{
 typedef {observation} policy_observation_type;
 typedef {action} policy_action_type;
 
-enum {{ POLICY_OK = 0, POLICY_BAD_INPUT = 1, POLICY_NO_LEGAL_ACTION = 2 }};
+enum {{ POLICY_OK = 0, POLICY_BAD_INPUT = 1, POLICY_NO_LEGAL_ACTION = 2, POLICY_UNFAMILIAR = 3 }};
 
 /* One for each plant or agent. Nothing else is written to, so threads may each have their own. */
 typedef struct policy_state {{
@@ -37,10 +37,15 @@ void policy_reset(policy_state *state);
 void policy_seed(policy_state *state, uint64_t seed);
 
 /* reward is that of the step before. mask is NULL, or POLICY_CHOICES bytes: 0 where illegal.
- * Unless it returns POLICY_OK, nothing has been written.
+ * POLICY_UNFAMILIAR means that a reading is far outside its range in training. The action is then
+ * set, but is not to be trusted. After any other status but POLICY_OK, nothing has been written.
  * It takes up to POLICY_STACK_BYTES of the calling thread's stack, besides what libm takes. */
 int policy_act(policy_state *state, const {observation} *observation, float reward,
                const unsigned char *mask, {action} *action);
+
+/* Tells the policy of the action that the plant really got, if that was not its own. Call it after
+ * policy_act, or after policy_reset to say where the actuators stand. */
+int policy_applied(policy_state *state, const {action} *action);
 {type_check}
 #ifdef __cplusplus
 }}
@@ -55,6 +60,9 @@ TYPE_CHECK = """
     unsigned observation_must_be_{observation} : sizeof *(observation) == sizeof({observation}); \\
     unsigned action_must_be_{action} : sizeof *(action) == sizeof({action}); \\
 }}), policy_act(state, observation, reward, mask, action))
+#define policy_applied(state, action) ((void)sizeof(struct {{ \\
+    unsigned action_must_be_{action} : sizeof *(action) == sizeof({action}); \\
+}}), policy_applied(state, action))
 #endif
 """
 SOURCE = """\
@@ -81,6 +89,10 @@ int (policy_act)(policy_state *state, const {observation} *observation, float re
                  const unsigned char *mask, {action} *action) {{
 {body}
 }}
+
+int (policy_applied)(policy_state *state, const {action} *action) {{
+{applied}
+}}
 """
 MODULE = """\
 ! Written by exarl_lite. Fortran 2003 or later. It calls policy.c, of which policy.h says more.
@@ -88,12 +100,13 @@ module policy
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: policy_reset, policy_seed, policy_act
+  public :: policy_reset, policy_seed, policy_act, policy_applied
 
 {parameters}
   integer, parameter, public :: POLICY_OBSERVATION_KIND = c_{observation}
   integer, parameter, public :: POLICY_ACTION_KIND = c_{action}
   integer, parameter, public :: POLICY_OK = 0, POLICY_BAD_INPUT = 1, POLICY_NO_LEGAL_ACTION = 2
+  integer, parameter, public :: POLICY_UNFAMILIAR = 3
 
   type, bind(c), public :: policy_state
     integer(c_int64_t) :: random = 0
@@ -119,6 +132,11 @@ module policy
       real(c_float), value :: reward
       type(c_ptr), value :: mask
       real(c_{action}), intent(inout) :: action(POLICY_ACTIONS)
+    end function
+    integer(c_int) function policy_applied(state, action) bind(c)
+      import
+      type(policy_state), intent(inout) :: state
+      real(c_{action}), intent(in) :: action(POLICY_ACTIONS)
     end function
   end interface
 

@@ -17,11 +17,11 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.spec import Blueprint
-from exarl_lite.models.summary import action_repeat_notice
+from exarl_lite.models.summary import action_repeat_notice, control_notices
 from exarl_lite.policy import policy_files
 from exarl_lite.references import Reference
 from exarl_lite.tools.export.c_policy import c_policy
-from exarl_lite.tools.export.precision import actions_need_float64, part_needs_float64
+from exarl_lite.tools.export.precision import part_needs_float64
 
 _FORMATS = ("c", "onnx", "saved_model", "keras")
 
@@ -72,17 +72,28 @@ def export_run(
     if policy_files.load_notes(folder).get("samples"):
         fix = "draw from probabilities" if "probabilities" in model.output else "use Policy"
         way = f"Its action is the greedy one, but the policy was scored sampling. For that, {fix}."
-    inputs = _listed(model.input, blueprint.spec.env.parts)
+    inputs = _listed(model.input, blueprint.spec.env.own_parts)
     outputs = _listed(model.output, Actions(blueprint.spec.env.actions).leaves)
     held = [action_repeat_notice(blueprint.spec)] * (blueprint.spec.env.action_repeat > 1)
-    return "\n".join([f"Wrote {output}", "Inputs", *inputs, "Outputs", *outputs, way, *held])
+    return "\n".join(
+        [
+            f"Wrote {output}",
+            "Inputs",
+            *inputs,
+            "Outputs",
+            *outputs,
+            way,
+            *held,
+            *control_notices(blueprint.spec),
+        ]
+    )
 
 
 def _refuse_float64(blueprint: Blueprint, snapshot: Snapshot) -> None:
     spec = blueprint.spec
     statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
     names = [x.name for x in spec.env.parts if not x.sizes and part_needs_float64(x, statistics)]
-    if names := names + ["the action"] * actions_need_float64(Actions(spec.env.actions)):
+    if names := names + ["the action"] * Actions(spec.env.actions).need_float64:
         raise UsageError(
             f"This policy needs float64 for {' and '.join(names)}, whose changes float32 would "
             "round away. --format keras cannot promise that, as Keras rounds to float32 in predict "

@@ -33,6 +33,8 @@ class Surrogate(gymnasium.Env[Any, Any]):
         self._first_steps, self._actions = model.first_steps(), Actions(model.env.actions)
         self.observation_space = rebuild(model.env.observation_space)
         self.action_space = _box_of(self._actions, model.env.actions.form, ())
+        named = {f"{x}_names": list(y) for x, y in model.env.names._asdict().items() if y}
+        self.metadata = {**self.metadata, **named}
         self._count: int | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -46,6 +48,8 @@ class Surrogate(gymnasium.Env[Any, Any]):
         if self._count is None:
             raise UsageError("Call the Surrogate's reset before its first step.")
         scaled = self._actions.from_env(np.array([self._actions.flat(action)])).clip(-1, 1)
+        if (control := self._model.known.control).spec.moves_actions:
+            scaled = control.own(scaled, control.split(self._steps.observation[-1])).clip(-1, 1)
         self._steps, self._state, terminated, duration = self._model.step(
             self._steps, self._state, scaled, self._member, self.np_random
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from exarl_lite.agents.model_based import predictions
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
+from exarl_lite.agents.model_based.known_inputs import KnownInputs
 from exarl_lite.data import outcomes
 from exarl_lite.data.buffers.store import EPISODE_START
 from exarl_lite.errors import UsageError
@@ -64,6 +65,7 @@ class LearnedModel:
         self.vector = ObservationVector(blueprint.spec, statistics)
         self._network = NumpyNetwork(blueprint, {})
         self._network.load(Snapshot(0, stored[f"{MODEL}.weights"], statistics))
+        self.known = KnownInputs(blueprint.spec, self._network.statistics, np)
         parts = (name for name in manifest.parts if name != checkpoints.LEARNER)
         self._replays = [checkpoints.read_part(run_dir, manifest, name) for name in parts]
 
@@ -82,13 +84,10 @@ class LearnedModel:
         heads, state = self._network(steps, state, action=action)
         change = predictions.change_of(heads)[own]
         size = predictions.NOISE_PER_SCALE * np.exp(predictions.log_noise_of(heads, np))
-        change = (change + size * rng.standard_normal(change.shape)) * self._network.statistics[
-            CHANGE_SIZE
-        ]
-        largest = predictions.LARGEST_OBSERVATION
-        observation = self.vector.parts(
-            (self.vector.of(steps.observation) + change).clip(-largest, largest)
-        )
+        change = change + size * rng.standard_normal(change.shape)
+        before, largest = self.vector.of(steps.observation), predictions.LARGEST_OBSERVATION
+        after = (before + change * self._network.statistics[CHANGE_SIZE]).clip(-largest, largest)
+        observation = self.vector.parts(self.known.corrected(before, action, after))
         never = np.zeros(len(action), bool)
         steps = steps._replace(observation=observation, previous_action=action, episode_start=never)
         if state.size:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from exarl_lite.envs.names import reading_names
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.figures import new_figure, save_figure
 from exarl_lite.tools.surrogate.learned_model import LearnedModel
@@ -48,8 +49,8 @@ def plot_predictions(run_dir: Path, path: Path | None) -> Path:
     real = model.latest_episode().select(np.s_[: _MOST_STEPS + 1])
     span = model.settings["imagined_steps"]
     stretches, values = open_loop(model, real, span), _entries(real)
-    names = [x.name + f"[{i}]" * (x.size > 1) for x in model.env.parts for i in range(x.size)]
-    shown = {**dict(enumerate(names[:_MOST_ENTRIES])), len(names): "reward"}
+    names = reading_names(model.env.own_parts, model.env.names)
+    shown = {**dict(enumerate(names[:_MOST_ENTRIES])), -1: "reward"}
     figure, *panels = new_figure("step", *shown.values())
     for axes, entry in zip(panels, shown, strict=True):
         for index, stretch in enumerate(stretches):

@@ -13,19 +13,22 @@ class Score(NamedTuple):
     mean: float
     crashed: float  # the share of its episodes
     episodes: Sequence[tuple[float, bool]] = ()  # each one's return, and whether it crashed
+    beyond_limits: float = 0.0  # the share of steps that broke a limit, less `limit_share`
 
     @property
-    def sort_key(self) -> tuple[float, float]:
-        return -self.crashed, self.mean
+    def sort_key(self) -> tuple[float, float, float]:
+        return -self.crashed, -self.beyond_limits, self.mean
 
 
-def score_of(episodes: Sequence[tuple[float, bool]]) -> Score:
-    return Score(fmean(x for x, _ in episodes), fmean(x for _, x in episodes), episodes)
+def score_of(episodes: Sequence[tuple[float, bool]], beyond_limits: float = 0.0) -> Score:
+    mean, crashed = fmean(x for x, _ in episodes), fmean(x for _, x in episodes)
+    return Score(mean, crashed, episodes, beyond_limits)
 
 
 def mean_of(runs: Sequence[Score]) -> Score:
     """Each run counts alike, however many episodes it has."""
-    return Score(fmean(x.mean for x in runs), fmean(x.crashed for x in runs))
+    beyond = fmean(x.beyond_limits for x in runs)
+    return Score(fmean(x.mean for x in runs), fmean(x.crashed for x in runs), (), beyond)
 
 
 def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
@@ -37,5 +40,5 @@ def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
     for runs in zip(*sides, strict=False):
         count = min((len(run.episodes) for run in runs if run.episodes), default=0)
         for side, run in zip(cut, runs, strict=True):
-            side.append(score_of(run.episodes[:count]) if run.episodes else run)
+            side.append(score_of(run.episodes[:count], run.beyond_limits) if run.episodes else run)
     return cut

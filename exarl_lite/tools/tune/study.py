@@ -177,6 +177,7 @@ class Study:
                 runs[number] = scores
         for number, shared in zip(runs, on_same_episodes(list(runs.values())), strict=True):
             counted[number] |= {"score": mean_of(shared).mean, "crashed": mean_of(shared).crashed}
+            counted[number]["beyond_limits"] = mean_of(shared).beyond_limits
         return list(counted.values())
 
 

@@ -18,6 +18,7 @@ from exarl_lite.run.output import spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
 from exarl_lite.tools.tune.scores import Score, mean_of, score_of
 from exarl_lite.tools.tune.study import Stage, Study
+from exarl_lite.workflows.coordination.candidates import beyond_limits
 from exarl_lite.workflows.mpi.world import World
 from exarl_lite.workflows.watchdog import Signalled
 
@@ -67,7 +68,8 @@ class Trainer(NamedTuple):
                 "give fewer --trials."
             )
         self._keep_to_one_horizon(summary["eval_horizon"] or horizon)
-        return score_of([(x["return"], x["crashed"]) for x in summary["eval_each"]])
+        episodes = [(x["return"], x["crashed"]) for x in summary["eval_each"]]
+        return score_of(episodes, beyond_limits(summary["eval_violations"], summary["limit_share"]))
 
     def _horizon(self) -> int | None:
         """If no episode ends, the first run decides on how many steps all runs are scored."""

@@ -38,7 +38,11 @@ class Verdict(NamedTuple):
 
 def _best(study: Study) -> dict[str, Any] | None:
     complete = [trial for trial in study.trials() if trial["state"] == "complete"]
-    return max(complete, key=lambda x: (-x["crashed"], x["score"]), default=None)
+    return max(
+        complete,
+        key=lambda x: (-x["crashed"], -x.get("beyond_limits", 0), x["score"]),
+        default=None,
+    )
 
 
 def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[list[FreshRun]]:
@@ -70,6 +74,7 @@ def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Ou
             score = trainer.score(values, seed, name)
             assert score is not None
             result = {"score": score.mean, "crashed": score.crashed, "episodes": score.episodes}
+            result["beyond_limits"] = score.beyond_limits
         except (Exception, SystemExit) as error:
             if trainer.interrupted():
                 raise Signalled from None
@@ -78,11 +83,13 @@ def fresh_outcome(trainer: Trainer, run: FreshRun, *, retry: bool = False) -> Ou
     kept = storage.read_json(path)
     if kept["score"] is None:
         return Outcome(None, failed=not kept["error"].startswith(NoScoreError.__name__))
-    return Outcome(Score(kept["score"], kept["crashed"], kept["episodes"]))
+    return Outcome(
+        Score(kept["score"], kept["crashed"], kept["episodes"], kept.get("beyond_limits", 0))
+    )
 
 
 def judge(best: Sequence[Outcome], start: Sequence[Outcome]) -> Verdict:
-    """Fewer failed runs win, then fewer crashes, then the higher score. A tie goes to the start."""
+    """Fewer failed runs win, and then the better `sort_key`. A tie goes to the start."""
     sides = [[x.score for x in side] for side in (best, start)]
     pairs = []
     for seed, (one, other) in enumerate(zip(*sides, strict=True)):
@@ -104,6 +111,8 @@ def judge(best: Sequence[Outcome], start: Sequence[Outcome]) -> Verdict:
     remark = f"The paired difference is {gain}"
     if mean_of(ours).crashed < mean_of(theirs).crashed:
         remark += ", and the best crashes less often"
+    elif mean_of(ours).beyond_limits < mean_of(theirs).beyond_limits:
+        remark += ", and the best breaks the limits less often"
     elif gain.mean <= gain.margin:
         remark += ", so the lead may be chance. More --fresh_seeds would tell"
     return Verdict(sides, True, f"{remark}.")
@@ -153,6 +162,7 @@ def _report_side(
     plan.show(
         f"On fresh seeds {label} scores {f'{score.mean:.4g}' if score else 'nothing'} ({each})"
         + f", and crashes in {crashed:.0%} of episodes" * bool(crashed)
+        + ", but does not keep the limits" * bool(score and score.beyond_limits)
     )
     scores = [x.mean if x else None for x in own]
     return {"score": score.mean if score else None, "scores": scores, "crashed": crashed}

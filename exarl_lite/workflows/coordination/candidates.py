@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from exarl_lite import intervals
 from exarl_lite.envs.batched import Episode
+from exarl_lite.envs.control.measures import VIOLATIONS, means_of
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.workflows.coordination.evaluation import Batch
 from exarl_lite.workflows.stepping import crashes_of, returns_of
@@ -60,18 +61,37 @@ class UnfinishedScoring(NamedTuple):
     baseline: list[Episode]
 
 
-def is_as_good(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
-    """Compares the episodes that both have played: by crashes first, and then by return."""
-    both = min(len(one), len(other))
-    own, others = ((-crashes_of(x[:both]), fmean(returns_of(x[:both]))) for x in (one, other))
-    return own >= others
+def violations_of(episodes: Sequence[Episode]) -> dict[str, float]:
+    """By limit: the share of all their steps that broke it."""
+    return means_of((x.measures for x in episodes), VIOLATIONS)
 
 
-def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
-    """Whether `one` crashes less or scores more, by more than the 95% interval."""
+def beyond_limits(violations: Mapping[str, float], limit_share: float) -> float:
+    """By how much the limits are broken more often than is allowed."""
+    return sum(max(0.0, share - limit_share) for share in violations.values())
+
+
+def _beyond(episodes: Sequence[Episode], limit_share: float) -> float:
+    return beyond_limits(violations_of(episodes), limit_share)
+
+
+def merit_of(episodes: Sequence[Episode], limit_share: float) -> tuple[float, float, float]:
+    """Higher is better. Crashes count first, then broken limits, and then the return."""
+    return -crashes_of(episodes), -_beyond(episodes, limit_share), fmean(returns_of(episodes))
+
+
+def is_as_good(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> bool:
+    """Compares the episodes that both have played."""
+    return merit_of(one[: len(other)], limit_share) >= merit_of(other[: len(one)], limit_share)
+
+
+def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> bool:
+    """Whether `one` keeps the limits better, or crashes less or scores more by the 95% interval."""
     one, other = one[: len(other)], other[: len(one)]
     if not one or crashes_of(one) > crashes_of(other):
         return False
+    if (own := _beyond(one, limit_share)) != (others := _beyond(other, limit_share)):
+        return own < others
     crashes = ([float(x.crash is not None) for x in side] for side in (other, one))
     gains = (
         intervals.paired_difference(*crashes),
@@ -80,8 +100,9 @@ def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode]) -> bool:
     return any(gain.mean > gain.margin for gain in gains)
 
 
-def reaches(episodes: Sequence[Episode], target: float) -> bool:
-    return bool(episodes) and not crashes_of(episodes) and fmean(returns_of(episodes)) >= target
+def reaches(episodes: Sequence[Episode], target: float, limit_share: float) -> bool:
+    is_sound = bool(episodes) and not (crashes_of(episodes) or _beyond(episodes, limit_share))
+    return is_sound and fmean(returns_of(episodes)) >= target
 
 
 def may_reach(episodes: Sequence[Episode], target: float) -> bool:

@@ -68,8 +68,8 @@ class Scorer:
         The choosing `episodes` count as one batch. If they narrowly miss, two fresh batches decide,
         because one hard episode could otherwise keep the run going for ever.
         """
-        more: list[Episode] = []
-        if candidates.reaches(episodes, target):
+        more, share = list[Episode](), self._settings.limit_share
+        if candidates.reaches(episodes, target, share):
             batches = 1
         elif candidates.may_reach(episodes, target) and not self._budget.is_limited:
             batches = 2
@@ -80,7 +80,7 @@ class Scorer:
             seeds = [derive_seed(self._settings.seed, Stream.EVALUATION, x) for x in numbers]
             self._next_fresh += len(seeds)
             more += (fresh := (yield from self._play(self._batch(candidate, seeds, final))))
-            if len(fresh) < len(seeds) or not candidates.reaches(fresh, target):
+            if len(fresh) < len(seeds) or not candidates.reaches(fresh, target, share):
                 return more, False
         return more, True
 
@@ -88,7 +88,7 @@ class Scorer:
         self, candidate: Candidate, count: int, final: int
     ) -> Procedure[tuple[Candidate, list[Episode]]]:
         """Plays the choosing episodes. Under `auto` it also picks the better action mode."""
-        c = self._counters
+        c, share = self._counters, self._settings.limit_share
         seeds = self._choosing_seeds(count)
         if self._budget.is_limited:
             c.choosing_episodes = c.choosing_episodes or count * (count >= FEWEST_TO_CHOOSE_BY)
@@ -101,10 +101,10 @@ class Scorer:
         for epsilon in self._epsilons[: self.action_modes - 1]:
             sampling = candidate._replace(samples=True, epsilon=epsilon)
             sampled = yield from self._play(self._batch(sampling, seeds[: len(greedy)], final))
-            if candidates.is_clearly_better(episodes, sampled):
+            if candidates.is_clearly_better(episodes, sampled, share):
                 break  # more randomness would be worse still
-            if candidates.is_clearly_better(sampled, greedy) and not (
-                candidate.samples and candidates.is_as_good(episodes, sampled)
+            if candidates.is_clearly_better(sampled, greedy, share) and not (
+                candidate.samples and candidates.is_as_good(episodes, sampled, share)
             ):
                 candidate, episodes = sampling, sampled
         return self.scored(candidate, episodes), episodes

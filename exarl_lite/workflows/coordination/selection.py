@@ -35,7 +35,7 @@ class EvaluationObserver(Protocol):
 
 
 class Selection:
-    """Only a policy that crashes less, or as little and scores as much, replaces the best.
+    """A policy replaces the best only if it is as good: by crashes, then limits, then return.
 
     All candidates of one start of the run play the same episodes, so luck does not choose.
     """
@@ -301,9 +301,10 @@ class Selection:
             c.evaluated_version = candidate.snapshot.version
             played = episodes + more
             self._observer.on_evaluation(self._scorer.scored(scored, played), played)
-        is_best = self._best is None or is_as_good(episodes, self._best_episodes)
+        share = self._settings.limit_share
+        is_best = self._best is None or is_as_good(episodes, self._best_episodes, share)
         if reached and target is not None:  # the run stops, so no policy that missed it may stay
-            is_best |= self._best_missed_target or not reaches(self._best_episodes, target)
+            is_best |= self._best_missed_target or not reaches(self._best_episodes, target, share)
         if is_best:
             self._keep(scored, episodes)
             self._best_missed_target = bool(more) and not reached

@@ -44,7 +44,7 @@ class _Instances:
         match call.method:
             case "build":
                 self._comms[call.env] = comm = self._comm.Dup()
-                self.envs[call.env] = build_env(self._settings, comm=comm)
+                self.envs[call.env] = build_env(self._settings, comm=comm, **call.argument)
             case "reset":
                 result = self.envs[call.env].reset(**call.argument)
             case "step":
@@ -69,10 +69,10 @@ class EnvRanks:
         self._channel, self._others = channel, others
         self._call_numbers, self._env_numbers = itertools.count(), itertools.count()
 
-    def build(self) -> SharedEnv:
+    def build(self, **kwargs: Any) -> SharedEnv:
         number = next(self._env_numbers)
         try:
-            self.call("build", number)
+            self.call("build", number, kwargs)
         except UnrecoverableEnvError:
             raise
         except Exception:

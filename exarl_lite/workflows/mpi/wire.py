@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.envs.actions import ActionSpec
+from exarl_lite.envs.control.spec import ControlSpec, SetPoint
+from exarl_lite.envs.names import Entries, Names
 from exarl_lite.envs.observations import Part
 from exarl_lite.models.spec import Encoder, LayerRow, LayerSpec, ModelSpec
 from exarl_lite.trajectory import Array, Timesteps
@@ -19,6 +21,7 @@ _RECORDS = {
     for record in (
         *(kind for kind in vars(messages).values() if hasattr(kind, "_fields")),
         *(Timesteps, ActionSpec, Part, LayerSpec, Encoder, LayerRow, ModelSpec),
+        *(Names, Entries, ControlSpec, SetPoint),
     )
 }
 _ALIGNMENT = 8

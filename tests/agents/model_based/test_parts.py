@@ -7,7 +7,7 @@ from keras import ops
 from exarl_lite import Algorithm, Head, Network, UsageError
 from exarl_lite.agents.model_based import imagination
 from exarl_lite.agents.model_based.imagination import Imagined
-from exarl_lite.agents.model_based.policy_losses import lambda_returns
+from exarl_lite.agents.model_based.policy_losses import lambda_returns, policy_returns
 from exarl_lite.backend import interface as backend
 from exarl_lite.data import outcomes
 from exarl_lite.learning.replicas import ALONE
@@ -44,6 +44,17 @@ def test_lambda_returns_by_hand(share, total, targets):
     found = lambda_returns(Imagined({}, None, None, reward, discount), values, float(share))
     np.testing.assert_allclose(found[0], [total])
     np.testing.assert_allclose(found[1], [targets])
+
+
+@pytest.mark.parametrize("own_lambda", [0, 0.5, 0.97])
+def test_each_step_has_the_same_weight_in_the_policys_return_whatever_its_lambda(own_lambda):
+    """Here an action adds the same to its step's reward as to its value, as it should."""
+    discount, blank = np.full((4, 4), 0.9, np.float32), np.zeros((4, 1), np.float32)
+    gain = np.eye(4, dtype=np.float32)  # row t gains 1 at step t
+    imagined = Imagined({}, None, None, *tensors((gain, discount)))
+    values = ops.convert_to_tensor(np.hstack([gain, blank]))
+    returns = policy_returns(imagined, values, own_lambda, ops.ones(()))
+    np.testing.assert_allclose(returns, (0.9 * 0.97) ** np.arange(4), rtol=1e-5)
 
 
 def test_one_rows_huge_gradient_is_limited_and_the_others_are_not():

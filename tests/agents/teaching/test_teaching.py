@@ -16,7 +16,18 @@ from exarl_lite.policy import policy_files
 from exarl_lite.run.output import hints
 from tests import budget_envs, toy_envs
 from tests.envs import many_envs
-from tests.support import BRIEF, ROOT, Rig, contents, launch, play, rows, settings_of, summary_of
+from tests.support import (
+    BRIEF,
+    NO_LIMITS,
+    ROOT,
+    Rig,
+    contents,
+    launch,
+    play,
+    rows,
+    settings_of,
+    summary_of,
+)
 
 TANK = {"env": "tests.budget_envs:Tank", "teacher": "tests.budget_envs:perfect"}
 SHORT = BRIEF | TANK | {"agent": "SAC", "teacher_steps": 96, "imitation_steps": 96}
@@ -210,7 +221,7 @@ def test_ppo_scales_its_inputs_before_it_imitates_and_says_what_stands_in_its_wa
 )
 def test_the_closing_lines_say_whether_it_was_beaten(difference, bounds, crashes, words):
     summary = {"baseline_difference": difference, "baseline_difference_interval": bounds}
-    summary |= {"eval_crashes": crashes, "baseline_crashes": 0, "baseline_return": 0.0}
+    summary |= {"eval_crashes": crashes, "baseline_crashes": 0, "baseline_return": 0.0} | NO_LIMITS
     lines = list(hints.on_the_baseline(settings_of(teacher=lambda _: 0), summary))
     assert words in lines[0] if words else not lines
 

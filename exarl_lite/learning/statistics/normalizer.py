@@ -6,12 +6,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exarl_lite.learning.moments import EXTREMES, Bounds, Moments, RobustMoments
 from exarl_lite.learning.replicas import ALONE, Replicas
+from exarl_lite.learning.statistics.moments import EXTREMES, Bounds, Moments, RobustMoments
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
 from exarl_lite.models.observation_vector import ObservationVector
-from exarl_lite.models.spec import ACTING_DISCOUNT, CHANGE_SIZE, MEAN_REST, REWARD_SCALE, ModelSpec
+from exarl_lite.models.spec import (
+    ACTING_DISCOUNT,
+    CHANGE_SIZE,
+    MEAN_REST,
+    RANGE_IS_KNOWN,
+    REWARD_SCALE,
+    ModelSpec,
+)
 from exarl_lite.trajectory import Array, Trajectory
 
 _WARM_START_STEPS = 100_000  # the weight that a warm start gives to its policy's statistics
@@ -90,6 +97,12 @@ class Normalizer:
                     precise=part.precise,
                     widen_at_first=_plausible_bounds,
                 )
+        self._ranged = spec.ranged_parts
+        self._only_ranged = {  # the parts whose scales do not come from each entry's own values
+            index: RobustMoments(part.shape, _observation_bounds, widen_at_first=_plausible_bounds)
+            for index, part in self._ranged.items()
+            if index in self._windows or index not in self._observations
+        }
         self._publish()
 
     def update_inputs(self, rollouts: Sequence[Trajectory]) -> None:
@@ -118,11 +131,32 @@ class Normalizer:
             if moments.precise:
                 changes[f"{name}/{MEAN_REST}"] = moments.mean - moments.mean.astype(np.float32)
             changes[f"{name}/scale"] = 1 / np.where(varies, deviation, 1)
+        for index, moments in self._only_ranged.items():
+            seen = [x.where_valid(x.steps.observation[index][:, :-1]) for x in rollouts]
+            moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
+        for index in self._ranged:
+            moments = self._moments_of_range(index)
+            if moments.extremes_changed or (moments.seen and not self._values[RANGE_IS_KNOWN]):
+                changes |= self._range_with(index, moments)
         if changes:
             self._values |= changes
             self._publish()
         if self._changes is not None:
             self._update_changes(self._changes, rollouts)
+
+    def _moments_of_range(self, index: int) -> RobustMoments:
+        return self._only_ranged.get(index) or self._observations[index]
+
+    def _range_with(self, index: int, moments: RobustMoments) -> dict[str, Array]:
+        """The range so far, widened to the new extremes. Outliers are left out until they recur."""
+        part, usual, values = self._parts[index], moments.usual, moments.values
+        least, most = _observation_bounds(*usual)
+        values = np.where((least <= values) & (values <= most), values, usual[0])
+        low, high = (x.reshape(part.shape) for x in (values.min(axis=0), values.max(axis=0)))
+        if self._values[RANGE_IS_KNOWN]:
+            low = np.minimum(low, self._values[f"{part.name}/low"])
+            high = np.maximum(high, self._values[f"{part.name}/high"])
+        return {RANGE_IS_KNOWN: np.ones(()), f"{part.name}/low": low, f"{part.name}/high": high}
 
     def _update_changes(self, moments: Moments, rollouts: Sequence[Trajectory]) -> None:
         """They are kept in the env's units, but measured after scaling, which limits outliers."""
@@ -195,12 +229,7 @@ class Normalizer:
     def get_state(self) -> dict[str, Array]:
         arrays = {"statistics": self.flat}
         for name, moments in self._named_moments().items():
-            arrays[f"{name}_count"] = np.array(moments.count)
-            arrays[f"{name}_mean"] = np.asarray(moments.mean)
-            arrays[f"{name}_variance"] = np.asarray(moments.variance)
-            arrays[f"{name}_seen"] = np.array(moments.seen)
-            arrays[f"{name}_calm"] = np.array(moments.steps_since_outlier)
-            arrays[f"{name}_extremes"] = moments.extremes
+            arrays |= moments.get_state(name)
         if (changes := self._changes) is not None:
             arrays["changes_count"] = np.array(changes.count)
             arrays["changes_moments"] = np.array([changes.mean, changes.variance])
@@ -209,12 +238,7 @@ class Normalizer:
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._values = layout.views(self._layout, np.array(stored["statistics"]))
         for name, moments in self._named_moments().items():
-            moments.count = int(stored[f"{name}_count"])
-            moments.mean = np.array(stored[f"{name}_mean"])
-            moments.variance = np.array(stored[f"{name}_variance"])
-            moments.seen = int(stored[f"{name}_seen"])
-            moments.steps_since_outlier = int(stored[f"{name}_calm"])
-            moments.extremes = np.array(stored[f"{name}_extremes"])
+            moments.set_state(stored, name)
         if (changes := self._changes) is not None:
             changes.count = int(stored["changes_count"])
             changes.mean, changes.variance = np.array(stored["changes_moments"])
@@ -239,6 +263,12 @@ class Normalizer:
             moments.variance = values[f"{self._parts[index].name}/scale"] ** -2
         for moments in self._named_moments().values():
             moments.estimate_extremes()
+        for index, part in self._ranged.items():
+            if (moments := self._moments_of_range(index)).seen and values[RANGE_IS_KNOWN]:
+                known = np.reshape(
+                    [-values[f"{part.name}/low"], values[f"{part.name}/high"]], (2, -1)
+                )
+                moments.extremes = np.minimum(moments.extremes, known)
         if self._changes is not None:
             scale = ObservationVector(self._spec, statistics).scale
             self._changes.count = _WARM_START_STEPS
@@ -247,6 +277,7 @@ class Normalizer:
 
     def _named_moments(self) -> dict[str, RobustMoments]:
         parts = {f"observation_{index}": value for index, value in self._observations.items()}
+        parts |= {f"range_{index}": value for index, value in self._only_ranged.items()}
         return {"reward": self._rewards, **parts}
 
     def _reward_unit(self) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ EXTREMES = 16  # kept on each side; a value counts in full once this many are as
 # outlier counts per `_STEPS_PER_EVENT` env steps, and at most `_EVENTS_PER_UPDATE` in an update.
 _STEPS_PER_EVENT, _EVENTS_PER_UPDATE = 64, 4
 _FIRST_VALUES = 2000
+_STORED = ("count", "mean", "variance", "seen", "calm", "extremes")
 
 Bounds = tuple[Array, Array]
 
@@ -128,6 +129,17 @@ class RobustMoments(Moments):
             self.count, self.mean, self.variance = 0, 0 * self.mean, 0 * self.variance
             self._add(first.clip(*bounds), len(first), ALONE)
         self._add(rows.clip(*bounds), count, replicas)
+
+    def get_state(self, name: str) -> dict[str, Array]:
+        values = self.count, self.mean, self.variance, self.seen, self.steps_since_outlier
+        arrays = zip(_STORED, (*map(np.asarray, values), self.extremes), strict=True)
+        return {f"{name}_{key}": x for key, x in arrays}
+
+    def set_state(self, stored: Mapping[str, Array], name: str) -> None:
+        count, self.mean, self.variance, seen, calm, self.extremes = (
+            np.array(stored[f"{name}_{key}"]) for key in _STORED
+        )
+        self.count, self.seen, self.steps_since_outlier = int(count), int(seen), int(calm)
 
     def _limit_outliers(self, new: Array) -> None:
         low, high = self._widen(*self.usual)

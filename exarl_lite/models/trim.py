@@ -1,0 +1,81 @@
+"""Removes the offset that a trained policy leaves, by slowly moving the set point that it sees.
+
+A network comes close to its set point, but nothing makes it exact. It does follow a change of set
+point, though, however the plant's loops are coupled. So an integrator on the set point needs no
+knowledge of the plant, if it is slower than the policy. This is the outer loop of a cascade.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.envs.actions import Actions
+from exarl_lite.envs.control.arithmetic import Control
+from exarl_lite.envs.names import Entries
+from exarl_lite.models.known_range import KnownRange
+from exarl_lite.models.spec import ModelSpec
+from exarl_lite.trajectory import Array, Tensor
+
+GAIN = 0.02  # per step, so it is as slow as the horizon of a policy with memory
+SATURATED = 0.95  # the size of an action that can do no more
+# When another controller's action differs from the policy's by more than this, the trim decays.
+OVERRULED, DECAY = 0.1, 0.9
+# Shares of a reading's range in training. An error counts only up to the first plus the trim so
+# far, so a step in the set point adds little, while a lasting error adds more and more.
+_FIRST_ERROR, _LARGEST = 0.005, 0.25
+_LEAST_TARGET_RANGE = 0.1  # for the policy to have learned to follow that target
+
+
+class Trim:
+    """The trim is (rows, set points), in the readings' units. `xp` is `numpy` or `keras.ops`."""
+
+    def __init__(self, spec: ModelSpec, known: KnownRange, xp: Any = np) -> None:
+        def range_of(entry: Entries | None) -> float:
+            if entry is None or entry.part not in known.ranges:
+                return 0.0
+            low, high, _ = known.ranges[entry.part]
+            return float(high[entry.start]) - float(low[entry.start])
+
+        self._xp, self._parts, actions = xp, spec.env.parts, Actions(spec.env.actions)
+        points, self._control = spec.env.control.set_points, Control(spec.env.control, actions, xp)
+        ranges = np.array([range_of(x.reading) for x in points], np.float32)
+        self.size = len(points)
+        self.first_error, self.largest = _FIRST_ERROR * ranges, _LARGEST * ranges
+        self.saturates = actions.continuous and bool(np.isfinite(actions.bounds).all())
+        # By part, (set points, entries): how the trim moves it. A set point that is fixed, or is
+        # shared, stays. The reading is then moved the other way.
+        self.shifts: dict[int, Array] = {}
+        targets = [x.target for x in points]
+        for i, (_, reading, target, _) in enumerate(points):
+            follows = range_of(target) > _LEAST_TARGET_RANGE * ranges[i]
+            is_own = targets.count(target) == 1 and all(x.reading != target for x in points)
+            moved, sign = (target, -1) if target and follows and is_own else (reading, 1)
+            self._shift(moved.part)[i, moved.start] = sign
+        if points:  # the errors and their integrals
+            self._shift(len(self._parts) - 1)[:, : 2 * self.size] = np.tile(np.eye(self.size), 2)
+
+    def _shift(self, part: int) -> Array:
+        blank = np.zeros((self.size, self._parts[part].size), np.float32)
+        return self.shifts.setdefault(part, blank)
+
+    def updated(self, trim: Tensor, inputs: Tensor, previous_action: Tensor) -> Tensor:
+        """`inputs` are those of `Control`. While all actions are saturated, it does not grow."""
+        xp, most = self._xp, self._xp.abs(trim) + self.first_error
+        change = GAIN * xp.minimum(xp.maximum(self._control.split(inputs).errors, -most), most)
+        if self.saturates:
+            is_saturated = xp.min(xp.abs(previous_action), axis=1, keepdims=True) >= SATURATED
+            change = xp.where(xp.logical_and(is_saturated, change * trim >= 0), 0 * change, change)
+        return xp.minimum(xp.maximum(trim + change, -self.largest), self.largest)
+
+    def shifted(self, parts: Sequence[Tensor], trim: Tensor) -> tuple[Tensor, ...]:
+        """The observation as the network is to see it."""
+        xp, moved = self._xp, list(parts)
+        for index, shift in self.shifts.items():
+            change = xp.reshape(xp.matmul(trim, shift), (-1, *self._parts[index].shape))
+            moved[index] = parts[index] + (
+                change if xp is np else xp.cast(change, parts[index].dtype)
+            )
+        return tuple(moved)

@@ -1,0 +1,1 @@
+"""The `robustness` command: how a policy and its baseline cope when the plant differs."""
