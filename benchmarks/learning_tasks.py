@@ -228,6 +228,11 @@ MODELLED = (
         _modelled(62 + i, _beside(title, _PLANTS, name, f"{name}PI", 1), 1500, taught=True)
         for i, (name, title) in enumerate(_OWN_PLANTS.items())
     ),
+    _modelled(65, Task(FLOW.title, FLOW.env, -33), 20_000),  # SAC's median in row 18, less 10%
+    *(
+        _modelled(66 + i, Task(env, env, mark), 30_000, config="mujoco_model.json", seeds=2)
+        for i, (env, mark) in enumerate({"Hopper-v4": 2500, "HalfCheetah-v4": 6000}.items())
+    ),
 )
 # By the name of its place and its picture.
 TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}

@@ -140,7 +140,7 @@ class Furnace(_Tracking):
     """
 
     action_space = Box(0, 100, (1,))  # the burner's power, in percent
-    set_point_range, noise, error_unit = (440, 560), 1.0, 100.0  # degrees Celsius
+    set_point_range, noise, error_unit = (455, 525), 1.0, 100.0  # degrees Celsius
     HOTTEST_WALL = 600.0
 
     def __init__(self) -> None:
@@ -167,24 +167,28 @@ class Furnace(_Tracking):
 
 
 class FurnacePI:
-    """A PI loop on the product, and one on the wall that overrides it. Both are in velocity form.
+    """A PI loop on the product, and one on the wall that overrides it. Neither can wind up.
 
     The gains and the margin are the best that break the limit on at most 1% of the steps.
     """
 
-    gains = (1.0, 0.05, 0.5, 0.05, 5.0)
+    gains = (
+        0.3,
+        0.62,
+        0.1,
+        0.067,
+        4.8,
+    )  # proportional, 1 / integral time, and the margin in kelvin
 
     def reset(self) -> None:
-        self.power, self.errors = 50.0, None
+        self.integrals = np.full(2, 50.0)
 
     def act(self, observation: Array, reward: float) -> Array:
         product, set_point, wall = observation.tolist()
-        *gains, margin = self.gains
-        errors = np.array([set_point - product, Furnace.HOTTEST_WALL - margin - wall])
-        before, self.errors = errors if self.errors is None else self.errors, errors
-        changes = np.array(gains[::2]) * (errors - before) + np.array(gains[1::2]) * errors
-        self.power = float(np.clip(self.power + changes.min(), 0, 100))
-        return np.array([self.power])
+        errors = np.array([set_point - product, Furnace.HOTTEST_WALL - self.gains[4] - wall])
+        power = np.clip(min(self.integrals + errors * self.gains[:2]), 0, 100)
+        self.integrals += (power - self.integrals) * self.gains[2:4]
+        return np.array([power])
 
 
 class _PI:

@@ -26,6 +26,7 @@ TRIP, TRIP_COST = 10.0, 100.0  # an error above TRIP kelvin shuts the reactor do
 class Reactor(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))  # K, mol/L
     action_space = gymnasium.spaces.Box(COOLANT - 20, COOLANT + 20, (1,))  # K
+    metadata = {"observation_names": ("temperature", "concentration"), "action_names": ("coolant",)}  # noqa: RUF012
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -144,7 +144,7 @@ contains
     type(policy_state), save :: state
     real :: chosen(actuators)
     if (steps == 0) call policy_reset(state)
-    if (policy_act(state, real(readings), real(reward), action=chosen) /= POLICY_OK) error stop
+    if (policy_act(state, real(readings), real(reward), action=chosen) == POLICY_BAD_INPUT) error stop
     action = chosen
   end subroutine
 #else

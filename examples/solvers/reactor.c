@@ -3,7 +3,7 @@
  * It can be built in three ways. docs/tutorial.md has the commands.
  *   With no flag, it runs its PI controller for one episode of each seed on its command line.
  *   With -DTRAIN, exarl_lite starts it and chooses the actions.
- *   With -DPOLICY, it runs an exported policy in place of the PI controller.
+ *   With -DPOLICY, it runs an exported policy, and falls back on the PI controller.
  */
 #include <math.h>
 #include <stdio.h>
@@ -78,24 +78,37 @@ int main(void) {
 }
 #else
 
+static double pi_control(void) {
+    static double integral;
+    const double error = readings[0] - SETPOINT;
+    integral = (steps ? integral : 0) + STEP * error;
+    const double push = 3.44 * error + 0.156 * integral + 84.1 * (readings[1] - CONCENTRATION);
+    return COOLANT - fmax(-20, fmin(20, push));
+}
+
 #if defined(POLICY)
 #include "policy.h"
 static double control(double reward) {
     static policy_state state; /* the policy's memory */
+    static int wait;           /* the steps for which the PI controller stays in charge */
+    static double last, bump;  /* the last action, and what is left of the gap at the last switch */
     const float seen[2] = {(float)readings[0], (float)readings[1]};
-    float coolant;
     if (steps == 0) policy_reset(&state);
-    if (policy_act(&state, seen, (float)reward, NULL, &coolant) != POLICY_OK) abort();
-    return coolant;
+
+    float coolant;
+    const int waited = steps > 0 && wait > 0;
+    const int status = policy_act(&state, seen, (float)reward, NULL, &coolant);
+    wait = status != POLICY_OK ? 10 : waited ? wait - 1 : 0;
+    const double of_the_pi = pi_control(), wanted = wait ? of_the_pi : coolant;
+    bump = steps == 0 ? 0 : 0.5 * (waited == (wait > 0) ? bump : last - wanted);
+    coolant = (float)(last = fmax(COOLANT - 20, fmin(COOLANT + 20, wanted + bump)));
+    policy_applied(&state, &coolant);
+    return last;
 }
 #else
 static double control(double reward) {
-    static double integral;
-    const double error = readings[0] - SETPOINT;
     (void)reward;
-    integral = (steps ? integral : 0) + STEP * error;
-    const double push = 3.44 * error + 0.156 * integral + 84.1 * (readings[1] - CONCENTRATION);
-    return COOLANT - fmax(-20, fmin(20, push));
+    return pi_control();
 }
 #endif
 

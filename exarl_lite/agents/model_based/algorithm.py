@@ -9,7 +9,7 @@ from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.continuous.algorithms import CriticSettings, check_bins, critic_network
 from exarl_lite.config.presets import ANY_MODEL, WITH_MEMORY, Preset
 from exarl_lite.config.sections import fixed
-from exarl_lite.config.values import Count, Fraction, Widths
+from exarl_lite.config.values import Count, Fraction, NonNegative, Widths
 from exarl_lite.models.request import OBSERVATION, Head, Network
 
 MODEL = "model"  # the name of that network
@@ -80,6 +80,9 @@ class ModelBasedSettings(CriticSettings):
     model_lambda: Fraction = LARGEST_LAMBDA
     """An action is judged by about 1 / (1 - model_lambda) steps in the model, and then by the
     critics. Lower it to 0.75 for a plant with impacts."""
+    smoothing: NonNegative = 0.08
+    """The weight on changes of the action, as a share of a usual step's cost. Raise it for a calmer
+    actuator. 0 lets the policy chatter."""
 
 
 def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
@@ -88,7 +91,7 @@ def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
         "change": Head(OBSERVATION, hidden=s.model_dense, members=MEMBERS, gain=0.3),
         "linear_change": Head(OBSERVATION, members=MEMBERS, gain=0.1),
         "noise": Head(OBSERVATION, hidden=(16, 16), members=1, gain=0.01),
-        "outcome": Head(4, hidden=half, members=MEMBERS, gain=0.1),
+        "outcome": Head(6, hidden=half, members=MEMBERS, gain=0.1),
         "squared_terms": Head(_SQUARED_TERMS, members=MEMBERS, gain=0.3),
         "limits": Head(_LIMITS, members=MEMBERS, gain=0.1),
         "reward_offset": Head(MEMBERS, constant=True),

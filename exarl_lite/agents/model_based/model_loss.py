@@ -89,7 +89,9 @@ def _outcome_losses(outcome: Outcome, batch: Batch) -> tuple[Tensor, Tensor]:
     """The losses of the reward and of the rest, each (batch, time, members).
 
     The reward's error counts twice. On a log scale, it tells apart the small costs near a set
-    point. On a plain scale, it fits the large costs of getting there.
+    point. On a plain scale, it fits the large costs of getting there. Both find the median, which
+    a rare random cost does not move. So errors beyond the rewards' spread count as jumps, whose
+    mean is fitted as in a Poisson regression.
     """
     scales = batch.scales
     reward, ended, duration = (
@@ -104,6 +106,10 @@ def _outcome_losses(outcome: Outcome, batch: Batch) -> tuple[Tensor, Tensor]:
     end_reward = ended * (reward - scales.end_mean) / (scales.end_spread + scales.unit / 100)
     log_duration = ops.log(ops.maximum(duration, 1e-6)) / (scales.duration_spread + 1e-6)
     rest = ops.softplus(outcome.end_logit) - ended * outcome.end_logit
+    error = ops.stop_gradient(reward - outcome.reward) / scales.spread
+    jumps = ops.stack([error, -error], axis=-1)
+    jumps = ops.exp(outcome.log_jumps) - ops.where(jumps > 1, jumps, 0.0) * outcome.log_jumps
+    rest += (1 - ended) * ops.sum(jumps, axis=-1)
     rest += 10 * ended * ops.square(outcome.end_reward - end_reward)
     rest += ops.sign(scales.duration_spread) * ops.square(outcome.log_duration - log_duration)
     return (1 - ended) * (2.4 * fine + 24 * coarse), rest

@@ -21,12 +21,14 @@ LARGEST_OBSERVATION = 10.0  # scaled; predictions stay within it, even for an un
 NOISE_PER_SCALE = 1.1
 _SQUARES_GAIN = 8.0
 _END_GAIN, _FIRST_END_LOGIT = 4.0, -8.0
+_JUMP_GAIN, _FIRST_LOG_JUMP, _LARGEST_LOG_JUMP = 4.0, -7.0, 2.0
 
 
 class Outcome(NamedTuple):
-    """Each is (..., members)."""
+    """Each is (..., members), unless noted."""
 
-    reward: Tensor  # if the episode goes on
+    reward: Tensor  # the usual one, if the episode goes on
+    log_jumps: Tensor  # (..., members, 2): the mean of rare rises and drops of that, in `spread`s
     end_logit: Tensor
     end_reward: Tensor  # as a multiple of `end_spread`, from `end_mean`
     log_duration: Tensor  # as a multiple of `duration_spread`
@@ -56,7 +58,8 @@ def outcome_of(heads: Heads, scales: OutcomeScales, xp: Any) -> Outcome:
     logits = _END_GAIN * xp.concatenate([heads["limits"], end[..., None]], axis=-1)
     largest = xp.max(logits, axis=-1)
     logit = largest + xp.log(xp.sum(xp.exp(logits - largest[..., None]), axis=-1))
-    return Outcome(reward, logit + _FIRST_END_LOGIT, end_reward, log_duration)
+    jumps = xp.minimum(_JUMP_GAIN * heads["outcome"][..., 4:] + _FIRST_LOG_JUMP, _LARGEST_LOG_JUMP)
+    return Outcome(reward, jumps, logit + _FIRST_END_LOGIT, end_reward, log_duration)
 
 
 class Prediction(NamedTuple):
@@ -72,8 +75,10 @@ def prediction_of(heads: Heads, scales: OutcomeScales, xp: Any) -> Prediction:
     outcome = outcome_of(heads, scales, xp)
     # A chance below one in all the steps so far cannot be told from none.
     chance = xp.maximum((xp.tanh(outcome.end_logit / 2) + 1) / 2 - 1 / scales.steps, 0.0)
+    jumps = xp.maximum(xp.exp(outcome.log_jumps) - 1 / scales.steps, 0.0)
+    reward = outcome.reward + scales.spread * (jumps[..., 0] - jumps[..., 1])
     return Prediction(
-        xp.minimum(outcome.reward, scales.best + scales.unit / 2),
+        xp.minimum(reward, scales.best + scales.unit / 2),
         scales.can_end * chance,
         scales.end_mean + scales.end_spread * xp.clip(outcome.end_reward, -3, 3),
         xp.exp(scales.duration_spread * xp.clip(outcome.log_duration, -3, 3)),
