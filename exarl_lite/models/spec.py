@@ -15,6 +15,9 @@ ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
 CHANGE_SIZE = "change/size"  # how much each entry of the scaled observation usually moves in a step
 RANGE_IS_KNOWN = "range/known"  # 1 once each of the `ranged_parts` has its `low` and `high`
 _MOST_RANGED_ENTRIES = 1024  # of a part. Among more, some entry would always be out of its range
+FORECAST_IS_KNOWN = "forecast/known"  # likewise for the next two; see `Forecast`
+FORECAST_KERNEL, FORECAST_ERROR = "forecast/kernel", "forecast/error"
+_MOST_FORECAST_ENTRIES = 64
 MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
 # A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
 # features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
@@ -91,6 +94,13 @@ class ModelSpec(NamedTuple):
             if not any(layer.kind == "conv" for layer in self.encoders[index].layers)
         }
 
+    @property
+    def forecast_parts(self) -> dict[int, Part]:
+        """Those of the `ranged_parts` whose changes are checked too. See `Forecast`."""
+        parts = {x: y for x, y in self.ranged_parts.items() if y.is_float and not y.precise}
+        fits = sum(part.size for part in parts.values()) <= _MOST_FORECAST_ENTRIES
+        return parts if fits and self.tracks_changes and self.env.actions.kind == "box" else {}
+
     def custom_layers(self) -> list[LayerSpec]:
         return [layer for layer in self.layers() if layer.kind in CUSTOM_KINDS]
 
@@ -114,6 +124,10 @@ class ModelSpec(NamedTuple):
         for part in self.ranged_parts.values():
             layout |= {RANGE_IS_KNOWN: (), f"{part.name}/low": part.shape}
             layout[f"{part.name}/high"] = part.shape
+        if count := sum(part.size for part in self.forecast_parts.values()):
+            inputs = count + len(self.env.actions.low) + 1
+            layout |= {FORECAST_IS_KNOWN: (), FORECAST_KERNEL: (inputs, count)}
+            layout[FORECAST_ERROR] = (count,)
         return layout
 
 

@@ -1,29 +1,32 @@
-"""A network as it is scored and deployed: with trimmed set points, and a residual that fades."""
+"""A network as it is scored and deployed: it watches its readings, and trims its set points."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from exarl_lite.models.forecast import Forecast
 from exarl_lite.models.known_range import KnownRange, fade
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.trim import Trim
 from exarl_lite.trajectory import Array, Timesteps
 
-_FADE = "_fade"  # an output
+DISTANCE = "_distance"  # an output: see `KnownRange.distance`
 
 
 class DeployedNetwork:
-    """It reads the network's statistics once. Its state is the network's, and then the trim.
+    """It reads the network's statistics once. With an `rng`, `best_action` samples.
 
-    With an `rng`, `best_action` samples.
+    Its state is the network's, then the trim, and then the forecast's.
     """
 
     def __init__(self, network: NumpyNetwork, rng: np.random.Generator | None = None) -> None:
         self._network, self._rng, spec = network, rng, network.blueprint.spec
         self.known = KnownRange(spec, network.statistics)
+        self._forecast = Forecast(spec, network.statistics, self.known)
         self._trim, self._fades = Trim(spec, self.known), bool(spec.env.control.residual)
-        self.state_size = network.state_size + self._trim.size
+        self.trim = slice(network.state_size, network.state_size + self._trim.size)  # of the state
+        self.state_size = self.trim.stop + self._forecast.size
 
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self.state_size), np.float32)
@@ -31,20 +34,22 @@ class DeployedNetwork:
     def __call__(
         self, steps: Timesteps, state: Array, with_value: bool = True
     ) -> tuple[Outputs, Array]:
-        if not self._trim.size:
+        parts, distance = steps.observation, self.known.distance(steps.observation)
+        if self.state_size == self._network.state_size:
             outputs, state = self._network(steps, state, with_value)
-        else:
-            memory, trim = np.split(state, [self._network.state_size], axis=1)
-            going = ~steps.episode_start[:, None]
-            trim = self._trim.updated(
-                trim * going, steps.observation[-1], steps.previous_action * going
-            )
-            seen = steps._replace(observation=self._trim.shifted(steps.observation, trim))
-            outputs, memory = self._network(seen, memory, with_value)
-            state = np.concatenate([memory, trim], axis=1, dtype=np.float32)
-        if self._fades:
-            outputs[_FADE] = fade(self.known.distance(steps.observation))
-        return outputs, state
+            return outputs | {DISTANCE: distance}, state
+        going = ~steps.episode_start[:, None]
+        memory, trim, forecast = np.split(state * going, [self.trim.start, self.trim.stop], axis=1)
+        if self._forecast.size:
+            in_range = (distance <= 1).astype(np.float32)
+            moved, forecast = self._forecast.step(forecast, parts, steps.previous_action, in_range)
+            distance = np.maximum(distance, moved)
+        if self._trim.size:
+            trim = self._trim.updated(trim, parts[-1], steps.previous_action * going)
+            steps = steps._replace(observation=self._trim.shifted(parts, trim))
+        outputs, memory = self._network(steps, memory, with_value)
+        state = np.concatenate([memory, trim, forecast], axis=1, dtype=np.float32)
+        return outputs | {DISTANCE: distance}, state
 
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
         return self.action(outputs, action_mask, self._rng)
@@ -56,4 +61,4 @@ class DeployedNetwork:
             if rng is None
             else distribution.draw(outputs, mask, rng)
         )
-        return action.clip(-1, 1) * outputs[_FADE] if self._fades else action
+        return action.clip(-1, 1) * fade(outputs[DISTANCE]) if self._fades else action

@@ -25,7 +25,7 @@ from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.models.summary import summarize
 from exarl_lite.models.value_rescaling import unscale
-from exarl_lite.policy.deployed import DeployedNetwork
+from exarl_lite.policy.deployed import DISTANCE, DeployedNetwork
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.trajectory import Array, Timesteps
 
@@ -36,7 +36,7 @@ class Decision:
 
     action: Any  # in the env's units
     state: Array  # the policy's memory after this step, for the next call of `act_batch`
-    unfamiliar: Any = False  # whether a reading is far outside its range in training
+    unfamiliar: Any = False  # whether the readings are far from all those of training
     q_values: Array | None = None  # DQN, R2D2: each choice's expected return; -inf if illegal
     probabilities: Array | None = None  # A3C, PPO with discrete actions: each choice's chance
     value: Array | None = None  # A3C, PPO: the expected return from this step on
@@ -93,7 +93,7 @@ class Policy:
 
     @property
     def unfamiliar(self) -> bool:
-        """Whether the latest `act` got a reading far outside the range that it had in training.
+        """Whether the latest `act` got readings far from all that the policy was trained on.
 
         The action is then not to be trusted, so let your old controller take over.
         """
@@ -146,7 +146,7 @@ class Policy:
             past = past._replace(action=own, memory=past.memory.copy())
             difference = np.abs(applied - self._as_sent(latest.applied)).max()
             if difference > trim.OVERRULED:
-                past.memory[:, self._network.state_size :] *= trim.DECAY
+                past.memory[:, self._deployed.trim] *= trim.DECAY
         self._past = past
 
     def _as_sent(self, applied: Array) -> Array:
@@ -260,7 +260,7 @@ class Policy:
             applied = control.applied(action, inputs)
             kept = control.join(inputs._replace(held=applied, is_held=np.ones_like(inputs.is_held)))
         past = _Past(memory, kept, action, np.zeros(len(action), bool))
-        unfamiliar = self._deployed.known.distance(observation) > 1
+        unfamiliar = outputs[DISTANCE] > 1
         return _Step(past, inputs, applied, unfamiliar, outputs, legal)
 
     def _read_bases(self, bases: Sequence[Any]) -> Array | None:

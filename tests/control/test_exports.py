@@ -32,7 +32,11 @@ CASES = {
 
 def saved(folder, case):
     rig = Rig(**QUICK | {"model_type": "History", "use_prev_action": True} | CASES[case])
-    rig.scramble().scramble(1)
+    rig.scramble()
+    for _ in range(45):  # enough steps for a forecast
+        rig.learner.shared.normalizer.update_inputs([rig.collect()])
+    assert rig.learner.shared.normalizer.get("forecast/known")
+    rig.learner.shared.normalizer.set("forecast/error", [2, 3])  # so that some random steps fit it
     return Policy.load(rig.save(folder))
 
 
@@ -78,7 +82,9 @@ def test_c_never_passes_a_bound_and_agrees_with_python(tmp_path, case, count, fl
     lines = (f"{x} {y[0]:.9g} {y[1]:.9g} {z[0]:.9g}" for x, y, z in zip(*steps, strict=True))
     played = np.array(output_of(program, given="\n".join(lines)).split(), float).reshape(-1, 2)
     expected = in_python(policy, case, steps)
-    assert played[:, 0].tolist() == expected[:, 0].tolist() and 0.02 < played[:, 0].mean() / 3 < 0.9
+    assert (
+        played[:, 0].tolist() == expected[:, 0].tolist() and 0.02 < played[:, 0].mean() / 3 < 0.95
+    )
     np.testing.assert_allclose(played[:, 1], expected[:, 1], atol=2e-3)
 
     letters, given = steps[0], steps[2][:, 0].clip(290, 310).astype(float)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exarl_lite import Policy
-from tests.control.plants import QUICK
+from tests.control.plants import QUICK, Heater, feedforward
 from tests.support import ROOT, Rig
 
 
@@ -47,6 +47,36 @@ def test_a_glitch_in_training_does_not_make_a_dead_sensor_familiar(tmp_path):
     usual = np.linspace(300, 310, 34)
     policy = policy_after(Rig(**QUICK), tmp_path, usual, usual, [0, *usual[1:]], usual)
     assert flags(policy, [0, 5], [250, 5], [300, 5]) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"action_rate_limit": 8}, {"residual": 0.9, "teacher": feedforward, "initial_noise": 0.5}],
+)
+def test_a_plant_that_answers_differently_is_unfamiliar_while_its_readings_are_in_range(
+    tmp_path, more
+):
+    rig = Rig(**QUICK | {"model_type": "History", "min_replay_size": 1000} | more)
+    for _ in range(45):
+        rig.learner.shared.normalizer.update_inputs([rig.collect()])
+    policy, base = Policy.load(rig.save(tmp_path)), [300.0] if "residual" in more else None
+
+    def flagged(env, powers):
+        (observation, _), found = env.reset(seed=0), []
+        policy.reset()
+        for power in powers:
+            found.append(policy.decide([observation[0], 300], base_action=base).unfamiliar)
+            policy.applied([power])
+            observation = env.step([power])[0]
+        return found
+
+    assert not any(
+        flagged(Heater(), [308, 292, 308, 292]) + flagged(Heater(load=1), [308, 292, 300])
+    )
+    assert flagged(Heater(load=12), [290, 290, 290]) == [False, True, True]  # at 301 and 301.5
+    policy.reset()
+    seen = ([300, 300], [0, 300], [300, 300])
+    assert [policy.decide(x, base_action=base).unfamiliar for x in seen] == [False, True, False]
 
 
 def test_the_range_is_kept_by_a_checkpoint_and_a_warm_start(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exarl_lite.learning.replicas import ALONE, Replicas
+from exarl_lite.learning.statistics.forecast import ForecastFit
 from exarl_lite.learning.statistics.moments import EXTREMES, Bounds, Moments, RobustMoments
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
@@ -98,6 +99,7 @@ class Normalizer:
                     widen_at_first=_plausible_bounds,
                 )
         self._ranged = spec.ranged_parts
+        self._forecast = ForecastFit(spec, self._replicas) if spec.forecast_parts else None
         self._only_ranged = {  # the parts whose scales do not come from each entry's own values
             index: RobustMoments(part.shape, _observation_bounds, widen_at_first=_plausible_bounds)
             for index, part in self._ranged.items()
@@ -138,6 +140,8 @@ class Normalizer:
             moments = self._moments_of_range(index)
             if moments.extremes_changed or (moments.seen and not self._values[RANGE_IS_KNOWN]):
                 changes |= self._range_with(index, moments)
+        if self._forecast is not None:
+            changes |= self._forecast.update(rollouts, self._values | changes)
         if changes:
             self._values |= changes
             self._publish()
@@ -233,7 +237,7 @@ class Normalizer:
         if (changes := self._changes) is not None:
             arrays["changes_count"] = np.array(changes.count)
             arrays["changes_moments"] = np.array([changes.mean, changes.variance])
-        return arrays
+        return arrays | (self._forecast.get_state() if self._forecast else {})
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._values = layout.views(self._layout, np.array(stored["statistics"]))
@@ -242,6 +246,8 @@ class Normalizer:
         if (changes := self._changes) is not None:
             changes.count = int(stored["changes_count"])
             changes.mean, changes.variance = np.array(stored["changes_moments"])
+        if self._forecast is not None:
+            self._forecast.set_state(stored)
         if self._rewards.seen:
             self._update_rare_rewards()
         for index, moments in self._observations.items():

@@ -1,4 +1,4 @@
-"""The C versions of `KnownRange`, `Control` and `Trim`, and the body of `policy_applied`."""
+"""The C versions of `KnownRange`, `Forecast`, `Control` and `Trim`, and `policy_applied`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from exarl_lite.envs.control.arithmetic import FORGETTING, Control, Inputs
 from exarl_lite.envs.control.spec import half_ranges
 from exarl_lite.envs.names import Entries
 from exarl_lite.models import trim
+from exarl_lite.models.forecast import Forecast
 from exarl_lite.models.known_range import KnownRange
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.tools.export.c_program import Program, Vector, number
@@ -34,6 +35,8 @@ class CControl:
         self._last = c.remembered(sum(widths))  # the `Inputs` of the latest step
         self._held = c.remembered(widths.held + widths.is_held)  # for the next step
         self._kept_trim = c.remembered(self._trim.size)
+        self._forecast = Forecast(spec, statistics, self._known)
+        self._kept_forecast = c.remembered(self._forecast.size)
         self._asked = c.remembered(dimensions * bool(self._trim.size))
 
     def _split(self, joined: Vector) -> Inputs:
@@ -71,8 +74,60 @@ class CControl:
             outside = f"outside((float){parts[index].at('i')}, {low}[i], {high}[i], {factor}[i])"
             c.emit(f"for (int i = 0; i < {parts[index].size}; i++)")
             c.emit(f"    distance = fmaxf(distance, {outside});")
-        if not env.control.is_used:
-            return parts
+        if env.control.is_used:
+            parts.append(self._control_inputs())
+        if self._forecast.size:
+            self._check_forecast(parts)
+        if self._trim.size:
+            return self._trimmed(parts, self._split(self._inputs).errors, kind)
+        return parts
+
+    def _check_forecast(self, parts: list[Vector]) -> None:
+        c, own, kept, spec = self._c, self._forecast, self._kept_forecast, self._control.spec
+        count, dimensions = own.size - 1, self._actions.dimensions
+        names = "low", "per_margin", "error", "on_readings", "on_action", "bias"
+        low, factor, error, on_readings, on_action, bias = (
+            c.constant(getattr(own, x), f"forecast: {x}") for x in names
+        )
+        readings = c.local(count)
+        given = c.joined([self._as_floats(parts[index]) for index in own.parts])
+        c.fill(readings, f"clipped({given.at('i')} - {low}[i], 1e30f)")
+        if spec.rate:
+            moved = self._held.at("i")
+        elif spec.residual:
+            moved = f"{_OWN}[i] * {c.constant(self._control.reach, 'residual')}[i]"
+        else:
+            least, most = (c.constant(x, "bounds") for x in own.bounds)
+            moved = f"fminf(fmaxf({_OWN}[i], {least}[i]), {most}[i])"
+        expected, self._new_forecast = c.local(count), c.local(own.size)
+        c.call(
+            "dense",
+            expected,
+            c.fill(c.local(dimensions), moved),
+            on_action,
+            kept,
+            dimensions,
+            count,
+        )
+        known = c.fill(c.local(count), f"distance <= 1 ? {readings.at('i')} : 0")
+        later = self._new_forecast.part(0, count)
+        c.call("dense", later, known, on_readings, bias, count, count)
+        c.fill(later, f"{later.at('i')} + {known.at('i')}")
+        if spec.residual and not spec.rate:
+            c.call(
+                "add_product", later, self._split(self._inputs).base, on_action, dimensions, count
+            )
+        c.emit(f"{self._new_forecast.at(count)} = distance <= 1;")
+        miss = f"{readings.at('i')} - {expected.at('i')}"
+        surprise = f"outside({miss}, -{error}[i], {error}[i], {factor}[i])"
+        c.emit(f"for (int i = 0; i < {count}; i++)")
+        c.emit(f"    distance = fmaxf(distance, {kept.at(count)} * {surprise});")
+
+    def _as_floats(self, part: Vector) -> Vector:
+        return self._c.fill(self._c.local(part.size), f"(float){part.at('i')}")
+
+    def _control_inputs(self) -> Vector:
+        c, env = self._c, self._spec.env
         self._inputs = c.local(self._last.size)
         new, last = self._split(self._inputs), self._split(self._last)
         for i, (_, reading, target, value) in enumerate(env.control.set_points):
@@ -84,8 +139,7 @@ class CControl:
         if self._held.size:
             c.fill(new.held._replace(shape=self._held.shape), self._held.at("i"))
         c.emit(*(f"{new.base.at(i)} = {self._scaled(i)};" for i in range(new.base.size)))
-        parts.append(self._inputs)
-        return self._trimmed(parts, new.errors, kind) if self._trim.size else parts
+        return self._inputs
 
     def _trimmed(self, parts: list[Vector], errors: Vector, kind: str) -> list[Vector]:
         c, own, kept = self._c, self._trim, self._kept_trim
@@ -135,6 +189,8 @@ class CControl:
                 (origin, step), (low, high) = self._affine(inputs, i), self._window(inputs, i)
                 wanted = f"{origin} + clipped({own.at(i)}, 1) * {step}"
                 c.emit(f"{applied.at(i)} = fminf(fmaxf({wanted}, {low}), {high});")
+        if self._forecast.size:
+            c.fill(self._kept_forecast, self._new_forecast.at("i"))
         if spec.is_used:
             c.fill(self._last, self._inputs.at("i"))
         if spec.rate:

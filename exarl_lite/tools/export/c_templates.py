@@ -37,7 +37,7 @@ void policy_reset(policy_state *state);
 void policy_seed(policy_state *state, uint64_t seed);
 
 /* reward is that of the step before. mask is NULL, or POLICY_CHOICES bytes: 0 where illegal.
- * POLICY_UNFAMILIAR means that a reading is far outside its range in training. The action is then
+ * POLICY_UNFAMILIAR means that the readings are far from all those of training. The action is then
  * set, but is not to be trusted. After any other status but POLICY_OK, nothing has been written.
  * It takes up to POLICY_STACK_BYTES of the calling thread's stack, besides what libm takes. */
 int policy_act(policy_state *state, const {observation} *observation, float reward,

@@ -20,6 +20,7 @@ from exarl_lite.envs.names import Entries
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
+from exarl_lite.models.forecast import Forecast
 from exarl_lite.models.keras.distributions import distribution_of
 from exarl_lite.models.keras.network import KerasNetwork, Named
 from exarl_lite.models.known_range import KnownRange, fade
@@ -60,16 +61,23 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     parts, previous = list(map(centred, given, spec.env.own_parts)), []
     known, control = KnownRange(spec, statistics), Control(spec.env.control, actions, ops)
     trim, carried = Trim(spec, known, ops), dict[str, Tensor]()
-    if spec.use_prev_action or (trim.size and trim.saturates):
+    forecast = Forecast(spec, statistics, known, ops)
+    if spec.use_prev_action or forecast.size or (trim.size and trim.saturates):
         add_input("previous_action", (actions.width,))
     if spec.use_prev_action:
         previous.append(inputs["previous_action"])
     if control.spec.is_used:
         added = _control_inputs(control, actions, given, add_input)
         parts.append(control.join(added))
+    distance: Tensor = known.distance(given, ops) if known.ranges else None
+    if forecast.size:
+        seen, in_range = [*given, *parts[len(given) :]], ops.cast(distance <= 1, "float32")
+        kept = add_input("forecast", (forecast.size,))
+        moved, carried["forecast"] = forecast.step(kept, seen, inputs["previous_action"], in_range)
+        distance = ops.maximum(distance, moved)
     if trim.size:
         before = add_input("trim", (trim.size,)), parts[-1], inputs.get("previous_action")
-        carried = {"integrals": added.integrals, "trim": trim.updated(*before)}
+        carried |= {"integrals": added.integrals, "trim": trim.updated(*before)}
         parts = list(trim.shifted(parts, carried["trim"]))
     if spec.use_prev_reward:
         previous.append(network.preprocessing.reward(add_input("previous_reward", ()), statistics))
@@ -90,7 +98,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         heads[Q_VALUES] = heads[Q_VALUES][:, int(statistics[ACTING_DISCOUNT])]
 
     outputs = {f"next_{name}": piece for name, piece in (next_state | carried).items()}
-    distance = known.distance(given, ops) if known.ranges else 0 * running[:, 0]
+    distance = 0 * running[:, 0] if distance is None else distance
     outputs["unfamiliar"] = distance > 1
     reward_scale = float(statistics[REWARD_SCALE])
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from exarl_lite import paths, storage
+from exarl_lite import paths, seeding, storage
 from exarl_lite.console import tell
+from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.envs.control.batched import controlled
 from exarl_lite.envs.control.ranges import with_values
 from exarl_lite.envs.opening import batch_envs
 from exarl_lite.errors import UsageError
-from exarl_lite.models.known_range import KnownRange
+from exarl_lite.models.numpy.layers import Outputs
+from exarl_lite.models.numpy.network import NumpyNetwork
+from exarl_lite.policy.deployed import DISTANCE, DeployedNetwork
 from exarl_lite.tools.paired_episodes import Baseline, PairedEpisodes
 from exarl_lite.tools.robustness import report
 from exarl_lite.tools.robustness.cases import DELAY, NOISE, Case, cases_of
@@ -21,16 +25,29 @@ from exarl_lite.tools.robustness.report import Outcome
 from exarl_lite.tools.robustness.sensors import PoorSensors, spreads_of
 from exarl_lite.tools.stopping import StopHandler, stoppable
 from exarl_lite.tools.trained import Trained, check_flags, open_trained
-from exarl_lite.workflows.stepping import Episodes
+from exarl_lite.trajectory import Array
 
 FLAGS = ("vary", NOISE, DELAY, "episodes", "baseline", "output")
+
+
+class _Watched(DeployedNetwork):
+    """Notes for each step whether its readings were unfamiliar."""
+
+    def __init__(self, network: NumpyNetwork, seed: int, envs: BatchedEnv) -> None:
+        rng = seeding.generator(seed, seeding.Stream.SAMPLED_PLAY)
+        super().__init__(network, rng if network.samples else None)
+        self._envs, self.flags = envs, list[bool]()
+
+    def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
+        playing = slice(None) if self._envs.playing is None else self._envs.playing
+        self.flags += (outputs[DISTANCE][playing] > 1).tolist()
+        return super().best_action(outputs, action_mask)
 
 
 class _Study:
     def __init__(self, trained: Trained, baseline: Baseline, episodes: int, folder: Path) -> None:
         self._trained, self._baseline, self._folder = trained, baseline, folder
         self._seeds, self.spreads = trained.source.seeds(episodes), spreads_of(trained.network)
-        self._known = KnownRange(trained.network.blueprint.spec, trained.network.statistics)
         self.outcomes: list[Outcome] = []
         self._usual: Outcome | None = None
 
@@ -52,27 +69,21 @@ class _Study:
         return True
 
     def _outcome(self, case: Case, stop: StopHandler) -> Outcome | None:
-        flagged: list[bool] = []
-
-        def watch(turn: Episodes) -> None:
-            if not turn.done:
-                unfamiliar = self._known.distance(envs.current.observation) > 1
-                flagged.extend(unfamiliar[slice(None) if envs.playing is None else envs.playing])
-
         with self.open(case) as (env,):
             envs: Any = batch_envs([env])
             if not (case.is_usual or case.is_argument):
                 noise = {x: case.value * y for x, y in self.spreads.items() if case.name == NOISE}
                 envs = PoorSensors(envs, env.parts, noise, case.value if case.name == DELAY else 0)
             own, others = self._trained.under_control(envs), controlled(envs, env.control)
-            paired = PairedEpisodes(stop, own, self._baseline, others, watch)
-            paired.play(self._trained.as_deployed(self._seeds[0]), self._seeds)
+            paired = PairedEpisodes(stop, own, self._baseline, others)
+            watched = _Watched(self._trained.network, self._seeds[0], envs)
+            paired.play(watched, self._seeds)
         policy, baseline = paired.episodes()
         if self._baseline.controller is None:
             baseline = []
         elif len(baseline) < len(policy):
             return None
-        share = sum(flagged) / len(flagged) if flagged and self._known.ranges else None
+        share = fmean(watched.flags) if watched.flags and watched.known.ranges else None
         return Outcome(case, policy, baseline, share) if len(policy) == len(self._seeds) else None
 
     def save(self) -> None:

@@ -14,6 +14,7 @@ from exarl_lite.agents.model_based.known_inputs import KnownInputs
 from exarl_lite.data import outcomes
 from exarl_lite.data.buffers.store import EPISODE_START
 from exarl_lite.errors import UsageError
+from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.observation_vector import ObservationVector
@@ -58,7 +59,8 @@ class LearnedModel:
                 f"The model in {run_dir} has a core of your own, so only training runs it."
             )
         stored = checkpoints.read_part(run_dir, manifest, checkpoints.LEARNER)
-        statistics = np.array(stored["statistics"])
+        named = layout.views(manifest.blueprint.spec.statistics_layout(), stored["statistics"])
+        statistics = layout.flatten(blueprint.spec.statistics_layout(), named)
         self.env, self.settings = blueprint.spec.env, manifest.settings
         self.episode_steps = max([*counters.recent_lengths, counters.eval_length]) or None
         self.scales = outcomes.OutcomeScales(*stored[outcomes.STORED_NAME].tolist())
