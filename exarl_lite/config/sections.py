@@ -38,6 +38,7 @@ from exarl_lite.config.values import (
 
 DEFAULT_ENV = "CartPole-v1"
 LONGEST_EVALUATION = 30_000  # steps of an episode, without eval_max_steps
+LIMIT_SHARE = 0.01  # the default
 LONGEST_FADE = 5000  # env steps, with imitation_steps of auto
 LONGEST_SPAN = 256  # steps that attention sees, with a memory_length of auto
 DISCOUNTS = (0.0, 0.8, 0.96, 0.992)  # with a gamma of auto; they look 1, 5, 25 and 125 steps ahead
@@ -104,7 +105,7 @@ class ControlSettings(Section):
     limits: Limits = fixed({})
     """What the plant must keep to, as in {"temperature": {"max": 360}}. A name is a key of info,
     or an entry or key of the observation."""
-    limit_share: FractionBelowOne = 0.01
+    limit_share: FractionBelowOne = LIMIT_SHARE
     """The share of the saved policy's steps on which a limit may be broken."""
     action_rate_limit: Rates | None = fixed(None)
     """The most that an action may change from one decision to the next, in the env's units. Give

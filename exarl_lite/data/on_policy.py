@@ -86,7 +86,7 @@ class OnPolicySource(Source):
     def penalised(self, rollout: Trajectory) -> Trajectory:
         if (limits := self._shared.limits) is None:
             return rollout
-        penalty = self._shared.penalty({name: rollout.extra(name) for name in limits.names})
+        penalty = limits.of({name: rollout.extra(name) for name in limits.names})
         return rollout._replace(reward=rollout.reward - penalty)
 
     def due(self) -> Iterator[Block]:

@@ -60,7 +60,7 @@ class ReplaySource(Source):
         self._new_buffer, self._row_length, self._bandit = new_buffer, row_length, bandit
         self.parts = [x for x in (row_length, bandit) if x is not None]
         if self.penalises and shared.limits is not None:
-            buffer.penalty = shared.penalty
+            buffer.penalty = shared.limits.of
         self._owed = 0.0  # updates that steps have earned
         self._batch_size = pace.batch_size
         self._prefetched: _Draw | None = None

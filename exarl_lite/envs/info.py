@@ -21,8 +21,13 @@ _NUMBERS: Any = (float, int, np.floating, np.integer, np.bool_)
 Totals = dict[str, list[float]]
 
 
-def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:
-    """Yield the finite numbers with their keys. A nested dict's keys are joined by dots."""
+def numbers_in(
+    info: Any, prefix: str = "", depth: int = 1, *, huge_too: bool = False
+) -> Iterator[tuple[str, float]]:
+    """Yield the finite numbers with their keys. A nested dict's keys are joined by dots.
+
+    With `huge_too`, infinity counts as `LARGEST`.
+    """
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, np.ndarray) and value.size == 1 and key != "action_mask":
             value = value.item()
@@ -30,8 +35,10 @@ def numbers_in(info: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[st
             number = value if isinstance(value, int) else float(value)  # an int may exceed a float
             if -LARGEST < number < LARGEST:
                 yield printable(f"{prefix}{key}"), float(number)
+            elif huge_too and (number > 0 or number < 0):
+                yield printable(f"{prefix}{key}"), LARGEST if number > 0 else -LARGEST
         elif depth < MOST_DEPTH and isinstance(value, Mapping):
-            for name, number in numbers_in(value, f"{prefix}{key}.", depth + 1):
+            for name, number in numbers_in(value, f"{prefix}{key}.", depth + 1, huge_too=huge_too):
                 yield tagged(name) if name[len(prefix) :] in info else name, number
 
 

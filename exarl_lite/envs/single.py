@@ -172,7 +172,7 @@ class SingleEnvAdapter(EnvAdapter):
                 add(meter.info, key, value, 1, value, value, value)
         if self.measures is not None:
             rows = [x[None] for x in arrays]
-            self.measures.add_step(_THE_ROW, rows, lambda: dict(numbers_in(info)))
+            self.measures.add_step(_THE_ROW, rows, lambda: dict(numbers_in(info, huge_too=True)))
         self._return += reward
         self.observation, self.info = observation, info
         return _new_outcome((arrays, mask, reward, terminated, truncated, False))

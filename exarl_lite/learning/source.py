@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from exarl_lite.learning.averages import Averages
 from exarl_lite.learning.batch import Sequences
@@ -32,11 +30,6 @@ class Shared:
     metrics: Averages = field(default_factory=Averages)
     env_steps: int = 0  # of all learners
     fade_in: float = 1.0  # a factor on the learning rate of the networks that fade in
-
-    def penalty(self, extras: Mapping[str, Array]) -> Array:
-        """For steps with these `extras`, what broken limits take off the env's rewards."""
-        assert self.limits is not None
-        return self.limits.of(extras) / np.float32(self.normalizer.get("previous_reward/scale"))
 
 
 class Block(NamedTuple):

@@ -23,8 +23,8 @@ _MARGINS = 2.5  # of `KnownRange`'s, so a quarter of the range, beyond the worst
 class Forecast:
     """A linear forecast of each reading's change, from the readings and the applied action.
 
-    Its state is (rows, size): the forecast so far, which lacks the policy's own action, and then 1
-    if there is one. A `size` of 0 means that the policy has none. `xp` is `numpy` or `keras.ops`.
+    Its state is (rows, size): the forecast so far, which lacks the action; a residual's base
+    action; and 1 if there is a forecast. A `size` of 0 means that the policy makes none.
     """
 
     def __init__(
@@ -34,8 +34,9 @@ class Forecast:
         self.size = count = sum(part.size for part in self.parts.values())
         if not count:
             return
-        actions, self._xp, self.size = Actions(spec.env.actions), xp, count + 1
+        actions, self._xp = Actions(spec.env.actions), xp
         self._control = Control(spec.env.control, actions, xp)
+        self.size = count + self._control.widths.base + 1
         self.low, _, per_margin = map(
             np.concatenate, zip(*map(known.ranges.get, self.parts), strict=True)
         )
@@ -63,17 +64,18 @@ class Forecast:
         """
         xp, control, readings = self._xp, self._control, self.readings(parts)
         inputs = control.split(parts[-1]) if control.spec.moves_actions else None
-        later = in_range[:, None] * readings
+        later, count = in_range[:, None] * readings, len(self.low)
         later = later + xp.matmul(later, self.on_readings) + self.bias
         if inputs is None:
             moved = xp.minimum(xp.maximum(own, self.bounds[0]), self.bounds[1])
         elif control.spec.rate:
             moved = inputs.held
         else:
-            moved, later = own * control.reach, later + xp.matmul(inputs.base, self.on_action)
-        excess = xp.abs(readings - state[:, :-1] - xp.matmul(moved, self.on_action)) - self.error
+            moved = xp.clip(state[:, count:-1] + own * control.reach, -1.0, 1.0)
+        excess = xp.abs(readings - state[:, :count] - xp.matmul(moved, self.on_action)) - self.error
         distance = xp.max(xp.minimum(excess, 2 / self.per_margin) * self.per_margin, axis=1)
-        following = xp.concatenate([later, in_range[:, None]], axis=1)
+        base = [inputs.base] if inputs is not None and control.spec.residual else []
+        following = xp.concatenate([later, *base, in_range[:, None]], axis=1)
         return xp.maximum(distance, 0.0) * state[:, -1], following
 
 

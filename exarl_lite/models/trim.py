@@ -21,8 +21,9 @@ from exarl_lite.trajectory import Array, Tensor
 
 GAIN = 0.02  # per step, so it is as slow as the horizon of a policy with memory
 SATURATED = 0.95  # the size of an action that can do no more
-# When another controller's action differs from the policy's by more than this, the trim decays.
-OVERRULED, DECAY = 0.1, 0.9
+# The trim decays when the applied action differs from the policy's by more than this share of what
+# the policy may do in a step.
+_OVERRULED, DECAY = 0.1, 0.9
 # Shares of a reading's range in training. An error counts only up to the first plus the trim so
 # far, so a step in the set point adds little, while a lasting error adds more and more.
 _FIRST_ERROR, _LARGEST = 0.005, 0.25
@@ -44,6 +45,7 @@ class Trim:
         ranges = np.array([range_of(x.reading) for x in points], np.float32)
         self.size = len(points)
         self.first_error, self.largest = _FIRST_ERROR * ranges, _LARGEST * ranges
+        self.overruled = _OVERRULED * np.minimum(self._control.rate, self._control.reach)
         self.saturates = actions.continuous and bool(np.isfinite(actions.bounds).all())
         # By part, (set points, entries): how the trim moves it. A set point that is fixed, or is
         # shared, stays. The reading is then moved the other way.
@@ -61,12 +63,20 @@ class Trim:
         blank = np.zeros((self.size, self._parts[part].size), np.float32)
         return self.shifts.setdefault(part, blank)
 
-    def updated(self, trim: Tensor, inputs: Tensor, previous_action: Tensor) -> Tensor:
-        """`inputs` are those of `Control`. While all actions are saturated, it does not grow."""
-        xp, most = self._xp, self._xp.abs(trim) + self.first_error
-        change = GAIN * xp.minimum(xp.maximum(self._control.split(inputs).errors, -most), most)
+    def updated(self, trim: Tensor, inputs: Tensor, own: Tensor, distance: Tensor) -> Tensor:
+        """It does not grow while all actions are saturated, and decays on unfamiliar readings.
+
+        `inputs` are those of `Control`, and `own` is the policy's own action of the step before.
+        """
+        xp, given = self._xp, self._control.split(inputs)
+        trim = xp.where(distance[:, None] > 1, DECAY * trim, trim)
+        most = xp.abs(trim) + self.first_error
+        change = GAIN * xp.minimum(xp.maximum(given.errors, -most), most)
         if self.saturates:
-            is_saturated = xp.min(xp.abs(previous_action), axis=1, keepdims=True) >= SATURATED
+            size = xp.abs(own)
+            if self._control.spec.residual:
+                size = xp.maximum(size, xp.abs(given.base + own * self._control.reach))
+            is_saturated = xp.min(size, axis=1, keepdims=True) >= SATURATED
             change = xp.where(xp.logical_and(is_saturated, change * trim >= 0), 0 * change, change)
         return xp.minimum(xp.maximum(trim + change, -self.largest), self.largest)
 

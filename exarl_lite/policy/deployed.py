@@ -8,7 +8,7 @@ from exarl_lite.models.forecast import Forecast
 from exarl_lite.models.known_range import KnownRange, fade
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
-from exarl_lite.models.trim import Trim
+from exarl_lite.models.trim import DECAY, Trim
 from exarl_lite.trajectory import Array, Timesteps
 
 DISTANCE = "_distance"  # an output: see `KnownRange.distance`
@@ -25,8 +25,14 @@ class DeployedNetwork:
         self.known = KnownRange(spec, network.statistics)
         self._forecast = Forecast(spec, network.statistics, self.known)
         self._trim, self._fades = Trim(spec, self.known), bool(spec.env.control.residual)
-        self.trim = slice(network.state_size, network.state_size + self._trim.size)  # of the state
-        self.state_size = self.trim.stop + self._forecast.size
+        self._trims = slice(network.state_size, network.state_size + self._trim.size)
+        self.state_size = self._trims.stop + self._forecast.size
+
+    def overruled(self, state: Array, by: Array) -> Array:
+        """The state after a step in which the applied action was off the policy's `by` so much."""
+        if (np.abs(by) > self._trim.overruled).any():
+            (state := state.copy())[:, self._trims] *= DECAY
+        return state
 
     def initial_state(self, batch: int) -> Array:
         return np.zeros((batch, self.state_size), np.float32)
@@ -39,13 +45,15 @@ class DeployedNetwork:
             outputs, state = self._network(steps, state, with_value)
             return outputs | {DISTANCE: distance}, state
         going = ~steps.episode_start[:, None]
-        memory, trim, forecast = np.split(state * going, [self.trim.start, self.trim.stop], axis=1)
+        memory, trim, forecast = np.split(
+            state * going, [self._trims.start, self._trims.stop], axis=1
+        )
         if self._forecast.size:
             in_range = (distance <= 1).astype(np.float32)
             moved, forecast = self._forecast.step(forecast, parts, steps.previous_action, in_range)
             distance = np.maximum(distance, moved)
         if self._trim.size:
-            trim = self._trim.updated(trim, parts[-1], steps.previous_action * going)
+            trim = self._trim.updated(trim, parts[-1], steps.previous_action * going, distance)
             steps = steps._replace(observation=self._trim.shifted(parts, trim))
         outputs, memory = self._network(steps, memory, with_value)
         state = np.concatenate([memory, trim, forecast], axis=1, dtype=np.float32)

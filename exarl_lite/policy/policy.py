@@ -18,7 +18,6 @@ from exarl_lite.envs.control.arithmetic import Control, Inputs
 from exarl_lite.envs.control.spec import errors_of
 from exarl_lite.envs.observations import batch_observations, read_observation
 from exarl_lite.errors import EnvOutputError, UsageError
-from exarl_lite.models import trim
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.request import VALUE
@@ -143,10 +142,8 @@ class Policy:
             past = past._replace(control=control.join(held).astype(np.float32))
         if (latest := self._latest) is not None:
             own = applied if latest.inputs is None else control.own(applied, latest.inputs)
-            past = past._replace(action=own, memory=past.memory.copy())
-            difference = np.abs(applied - self._as_sent(latest.applied)).max()
-            if difference > trim.OVERRULED:
-                past.memory[:, self._deployed.trim] *= trim.DECAY
+            memory = self._deployed.overruled(past.memory, applied - self._as_sent(latest.applied))
+            past = past._replace(action=own, memory=memory)
         self._past = past
 
     def _as_sent(self, applied: Array) -> Array:

@@ -46,6 +46,7 @@ class EnvSource(NamedTuple):
 
     settings: Settings  # only the env's settings come from the run
     meter: Meter
+    are_the_runs_limits: bool = False  # on the run's env, so training has checked their names
 
     def seeds(self, episodes: int) -> list[int]:
         """Seeds that training never used."""
@@ -54,7 +55,7 @@ class EnvSource(NamedTuple):
 
     @contextlib.contextmanager
     def envs(
-        self, count: int, network: NumpyNetwork | None, **kwargs: Any
+        self, count: int, network: NumpyNetwork | None, /, **kwargs: Any
     ) -> Iterator[list[EnvAdapter]]:
         """A step that fails ends its episode as a crash, whatever `env_restarts` is."""
         s = self.settings
@@ -80,6 +81,8 @@ class EnvSource(NamedTuple):
                     env.match_model(network.blueprint.spec.env)
             for env in envs:
                 env.measure()
+                if env.measures is not None and self.are_the_runs_limits:
+                    env.measures.accept_names()
             yield envs
 
 
@@ -170,6 +173,7 @@ def open_trained(path: Path, overrides: Mapping[str, Any]) -> Trained:
         tell(origin.change_notice(changed))
     if "eval_actions" in overrides:
         network.samples = source.settings.eval_actions == "sample"
+    source = source._replace(are_the_runs_limits=not overrides.keys() & {"limits", "env"})
     return Trained(network, source, config, folder.parent if config else folder)
 
 

@@ -172,6 +172,8 @@ class Actor:
 
     def _collect(self, order: Collect) -> None:
         self._is_collecting, self._has_written_part = True, False
+        if not self.meter.steps and order.env_steps and (measures := self._opened[0].measures):
+            measures.accept_names()  # the run was resumed
         self._collector.load(order.snapshot)
         length, limit = order.grant or (None, None)
         self.meter.allow(limit)
@@ -293,6 +295,8 @@ class Actor:
         adapter.draws = bool(s.env_ranges) and not scores
         if scores:
             adapter.measure()
+        if adapter.measures is not None and (self._index or self._opened):
+            adapter.measures.accept_names()  # the run's first env checks them
         self._opened.append(self._instances.watch(adapter))
         return adapter
 

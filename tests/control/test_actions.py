@@ -115,12 +115,15 @@ def test_the_learner_gets_each_error_its_integral_and_the_held_action():
     assert last[2] == pytest.approx(inputs[2, 2] + 0.2 * own[2], abs=1e-4)
 
 
-def proportional_policy(folder, set_points):
+def proportional_policy(folder, set_points, **more):
     """It sets the power to 300 K plus half the set point's distance from that, less the error."""
-    rig = Rig(**QUICK | {"dense": [], "normalize_observations": False}, set_points=set_points)
+    rig = Rig(
+        **QUICK | {"dense": [], "normalize_observations": False}, set_points=set_points, **more
+    )
     snapshot, spec = rig.learner.snapshot(), rig.blueprint.spec
     weights = layout.views(rig.blueprint.weights, snapshot.weights)
-    weights["mean/kernel"][:, 0], weights["mean/bias"][:] = [0, 0.05, -0.1, 0], -15
+    weights["mean/kernel"][:] = 0
+    weights["mean/kernel"][:4, 0], weights["mean/bias"][:] = [0, 0.05, -0.1, 0], -15
     statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
     statistics["observation/low"][:], statistics["observation/high"][:] = 290, 310
     statistics["range/known"][...] = 1
@@ -154,7 +157,25 @@ def test_the_integral_does_not_wind_up_while_another_controller_acts_or_the_acti
 
     assert after(500, [297, 300], overruled=False) > 305
     assert after(500, [297, 300], overruled=True) == pytest.approx(300, abs=0.1)
-    assert after(500, [270, 300], overruled=False) == pytest.approx(300, abs=0.1)
+    assert after(500, [290, 310], overruled=False) == pytest.approx(300, abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("more", "base", "applied", "reading"),
+    [
+        ({"action_rate_limit": 0.9}, None, [305.0], 297),
+        ({"residual": 0.1, "teacher": feedforward}, [305.0], [305.0], 297),
+        ({"residual": 0.1, "teacher": feedforward}, [310.0], None, 297),  # at its bound
+        ({"residual": 0.1, "teacher": feedforward}, [305.0], None, 0),  # faded
+    ],
+)
+def test_nor_does_it_where_the_policy_may_do_little(tmp_path, more, base, applied, reading):
+    policy = proportional_policy(tmp_path, FOLLOW, **more)
+    for _ in range(500):
+        trim = policy.decide([reading, 300], base_action=base).state[0]
+        if applied:
+            policy.applied(applied)
+    assert abs(trim) < 0.05  # of at most 5
 
 
 @pytest.mark.stand_in
@@ -210,6 +231,7 @@ def test_a_step_is_kept_if_the_teacher_of_a_residual_fails_after_it(train, tmp_p
         ({"action_rate_limit": 0}, "action_rate_limit"),
         ({"action_rate_limit": 1e-6}, "too small to be kept"),
         ({"action_rate_limit": 1, "agent": "DQN", "env": "CartPole-v1"}, "Box of floats"),
+        ({"action_rate_limit": 1, "env": heaters, "action_repeat": 2}, "old action"),
         ({"set_points": {"temp": 300}}, "has temperature, wanted"),
         ({"set_points": {"observation.2": 300}}, "no reading"),
         ({"set_points": {"temperature": "observation.0"}}, "follows itself"),

@@ -88,6 +88,40 @@ def test_a_limit_in_another_form_is_refused(train, limits):
         train(**QUICK, limits=limits)
 
 
+class Spilling(Heater):
+    """Only the first instance ever reports a spill."""
+
+    instances = 0
+
+    def __init__(self):
+        super().__init__()
+        self.spills, Spilling.instances = not Spilling.instances, Spilling.instances + 1
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info | ({"spill": np.inf} if self.spills and self.t == 3 else {})
+
+
+@pytest.mark.stand_in
+def test_a_number_may_be_infinite_and_need_not_appear_in_every_episode(train):
+    Spilling.instances = 0
+    run = train(**QUICK | {"env": f"{__name__}:Spilling"}, limits={"spill": {"max": 0}}).run_dir
+    assert {x["violations/spill"] for x in rows(run / "episodes.csv")} == {"0.125", "0.0"}
+    assert exarl_lite.resume(run, total_steps=128).env_steps == 128
+    assert evaluate(run, 1, {}).failure is None
+
+
+def test_the_penalty_follows_the_size_of_the_rewards_even_if_they_are_not_normalised():
+    rollout, penalties = rollout_with(Rig(**QUICK), [-1, 1]), []
+    for factor in (1, 1e5):
+        rig = Rig(**QUICK, limits=HOT, normalize_rewards=False)
+        rig.record_updates()
+        rig.learner.add(0, rollout._replace(reward=factor * rollout.reward))
+        rig.learner.learn()
+        penalties.append(rig.buffer.penalty(rollout.extras).max())
+    assert penalties[1] == pytest.approx(1e5 * penalties[0], rel=1e-3)
+
+
 def test_a_policy_that_keeps_the_limits_beats_any_that_does_not():
     def played(total, broken):
         return [Episode(total, 100, measures={"violations/T": [broken, 100]})] * 3

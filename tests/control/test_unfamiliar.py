@@ -74,6 +74,12 @@ def test_a_plant_that_answers_differently_is_unfamiliar_while_its_readings_are_i
         flagged(Heater(), [308, 292, 308, 292]) + flagged(Heater(load=1), [308, 292, 300])
     )
     assert flagged(Heater(load=12), [290, 290, 290]) == [False, True, True]  # at 301 and 301.5
+    if base:  # a correction beyond the bound does not reach the plant
+        policy.reset()
+        policy._network._named_weights["mean/bias"][:] = 9
+        assert not any(
+            policy.decide([x, 300], base_action=[310]).unfamiliar for x in (296, 303, 306.5)
+        )
     policy.reset()
     seen = ([300, 300], [0, 300], [300, 300])
     assert [policy.decide(x, base_action=base).unfamiliar for x in seen] == [False, True, False]

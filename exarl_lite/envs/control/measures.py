@@ -69,6 +69,10 @@ class Measures:
         self._actions, self._changes = np.zeros((rows, actions.dimensions)), np.zeros((rows, 2))
         self._errors: list[list[Array]] = [[] for _ in range(rows)]  # each followed by its targets
 
+    def accept_names(self) -> None:
+        """The limits' names have been checked elsewhere, so `info` may now lack them."""
+        self._unseen.clear()
+
     def begin_decision(self, rows: Array, actions: Array, under_way: Array) -> None:
         """`actions` are in the env's units. `under_way` marks the rows that have acted before."""
         self.excess = np.full_like(self.excess, np.nan)

@@ -108,7 +108,8 @@ class ParallelEnvAdapter(MultiRowAdapter):
         blank, found = np.full(self.layout.rows, np.nan), dict[str, Array]()
         for name, own in self._info.items():
             row = self._row_of.get(name, slice(None))
-            for key, number in numbers_in(own if name in self._row_of else {name: own}):
+            given = own if name in self._row_of else {name: own}
+            for key, number in numbers_in(given, huge_too=True):
                 found.setdefault(key, blank.copy())[row] = number
         return found
 

@@ -25,6 +25,15 @@ _NO_NUMBERS = (*_FINAL, _FINAL_INFO, "action_mask")
 
 
 class VectorEnvAdapter(MultiRowAdapter):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.repeat > 1 and self.control.moves_actions:
+            raise UsageError(
+                "With action_repeat, a copy of a vector env begins its next episode with an old "
+                "action, so action_rate_limit and residual cannot be kept. Name the single env, "
+                "and set envs_per_actor."
+            )
+
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
         if not (isinstance(count := env.num_envs, int | np.integer) and count > 0):
             raise UsageError(f"The vector env's num_envs is {count!r}, and not a count.")

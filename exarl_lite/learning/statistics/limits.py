@@ -38,6 +38,7 @@ class LimitPenalty:
         self._limits = [printable(name) for name in limits]
         self._limit_of = np.array([limits.index(bound.name) for bound in bounds])
         self._moments = [RobustMoments((), _widened) for _ in bounds]
+        self._rewards = RobustMoments((), _widened)  # of the sizes of those that are not 0
         self._weights = np.full(len(limits), _FIRST_WEIGHT)
         # For the run and for the window: the steps that broke each limit, and then all steps.
         self._counts = np.zeros((2, len(limits) + 1))
@@ -47,6 +48,8 @@ class LimitPenalty:
         steps, counts = sum(x.env_steps for x in rollouts), np.zeros(len(self._limits) + 1)
         for moments, pieces in zip(self._moments, excess, strict=True):
             moments.update([x[~np.isnan(x)] for x in pieces], self._replicas, steps)
+        sizes = [np.abs(x.reward[x.reward != 0]) for x in rollouts]
+        self._rewards.update(sizes, self._replicas, steps)
         for rollout, *own in zip(rollouts, *excess, strict=True):
             if not rollout.is_evaluation:
                 beyond = np.array(own) > 0
@@ -69,11 +72,12 @@ class LimitPenalty:
         return np.array([means, deviations, self._weights[self._limit_of]])
 
     def of(self, extras: Mapping[str, Array]) -> Array:
-        """Each step's penalty in usual rewards. It grows with the excess, to show the way back."""
+        """Each step's penalty, in the env's units. It grows with the excess, to lead back."""
         _, deviations, weights = self.scales
         excess = np.stack([extras[name] for name in self.names], axis=-1)
         costs = np.where(excess > 0, 1 + np.minimum(excess / deviations, _FURTHEST), 0)
-        return (costs @ weights).astype(np.float32)
+        usual = np.sqrt(self._rewards.variance + self._rewards.mean**2) or 1
+        return (usual * costs @ weights).astype(np.float32)
 
     def violations(self) -> dict[str, float]:
         *broken, steps = self._counts[0].tolist()
@@ -87,7 +91,7 @@ class LimitPenalty:
         state = {"limit_weights": self._weights, "limit_counts": self._counts.copy()}
         for index, moments in enumerate(self._moments):
             state |= moments.get_state(f"limit_{index}")
-        return state
+        return state | self._rewards.get_state("limit_rewards")
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._weights, self._counts = (
@@ -95,3 +99,4 @@ class LimitPenalty:
         )
         for index, moments in enumerate(self._moments):
             moments.set_state(stored, f"limit_{index}")
+        self._rewards.set_state(stored, "limit_rewards")

@@ -84,7 +84,7 @@ class CControl:
 
     def _check_forecast(self, parts: list[Vector]) -> None:
         c, own, kept, spec = self._c, self._forecast, self._kept_forecast, self._control.spec
-        count, dimensions = own.size - 1, self._actions.dimensions
+        count, dimensions = len(own.low), self._actions.dimensions
         names = "low", "per_margin", "error", "on_readings", "on_action", "bias"
         low, factor, error, on_readings, on_action, bias = (
             c.constant(getattr(own, x), f"forecast: {x}") for x in names
@@ -95,33 +95,27 @@ class CControl:
         if spec.rate:
             moved = self._held.at("i")
         elif spec.residual:
-            moved = f"{_OWN}[i] * {c.constant(self._control.reach, 'residual')}[i]"
+            reach = c.constant(self._control.reach, "residual")
+            moved = f"clipped({kept.at(f'{count} + i')} + {_OWN}[i] * {reach}[i], 1)"
         else:
             least, most = (c.constant(x, "bounds") for x in own.bounds)
             moved = f"fminf(fmaxf({_OWN}[i], {least}[i]), {most}[i])"
         expected, self._new_forecast = c.local(count), c.local(own.size)
-        c.call(
-            "dense",
-            expected,
-            c.fill(c.local(dimensions), moved),
-            on_action,
-            kept,
-            dimensions,
-            count,
-        )
+        action = c.fill(c.local(dimensions), moved)
+        c.call("dense", expected, action, on_action, kept, dimensions, count)
         known = c.fill(c.local(count), f"distance <= 1 ? {readings.at('i')} : 0")
         later = self._new_forecast.part(0, count)
         c.call("dense", later, known, on_readings, bias, count, count)
         c.fill(later, f"{later.at('i')} + {known.at('i')}")
-        if spec.residual and not spec.rate:
-            c.call(
-                "add_product", later, self._split(self._inputs).base, on_action, dimensions, count
+        if spec.residual:
+            c.fill(
+                self._new_forecast.part(count, dimensions), self._split(self._inputs).base.at("i")
             )
-        c.emit(f"{self._new_forecast.at(count)} = distance <= 1;")
+        c.emit(f"{self._new_forecast.at(own.size - 1)} = distance <= 1;")
         miss = f"{readings.at('i')} - {expected.at('i')}"
         surprise = f"outside({miss}, -{error}[i], {error}[i], {factor}[i])"
         c.emit(f"for (int i = 0; i < {count}; i++)")
-        c.emit(f"    distance = fmaxf(distance, {kept.at(count)} * {surprise});")
+        c.emit(f"    distance = fmaxf(distance, {kept.at(own.size - 1)} * {surprise});")
 
     def _as_floats(self, part: Vector) -> Vector:
         return self._c.fill(self._c.local(part.size), f"(float){part.at('i')}")
@@ -143,16 +137,16 @@ class CControl:
 
     def _trimmed(self, parts: list[Vector], errors: Vector, kind: str) -> list[Vector]:
         c, own, kept = self._c, self._trim, self._kept_trim
-        first, largest = (
-            c.constant(own.first_error, "trim: first"),
-            c.constant(own.largest, "trim: largest"),
-        )
-        tests = [
-            f"fabsf({_OWN}[{i}]) >= {number(trim.SATURATED)}"
-            for i in range(self._actions.dimensions)
-        ]
+        first = c.constant(own.first_error, "trim: first")
+        largest = c.constant(own.largest, "trim: largest")
+        sizes = [f"fabsf({_OWN}[{i}])" for i in range(self._actions.dimensions)]
+        for i in range((base := self._split(self._inputs).base).size):
+            applied = f"{base.at(i)} + {_OWN}[{i}] * {number(self._control.reach[i])}"
+            sizes[i] = f"fmaxf({sizes[i]}, fabsf({applied}))"
+        tests = [f"{size} >= {number(trim.SATURATED)}" for size in sizes]
+        decayed = f"{kept.at('i')} * (distance > 1 ? {number(trim.DECAY)} : 1)"
         c.emit(f"const int is_saturated = {' && '.join(tests) if own.saturates else 0};")
-        given = f"{kept.at('i')}, {errors.at('i')}, {first}[i], {largest}[i], {number(trim.GAIN)}"
+        given = f"{decayed}, {errors.at('i')}, {first}[i], {largest}[i], {number(trim.GAIN)}"
         self._new_trim = c.fill(c.local(own.size), f"trimmed({given}, is_saturated)")
         for index, shift in own.shifts.items():
             moved = c.local(
@@ -217,7 +211,7 @@ class CControl:
             yield f"{_OWN}[{i}] = (given[{i}] - {origin}) / {step};"
         if self._trim.size:
             tests = (
-                f"fabsf(given[{i}] - {self._asked.at(i)}) > {number(trim.OVERRULED)}"
+                f"fabsf(given[{i}] - {self._asked.at(i)}) > {number(self._trim.overruled[i])}"
                 for i in entries
             )
             yield f"if ({' || '.join(tests)})"

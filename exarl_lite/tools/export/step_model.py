@@ -76,8 +76,9 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
         moved, carried["forecast"] = forecast.step(kept, seen, inputs["previous_action"], in_range)
         distance = ops.maximum(distance, moved)
     if trim.size:
+        distance = 0 * parts[-1][:, 0] if distance is None else distance
         before = add_input("trim", (trim.size,)), parts[-1], inputs.get("previous_action")
-        carried |= {"integrals": added.integrals, "trim": trim.updated(*before)}
+        carried |= {"integrals": added.integrals, "trim": trim.updated(*before, distance)}
         parts = list(trim.shifted(parts, carried["trim"]))
     if spec.use_prev_reward:
         previous.append(network.preprocessing.reward(add_input("previous_reward", ()), statistics))

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from exarl_lite import storage
 from exarl_lite.config.resolve import Request
+from exarl_lite.config.sections import LIMIT_SHARE
+from exarl_lite.envs.control.measures import VIOLATIONS
 from exarl_lite.errors import RunError
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import spent_file
@@ -95,7 +97,7 @@ class Trainer(NamedTuple):
         if values.get("target_return") is not None and self.step_budget is None:
             steps = None  # evaluations add fresh episodes, so only whole runs can be compared
         for seed in seeds:
-            watch = _PruningCallback(study, trial, runs, steps)
+            watch = _PruningCallback(study, trial, runs, steps, values.get("limit_share"))
             score = self.score(values, seed, f"TRIAL{trial.number:03d}", [watch])
             if score is None:
                 return "pruned", mean_of([*runs, watch.best]).mean
@@ -110,17 +112,25 @@ class _PruningCallback:
     """Reports a run's best evaluation so far, at each quarter of its steps."""
 
     def __init__(
-        self, study: Study, trial: Any, runs: Sequence[Score], total_steps: int | None
+        self,
+        study: Study,
+        trial: Any,
+        runs: Sequence[Score],
+        total_steps: int | None,
+        limit_share: Any,
     ) -> None:
         self.best = Score(-math.inf, 1.0)
         self._study, self._trial, self._runs = study, trial, runs
         self._total_steps = total_steps or math.inf
         self._quarter = self._episodes = 0
+        self._limit_share = LIMIT_SHARE if limit_share is None else float(limit_share)
 
     def __call__(self, event: Event) -> None:
         if event.kind != "evaluation":
             return
-        score = Score(event.values["return"], event.values["crashed"])
+        broken = {x: y for x, y in event.values.items() if x.startswith(VIOLATIONS)}
+        beyond = beyond_limits(broken, self._limit_share)
+        score = Score(event.values["return"], event.values["crashed"], (), beyond)
         if event.values["episodes"] != self._episodes or score.sort_key > self.best.sort_key:
             self.best, self._episodes = score, int(event.values["episodes"])
         quarter = int(_STAGES * event.env_steps / self._total_steps)
