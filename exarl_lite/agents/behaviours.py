@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from exarl_lite.data.discounts import LONGEST_TRIAL
 from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
 from exarl_lite.models.numpy.layers import Outputs
-from exarl_lite.models.request import EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
+from exarl_lite.models.request import CAUTION, EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ACTING_DISCOUNT, ModelSpec
 from exarl_lite.trajectory import DISCOUNT_INDEX, Array, Timesteps
 
@@ -23,6 +24,11 @@ _LADDER_STEEPNESS = 7
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
 _MORE_NOISE, _MORE_NOISE_STEPS, _TEACHERS_NOISE = 3, 1000, 0.6  # see `_factor_for_model`
 _erf = np.vectorize(math.erf, otypes=[np.float32])
+
+
+def noise_near_limits(caution: Any, xp: Any = np) -> Any:
+    """The factor on a model's exploration. It falls from 1 to a quarter as a limit comes near."""
+    return 0.625 - 0.375 * xp.tanh(caution / 2)
 
 
 def exploration_rates(settings: AgentSettings, env_steps: int, total_envs: int) -> Array:
@@ -163,6 +169,8 @@ class NoisyBox(Behaviour):
 
     def act(self, t: int, outputs: Outputs, seen: Timesteps) -> Array:
         s, distribution, noise = self._settings, self._distribution, self._next_noise()
+        if self.schedule.learns_model and CAUTION in outputs and not self._warming_up:
+            noise = noise * noise_near_limits(outputs[CAUTION])
         if self._warming_up and s.initial_noise is not None:
             size = self._factor * s.initial_noise * self._gain
             action = distribution.best(outputs, seen.action_mask) + size * noise

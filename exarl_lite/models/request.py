@@ -12,6 +12,7 @@ VALUE = "value"  # the head that estimates a state's value
 Q_VALUES = "q_values"
 Q_BY_DISCOUNT = "q_by_discount"  # the Q-values of every discount, as actors get them
 LOG_STD = "log_std"
+CAUTION = "caution"  # a head of ModelBased's policy: the logit of being near a limit
 OBSERVATION = "observation"  # as the shape of a head
 EPSILON_ACTING = "greedy_q"  # the way to act that explores by epsilon
 ADDED_NOISE_ACTING = "deterministic"  # the one that explores by action_noise

@@ -10,7 +10,7 @@ from exarl_lite.agents.continuous.algorithms import CriticSettings, check_bins, 
 from exarl_lite.config.presets import ANY_MODEL, WITH_MEMORY, Preset
 from exarl_lite.config.sections import fixed
 from exarl_lite.config.values import Count, Fraction, NonNegative, Widths
-from exarl_lite.models.request import OBSERVATION, Head, Network
+from exarl_lite.models.request import CAUTION, OBSERVATION, Head, Network
 
 MODEL = "model"  # the name of that network
 MEMBERS = 5
@@ -96,7 +96,9 @@ def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
         "limits": Head(_LIMITS, members=MEMBERS, gain=0.1),
         "reward_offset": Head(MEMBERS, constant=True),
     }
+    policy = {"mean": Head(actions.width, gain=0.01)}
     if bounds := len(s.bounds):
+        policy[CAUTION] = Head(1, gain=0.01)
         model["excess"] = Head(bounds, hidden=half, members=MEMBERS, gain=0.1)
         model["linear_excess"] = Head(bounds, members=MEMBERS, gain=0.1)
         model["excess_error"] = Head(bounds, constant=True)
@@ -104,9 +106,7 @@ def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:
     # already must not be spoilt by a model that is not.
     delay = s.critic_warm_up if s.starts_trained and s.teacher is None else 0
     return {
-        "actor": Network(
-            heads={"mean": Head(actions.width, gain=0.01)}, period=s.policy_delay, delay=delay
-        ),
+        "actor": Network(heads=policy, period=s.policy_delay, delay=delay),
         MODEL: Network(
             heads=model,
             takes_action=True,

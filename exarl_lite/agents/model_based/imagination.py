@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
+from exarl_lite.agents.behaviours import noise_near_limits
 from exarl_lite.agents.model_based import limits
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
 from exarl_lite.agents.model_based.known_inputs import KnownInputs
@@ -21,6 +22,7 @@ from exarl_lite.agents.model_based.predictions import (
 from exarl_lite.backend import interface as backend
 from exarl_lite.learning.batch import Batch, NetworkOnBatch, Networks
 from exarl_lite.models.keras.network import Named
+from exarl_lite.models.request import CAUTION
 from exarl_lite.trajectory import Tensor
 
 _FEWEST_ROWS = 32
@@ -38,6 +40,7 @@ class Imagined(NamedTuple):
     action: Tensor
     reward: Tensor  # expected, so it includes the chance of an end
     discount: Tensor
+    caution_loss: Tensor = 0.0  # one number
 
 
 def first_rows(batch: Batch, tensors: Named) -> Named:
@@ -66,13 +69,16 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         inputs = {"observation": observation, "previous_action": previous_action}
         inputs["episode_start"] = start
         policy, actors_state = actor.apply(inputs, actors_state)
+        caution = [policy[CAUTION]] if settings.limits else []
+        if caution:
+            action_noise = action_noise * noise_near_limits(ops.stop_gradient(caution[0]), ops)
         action = ops.tanh(policy["mean"]) + action_noise
         action = action + ops.stop_gradient(ops.clip(action, -1, 1) - action)
         heads, models_state = model.apply(inputs, models_state, action)
         change = ops.sum(member * change_of(heads), axis=2)
         following = next_observation(batch, observation, heads, change, noise)
         following = _gradient_limited(known.corrected(observation, action, following))
-        seen = ops.concatenate([observation, policy["mean"], action], axis=-1)
+        seen = ops.concatenate([observation, policy["mean"], action, *caution], axis=-1)
         return (following, action, actors_state, models_state), seen[:, 0]
 
     states = (first_rows(batch, network.prepared_for_loop().state) for network in (actor, model))
@@ -83,11 +89,13 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         batch.noise((length, rows, 1, width)),
     )
     seen = ops.transpose(backend.scan(step, carry, given)[1], (1, 0, 2))
-    observation, mean, action = ops.split(seen, [width, width + dimensions], axis=-1)
+    ends = [width + x * dimensions for x in range(2 + bool(settings.limits))]
+    observation, mean, action, *caution = ops.split(seen, ends, axis=-1)
     previous = ops.concatenate([first["previous_action"], action[:, :-1]], axis=1)
     inputs = {"observation": observation, "previous_action": previous, "episode_start": starts}
     heads = outcome_heads(model, inputs, carry[-1])
-    return Imagined(inputs, mean, action, *reward_and_discount(settings, batch, heads))
+    loss = limits.caution_loss(caution[0], heads, batch) if caution else 0.0
+    return Imagined(inputs, mean, action, *reward_and_discount(settings, batch, heads), loss)
 
 
 def known_inputs(model: NetworkOnBatch) -> KnownInputs:

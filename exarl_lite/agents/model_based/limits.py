@@ -15,6 +15,7 @@ from exarl_lite.trajectory import Tensor, excess_names
 
 _LOG_ERRORS = -4.0, 0.0  # the range of the prediction's usual error
 _SHARPNESS = 1.7  # with which a logistic curve follows the normal distribution
+_NEAR, _STEPS_AHEAD = 0.7, 4  # the first is in deviations
 _DOUBT = 0.5  # the share of the members' spread that is added to their mean (Wu et al., 2024)
 
 
@@ -46,6 +47,19 @@ def risk_of(heads: Heads, batch: Batch) -> Tensor:
     excess = predicted_excess(heads, batch)
     spread = ops.sqrt(ops.var(excess, axis=-2) + 1e-8)
     return _as_risk(ops.mean(excess, axis=-2) + _DOUBT * spread, heads)
+
+
+def caution_loss(caution: Tensor, heads: Heads, batch: Batch) -> Tensor:
+    """The policy learns whether the model expects one of the next few steps to be near a bound.
+
+    Exploration is gentler there, so the policy needs less of a margin for it.
+    """
+    excess = ops.max(ops.mean(predicted_excess(heads, batch), axis=-2), axis=-1)
+    count = max(1, excess.shape[1] - _STEPS_AHEAD + 1)
+    ahead = [excess[:, x : x + count] for x in range(excess.shape[1] - count + 1)]
+    is_near = ops.stop_gradient(ops.sigmoid(8 * (ops.max(ops.stack(ahead), axis=0) + _NEAR)))
+    logit = caution[:, :count, 0]
+    return ops.mean(ops.softplus(logit) - is_near * logit)
 
 
 def real_penalty(settings: Any, heads: Heads, batch: Batch) -> Tensor:

@@ -32,6 +32,7 @@ from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
 _FREE_MEAN, _SATURATION_COST = 2.5, 0.03  # before tanh, where a mean far out gets no gradient
+_SETTLED_COST = 0.1  # of the usual one
 _SMALL_CHANGE = (
     0.02  # of an action, where the bounds are -1 and 1. Smaller ones cost next to nothing
 )
@@ -47,7 +48,9 @@ def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     returns = returns / batch.scales.unit
     saturation = ops.sum(ops.square(ops.relu(ops.abs(imagined.mean) - _FREE_MEAN)), axis=(1, 2))
     weight = ops.maximum(1.0, ops.stop_gradient(ops.std(returns)) / settings.imagined_steps)
-    loss = ops.mean(_SATURATION_COST * weight * saturation - returns)
+    loss = (
+        ops.mean(_SATURATION_COST * weight * saturation - returns) + weight * imagined.caution_loss
+    )
     return {"loss": loss + ops.zeros_like(batch.reward)}
 
 
@@ -55,14 +58,17 @@ def _chatter_cost(settings: Any, networks: Networks, batch: Batch, imagined: Ima
     """For each rollout: a share of the usual step's cost, times the log of each change of action.
 
     On a log scale, a hard switch costs little more than a moderate one, while chatter costs at
-    every step. The share has no unit, so it suits any reward.
+    every step. Only steps that cost little count in full, so the policy stays free to find its
+    way to those, as in a swing-up.
     """
     known, action = known_inputs(networks[MODEL]), ops.tanh(imagined.mean)
     if known.control.spec.moves_actions:
         action = known.control.applied(action, known.inputs(imagined.inputs["observation"]))
     sizes = ops.log1p(ops.square((action[:, 1:] - action[:, :-1]) / _SMALL_CHANGE)) / 2
     usual_cost = batch.mean((1 - batch.terminated) * ops.relu(batch.scales.best - batch.reward))
-    weights = _reached(LARGEST_LAMBDA * imagined.discount)
+    low_cost = _SETTLED_COST * usual_cost + 1e-12
+    settled = low_cost / (low_cost + ops.relu(batch.scales.best - imagined.reward))
+    weights = ops.stop_gradient(settled) * _reached(LARGEST_LAMBDA * imagined.discount)
     return settings.smoothing * usual_cost * ops.sum(weights * ops.mean(sizes, axis=-1), axis=1)
 
 

@@ -57,6 +57,17 @@ def test_each_step_has_the_same_weight_in_the_policys_return_whatever_its_lambda
     np.testing.assert_allclose(returns, (0.9 * 0.97) ** np.arange(4), rtol=1e-5)
 
 
+def test_exploration_is_a_quarter_as_wide_where_the_policy_expects_a_limit():
+    given = {"limits": {"level": {"max": 101}}, "initial_noise": 0.1, "min_replay_size": 0}
+    rig, spreads = Rig(agent="ModelBased", env=Pipe, **given, updates_per_step=0.25), []
+    for caution in (-20, 20):
+        weights = rig.learner.trainer.weights.copy()
+        rig.named(weights)["caution/bias"][:], rig.named(weights)["mean/kernel"][:] = caution, 0
+        rig.assign(weights=weights)
+        spreads.append(rig.collect().action.std())
+    assert spreads == pytest.approx([0.1, 0.025], rel=0.15)
+
+
 def test_one_rows_huge_gradient_is_limited_and_the_others_are_not():
     slopes = np.float32([1] * 63 + [65**2])[:, None, None]
 

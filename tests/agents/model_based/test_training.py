@@ -16,6 +16,7 @@ from exarl_lite.tools.surrogate.learned_model import LearnedModel
 from exarl_lite.tools.surrogate.plot import open_loop
 from tests import toy_envs
 from tests.agents.model_based.plants import LENGTH, LIMIT, SET_POINT, Deadbeat, Pipe, gentle
+from tests.control.plants import Heater
 from tests.support import BRIEF, Rig, contents, launch, play, rows, summary_of, tensors
 
 pytestmark = pytest.mark.slow
@@ -196,6 +197,38 @@ def test_a_recurrent_core_starts_from_demonstrations_and_resumes(
         if name.startswith("learner/"):
             np.testing.assert_array_equal(array, stored[name], err_msg=name)
     assert len(play(Deadbeat(), Surrogate(other), 0)[0]) <= LENGTH
+
+
+def test_it_learns_a_limit_that_the_reward_opposes_under_a_rate_limit_and_a_set_point(train):
+    """The reward asks for up to 304 K, where the wall would be at 314 K."""
+    given = {"limits": {"wall": {"max": 311}}, "action_rate_limit": 4, "env_kwargs": {"steps": 20}}
+    given |= {"set_points": {"temperature": "wanted"}, "imagined_steps": 5, "memory_length": 2}
+    run = train(agent="ModelBased", env=Heater, total_steps=600, eval_episodes=0, **given).run_dir
+    policy, env, finals = Policy.load(run), Heater(steps=20), {}
+    for seed in range(12):
+        play(policy, env, seed)
+        finals[env.wanted] = env.temperature
+    assert max(finals) > 303 and 299.8 < max(finals.values()) < 301
+    assert all(abs(x - y) < 0.3 for x, y in finals.items() if x < 299)
+    surrogate = Surrogate(run)
+    assert surrogate.observation_space == env.observation_space
+    assert play(policy, surrogate, 0)[1] < 0
+
+
+class Gamble(Heater):
+    """More power earns more, but above 303 K one step in ten costs 200."""
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        loses = self.temperature > 303 and self.np_random.random() < 0.1
+        return seen, self.temperature - 300 - 200 * loses, *rest
+
+
+def test_a_rare_random_cost_counts_by_its_mean(train):
+    given = {"model_type": "MLP", "imagined_steps": 4, "total_steps": 900, "eval_episodes": 0}
+    run = train(agent="ModelBased", env=Gamble, env_kwargs={"steps": 20}, **given).run_dir
+    play(Policy.load(run), env := Gamble(steps=20), 0)
+    assert env.temperature < 303  # by the median reward, 310 would be best
 
 
 class Valves(toy_envs.AnySpaces):
