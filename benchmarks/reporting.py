@@ -46,7 +46,7 @@ def fresh_score(run_dir: Path, controller: str | None = None) -> float:
     """The mean return of the saved policy, or a controller, on episodes new to the run."""
     from exarl_lite.tools.evaluate import evaluate  # NumPy must not load before a core is pinned
 
-    scores = evaluate(run_dir, FRESH_EPISODES, {}, controller=controller)
+    scores = evaluate(run_dir, FRESH_EPISODES, {}, controller=controller, baseline=None)
     return fmean(x.episode_return for x in scores.episodes)
 
 

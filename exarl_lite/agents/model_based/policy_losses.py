@@ -44,7 +44,7 @@ def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     values = _value(settings, heads) + _origin(settings, heads)
     returns = policy_returns(imagined, values, settings.model_lambda, _trust(networks))
     if settings.smoothing:
-        returns = returns - _chatter_cost(settings, networks, batch, imagined)
+        returns = returns - _trust(networks) * _chatter_cost(settings, networks, batch, imagined)
     returns = returns / batch.scales.unit
     saturation = ops.sum(ops.square(ops.relu(ops.abs(imagined.mean) - _FREE_MEAN)), axis=(1, 2))
     weight = ops.maximum(1.0, ops.stop_gradient(ops.std(returns)) / settings.imagined_steps)
