@@ -89,21 +89,18 @@ static double pi_control(void) {
 #if defined(POLICY)
 #include "policy.h"
 static double control(double reward) {
-    static policy_state state; /* the policy's memory */
-    static int wait;           /* the steps for which the PI controller stays in charge */
-    static double last, bump;  /* the last action, and what is left of the gap at the last switch */
-    const float seen[2] = {(float)readings[0], (float)readings[1]};
+    static policy_state state;  /* the policy's memory */
+    static int wait;            /* the steps for which the PI controller stays in charge */
+    static float coolant, bump; /* the last action, and what is left of the gap at the last switch */
+    float seen[2] = {(float)readings[0], (float)readings[1]}, of_the_policy = 0;
     if (steps == 0) policy_reset(&state);
-
-    float coolant;
     const int waited = steps > 0 && wait > 0;
-    const int status = policy_act(&state, seen, (float)reward, NULL, &coolant);
+    const int status = policy_act(&state, seen, (float)reward, NULL, &of_the_policy);
     wait = status != POLICY_OK ? 10 : waited ? wait - 1 : 0;
-    const double of_the_pi = pi_control(), wanted = wait ? of_the_pi : coolant;
-    bump = steps == 0 ? 0 : 0.5 * (waited == (wait > 0) ? bump : last - wanted);
-    coolant = (float)(last = fmax(COOLANT - 20, fmin(COOLANT + 20, wanted + bump)));
-    policy_applied(&state, &coolant);
-    return last;
+    const float of_the_pi = (float)pi_control(), wanted = wait ? of_the_pi : of_the_policy;
+    bump = steps == 0 ? 0 : (waited == (wait > 0) ? bump : coolant - wanted) / 2;
+    coolant = (float)fmax(COOLANT - 20, fmin(COOLANT + 20, wanted + bump));
+    return policy_applied(&state, &coolant) == POLICY_OK ? coolant : COOLANT;
 }
 #else
 static double control(double reward) {

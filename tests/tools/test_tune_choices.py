@@ -12,7 +12,7 @@ from exarl_lite.run import checkpoints, roles
 from exarl_lite.tools.tune.scores import Score, score_of
 from exarl_lite.tools.tune.study import Stage, Study
 from exarl_lite.tools.tune.validation import Outcome, judge
-from tests.support import flags
+from tests.support import NO_LIMITS, flags
 
 FOLDER = Path("results/EXP000/TUNE")
 
@@ -31,7 +31,7 @@ def search(tmp_path, monkeypatch):
             (run_dir / checkpoints.FOLDER).mkdir(parents=True)
             each = [{"return": x, "crashed": False} for x in returns_of(values)]
             summary = {"run_dir": run_dir, "stop_reason": "total_steps", "eval_each": each}
-            summary |= {"eval_episodes": len(each), "eval_crashes": 0}
+            summary |= {"eval_episodes": len(each), "eval_crashes": 0} | NO_LIMITS
             summary["eval_horizon"] = None if "eval_max_steps" in values else horizon_of(values)
             return summary | {"eval_return": sum(x["return"] for x in each) / len(each)}
 
