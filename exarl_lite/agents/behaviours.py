@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,12 @@ from exarl_lite.agents.settings import AgentSettings, agent_settings
 from exarl_lite.config.settings import Settings
 from exarl_lite.data.discounts import LONGEST_TRIAL
 from exarl_lite.envs.control.arithmetic import Control
-from exarl_lite.models.numpy.distributions import Stochastic, at_random, distribution_of
+from exarl_lite.models.numpy.distributions import (
+    Stochastic,
+    at_random,
+    distribution_of,
+    noise_near_limits,
+)
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.request import CAUTION, EPSILON_ACTING, Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ACTING_DISCOUNT, ModelSpec
@@ -24,11 +28,6 @@ _LADDER_STEEPNESS = 7
 _SHARE_OF_TRIALS = 0.5  # in which the discount is drawn at random
 _MORE_NOISE, _MORE_NOISE_STEPS, _TEACHERS_NOISE = 3, 1000, 0.6  # see `_factor_for_model`
 _erf = np.vectorize(math.erf, otypes=[np.float32])
-
-
-def noise_near_limits(caution: Any, xp: Any = np) -> Any:
-    """The factor on a model's exploration. It falls from 1 to a quarter as a limit comes near."""
-    return 0.625 - 0.375 * xp.tanh(caution / 2)
 
 
 def exploration_rates(settings: AgentSettings, env_steps: int, total_envs: int) -> Array:

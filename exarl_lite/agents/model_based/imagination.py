@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.behaviours import noise_near_limits
 from exarl_lite.agents.model_based import limits
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
 from exarl_lite.agents.model_based.known_inputs import KnownInputs
@@ -22,6 +21,7 @@ from exarl_lite.agents.model_based.predictions import (
 from exarl_lite.backend import interface as backend
 from exarl_lite.learning.batch import Batch, NetworkOnBatch, Networks
 from exarl_lite.models.keras.network import Named
+from exarl_lite.models.numpy.distributions import noise_near_limits
 from exarl_lite.models.request import CAUTION
 from exarl_lite.trajectory import Tensor
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,11 @@ def at_random(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
     if actions.continuous:
         return rng.uniform(-1, 1, (len(mask), actions.dimensions)).astype(np.float32)
     return _best(legal_scores(actions, rng.random(mask.shape), mask))
+
+
+def noise_near_limits(caution: Any, xp: Any = np) -> Any:
+    """The factor on a model's exploration. It falls from 1 to a quarter as a limit comes near."""
+    return 0.625 - 0.375 * xp.tanh(caution / 2)
 
 
 def first_legal(actions: Actions, mask: Array) -> Array:
