@@ -27,7 +27,7 @@ from exarl_lite.policy import policy_files
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.run.assembly import single_rank_env_kwargs
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
-from exarl_lite.workflows.controller import Controller
+from exarl_lite.workflows.controller import base_action_of
 from exarl_lite.workflows.stepping import ActingPolicy, SamplingPolicy, deployed
 
 _ENV_KEYS = (
@@ -118,8 +118,7 @@ class Trained(NamedTuple):
         if control.residual:
             if (code := self.source.settings.teacher or self.config.get("teacher")) is None:
                 raise UsageError("This policy corrects a controller. Name that one with --teacher.")
-            teacher = Controller(code, "teacher", always_copy=True).on(envs)
-            base_action, teacher.clipping = teacher.action_for, None
+            base_action = base_action_of(code, envs)
         return controlled(envs, control, base_action)
 
 

@@ -32,7 +32,7 @@ from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.collector import Collected, Collector, Teacher
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.controller import Controller, clipping_trial
+from exarl_lite.workflows.controller import Controller, base_action_of, clipping_trial
 from exarl_lite.workflows.episode_keeper import EpisodeKeeper
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
@@ -345,8 +345,7 @@ class Actor:
         envs, control = batch_envs(opened[:count]), self._network.blueprint.spec.env.control
         base_action = None
         if control.residual and snapshot is not None:
-            teacher = Controller(self._settings.teacher, "teacher", always_copy=True).on(envs)
-            base_action, teacher.clipping = teacher.action_for, None
+            base_action = base_action_of(self._settings.teacher, envs)
         envs = controlled(envs, control, base_action)
         if mode == "baseline trial":
             return clipping_trial(self._baseline.on(envs), opened[0], envs, seeds)

@@ -15,6 +15,7 @@ from exarl_lite.agents.teaching.clipping import ClippingCheck
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.control.batched import BaseAction
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.distributions import first_legal
 from exarl_lite.models.numpy.layers import Outputs
@@ -168,3 +169,10 @@ def clipping_trial(
             env.max_steps = 1
 
     return Episodes(controller, envs, seeds, one_at_a_time=True, watch=watch)
+
+
+def base_action_of(teacher: Any, envs: BatchedEnv) -> BaseAction:
+    """For scoring a residual policy. It uses copies, so a teacher in training keeps its state."""
+    controller = Controller(teacher, "teacher", always_copy=True).on(envs)
+    controller.clipping = None
+    return controller.action_for

@@ -14,7 +14,7 @@ import numpy as np
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.control.spec import CONTROL_PATH, ControlSpec, half_ranges, rounding_of
 from exarl_lite.envs.observations import Part
-from exarl_lite.trajectory import Array, Tensor
+from exarl_lite.trajectory import Array, Tensor, Trajectory
 
 # An error's integral forgets this share at each step, so it cannot wind up. It is multiplied by the
 # same share, so a constant error is its own integral. `Trim` removes the offset that is left.
@@ -83,6 +83,13 @@ class Control:
             return own
         origin, step = self._affine(inputs)
         return self.limited(origin + self._xp.clip(own, -1.0, 1.0) * step, inputs)
+
+    def applied_in(self, rollout: Trajectory) -> Array:
+        """The actions that the plant got."""
+        if not self.spec.moves_actions:
+            return rollout.action
+        inputs = self.split(rollout.steps.observation[-1][:, :-1])
+        return np.asarray(self.applied(rollout.action, inputs))
 
     def own(self, applied: Tensor, inputs: Inputs) -> Tensor:
         """The reverse of `applied`. It is beyond -1 to 1 for an action that is not allowed."""

@@ -55,17 +55,18 @@ def control_spec(
             "Give one number, or one for each dimension."
         )
     rate = rate * actions.dimensions if len(rate) == 1 else rate
-    for key, sizes in (("action_rate_limit", rate), ("residual", s.residual)):
-        if sizes and not (4 * rounding_of(actions) < _on_scale(key, sizes, actions)).all():
+    scaled: dict[str, Array | float] = {}  # where the bounds are -1 and 1
+    if rate:
+        scaled["action_rate_limit"] = np.asarray(rate) / half_ranges(actions)
+    if s.residual:
+        scaled["residual"] = s.residual
+    for key, sizes in scaled.items():
+        if not (4 * rounding_of(actions) < sizes).all():
             raise UsageError(
                 f"{key} is too small to be kept in float32, at the size of these actions. Raise "
                 "it, or have the env take its action as a deviation from a usual value."
             )
     return ControlSpec(tuple(set_points_of(s.set_points, parts, names)), rate, s.residual or 0.0)
-
-
-def _on_scale(key: str, sizes: Sequence[float] | float, actions: Actions) -> Array:
-    return np.asarray(sizes) / (1 if key == "residual" else half_ranges(actions))
 
 
 def half_ranges(actions: Actions) -> Array:

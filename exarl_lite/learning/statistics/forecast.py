@@ -65,11 +65,7 @@ class ForecastFit:
         }
 
     def _rows(self, rollout: Trajectory, low: Array, high: Array) -> Array:
-        steps, action = rollout.steps, rollout.action.clip(*self._bounds)
-        if self._control.spec.moves_actions:
-            action = self._control.applied(
-                action, self._control.split(steps.observation[-1][:, :-1])
-            )
+        steps, action = rollout.steps, self._control.applied_in(rollout).clip(*self._bounds)
         shape = *steps.episode_start.shape, -1
         readings = np.concatenate([steps.observation[x].reshape(shape) for x in self._parts], -1)
         in_range: Any = ((low <= readings) & (readings <= high)).all(axis=-1)

@@ -28,14 +28,7 @@ class StepLog(Table):
 
     def add(self, actor: int, rollout: Trajectory) -> None:
         finals = {(env, t): row for row, (env, t) in enumerate(np.argwhere(rollout.ended).tolist())}
-        inputs = (
-            self._control.split(rollout.steps.observation[-1][:, :-1])
-            if self._control.spec.is_used
-            else None
-        )
-        applied = (
-            rollout.action if inputs is None else self._control.applied(rollout.action, inputs)
-        )
+        applied = self._control.applied_in(rollout)
         for t in range(rollout.reward.shape[1]):
             for env, action in enumerate(self._actions.to_env(applied[:, t])):
                 if rollout.valid is not None and not rollout.valid[env, t]:

@@ -15,7 +15,12 @@ from exarl_lite.run.output.display import title
 from exarl_lite.run.output.scores import counted, figures, loses_to_baseline, number
 from exarl_lite.tools.robustness.cases import DELAY, Case
 from exarl_lite.tools.trained import Trained
-from exarl_lite.workflows.coordination.candidates import FinalEpisodes, merit_of, violations_of
+from exarl_lite.workflows.coordination.candidates import (
+    FinalEpisodes,
+    beyond_limits,
+    merit_of,
+    violations_of,
+)
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 _WIDE_RATIO = 30  # of the largest cost to the least, from which the axis is logarithmic
@@ -95,9 +100,7 @@ def lines(outcomes: Sequence[Outcome], limit_share: float) -> Iterator[str]:
             else "The policy has the better figures in every case."
         )
     if broken := [
-        str(x.case)
-        for x in ordered
-        if max(violations_of(x.policy).values(), default=0) > limit_share
+        str(x.case) for x in ordered if beyond_limits(violations_of(x.policy), limit_share)
     ]:
         yield f"It breaks a limit on more than limit_share of its steps with {', '.join(broken)}."
 
