@@ -37,13 +37,19 @@ def test_the_sensor_window_is_learned_by_config_and_used_from_a_copy(train, tmp_
 @pytest.mark.parametrize(
     "name",
     sorted(
-        {path.name for path in EXAMPLES.glob("*.json")}
-        - {"sensor_window.json", "heat_rod.json", "tune_space.json", "mujoco.json"}
+        {path.name for path in EXAMPLES.glob("*.json") if "mujoco" not in path.name}
+        - {"sensor_window.json", "heat_rod.json", "tune_space.json"}
     ),
 )
 @pytest.mark.slow
 def test_a_config_trains(train, name):
     assert train(config=EXAMPLES / name, **SHORT).updates > 0
+
+
+@pytest.mark.parametrize("name", ["mujoco.json", "mujoco_model.json"])
+@pytest.mark.stand_in
+def test_a_config_for_mujoco_is_accepted_on_an_env_that_needs_no_extra(train, name):
+    assert train(config=EXAMPLES / name, env="Pendulum-v1", **SHORT).env_steps >= 200
 
 
 @pytest.mark.slow
