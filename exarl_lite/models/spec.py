@@ -18,6 +18,7 @@ _MOST_RANGED_ENTRIES = 1024  # of a part. Among more, some entry would always be
 FORECAST_IS_KNOWN = "forecast/known"  # likewise for the next two; see `Forecast`
 FORECAST_KERNEL, FORECAST_ERROR = "forecast/kernel", "forecast/error"
 _MOST_FORECAST_ENTRIES = 64
+SETTLING_SPEED = "set_points/speed"  # see `Settling`
 MEAN_REST = "mean_rest"  # of a precise part: what float32 rounds off its mean
 # A critic with memory also gives its heads the encoders' features (Ni et al., 2022). The core's
 # features are far more, so they are scaled down. Otherwise an action's effect is learned slowly.
@@ -128,6 +129,8 @@ class ModelSpec(NamedTuple):
             inputs = count + len(self.env.actions.low) + 1
             layout |= {FORECAST_IS_KNOWN: (), FORECAST_KERNEL: (inputs, count)}
             layout[FORECAST_ERROR] = (count,)
+        if set_points := self.env.control.set_points:
+            layout[SETTLING_SPEED] = (len(set_points),)
         return layout
 
 

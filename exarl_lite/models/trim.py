@@ -1,4 +1,4 @@
-"""Removes the offset that a trained policy leaves, by slowly moving the set point that it sees.
+"""Removes the offset that a trained policy leaves, by moving the set point that it sees.
 
 A network comes close to its set point, but nothing makes it exact. It does follow a change of set
 point, though, however the plant's loops are coupled. So an integrator on the set point needs no
@@ -7,7 +7,7 @@ knowledge of the plant, if it is slower than the policy. This is the outer loop 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,14 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.envs.names import Entries
 from exarl_lite.models.known_range import KnownRange
-from exarl_lite.models.spec import ModelSpec
+from exarl_lite.models.spec import SETTLING_SPEED, ModelSpec
 from exarl_lite.trajectory import Array, Tensor
 
 GAIN = 0.02  # per step, so it is as slow as the horizon of a policy with memory
+# Where the policy follows its set point quickly, small errors get a higher gain: this share of its
+# speed, with which an integrator behind a dead time hardly overshoots.
+_SHARE_OF_SPEED, _HIGHEST_GAIN = 0.5, 0.3
+_SMALL_ERROR = 0.02  # of a reading's range in training. A larger one is still the policy's job
 SATURATED = 0.95  # the size of an action that can do no more
 # The trim decays when the applied action differs from the policy's by more than this share of what
 # the policy may do in a step.
@@ -33,7 +37,9 @@ _LEAST_TARGET_RANGE = 0.1  # for the policy to have learned to follow that targe
 class Trim:
     """The trim is (rows, set points), in the readings' units. `xp` is `numpy` or `keras.ops`."""
 
-    def __init__(self, spec: ModelSpec, known: KnownRange, xp: Any = np) -> None:
+    def __init__(
+        self, spec: ModelSpec, statistics: Mapping[str, Array], known: KnownRange, xp: Any = np
+    ) -> None:
         def range_of(entry: Entries | None) -> float:
             if entry is None or entry.part not in known.ranges:
                 return 0.0
@@ -45,6 +51,9 @@ class Trim:
         ranges = np.array([range_of(x.reading) for x in points], np.float32)
         self.size = len(points)
         self.first_error, self.largest = _FIRST_ERROR * ranges, _LARGEST * ranges
+        gain = _SHARE_OF_SPEED * statistics.get(SETTLING_SPEED, np.zeros(0, np.float32))
+        self.extra_gain = (gain.clip(GAIN, _HIGHEST_GAIN) - GAIN).astype(np.float32)
+        self.small_error = np.maximum(_SMALL_ERROR * ranges, np.float32(1e-30))
         self.overruled = _OVERRULED * np.minimum(self._control.rate, self._control.reach)
         self.saturates = actions.continuous and bool(np.isfinite(actions.bounds).all())
         # By part, (set points, entries): how the trim moves it. A set point that is fixed, or is
@@ -72,6 +81,9 @@ class Trim:
         trim = xp.where(distance[:, None] > 1, DECAY * trim, trim)
         most = xp.abs(trim) + self.first_error
         change = GAIN * xp.minimum(xp.maximum(given.errors, -most), most)
+        bound = 1000 * self.small_error
+        near = xp.minimum(xp.maximum(given.errors, -bound), bound)
+        change = change + near * self.extra_gain / (1 + xp.square(near / self.small_error))
         if self.saturates:
             size = xp.abs(own)
             if self._control.spec.residual:

@@ -24,7 +24,8 @@ class DeployedNetwork:
         self._network, self._rng, spec = network, rng, network.blueprint.spec
         self.known = KnownRange(spec, network.statistics)
         self._forecast = Forecast(spec, network.statistics, self.known)
-        self._trim, self._fades = Trim(spec, self.known), bool(spec.env.control.residual)
+        self._trim = Trim(spec, network.statistics, self.known)
+        self._fades = bool(spec.env.control.residual)
         self._trims = slice(network.state_size, network.state_size + self._trim.size)
         self.state_size = self._trims.stop + self._forecast.size
 

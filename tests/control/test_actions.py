@@ -8,6 +8,8 @@ import pytest
 import exarl_lite
 from exarl_lite import Policy, UsageError
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
+from exarl_lite.learning.replicas import ALONE
+from exarl_lite.learning.statistics.settling import Settling
 from exarl_lite.models import layout
 from exarl_lite.policy import policy_files
 from exarl_lite.tools.evaluate import Files, evaluate
@@ -115,7 +117,7 @@ def test_the_learner_gets_each_error_its_integral_and_the_held_action():
     assert last[2] == pytest.approx(inputs[2, 2] + 0.2 * own[2], abs=1e-4)
 
 
-def proportional_policy(folder, set_points, **more):
+def proportional_policy(folder, set_points, speed=0, **more):
     """It sets the power to 300 K plus half the set point's distance from that, less the error."""
     rig = Rig(
         **QUICK | {"dense": [], "normalize_observations": False}, set_points=set_points, **more
@@ -126,7 +128,7 @@ def proportional_policy(folder, set_points, **more):
     weights["mean/kernel"][:4, 0], weights["mean/bias"][:] = [0, 0.05, -0.1, 0], -15
     statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
     statistics["observation/low"][:], statistics["observation/high"][:] = 290, 310
-    statistics["range/known"][...] = 1
+    statistics["range/known"][...], statistics["set_points/speed"][:] = 1, speed
     policy_files.save_policy(folder, rig.network, snapshot)
     return Policy.load(folder)
 
@@ -140,6 +142,51 @@ def test_integral_action_removes_the_offset_of_a_hidden_load(tmp_path, target):
         observation = env.step(policy.act(observation))[0]
         errors.append(env.temperature - 302)
     assert errors[10] < -0.9 and abs(errors[-1]) < 0.001
+
+
+def test_a_quick_policy_gets_a_quick_trim_on_small_errors(tmp_path):
+    def offset(speed):
+        policy, env = proportional_policy(tmp_path, FOLLOW, speed), Heater(load=-0.3, steps=30)
+        observation, _ = env.reset(seed=0)
+        env.wanted = 300.0
+        for _ in range(30):
+            observation = env.step(policy.act(observation))[0]
+        return abs(env.temperature - 300)
+
+    assert offset(0.5) < 0.002 and offset(0) > 0.05
+
+
+def follower(delay, noise=0.0, noisy_target=False):
+    """A rollout in which the reading takes each new set point after a dead time."""
+    rig, rng = Rig(**QUICK, set_points=FOLLOW), np.random.default_rng(0)
+    rollout, wanted = rig.collect(), np.repeat(rng.uniform(0, 1, 50), 20)
+    wanted = rng.normal(size=1000) if noisy_target else wanted
+    reading = np.append(np.full(delay, wanted[0]), wanted[:-delay]) + noise * rng.normal(size=1000)
+    parts = np.column_stack([reading, wanted]), np.column_stack([reading - wanted] * 2)
+    steps = rollout.steps._replace(
+        observation=tuple(x[None] for x in parts), episode_start=np.arange(1000)[None] == 0
+    )
+    return rig.blueprint.spec, rollout._replace(steps=steps, reward=np.zeros((1, 999)), valid=None)
+
+
+def test_the_speed_is_one_over_a_dead_time_and_noise_only_lowers_it():
+    def speed(*given, **more):
+        spec, rollout = follower(*given, **more)
+        return Settling(spec.env.control.set_points, ALONE).update([rollout])[0]
+
+    assert speed(2) == pytest.approx(1 / 2) and speed(8) == pytest.approx(1 / 8)
+    assert speed(8, noise=0.3) < 0.07
+    assert speed(1, noisy_target=True) < 0.01
+
+
+def test_the_speed_is_that_of_the_later_policy_and_outlasts_a_checkpoint():
+    (spec, slow), (_, quick) = follower(16), follower(2)
+    first, resumed = (Settling(spec.env.control.set_points, ALONE) for _ in range(2))
+    first.update([slow])
+    resumed.set_state(first.get_state())
+    for _ in range(4):
+        speed, again = first.update([quick]), resumed.update([quick])
+    assert speed == again and 0.45 < speed[0] < 0.5
 
 
 def test_the_integral_does_not_wind_up_while_another_controller_acts_or_the_action_saturates(

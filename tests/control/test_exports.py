@@ -37,6 +37,8 @@ def saved(folder, case):
         rig.learner.shared.normalizer.update_inputs([rig.collect()])
     assert rig.learner.shared.normalizer.get("forecast/known")
     rig.learner.shared.normalizer.set("forecast/error", [2, 3])  # so that some random steps fit it
+    if "set_points" in CASES[case]:
+        rig.learner.shared.normalizer.set("set_points/speed", [0.4])
     return Policy.load(rig.save(folder))
 
 

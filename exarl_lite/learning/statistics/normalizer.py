@@ -9,6 +9,7 @@ import numpy as np
 from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.learning.statistics.forecast import ForecastFit
 from exarl_lite.learning.statistics.moments import EXTREMES, Bounds, Moments, RobustMoments
+from exarl_lite.learning.statistics.settling import Settling
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
 from exarl_lite.models.observation_vector import ObservationVector
@@ -18,6 +19,7 @@ from exarl_lite.models.spec import (
     MEAN_REST,
     RANGE_IS_KNOWN,
     REWARD_SCALE,
+    SETTLING_SPEED,
     ModelSpec,
 )
 from exarl_lite.trajectory import Array, Trajectory
@@ -100,6 +102,8 @@ class Normalizer:
                 )
         self._ranged = spec.ranged_parts
         self._forecast = ForecastFit(spec, self._replicas) if spec.forecast_parts else None
+        set_points = spec.env.control.set_points
+        self._settling = Settling(set_points, self._replicas) if set_points else None
         self._only_ranged = {  # the parts whose scales do not come from each entry's own values
             index: RobustMoments(part.shape, _observation_bounds, widen_at_first=_plausible_bounds)
             for index, part in self._ranged.items()
@@ -142,6 +146,8 @@ class Normalizer:
                 changes |= self._range_with(index, moments)
         if self._forecast is not None:
             changes |= self._forecast.update(rollouts, self._values | changes)
+        if self._settling is not None:
+            changes[SETTLING_SPEED] = self._settling.update(rollouts)
         if changes:
             self._values |= changes
             self._publish()
@@ -237,7 +243,9 @@ class Normalizer:
         if (changes := self._changes) is not None:
             arrays["changes_count"] = np.array(changes.count)
             arrays["changes_moments"] = np.array([changes.mean, changes.variance])
-        return arrays | (self._forecast.get_state() if self._forecast else {})
+        for part in filter(None, (self._forecast, self._settling)):
+            arrays |= part.get_state()
+        return arrays
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._values = layout.views(self._layout, np.array(stored["statistics"]))
@@ -246,8 +254,8 @@ class Normalizer:
         if (changes := self._changes) is not None:
             changes.count = int(stored["changes_count"])
             changes.mean, changes.variance = np.array(stored["changes_moments"])
-        if self._forecast is not None:
-            self._forecast.set_state(stored)
+        for part in filter(None, (self._forecast, self._settling)):
+            part.set_state(stored)
         if self._rewards.seen:
             self._update_rare_rewards()
         for index, moments in self._observations.items():

@@ -29,7 +29,7 @@ class CControl:
             Control(spec.env.control, self._actions),
             KnownRange(spec, statistics),
         )
-        self._trim = trim.Trim(spec, self._known)
+        self._trim = trim.Trim(spec, statistics, self._known)
         self._starts = np.cumsum([0, *(part.size for part in spec.env.own_parts)]).tolist()
         widths, dimensions = self._control.widths, self._actions.dimensions
         self._last = c.remembered(sum(widths))  # the `Inputs` of the latest step
@@ -137,8 +137,8 @@ class CControl:
 
     def _trimmed(self, parts: list[Vector], errors: Vector, kind: str) -> list[Vector]:
         c, own, kept = self._c, self._trim, self._kept_trim
-        first = c.constant(own.first_error, "trim: first")
-        largest = c.constant(own.largest, "trim: largest")
+        names = "first_error", "extra_gain", "small_error", "largest"
+        constants = ", ".join(c.constant(getattr(own, x), f"trim: {x}") + "[i]" for x in names)
         sizes = [f"fabsf({_OWN}[{i}])" for i in range(self._actions.dimensions)]
         for i in range((base := self._split(self._inputs).base).size):
             applied = f"{base.at(i)} + {_OWN}[{i}] * {number(self._control.reach[i])}"
@@ -146,8 +146,8 @@ class CControl:
         tests = [f"{size} >= {number(trim.SATURATED)}" for size in sizes]
         decayed = f"{kept.at('i')} * (distance > 1 ? {number(trim.DECAY)} : 1)"
         c.emit(f"const int is_saturated = {' && '.join(tests) if own.saturates else 0};")
-        given = f"{decayed}, {errors.at('i')}, {first}[i], {largest}[i], {number(trim.GAIN)}"
-        self._new_trim = c.fill(c.local(own.size), f"trimmed({given}, is_saturated)")
+        given = f"{decayed}, {errors.at('i')}, {number(trim.GAIN)}, {constants}, is_saturated"
+        self._new_trim = c.fill(c.local(own.size), f"trimmed({given})")
         for index, shift in own.shifts.items():
             moved = c.local(
                 *parts[index].shape, kind=kind if parts[index] is not self._inputs else "float"

@@ -17,8 +17,11 @@ static float outside(float x, float low, float high, float per_margin) {
 }
 
 /* The integrator on a set point. It does not grow while the actions are saturated. */
-static float trimmed(float trim, float error, float first, float largest, float gain, int saturated) {
-    const float change = gain * clipped(error, fabsf(trim) + first);
+static float trimmed(float trim, float error, float gain, float first_error, float extra_gain,
+                     float small_error, float largest, int saturated) {
+    const float bounded = clipped(error, 1000 * small_error), size = bounded / small_error;
+    const float change =
+        gain * clipped(error, fabsf(trim) + first_error) + extra_gain * bounded / (1 + size * size);
     return saturated && change * trim >= 0 ? trim : clipped(trim + change, largest);
 }
 

@@ -60,7 +60,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     given = list(map(add_part, tensor_names(spec.env.own_parts), spec.env.own_parts))
     parts, previous = list(map(centred, given, spec.env.own_parts)), []
     known, control = KnownRange(spec, statistics), Control(spec.env.control, actions, ops)
-    trim, carried = Trim(spec, known, ops), dict[str, Tensor]()
+    trim, carried = Trim(spec, statistics, known, ops), dict[str, Tensor]()
     forecast = Forecast(spec, statistics, known, ops)
     if spec.use_prev_action or forecast.size or (trim.size and trim.saturates):
         add_input("previous_action", (actions.width,))
