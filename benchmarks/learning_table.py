@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import csv
 import json
-import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,8 @@ import exarl_lite
 from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
 from benchmarks.learning_tasks import RECORDED_EPISODES, TABLES, Row
-from benchmarks.reporting import RESULTS, ROOT, fresh_score, processor
+from benchmarks.reporting import OUTCOMES, RESULTS, ROOT, fresh_score, one_per_core, processor
 
-OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
 _ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
 
 
@@ -99,10 +97,6 @@ def store(row: Row, seed: int, outcome: Outcome) -> None:
     (OUTCOMES / f"{row.name}.jsonl").write_text("".join(f"{line}\n" for line in lines))
 
 
-def take_a_core(cores: Any) -> None:
-    os.sched_setaffinity(0, {cores.get()})
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", help="train only these of a row's seeds")
@@ -123,11 +117,7 @@ def main() -> None:
         if not (options.missing and seed in stored(row))
         if not row.task.env.startswith("../") or Path(row.task.env.partition(":")[0]).exists()
     ]
-    context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
-    free = context.SimpleQueue()
-    for core in cores:
-        free.put(core)
-    with ProcessPoolExecutor(len(cores), context, take_a_core, (free,)) as pool:
+    with one_per_core() as pool:
         futures = {pool.submit(train, *job): job for job in jobs}
         for future in as_completed(futures):
             (row, seed), run = futures[future], future.result()

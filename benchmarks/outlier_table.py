@@ -6,10 +6,7 @@ import argparse
 import itertools
 import json
 import math
-import multiprocessing
-import os
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -17,9 +14,8 @@ from typing import Any
 import numpy as np
 
 import exarl_lite
-from benchmarks.learning_table import take_a_core
 from benchmarks.outlier_envs import Glitch, RareCost, RareCue
-from benchmarks.reporting import RESULTS, publish, table, verdict
+from benchmarks.reporting import RESULTS, one_per_core, publish, table, verdict
 
 AGENTS = {"DQN": 4, "PPO": 8}  # with their envs, of which one has the fault
 WHEN = {"early": 100, "late": 2400}  # in steps of the run; the first evaluation is at 2,500
@@ -72,11 +68,7 @@ def main() -> None:
     seeds = parser.parse_args().seeds
     rows = [(cue_named,), *((cost_avoided, agent, noise) for noise in (0, 1) for agent in AGENTS)]
     rows += [(steps_to_threshold, agent, fault) for agent in AGENTS for fault in ((), *FAULTS)]
-    context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
-    free = context.SimpleQueue()
-    for core in cores:
-        free.put(core)
-    with ProcessPoolExecutor(len(cores), context, take_a_core, (free,)) as pool:
+    with one_per_core() as pool:
         futures = {row: [pool.submit(measured, row, seed) for seed in seeds] for row in rows}
         results = {row: [future.result() for future in own] for row, own in futures.items()}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import platform
 import re
@@ -9,15 +10,18 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distributions
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 import exarl_lite
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 RESULTS = ROOT / "results" / "benchmarks"
+OUTCOMES = ROOT / "benchmarks" / "outcomes"  # behind the tables, so that one row can be run anew
 PEER_PYTHON = ROOT / "benchmarks/.venv/bin/python"
 FRESH_EPISODES = 100
 
@@ -25,6 +29,19 @@ FRESH_EPISODES = 100
 def pin_to_one_core() -> None:
     """Children inherit it."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def _take_a_core(cores: Any) -> None:
+    os.sched_setaffinity(0, {cores.get()})
+
+
+def one_per_core() -> ProcessPoolExecutor:
+    """A pool whose processes are each pinned to a core of their own."""
+    context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
+    free = context.SimpleQueue()
+    for core in cores:
+        free.put(core)
+    return ProcessPoolExecutor(len(cores), context, _take_a_core, (free,))
 
 
 def mpiexec(ranks: int) -> list[str]:

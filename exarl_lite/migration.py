@@ -17,6 +17,7 @@ Content = dict[str, Any]
 # A run may be older than these settings. Each value makes it behave as it did without the setting.
 _LATER_SETTINGS = {
     "action_repeat": 1,
+    "action_smoothing": 0,
     "eval_actions": "greedy",
     "learning_rate_schedule": "constant",
     "muon": False,

@@ -95,6 +95,14 @@ class AddedNoiseSettings(Section):
     range."""
 
 
+class SmoothingSettings(Section):
+    """Smoothing of Box actions"""
+
+    action_smoothing: NonNegative = 0.08
+    """The weight on changes of the action, as a share of a usual step's cost. Raise it for a calmer
+    actuator. 0 lets the policy chatter."""
+
+
 class RolloutSettings(Section):
     """Rollouts"""
 

@@ -27,6 +27,7 @@ from exarl_lite.data.on_policy import (
     map_arrays,
     select,
 )
+from exarl_lite.learning import smoothing
 from exarl_lite.learning.advantages import gae
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.bound_network import BoundNetwork
@@ -53,6 +54,7 @@ class Epochs(NamedTuple):
     batch_size: int  # in steps, of all learners together
     gae_lambda: float
     rng: np.random.Generator
+    prices_changes: bool = False  # of the action; see `smoothing`
 
     def order(self, used: Array | int, per_epoch: int) -> Array:
         """(epochs, per_epoch) indices. Some may come twice, as all minibatches have one size."""
@@ -122,15 +124,18 @@ class MinibatchSource(OnPolicySource):
             _standardised(self._shared, np.zeros(0))
             return None, np.zeros(0, int)
         rollouts = self.stacker.stack(taken)
-        log_prob, advantage, value_target = self._advantages(rollouts)
+        log_prob, advantage, value_target, *next_mean = self._advantages(rollouts)
         valid = rollouts.valid if rollouts.valid.size else np.ones(advantage.shape, bool)
-        advantage = _weighted(self._shared, advantage, log_prob - rollouts.log_prob, valid)
+        advantage, unit = _weighted(self._shared, advantage, log_prob - rollouts.log_prob, valid)
+        extras = rollouts.extras | dict(zip([smoothing.NEXT_MEAN], next_mean, strict=False))
+        if self._epochs.prices_changes:
+            extras |= _prices(self._shared, rollouts.reward, valid & (rollouts.discount > 0), unit)
         count = advantage.size // self._length
 
         def cut(array: Array) -> Array:  # (envs, time, ...) -> (sequences, length, ...)
             return array.reshape(count, self._length, *array.shape[2:])
 
-        timed = rollouts.action, log_prob, advantage, value_target, valid, rollouts.extras
+        timed = rollouts.action, log_prob, advantage, value_target, valid, extras
         sequences = Minibatch(
             rollouts.steps.select(np.s_[:, :-1]).map(cut),
             rollouts.state.reshape(count, rollouts.state.shape[2]),
@@ -150,10 +155,11 @@ class MinibatchSource(OnPolicySource):
         ]
         return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
-    def compute_advantages(
-        self, bound: BoundNetwork, rollouts: Rollouts
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities, advantages and value targets under the current weights."""
+    def compute_advantages(self, bound: BoundNetwork, rollouts: Rollouts) -> list[Tensor]:
+        """Log-probabilities, advantages and value targets under the current weights.
+
+        The mean action of each next step follows them, if smoothing has no other way to see it.
+        """
         envs, time = rollouts.reward.shape
         length = time // rollouts.state.shape[1]
         count = envs * time // length
@@ -177,7 +183,10 @@ class MinibatchSource(OnPolicySource):
             ops.concatenate([values, bootstrap_value], axis=1),
             self._epochs.gae_lambda,
         )
-        return ops.reshape(log_prob, (envs, time)), advantage, values + advantage
+        found = [ops.reshape(log_prob, (envs, time)), advantage, values + advantage]
+        if self._epochs.prices_changes and self._length == 1:
+            found.append(ops.reshape(outputs["mean"][:, 1:], (envs, time, -1)))
+        return found
 
 
 class EpisodeSource(OnPolicySource):
@@ -250,8 +259,12 @@ class EpisodeSource(OnPolicySource):
             log_prob[at[real]], value[at[real]] = (x[real] for x in found)
 
         advantage, valid = self._advantages(pieces, value), pieces.valid
-        weighted = _weighted(self._shared, advantage, log_prob - pieces.log_prob, valid)
-        timed = pieces.action, log_prob, weighted, value + advantage, valid, pieces.extras
+        weighted, unit = _weighted(self._shared, advantage, log_prob - pieces.log_prob, valid)
+        extras = pieces.extras
+        if self._epochs.prices_changes:
+            reward = clipped(pieces.reward, self._shared.normalizer.reward_limit)
+            extras = extras | _prices(self._shared, reward, valid & np.roll(valid, -1), unit)
+        timed = pieces.action, log_prob, weighted, value + advantage, valid, extras
         return Minibatch(pieces.steps.select(places[:, :-1]), state, *select(timed, places[:, :-1]))
 
     def _advantages(self, pieces: Pieces, value: Array) -> Array:
@@ -286,22 +299,32 @@ def _minibatches_for(shared: Shared, sequences: int, size: int) -> int:
     return int(shared.replicas.gather(np.array(-(-sequences // size))).max())
 
 
-def _weighted(shared: Shared, advantage: Array, log_ratio: Array, valid: Array) -> Array:
-    """The advantages, standardised and weighted for the age of the weights that acted."""
+def _weighted(
+    shared: Shared, advantage: Array, log_ratio: Array, valid: Array
+) -> tuple[Array, float]:
+    """The standardised advantages, weighted for the age of the acting weights, and their unit."""
     weighted, log_ratio = np.zeros(advantage.shape, np.float32), log_ratio[valid]
     shared.metrics.add({_LOG_RATIO: float(np.abs(log_ratio).mean())})
     staleness = np.exp(np.minimum(log_ratio, np.log(_LARGEST_STALENESS_WEIGHT)))
-    weighted[valid] = _standardised(shared, advantage[valid]) * staleness
-    return weighted
+    standardised, unit = _standardised(shared, advantage[valid])
+    weighted[valid] = standardised * staleness
+    return weighted, unit
 
 
-def _standardised(shared: Shared, advantage: Array) -> Array:
-    """The mean and the deviation are those over all learners."""
+def _prices(shared: Shared, reward: Array, goes_on: Array, unit: float) -> dict[str, Array]:
+    """In the `unit` of the advantages."""
+    scaled = reward * shared.normalizer.get(REWARD_SCALE) / unit
+    return {smoothing.PRICE: smoothing.prices_in_round(scaled, goes_on).astype(np.float32)}
+
+
+def _standardised(shared: Shared, advantage: Array) -> tuple[Array, float]:
+    """Also returns the deviation. It and the mean are those over all learners."""
     moments = Moments(())
     moments.update([advantage], shared.replicas)
     if moments.count == 1:
-        return advantage
-    return (advantage - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
+        return advantage, 1.0
+    deviation = float(np.sqrt(moments.variance)) + 1e-8
+    return (advantage - moments.mean) / deviation, deviation
 
 
 def _log_prob_and_value(

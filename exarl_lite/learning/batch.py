@@ -86,9 +86,14 @@ class Batch:
         return self._sequences.fields[name]
 
     @property
+    def steps(self) -> Timesteps:
+        """Those that are learned from, before any scaling."""
+        return self._sequences.after_burn_in(0, self._sequences.time)
+
+    @property
     def observation(self) -> Tensor:
         """(batch, time, width): all parts, scaled as the networks see them, in one vector."""
-        return self._observations(self._sequences.after_burn_in(0, self._sequences.time))
+        return self._observations(self.steps)
 
     @property
     def next_observation(self) -> Tensor:
@@ -102,7 +107,7 @@ class Batch:
     @property
     def inputs(self) -> Named:
         """All that a network is given at the steps that are learned from, for `apply`."""
-        steps = self._sequences.after_burn_in(0, self._sequences.time)
+        steps = self.steps
         return {
             "observation": self.observation,
             "previous_action": steps.previous_action,

@@ -17,7 +17,6 @@ from exarl_lite.config import origin
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
-from exarl_lite.envs.batched import BatchedEnv
 from exarl_lite.envs.control.batched import controlled
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import whole_env
@@ -32,8 +31,8 @@ from exarl_lite.models.spec import Blueprint
 from exarl_lite.seeding import Stream, derive_seed, seed_global_generators
 from exarl_lite.workflows.collector import Collected, Collector, Teacher
 from exarl_lite.workflows.context import Context
-from exarl_lite.workflows.controller import Controller, base_action_of, clipping_trial
-from exarl_lite.workflows.episode_keeper import EpisodeKeeper
+from exarl_lite.workflows.controller import Controller
+from exarl_lite.workflows.evaluator import Evaluator
 from exarl_lite.workflows.journal.writing import (
     SECONDS_BETWEEN_WRITES,
     CountWriter,
@@ -41,7 +40,6 @@ from exarl_lite.workflows.journal.writing import (
     StepWriter,
 )
 from exarl_lite.workflows.messages import (
-    Assignment,
     Collect,
     Evaluate,
     Evaluation,
@@ -54,7 +52,6 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
-from exarl_lite.workflows.stepping import ActingPolicy, Episodes, deployed
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -91,10 +88,9 @@ class Actor:
             make=lambda: whole_env(self._settings, build_env),
             several=settings.eval_episodes > 0,
         )
-        self._evaluation_envs: list[EnvAdapter] = []
-        self._assignment = Assignment("greedy", None, (), 0, False)
-        self._episodes: Episodes | None = None  # of the evaluation under way
-        self._reported: set[int] = set()  # the positions of its episodes that are reported
+        self._baseline: Controller | None = None
+        # Among many actors, one would see a sound controller saturate.
+        self._checks_clipping = index == 0
 
     def hello(self) -> Hello:
         seed_actors_generators(self._settings, self._index)
@@ -137,14 +133,7 @@ class Actor:
     def handle(self, order: Order) -> Report | None:
         stopwatch, self.cut_short = self._context.stopwatch, None
         if isinstance(order, Setup):
-            for env in self._opened:
-                env.match_model(order.blueprint.spec.env)
-            self._network, behaviour = self._build_model(self._settings, order.blueprint)
-            teacher, envs = self._teacher(), self._envs
-            if (control := order.blueprint.spec.env.control).is_used:
-                envs = controlled(envs, control, teacher and teacher.controller.action_for)
-                envs.begin()
-            self._collector = Collector(envs, self._network, behaviour, stopwatch, teacher)
+            self._set_up(order.blueprint)
             return None
         if isinstance(order, OpenJournal):
             with stopwatch.during("saving"):
@@ -169,6 +158,24 @@ class Actor:
                 self.cut_short = report()
                 raise
             return report()
+
+    def _set_up(self, blueprint: Blueprint) -> None:
+        for env in self._opened:
+            env.match_model(blueprint.spec.env)
+        network, behaviour = self._build_model(self._settings, blueprint)
+        teacher, envs = self._teacher(), self._envs
+        if (control := blueprint.spec.env.control).is_used:
+            envs = controlled(envs, control, teacher and teacher.controller.action_for)
+            envs.begin()
+        self._collector = Collector(envs, network, behaviour, self._context.stopwatch, teacher)
+        self._evaluator = Evaluator(
+            self._settings,
+            network,
+            self._baseline,
+            functools.partial(self._open, scores=True),
+            self._envs.copies,
+            checks_clipping=self._checks_clipping,
+        )
 
     def _collect(self, order: Collect) -> None:
         self._is_collecting, self._has_written_part = True, False
@@ -215,14 +222,8 @@ class Actor:
         if (s := self._settings).teacher is None:
             return None
         controller = Controller(s.teacher, "teacher", always_copy=True)
-        return Teacher(self._attach(controller, self._envs), s.teacher_steps, s.imitation_ends)
-
-    def _attach(self, controller: Controller, envs: BatchedEnv) -> Controller:
-        """Only actor 0 checks clipping. Among many, one would see a sound controller saturate."""
-        controller.on(envs)
-        if self._index:
-            controller.clipping = None
-        return controller
+        controller.on(self._envs, checks_clipping=self._checks_clipping)
+        return Teacher(controller, s.teacher_steps, s.imitation_ends)
 
     def _before_step(self) -> None:
         now, count = time.monotonic(), self._count_writer
@@ -238,7 +239,7 @@ class Actor:
         ):
             raise Signalled
         if (self.meter.steps >= count.due or now >= count.due_at) and self.meter.left > 0:
-            evaluating = not (self._is_collecting or self._assignment.is_learned)
+            evaluating = not (self._is_collecting or self._evaluator.is_learned)
             eval_steps = self._eval_steps + evaluating * (self.meter.steps - self._before_order)
             count.advance(eval_steps, evaluating=evaluating)
 
@@ -302,62 +303,22 @@ class Actor:
 
     def _evaluate(self, order: Evaluate) -> None:
         self.meter.allow(order.limit)
-        if order.assignment is not None:
-            self._assignment, self._episodes, self._reported = order.assignment, None, set()
-            self._episodes = self._begin(order.assignment)
-        if self._assignment.snapshot is not None:  # a rollout may have come in between
-            self._network.load(self._assignment.snapshot)
-        assert self._episodes is not None
-        if self._episodes.play().done and self._assignment.mode.startswith("baseline"):
-            last = self._episodes.in_order()[-1]
-            ended = last.terminated or last.length < self._assignment.max_steps
-            played, self._episodes = self._episodes, None  # a refused baseline has no score
-            self._baseline.end_clipping_check(episode_ended=ended)
-            self._episodes = played
+        self._evaluator.play(order.assignment)
 
     def _evaluation(self) -> Evaluation:
         """The report has only the episodes that have ended since the last one."""
-        spent, seeds = self.meter.steps - self._before_order, self._assignment.seeds
-        self._eval_steps += spent * (not self._assignment.is_learned)
-        finished = {} if self._episodes is None else self._episodes.finished
-        episodes = tuple((seeds[x], finished[x]) for x in finished if x not in self._reported)
-        self._reported.update(finished)
+        spent, evaluator = self.meter.steps - self._before_order, self._evaluator
+        self._eval_steps += spent * (not evaluator.is_learned)
+        episodes = evaluator.take_episodes()
         return Evaluation(episodes, spent, self._context.interrupted(), self._kept_episodes())
 
     def _kept_episodes(self) -> Experience | None:
         """They go into the journal as one more rollout."""
-        keeper, writer = self._episodes and self._episodes.keeper, self._step_writer
-        if not keeper or (rollout := keeper.take(self._network.version)) is None:
+        if (rollout := self._evaluator.take_rollout()) is None:
             return None
-        number = writer.rollouts
+        number, writer = self._step_writer.rollouts, self._step_writer
         writer.add_rest(Collected(0, rollout, None, 0, ()))
         return Experience((rollout,), number=number, journal_bytes=writer.take_bytes())
-
-    def _begin(self, assignment: Assignment) -> Episodes:
-        mode, snapshot, seeds, max_steps, one_at_a_time, epsilon, is_learned = assignment
-        needed = 1 if one_at_a_time else math.ceil(len(seeds) / self._envs.copies)
-        count = min(self._settings.envs_per_actor, needed)
-        while len(opened := self._evaluation_envs) < count:
-            opened.append(self._open(f"evaluation env {len(opened)}", scores=True))
-            opened[-1].match_model(self._network.blueprint.spec.env)
-        for env in opened:
-            env.max_steps = max_steps
-        envs, control = batch_envs(opened[:count]), self._network.blueprint.spec.env.control
-        base_action = None
-        if control.residual and snapshot is not None:
-            base_action = base_action_of(self._settings.teacher, envs)
-        envs = controlled(envs, control, base_action)
-        if mode == "baseline trial":
-            return clipping_trial(self._baseline.on(envs), opened[0], envs, seeds)
-        if mode == "baseline":
-            policy: ActingPolicy = self._attach(self._baseline, envs)
-        else:
-            assert snapshot is not None
-            self._network.load(snapshot)
-            self._network.distribution.epsilon = epsilon
-            policy = deployed(self._network, seeds[0], samples=mode == "sample")
-        keeper = EpisodeKeeper(envs) if is_learned else None
-        return Episodes(policy, envs, seeds, one_at_a_time=one_at_a_time, keeper=keeper)
 
 
 def seed_actors_generators(settings: Settings, actor: int) -> None:

@@ -67,10 +67,12 @@ class Controller:
                     ) from None
             self._instances.append(_Instance(found, self._setting))
 
-    def on(self, envs: BatchedEnv) -> Controller:
+    def on(self, envs: BatchedEnv, *, checks_clipping: bool = True) -> Controller:
         self._envs = envs
         if self._is_new and envs.actions.spec.low:
             self.clipping = ClippingCheck(*envs.actions.bounds)
+        if not checks_clipping:
+            self.clipping = None
         self._is_new = False
         return self
 

@@ -3,6 +3,7 @@
 import json
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from optuna.distributions import FloatDistribution
@@ -11,6 +12,7 @@ from driver.main import main
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.tools.tune.scores import Score, score_of
 from exarl_lite.tools.tune.study import Stage, Study
+from exarl_lite.tools.tune.trials import _PruningCallback
 from exarl_lite.tools.tune.validation import Outcome, judge
 from tests.support import NO_LIMITS, flags
 
@@ -116,6 +118,19 @@ def test_a_trial_is_pruned_only_by_the_same_episodes(tmp_path):
         study.finish(trial, "complete", 50.5, None)
     assert study.is_behind([run_of(0)]) and not study.is_behind([run_of(2)])
     assert [study.is_behind([], Stage(2, n, Score(2, 0))) for n in (5, 3)] == [True, False]
+
+
+@pytest.mark.parametrize(("share", "is_stopped"), [(0.3, True), (0.005, False)])
+def test_a_trial_that_breaks_a_limit_is_pruned_despite_its_return(tmp_path, share, is_stopped):
+    study, stops = Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0), []
+    for _ in range(3):
+        study.report_stage(trial := study.next_trial(9), [], Stage(2, 5, Score(50, 0)))
+        study.finish(trial, "complete", 50, None)
+    values = {"return": 90, "crashed": 0, "episodes": 5, "violations/wall": share}
+    event = SimpleNamespace(kind="evaluation", env_steps=50, values=values)
+    event.stop = lambda: stops.append(True)
+    _PruningCallback(study, study.next_trial(9), [], 100, None)(event)
+    assert bool(stops) == is_stopped
 
 
 def test_a_seed_on_which_one_side_has_no_score_counts_for_neither():

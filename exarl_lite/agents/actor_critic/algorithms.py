@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
+from exarl_lite.agents.settings import SmoothingSettings
 from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
-from exarl_lite.config.sections import Section
 from exarl_lite.config.values import AUTO, NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
@@ -23,6 +23,9 @@ ROLLOUT_PRESETS = {
 MINIBATCH_PRESETS = ROLLOUT_PRESETS | {
     "minibatches": Preset(ANY_MODEL, rollout_length=64, batch_size=128)
 }
+# Lower than the other agents', as the noise of on-policy exploration adds to the usual cost.
+_SMOOTHING = 0.02
+_A3C_PRESET = Preset(ANY_MODEL, eval_interval=5000, initial_noise=0.5, action_smoothing=_SMOOTHING)
 _PPO_PRESETS = {
     "ppo": Preset(
         ANY_MODEL,
@@ -32,6 +35,7 @@ _PPO_PRESETS = {
         initial_noise=0.3,
         max_grad_norm=0.5,
         weight_averaging=100,
+        action_smoothing=_SMOOTHING,
     ),
     "ppo_memory": Preset(
         WITH_MEMORY, dense=(64,), head_dense=(64, 64), use_prev_action=True, trajectory_length=32
@@ -40,7 +44,7 @@ _PPO_PRESETS = {
 }
 
 
-class ActorCriticSettings(Section):
+class ActorCriticSettings(SmoothingSettings):
     """A3C and PPO"""
 
     entropy_coefficient: NonNegative | None = None
@@ -71,7 +75,7 @@ A3C = Algorithm(
     networks=_networks,
     losses={"policy": "exarl_lite.agents.actor_critic.losses:a3c_loss"},
     settings=ActorCriticSettings,
-    presets=ROLLOUT_PRESETS | {"a3c": Preset(ANY_MODEL, eval_interval=5000, initial_noise=0.5)},
+    presets=ROLLOUT_PRESETS | {"a3c": _A3C_PRESET},
 )
 PPO = Algorithm(
     acting=("categorical", "gaussian"),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from exarl_lite.agents.actor_critic.algorithms import ActorCriticSettings, PPOSettings
+from exarl_lite.learning import smoothing
 from exarl_lite.learning.advantages import vtrace
 from exarl_lite.learning.batch import Batch, Networks, StepLoss
 from exarl_lite.models.keras.network import Named
@@ -19,6 +20,7 @@ from exarl_lite.models.request import LOG_STD
 from exarl_lite.trajectory import Tensor
 
 _DISCRETE_ENTROPY_BONUS = 0.01
+_LARGEST_LOG_RATIO = 20.0  # padding's action may be so unlikely that its ratio would overflow
 
 
 class PolicyTerms(NamedTuple):
@@ -49,7 +51,11 @@ def a3c_loss(
     terms = PolicyTerms(
         log_prob, ratio, advantage, entropy, learned["value"][:, :, 0], value_target
     )
-    total = _total(settings, learned, terms, log_prob * advantage, step_loss)
+    objective = log_prob * advantage
+    if settings.action_smoothing and LOG_STD in learned:
+        sizes = smoothing.sizes_of_changes(policy, batch, lambda: policy.next()["mean"])
+        objective -= settings.action_smoothing * smoothing.prices_in_batch(batch) * sizes
+    total = _total(settings, learned, terms, objective, step_loss)
     return total | {"behaviour_log_ratio": ops.abs(log_ratio)}
 
 
@@ -62,12 +68,17 @@ def ppo_loss(
     # The value of the acting policy's log-probability, with the training pass's gradient.
     acting = batch.log_prob_and_entropy(policy.now(training=False))[0]
     log_prob = acting + (log_prob - ops.stop_gradient(log_prob))
-    ratio = ops.exp(log_prob - batch.log_prob)
+    ratio = ops.exp(ops.minimum(log_prob - batch.log_prob, _LARGEST_LOG_RATIO))
     value = learned["value"][:, :, 0]
     terms = PolicyTerms(log_prob, ratio, batch.advantage, entropy, value, batch.value_target)
     objective = clipped_surrogate(ratio, batch.advantage, settings.clip_range)
+    is_clipped = ops.abs(ratio - 1) > settings.clip_range
+    if settings.action_smoothing and LOG_STD in learned:
+        sizes = smoothing.sizes_of_changes(policy, batch, lambda: batch.extras[smoothing.NEXT_MEAN])
+        prices = ops.where(is_clipped, 0.0, batch.extras[smoothing.PRICE])  # it is bounded too
+        objective -= settings.action_smoothing * prices * sizes
     total = _total(settings, learned, terms, objective, step_loss)
-    return total | {"clip_fraction": ops.abs(ratio - 1) > settings.clip_range}
+    return total | {"clip_fraction": is_clipped}
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from exarl_lite import seeding
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.schedule import schedule_of, updates_per_env_step, windows_of
-from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings
+from exarl_lite.agents.settings import STEPS_PER_SEQUENCE, AgentSettings, SmoothingSettings
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.backend import interface as backend
 from exarl_lite.config.sections import LONGEST_SPAN
@@ -37,6 +37,7 @@ from exarl_lite.learning.replicas import Replicas
 from exarl_lite.learning.source import Shared, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models import layout
+from exarl_lite.models.request import LOG_STD
 from exarl_lite.models.spec import Blueprint
 
 _PROBE_CAPACITY = 1024
@@ -60,7 +61,9 @@ def first_source(
     )
     if algorithm.data == "rollouts":
         return RolloutSource(shared, rounds, trainer)
-    epochs = Epochs(s.epochs, s.batch_size, s.gae_lambda, _generator(s, replicas))
+    smooths = isinstance(s, SmoothingSettings) and bool(s.action_smoothing)
+    smooths &= LOG_STD in blueprint.spec.heads
+    epochs = Epochs(s.epochs, s.batch_size, s.gae_lambda, _generator(s, replicas), smooths)
     if s.sequence_length:
         return MinibatchSource(shared, rounds, trainer, epochs)
     length = _row_length(s, LONGEST_ROW + s.rollout_length - 1, replicas)

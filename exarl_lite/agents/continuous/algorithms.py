@@ -6,8 +6,9 @@ import dataclasses
 from typing import Any
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
+from exarl_lite.agents.settings import SmoothingSettings
 from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
-from exarl_lite.config.sections import Section, fixed
+from exarl_lite.config.sections import fixed
 from exarl_lite.config.values import AUTO, Count, CountOrZero, NonNegative, Number, Positive, Widths
 from exarl_lite.models.request import Head, Network
 
@@ -59,7 +60,7 @@ _PRESETS = {
 _DDPG_PRESETS = _PRESETS | {"ddpg": Preset(ANY_MODEL, critics=1, policy_delay=1, target_noise=0)}
 
 
-class CriticSettings(Section):
+class CriticSettings(SmoothingSettings):
     """SAC, TD3, DDPG and ModelBased"""
 
     critics: Count = fixed(2)

@@ -9,6 +9,7 @@ from keras import ops
 
 from exarl_lite.agents.continuous.algorithms import SACSettings, TD3Settings
 from exarl_lite.agents.continuous.values import values_for
+from exarl_lite.learning import smoothing
 from exarl_lite.learning.batch import Batch, Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
@@ -35,7 +36,7 @@ def sac_critic_loss(settings: SACSettings, networks: Networks, batch: Batch) -> 
 
 def sac_actor_loss(settings: SACSettings, networks: Networks, batch: Batch) -> Named:
     action, log_prob = batch.sample(networks["actor"].now())
-    value = values_for(settings).objective(networks["critic"].now(action))
+    value = _objective(settings, networks, batch, action)
     return {"loss": _temperature(settings, networks) * log_prob - value, "entropy": -log_prob}
 
 
@@ -74,9 +75,18 @@ def td3_critic_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> 
 def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> Tensor:
     """A mean far out on the tanh would get no gradient, and so could never come back."""
     mean = networks["actor"].now()["mean"]
-    value = values_for(settings).objective(networks["critic"].now(ops.tanh(mean)))
+    value = _objective(settings, networks, batch, ops.tanh(mean))
     saturation = ops.sum(ops.square(ops.relu(ops.abs(mean) - _FREE_MEAN)), axis=-1)
     return _SATURATION_COST * saturation - value
+
+
+def _objective(settings: Any, networks: Networks, batch: Batch, action: Tensor) -> Tensor:
+    actor, cost = networks["actor"], 0.0
+    if settings.action_smoothing:
+        prices = smoothing.prices_in_batch(batch) / settings.return_steps
+        sizes = smoothing.sizes_of_changes(actor, batch, lambda: actor.next()["mean"])
+        cost = settings.action_smoothing * prices * sizes
+    return values_for(settings).objective(networks["critic"].now(action), cost)
 
 
 def critic_errors(

@@ -33,9 +33,9 @@ class ScalarValue:
         """The value from which the heads count, and the loss by which that is learned."""
         return 0.0, 0.0
 
-    def objective(self, heads: Named) -> Tensor:
-        """What the actor raises, (batch, time)."""
-        return ops.mean(self.of(heads), axis=-1)
+    def objective(self, heads: Named, cost: Tensor = 0.0) -> Tensor:
+        """What the actor raises, (batch, time). The `cost` comes off the value."""
+        return ops.mean(self.of(heads), axis=-1) - cost
 
 
 class TwoHotValue(ScalarValue):
@@ -81,8 +81,8 @@ class TwoHotValue(ScalarValue):
         shares = ops.relu(1 - ops.maximum(-offset / self._below, offset / self._above))
         return -ops.sum(shares * ops.log_softmax(self._logits(heads)), axis=-1)
 
-    def objective(self, heads: Named) -> Tensor:
-        value = super().objective(heads) / (_ACTORS_UNIT * self._size)
+    def objective(self, heads: Named, cost: Tensor = 0.0) -> Tensor:
+        value = super().objective(heads, cost) / (_ACTORS_UNIT * self._size)
         return 2 * self._size * ops.sign(value) * (ops.sqrt(1 + ops.abs(value)) - 1)
 
 

@@ -9,7 +9,7 @@ from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.continuous.algorithms import CriticSettings, check_bins, critic_network
 from exarl_lite.config.presets import ANY_MODEL, WITH_MEMORY, Preset
 from exarl_lite.config.sections import fixed
-from exarl_lite.config.values import Count, Fraction, NonNegative, Widths
+from exarl_lite.config.values import Count, Fraction, Widths
 from exarl_lite.models.request import CAUTION, OBSERVATION, Head, Network
 
 MODEL = "model"  # the name of that network
@@ -80,9 +80,6 @@ class ModelBasedSettings(CriticSettings):
     model_lambda: Fraction = LARGEST_LAMBDA
     """An action is judged by about 1 / (1 - model_lambda) steps in the model, and then by the
     critics. Lower it to 0.75 for a plant with impacts."""
-    smoothing: NonNegative = 0.08
-    """The weight on changes of the action, as a share of a usual step's cost. Raise it for a calmer
-    actuator. 0 lets the policy chatter."""
 
 
 def _networks(s: Any, actions: ActionSpace) -> dict[str, Network]:

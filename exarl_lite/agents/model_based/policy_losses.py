@@ -27,15 +27,12 @@ from exarl_lite.agents.model_based.imagination import (
 )
 from exarl_lite.agents.model_based.predictions import change_of
 from exarl_lite.backend import interface as backend
+from exarl_lite.learning import smoothing
 from exarl_lite.learning.batch import Batch, Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
 _FREE_MEAN, _SATURATION_COST = 2.5, 0.03  # before tanh, where a mean far out gets no gradient
-_SETTLED_COST = 0.1  # of the usual one
-_SMALL_CHANGE = (
-    0.02  # of an action, where the bounds are -1 and 1. Smaller ones cost next to nothing
-)
 
 
 def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
@@ -43,7 +40,7 @@ def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     heads, _ = critic.apply(imagined.inputs, first_rows(batch, critic.state), imagined.action)
     values = _value(settings, heads) + _origin(settings, heads)
     returns = policy_returns(imagined, values, settings.model_lambda, _trust(networks))
-    if settings.smoothing:
+    if settings.action_smoothing:
         returns = returns - _trust(networks) * _chatter_cost(settings, networks, batch, imagined)
     returns = returns / batch.scales.unit
     saturation = ops.sum(ops.square(ops.relu(ops.abs(imagined.mean) - _FREE_MEAN)), axis=(1, 2))
@@ -55,21 +52,15 @@ def actor_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
 
 
 def _chatter_cost(settings: Any, networks: Networks, batch: Batch, imagined: Imagined) -> Tensor:
-    """For each rollout: a share of the usual step's cost, times the log of each change of action.
-
-    On a log scale, a hard switch costs little more than a moderate one, while chatter costs at
-    every step. Only steps that cost little count in full, so the policy stays free to find its
-    way to those, as in a swing-up.
-    """
+    """For each rollout."""
     known, action = known_inputs(networks[MODEL]), ops.tanh(imagined.mean)
     if known.control.spec.moves_actions:
         action = known.control.applied(action, known.inputs(imagined.inputs["observation"]))
-    sizes = ops.log1p(ops.square((action[:, 1:] - action[:, :-1]) / _SMALL_CHANGE)) / 2
     usual_cost = batch.mean((1 - batch.terminated) * ops.relu(batch.scales.best - batch.reward))
-    low_cost = _SETTLED_COST * usual_cost + 1e-12
-    settled = low_cost / (low_cost + ops.relu(batch.scales.best - imagined.reward))
-    weights = ops.stop_gradient(settled) * _reached(LARGEST_LAMBDA * imagined.discount)
-    return settings.smoothing * usual_cost * ops.sum(weights * ops.mean(sizes, axis=-1), axis=1)
+    prices = smoothing.price_of(ops.relu(batch.scales.best - imagined.reward), usual_cost)
+    sizes = smoothing.size_of(action[:, 1:] - action[:, :-1])
+    reached = _reached(LARGEST_LAMBDA * imagined.discount)
+    return settings.action_smoothing * ops.sum(reached * ops.stop_gradient(prices) * sizes, axis=1)
 
 
 def critic_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
@@ -117,9 +108,8 @@ def trust_loss(settings: Any, networks: Networks, batch: Batch) -> Named:
     heads = outcome_heads(model, inputs, _thrice(model.state))
     reward, discount = reward_and_discount(settings, batch, heads)
     _, one, other = ops.split(reward + discount * later, 3)
-    real = (batch.reward - _penalty(settings, networks, batch))[:, :1] + batch.discount[
-        :, :1
-    ] * ops.split(later, 3)[0]
+    real = (batch.reward - _penalty(settings, networks, batch))[:, :1]
+    real += batch.discount[:, :1] * ops.split(later, 3)[0]
 
     estimate = ops.split(now, 3)[0]
     by_model, by_env = (one + other) / 2 - estimate, real - estimate

@@ -243,7 +243,7 @@ class Normalizer:
         if (changes := self._changes) is not None:
             arrays["changes_count"] = np.array(changes.count)
             arrays["changes_moments"] = np.array([changes.mean, changes.variance])
-        for part in filter(None, (self._forecast, self._settling)):
+        for part in self._fits():
             arrays |= part.get_state()
         return arrays
 
@@ -254,7 +254,7 @@ class Normalizer:
         if (changes := self._changes) is not None:
             changes.count = int(stored["changes_count"])
             changes.mean, changes.variance = np.array(stored["changes_moments"])
-        for part in filter(None, (self._forecast, self._settling)):
+        for part in self._fits():
             part.set_state(stored)
         if self._rewards.seen:
             self._update_rare_rewards()
@@ -288,6 +288,9 @@ class Normalizer:
             self._changes.count = _WARM_START_STEPS
             self._changes.variance = (values[CHANGE_SIZE] / scale) ** 2
         self._publish()
+
+    def _fits(self) -> list[ForecastFit | Settling]:
+        return [x for x in (self._forecast, self._settling) if x is not None]
 
     def _named_moments(self) -> dict[str, RobustMoments]:
         parts = {f"observation_{index}": value for index, value in self._observations.items()}
