@@ -35,7 +35,10 @@ _LEAST_TARGET_RANGE = 0.1  # for the policy to have learned to follow that targe
 
 
 class Trim:
-    """The trim is (rows, set points), in the readings' units. `xp` is `numpy` or `keras.ops`."""
+    """Its state is (rows, size): each set point's trim, and then each trim's integral.
+
+    Both are in the readings' units. `xp` is `numpy` or `keras.ops`.
+    """
 
     def __init__(
         self, spec: ModelSpec, statistics: Mapping[str, Array], known: KnownRange, xp: Any = np
@@ -49,14 +52,14 @@ class Trim:
         self._xp, self._parts, actions = xp, spec.env.parts, Actions(spec.env.actions)
         points, self._control = spec.env.control.set_points, Control(spec.env.control, actions, xp)
         ranges = np.array([range_of(x.reading) for x in points], np.float32)
-        self.size = len(points)
+        self.count, self.size = len(points), 2 * len(points)
         self.first_error, self.largest = _FIRST_ERROR * ranges, _LARGEST * ranges
         gain = _SHARE_OF_SPEED * statistics.get(SETTLING_SPEED, np.zeros(0, np.float32))
         self.extra_gain = (gain.clip(GAIN, _HIGHEST_GAIN) - GAIN).astype(np.float32)
         self.small_error = np.maximum(_SMALL_ERROR * ranges, np.float32(1e-30))
         self.overruled = _OVERRULED * np.minimum(self._control.rate, self._control.reach)
         self.saturates = actions.continuous and bool(np.isfinite(actions.bounds).all())
-        # By part, (set points, entries): how the trim moves it. A set point that is fixed, or is
+        # By part, (size, entries): how the state moves it. A set point that is fixed, or is
         # shared, stays. The reading is then moved the other way.
         self.shifts: dict[int, Array] = {}
         targets = [x.target for x in points]
@@ -65,20 +68,21 @@ class Trim:
             is_own = targets.count(target) == 1 and all(x.reading != target for x in points)
             moved, sign = (target, -1) if target and follows and is_own else (reading, 1)
             self._shift(moved.part)[i, moved.start] = sign
-        if points:  # the errors and their integrals
-            self._shift(len(self._parts) - 1)[:, : 2 * self.size] = np.tile(np.eye(self.size), 2)
+        if points:  # the errors and their integrals, just as a real change of set point would
+            self._shift(len(self._parts) - 1)[:, : self.size] = np.eye(self.size)
 
     def _shift(self, part: int) -> Array:
         blank = np.zeros((self.size, self._parts[part].size), np.float32)
         return self.shifts.setdefault(part, blank)
 
-    def updated(self, trim: Tensor, inputs: Tensor, own: Tensor, distance: Tensor) -> Tensor:
+    def updated(self, state: Tensor, inputs: Tensor, own: Tensor, distance: Tensor) -> Tensor:
         """It does not grow while all actions are saturated, and decays on unfamiliar readings.
 
         `inputs` are those of `Control`, and `own` is the policy's own action of the step before.
         """
         xp, given = self._xp, self._control.split(inputs)
-        trim = xp.where(distance[:, None] > 1, DECAY * trim, trim)
+        state = xp.where(distance[:, None] > 1, DECAY * state, state)
+        trim, integral = state[:, : self.count], state[:, self.count :]
         most = xp.abs(trim) + self.first_error
         change = GAIN * xp.minimum(xp.maximum(given.errors, -most), most)
         bound = 1000 * self.small_error
@@ -90,13 +94,14 @@ class Trim:
                 size = xp.maximum(size, xp.abs(given.base + own * self._control.reach))
             is_saturated = xp.min(size, axis=1, keepdims=True) >= SATURATED
             change = xp.where(xp.logical_and(is_saturated, change * trim >= 0), 0 * change, change)
-        return xp.minimum(xp.maximum(trim + change, -self.largest), self.largest)
+        trim = xp.minimum(xp.maximum(trim + change, -self.largest), self.largest)
+        return xp.concatenate([trim, self._control.integrated(integral, trim)], axis=1)
 
-    def shifted(self, parts: Sequence[Tensor], trim: Tensor) -> tuple[Tensor, ...]:
+    def shifted(self, parts: Sequence[Tensor], state: Tensor) -> tuple[Tensor, ...]:
         """The observation as the network is to see it."""
         xp, moved = self._xp, list(parts)
         for index, shift in self.shifts.items():
-            change = xp.reshape(xp.matmul(trim, shift), (-1, *self._parts[index].shape))
+            change = xp.reshape(xp.matmul(state, shift), (-1, *self._parts[index].shape))
             moved[index] = parts[index] + (
                 change if xp is np else xp.cast(change, parts[index].dtype)
             )

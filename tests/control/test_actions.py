@@ -1,6 +1,7 @@
 """`action_rate_limit`, `residual` and `set_points` hold wherever a policy acts."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -154,6 +155,24 @@ def test_a_quick_policy_gets_a_quick_trim_on_small_errors(tmp_path):
         return abs(env.temperature - 300)
 
     assert offset(0.5) < 0.002 and offset(0) > 0.05
+
+
+def test_the_network_sees_a_trim_just_as_it_would_see_that_change_of_set_point(tmp_path):
+    policy = proportional_policy(tmp_path, FOLLOW, 0.5)
+    network, seen = policy._deployed._network, []
+    policy._deployed._network = mock.Mock(
+        wraps=network,
+        state_size=network.state_size,
+        distribution=network.distribution,
+        side_effect=lambda steps, *rest: seen.append(steps.observation) or network(steps, *rest),
+    )
+    integral = 0
+    for _ in range(10):
+        policy.act([300.2, 300])
+        (reading, wanted), inputs = (x[0] for x in seen[-1])
+        integral += 0.05 * (reading - wanted - integral)
+        assert inputs == pytest.approx([reading - wanted, integral], abs=1e-4)
+    assert wanted < 299.7
 
 
 def follower(delay, noise=0.0, noisy_target=False):

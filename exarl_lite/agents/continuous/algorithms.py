@@ -88,7 +88,7 @@ class SACSettings(CriticSettings):
     """Adjust the temperature to keep the entropy near `target_entropy`."""
     target_entropy: Number | None = None
     """The entropy to keep, with actions scaled from -1 to 1. If unset, it is -0.5 per dimension,
-    or the entropy of `initial_noise` if that is lower."""
+    or -1.6 with `limits`, or the entropy of `initial_noise` if that is lower."""
 
 
 class TD3Settings(CriticSettings):

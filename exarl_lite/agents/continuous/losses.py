@@ -16,6 +16,7 @@ from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
 from exarl_lite.trajectory import Tensor
 
 _ENTROPY_PER_DIMENSION = -0.5
+_ENTROPY_WITH_LIMITS = -1.6  # a policy keeps as far from a limit as its noise needs
 _FREE_MEAN, _SATURATION_COST = 2.5, 1e-3  # before tanh; see `td3_actor_loss`
 
 
@@ -54,7 +55,8 @@ def target_entropy(settings: Any, dimensions: int) -> float:
     if settings.target_entropy is not None:
         return settings.target_entropy
     at_first = math.log(settings.initial_noise or 1) + LOG_SQRT_2PI + 0.5
-    return dimensions * min(_ENTROPY_PER_DIMENSION, at_first)
+    usual = _ENTROPY_WITH_LIMITS if settings.limits else _ENTROPY_PER_DIMENSION
+    return dimensions * min(usual, at_first)
 
 
 def _temperature(settings: SACSettings, networks: Networks) -> Tensor:

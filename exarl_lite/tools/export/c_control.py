@@ -144,10 +144,14 @@ class CControl:
             applied = f"{base.at(i)} + {_OWN}[{i}] * {number(self._control.reach[i])}"
             sizes[i] = f"fmaxf({sizes[i]}, fabsf({applied}))"
         tests = [f"{size} >= {number(trim.SATURATED)}" for size in sizes]
-        decayed = f"{kept.at('i')} * (distance > 1 ? {number(trim.DECAY)} : 1)"
+        self._new_trim = c.local(own.size)
+        c.fill(self._new_trim, f"{kept.at('i')} * (distance > 1 ? {number(trim.DECAY)} : 1)")
+        trims, integrals = (self._new_trim.part(x, own.count) for x in (0, own.count))
         c.emit(f"const int is_saturated = {' && '.join(tests) if own.saturates else 0};")
-        given = f"{decayed}, {errors.at('i')}, {number(trim.GAIN)}, {constants}, is_saturated"
-        self._new_trim = c.fill(c.local(own.size), f"trimmed({given})")
+        given = f"{trims.at('i')}, {errors.at('i')}, {number(trim.GAIN)}, {constants}, is_saturated"
+        c.fill(trims, f"trimmed({given})")
+        change = f"{number(FORGETTING)} * ({trims.at('i')} - {integrals.at('i')})"
+        c.fill(integrals, f"{integrals.at('i')} + {change}")
         for index, shift in own.shifts.items():
             moved = c.local(
                 *parts[index].shape, kind=kind if parts[index] is not self._inputs else "float"
