@@ -10,6 +10,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,10 +159,14 @@ def falling_back(plant: Plant, policy: exarl_lite.Policy, run_dir: Path) -> Figu
 
 
 def at_corners(plant: Plant, policy: exarl_lite.Policy, run_dir: Path) -> Figures:
-    figures = {"runaways": 0.0, "pi_runaways": 0.0}
+    figures = {"runaways": 0.0, "avoidable": 0.0, "pi_runaways": 0.0}
+    coldest = SimpleNamespace(reset=lambda: None, act=lambda *_, **__: env.action_space.low)
     for heat, rate in itertools.product((0.8, 1.2), repeat=2):
         env = plant.make(shift={"UA": heat, "k0": rate})
-        own, other = (play(env, x, EPISODES_OF_A_CASE) for x in (policy, plant.pi()))
+        own, other, cold = (play(env, x, EPISODES_OF_A_CASE) for x in (policy, plant.pi(), coldest))
+        figures["avoidable"] += _runaways(
+            [x for x, y in zip(own, cold, strict=True) if not _runaways([y])]
+        )
         figures[f"cost at {heat}, {rate}"] = _cost(own) / _cost(other)
         figures["runaways"] += _runaways(own)
         figures["pi_runaways"] += _runaways(other)

@@ -8,10 +8,11 @@ import numpy as np
 
 from exarl_lite.data import outcomes
 from exarl_lite.data.buffers.replay import Samples
-from exarl_lite.data.buffers.store import TERMINAL, most_slots
+from exarl_lite.data.buffers.store import TERMINAL, StepStore, most_slots
 from exarl_lite.data.outcomes import OutcomeScales
 from exarl_lite.data.packing import with_prefix
 from exarl_lite.data.replay import ReplaySource
+from exarl_lite.data.runaways import Runaways, find_runaways
 from exarl_lite.learning.batch import Sequences
 from exarl_lite.learning.source import Block
 from exarl_lite.models.keras.network import Named
@@ -31,7 +32,7 @@ class ModelReplaySource(ReplaySource):
     """
 
     penalises = False  # a model learns the env's own rewards, and the limits apart from them
-    _scales = OutcomeScales()
+    _scales, _runaways = OutcomeScales(), Runaways()
     _fresh_from = _written = 0  # serials in the store
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
@@ -54,14 +55,31 @@ class ModelReplaySource(ReplaySource):
                 most = min(_MOST_FRESH, len(store) // 4)
                 self._fresh_from = max(self._written, store.written - most)
                 self._written = store.written
-            self._scales = outcomes.measured(store, limit, self._replicas)
+            self._runaways = find_runaways(store)
+            with self._runaways.ended_in(store):
+                self._scales = outcomes.measured(store, limit, self._replicas)
+                if self._replicas.totals(len(self._runaways.ends))[0]:
+                    self._rescale(store)
         return super().due()
 
+    def _rescale(self, store: StepStore) -> None:
+        """The running scales have seen the runaways, so they are measured again without those."""
+        kind, following = store.columns["kind"], store.following[: len(store)]
+        (left,) = (following != np.arange(len(store))).nonzero()
+        rewards = store.columns["reward"][following[left]]
+        left = left[kind[following[left]] != TERMINAL]
+        before, after = (store.gather(x).observation for x in (left, following[left]))
+        self._shared.normalizer.rescale(before, after, rewards)
+
     def _sample(self, batch_size: int) -> tuple[Samples, Array]:
+        with self._runaways.ended_in(self.buffer.store):
+            return self._sample_with_fields(batch_size)
+
+    def _sample_with_fields(self, batch_size: int) -> tuple[Samples, Array]:
         store, updates = self.buffer.store, self._pace.update_block
         fresh_rows = (batch_size + _ROWS_PER_FRESH_ROW // 2) // _ROWS_PER_FRESH_ROW
         batches, keys = self.buffer.sample_with_newest(
-            updates, batch_size, fresh_rows, self._fresh_from
+            updates, batch_size, fresh_rows, self._fresh_from, self._runaways.slots
         )
         shape = batches.reward.shape
         path = store.walk_forward(keys.ravel() % store.capacity, shape[2])

@@ -137,11 +137,18 @@ class ReplayBuffer:
         return self._batches(slots, weight), self.store.serials(slots).reshape(weight.shape)
 
     def sample_with_newest(
-        self, batches: int, batch_size: int, rows: int, serial: int
+        self, batches: int, batch_size: int, rows: int, serial: int, left_out: Array
     ) -> tuple[Samples, Array]:
-        """Like a uniform `sample`, in random order. The last `rows` begin at `serial` or later."""
+        """Like a uniform `sample`, in random order. The last `rows` begin at `serial` or later.
+
+        None begins at the slots that are `left_out`.
+        """
         slots = self._rng.permuted(self._draw(batches, batch_size).reshape(batches, -1), axis=1)
         newest = np.arange(serial, self.store.written) % self.store.capacity
+        if len(left_out):
+            newest, is_out = newest[~np.isin(newest, left_out)], np.isin(slots, left_out)
+            if not is_out.all():
+                slots[is_out] = self._rng.choice(slots[~is_out], np.count_nonzero(is_out))
         newest = newest[(self._tree.leaves.take(newest) > 0) & self._whole(newest)]
         if len(newest) and rows:
             slots[:, -rows:] = self._rng.choice(newest, (batches, rows))

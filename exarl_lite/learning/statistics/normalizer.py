@@ -46,6 +46,10 @@ def _reward_bounds(low: Array, high: Array) -> Bounds:
     return -size, size
 
 
+def _one_over_size(moments: Moments) -> Array:
+    return 1 / np.sqrt(moments.variance + moments.mean**2)
+
+
 class Normalizer:
     """Sees every arriving step once. All history counts alike, so the statistics settle.
 
@@ -128,15 +132,7 @@ class Normalizer:
             moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
             if moments.extremes_changed:
                 self._update_rare_observations(index, moments)
-            deviation = np.maximum(np.sqrt(moments.variance), self._least_deviations.get(index, 0))
-            # An entry that has been constant, but for rounding, is only centred.
-            rounding = _PRECISE_ROUNDING if moments.precise else _ROUNDING
-            varies = deviation > rounding * np.abs(moments.mean) + 1e-30
-            name = self._parts[index].name
-            changes[f"{name}/mean"] = moments.mean
-            if moments.precise:
-                changes[f"{name}/{MEAN_REST}"] = moments.mean - moments.mean.astype(np.float32)
-            changes[f"{name}/scale"] = 1 / np.where(varies, deviation, 1)
+            changes |= self._scaling(index, moments, self._least_deviations.get(index, 0))
         for index, moments in self._only_ranged.items():
             seen = [x.where_valid(x.steps.observation[index][:, :-1]) for x in rollouts]
             moments.update(seen, self._replicas, sum(x.env_steps for x in rollouts))
@@ -153,6 +149,43 @@ class Normalizer:
             self._publish()
         if self._changes is not None:
             self._update_changes(self._changes, rollouts)
+
+    def _scaling(self, index: int, moments: Moments, least: Array | float) -> dict[str, Array]:
+        """The statistics of one part. `least` is a floor under its deviation."""
+        deviation, name = np.maximum(np.sqrt(moments.variance), least), self._parts[index].name
+        # An entry that has been constant, but for rounding, is only centred.
+        rounding = _PRECISE_ROUNDING if moments.precise else _ROUNDING
+        varies = deviation > rounding * np.abs(moments.mean) + 1e-30
+        found = {f"{name}/mean": moments.mean, f"{name}/scale": 1 / np.where(varies, deviation, 1)}
+        if moments.precise:
+            found[f"{name}/{MEAN_REST}"] = moments.mean - moments.mean.astype(np.float32)
+        return found
+
+    def rescale(self, before: Sequence[Array], after: Sequence[Array], rewards: Array) -> None:
+        """Until the next update, scale by these steps alone, each from `before` to `after`.
+
+        After very many steps, as after a warm start, the scales stay: the weights rely on them.
+        """
+        if any(x.count >= _WARM_START_STEPS for x in self._observations.values()):
+            return
+        for index, running in self._observations.items():
+            own = Moments(running.mean.shape, precise=running.precise)
+            rows = before[index].reshape(-1, running.mean.size)
+            own.update([rows.clip(*_observation_bounds(*running.usual))], self._replicas)
+            self._values |= self._scaling(index, own, 0)
+        (sizes := Moments(())).update([rewards[np.abs(rewards) > 1e-30]], self._replicas)
+        if self._reward_size is not None and sizes.count:
+            unit = self._values["previous_reward/scale"] = _one_over_size(sizes)
+            self._values[REWARD_SCALE] = unit * self._reward_size
+        self._publish()
+        if self._changes is not None:
+            vector, changes = (
+                ObservationVector(self._spec, self.flat),
+                Moments((self._spec.env.width,)),
+            )
+            changes.update([vector.of(after) - vector.of(before)], self._replicas)
+            self._values[CHANGE_SIZE] = np.sqrt(changes.variance + changes.mean**2)
+            self._publish()
 
     def _moments_of_range(self, index: int) -> RobustMoments:
         return self._only_ranged.get(index) or self._observations[index]
@@ -298,7 +331,7 @@ class Normalizer:
         return {"reward": self._rewards, **parts}
 
     def _reward_unit(self) -> Array:
-        return 1 / np.sqrt(self._rewards.variance + self._rewards.mean**2)
+        return _one_over_size(self._rewards)
 
     def _publish(self) -> None:
         self.flat = layout.flatten(self._layout, self._values)
