@@ -139,7 +139,12 @@ def main() -> None:
     with one_per_core() as pool:
         futures = {pool.submit(measured, *job, trains=not options.rescore): job for job in jobs}
         for future in as_completed(futures):
-            (name, seed), figures = futures[future], future.result()
+            name, seed = futures[future]
+            try:
+                figures = future.result()
+            except exarl_lite.UsageError as error:  # as when ../shared or PC-Gym is absent
+                print(f"{name}, seed {seed} is left out: {error}", flush=True)
+                continue
             store(name, seed, figures)
             print(f"{name}, seed {seed}: {figures}", flush=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class ModelReplaySource(ReplaySource):
     _scales, _runaways = OutcomeScales(), Runaways()
     _fresh_from = _written = 0  # serials in the store
 
+    def __init__(self, *parts: Any, gamma: float, keeps_scales: bool) -> None:
+        """A warm start `keeps_scales` despite any runaways, because its weights rely on them."""
+        super().__init__(*parts)
+        self._gamma, self._keeps_scales = gamma, keeps_scales
+
     def add(self, actor: int, trajectory: Trajectory) -> None:
         if not trajectory.is_evaluation:
             super().add(actor, trajectory)
@@ -55,10 +61,10 @@ class ModelReplaySource(ReplaySource):
                 most = min(_MOST_FRESH, len(store) // 4)
                 self._fresh_from = max(self._written, store.written - most)
                 self._written = store.written
-            self._runaways = find_runaways(store)
+            self._runaways = find_runaways(store, self._gamma)
             with self._runaways.ended_in(store):
                 self._scales = outcomes.measured(store, limit, self._replicas)
-                if self._replicas.totals(len(self._runaways.ends))[0]:
+                if self._replicas.totals(len(self._runaways.ends))[0] and not self._keeps_scales:
                     self._rescale(store)
         return super().due()
 

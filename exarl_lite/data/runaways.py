@@ -20,7 +20,9 @@ from exarl_lite.trajectory import Array
 # episode: where a runaway begins, what it must reach, and the most that its end may cost.
 _BEGINS, _REACHES, _LARGEST_END = 10, 100, 500
 _GOOD_SHARE = 0.25  # of the episodes
-_FEWEST_STEPS = 5  # of the longest runaway. A shorter one may be a rare cost that passes
+_FEWEST_STEPS = 5  # far out, for an episode to be lost. Fewer may be a rare cost that passes
+_FALLING_STEPS, _FALL = 3, 0.98  # a cost that has fallen so often, by such a factor, is recovering
+_LONGEST_HORIZON = 1000
 _NO_SLOTS = np.zeros(0, int)
 
 
@@ -44,8 +46,12 @@ class Runaways(NamedTuple):
                 array[self.slots] = values
 
 
-def find_runaways(store: StepStore) -> Runaways:
-    """A runaway lasts to its episode's latest step, and its cost has not begun to fall again."""
+def find_runaways(store: StepStore, gamma: float) -> Runaways:
+    """An episode whose cost has gone far out is lost if that cost is not falling again.
+
+    If at least half of those episodes are lost, all count as runaways, or the few that came back
+    would still set the scales. Otherwise they are disturbances, which a policy must learn to meet.
+    """
     count = len(store)
     kind, reward = store.columns["kind"][:count], store.columns["reward"][:count].astype(float)
     if not (is_usual := kind == 0).any():
@@ -63,16 +69,35 @@ def find_runaways(store: StepStore) -> Runaways:
     unit = np.quantile(worst[is_long], _GOOD_SHARE, method="lower")
     if not 0 < _REACHES * unit < worst.max():
         return Runaways()
-    # An episode with no calm step is only a hard one. One that has terminated needs no help.
-    calm_until = most(np.where(is_usual & (cost <= _BEGINS * unit), serial, -np.inf))
-    is_lost = np.isfinite(calm_until) & (cost > _REACHES * unit) & (cost > worst / 2)
-    (slots,) = (is_lost[episode] & (serial > calm_until[episode])).nonzero()
-    if np.bincount(episode[slots]).max(initial=0) < _FEWEST_STEPS:
+    far_from = -most(np.where(cost > _REACHES * unit, -serial, -np.inf))
+    is_calm = is_usual & (cost <= _BEGINS * unit) & (serial < far_from[episode])
+    calm_until = most(np.where(is_calm, serial, -np.inf))
+    has_left = np.isfinite(far_from) & np.isfinite(
+        calm_until
+    )  # one that starts far out is only hard
+    (slots,) = (has_left[episode] & (serial > calm_until[episode])).nonzero()
+    far_steps = np.bincount(episode, cost > _REACHES * unit, count)
+    is_lost = has_left & (far_steps >= _FEWEST_STEPS) & (cost > worst / 2)
+    is_lost &= ~_is_falling(cost, store.following[:count])
+    is_undecided = (far_steps < _FEWEST_STEPS) & (cost > _REACHES * unit)
+    if not is_lost.any() or 2 * is_lost.sum() < (has_left & ~is_undecided).sum():
         return Runaways()
-    (last,) = (is_lost & (episode == np.arange(count))).nonzero()
+    (last,) = has_left.nonzero()
     ends = store.following[calm_until[last].astype(int) % store.capacity]
     totals = np.bincount(episode[slots], cost[slots], count)[last]
-    return Runaways(ends, best - np.minimum(totals, _LARGEST_END * unit), slots)
+    # An end must not pay by sparing the policy the costs of running well.
+    spared = min(np.median(reward[is_usual]), 0) / max(1 - gamma, 1 / _LONGEST_HORIZON)
+    return Runaways(ends, best + spared - np.minimum(totals, _LARGEST_END * unit), slots)
+
+
+def _is_falling(cost: Array, following: Array) -> Array:
+    slots = np.arange(len(cost))
+    before, is_linked = slots.copy(), following != slots
+    before[following[is_linked]] = slots[is_linked]
+    is_falling = has_fallen = cost < _FALL * cost[before]
+    for _ in range(_FALLING_STEPS - 1):
+        is_falling = has_fallen & is_falling[before]
+    return is_falling
 
 
 def _last_slots(following: Array) -> Array:

@@ -91,6 +91,12 @@ class Batch:
         return self._sequences.after_burn_in(0, self._sequences.time)
 
     @property
+    def is_valid(self) -> Tensor:
+        """False for padding."""
+        valid = self._sequences.valid
+        return ops.ones(self.action.shape[:2], "bool") if valid is None else valid
+
+    @property
     def observation(self) -> Tensor:
         """(batch, time, width): all parts, scaled as the networks see them, in one vector."""
         return self._observations(self.steps)

@@ -44,12 +44,15 @@ def prices_in_round(reward: Array, goes_on: Array) -> Array:
     return goes_on * price_of(cost, cost[goes_on].mean())
 
 
-def prices_in_batch(batch: Batch) -> Tensor:
-    """As `prices_in_round`, from a batch's own rewards."""
-    goes_on = batch.discount > 0
-    rewards = ops.reshape(ops.where(goes_on, batch.reward, ops.min(batch.reward)), (-1,))
+def prices_in_batch(batch: Batch, gamma: float = 1.0, return_steps: int = 1) -> Tensor:
+    """As `prices_in_round`, from a batch's own rewards. They are sums of up to `return_steps`."""
+    goes_on, reward = ops.logical_and(batch.discount > 0, batch.is_valid), batch.reward
+    if return_steps > 1:  # a sum is shorter before a time limit, and its discount tells by how much
+        steps = (1 - batch.discount) / (1 - gamma) if gamma < 1 else float(return_steps)
+        reward = reward / ops.maximum(steps, 1.0)
+    rewards = ops.reshape(ops.where(goes_on, reward, ops.min(reward)), (-1,))
     best = ops.top_k(rewards, 1 + int(_BETTER_THAN_BEST * rewards.shape[0]))[0][-1]
-    cost = ops.where(goes_on, ops.relu(best - batch.reward), 0.0)
+    cost = ops.where(goes_on, ops.relu(best - reward), 0.0)
     return ops.where(goes_on, price_of(cost, batch.mean(cost)), 0.0)
 
 

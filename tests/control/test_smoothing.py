@@ -1,14 +1,16 @@
 """A policy does not chatter for next to no gain, and still switches hard where that pays."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 from exarl_lite import Policy
-from exarl_lite.learning.smoothing import prices_in_round
+from exarl_lite.learning.smoothing import prices_in_batch, prices_in_round
 from tests.control.plants import QUICK, feedforward
-from tests.support import Rig, play
+from tests.support import Rig, play, tensors
 
 
 class Jitter(gymnasium.Env):
@@ -58,6 +60,16 @@ def test_the_price_has_the_rewards_units_and_ignores_their_level_and_a_rare_bonu
     assert not usual[~goes_on].any() and usual[reward < -3].max() < usual.max() / 25
     reward[::100] = 1000
     assert prices_in_round(reward, goes_on).max() == pytest.approx(usual.max(), rel=0.05)
+
+
+@pytest.mark.parametrize("level", [-1, 1])
+def test_neither_padding_nor_a_short_sum_makes_the_rewards_level_a_cost(level):
+    steps = np.tile([3, 3, 3, 2, 1, 0], (20, 1))  # a time limit, and then padding
+    cost = 0.001 * np.random.default_rng(0).exponential(size=steps.shape)
+    reward, discount = (level - cost) * (1 - 0.9**steps) / 0.1, 0.9**steps
+    given = {"reward": np.float32(reward), "discount": np.float32(discount), "is_valid": steps > 0}
+    batch = SimpleNamespace(**tensors(given), mean=lambda x: np.asarray(x)[steps > 0].mean())
+    assert 0.0005 < np.asarray(prices_in_batch(batch, 0.9, 3)).max() < 0.0015
 
 
 @pytest.mark.parametrize(

@@ -98,8 +98,10 @@ def _replay_source(
         length = _row_length(s, windows_of(s, replicas.actors).length, replicas)
     bandit = DiscountBandit(discounts, shared.normalizer, replicas) if discounts else None
     buffer = _sized_buffer(s, replicas, new_buffer)
-    kind = ModelReplaySource if schedule_of(s).learns_model else ReplaySource
-    return kind(shared, pace, buffer, new_buffer, length, bandit)
+    parts = shared, pace, buffer, new_buffer, length, bandit
+    if schedule_of(s).learns_model:
+        return ModelReplaySource(*parts, gamma=s.discounts[0], keeps_scales=bool(s.warm_start))
+    return ReplaySource(*parts)
 
 
 def _sized_buffer(

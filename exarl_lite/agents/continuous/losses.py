@@ -85,7 +85,7 @@ def td3_actor_loss(settings: TD3Settings, networks: Networks, batch: Batch) -> T
 def _objective(settings: Any, networks: Networks, batch: Batch, action: Tensor) -> Tensor:
     actor, cost = networks["actor"], 0.0
     if settings.action_smoothing:
-        prices = smoothing.prices_in_batch(batch) / settings.return_steps
+        prices = smoothing.prices_in_batch(batch, settings.gamma, settings.return_steps)
         sizes = smoothing.sizes_of_changes(actor, batch, lambda: actor.next()["mean"])
         cost = settings.action_smoothing * prices * sizes
     return values_for(settings).objective(networks["critic"].now(action), cost)

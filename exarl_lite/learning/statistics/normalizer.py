@@ -162,19 +162,15 @@ class Normalizer:
         return found
 
     def rescale(self, before: Sequence[Array], after: Sequence[Array], rewards: Array) -> None:
-        """Until the next update, scale by these steps alone, each from `before` to `after`.
-
-        After very many steps, as after a warm start, the scales stay: the weights rely on them.
-        """
-        if any(x.count >= _WARM_START_STEPS for x in self._observations.values()):
-            return
+        """Until the next update, scale by these steps alone, each from `before` to `after`."""
         for index, running in self._observations.items():
             own = Moments(running.mean.shape, precise=running.precise)
             rows = before[index].reshape(-1, running.mean.size)
             own.update([rows.clip(*_observation_bounds(*running.usual))], self._replicas)
             self._values |= self._scaling(index, own, 0)
-        (sizes := Moments(())).update([rewards[np.abs(rewards) > 1e-30]], self._replicas)
-        if self._reward_size is not None and sizes.count:
+        if self._rewards.seen and self._reward_size is not None:
+            rewards = rewards[np.abs(rewards) > 1e-30].clip(*_reward_bounds(*self._rewards.usual))
+            (sizes := Moments(())).update([rewards], self._replicas)
             unit = self._values["previous_reward/scale"] = _one_over_size(sizes)
             self._values[REWARD_SCALE] = unit * self._reward_size
         self._publish()

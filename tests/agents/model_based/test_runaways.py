@@ -61,9 +61,9 @@ def test_a_runaway_sets_no_scale_and_is_sampled_as_an_end(episodes, more):
         )
     )
     valid = valid if valid.size else np.ones(len(rewards), bool)
-    assert set(rewards[valid].tolist()) == {0, -1, -500}
-    assert (terminated[valid] == (rewards[valid] == -500)).all()
-    assert not discounts[rewards == -500].any()
+    is_end = (rewards > -560) & (rewards <= -500)
+    assert set(rewards[valid & ~is_end].tolist()) == {0, -1} and is_end[valid].any()
+    assert (terminated == is_end)[valid].all() and not discounts[is_end].any()
     assert np.count_nonzero(rig.buffer.store.columns["reward"] == -600) >= 7  # nothing is lost
 
 
@@ -72,6 +72,7 @@ def test_a_runaway_sets_no_scale_and_is_sampled_as_an_end(episodes, more):
     [
         ([0, 1, 20, *[600] * 7, 1, 0], False),  # it recovers
         ([0, 1, 20, 600, 600, 600, 500, 400, 300, 200, 150, 120], False),  # it is recovering
+        ([0, 1] * 3 + [400, 400, 400, 350, 300, 250], False),  # slowly, after a dead time
         ([600] * 12, False),  # it starts there
         ([0, 1] * 5 + [0, 600], False),  # a rare cost
         ([0, 1, 0, 1, *[50] * 8], False),  # a set point that is out of reach
@@ -80,4 +81,24 @@ def test_a_runaway_sets_no_scale_and_is_sampled_as_an_end(episodes, more):
 )
 def test_other_costly_episodes_are_left_as_they_are(episode, terminates):
     rig, _ = learned([CALM, CALM, episode], terminates=terminates)
-    assert not len(find_runaways(rig.buffer.store).slots)
+    assert not len(find_runaways(rig.buffer.store, 0.98).slots)
+
+
+def test_its_end_is_worse_than_running_well_even_if_every_step_has_a_cost():
+    rig, _ = learned([np.add(x, 100) for x in (CALM, CALM, LOST, CALM, CALM, CALM, CALM)])
+    assert find_runaways(rig.buffer.store, 0.98).end_rewards < -101 * 50 - 400
+
+
+def test_one_wild_reward_does_not_set_the_scale_beside_a_runaway():
+    calm = [CALM] * 4
+    scales = [
+        learned([*calm, LOST, LOST, LOST, [0, 1, x, *CALM[3:]]], 100)[0].learner.shared.normalizer
+        for x in (0, 1e9)
+    ]
+    assert scales[1].get("reward/scale") > scales[0].get("reward/scale") / 20
+
+
+@pytest.mark.parametrize(("lost", "back", "ends"), [(2, 1, 3), (1, 2, 0)])
+def test_most_of_the_episodes_that_go_far_out_decide_for_all(lost, back, ends):
+    rig, _ = learned([CALM, *[LOST] * lost, *[[0, 1, 20, *[600] * 7, 1, 0]] * back])
+    assert len(find_runaways(rig.buffer.store, 0.98).ends) == ends
