@@ -40,8 +40,8 @@ def test_it_learns_the_quantiles_of_a_return():
     for _ in range(60):
         rig.feed(1)
         rig.learner.learn()
-    rig.actors[0]._network.load(rig.learner.policy())
-    outputs, _ = rig.actors[0]._network(rig.actors[0]._envs.current, np.zeros((4, 0)))
+    rig.actors[0]._evaluator._network.load(rig.learner.policy())
+    outputs, _ = rig.actors[0]._evaluator._network(rig.actors[0]._envs.current, np.zeros((4, 0)))
     expected = np.tile([[1 / 8], [3 / 8], [5 / 8], [7 / 8]], 2)
     np.testing.assert_allclose(outputs["q_values"][0], expected, atol=0.05)
 

@@ -34,6 +34,7 @@ COMMON = {
     "layer_norm": False,
     "normalize_observations": False,
     "max_grad_norm": 1e6,
+    "action_smoothing": 0,  # which the papers do not have
 }
 BETA_1 = 0.9  # Adam's
 

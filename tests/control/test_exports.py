@@ -28,6 +28,7 @@ CASES = {
     },
     "neither": {},
 }
+CASES["all"] = CASES["residual"] | CASES["rate"]
 
 
 def saved(folder, case):
@@ -69,11 +70,8 @@ def in_python(policy, case, steps):
 @pytest.mark.parametrize(
     ("case", "count", "flags"),
     [
-        *((case, 2000, SANITIZERS) for case in CASES),
-        *(
-            pytest.param(case, 105_000, ["-Ofast"], marks=pytest.mark.slow)
-            for case in ("rate", "residual")
-        ),
+        *((case, 2000, SANITIZERS) for case in CASES if case != "all"),
+        pytest.param("all", 105_000, ["-Ofast"], marks=pytest.mark.slow),
     ],
 )
 def test_c_never_passes_a_bound_and_agrees_with_python(tmp_path, case, count, flags):
@@ -95,8 +93,11 @@ def test_c_never_passes_a_bound_and_agrees_with_python(tmp_path, case, count, fl
         stands[letters == "s"] = actions
         if "action_rate_limit" in CASES[case]:
             assert 0.99 * RATE < np.nanmax(abs(np.diff(stands))[letters[1:] == "s"]) <= RATE
-        elif "residual" in CASES[case]:
-            assert 0.9 * REACH < abs(stands - given)[letters == "s"].max() <= REACH
+        if "residual" in CASES[case]:
+            # Where both cannot hold, the action is as near to the teacher's as its rate allows.
+            apart = np.nan_to_num(abs(given - np.append(np.nan, stands[:-1])))
+            can_hold = (apart < 0.999 * (RATE + REACH)) | ("action_rate_limit" not in CASES[case])
+            assert 0.9 * REACH < abs(stands - given)[(letters == "s") & can_hold].max() <= REACH
     assert "#define POLICY_READING_WANTED 1" in (tmp_path / "policy.h").read_text()
 
 

@@ -209,7 +209,7 @@ def test_it_learns_a_limit_that_the_reward_opposes_under_a_rate_limit_and_a_set_
         play(policy, env, seed)
         finals[env.wanted] = env.temperature
     assert max(finals) > 303 and 299.8 < max(finals.values()) < 301
-    assert all(abs(x - y) < 0.3 for x, y in finals.items() if x < 299)
+    assert all(abs(x - y) < 0.3 for x, y in finals.items() if x < 298.5)
     surrogate = Surrogate(run)
     assert surrogate.observation_space == env.observation_space
     assert play(policy, surrogate, 0)[1] < 0

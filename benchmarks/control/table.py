@@ -82,7 +82,7 @@ LINES = (
 
 
 def measured(name: str, seed: int, *, trains: bool) -> dict[str, Any]:
-    from benchmarks.limit_tasks import TASKS  # NumPy must wait for a pinned core
+    from benchmarks.control.tasks import TASKS  # NumPy must wait for a pinned core
 
     (plant, measure, settings), folder = TASKS[name], RESULTS / "limits" / name / f"seed-{seed}"
     run_dir, env = folder / "EXP000" / "RUN000", f"{plant.source}:{plant.env}"

@@ -1,0 +1,1 @@
+"""The benchmark of limits, set points, residuals and smoothing."""
