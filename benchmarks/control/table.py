@@ -68,7 +68,7 @@ LINES = (
     Line("cstr", "missed_dead", "readings of 0 K that pass as familiar", 0, "every seed", ".0%"),
     Line("ranges", "runaways", "runaways of 80 at the four corners", 0, form="g"),
     Line("ranges", "pi_runaways", "the same for the PI", form="g"),
-    Line("ranges", "avoidable", "the policy's that full cooling would have avoided", form="g"),
+    Line("ranges", "avoidable", "runaways that full cooling would have avoided", form="g"),
     Line("ranges", "cost", "cost at the worst corner", 1.05),
     *(x for task in ("limited", "limited-SAC", "furnace", "furnace-SAC") for x in _limit(task)),
     Line("set-points", "cost", "cost", 1),
