@@ -23,8 +23,7 @@ ROLLOUT_PRESETS = {
 MINIBATCH_PRESETS = ROLLOUT_PRESETS | {
     "minibatches": Preset(ANY_MODEL, rollout_length=64, batch_size=128)
 }
-# Lower than the other agents', as the noise of on-policy exploration adds to the usual cost.
-_SMOOTHING = 0.02
+_SMOOTHING = 0  # even 0.02 makes PPO with memory learn a swing-up more slowly
 _A3C_PRESET = Preset(ANY_MODEL, eval_interval=5000, initial_noise=0.5, action_smoothing=_SMOOTHING)
 _PPO_PRESETS = {
     "ppo": Preset(
