@@ -72,9 +72,8 @@ def find_runaways(store: StepStore, gamma: float) -> Runaways:
     far_from = -most(np.where(cost > _REACHES * unit, -serial, -np.inf))
     is_calm = is_usual & (cost <= _BEGINS * unit) & (serial < far_from[episode])
     calm_until = most(np.where(is_calm, serial, -np.inf))
-    has_left = np.isfinite(far_from) & np.isfinite(
-        calm_until
-    )  # one that starts far out is only hard
+    # An episode that starts far out is only a hard one.
+    has_left = np.isfinite(far_from) & np.isfinite(calm_until)
     (slots,) = (has_left[episode] & (serial > calm_until[episode])).nonzero()
     far_steps = np.bincount(episode, cost > _REACHES * unit, count)
     is_lost = has_left & (far_steps >= _FEWEST_STEPS) & (cost > worst / 2)

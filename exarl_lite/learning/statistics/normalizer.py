@@ -175,10 +175,8 @@ class Normalizer:
             self._values[REWARD_SCALE] = unit * self._reward_size
         self._publish()
         if self._changes is not None:
-            vector, changes = (
-                ObservationVector(self._spec, self.flat),
-                Moments((self._spec.env.width,)),
-            )
+            vector = ObservationVector(self._spec, self.flat)
+            changes = Moments((self._spec.env.width,))
             changes.update([vector.of(after) - vector.of(before)], self._replicas)
             self._values[CHANGE_SIZE] = np.sqrt(changes.variance + changes.mean**2)
             self._publish()
