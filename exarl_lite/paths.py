@@ -53,7 +53,9 @@ def ensure_current_folder() -> None:
 def resolve_path(
     value: Any, *folders: Path, exists: Callable[[Path], bool] = os.path.exists
 ) -> Any:
-    """A path made absolute, from the first of `folders` that holds it."""
+    """A path made absolute, from the first of `folders` that holds it. Or a list of them."""
+    if isinstance(value, list | tuple):
+        return [resolve_path(item, *folders, exists=exists) for item in value]
     if isinstance(value, str | Path) and str(value):
         for folder in folders:
             if exists(path := folder / os.path.expanduser(value)):  # noqa: PTH111

@@ -106,6 +106,8 @@ def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     for key in values.keys() & PATH_KEYS:
         if isinstance(values[key], str):
             moved[key] = _moved(values[key], origin, run_dir)
+        elif isinstance(values[key], list):
+            moved[key] = [_moved(str(x), origin, run_dir) for x in values[key]]
     if origin.module_folder and moved.get("load_env_path") is None:
         folder = Path(_moved(origin.module_folder, origin, run_dir))
         if folder.is_dir() and folder != paths.start_folder():

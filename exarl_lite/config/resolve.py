@@ -17,7 +17,7 @@ from exarl_lite.config import consistency, files, foreign, origin
 from exarl_lite.config.entries import GIVEN, Entries, Notices, entries_of, tidy_key, word_of
 from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
 from exarl_lite.config.settings import CODE_KEYS, PATH_KEYS, Settings
-from exarl_lite.config.values import as_list
+from exarl_lite.config.values import as_list, one_or_more
 from exarl_lite.errors import UsageError
 
 # These keys are read first, because they decide which agent is loaded and how.
@@ -193,6 +193,7 @@ def _read(
                 value = as_list(value) if key == "env_wrappers" else value
             value = paths.resolve_reference(value, *map(paths.absolute, folders))
         elif key in PATH_KEYS:
+            value = one_or_more(value) if key == "demonstrations" else value
             value = paths.resolve_path(value, *map(paths.absolute, folders))
         entries[key] = entry._replace(value=value)
     return entries

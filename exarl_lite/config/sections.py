@@ -13,11 +13,13 @@ from exarl_lite.config.cores import CORES, CUSTOM_CORE, Core
 from exarl_lite.config.values import (
     AUTO,
     Auto,
+    Bounds,
     Code,
     Controller,
     ConvLayers,
     Count,
     CountOrZero,
+    Files,
     Folder,
     FolderName,
     Fraction,
@@ -25,6 +27,7 @@ from exarl_lite.config.values import (
     FractionBelowOne,
     Keywords,
     Limits,
+    LogColumns,
     NonNegative,
     Number,
     Positive,
@@ -71,8 +74,9 @@ class RunSettings(Section):
 class EnvSettings(Section):
     """The env"""
 
-    env: Code = DEFAULT_ENV
-    """The env to train on: a Gymnasium id, module:id, module:name or file.py:name."""
+    env: Code | None = DEFAULT_ENV
+    """The env to train on: a Gymnasium id, module:id, module:name or file.py:name. With null,
+    ModelBased learns from the logs in `demonstrations` alone."""
     env_kwargs: Keywords = {}
     """Keyword arguments for the env, as a JSON object."""
     env_ranges: Ranges = {}
@@ -83,6 +87,11 @@ class EnvSettings(Section):
     """A module to import before the env is built, such as one that registers it."""
     load_env_path: Folder | None = None
     """A folder in which to look for the env's modules or its solver."""
+    reward_function: Code | None = None
+    """The reward, for a log or an FMU that has none, as file.py:name. The function takes
+    (observation, action, next_observation) in the env's units, and returns a number."""
+    action_bounds: Bounds | None = None
+    """With an `env` of null, the range of each action, as [[low, high], ...]."""
     convert_action_type: Annotated[str, *one_of("Discrete", "False")] = fixed("False")
     """Set it to Discrete to split each dimension of a Box action into `action_bins` choices."""
     action_bins: Annotated[Count, Field(ge=2)] = fixed(11)
@@ -215,12 +224,21 @@ class TeachingSettings(Section):
 
     teacher: Controller | None = fixed(None)
     """A controller, as file.py:name, that acts first while the policy learns to imitate it."""
-    demonstrations: Folder | None = fixed(None)
-    """Recorded episodes to learn from first: a file from evaluate --record or a Minari dataset."""
+    demonstrations: Files | None = fixed(None)
+    """Steps to learn from first: a file from evaluate --record, a Minari dataset, or one or more
+    logs as CSV, Parquet or Excel files."""
+    log_columns: LogColumns | None = None
+    """The columns of those logs, as in {"time": "Timestamp", "observation": ["TI101", "FI102"],
+    "action": ["TV101"]}. It may also name a "reward", an "episode" and a "terminated" column."""
     teacher_steps: CountOrZero = fixed(1000)
     """For this many env steps, the policy imitates at full strength and any teacher acts."""
     imitation_steps: CountOrZero | Auto = fixed(AUTO)
     """Imitation fades over this many more env steps. auto is 5,000, or less in a short run."""
+
+    @property
+    def demonstration_sources(self) -> tuple[str, ...]:
+        given = self.demonstrations
+        return (given,) if isinstance(given, str) else given or ()
 
     @property
     def is_taught(self) -> bool:

@@ -11,7 +11,7 @@ STOP_RULES = ("target_return", "total_steps", "n_episodes", "step_budget", "time
 DEFAULT_TOTAL_STEPS = 500_000  # with no stop rule
 CODE_KEYS = (
     *("agent", "env", "env_wrappers", "load_env_module"),
-    *("model_type", "custom_model", "baseline", "teacher"),
+    *("model_type", "custom_model", "baseline", "teacher", "reward_function"),
 )
 PATH_KEYS = ("warm_start", "load_env_path", "demonstrations")
 # These may hold any object.

@@ -16,6 +16,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 _MAX_DEPTH = 32
 _TOO_DEEP = f"is nested too deeply: over {_MAX_DEPTH} levels"
+_LISTED_COLUMNS = ("observation", "action")
+_SINGLE_COLUMNS = ("time", "reward", "episode", "terminated")
 
 
 def parse_json(text: str) -> Any:
@@ -144,6 +146,51 @@ def _ranges(value: Any) -> Any:
     return ranges
 
 
+def _log_columns(value: Any) -> Any:
+    if not isinstance(columns := _structure(value), dict):
+        raise ValueError(
+            'expected an object, such as {"observation": ["TI101"], "action": ["TV1"]}'
+        )
+    for key in columns.keys() - {*_LISTED_COLUMNS, *_SINGLE_COLUMNS}:
+        known = ", ".join((*_LISTED_COLUMNS, *_SINGLE_COLUMNS))
+        raise ValueError(f"it has the key {key!r}, but its keys are {known}")
+    columns = {key: x for key, x in columns.items() if x is not None}
+    for key in _LISTED_COLUMNS:
+        names = [columns[key]] if isinstance(columns.get(key), str) else columns.get(key)
+        if not (isinstance(names, list | tuple) and names and all(map(_is_name, names))):
+            raise ValueError(f'expected "{key}" to be a list of the names of columns')
+        if len(set(names)) < len(names):
+            raise ValueError(f'"{key}" names a column twice')
+        columns[key] = list(names)
+    for key in columns.keys() & _SINGLE_COLUMNS:
+        if not _is_name(columns[key]):
+            raise ValueError(f'expected "{key}" to be the name of one column')
+    return columns
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def one_or_more(value: Any) -> Any:
+    """A list of one stands for its entry. A file's own name may begin with a bracket."""
+    with contextlib.suppress(ValueError):
+        value = _structure(value)
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def _bounds(value: Any) -> Any:
+    """A lone [low, high] is that of the only dimension."""
+    pairs = as_list(value)
+    return pairs if any(isinstance(x, list | tuple) for x in pairs) else [pairs]
+
+
+def _ordered_bounds(pairs: tuple[tuple[float, ...], ...]) -> tuple[tuple[float, ...], ...]:
+    if not all(len(pair) == 2 and pair[0] < pair[1] for pair in pairs):
+        raise ValueError("expected [low, high] for each action, with low below high")
+    return pairs
+
+
 def one_of(*names: str, or_code: bool = False) -> tuple[BeforeValidator, WithJsonSchema]:
     """Accepts one of `names` in any letter case and, with `or_code`, also file.py:name."""
 
@@ -203,6 +250,16 @@ Rates = Annotated[
 ]
 Ranges = Annotated[dict[str, Any], BeforeValidator(_ranges)]
 Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+Files = Annotated[
+    Folder | Annotated[tuple[Folder, ...], Field(min_length=1)], BeforeValidator(one_or_more)
+]
+LogColumns = Annotated[dict[str, Any], BeforeValidator(_log_columns)]
+Bounds = Annotated[
+    tuple[tuple[Number, ...], ...],
+    BeforeValidator(_bounds),
+    AfterValidator(_ordered_bounds),
+    WithJsonSchema({"type": "array", "items": {"type": ["number", "array"]}}),
+]
 FolderName = Annotated[str, BeforeValidator(_folder_name)]
 Code = Annotated[
     str | Callable[..., Any], BeforeValidator(_code), WithJsonSchema({"type": "string"})
