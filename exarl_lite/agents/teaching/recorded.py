@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Recorded(NamedTuple):
     ended: Array
     final_observation: list[Array]  # by part, a row for each that has ended
     duration: Array | None = None  # in usual steps. None: every one lasted 1
+    measured: Mapping[str, Array] = {}  # the numbers of `info` that `limits` name  # noqa: RUF012
 
     @property
     def has_rewards(self) -> bool:
