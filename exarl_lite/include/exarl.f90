@@ -145,7 +145,8 @@ contains
     if (status /= 0) call fail('start this program through exarl_lite.Solver.')
     pipe = fopen(trim(path) // c_null_char, mode // c_null_char)
     if (.not. c_associated(pipe)) &
-      call fail("cannot open the pipes. The rank that talks must run on its actor's node.")
+      call fail('cannot open the pipes. To run on other nodes, give the Solver hosts, ' // &
+                'and keep the rank that talks on the first of {host}.')
   end function
 
   subroutine begin(kind, first, second)

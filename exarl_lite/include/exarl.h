@@ -102,7 +102,8 @@ static inline void exarl_connect_(int observations, int actions) {
     exarl_link_.in = fopen(in, "rb");
     exarl_link_.out = fopen(out, "wb");
     if (!exarl_link_.in || !exarl_link_.out)
-        exarl_fail_("cannot open the pipes. The rank that talks must run on its actor's node.");
+        exarl_fail_("cannot open the pipes. To run on other nodes, give the Solver hosts, "
+                    "and keep the rank that talks on the first of {host}.");
     setvbuf(exarl_link_.out, NULL, _IONBF, 0);
     atexit(exarl_flush_);
     exarl_link_.observations = observations;

@@ -43,8 +43,26 @@ def of_the_run() -> list[Core]:
     return sorted(_cores(cpus | own_cpus), key=own_cpus.isdisjoint)
 
 
-def reserve(count: int, among: list[Core], until: contextlib.ExitStack) -> list[Core]:
-    """Reserve the first `count` free cores, or none if too few are free."""
+class Reservation:
+    """The cores of one copy. It keeps them from one start of its solver to the next."""
+
+    def __init__(self) -> None:
+        self._cores: list[Core] = []
+        self._held = contextlib.ExitStack()
+
+    def take(self, count: int, among: list[Core]) -> list[Core]:
+        """Return `count` cores, or none if too few are free."""
+        if len(self._cores) != count:
+            self.release()
+            self._cores = _reserve(count, among, self._held)
+        return self._cores
+
+    def release(self) -> None:
+        self._held.close()
+        self._cores = []
+
+
+def _reserve(count: int, among: list[Core], until: contextlib.ExitStack) -> list[Core]:
     taken: list[Core] = []
     with contextlib.ExitStack() as turn, contextlib.ExitStack() as held:
         # Without turns, two copies could each take half of the last cores, and both give up.

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import reprlib
 import shutil
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,11 @@ import gymnasium
 import numpy as np
 
 from exarl_lite import paths
+from exarl_lite.console import tell
 from exarl_lite.envs.observations import FEW_VALUES, LARGEST_FLOAT32
-from exarl_lite.envs.solver.logs import close_log, new_log
+from exarl_lite.envs.solver.command import COPY, FOLDER, HOST, Command, with_programs_found
+from exarl_lite.envs.solver.copies import Copy, numbered_with_children, open_copy
+from exarl_lite.envs.solver.hosts import first_of, hosts_of, is_this_host
 from exarl_lite.envs.solver.process import EndedError, SolverProcess
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
@@ -41,6 +43,7 @@ _SHARE_OF_ACTOR_TIMEOUT = 0.8  # so that the solver is found stuck before its ac
 _defaults: ContextVar[tuple[str, float | None, str | None]] = ContextVar(
     "solvers", default=("solvers", None, None)
 )
+_told: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -51,7 +54,8 @@ def defaults_of_a_run(logs: str, actor_timeout: float | None, home: str | None) 
     """
     token = _defaults.set((logs, actor_timeout and _SHARE_OF_ACTOR_TIMEOUT * actor_timeout, home))
     try:
-        yield
+        with numbered_with_children():  # a vector env may start processes
+            yield
     finally:
         _defaults.reset(token)
 
@@ -63,6 +67,10 @@ class Solver(gymnasium.Env[Any, Any]):
     With `own_folder`, each instance works in a new folder, which starts as a copy of any `folder`.
     The program's output goes to a file in the folder `logs`.
     A program that does not answer within `timeout` seconds counts as hung.
+
+    In the command, `{copy}` stands for the instance's number, `{folder}` for its own folder,
+    `{host}` for its host, and `{name}` for the entry of `parameters` with that name.
+    `hosts` is a list with a host for each instance, or the number of a Slurm job's nodes for each.
     """
 
     def __init__(
@@ -73,19 +81,20 @@ class Solver(gymnasium.Env[Any, Any]):
         own_folder: bool = False,
         logs: str | os.PathLike[str] | None = None,
         timeout: float | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        hosts: Sequence[str] | int | None = None,
     ) -> None:
         usual_logs, usual_timeout, home = _defaults.get()
         starts = [paths.absolute(home or ""), paths.start_folder()]
-        self._folder = paths.absolute(paths.resolve_path(folder or ".", *starts))
-        if not self._folder.is_dir():
+        self._case = paths.absolute(paths.resolve_path(folder or ".", *starts))
+        if not self._case.is_dir():
             raise UsageError(f"The Solver's folder, {folder}, is no folder.")
         if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
             raise UsageError(f"The Solver's timeout must be seconds above 0, not {timeout!r}.")
-        self._command = _checked(command, [*starts, self._folder])
-        self._timeout = timeout or usual_timeout
-        self._log = new_log(paths.absolute(logs or usual_logs))
-        if own_folder:
-            self._folder = _own_folder(self._log, folder and self._folder)
+        self._template, self._starts, self._hosts = Command(command, parameters), starts, hosts
+        self._works_apart, self._copies_case = own_folder, bool(own_folder and folder)
+        self._timeout, self._logs = timeout or usual_timeout, paths.absolute(logs or usual_logs)
+        self._copy: Copy | None = None
         try:
             self.observation_space, self.action_space = self._start()
         except BaseException:
@@ -93,8 +102,37 @@ class Solver(gymnasium.Env[Any, Any]):
             raise
         self._shape = self.action_space.shape or ()
 
+    def _set_up(self, copy: Copy) -> None:
+        """Settle the command, the working folder and the host."""
+        template, hosts = self._template, hosts_of(copy.number, copy.actors, self._hosts)
+        if "," in hosts and not template.uses(HOST):
+            raise UsageError(
+                f"The Solver's hosts give a copy {hosts}, but its command has no {{host}} to tell "
+                'its launcher so. Add "--nodelist", "{host}" for srun, or "-host", "{host}".'
+            )
+        if copy.parameters is None:
+            copy.parameters = frozenset(template.parameters)
+        for name in sorted(template.parameters.keys() - copy.parameters):
+            raise UsageError(f"Evaluation needs a usual value of {name}. Give it in parameters.")
+        for notice in template.notices():
+            if copy.number == 0 and notice not in _told:
+                _told.add(notice)
+                tell(notice)
+        values = {COPY: str(copy.number), HOST: hosts}
+        original = self._case if self._copies_case else None
+        if template.uses(FOLDER):
+            values[FOLDER] = str(copy.folder(original))
+        self._command = with_programs_found(template.filled(values), [*self._starts, self._case])
+        self._folder = copy.folder(original) if self._works_apart else self._case
+        self._host = None if is_this_host(first_of(hosts)) else first_of(hosts)
+
     def _start(self) -> tuple[gymnasium.spaces.Box, gymnasium.Space[Any]]:
-        self._process = SolverProcess(self._command, self._folder, self._log, self._timeout)
+        if (copy := self._copy) is None:
+            self._copy = copy = open_copy(self._logs)
+            self._set_up(copy)
+        self._process = SolverProcess(
+            self._command, self._folder, copy.log, self._timeout, self._host, copy.cores
+        )
         self._awaits_action = False
         kind, observations, actions, _ = self._next(_OPEN, _OPEN_DISCRETE)
         if not (0 < observations <= _MOST_VALUES and 0 < actions <= _MOST_VALUES):
@@ -189,7 +227,9 @@ class Solver(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         if hasattr(self, "_process"):
             self._process.close()
-        close_log(self._log)
+        copy, self._copy = self._copy, None
+        if copy is not None:
+            copy.close()
 
 
 def _out_of_turn(kind: int, expected: int) -> str:
@@ -203,42 +243,3 @@ def programs_of(layers: Iterable[object]) -> Iterator[Path]:
     """Yield the programs that the solvers among an env's layers run."""
     for solver in (layer for layer in layers if isinstance(layer, Solver)):
         yield from (Path(x) for x in solver._command if Path(x).is_absolute() and shutil.which(x))
-
-
-def _program(word: str, folders: Sequence[Path]) -> str | None:
-    places = [str(folder / os.path.expanduser(word)) for folder in folders]  # noqa: PTH111
-    return next(filter(None, map(shutil.which, places if os.sep in word else [word])), None)
-
-
-def _checked(command: Any, folders: Sequence[Path]) -> list[str]:
-    """Return the command with absolute paths for programs, as it may run in another folder."""
-    words = command if isinstance(command, list | tuple) else [None]
-    if not words or not all(
-        isinstance(x, str | int | float | os.PathLike) and "\0" not in str(x) for x in words
-    ):
-        raise UsageError(
-            f'The Solver\'s command must be a list of words, such as ["./solver", "case1"], '
-            f"but is {reprlib.repr(command)}. No shell reads it."
-        )
-    program, *arguments = map(str, words)
-    if (found := _program(program, folders)) is None:
-        where = f"in {folders[0]}" if os.sep in program else "on the PATH"
-        hint = "Give each word as an item of its own" if " " in program else "Is it built?"
-        if os.sep not in program and paths.absolute(program).is_file():
-            hint = f"Write ./{program}."
-        raise UsageError(f"The Solver's command names {program!r}, no program {where}. {hint}")
-    launched = (
-        x.startswith(("./", "../")) and _program(x, [folders[-1], *folders]) for x in arguments
-    )
-    return [found, *(path or word for path, word in zip(launched, arguments, strict=True))]
-
-
-def _own_folder(log: Path, original: Any) -> Path:
-    folder = log.with_suffix("")
-    if not original:
-        folder.mkdir()
-    elif folder.is_relative_to(original):
-        raise UsageError(f"own_folder would copy {original} into itself. Keep the case apart.")
-    else:
-        shutil.copytree(original, folder)
-    return folder

@@ -17,13 +17,14 @@ _SHORTENED = 10**5  # bytes
 _closed: defaultdict[Path, dict[Path, int]] = defaultdict(dict)
 
 
-def new_log(folder: Path) -> Path:
+def new_log(folder: Path, name: str = "") -> Path:
     _make_room(_closed[folder])
+    prefix = time.strftime("%Y%m%d-%H%M%S-") + (name and f"{name}-")
     try:
         while True:
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):  # another copy removed the empty folder
-                handle, path = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
+                handle, path = tempfile.mkstemp(".log", prefix, folder)
                 os.close(handle)
                 return Path(path)
     except OSError as error:

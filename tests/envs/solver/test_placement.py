@@ -2,20 +2,15 @@
 
 import contextlib
 import os
-import re
-import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
-from exarl_lite import Solver, variables
+from exarl_lite import variables
 from exarl_lite.ancestors import Ancestor
 from exarl_lite.envs.solver import cores
 from exarl_lite.envs.solver.placement import place
-from tests.compilers import INCLUDE
-from tests.support import OPEN_MPI, needs_open_mpi
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux binds processes")
 JOB = {
@@ -36,8 +31,8 @@ def apart_from_other_tests(monkeypatch):
 
 @pytest.fixture
 def placed(monkeypatch, tmp_path):
-    """On a node of 8 cores, where `mpiexec` is Open MPI's and has bound the actor to core 1."""
-    for name in ("mpiexec", "ompi_info", "solver"):
+    """On a node of 8 cores, where `mpiexec` has bound the actor to core 1."""
+    for name in ("mpiexec", "solver"):
         (tmp_path / name).touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
@@ -45,7 +40,13 @@ def placed(monkeypatch, tmp_path):
     monkeypatch.setattr(cores, "launcher_above", lambda: Ancestor(99, tmp_path))
     monkeypatch.setattr(cores, "Path", lambda _: tmp_path / "absent")
     with contextlib.ExitStack() as stack:
-        yield lambda line, until=stack: place(line.split(), until)
+
+        def placed(line, reservation=None):
+            reservation = reservation or cores.Reservation()
+            stack.callback(reservation.release)
+            return place(line.split(), reservation)
+
+        yield placed
 
 
 @pytest.fixture
@@ -54,27 +55,33 @@ def in_a_job(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-@needs_open_mpi
-def test_copies_under_open_mpi_run_on_different_cores(tmp_path):
-    if len(cores.of_this_process()) < 2:
-        pytest.skip("there is one core")
-    source, program = Path(__file__).with_name("placed.c"), tmp_path / "placed"
-    mpicc = OPEN_MPI[0].with_name("mpicc")
-    subprocess.run([mpicc, "-I", INCLUDE, source, "-o", program], check=True, timeout=120)
-    command, logs = [*OPEN_MPI, "-n", "1", program], tmp_path / "logs"
-    with Solver(command, logs=logs, timeout=60), Solver(command, logs=logs, timeout=60):
-        pass
-    one, other = (re.findall("CPUs (.*)", log.read_text())[0].split() for log in logs.iterdir())
-    assert not set(one) & set(other)
-
-
 def test_copies_take_free_cores_then_share_all_and_give_them_back(placed):
-    with contextlib.ExitStack() as first:
-        assert placed("mpiexec -n 3 solver", first).cpus == [1, 6, 7]
-        assert placed("mpiexec -np 3 solver -n 100").cpus == [3, 4, 5]
-        assert placed("mpiexec -n 3 solver").cpus == list(range(8))
-        assert placed("nice mpiexec -n 1 solver : -n 1 solver").cpus == [0, 2]
+    first = cores.Reservation()
+    assert placed("mpiexec -n 3 solver", first).cpus == [1, 6, 7]
+    assert placed("mpiexec -np 3 solver -n 100").cpus == [3, 4, 5]
+    assert placed("mpiexec -n 3 solver").cpus == list(range(8))
+    assert placed("nice mpiexec -n 1 solver : -n 1 solver").cpus == [0, 2]
+    first.release()
     assert placed("mpiexec -n 3 solver").cpus == [1, 6, 7]
+
+
+def test_a_copy_keeps_its_cores_when_better_ones_have_come_free(placed):
+    first, second = cores.Reservation(), cores.Reservation()
+    placed("mpiexec -n 2 solver", first)
+    assert placed("mpiexec -n 2 solver", second).cpus == [5, 6]
+    first.release()
+    assert placed("mpiexec -n 2 solver", second).cpus == [5, 6]
+    assert placed("mpiexec -n 3 solver", second).cpus == [1, 6, 7]
+
+
+def test_naming_the_actors_own_host_does_not_cost_a_copy_its_cores(placed, in_a_job):
+    assert placed("mpiexec -host node2:2 -n 2 solver").cpus == [1, 7]
+    assert placed("mpiexec -host node2,node3 -n 2 solver").cpus == list(range(8))
+
+
+def test_a_copy_that_the_user_binds_reserves_nothing(placed):
+    placed("taskset -c 2,3 mpiexec -n 2 solver")
+    assert placed("mpiexec -n 2 solver").cpus == [1, 7]
 
 
 def test_a_rank_has_a_core_for_each_thread_that_the_user_asks_for(placed, monkeypatch):
@@ -118,12 +125,26 @@ def test_under_srun_a_solver_may_use_the_cpus_of_the_runs_tasks(placed, monkeypa
         ("--mpi=pmi2 --ntasks=2", "--nodes=1 --nodelist=node2 "),
         ("-n17", ""),
         ("-N 2 -n 4", ""),
+        ("-w node2 -n 4", "--nodes=1 "),
+        ("--nodelist=node3,node4 -n 4", "--nodes=2 "),
+        ("-w node3,node4 -N 3 -n 4", ""),
+        ("-w node[3-4] -n 4", ""),
     ],
 )
 def test_srun_shares_the_jobs_cpus_on_the_actors_node(placed, in_a_job, options, added):
     command, changes, _ = placed(f"srun {options} solver -w 3")
     assert " ".join(command) == f"srun {added}{options} solver -w 3"
     assert (changes["SLURM_OVERLAP"], changes["SLURM_CPUS_PER_TASK"]) == ("1", None)
+
+
+def test_srun_binds_each_rank_to_cores_that_no_other_copy_has(placed, in_a_job):
+    def binding(options):
+        return placed(f"{options} solver").variables["SLURM_CPU_BIND"]
+
+    assert binding("srun -n 2") == "mask_cpu:0x2,0x80"
+    assert binding("srun -n 2 -c 2") == binding("srun -n 2 -w node3") == "none"
+    assert binding("env OMP_NUM_THREADS=2 srun -N 1 -w node2 -n 2") == "mask_cpu:0x60,0x18"
+    assert binding("srun -n 3") == "none"  # two cores are left
 
 
 @pytest.mark.parametrize(

@@ -28,19 +28,6 @@ EXAMPLES = ROOT / "examples" / "solvers"
 RUN = {key: x for key, x in BRIEF.items() if key != "envs_per_actor"} | {"env": "exarl_lite:Solver"}
 
 
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return build("cc", tmp_path_factory.mktemp("a folder; $(with) words") / "toy", SOURCE)
-
-
-@pytest.fixture
-def solver(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda *command, **options: stack.enter_context(
-            Solver(list(command), logs=tmp_path / "logs", **options)
-        )
-
-
 def running(program):
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
