@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array
+
+
+class LogError(UsageError):
+    """`place` is a file, with the line if there is one to name."""
+
+    def __init__(self, place: str, problem: str) -> None:
+        super().__init__(place, problem)
+
+    def __str__(self) -> str:
+        return "demonstrations, {}: {}.".format(*self.args)
 
 
 class Log(NamedTuple):
@@ -14,6 +25,7 @@ class Log(NamedTuple):
     A row holds the readings, and the action that was applied from then until the next row. Its
     `reward`, `terminated` and `measured` are those of the step to the next row. So an episode's
     last row only gives the readings that the step before it led to, unless it is `terminated`.
+    The arrays are read-only. Files whose times continue one another count as one file.
     """
 
     observation: Array  # (rows, readings), float64

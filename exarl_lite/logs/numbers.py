@@ -1,0 +1,150 @@
+"""Turns a column's cells into numbers, whichever decimal mark and thousands separator they have."""
+
+from __future__ import annotations
+
+import array
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from exarl_lite.logs.header import text_of
+from exarl_lite.logs.log import LogError
+from exarl_lite.trajectory import Array
+
+_OTHER = {".": ",", ",": "."}
+# A cell that can only be read with this decimal mark, as 1,5 or 1.234,5 but not 1,234.
+_SHOWS_MARK = {
+    mark: re.compile(
+        rf"\n *[+-]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}} *\n)(?:\d*|\d{{1,3}}(?:[{other}' ]\d{{3}})+)"
+        rf"[{mark}]\d+(?:[eE][+-]?\d+)? *(?=\n)"
+    )
+    for mark, other in _OTHER.items()
+}
+_SEPARATORS = {x: re.compile(rf"[{x}' ](?<=\d.)(?=\d{{3}}(?!\d))") for x in (".", ",", "")}
+_MILLIONS = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})+")
+_TYPESET = {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+_SWITCHES = {
+    **dict.fromkeys(("true", "yes", "on", "wahr"), 1.0),
+    **dict.fromkeys(("false", "no", "off", "falsch"), 0.0),
+}
+_MOST_KEPT = 200  # bad cells. A message shows only the first, but rows of units may come before it
+
+
+class NumberColumn:
+    """It is given its cells block by block. A cell that holds no number becomes NaN."""
+
+    def __init__(self, name: str, place: Callable[[int], str], empty: float = math.nan) -> None:
+        """`place` names a row by its index. `empty` is the value of an empty cell."""
+        self.name, self._place, self._empty = name, place, empty
+        self.bad_cells: dict[int, str] = {}
+        self.marks: dict[str, tuple[int, str]] = {}  # the first cell that shows each decimal mark
+        self._values = array.array("d")
+        # Where a block begins, a mark, and the cells such as 1,234 that were read with it.
+        self._doubtful: list[tuple[int, str, Array]] = []
+        self._switches: list[tuple[int, Array]] = []
+
+    def add(self, cells: Sequence[Any]) -> Array:
+        """Returns their values so far, which `finish` may change."""
+        start = len(self._values)
+        try:
+            self._add_text(cells)
+        except TypeError:
+            self._add_typed(cells)
+        values = np.array(self._values[start:])
+        if not np.isfinite(values).all():
+            self._read_words(cells, values, start)
+            self._values[start:] = array.array("d", values.tobytes())
+        return values
+
+    def _add_typed(self, cells: Sequence[Any]) -> None:
+        if set(map(type, cells)) <= {float, int, bool}:
+            self._values.extend(cells)
+            return
+        start = len(self._values)
+        self._add_text([x if isinstance(x, str) else "" for x in cells])
+        for index, cell in enumerate(cells, start):
+            if isinstance(cell, int | float):
+                self._values[index] = cell
+
+    def _add_text(self, cells: Sequence[str]) -> None:
+        """The block is worked on as one text, which is several times faster than cell by cell."""
+        text, start = "\n".join(cells), len(self._values)
+        if text.count("\n") >= len(cells):
+            text = "\n".join(x.replace("\n", " ") for x in cells)
+        for typeset, typed in () if text.isascii() else _TYPESET.items():
+            text = text.replace(typeset, typed)
+        present = [mark for mark in _OTHER if mark in text]
+        for mark in set(present) - self.marks.keys():
+            if found := _SHOWS_MARK[mark].search(f"\n{text}\n"):
+                self.marks[mark] = start + text.count("\n", 0, found.start()), found[0].strip()
+        separator = _OTHER[next(iter(self.marks))] if self.marks else ""
+        if (separator and separator in present) or " " in text or "'" in text:
+            text = _SEPARATORS[separator].sub("", text)
+        for mark in () if self.marks else present:
+            self._doubtful.append((start, mark, np.array([mark in x for x in cells])))
+        remaining = iter(text.replace(",", ".").split("\n"))
+        while len(self._values) < start + len(cells):
+            try:
+                self._values.extend(map(float, remaining))
+            except ValueError:
+                self._values.append(math.nan)
+
+    def _read_words(self, cells: Sequence[Any], values: Array, start: int) -> None:
+        switches = np.full(len(values), -1, np.int8)
+        for index in np.flatnonzero(~np.isfinite(values)).tolist():
+            text = text_of(cells[index])
+            values[index] = math.nan if text else self._empty
+            switches[index] = _SWITCHES.get(text.lower(), -1)
+            if millions := _MILLIONS.fullmatch(text):
+                values[index] = float(text.replace(millions[1], ""))
+                self.marks.setdefault(_OTHER[millions[1]], (start + index, text))
+                for _, _, doubtful in (x for x in self._doubtful[-2:] if x[0] == start):
+                    doubtful[index] = False
+            elif len(self.bad_cells) < _MOST_KEPT:
+                self.bad_cells[start + index] = text[:40]
+        if (switches >= 0).any():
+            self._switches.append((start, switches))
+
+    def finish(self, marks_of_file: set[str], delimiter: str) -> Array:
+        """`marks_of_file` are the decimal marks that any of the file's used columns show."""
+        values = np.frombuffer(self._values)
+        if len(self.marks) > 1:
+            (first, one), (second, other) = sorted(self.marks.values())
+            raise LogError(
+                self._place(second),
+                f'"{self.name}" is {other} here, but {one} at {self._place(first)}. Give all '
+                "numbers of a column the same decimal mark",
+            )
+        shown = set(self.marks) or marks_of_file
+        for start, mark, doubtful in self._doubtful:
+            block = values[start : start + len(doubtful)]
+            if shown == {_OTHER[mark]}:
+                block[doubtful] = np.round(block[doubtful] * 1000)
+            elif shown != {mark}:
+                self._refuse_doubt(block, start, mark, doubtful, delimiter)
+        # Among other numbers, "Off" is a status and not a 0.
+        if self._switches and np.isin(values[~np.isnan(values)], (0, 1)).all():
+            for start, switches in self._switches:
+                values[start + np.flatnonzero(switches >= 0)] = switches[switches >= 0]
+        return values
+
+    def _refuse_doubt(
+        self, block: Array, start: int, mark: str, doubtful: Array, delimiter: str
+    ) -> None:
+        """With nothing else to go by, a mark is decimal if the delimiter usually comes with it."""
+        is_usual = (mark == ",") == (delimiter == ";")
+        # A separator of thousands is missing from smaller numbers, while fixed decimals never are.
+        has_smaller = np.isfinite(block[~doubtful]).any()
+        if is_usual or (mark == "." and not has_smaller):
+            return
+        for index in np.flatnonzero(doubtful & np.isfinite(block))[:1]:
+            decimal = f"{block[index]:.3f}"
+            raise LogError(
+                self._place(start + index),
+                f'"{self.name}" is {decimal.replace(".", mark)}, which may mean {decimal} or '
+                f"{decimal.replace('.', '')}, and no other cell shows which. Save the file without "
+                "separators of thousands, or with more or fewer than three decimals",
+            )
