@@ -18,7 +18,7 @@ PAGE = Path(__file__).with_name("python.md")
 # The order of the page. A public name that is not listed here comes at the end.
 FIRST = (
     *("train", "resume", "TrainResult", "Event", "UsageError", "RunError"),
-    *("Policy", "Decision", "Solver", "Agent", "Algorithm", "Network", "Head"),
+    *("Policy", "Decision", "Solver", "FMU", "Agent", "Algorithm", "Network", "Head"),
 )
 WIDTH = 88
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from exarl_lite.agents.algorithm import Agent, Algorithm, Loss
     from exarl_lite.agents.table import built_in
+    from exarl_lite.envs.fmu.env import FMU
     from exarl_lite.envs.solver.env import Solver
     from exarl_lite.errors import RunError, UsageError
     from exarl_lite.models.request import Head, Network
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from exarl_lite.tools.surrogate.env import Surrogate
 
 __all__ = [
+    "FMU",
     "Agent",
     "Algorithm",
     "Decision",
@@ -45,6 +47,7 @@ _HOMES = {
     "Algorithm": "agents.algorithm",
     "Decision": "policy.policy",
     "Event": "run.output.callbacks",
+    "FMU": "envs.fmu.env",
     "Head": "models.request",
     "Loss": "agents.algorithm",
     "Network": "models.request",

@@ -79,3 +79,13 @@ def map_files(value: Any, change: Callable[[str], str]) -> Any:
         if file.endswith(".py"):
             return change(file) + colon + name
     return value
+
+
+def map_models(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to each path of an .fmu file among an env's arguments."""
+    if type(value) is dict:
+        return {key: map_models(item, change) for key, item in value.items()}
+    if type(value) is list:
+        return [map_models(item, change) for item in value]
+    is_model = isinstance(value, str) and value.lower().endswith(".fmu") and "\0" not in value
+    return change(value) if is_model else value

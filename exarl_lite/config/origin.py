@@ -18,11 +18,11 @@ from pydantic import TypeAdapter
 
 from exarl_lite import migration, paths, references, storage
 from exarl_lite.config.sections import EnvSettings
-from exarl_lite.config.settings import CODE_KEYS, PATH_KEYS, Settings
+from exarl_lite.config.settings import CODE_KEYS, MODEL_KEYS, PATH_KEYS, Settings
 from exarl_lite.errors import UsageError
 
 FILE = "origin.json"
-_ENV_KEYS = ("env", "env_wrappers", "load_env_module")
+_ENV_KEYS = ("env", "env_wrappers", "load_env_module", "reward_function")
 
 Checksums = dict[str, int]  # the CRC-32 of each file, by its path
 
@@ -103,6 +103,8 @@ def relocated(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     origin, moved = read(run_dir), dict(values)
     for key in values.keys() & CODE_KEYS:
         moved[key] = paths.map_files(values[key], lambda file: _moved(file, origin, run_dir))
+    for key in values.keys() & MODEL_KEYS:
+        moved[key] = paths.map_models(values[key], lambda file: _moved(file, origin, run_dir))
     for key in values.keys() & PATH_KEYS:
         if isinstance(values[key], str):
             moved[key] = _moved(values[key], origin, run_dir)

@@ -16,7 +16,7 @@ from exarl_lite import paths
 from exarl_lite.config import consistency, files, foreign, origin
 from exarl_lite.config.entries import GIVEN, Entries, Notices, entries_of, tidy_key, word_of
 from exarl_lite.config.foreign import exarl_derived, exarl_folders, rllib
-from exarl_lite.config.settings import CODE_KEYS, PATH_KEYS, Settings
+from exarl_lite.config.settings import CODE_KEYS, MODEL_KEYS, PATH_KEYS, Settings
 from exarl_lite.config.values import as_list, one_or_more
 from exarl_lite.errors import UsageError
 
@@ -195,6 +195,10 @@ def _read(
         elif key in PATH_KEYS:
             value = one_or_more(value) if key == "demonstrations" else value
             value = paths.resolve_path(value, *map(paths.absolute, folders))
+        elif key in MODEL_KEYS:
+            value = paths.map_models(
+                value, lambda file: paths.resolve_path(file, *map(paths.absolute, folders))
+            )
         entries[key] = entry._replace(value=value)
     return entries
 

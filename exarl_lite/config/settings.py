@@ -14,6 +14,7 @@ CODE_KEYS = (
     *("model_type", "custom_model", "baseline", "teacher", "reward_function"),
 )
 PATH_KEYS = ("warm_start", "load_env_path", "demonstrations")
+MODEL_KEYS = ("env_kwargs", "env_ranges")  # these may name .fmu files
 # These may hold any object.
 KEYWORDS = ("env_kwargs", "env_ranges", "env_wrappers", "custom_model_config")
 

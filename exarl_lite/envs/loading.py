@@ -16,6 +16,7 @@ from exarl_lite.config.sections import EnvSettings
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.control.ranges import built_by
+from exarl_lite.envs.fmu.env import RunDefaults, fmu_defaults, refuse_without_reward
 from exarl_lite.envs.solver.env import defaults_of_a_run
 from exarl_lite.errors import UsageError
 
@@ -30,14 +31,21 @@ _FAMILIES = {  # only for the message, when such an id is unknown
 
 def build_env(settings: Settings, **kwargs: Any) -> Any:
     """Build the env without its wrappers. `kwargs` override `env_kwargs`."""
+    env = named_env(settings)
     if settings.load_env_path is not None:
         references.add_search_folder(settings.load_env_path, "load_env_path")
     if settings.load_env_module is not None:
         references.import_source(settings.load_env_module, "load_env_module")
-    logs = f"{settings.output_dir}/solvers"
-    defaults = defaults_of_a_run(logs, settings.actor_timeout, settings.load_env_path)
-    with naming_default_env(settings), defaults:
-        return _build(settings.env, references.copy_arguments(settings.env_kwargs) | kwargs)
+    usual = f"{settings.output_dir}/solvers", settings.actor_timeout, settings.load_env_path
+    of_fmus = fmu_defaults(RunDefaults(*usual, settings.reward_function))
+    with naming_default_env(settings), defaults_of_a_run(*usual), of_fmus:
+        return _build(env, references.copy_arguments(settings.env_kwargs) | kwargs)
+
+
+def named_env(settings: EnvSettings) -> references.Reference:
+    if settings.env is None:
+        raise UsageError("This run has no env, as it learns from logs alone. Name one with --env.")
+    return settings.env
 
 
 def whole_env(settings: Settings, build: Callable[..., Any], **kwargs: Any) -> Any:
@@ -60,9 +68,10 @@ def wrap_env(built: Any, settings: EnvSettings) -> Any:
     needs = ("observation_space", "action_space", "reset", "step")
     if missing := [name for name in needs if not hasattr(built, name)]:
         raise UsageError(
-            f"env {references.name_of(settings.env)} gave a {type(built).__name__} without "
+            f"env {references.name_of(named_env(settings))} gave a {type(built).__name__} without "
             f"{', '.join(missing)}. It must follow Gymnasium's Env interface."
         )
+    refuse_without_reward(built)
     return built
 
 
@@ -94,6 +103,13 @@ def _check_arguments(factory: Any, kwargs: dict[str, Any]) -> None:
             "With process_per_env above 1 the env is built with comm=, the communicator of "
             "its ranks, but it takes no such argument. Add one, or set process_per_env to 1."
         )
+    if isinstance(parameters := kwargs.get("parameters"), dict):
+        for name in (x for x in kwargs if x in parameters):
+            if not references.takes_keyword(factory, name):
+                raise UsageError(
+                    f"The env takes no argument {name}, but has it among its parameters. "
+                    f"In env_ranges and --vary, write parameters.{name}."
+                )
     references.check_call(factory, "env_kwargs", **kwargs)
 
 

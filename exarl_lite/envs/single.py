@@ -15,6 +15,7 @@ from exarl_lite.config.settings import EnvLayout
 from exarl_lite.envs import interface
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv, Ending, Episode, StartOver, UnfinishedStep
+from exarl_lite.envs.fmu.env import FMU
 from exarl_lite.envs.info import DURATION, INITIAL_ACTION, Totals, add, numbers_in
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, batch_observations, is_short_vector
@@ -49,7 +50,7 @@ class SingleEnvAdapter(EnvAdapter):
         self._nests = self.actions.spec.form is not None
 
     def _spaces_of(self, env: Any) -> tuple[Any, Any, EnvLayout]:
-        is_solver = any(isinstance(layer, Solver) for layer in interface.layers(env))
+        is_solver = any(isinstance(layer, Solver | FMU) for layer in interface.layers(env))
         layout = EnvLayout(one_per_actor=is_solver, is_solver=is_solver)
         return env.observation_space, env.action_space, layout
 

@@ -33,8 +33,8 @@ from exarl_lite.workflows.stepping import ActingPolicy, SamplingPolicy, deployed
 _ENV_KEYS = (
     *("env", "env_kwargs", "env_wrappers", "convert_action_type", "action_bins"),
     *("n_steps", "eval_max_steps", "seed", "load_env_module", "load_env_path", "process_per_env"),
-    *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout"),
-    *("limits", "limit_share", "action_rate_limit", "set_points"),
+    *("env_restarts", "crash_penalty", "action_repeat", "actor_timeout", "reward_function"),
+    *("limits", "limit_share", "action_rate_limit", "set_points", "log_columns"),
 )
 _POLICYS_KEYS = ("action_rate_limit", "set_points")  # which are part of a saved policy
 _PLAY_KEYS = ("step_budget", "eval_actions", "teacher")  # `_env_source` takes these only from flags
@@ -133,6 +133,10 @@ def check_flags(command: str, overrides: Mapping[str, Any], *own_flags: str) -> 
 def _env_source(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> EnvSource:
     values = {key: x for key, x in config.items() if key in _ENV_KEYS}
     values |= {key: x for key, x in overrides.items() if key not in _CODE_KEYS}
+    if values.get("env", "") is None:
+        raise UsageError(
+            "This run has learned from logs alone, so it has no env. Name one with --env."
+        )
     settings = configure(None, values | {"envs_per_actor": 1}).settings
     if settings.eval_actions == "auto":
         raise UsageError("Give --eval_actions greedy or sample. auto is for training.")

@@ -18,12 +18,14 @@ from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.control.batched import controlled
+from exarl_lite.envs.fmu.env import files_of
 from exarl_lite.envs.interface import layers, pitfalls
 from exarl_lite.envs.loading import whole_env
 from exarl_lite.envs.meter import OutOfSteps
 from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.restarts import Restarts
 from exarl_lite.envs.sharing.factory import EnvFactory
+from exarl_lite.envs.solver.copies import numbered_for
 from exarl_lite.envs.solver.env import programs_of
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.network import NumpyNetwork
@@ -52,6 +54,7 @@ from exarl_lite.workflows.messages import (
     Report,
     Setup,
 )
+from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Watchdog
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -91,6 +94,9 @@ class Actor:
         self._baseline: Controller | None = None
         # Among many actors, one would see a sound controller saturate.
         self._checks_clipping = index == 0
+        if context.world.size > 1:
+            ranks = Ranks(context.world.size, settings.learner_procs, settings.process_per_env)
+            context.resources.enter_context(numbered_for(index, ranks.actors))
 
     def hello(self) -> Hello:
         seed_actors_generators(self._settings, self._index)
@@ -115,7 +121,7 @@ class Actor:
             self._try(self._baseline)
             is_clipped = bool(self._baseline.clipping and self._baseline.clipping.is_suspect)
             baseline = origin.code_checksum(settings.baseline_controller, "baseline")
-        programs = programs_of(layers(first.env))
+        programs = [*programs_of(layers(first.env)), *files_of(layers(first.env))]
         files = origin.env_files(settings, layers(first.env), earlier, programs)
         notices = (*pitfalls(first.env), *first.notices)
         seen = self._envs.current.observation if settings.demonstrations else ()

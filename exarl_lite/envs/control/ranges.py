@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from exarl_lite import references, seeding
+from exarl_lite.envs.fmu.process import reusing_processes
+from exarl_lite.envs.solver.copies import handed_over
 from exarl_lite.errors import UsageError
 
 
@@ -15,7 +17,7 @@ def with_values(kwargs: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
     """The keyword arguments that `values` change. A name such as a.b reaches into a nested one."""
     changed: dict[str, Any] = {}
     for name, value in references.copy_arguments(dict(values)).items():
-        first, *inner = [name] if name in kwargs else name.split(".")
+        first, *inner = _keys_to(name, kwargs)
         if inner and first not in changed:
             changed[first] = references.copy_arguments({first: kwargs.get(first)})[first]
         level, key = changed, first
@@ -26,6 +28,14 @@ def with_values(kwargs: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
             level, key = level[key], deeper
         level[key] = value
     return changed
+
+
+def _keys_to(name: str, level: Any) -> list[str]:
+    """A key that is there may have dots of its own, as in {"parameters": {"tank.area": 2}}."""
+    words, known = name.split("."), level if isinstance(level, Mapping) else {}
+    count = next((n for n in range(len(words), 1, -1) if ".".join(words[:n]) in known), 1)
+    key, rest = ".".join(words[:count]), words[count:]
+    return [key, *(_keys_to(".".join(rest), known.get(key)) if rest else ())]
 
 
 def built_by(make: Callable[..., Any], kwargs: Mapping[str, Any], ranges: Mapping[str, Any]) -> Any:
@@ -58,9 +68,11 @@ class RedrawnEnv:
             self._rng = seeding.generator(seed, seeding.Stream.ENV_RANGES)
         if draw:
             values = {name: self._drawn(given) for name, given in sorted(self._ranges.items())}
-            self.close()
-            self.env = None  # a simulator may allow only one instance at a time
-            self._build(values)
+            # A solver keeps its number, log, folder and cores, and an FMU its process.
+            with handed_over(), reusing_processes():
+                self.close()
+                self.env = None  # a simulator may allow only one instance at a time
+                self._build(values)
             arguments["seed"] = int(self._rng.integers(2**31)) if seed is None else seed
         return self.env.reset(**arguments)
 

@@ -13,10 +13,11 @@ from exarl_lite import references
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
 from exarl_lite.envs.adapter import EnvAdapter
-from exarl_lite.envs.loading import build_env, whole_env
+from exarl_lite.envs.loading import build_env, named_env, whole_env
 from exarl_lite.envs.restarts import cause_of
 from exarl_lite.envs.sharing.detector import SharedStateDetector
 from exarl_lite.envs.sharing.process import ProcessEnv, pickled_settings
+from exarl_lite.envs.solver.copies import numbered_with_children
 from exarl_lite.errors import RunError, UsageError
 
 OWN_PROCESS = "own_process"  # the key in `metadata` by which an env says whether it needs one
@@ -61,7 +62,7 @@ class EnvFactory:
         self._built = self._most_open = 0
         self._failed_last = self._has_told = self._is_watched_call = False
         plain = [x for x in settings.env_kwargs.values() if isinstance(x, str | int | float)]
-        self._name = references.name_of(settings.env)
+        self._name = references.name_of(named_env(settings))
         self._key = f"{self._name} {plain}"
         self._was_built_earlier = self._key in _built_here
 
@@ -134,7 +135,8 @@ class EnvFactory:
         assert self._pickles
         while True:
             try:
-                env = ProcessEnv(self._pickles[0])
+                with numbered_with_children():
+                    env = ProcessEnv(self._pickles[0])
                 break
             except (Exception, SystemExit) as error:
                 if len(self._pickles) == 1:

@@ -20,6 +20,7 @@ import gymnasium
 
 from exarl_lite import paths, references
 from exarl_lite.config.settings import Settings
+from exarl_lite.envs.loading import named_env
 from exarl_lite.envs.solver.process import describe_exit
 from exarl_lite.errors import EnvOutputError
 
@@ -28,7 +29,7 @@ STOP_SIGNALS = [getattr(signal, f"SIG{x}") for x in ("INT", "TERM", "HUP", "USR1
 ABANDON = signal.SIGURG  # asks the worker to leave its call, and to close the env
 _SECONDS_TO_END = 3.0
 _KEYS = ("env", "env_kwargs", "env_ranges", "env_wrappers", "load_env_module", "load_env_path")
-_KEYS_OF_SOLVERS = ("output_dir", "actor_timeout")
+_KEYS_OF_SOLVERS = ("output_dir", "actor_timeout", "reward_function")  # and of FMUs
 _LOCAL = frozenset({"env", "unwrapped"})  # what is inside the env stays in its process
 _START = (
     "import sys; sys.path[:] = sys.argv[3:]; from exarl_lite.envs.sharing import worker; "
@@ -49,7 +50,7 @@ def pickled_settings(settings: Settings, kwargs: dict[str, Any]) -> list[bytes]:
     A class from the user's script is first sent by value, and then by its name for import.
     """
     values = {key: getattr(settings, key) for key in (*_KEYS, *_KEYS_OF_SOLVERS)}
-    env, specs, pickles = settings.env, [], []
+    env, specs, pickles = named_env(settings), [], []
     if isinstance(env, str) and ":" not in env:  # the script may have registered it
         specs = [x for x in gymnasium.registry.values() if env in (x.id, x.id.rpartition("-v")[0])]
     ways = [env]

@@ -94,7 +94,8 @@ def _named_entries(spec: ModelSpec) -> dict[str, int]:
     found: dict[str, int] = {}
     for prefix, names in zip(("POLICY_READING_", "POLICY_OUTPUT_"), spec.env.names, strict=True):
         for index, name in enumerate(names):
-            constant = (prefix + re.sub(r"[^A-Z0-9]+", "_", name.upper()))[: _LONGEST_NAME - 10]
+            words = re.findall(r"[A-Z0-9]+", name.upper()) or [str(index)]
+            constant = (prefix + "_".join(words))[: _LONGEST_NAME - 10]
             while constant in found:
                 constant += f"_{index}"
             found[constant] = index

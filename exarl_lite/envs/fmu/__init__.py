@@ -1,0 +1,1 @@
+"""Models that a modelling tool has exported as an FMU, by the Functional Mock-up Interface."""
