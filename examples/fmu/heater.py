@@ -16,7 +16,7 @@ class PI:
     The gains are the best that `python -m examples.fmu.search_gains` finds.
     """
 
-    def __init__(self, gain=0.0167, integral_gain=3.25e-5, flow_gain=0.303):
+    def __init__(self, gain=0.0165, integral_gain=3.31e-5, flow_gain=0.301):
         self.gain, self.integral_gain, self.flow_gain = gain, integral_gain, flow_gain
 
     def reset(self):
