@@ -1,11 +1,12 @@
-"""Recorded episodes, from a file of arrays or from Minari: read and checked."""
+"""Recorded episodes, from a plant's logs, a file of arrays or Minari: read and checked."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from exarl_lite import paths, storage
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.teaching import plausibility
+from exarl_lite.agents.teaching.log_table import table_of_log
 from exarl_lite.agents.teaching.recorded import Recorded, check_room, with_inputs
-from exarl_lite.agents.teaching.table import DURATION, FLAGS, BadDataError, Table
+from exarl_lite.agents.teaching.table import DURATION, FLAGS, INFO, BadDataError, Table
 from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import info
@@ -25,6 +27,7 @@ from exarl_lite.envs.control.arithmetic import Control
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import ALONE
+from exarl_lite.logs.reading import forget_logs, is_log, read_logs
 from exarl_lite.trajectory import Array
 
 FOR_PLOTS = "plot/"  # the prefix of a recording's arrays that only `plot` reads
@@ -38,22 +41,19 @@ def read_demonstrations(
     given: Sequence[Array] = (),
 ) -> Recorded | None:
     """`given` has some of the env's observations, by part, including ones that begin episodes."""
-    if (source := settings.demonstrations) is None:
+    if not (sources := settings.demonstration_sources):
         return None
-    path, control, env = paths.absolute(source), env.control, env.without_control()
-    try:
-        is_file = path.is_file() or (bool(path.suffix) and not path.is_dir())
-        arrays, unused = _from_file(path, env) if is_file else (_from_minari(source, env, tell), [])
-        table = Table(arrays, env, unused, given)
-        recorded = table.transitions(settings.crash_penalty)
-    except BadDataError as error:
-        with naming_default_env(settings):
-            raise UsageError(
-                f"demonstrations, {paths.for_display(Path(source))}: {error}."
-            ) from None
-    # Whole episodes include their beginnings, while a plant's log may be of steady operation only.
-    if given and table.whole_episodes >= plausibility.ENOUGH_EPISODES:
-        plausibility.RangeCheck(source, recorded, env.parts).judge(given, "at first")
+    control, env = env.control, env.without_control()
+    pieces: dict[str, Recorded] = {}  # by the name of their files
+    unused: list[str] = []
+    if logs := [x for x in sources if is_log(x)]:
+        with _naming(settings, name := plausibility.name_of_files(logs)):
+            pieces[name] = _from_logs(settings, env, tell, given)
+    for source in dict.fromkeys(x for x in sources if not is_log(x)):
+        with _naming(settings, name := plausibility.name_of_files([source])):
+            pieces[name], own_unused = _from_arrays(source, settings, env, tell, given)
+        unused += [x for x in own_unused if x not in unused]
+    recorded = _joined(pieces)
     if unused or not recorded.has_rewards:
         tell(
             f"The demonstrations have {len(recorded.action):,} steps in "
@@ -71,25 +71,90 @@ def read_demonstrations(
     )
 
 
-def _from_file(path: Path, env: EnvDescription) -> tuple[dict[str, Array], list[str]]:
+@contextlib.contextmanager
+def _naming(settings: Settings, files: str) -> Iterator[None]:
+    try:
+        yield
+    except BadDataError as error:
+        with naming_default_env(settings):
+            raise UsageError(f"demonstrations, {files}: {error}.") from None
+
+
+def _from_logs(
+    settings: Settings, env: EnvDescription, tell: Callable[[str], object], given: Sequence[Array]
+) -> Recorded:
+    log = read_logs(settings, tuple(settings.limits))
+    forget_logs()
+    for notice in log.notices:
+        tell(notice)
+    # Its ranges are not judged yet, as a plant's log may be of steady operation only.
+    table = table_of_log(log, settings.log_columns or {}, env, given)
+    return table.transitions(None, tuple(settings.limits))
+
+
+def _from_arrays(
+    source: str,
+    settings: Settings,
+    env: EnvDescription,
+    tell: Callable[[str], object],
+    given: Sequence[Array],
+) -> tuple[Recorded, list[str]]:
+    """Also returns the names of the arrays that are not read."""
+    path, measured = paths.absolute(source), tuple(settings.limits)
+    if path.is_file() or (path.suffix and not path.is_dir()):
+        arrays, unused = _from_file(path, env, measured)
+    else:
+        arrays, unused = _from_minari(source, env, tell), []
+    table = Table(arrays, env, unused, given)
+    recorded = table.transitions(settings.crash_penalty, measured)
+    # Whole episodes include their beginnings, while other steps may be of steady operation only.
+    if given and table.whole_episodes >= plausibility.ENOUGH_EPISODES:
+        plausibility.RangeCheck(source, recorded, env.parts).judge(given, "at first")
+    return recorded, unused
+
+
+def _joined(pieces: Mapping[str, Recorded]) -> Recorded:
+    if len(every := list(pieces.values())) == 1:
+        return every[0]
+    if len(names := {x.has_rewards: name for name, x in pieces.items()}) > 1:
+        raise UsageError(
+            f"demonstrations: there are rewards in {names[True]}, but none in {names[False]}. Give "
+            'all of them rewards, or none. A log needs a "reward" in log_columns or a '
+            "reward_function, and an .npz file needs an array named reward."
+        )
+
+    def joined(arrays: Sequence[Array | None], absent: float) -> Array:
+        blanks = (np.full(len(x.action), absent, np.float32) for x in every)
+        return np.concatenate([y if x is None else x for x, y in zip(arrays, blanks, strict=True)])
+
+    seen, *by_step, finals, durations, measured = zip(*every, strict=True)
+    parts, last_parts = ([*map(np.concatenate, zip(*x, strict=True))] for x in (seen, finals))
+    duration = joined(durations, 1) if any(x is not None for x in durations) else None
+    further = {
+        name: joined([x.get(name) for x in measured], np.nan) for y in measured for name in y
+    }
+    return Recorded._make((parts, *map(np.concatenate, by_step), last_parts, duration, further))
+
+
+def _from_file(
+    path: Path, env: EnvDescription, measured: Sequence[str]
+) -> tuple[dict[str, Array], list[str]]:
     """Returns the arrays, and the names of those in the file that are not read."""
     if not path.is_file():
         raise BadDataError("there is no such file")
     wanted = [*(leaf.name for leaf in Actions(env.actions).leaves), *_NAMES]
-    wanted += ["format_version", "action_repeat", DURATION]
+    wanted += ["format_version", "action_repeat", DURATION, *(INFO + x for x in measured)]
     wanted += [prefix + part.name for part in env.parts for prefix in ("", "final_")]
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: _array(archive, name) for name in archive if name in wanted}
-            unused = [
-                x for x in archive if x not in wanted and not x.startswith(("info/", FOR_PLOTS))
-            ]
+            unused = [x for x in archive if x not in wanted and not x.startswith((INFO, FOR_PLOTS))]
     except BadDataError:
         raise
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
         raise BadDataError(
             "it is not an .npz file of numbers, such as evaluate --record and numpy.savez write. "
-            "The manual shows how to make one from a CSV log"
+            "The name of a log must end in .csv, .tsv, .txt, .xlsx or .parquet"
         ) from None
     if "format_version" in arrays:  # which a recording has
         storage.check_format_version(arrays["format_version"].tolist(), path)

@@ -1,4 +1,4 @@
-"""Finds logged values that the env cannot have given: wrong units, and marks for "no reading"."""
+"""Finds logged values that the env cannot have given, as after a mistake in units or order."""
 
 from __future__ import annotations
 
@@ -12,21 +12,13 @@ import numpy as np
 
 from exarl_lite import paths
 from exarl_lite.agents.teaching.recorded import Recorded
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs import spaces
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
 from exarl_lite.trajectory import Array, Trajectory
 
-# What loggers, historians and instruments write for "no reading", with either sign.
-_MARKS = np.array(
-    [
-        *(999, 999.25, 999.9, 999.99, 9999, 9999.9, 9999.99, 99_999, 99_999.9, 999_999, 9_999_999),
-        *(2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32),
-        *(1e20, 1e30, 1e35, 9.96921e36, 9.9e37, 9.91e37, 1e38, np.finfo(np.float32).max),
-    ],
-    np.float32,
-)
 _SLACK = 0.1  # of a Box's range. Noise takes many an env a little past its own bounds
 # A gap between two ranges is wide from so many of their widths, and this share of their size.
 _WIDTHS, _SHARE_OF_SIZE = 2.0, 0.1
@@ -58,34 +50,33 @@ def outside_bounds(values: Array, low: Array, high: Array, given: Array | None) 
     return wrong
 
 
-def marks(values: Array, bounds: Sequence[Array] = (), given: Array | None = None) -> Array:
-    """(rows, entries): the usual marks, where they lie far from an entry's other values.
-
-    A value is real if it is one of the entry's `bounds`, or near those that the env has `given`.
-    """
-    with np.errstate(over="ignore"):
-        size = np.abs(values.astype(np.float32, copy=False))
-    found = size >= _MARKS.min()
-    found[found] = np.isin(size[found], _MARKS)
-    for entry in np.flatnonzero(found.any(axis=0)):
-        column = values[:, entry].astype(np.float64)
-        found[:, entry] &= ~np.isin(column, [bound[entry] for bound in bounds])
-        others = np.append(column[~found[:, entry]], () if given is None else given[:, entry])
-        if len(others):
-            gap = np.maximum(others.min() - column, column - others.max())
-            found[:, entry] &= gap > np.ptp(others) / 2
-    return found
-
-
 def flat(values: Array) -> Array:
     return values.reshape(len(values), -1)
+
+
+def name_of_demonstrations(settings: Settings) -> str:
+    """Their files, for a message."""
+    return name_of_files(settings.demonstration_sources)
+
+
+def name_of_files(sources: Sequence[str]) -> str:
+    names = [str(paths.for_display(Path(x))) for x in sources]
+    return f"{names[0]} and {len(names) - 1} more" if len(names) > 2 else " and ".join(names)
+
+
+def range_check(settings: Settings, recorded: Recorded, parts: Sequence[Part]) -> RangeCheck:
+    """One whose message names the files, and the column if they are logs."""
+    columns = settings.log_columns["observation"] if settings.log_columns else ()
+    return RangeCheck(name_of_demonstrations(settings), recorded, parts, columns)
 
 
 class RangeCheck:
     """Refuses demonstrations in which an entry is far from all the values that the env gives."""
 
-    def __init__(self, source: str, recorded: Recorded, parts: Sequence[Part]) -> None:
-        self._source, self._parts = source, parts
+    def __init__(
+        self, source: str, recorded: Recorded, parts: Sequence[Part], columns: Sequence[str] = ()
+    ) -> None:
+        self._source, self._parts, self._columns = source, parts, columns
         self._logged = {
             index: np.array([flat(x).min(axis=0), flat(x).max(axis=0)], np.float64)
             for index, x in enumerate(recorded.observation[: len(parts)])
@@ -140,9 +131,12 @@ class RangeCheck:
     def _refuse(self, index: int, given: Array, wrong: Array, when: str) -> None:
         for entry in np.flatnonzero(wrong)[:1]:
             (low, high), own = self._logged[index][:, entry], given[:, entry]
+            name = f"entry {entry} of {self._parts[index].name}"
+            if (column := sum(x.size for x in self._parts[:index]) + entry) < len(self._columns):
+                name = f'"{self._columns[column]}", which is {name},'
             raise UsageError(
-                f"demonstrations, {paths.for_display(Path(self._source))}: entry {entry} of "
-                f"{self._parts[index].name} goes from {low:.4g} to {high:.4g}, but {when} the env "
+                f"demonstrations, {paths.for_display(Path(self._source))}: "
+                f"{name} goes from {low:.4g} to {high:.4g}, but {when} the env "
                 f"gave {own.min():.4g} to {own.max():.4g}. Convert the log to the env's units and "
                 "order of entries. If those are right, add episodes that begin where the env's do."
             )

@@ -228,9 +228,9 @@ def test_what_is_not_read_is_named(tmp_path):
 
 
 def test_what_is_no_record_is_refused_before_a_step_is_spent(train, tmp_path):
-    (tmp_path / "log.csv").write_text("level,valve\n1,15\n")
+    (tmp_path / "log.dat").write_text("level,valve\n1,15\n")
     env = {"env": budget_envs.CountedBox, "env_kwargs": {"ledger": tmp_path}, "agent": "SAC"}
-    for name, words in (("log.csv", "from a CSV log"), ("log.npz", "no such file")):
+    for name, words in (("log.dat", "must end in .csv"), ("log.npz", "no such file")):
         with pytest.raises(UsageError, match=words):
             train(**env, demonstrations=tmp_path / name)
     assert not budget_envs.counted(tmp_path)
