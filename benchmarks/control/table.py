@@ -8,7 +8,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -95,19 +94,17 @@ def measured(name: str, seed: int, *, trains: bool) -> dict[str, Any]:
     return {x: float(f"{y:.4g}") for x, y in figures.items()} | {"processor": processor()}
 
 
-def _file(name: str) -> Path:
-    return OUTCOMES / f"limits-{name}.jsonl"
-
-
-def stored(name: str) -> dict[int, dict[str, Any]]:
+def stored(name: str, table: str = "limits") -> dict[int, dict[str, Any]]:
     """By seed."""
-    lines = map(json.loads, _file(name).read_text().splitlines() if _file(name).exists() else ())
+    path = OUTCOMES / f"{table}-{name}.jsonl"
+    lines = map(json.loads, path.read_text().splitlines() if path.exists() else ())
     return {line.pop("seed"): line for line in lines}
 
 
-def store(name: str, seed: int, figures: dict[str, Any]) -> None:
-    outcomes = sorted((stored(name) | {seed: figures}).items())
-    _file(name).write_text("".join(json.dumps({"seed": x} | y) + "\n" for x, y in outcomes))
+def store(name: str, seed: int, figures: dict[str, Any], table: str = "limits") -> None:
+    outcomes = sorted((stored(name, table) | {seed: figures}).items())
+    text = "".join(json.dumps({"seed": x} | y) + "\n" for x, y in outcomes)
+    (OUTCOMES / f"{table}-{name}.jsonl").write_text(text)
 
 
 def _row(line: Line) -> tuple[str, ...]:

@@ -13,6 +13,8 @@ from pydantic import BaseModel, Field, field_validator
 from exarl_lite import paths, references
 from exarl_lite.agents import settings as shared
 from exarl_lite.agents.algorithm import Agent, Algorithm, source_of, ways_to_act
+from exarl_lite.agents.model_based.algorithm import MODEL
+from exarl_lite.agents.offline.rules import OfflineRules
 from exarl_lite.agents.rules import EpsilonRules, NoiseRules
 from exarl_lite.agents.table import BUILT_IN, algorithm_of, as_algorithm, find, presets_of
 from exarl_lite.backend.startup import choose_backend
@@ -106,6 +108,7 @@ def _agent_config(given: Settings) -> AgentConfig:
     source, sections = source_of(running), _used_sections(running)
     used = {key for section in sections for key in section.model_fields}
     rules = [source.rules, OtherMeanings(used), _AlgorithmRules(name, running, used)]
+    rules.append(OfflineRules(learns_model=source.learns_model and MODEL in running.losses))
     if shared.EpsilonSettings in sections:
         rules.append(EpsilonRules())
     if shared.NoiseSettings in sections:

@@ -36,10 +36,13 @@ class ModelReplaySource(ReplaySource):
     _scales, _runaways = OutcomeScales(), Runaways()
     _fresh_from = _written = 0  # serials in the store
 
-    def __init__(self, *parts: Any, gamma: float, keeps_scales: bool) -> None:
-        """A warm start `keeps_scales` despite any runaways, because its weights rely on them."""
+    def __init__(self, *parts: Any, gamma: float, keeps_scales: bool, has_env: bool) -> None:
+        """A warm start `keeps_scales` despite any runaways, because its weights rely on them.
+
+        Unless the run `has_env`, no step is fresh, since none would come to take its place.
+        """
         super().__init__(*parts)
-        self._gamma, self._keeps_scales = gamma, keeps_scales
+        self._gamma, self._keeps_scales, self._has_env = gamma, keeps_scales, has_env
 
     def add(self, actor: int, trajectory: Trajectory) -> None:
         if not trajectory.is_evaluation:
@@ -58,7 +61,7 @@ class ModelReplaySource(ReplaySource):
         with self._shared.stopwatch.during("sampling"):
             store, limit = self.buffer.store, self._shared.normalizer.reward_limit
             if store.written > self._written:
-                most = min(_MOST_FRESH, len(store) // 4)
+                most = min(_MOST_FRESH, len(store) // 4) * self._has_env
                 self._fresh_from = max(self._written, store.written - most)
                 self._written = store.written
             self._runaways = find_runaways(store, self._gamma)

@@ -21,7 +21,7 @@ from exarl_lite.envs.control.spec import control_spec
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.info import DURATION, INITIAL_ACTION
 from exarl_lite.envs.meter import Meter
-from exarl_lite.envs.names import read_names
+from exarl_lite.envs.names import read_names, with_names_of_logs
 from exarl_lite.envs.observations import LARGEST_FLOAT32, Part, read_observation, with_precision_of
 from exarl_lite.envs.restarts import Restarts, cause_of
 from exarl_lite.errors import EnvOutputError
@@ -53,7 +53,8 @@ class EnvAdapter:
         self.actions = Actions(spaces.action_spec(self.action_space, bins))
         readings = sum(part.size for part in self.parts)
         layers = list(interface.layers(env))
-        self.names, self.notices = read_names(layers, readings, self.actions.dimensions)
+        names, self.notices = read_names(layers, readings, self.actions.dimensions)
+        self.names = with_names_of_logs(names, readings, self.actions.dimensions, settings)
         self.control = control_spec(settings, self.parts, self.actions, self.names)
         self._settings = settings
         self.measures: Measures | None = None

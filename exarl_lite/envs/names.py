@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs.info import printable
 from exarl_lite.envs.observations import Part
 
@@ -48,6 +49,21 @@ def read_names(layers: Sequence[Any], readings: int, actions: int) -> tuple[Name
                 "names, one for each entry."
             )
     return Names(*found), notices
+
+
+def with_names_of_logs(names: Names, readings: int, actions: int, s: Settings) -> Names:
+    """A log's columns name the entries, unless the env has names and no setting uses a column's."""
+    logged = [
+        tuple(map(printable, columns))
+        if len(columns := (s.log_columns or {}).get(key, ())) == size
+        else ()
+        for key, size in zip(Names._fields, (readings, actions), strict=True)
+    ]
+    used = {*s.limits, *s.set_points, *s.set_points.values()}
+    needs_columns = not used.isdisjoint(set(logged[0]) - set(names.observation))
+    return Names(
+        logged[0] if needs_columns else names.observation or logged[0], names.action or logged[1]
+    )
 
 
 def numbered(name: str, size: int) -> list[str]:

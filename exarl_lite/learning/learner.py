@@ -92,7 +92,8 @@ class GradientLearner(Learner):
             self._average(trainer.updates - before)
 
     def rate_factor(self) -> float:
-        return 1.0 if self._schedule is None else self._schedule(self._earlier_steps)
+        scheduled = 1.0 if self._schedule is None else self._schedule(self._earlier_steps)
+        return self.shared.rate * scheduled
 
     def update(self, trainer: Trainer, block: Block) -> Array:
         """Make a block's updates and log their metrics. Returns the samples' priorities."""

@@ -11,7 +11,8 @@ from keras import ops
 from exarl_lite import references, seeding
 from exarl_lite.config.settings import Settings
 from exarl_lite.errors import UsageError
-from exarl_lite.learning.batch import Batch, NetworkOnBatch, Sequences
+from exarl_lite.learning.batch import Batch, Sequences
+from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.learning.bound_network import BoundNetwork
 from exarl_lite.learning.groups import Group, LossValue
 from exarl_lite.models.keras.network import Named

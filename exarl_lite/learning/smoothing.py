@@ -14,7 +14,8 @@ from keras import ops
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.control.arithmetic import Control
-from exarl_lite.learning.batch import Batch, NetworkOnBatch
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.models.forecast import scaled_bounds
 from exarl_lite.trajectory import Array, Tensor
 

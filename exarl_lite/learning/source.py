@@ -29,6 +29,7 @@ class Shared:
     limits: LimitPenalty | None = None
     metrics: Averages = field(default_factory=Averages)
     env_steps: int = 0  # of all learners
+    rate: float = 1.0  # a factor on all learning rates
     fade_in: float = 1.0  # a factor on the learning rate of the networks that fade in
 
 

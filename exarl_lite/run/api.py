@@ -31,11 +31,15 @@ class TrainResult:
     eval_steps: int  # the simulator steps that evaluation took, unless the agent learned from them
     eval_crashes: int  # how many of the episodes of `eval_return` crashed
     baseline_return: float | None  # the baseline's mean return on those episodes
+    estimated_return: float | None  # in place of `eval_return`, for a run from logs alone
+    estimated_return_spread: float | None  # the real return is expected to be within this of it
+    log_return: float | None  # of the logs themselves
     runs: tuple[TrainResult, ...]  # with `seeds`, the result of each run
 
 
 def _result(summary: dict[str, Any]) -> TrainResult:
-    values = {x.name: summary[x.name] for x in fields(TrainResult) if x.name != "runs"}
+    names = (x.name for x in fields(TrainResult) if x.name != "runs")
+    values: dict[str, Any] = {name: summary.get(name) for name in names}
     runs = tuple(map(_result, summary.get("runs", ())))
     return TrainResult(run_dir=Path(values.pop("run_dir")), runs=runs, **values)
 

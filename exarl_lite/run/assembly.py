@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from collections.abc import Callable, Mapping, Set
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exarl_lite import references
 from exarl_lite.agents.behaviours import Behaviour, make_behaviour
+from exarl_lite.agents.offline.logs import Logs
+from exarl_lite.agents.offline.no_simulator import NoSimulator
 from exarl_lite.agents.settings import agent_settings
 from exarl_lite.agents.table import algorithm_of, presets_of
 from exarl_lite.agents.teaching.recorded import Recorded
@@ -36,6 +39,7 @@ class Learning(NamedTuple):
     blueprint: Blueprint  # of the network that acts
     network: KerasNetwork | None  # an agent that learns nothing has none
     others: dict[str, KerasNetwork]  # those that only learn
+    logs: Logs | None = None  # of a run that has no env
 
     @property
     def other_blueprints(self) -> dict[str, Blueprint]:
@@ -64,6 +68,9 @@ def make_actor(
         behaviour = make_behaviour(settings, spec, index, actors)
         return NumpyNetwork(blueprint, custom), behaviour
 
+    if settings.env is None:
+        build_env = functools.partial(NoSimulator, settings)
+        settings = settings.model_copy(update={"env": NoSimulator})
     return Actor(settings, index, build_env, build_model, context, chosen)
 
 
@@ -73,6 +80,7 @@ def make_learning(
     replicas: Replicas,
     context: Context,
     recorded: Recorded | None = None,  # the run's demonstrations
+    logs: Logs | None = None,  # the same, if the run has no env
 ) -> Learning:
     (acting, spec), *_ = specs.items()
     if not settings.learns:
@@ -83,9 +91,11 @@ def make_learning(
 
     networks = {name: make_network(settings, spec) for name, spec in specs.items()}
     s, stopwatch = agent_settings(settings), context.stopwatch
-    learner = build_learner(s, networks, replicas, stopwatch, recorded)
+    learner = build_learner(
+        s, networks, replicas, stopwatch, recorded, logs.excitation if logs else ()
+    )
     network = networks.pop(acting)
-    return Learning(learner, network.blueprint, network, networks)
+    return Learning(learner, network.blueprint, network, networks, logs)
 
 
 def dry_run(learning: Learning) -> None:

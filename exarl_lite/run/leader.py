@@ -24,6 +24,7 @@ from exarl_lite.run.assembly import Learning
 from exarl_lite.run.best_policy import SCORING_KEYS, BestPolicy
 from exarl_lite.run.checkpoints import ArrayChecksums, Manifest, Saver
 from exarl_lite.run.journal import RunJournal
+from exarl_lite.run.offline.closing import OfflineClosing
 from exarl_lite.run.output import folder, hints, logs, scores, summary_file
 from exarl_lite.run.output.callbacks import Callback
 from exarl_lite.run.output.closing import Closing
@@ -82,12 +83,13 @@ class Leader:
         )
         self._note = self._recorder.note
         self._policy = BestPolicy(plan, hello.files, learning, run_folder, self._note)
+        self._offline = learning.logs and OfflineClosing(plan.settings, learning, learning.logs)
         self._next_check, self._save_failed = 0.0, False
 
     def open(self, link: Link, monitor: Monitor, saver: Saver) -> Coordinator:
         """Call this after the first checkpoint, so that a run with logs can always resume."""
         plan, learner, recorder = self._plan, self._learning.learner, self._recorder
-        s, counters = plan.reseeded, self._counters
+        s, counters = plan.as_run, self._counters
         recorder.open(
             self.recovery.env_steps, self.recovery.last_episode_at, tensorboard=s.tensorboard
         )
@@ -210,7 +212,10 @@ class Leader:
                     self._note("failed while stopping", str(link.failure), aloud=False)
                 if problem is not None:
                     raise RunError(f"The last checkpoint could not be written: {problem}")
-                if stopped_by != "signal" and link.failure is None and not self._recorder.failure:
+                if self._offline is not None:
+                    if stopped_by != "signal" and not self._learning.learner.is_preparing:
+                        self._offline.choose(coordinator.selection)
+                elif stopped_by != "signal" and link.failure is None and not self._recorder.failure:
                     uses_up = stopped_by == "step_budget"
                     final, cut_short_by = self._closing.run(loop, uses_up=uses_up)
                     stopped_by = cut_short_by or stopped_by
@@ -236,7 +241,10 @@ class Leader:
         for line in hints.on_the_ending(s, counters, reason, was_over=was_over, replays=replays):
             tell(line)
         on_the_score = hints.on_the_score(s, summary) if final and reason != "signal" else ()
-        self._display.conclude(summary, on_the_score)
+        if self._offline is not None:
+            self._offline.conclude(summary, self._display)
+        else:
+            self._display.conclude(summary, on_the_score)
         return summary | {"spent_before": self._spent_before}
 
     def emergency_save(self, reason: str, save: Callable[[], str | None]) -> bool:
@@ -261,6 +269,8 @@ class Leader:
             reason = "error"
         limits: dict[str, Any] = {"violations": self._learning.learner.violations()}
         limits |= {"limit_share": plan.settings.limit_share}
+        if self._offline is not None:
+            figures |= self._offline.figures
         summary = summary_file.write(
             run_dir,
             plan.ranks.size,
@@ -271,6 +281,10 @@ class Leader:
             figures | limits | {"chosen": self._chosen(kept)},
             learns=plan.settings.learns,
         )
+        if self._offline is not None:
+            self._offline.draw(run_dir)
+        else:
+            summary_file.draw_curve(run_dir)
         if self._policy.problem is not None:
             raise self._policy.problem
         if reason != "error":

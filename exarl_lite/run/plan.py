@@ -21,6 +21,13 @@ from exarl_lite.workflows.journal import files as journal_files
 from exarl_lite.workflows.ranks import Ranks
 
 _WORK = ("policy*", "*.csv", folder.SUMMARY)  # files that appear only after the first checkpoint
+_WITHOUT_ENV: dict[str, Any] = {
+    **dict.fromkeys(("step_budget", "target_return", "baseline")),
+    "eval_episodes": 0,
+    "envs_per_actor": 1,
+    "env_kwargs": {},
+    "env_ranges": {},
+}
 _MAY_MOVE = ("agent", "model_type", "custom_model", "teacher")  # their files may move
 
 
@@ -35,8 +42,14 @@ class Plan(NamedTuple):
     killed_start: int = 0  # the number of the start whose steps are in the journal, if any are
 
     @property
-    def reseeded(self) -> Settings:
-        """The settings with a new seed, so that a resumed run does not repeat its episodes."""
+    def as_run(self) -> Settings:
+        """The settings that this start works by, which are not all those that it stores.
+
+        A resumed run has a new seed, so that it does not repeat its episodes. A run without an env
+        leaves the settings of envs as they are, for a later start that has one.
+        """
+        if self.settings.env is None:
+            return self.settings.model_copy(update=_WITHOUT_ENV)
         if self.manifest is None or not (self.manifest.counters.env_steps or self.killed_start):
             return self.settings
         seed = derive_seed(self.settings.seed, Stream.RESUME, self.manifest.number)
@@ -104,7 +117,7 @@ def _refuse_changes(plan: Plan, manifest: Manifest, given: Mapping[str, Any]) ->
 
 
 def with_stop_rule(settings: Settings, env: EnvDescription) -> Settings:
-    if settings.has_stop_rule:
+    if settings.has_stop_rule or settings.env is None:
         return settings
     target = env.reward_threshold if settings.eval_episodes else None
     return settings.model_copy(update={"total_steps": DEFAULT_TOTAL_STEPS, "target_return": target})

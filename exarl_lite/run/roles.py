@@ -81,7 +81,7 @@ def _alone(
     run_folder = _reserve_folder(plan, context)
     context.resources.enter_context(watchdog.running(plan.settings.actor_timeout))
     build = functools.partial(build_env, plan.settings)
-    actor = make_actor(plan.reseeded, 0, 1, build, context, plan.chosen)
+    actor = make_actor(plan.as_run, 0, 1, build, context, plan.chosen)
     context.resources.callback(actor.close)  # if building an env is interrupted
     link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
     summary = learn(plan, link, LoneLearner(), callbacks, context, run_folder)
@@ -176,7 +176,7 @@ def _other_rank(
 
 
 def _act(plan: Plan, channel: Channel, context: Context) -> None:
-    world, ranks, settings = context.world, plan.ranks, plan.reseeded
+    world, ranks, settings = context.world, plan.ranks, plan.as_run
     index = ranks.actor_of(world.rank)
     group = ranks.group_of(index)
     build: Callable[[], Any] = functools.partial(build_env, settings)

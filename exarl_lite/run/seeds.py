@@ -32,6 +32,7 @@ from exarl_lite.workflows.mpi.world import World
 
 FILE = "seeds.json"
 _PER_RUN_KEYS = ("seed", "seeds", "output_dir", "experiment_id", "run_id")
+_ESTIMATED = ("estimated_return", "estimated_return_spread", "log_return")  # without an env
 _SUMMED = ("env_steps", "eval_steps", "episodes", "updates", "seconds", "eval_crashes")
 
 
@@ -210,6 +211,9 @@ class _Seeds:
             "baseline_difference_interval": gain and gain.interval,
             "finished": len(runs) == self.count,
         }
+        for key in _ESTIMATED:
+            if values := [x[key] for x in runs if x.get(key) is not None]:
+                report[key] = fmean(values)
         self._record |= report
         self._save()
         self._print_report(runs, score, gain)
@@ -227,6 +231,11 @@ class _Seeds:
         if score is not None:
             each = ", ".join(map(number, report["eval_returns"]))
             self._say(f"Their mean score is {score}. Each: {each}")
+        if is_estimated := bool(runs) and "log_return" in runs[0]:
+            each = ", ".join(number(x.get("estimated_return")) for x in runs)
+            self._say(
+                f"Their estimated returns: {each}. The log's: {number(runs[0]['log_return'])}"
+            )
         if report["eval_crashes"]:
             self._say(f"{report['eval_crashes']:,} of the episodes behind that crashed the env.")
         if broken := [x for x in runs if "limit_share" in x and broken_limits(x)]:
@@ -236,7 +245,7 @@ class _Seeds:
                 f"The baseline scores {number(report['baseline_return'])}. "
                 f"The difference is {gain}."
             )
-        if runs:
+        if runs and not is_estimated:
             from exarl_lite.run.output import curves  # matplotlib is slow to import
 
             try:
@@ -244,7 +253,8 @@ class _Seeds:
                 curves.plot_runs(folders, curves.comparison_file(self._home, "return"))
             except (OSError, UsageError) as error:
                 tell(f"The seeds' curves are not drawn. {error}")
-        self._say(f"Files:   {home} ({FILE}, and the curves in Plots/Comparison.png)")
+        picture = ", and the curves in Plots/Comparison.png" * (not is_estimated)
+        self._say(f"Files:   {home} ({FILE}{picture})")
         if not report["finished"]:
             self._say(f"Go on:   {program()} resume {shlex.quote(str(home))}")
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from exarl_lite.agents.configure import fitted_to_env
+from exarl_lite.agents.offline.logs import read_alone
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.default_env import naming_default_env
@@ -223,8 +224,10 @@ def _prepare(
 ) -> Learning:
     """`given` has the env's first observations, if there are demonstrations to check by them."""
     env, leads = next(iter(specs.values())).env, context.world.rank == LEADER
-    recorded = read_demonstrations(plan.settings, env, tell if leads else lambda _: None, given)
-    learning = make_learning(plan.reseeded, specs, replicas, context, recorded)
+    s, say = plan.settings, tell if leads else lambda _: None
+    logs = read_alone(s, env, say) if s.env is None else None
+    recorded = logs.recorded if logs else read_demonstrations(s, env, say, given)
+    learning = make_learning(plan.as_run, specs, replicas, context, recorded, logs)
     if plan.run_dir is not None and plan.manifest is not None:
         if learning.network is not None:
             learning.network.check_same_as(plan.manifest.blueprint)

@@ -10,10 +10,13 @@ from typing import Any
 
 from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.agents.descriptions import schema_text
+from exarl_lite.agents.offline.no_simulator import describe_logs
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
+from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
+from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.opening import batch_envs, open_env
 from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
@@ -32,15 +35,21 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
     if not settings.learns:
         raise UsageError("Playing at random needs no model, so there is none to summarise.")
     choose_backend(settings.backend, verbose=settings.verbose)
-    env = open_env(settings, "env 0", None, **single_rank_env_kwargs(settings))
-    with contextlib.closing(env):
-        batch_envs([env]).reset([settings.seed])
-        specs = plan_models(settings, env.describe())
+    specs = plan_models(settings, _describe(settings))
     for notice in notices:
         tell(notice)
     start_keras()
     blueprints = {name: make_network(settings, spec).blueprint for name, spec in specs.items()}
     return summarize(blueprints.pop(next(iter(specs))), blueprints)
+
+
+def _describe(settings: Settings) -> EnvDescription:
+    if settings.env is None:
+        return describe_logs(settings)
+    env = open_env(settings, "env 0", None, **single_rank_env_kwargs(settings))
+    with contextlib.closing(env):
+        batch_envs([env]).reset([settings.seed])
+        return env.describe()
 
 
 def schema(agent: str | None = None) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from exarl_lite import storage
-from exarl_lite.config.files import RUN_FILE
+from exarl_lite.config.files import RUN_FILE, read_config
 from exarl_lite.errors import UsageError
 from exarl_lite.run import seeds
 from exarl_lite.run.output import folder
@@ -42,7 +42,8 @@ def draw(
             raise UsageError(f"No run of {paths[0]} has begun, so there is nothing to plot.")
         if len(runs) > 1:
             return [plot_runs(runs, output or comparison_file(runs[0], key), key)]
-        if key == _MODEL and has_model(runs[0]):
+        has_curve = read_config(runs[0] / RUN_FILE).get("env") is not None
+        if (key == _MODEL or not has_curve) and has_model(runs[0]):
             return [plot_predictions(runs[0], output)]
         drawn = [plot_run(runs[0], output, key)]
         if key == "return" and output is None:

@@ -11,7 +11,8 @@ from keras import ops
 
 from exarl_lite import Algorithm, Head, Loss, Network, UsageError, built_in
 from exarl_lite.data import packing
-from exarl_lite.learning.batch import Batch, NetworkOnBatch
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.run import checkpoints
 from tests import toy_envs
 from tests.support import BRIEF, Rig, stored_replay, tensors

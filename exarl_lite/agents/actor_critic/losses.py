@@ -14,7 +14,8 @@ from keras import ops
 from exarl_lite.agents.actor_critic.algorithms import ActorCriticSettings, PPOSettings
 from exarl_lite.learning import smoothing
 from exarl_lite.learning.advantages import vtrace
-from exarl_lite.learning.batch import Batch, Networks, StepLoss
+from exarl_lite.learning.batch import Batch, StepLoss
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.request import LOG_STD
 from exarl_lite.trajectory import Tensor

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from exarl_lite.agents.algorithm import IMITATION, losses_by_network
 from exarl_lite.agents.behaviours import exploration_rates
 from exarl_lite.agents.building import sources, trial
 from exarl_lite.agents.footprint import most_env_steps
+from exarl_lite.agents.model_based.algorithm import MODEL
+from exarl_lite.agents.offline.excitation import Excitation
+from exarl_lite.agents.offline.phases import OfflineTeaching
 from exarl_lite.agents.planning import requested_networks
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.table import algorithm_of
@@ -45,8 +48,12 @@ def build_learner(
     replicas: Replicas,
     stopwatch: Stopwatch,
     recorded: Recorded | None = None,
+    excitation: Sequence[Excitation] = (),
 ) -> GradientLearner:
-    """The first of the `networks` acts. `recorded` has the run's demonstrations."""
+    """The first of the `networks` acts. `recorded` has the run's demonstrations.
+
+    A run without an env also has their `excitation`.
+    """
     algorithm, (acting, network) = algorithm_of(s), next(iter(networks.items()))
     blueprint = network.blueprint
     requests = requested_networks(s, Actions(blueprint.spec.env.actions))
@@ -70,6 +77,8 @@ def build_learner(
         learner.sources[source] = trainer
 
     losses, functions = losses_for(0), losses_by_network(algorithm, algorithm.data)
+    if not all(x.is_enough for x in excitation):  # the policy will only imitate
+        functions = {MODEL: functions[MODEL]}
     groups = {x: _group(s, networks[x], requests[x]) for x in (*functions, *networks)}
     trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla)
     make_rollout = functools.partial(trial.made_up_rollout, s, blueprint, replicas.actors)
@@ -97,7 +106,11 @@ def build_learner(
         adam = Adam(_IMITATION_LEARNING_RATE, s.adam_epsilon, s.max_grad_norm)
         groups = {x: Group(used[x], adam) for x in (*functions, *used)}
         trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla, IMITATION)
-        add(Teaching(s, blueprint.spec, learner, first, trainer, recorded), trainer, losses)
+        parts = s, blueprint.spec, learner, first, trainer, recorded
+        if s.env is None:
+            add(OfflineTeaching(*parts, excitation=excitation), trainer, losses)
+        else:
+            add(Teaching(*parts), trainer, losses)
     return learner
 
 

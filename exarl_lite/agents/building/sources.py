@@ -100,7 +100,9 @@ def _replay_source(
     buffer = _sized_buffer(s, replicas, new_buffer)
     parts = shared, pace, buffer, new_buffer, length, bandit
     if schedule_of(s).learns_model:
-        return ModelReplaySource(*parts, gamma=s.discounts[0], keeps_scales=bool(s.warm_start))
+        return ModelReplaySource(
+            *parts, gamma=s.discounts[0], keeps_scales=bool(s.warm_start), has_env=s.env is not None
+        )
     return ReplaySource(*parts)
 
 
@@ -138,7 +140,7 @@ def _sized_buffer(
 
 
 def _steps_of_the_run(s: AgentSettings) -> int | None:
-    limits = [most_env_steps(s)]
+    limits = [most_env_steps(s) if s.env is not None else 1]
     if s.n_episodes and s.n_steps:  # an episode has a row for each of its agents
         limits.append(s.n_episodes * s.n_steps * s.env_layout.rows // s.env_layout.copies)
     return min(filter(None, limits), default=None)

@@ -10,7 +10,8 @@ from keras import ops
 from exarl_lite.agents.continuous.algorithms import SACSettings, TD3Settings
 from exarl_lite.agents.continuous.values import values_for
 from exarl_lite.learning import smoothing
-from exarl_lite.learning.batch import Batch, Networks
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_SQRT_2PI
 from exarl_lite.trajectory import Tensor

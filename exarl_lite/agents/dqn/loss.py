@@ -7,7 +7,8 @@ from typing import NamedTuple
 from keras import ops
 
 from exarl_lite.agents.dqn.algorithms import QSettings
-from exarl_lite.learning.batch import Batch, Networks, StepLoss
+from exarl_lite.learning.batch import Batch, StepLoss
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.value_rescaling import rescale, unscale
 from exarl_lite.trajectory import Tensor

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.model_based import limits
+from exarl_lite.agents.model_based import limits, pessimism
 from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
 from exarl_lite.agents.model_based.known_inputs import KnownInputs
 from exarl_lite.agents.model_based.predictions import (
@@ -19,7 +19,8 @@ from exarl_lite.agents.model_based.predictions import (
     prediction_of,
 )
 from exarl_lite.backend import interface as backend
-from exarl_lite.learning.batch import Batch, NetworkOnBatch, Networks
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import NetworkOnBatch, Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import noise_near_limits
 from exarl_lite.models.request import CAUTION
@@ -57,8 +58,9 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
     (rows, _, width), dimensions = first["observation"].shape, batch.action.shape[-1]
     length = settings.imagined_steps + 1
     member = np.eye(MEMBERS, dtype=np.float32)[np.arange(rows) % MEMBERS, None, :, None]
-    spread = settings.action_noise + _FIRST_NOISE * ops.exp(-batch.scales.steps / _NOISE_STEPS)
-    known = known_inputs(model)
+    known, is_offline = known_inputs(model), settings.env is None
+    first_noise = 0.0 if is_offline else _FIRST_NOISE * ops.exp(-batch.scales.steps / _NOISE_STEPS)
+    spread = settings.action_noise + first_noise
     spread = spread + (known.control.noise_gain - 1) * settings.action_noise
     starts = ops.cast(first["episode_start"], "float32")
     starts = ops.concatenate([starts, ops.zeros((rows, length - 1))], axis=1)
@@ -78,7 +80,8 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         change = ops.sum(member * change_of(heads), axis=2)
         following = next_observation(batch, observation, heads, change, noise)
         following = _gradient_limited(known.corrected(observation, action, following))
-        seen = ops.concatenate([observation, policy["mean"], action, *caution], axis=-1)
+        doubt = [pessimism.disagreement_of(heads, known.is_predicted)] if is_offline else []
+        seen = ops.concatenate([observation, policy["mean"], action, *caution, *doubt], axis=-1)
         return (following, action, actors_state, models_state), seen[:, 0]
 
     states = (first_rows(batch, network.prepared_for_loop().state) for network in (actor, model))
@@ -89,13 +92,19 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         batch.noise((length, rows, 1, width)),
     )
     seen = ops.transpose(backend.scan(step, carry, given)[1], (1, 0, 2))
+    if is_offline:
+        seen, disagreement = seen[..., :-1], seen[:, :-1, -1:]
     ends = [width + x * dimensions for x in range(2 + bool(settings.limits))]
     observation, mean, action, *caution = ops.split(seen, ends, axis=-1)
     previous = ops.concatenate([first["previous_action"], action[:, :-1]], axis=1)
     inputs = {"observation": observation, "previous_action": previous, "episode_start": starts}
     heads = outcome_heads(model, inputs, carry[-1])
     loss = limits.caution_loss(caution[0], heads, batch) if caution else 0.0
-    return Imagined(inputs, mean, action, *reward_and_discount(settings, batch, heads), loss)
+    reward, discount = reward_and_discount(settings, batch, heads)
+    if is_offline:
+        later = observation[:, 1:]
+        reward -= pessimism.cost_of_doubt(model, batch, known.is_predicted, disagreement, later)
+    return Imagined(inputs, mean, action, reward, discount, loss)
 
 
 def known_inputs(model: NetworkOnBatch) -> KnownInputs:

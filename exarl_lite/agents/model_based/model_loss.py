@@ -16,7 +16,8 @@ from exarl_lite.agents.model_based.predictions import (
     log_noise_of,
     outcome_of,
 )
-from exarl_lite.learning.batch import Batch, Networks
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.history import per_usual_change
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor

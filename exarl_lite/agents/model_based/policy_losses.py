@@ -28,7 +28,8 @@ from exarl_lite.agents.model_based.imagination import (
 from exarl_lite.agents.model_based.predictions import change_of
 from exarl_lite.backend import interface as backend
 from exarl_lite.learning import smoothing
-from exarl_lite.learning.batch import Batch, Networks
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 

@@ -7,7 +7,8 @@ from keras import ops
 
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.envs.actions import Actions
-from exarl_lite.learning.batch import Batch, Networks
+from exarl_lite.learning.batch import Batch
+from exarl_lite.learning.batch_networks import Networks
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, NEAR_BOUND, SAMPLING_EPSILON

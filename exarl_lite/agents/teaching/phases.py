@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from exarl_lite import seeding
-from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.schedule import schedule_of, windows_of
 from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.agents.table import algorithm_of
 from exarl_lite.agents.teaching import fingerprints
-from exarl_lite.agents.teaching.plausibility import RangeCheck
+from exarl_lite.agents.teaching.plausibility import RangeCheck, range_check
 from exarl_lite.agents.teaching.pure_imitation import PureImitation
-from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room
+from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room, excess_of
 from exarl_lite.config.values import AUTO
 from exarl_lite.console import tell
 from exarl_lite.data.advice import PREFIX, AdviceSource
@@ -34,7 +35,8 @@ from exarl_lite.trajectory import ADVICE, Array, Arrays, Trajectory
 _AT_FIRST, _LATER = 1.0, 0.25
 # Before the first env step, demonstrations earn updates as if they were env steps.
 _PREPARATION = 2000, 20_000  # the fewest and the most steps that they count as
-_PREPARED_AT_ONCE = 64  # of those steps, in one round
+PREPARED_AT_ONCE = 64  # of those steps, in one round
+_PIECES = 8  # in which the statistics see them, as some are measured on steps that are new to them
 _MOST_ADVICE = 100_000  # steps that are kept
 _WHOLE_EPISODE = 128  # the length of imitation's sequences, if the agent learns whole episodes
 _FEWEST_DRIVEN = 20  # steps of each env, below which there is a notice
@@ -72,6 +74,7 @@ class Teaching(AdviceSource):
         self._fingerprints = np.zeros(0, np.int64)
         self._stored_fingerprints: Array | None = None  # of the checkpoint's demonstrations
         self._were_replaced = self._renews = False
+        self._is_outgrown = False  # the policy has improved on the logs, before any env step
         self._range_check: RangeCheck | None = None
         self._pure: PureImitation | None = None
         self._keeps_copy = not schedule_of(s).learns_model  # which would imitate too briefly
@@ -80,8 +83,9 @@ class Teaching(AdviceSource):
             self._fingerprints = fingerprints.of_record(recorded)
             self._preparation = self._whole_preparation
             if self._tells:
-                self._range_check = RangeCheck(str(s.demonstrations), recorded, spec.env.own_parts)
-            self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size)
+                self._range_check = range_check(s, recorded, spec.env.own_parts)
+            excess = excess_of(recorded, s.bounds, spec.env)
+            self._recorded = own = as_trajectory(recorded, replicas.position, replicas.size, excess)
             slots = own.env_steps + len(own.final_steps.episode_start) + 1
             if self._replay is not None and recorded.has_rewards:
                 check_room(s.buffer_capacity, recorded, replicas)
@@ -91,12 +95,14 @@ class Teaching(AdviceSource):
             one_round = replicas.actors * s.rows_per_actor * schedule_of(s).rollout_length
             slots += 2 * (min(s.latest_imitation_end, _MOST_ADVICE) + 2 * one_round)
         actions, length = Actions(spec.env.actions), s.sequence_length or _WHOLE_EPISODE
+        reaches = s.sequence_length and s.core is not None and s.core.reach
+        burn_in = max(length * s.has_memory, windows_of(s).burn_in if reaches else 0)
         extras = blank_numbers(algorithm_of(s).info_keys)
         super().__init__(
             learner.shared,
             spec.env,
             {**extras, ADVICE: np.zeros(actions.dimensions, actions.dtype)},
-            Windows(length, max(1, length // 2), length * s.has_memory, False),
+            Windows(length, max(1, length // 2), burn_in, False),
             slots,
             seeding.generator(s.seed, seeding.Stream.IMITATION, replicas.position),
         )
@@ -113,10 +119,13 @@ class Teaching(AdviceSource):
     def _may_imitate(self) -> bool:
         """Whether it imitates now, or would if `resume` made the run longer."""
         steps = self._shared.env_steps - self._began
-        return self.is_preparing or steps < self._settings.latest_imitation_end
+        is_early = steps < self._settings.latest_imitation_end and not self._is_outgrown
+        return self.is_preparing or is_early
 
     def imitation_weight(self, env_steps: int) -> float:
         """The factor on imitation's learning rate: 1 for `teacher_steps`, and then falling to 0."""
+        if self._is_outgrown:
+            return 0.0
         s, steps = self._settings, env_steps - self._began
         full, end = s.teacher_steps, s.imitation_ends
         if self._began and s.imitation_steps == AUTO and s.training_steps:  # in the steps left
@@ -151,12 +160,21 @@ class Teaching(AdviceSource):
         if not self._prepared:
             self._check_advice([self._recorded])
             self._shared.normalizer.update_rewards([self._recorded])  # which skips NaN
-            self._shared.normalizer.update_inputs([self._recorded])
+            ends = np.linspace(0, self._recorded.env_steps, _PIECES + 1).astype(int).tolist()
+            for first, stop in itertools.pairwise(ends):
+                piece = [self._recorded.part(times=slice(first, stop))] if stop > first else []
+                self._shared.normalizer.update_inputs(piece)
+            if self._shared.limits is not None and self._renewal:
+                self._shared.limits.update_scales([self._recorded])
             self._store(self._recorded)
-        self._prepared, self._shared.fade_in = self._prepared + _PREPARED_AT_ONCE, 0.0
+        self._earn_preparation()
+        self._prepared += PREPARED_AT_ONCE
+
+    def _earn_preparation(self) -> None:
+        self._shared.fade_in = 0.0
         if self._replay is not None and self._renewal:
-            self._replay.earn(_PREPARED_AT_ONCE)
-        self.earn(_AT_FIRST * _PREPARED_AT_ONCE, 1.0)
+            self._replay.earn(PREPARED_AT_ONCE)
+        self.earn(_AT_FIRST * PREPARED_AT_ONCE, 1.0)
 
     def _store(self, recorded: Trajectory) -> None:
         self.buffer.add_recorded(recorded)
@@ -227,7 +245,7 @@ class Teaching(AdviceSource):
         if self._recorded is not None:
             in_doubt = self._range_check is not None and not self._range_check.is_over
             own |= {"began": np.array(self._began), "fingerprints": self._fingerprints}
-            own["ranges_in_doubt"] = np.array(in_doubt)
+            own |= {"ranges_in_doubt": np.array(in_doubt), "outgrown": np.array(self._is_outgrown)}
         pure = self._pure.get_state() if self._pure else {}
         return super().get_state() | prefixed(own, PREFIX) | pure
 
@@ -236,6 +254,7 @@ class Teaching(AdviceSource):
         own = with_prefix(stored, PREFIX)
         self._prepared, self._preparation = int(own["prepared"]), int(own["preparation"])
         self._began, self._stored_fingerprints = int(own.get("began", 0)), own.get("fingerprints")
+        self._is_outgrown = bool(own.get("outgrown", False))
         if self._stored_fingerprints is None and self._recorded is not None and not self._prepared:
             self._stored_fingerprints = np.zeros(1, np.int64)  # stands for no demonstrations
         if self._range_check is not None and not own.get("ranges_in_doubt", False):
@@ -255,9 +274,12 @@ class Teaching(AdviceSource):
             for prefix in ("", PREFIX):
                 if "following" in (buffer := with_prefix(replay, prefix)):
                     replay |= prefixed(fingerprints.without(buffer, earlier), prefix)
-        if not fingerprints.has_all_steps(self._fingerprints, earlier):
+        if self._needs_new_start(earlier):
             self._begin_again()
         return kept
+
+    def _needs_new_start(self, earlier: Array) -> bool:
+        return not fingerprints.has_all_steps(self._fingerprints, earlier)
 
     def set_replay(self, replays: Replays) -> None:
         if self._may_imitate:
@@ -277,6 +299,6 @@ class Teaching(AdviceSource):
             )
         self._shared.normalizer.forget()
         self._began, self._prepared, self._pure = self._shared.env_steps, 0, None
-        self._preparation = self._whole_preparation
+        self._preparation, self._is_outgrown = self._whole_preparation, False
         if self._range_check is not None:
             self._range_check.is_over = False

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from exarl_lite.config.sections import Bound
 from exarl_lite.envs.control.arithmetic import Control, Inputs
 from exarl_lite.envs.control.spec import errors_of
+from exarl_lite.envs.description import EnvDescription
+from exarl_lite.envs.names import find_entries
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.replicas import Replicas
-from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory
+from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory, excess_names
 
 
 class Recorded(NamedTuple):
@@ -26,7 +29,7 @@ class Recorded(NamedTuple):
     ended: Array
     final_observation: list[Array]  # by part, a row for each that has ended
     duration: Array | None = None  # in usual steps. None: every one lasted 1
-    measured: Mapping[str, Array] = {}  # the numbers of `info` that `limits` name  # noqa: RUF012
+    measured: Mapping[str, Array] = {}  # the numbers of `info` that `limits` name
 
     @property
     def has_rewards(self) -> bool:
@@ -75,7 +78,24 @@ def with_inputs(recorded: Recorded, control: Control) -> Recorded:
     )
 
 
-def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> Trajectory:
+def excess_of(recorded: Recorded, bounds: Sequence[Bound], env: EnvDescription) -> dict[str, Array]:
+    """As a trajectory's extras: how far each step went beyond each bound, or NaN if not known."""
+    following, excess = next_observations(recorded) if bounds else [], {}
+    for extra, (name, sign, value) in zip(excess_names(len(bounds)), bounds, strict=True):
+        if (entries := find_entries(name, env.own_parts, env.names)) is not None:
+            values = entries.of(following)
+        else:
+            values = recorded.measured.get(name, np.full(len(recorded.action), np.nan))[:, None]
+        excess[extra] = (sign * (values.astype(float) - value)).max(axis=1).astype(np.float32)
+    return excess
+
+
+def as_trajectory(
+    recorded: Recorded,
+    stretch: int = 0,
+    stretches: int = 1,
+    extras: Mapping[str, Array] | None = None,
+) -> Trajectory:
     """One of so many equal stretches, as a rollout of one env whose actions are its advice too."""
     count = len(recorded.action)
     first = min(stretch * count // stretches, count - 1)
@@ -112,6 +132,6 @@ def as_trajectory(recorded: Recorded, stretch: int = 0, stretches: int = 1) -> T
         state=np.zeros((0, 0), np.float32),
         restarted=np.ones(1, bool),
         policy_version=0,
-        extras={ADVICE: action[None]},
+        extras={ADVICE: action[None]} | {x: y[None, own] for x, y in (extras or {}).items()},
         duration=None if recorded.duration is None else recorded.duration[None, own],
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from exarl_lite.config.sections import Bound
 from exarl_lite.envs.info import printable
-from exarl_lite.learning.replicas import Replicas
+from exarl_lite.learning.replicas import ALONE, Replicas
 from exarl_lite.learning.statistics.moments import Bounds, RobustMoments
 from exarl_lite.trajectory import Array, Trajectory, excess_names
 
@@ -29,6 +29,14 @@ def _widened(low: Array, high: Array) -> Bounds:
     return low - room, high + room
 
 
+def deviations_in(stored: Mapping[str, Array], bounds: Sequence[Bound]) -> Array:
+    """Of each bound's excess, from a learner's state."""
+    if not bounds:
+        return np.zeros(0)
+    (penalty := LimitPenalty(bounds, 0, ALONE)).set_state(stored)
+    return penalty.scales[1]
+
+
 class LimitPenalty:
     """It sees every arriving step once, and is the same on all learners."""
 
@@ -43,20 +51,28 @@ class LimitPenalty:
         # For the run and for the window: the steps that broke each limit, and then all steps.
         self._counts = np.zeros((2, len(limits) + 1))
 
-    def update(self, rollouts: Sequence[Trajectory]) -> None:
+    def update_scales(self, rollouts: Sequence[Trajectory]) -> list[list[Array]]:
+        """Demonstrations get this alone, as the policy did not act in them.
+
+        Returns each step's excess, by bound and by rollout.
+        """
         excess = [[x.where_valid(x.extra(name)).ravel() for x in rollouts] for name in self.names]
-        steps, counts = sum(x.env_steps for x in rollouts), np.zeros(len(self._limits) + 1)
+        steps = sum(x.env_steps for x in rollouts)
         for moments, pieces in zip(self._moments, excess, strict=True):
             moments.update([x[~np.isnan(x)] for x in pieces], self._replicas, steps)
         sizes = [np.abs(x.reward[x.reward != 0]) for x in rollouts]
         self._rewards.update(sizes, self._replicas, steps)
+        return excess
+
+    def update(self, rollouts: Sequence[Trajectory]) -> None:
+        excess, counts = self.update_scales(rollouts), np.zeros(len(self._limits) + 1)
         for rollout, *own in zip(rollouts, *excess, strict=True):
             if not rollout.is_evaluation:
                 beyond = np.array(own) > 0
                 counts[:-1] += [
                     beyond[self._limit_of == i].any(0).sum() for i in range(len(self._limits))
                 ]
-        counts[-1] = steps
+        counts[-1] = sum(x.env_steps for x in rollouts)
         self._counts += self._replicas.total(counts)
         run, window = self._counts
         if window[-1] >= max(_SHORTEST_WINDOW, run[-1] / _WINDOWS_SO_FAR):

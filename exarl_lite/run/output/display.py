@@ -49,7 +49,7 @@ def title(config: Mapping[str, Any]) -> str:
         )
     )
     player = "Random play" if plays_at_random(config) else f"{agent} with {core}"
-    return f"{player} on {env}"
+    return f"{player} on {env if config.get('env', '') is not None else 'logs alone'}"
 
 
 class Display:
@@ -78,10 +78,12 @@ class Display:
         rules = ((key, getattr(s, key)) for key in STOP_RULES)
         until = " or ".join(f"{key} {value:,.10g}" for key, value in rules if value is not None)
         since = f" from step {self._start.env_steps:,}" if self._start.env_steps else ""
-        self._say(
-            f"{title(dict(s))}: {s.workflow}, {'1 process' if ranks.size == 1 else layout}, {envs}"
-        )
-        self._say(f"Training{since} until {until}, in {self._run_dir}")
+        if s.env is None:
+            self._say(f"{title(dict(s))}, in {self._run_dir}")
+        else:
+            layout = "1 process" if ranks.size == 1 else layout
+            self._say(f"{title(dict(s))}: {s.workflow}, {layout}, {envs}")
+            self._say(f"Training{since} until {until}, in {self._run_dir}")
         if recovered := self._start.env_steps - self._counters.env_steps:
             self._say(f"First it learns from the {recovered:,} steps since the last checkpoint.")
         console = Console()
@@ -130,13 +132,14 @@ class Display:
             f"return {number(fmean(self._recent) if self._recent else None)}",
             f"eval {self._evaluation}",
         ]
-        if counters.updates and not counters.env_steps:
-            counts = [f"learning from the demonstrations: {counters.updates:,} updates"]
         pace = [
             f"{number((counters.env_steps - self._start.env_steps) / max(elapsed, 1e-9))} steps/s",
             f"{_clock(counters.seconds)} so far",
         ]
-        if (to_recover := self._start.env_steps - counters.env_steps) > 0:
+        if (counters.updates and not counters.env_steps) or self._settings.env is None:
+            counts = [f"learning from the demonstrations: {counters.updates:,} updates"]
+            pace = pace[1:]
+        elif (to_recover := self._start.env_steps - counters.env_steps) > 0:
             counts, pace = [f"learning from the journal: {to_recover:,} steps left"], pace[1:]
         if done and not final:
             pace.append(f"at most {_clock(elapsed * (1 - done) / done)} left")
@@ -175,6 +178,17 @@ class Display:
             self._say(f"Use it:  exarl_lite.Policy.load({str(self._run_dir)!r})")
         if reason in ("signal", "time_limit"):
             self._say(f"Go on:   {program()} resume {run}")
+
+    def conclude_with(
+        self, lines: Iterable[str], hints: Iterable[str], last: Iterable[str]
+    ) -> None:
+        """A quiet run shows only the `hints`."""
+        for line in lines:
+            self._say(line)
+        for hint in hints:
+            tell(hint) if self._settings.quiet else self._say(hint)
+        for line in last:
+            self._say(line)
 
     def _share_done(self, counters: Counters) -> float:
         """This start's progress towards the nearest stop rule; 0 if none can be measured."""

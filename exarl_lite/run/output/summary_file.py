@@ -57,7 +57,6 @@ def write(
         "world_size": world_size,
     }
     storage.write_json(run_dir / folder.SUMMARY, summary)
-    draw_curve(run_dir)
     return summary
 
 

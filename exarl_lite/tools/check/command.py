@@ -34,6 +34,7 @@ from exarl_lite.tools.check import findings, sharing, timing
 from exarl_lite.tools.check.env_adapters import FirstRow
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
 from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
+from exarl_lite.tools.check.logs import check_logs
 from exarl_lite.tools.check.probing import ProbedEnv, RandomPlay, play_at_random
 from exarl_lite.tools.check.report import WaitNotices, closing_lines, env_lines
 from exarl_lite.tools.stopping import signals_as_interrupts
@@ -69,6 +70,9 @@ def check(
     storage.check_report_path(path, "ok")
     for notice in resolved.notices:
         tell(notice)
+    if settings.env is None:
+        check_logs(settings, words, path)
+        return True
     fixed = resolved.chosen.intersection(_LAYOUT_KEYS)
     given = settings
     if size > 1 and "workflow" not in fixed:
@@ -180,12 +184,12 @@ def _try_a_draw(settings: Settings) -> None:
 
 
 def _try_demonstrations(settings: Settings, env: EnvDescription, play: RandomPlay) -> None:
-    if (source := settings.demonstrations) is None:
+    if settings.demonstrations is None:
         return
     given = batch_observations([outcome.observation for outcome in play.outcomes])
     recorded = read_demonstrations(settings, env, tell, given)
     if recorded and len(play.episodes) >= plausibility.ENOUGH_EPISODES:
-        plausibility.RangeCheck(source, recorded, env.own_parts).judge(given, "in random play")
+        plausibility.range_check(settings, recorded, env.own_parts).judge(given, "in random play")
 
 
 def _try_training(

@@ -23,13 +23,17 @@ def env_lines(
     settings: Settings, play: RandomPlay, spent: int, found: Sequence[Finding]
 ) -> list[str]:
     """The head of the report, and then an item for each finding."""
-    wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ")
     steps, episodes = counted(play.steps, "random step"), counted(len(play.episodes), "episode")
     return [
         f"{title(dict(settings))}: {steps}, {episodes}",
         f"  It spent {spent:,} simulator steps.",
-        *(wrapper.fill(f"{severity} ({name}): {message}") for severity, name, message in found),
+        *finding_lines(found),
     ]
+
+
+def finding_lines(found: Sequence[Finding]) -> list[str]:
+    wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ")
+    return [wrapper.fill(f"{severity} ({name}): {message}") for severity, name, message in found]
 
 
 def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:

@@ -1,35 +1,20 @@
-"""The model in a run's checkpoint, run in NumPy, and the real episodes that it learned from."""
+"""The model in a run's checkpoint, and the real episodes that it learned from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from exarl_lite.agents.model_based import predictions
-from exarl_lite.agents.model_based.algorithm import MEMBERS, MODEL
-from exarl_lite.agents.model_based.known_inputs import KnownInputs
+from exarl_lite.agents.model_based.algorithm import MODEL
+from exarl_lite.agents.model_based.numpy_model import NumpyModel
+from exarl_lite.agents.offline.simulation import LONGEST_EPISODE
 from exarl_lite.data import outcomes
 from exarl_lite.data.buffers.store import EPISODE_START
 from exarl_lite.errors import UsageError
-from exarl_lite.models import layout
-from exarl_lite.models.layout import Snapshot
-from exarl_lite.models.numpy.network import NumpyNetwork
-from exarl_lite.models.observation_vector import ObservationVector
-from exarl_lite.models.spec import CHANGE_SIZE
 from exarl_lite.run import checkpoints
 from exarl_lite.trajectory import Array, Timesteps
-
-
-class Predicted(NamedTuple):
-    """The result of a step. Arrays have a row for each episode that is played."""
-
-    steps: Timesteps  # with the reward, in the env's units
-    state: Array  # the model's, on entering `steps`
-    terminated: Array
-    duration: Array
 
 
 def has_model(run_dir: Path) -> bool:
@@ -42,9 +27,7 @@ def has_model(run_dir: Path) -> bool:
     )
 
 
-class LearnedModel:
-    members = MEMBERS
-
+class LearnedModel(NumpyModel):
     def __init__(self, run_dir: Path) -> None:
         if not has_model(run_dir):
             raise UsageError(
@@ -59,47 +42,14 @@ class LearnedModel:
                 f"The model in {run_dir} has a core of your own, so only training runs it."
             )
         stored = checkpoints.read_part(run_dir, manifest, checkpoints.LEARNER)
-        named = layout.views(manifest.blueprint.spec.statistics_layout(), stored["statistics"])
-        statistics = layout.flatten(blueprint.spec.statistics_layout(), named)
-        self.env, self.settings = blueprint.spec.env, manifest.settings
+        super().__init__(blueprint, manifest.blueprint.spec, stored)
+        self.settings = manifest.settings
         self.episode_steps = max([*counters.recent_lengths, counters.eval_length]) or None
-        self.scales = outcomes.OutcomeScales(*stored[outcomes.STORED_NAME].tolist())
-        self.vector = ObservationVector(blueprint.spec, statistics)
-        self._network = NumpyNetwork(blueprint, {})
-        self._network.load(Snapshot(0, stored[f"{MODEL}.weights"], statistics))
-        self.known = KnownInputs(blueprint.spec, self._network.statistics, np)
         parts = (name for name in manifest.parts if name != checkpoints.LEARNER)
         self._replays = [checkpoints.read_part(run_dir, manifest, name) for name in parts]
-
-    def initial_state(self, rows: int) -> Array:
-        return self._network.initial_state(rows)
-
-    def state_after(self, steps: Timesteps, state: Array) -> Array:
-        """Lets the model see a real step."""
-        return self._network(steps, state, action=steps.previous_action)[1]
-
-    def step(
-        self, steps: Timesteps, state: Array, action: Array, member: Array, rng: np.random.Generator
-    ) -> Predicted:
-        """Each row follows its own `member` of the ensemble, and draws its own noise."""
-        own = np.arange(len(action)), member
-        heads, state = self._network(steps, state, action=action)
-        change = predictions.change_of(heads)[own]
-        size = predictions.NOISE_PER_SCALE * np.exp(predictions.log_noise_of(heads, np))
-        change = change + size * rng.standard_normal(change.shape)
-        before, largest = self.vector.of(steps.observation), predictions.LARGEST_OBSERVATION
-        after = (before + change * self._network.statistics[CHANGE_SIZE]).clip(-largest, largest)
-        observation = self.vector.parts(self.known.corrected(before, action, after))
-        never = np.zeros(len(action), bool)
-        steps = steps._replace(observation=observation, previous_action=action, episode_start=never)
-        if state.size:
-            heads, _ = self._network(steps, state, action=action)
-        reward, end_chance, end_reward, duration = (
-            x[own] for x in predictions.prediction_of(heads, self.scales, np)
-        )
-        terminated = rng.random(len(action)) < end_chance
-        reward = np.where(terminated, end_reward, reward)
-        return Predicted(steps._replace(previous_reward=reward), state, terminated, duration)
+        if self.episode_steps is None and self.settings["env"] is None:
+            logged = min(len(self.latest_episode().episode_start) - 1, LONGEST_EPISODE)
+            self.episode_steps = self.settings["n_steps"] or logged
 
     def first_steps(self) -> list[Timesteps]:
         """The first step of each real episode, as one row."""

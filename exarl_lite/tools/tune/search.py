@@ -80,6 +80,8 @@ def plan_search(search: Search, *, is_leader: bool) -> SearchPlan:
     s, notices, *_ = search.resolve({})
     if s.learner_procs * s.process_per_env > 1:
         raise UsageError("A trial has one rank, so learner_procs and process_per_env must be 1.")
+    if s.env is None:
+        raise UsageError("tune needs an env. It would overfit an estimate from logs alone.")
     if not s.eval_episodes:
         raise UsageError("tune goes by evaluation, so it needs eval_episodes and a learning agent.")
     if s.seeds > 1:

@@ -239,6 +239,7 @@ class Coordinator:
             # More steps would make new weights, with no steps left to evaluate them.
             "step_budget": counters.budget_is_spent,
             "time_limit": self.is_out_of_time,
+            "logs": s.env is None and not self._learner.is_preparing,
             "callbacks": self._observer.wants_to_stop,
         }
         return next((key for key, holds in rules.items() if holds), None)

@@ -225,11 +225,16 @@ class Selection:
             self._keep(candidate)
         return candidate
 
+    def keep_estimated(self, snapshot: Snapshot, *, imitates: bool) -> None:
+        """Saves the policy that a run without an env has chosen."""
+        self._keep(self._candidate(snapshot)._replace(imitates=imitates))
+
     def keep_latest_if_none(self) -> Candidate:
         """Returns the policy that the run leaves."""
         if self._best is not None:
             return self._best
-        if self._start is not None and self._settings.eval_episodes:  # nothing has beaten it
+        compares = self._settings.eval_episodes or self._settings.env is None
+        if self._start is not None and compares:  # nothing has beaten it
             if not self._start.is_saved:
                 self._on_best(self._start.candidate)
             return self._start.candidate

@@ -1,0 +1,1 @@
+"""Learning from a plant's logs alone, in a run that has no env."""

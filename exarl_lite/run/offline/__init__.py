@@ -1,0 +1,1 @@
+"""How a run from logs alone ends: it chooses a policy by an estimate, and reports that."""
