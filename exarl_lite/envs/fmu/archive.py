@@ -31,7 +31,7 @@ def read_model(path: Path) -> Model:
     try:
         import fmpy
     except ModuleNotFoundError:
-        raise UsageError('An FMU needs FMPy. Install it: pip install "exarl-lite[fmu]"') from None
+        raise UsageError('An FMU needs FMPy, from the fmu extra: pip install ".[fmu]".') from None
     try:
         with zipfile.ZipFile(path) as archive:
             files = archive.namelist()

@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs import interface
+from exarl_lite.envs.fmu.env import FMU
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.single import SingleEnvAdapter
 from exarl_lite.envs.solver.env import Solver
@@ -149,16 +150,19 @@ def from_seeds(env: SingleEnvAdapter, steps: int) -> Iterator[Finding]:
             "Training seeds those once per rank. Draw from self.np_random.",
         )
     elif all(fingerprint(env, seed, 1, steps) == first for seed in (2, 3, 4)):
+        cure = "Call super().reset(seed=seed), and use self.np_random."
+        if isinstance(interface.unwrapped(env.env), FMU):
+            cure = "In parameters, give a start value, a load or the model's seed as [low, high]."
         yield warning(
             "seed_changes_nothing",
             "The seed changes nothing. Unless the env has no chance in it, every env of a run "
-            "draws the same numbers. Call super().reset(seed=seed), and use self.np_random.",
+            f"draws the same numbers. {cure}",
         )
 
 
 def from_gymnasium(env: object, meter: Meter) -> Iterator[Finding]:
     """Runs Gymnasium's checker. That ignores action masks, so the env must have none."""
-    if not isinstance(env, gymnasium.Env) or isinstance(env.unwrapped, Solver):
+    if not isinstance(env, gymnasium.Env) or isinstance(env.unwrapped, Solver | FMU):
         return
     errors, step = [], env.unwrapped.step
 

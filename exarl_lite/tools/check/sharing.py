@@ -11,6 +11,8 @@ import numpy as np
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.adapter import EnvAdapter
 from exarl_lite.envs.batched import BatchedEnv
+from exarl_lite.envs.fmu.env import FMU
+from exarl_lite.envs.interface import unwrapped
 from exarl_lite.envs.meter import Meter, OutOfSteps
 from exarl_lite.envs.opening import adapt, batch_envs
 from exarl_lite.envs.sharing.factory import ONE_INSTANCE, OWN_PROCESS, EnvFactory
@@ -55,7 +57,9 @@ def from_second_instance(
 
 def _shared_state_message(second: EnvAdapter) -> str:
     fix = "They may share a file or a server: give each its own"
-    if second.layout.is_solver:
+    if isinstance(unwrapped(second.env), FMU):
+        fix += ", for example by a relative path, as each FMU works in a folder of its own"
+    elif second.layout.is_solver:
         fix += ', as "own_folder": true in env_kwargs does for files'
     elif not isinstance(second.env, ProcessEnv):
         fix += f'. If they share memory, set the env\'s metadata["{OWN_PROCESS}"] to True'

@@ -48,16 +48,23 @@ def reference_fmus(builder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def resizable_state_space(reference_fmus, tmp_path_factory):
-    """As published, its setter of structural parameters refuses every call, by miscounting."""
-    folder, others = tmp_path_factory.mktemp("resizable"), shutil.ignore_patterns("B*", "Feed*")
+def changed_fmus(reference_fmus, tmp_path_factory):
+    """For FMI 3: a ball that terminates when it lands, and a StateSpace that can be resized.
+
+    As published, StateSpace refuses every value of a structural parameter, by miscounting them.
+    """
+    folder, others = tmp_path_factory.mktemp("changed"), shutil.ignore_patterns("Feed*", "FMI2.xml")
     shutil.copytree(
         REFERENCE, folder, ignore=others, dirs_exist_ok=True, copy_function=shutil.copyfile
     )
-    source = folder / "StateSpace" / "model.c"
-    source.write_text(re.sub(r"ASSERT_NVALUES\(1\);\s*(M\(.\) = v;)", r"\1", source.read_text()))
+    for model, old, new in (
+        ("StateSpace", r"ASSERT_NVALUES\(1\);\s*(M\(.\) = v;)", r"\1"),
+        ("BouncingBall", r"(terminateSimulation +=) false", r"\1 M(h) < 1e-3"),
+    ):
+        source = folder / model / "model.c"
+        source.write_text(re.sub(old, new, source.read_text()))
     output_of(sys.executable, folder / "build", folder)
-    return folder / "StateSpace-fmi3.fmu"
+    return folder
 
 
 @pytest.fixture

@@ -124,5 +124,5 @@ def test_a_file_that_cannot_be_run_is_explained(tank, tank_file, tmp_path):
 
 def test_without_fmpy_the_message_names_the_extra(tank, monkeypatch):
     monkeypatch.setitem(sys.modules, "fmpy", None)
-    with pytest.raises(UsageError, match=r"pip install .exarl-lite\[fmu\]"):
+    with pytest.raises(UsageError, match=r"needs FMPy.*pip install ..\[fmu\]"):
         tank()

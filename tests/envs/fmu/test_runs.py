@@ -14,7 +14,7 @@ from exarl_lite.envs.loading import build_env, whole_env
 from exarl_lite.envs.sharing.process import ProcessEnv, pickled_settings
 from tests.compilers import build
 from tests.envs.fmu.models import SEGFAULT, TANK, rewritten, with_reward
-from tests.support import rows, settings_of, summary_of
+from tests.support import flags, rows, settings_of, summary_of
 
 pytestmark = pytest.mark.stand_in
 CODE = """
@@ -154,3 +154,10 @@ def test_a_path_from_the_start_folder_is_found_from_another(tank_file, tmp_path,
     assert main(["--env", "exarl_lite:FMU", "--env_kwargs", kwargs, *brief]) == 0
     monkeypatch.chdir(tmp_path)
     assert main(["evaluate", "start/results/EXP000/RUN000", "--episodes", "1"]) == 0
+
+
+def test_check_says_how_to_make_episodes_differ(tank_file, tmp_path, here):
+    given = settings_for(with_reward(tank_file, tmp_path), agent="random")
+    assert main(["check", *flags(**given, seconds=1)]) == 0
+    (finding,) = json.loads((tmp_path / "results" / "check.json").read_text())["findings"]
+    assert "The seed changes nothing" in str(finding) and "as [low, high]" in str(finding)

@@ -78,9 +78,9 @@ def test_state_space_with_arrays_follows_fmpy(fmu, reference_fmus, tmp_path, int
 
 
 @INTERFACES
-def test_structural_parameters_resize_the_arrays(fmu, resizable_state_space, tmp_path, interface):
+def test_structural_parameters_resize_the_arrays(fmu, changed_fmus, tmp_path, interface):
     """With A = -1 and B = C = 1 on the diagonal, each state is a lag of its input."""
-    path = file_for(interface, resizable_state_space, tmp_path)
+    path = file_for(interface, changed_fmus / "StateSpace-fmi3.fmu", tmp_path)
     parameters = {"A": -np.eye(2), "D": 0, "A[2,2]": -2, "u": [0, 4], "m": 2, "n": 2, "r": 2}
     env = fmu(
         path, inputs={"u[1]": [0, 3]}, outputs=["y"], step=1, duration=2, parameters=parameters
@@ -90,14 +90,26 @@ def test_structural_parameters_resize_the_arrays(fmu, resizable_state_space, tmp
     assert played(env, [[3], [0]]) == pytest.approx(np.array(expected), abs=2e-3)
 
 
+def ball(fmu, path, folder):
+    """It has no input of its own, so its coefficient of restitution is made one."""
+    tunable = 'causality="parameter" variability="tunable"'
+    as_input = 'causality="input" variability="discrete"'
+    path = rewritten(path, folder / "ball.fmu", lambda xml: xml.replace(tunable, as_input))
+    return fmu(path, inputs={"e": [0.5, 1]}, outputs=["h", "v"], step=0.1, duration=2), path
+
+
+@INTERFACES
+def test_a_model_of_fmi_3_terminates_its_episode(fmu, changed_fmus, tmp_path, interface):
+    path = file_for(interface, changed_fmus / "BouncingBall-fmi3.fmu", tmp_path)
+    (env := ball(fmu, path, tmp_path)[0]).reset()
+    assert [env.step([0.8])[2] for _ in range(5)] == [False] * 4 + [True]  # it lands at 0.45 s
+
+
 @INTERFACES
 @pytest.mark.parametrize("version", [2, 3])
 def test_the_ball_bounces_as_in_fmpy(fmu, reference_fmus, tmp_path, version, interface):
     path = file_for(interface, reference_fmus / f"BouncingBall-fmi{version}.fmu", tmp_path)
-    as_input = 'causality="input" variability="discrete"'  # the ball has no input of its own
-    tunable = 'causality="parameter" variability="tunable"'
-    path = rewritten(path, tmp_path / "ball.fmu", lambda xml: xml.replace(tunable, as_input))
-    env = fmu(path, inputs={"e": [0.5, 1]}, outputs=["h", "v"], step=0.1, duration=2)
+    env, path = ball(fmu, path, tmp_path)
     seen = played(env, [[0.8]] * 20)
     options = {"start_values": {"e": 0.8}, "record_events": False, "validate": False}
     result = fmpy.simulate_fmu(path, stop_time=2, output_interval=0.1, **options)
