@@ -6,6 +6,8 @@ needs all the inputs beforehand.
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -20,12 +22,29 @@ from exarl_lite.envs.fmu.messages import Experiment, Values
 # The first two are as in `fmpy.simulate_fmu`.
 _USUAL_TOLERANCE, _FEWEST_SOLVER_STEPS = 1e-5, 50
 _MOST_SOLVER_STEPS = 100_000  # in one step of the env
+_STATUSES = dict(enumerate(("OK", "WARNING", "DISCARD", "ERROR", "FATAL")))
 _CLASSES = {
     (2, True): fmi2.FMU2Slave,
     (2, False): fmi2.FMU2Model,
     (3, True): fmi3.FMU3Slave,
     (3, False): fmi3.FMU3Model,
 }
+
+
+def _log(*arguments: Any) -> None:
+    """FMPy's own logger loses a message that is not UTF-8, as many from older tools are not."""
+    status, _, message = arguments[-3:]
+    print(f"[{_STATUSES.get(status, status)}] {(message or b'').decode(errors='replace')}")
+
+
+def _callbacks() -> Any:
+    usual, logger = fmi2.defaultCallbacks, fmi2.fmi2CallbackLoggerTYPE(_log)
+    callbacks = fmi2.fmi2CallbackFunctions(logger, usual.allocateMemory, usual.freeMemory)
+    with contextlib.suppress(OSError):  # FMPy has no build of it for some platforms
+        from fmpy.logging import addLoggerProxy
+
+        addLoggerProxy(ctypes.byref(callbacks))  # it fills in the message's printf arguments
+    return callbacks
 
 
 class Simulation:
@@ -40,7 +59,8 @@ class Simulation:
             unzipDirectory=str(folder),
             libraryPath=str(folder / binary.file),
         )
-        self._fmu.instantiate()
+        log = {"callbacks": _callbacks()} if binary.version == 2 else {"logMessage": _log}
+        self._fmu.instantiate(**log)
 
     def initialize(self) -> None:
         fmu, experiment = self._fmu, self._experiment

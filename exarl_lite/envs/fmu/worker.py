@@ -79,6 +79,9 @@ def _showing_life(pipes: _Pipes) -> Iterator[None]:
 
 
 def serve(path: str) -> None:
+    # A scheduler sends these to every process of a job. The run then finishes its step and saves.
+    for name in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU"):
+        signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_IGN)
     pipes = _Pipes()
     unpacked, work = pipes.folder / "fmu", pipes.folder / "work"
     try:

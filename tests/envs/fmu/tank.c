@@ -21,7 +21,7 @@ static int has(int fault) { return integer[FAULT] == fault && real[TIME] >= real
 static fmi2Status fail(void) {
     if (!has(integer[FAULT]) || has(NONE) || has(CRASH_AT_THE_END)) return fmi2OK;
     printf("printed at %g\n", real[FAULT_TIME]);
-    callbacks->logger(NULL, "tank", fmi2Error, "", "logged %d", 42);
+    callbacks->logger(NULL, "tank", fmi2Error, "", "logged %d \xb0", 42); /* Latin-1 */
     if (has(SEGFAULT)) raise(SIGSEGV);
     if (has(ABORT)) abort();
     if (has(EXIT)) exit(0);

@@ -1,6 +1,7 @@
 """An FMU that fails or keeps global state harms nothing, and leaves nothing behind."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -56,6 +57,14 @@ def test_a_failure_names_the_fmu_and_quotes_it(
     assert not list(scratch.iterdir()) and not processes_of(path)
     if fault == models.SEGFAULT:
         assert env.reset()[0] == [0]
+
+
+def test_a_schedulers_signals_are_left_to_the_run(tank):
+    env = tank(info=["worker"])
+    worker = int(env.reset()[1]["worker"])
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        os.killpg(worker, number)
+    assert env.step([1])[0] == [1]
 
 
 def test_a_crash_after_the_episode_is_no_failure(tank):
