@@ -14,6 +14,7 @@ PARTS = (
     "replay",
     "long_run",
     "forecasts",
+    "log_reading",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

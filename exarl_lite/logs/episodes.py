@@ -78,7 +78,7 @@ def _of_gaps(rows: Rows, after_gaps: Array) -> list[str]:
 
 def _no_steps(rows: Rows, order: Order) -> LogError:
     if len(bad := order.rows[rows.is_bad[order.rows]]):
-        # The middle one, as the first may be a row of units.
+        # A later one, as the first may be a row of units.
         row = int(np.sort(bad)[min(len(bad) // 2, 20)])
         return LogError(
             rows.place(row),

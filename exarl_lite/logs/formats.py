@@ -20,7 +20,7 @@ MOST_EXCEL_BYTES = 300_000_000  # unpacked. A sheet is held in memory whole
 MOST_EXCEL_CELLS = 20_000_000  # up to a sheet's last row and column, empty ones too
 MOST_CELLS = 100_000_000  # in the used columns of all files
 FEWER = "Export a shorter period, a longer interval or fewer columns"
-_SAMPLE_BYTES, _SAMPLE_LINES = 65_536, 100
+_SAMPLE_BYTES = 65_536
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _EXTENT = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
 
@@ -60,13 +60,15 @@ def _text(path: Path, name: str) -> Iterator[Sheet]:
     import clevercsv
 
     with path.open("rb") as raw:
-        start = raw.read(_SAMPLE_BYTES)
+        start = raw.read(_SAMPLE_BYTES).rstrip(b"\0")  # which a logger leaves when it loses power
     found = chardet.detect(start, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
     if found["encoding"] is None:
         raise LogError(name, "it is not text. If it is a workbook, give it the ending .xlsx")
     with path.open(encoding=found["encoding"], errors="backslashreplace") as file:
-        lines = file.readlines(_SAMPLE_BYTES)[:_SAMPLE_LINES]
-        sample = "".join(lines).replace("\0", "")
+        lines = file.readlines(_SAMPLE_BYTES)
+        # The commas of a long title must not outweigh the delimiter of the values.
+        values = (i for i, x in enumerate(lines) if sum(map(str.isdigit, x)) > len(x) / 3)
+        sample = "".join(lines[max(0, next(values, 0) - 2) :][:100]).replace("\0", "")
         dialect = clevercsv.Detector().detect(sample, delimiters=[*",;\t| "])
         delimiter = (dialect and dialect.delimiter) or ","
         file.seek(0)
@@ -91,8 +93,8 @@ def _text(path: Path, name: str) -> Iterator[Sheet]:
 def _holds_rows(cells: Sequence[str], delimiter: str) -> bool:
     """Whether a cell has taken in further rows, as one does after a quote that is never closed."""
     later = (line for cell in cells for line in cell.split("\n")[1:])
-    least = max(len(cells) - 1, 2)
-    return any(line.count(delimiter) >= least and line[0] in "+-0123456789" for line in later)
+    starts = (re.findall(rf"(?:^|[{delimiter}])-?\d", line) for line in later)
+    return any(len(x) >= 2 for x in starts)
 
 
 def _excel(path: Path, name: str) -> Iterator[Sheet]:
@@ -108,7 +110,7 @@ def _excel(path: Path, name: str) -> Iterator[Sheet]:
             for about in book.sheets_metadata:
                 is_shown = about.visible == calamine.SheetVisibleEnum.Visible
                 if is_shown and about.typ == calamine.SheetTypeEnum.WorkSheet:
-                    sheet = book.get_sheet_by_name(about.name)
+                    sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                     yield Sheet(f'{name}, sheet "{about.name}"', "row", rows(sheet))
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise LogError(
@@ -172,6 +174,6 @@ def _parquet_rows(
     casts = (
         f"#{i + 1}::{'DOUBLE' if x else 'VARCHAR'}" for i, x in zip(used, is_float, strict=True)
     )
-    chosen = table.project(", ".join(casts))
+    chosen = database.execute(f"SELECT {', '.join(casts)} FROM read_parquet(?)", [link])
     blocks = iter(lambda: chosen.fetchmany(2048), [])
     yield from enumerate(itertools.chain.from_iterable(blocks), 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,7 +26,9 @@ _SHOWS_MARK = {
 }
 _SEPARATORS = {x: re.compile(rf"[{x}' ](?<=\d.)(?=\d{{3}}(?!\d))") for x in (".", ",", "")}
 _MILLIONS = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})+")
-_TYPESET = {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+_TYPESET = {"\u2212": "-", "\u2019": "'"}
+_NEGATIVE = re.compile(r"^ *(?:\(([\d.,' ]+)\)|([\d.,' ]+)-) *$", re.MULTILINE)  # (1.5) and 1.5-
+_AS_ZEROS = str.maketrans("123456789", "000000000")
 _SWITCHES = {
     **dict.fromkeys(("true", "yes", "on", "wahr"), 1.0),
     **dict.fromkeys(("false", "no", "off", "falsch"), 0.0),
@@ -59,6 +62,9 @@ class NumberColumn:
             self._values[start:] = array.array("d", values.tobytes())
         return values
 
+    def skip(self, count: int) -> None:
+        self._values.extend([math.nan] * count)
+
     def _add_typed(self, cells: Sequence[Any]) -> None:
         if set(map(type, cells)) <= {float, int, bool}:
             self._values.extend(cells)
@@ -71,26 +77,32 @@ class NumberColumn:
 
     def _add_text(self, cells: Sequence[str]) -> None:
         """The block is worked on as one text, which is several times faster than cell by cell."""
-        text, start = "\n".join(cells), len(self._values)
-        if text.count("\n") >= len(cells):
-            text = "\n".join(x.replace("\n", " ") for x in cells)
-        for typeset, typed in () if text.isascii() else _TYPESET.items():
-            text = text.replace(typeset, typed)
+        text, start = _as_typed(cells), len(self._values)
         present = [mark for mark in _OTHER if mark in text]
-        for mark in set(present) - self.marks.keys():
-            if found := _SHOWS_MARK[mark].search(f"\n{text}\n"):
-                self.marks[mark] = start + text.count("\n", 0, found.start()), found[0].strip()
-        separator = _OTHER[next(iter(self.marks))] if self.marks else ""
-        if (separator and separator in present) or " " in text or "'" in text:
-            text = _SEPARATORS[separator].sub("", text)
-        for mark in () if self.marks else present:
-            self._doubtful.append((start, mark, np.array([mark in x for x in cells])))
-        remaining = iter(text.replace(",", ".").split("\n"))
+        is_open = len(present) == 1 and not self.marks  # so there is no separator to remove
+        if not is_open:
+            self._find_marks(text, present, start)
+        separator, plain = _OTHER[next(iter(self.marks))] if self.marks else "", text
+        if separator in present or " " in text or "'" in text:
+            plain = _SEPARATORS[separator].sub("", text)
+        remaining = iter(plain.replace(",", ".").split("\n"))
         while len(self._values) < start + len(cells):
             try:
                 self._values.extend(map(float, remaining))
             except ValueError:
                 self._values.append(math.nan)
+        if is_open and _are_all_doubtful(text, present[0], np.array(self._values[start:])):
+            self._doubtful.append((start, present[0], np.ones(len(cells), bool)))
+            return
+        if is_open:
+            self._find_marks(text, present, start)
+        for mark in () if self.marks else present:
+            self._doubtful.append((start, mark, np.array([mark in x for x in text.split("\n")])))
+
+    def _find_marks(self, text: str, present: Sequence[str], start: int) -> None:
+        for mark in (x for x in present if x not in self.marks):
+            if found := _SHOWS_MARK[mark].search(f"\n{text}\n"):
+                self.marks[mark] = start + text.count("\n", 0, found.start()), found[0].strip()
 
     def _read_words(self, cells: Sequence[Any], values: Array, start: int) -> None:
         switches = np.full(len(values), -1, np.int8)
@@ -148,3 +160,22 @@ class NumberColumn:
                 f"{decimal.replace('.', '')}, and no other cell shows which. Save the file without "
                 "separators of thousands, or with more or fewer than three decimals",
             )
+
+
+def _as_typed(cells: Sequence[str]) -> str:
+    """A line for each cell, with plain digits, spaces and signs."""
+    text = "\n".join(cells)
+    if text.count("\n") >= len(cells):
+        text = "\n".join(x.replace("\n", " ") for x in cells)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(str.maketrans(_TYPESET))
+    if "(" in text or ("-" in text and ("-\n" in text or text.endswith("-"))):
+        text = _NEGATIVE.sub(r"-\1\2", text)
+    return text
+
+
+def _are_all_doubtful(text: str, mark: str, values: Array) -> bool:
+    """Whether all cells are like 350,125. It is quicker than to search them for one that is not."""
+    has_three_decimals = f"{text}\n".translate(_AS_ZEROS).count(f"{mark}000\n") == len(values)
+    size = np.abs(values)
+    return has_three_decimals and bool(((size >= 1) & (size < 1000)).all())

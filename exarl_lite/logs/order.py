@@ -23,8 +23,7 @@ class Order(NamedTuple):
 
 
 def in_order_of_file(rows: Rows) -> Order:
-    is_sample = ~np.concatenate([x.is_summary for x in rows.sheets])
-    is_sample &= ~_is_outside(rows, rows.has_numbers & is_sample)
+    is_sample = ~rows.is_summary & ~_is_outside(rows, rows.has_numbers & ~rows.is_summary)
     order, none = np.flatnonzero(is_sample), np.zeros(0, int)
     follows = (np.diff(rows.sheet[order]) == 0) & (np.diff(rows.label[order]) == 0)
     return Order(order, follows, np.zeros_like(follows), none, none)
@@ -42,9 +41,12 @@ def in_order_of_time(rows: Rows, notices: list[str]) -> Order:
     usual = _usual_intervals(rows, columns, times)
     order, repeated = order[~np.append(False, same)], order[1:][same]
     follows = np.diff(series[order]) == 0
-    is_step = follows & spacing.is_step(np.diff(times[order]), usual[rows.sheet[order[1:]]])
+    intervals, usual = np.diff(times[order]), usual[rows.sheet[order[1:]]]
+    is_step = follows & spacing.is_step(intervals, usual)
+    _refuse_interleaved(rows, order, follows & ~is_step & (intervals < usual))
     # Rows of units and totals lie outside the samples, and are not worth a notice.
-    timeless = np.flatnonzero(~has_time & ~_is_outside(rows, has_time))
+    is_layout = rows.is_summary | (_is_outside(rows, has_time) & ~rows.has_numbers)
+    timeless = np.flatnonzero(~has_time & ~is_layout)
     return Order(order, is_step, follows & ~is_step, repeated, timeless)
 
 
@@ -146,6 +148,18 @@ def _refuse_conflicts(
             rows.place(second),
             f'it has the same time as {rows.place(first)}, but "{name}" is '
             f"{values[second]:.10g} here and {values[first]:.10g} there. {cure}",
+        )
+
+
+def _refuse_interleaved(rows: Rows, order: Array, is_early: Array) -> None:
+    """Rows that alternate between two files would give steps that the plant never took."""
+    pairs = np.flatnonzero(is_early & (np.diff(rows.sheet[order]) != 0))
+    if len(pairs) >= 2 * len(rows.sheets):
+        raise LogError(
+            rows.place(order[pairs[0] + 1]),
+            f"it comes just after {rows.place(order[pairs[0]])}, as the two files cover the same "
+            "period at other times. Leave the overlap out of one. If they are of two units, name "
+            'a column that tells them apart as "episode" in log_columns',
         )
 
 

@@ -51,10 +51,11 @@ class Rows:
         self._overfull = np.zeros(len(lines), bool)
         for start, sheet in zip(self.starts, sheets, strict=False):
             self._overfull[start + np.array(sheet.overfull, int)] = True
+        self.is_summary = np.concatenate([x.is_summary for x in sheets])
         self.has_numbers = np.zeros(len(lines), bool)
         for name in {*columns["observation"], *columns["action"]}:
             self.has_numbers |= ~np.isnan(self.values[name])
-        self._first_marks: dict[str, tuple[int, float]] = {}
+        self._first_marks: dict[str, dict[int, float]] = {}
         self._remove_marks(dict(zip(columns["action"], action_bounds, strict=False)))
         self.is_bad = self._overfull | self._unlabelled
         for values in self.values.values():
@@ -95,8 +96,7 @@ class Rows:
                 found &= self.values[flag] != 1 if flag else True  # where it may be a penalty
             else:
                 found = marks_in_column(values, bounds.get(name, ()))
-            for row in np.flatnonzero(found)[:1]:
-                self._first_marks[name] = row, values[row]
+            self._first_marks[name] = {x: values[x] for x in np.flatnonzero(found)[:50].tolist()}
             values[found] = np.nan
 
     def differing(self, one: Array, other: Array) -> dict[str, Array]:
@@ -112,8 +112,7 @@ class Rows:
             return "it has more cells than there are names of columns"
         index, sheet = row - self.starts[self.sheet[row]], self.sheets[self.sheet[row]]
         for name in (name for name, x in self.values.items() if np.isnan(x[row])):
-            first, mark = self._first_marks.get(name, (None, 0))
-            if first == row:
+            if (mark := self._first_marks[name].get(row)) is not None:
                 is_flag = name == self._columns.get("terminated")
                 meaning = "neither true nor false" if is_flag else 'a mark for "no reading"'
                 return f'"{name}" is {mark:g}, which is {meaning}'

@@ -73,10 +73,7 @@ class Samples:
         self._numbers.clear()
         if self.time:
             self.time.finish(marks, sheet.delimiter)
-        self.is_summary: Array = np.zeros(len(self.lines), bool)
-        if not self.time:  # whose absence would show such a row
-            labelled = (line for line, cells in tail if _is_summary(cells))
-            self.is_summary = np.isin(self.lines, list(labelled))
+        self.is_summary: Array = np.isin(self.lines, [x for x, cells in tail if _is_summary(cells)])
 
     def place(self, index: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[index]}"
@@ -85,7 +82,7 @@ class Samples:
         """Exports that were joined into one file repeat the header."""
         names, positions = self._header.names, self._header.positions.values()
         first, known = min(positions), {x for x in names if x and not x[0].isdigit()}
-        suspects = [x for x in block if len(x[1]) > first and x[1][first] in known]
+        suspects = [x for x in block if len(x[1]) > first and str(x[1][first]).strip() in known]
         for row in suspects:
             again = [text_of(x) for x in row[1]] + [""] * len(names)
             if all(again[i] == names[i] for i in positions):
@@ -109,8 +106,8 @@ class Samples:
             self.overfull += [i for i, x in enumerate(rows, start) if any(map(text_of, x[width:]))]
         if min(lengths) < needed:
             rows = tuple([*x, *[""] * (needed - len(x))] for x in rows)
-        used = map(operator.itemgetter(*positions.values(), 0), rows)
-        cells = dict(zip(positions, zip(*used, strict=True), strict=False))
+        columns = list(zip(*rows, strict=False))
+        cells = {name: columns[position] for name, position in positions.items()}
         for name, column in self._numbers.items():
             column.add(cells[name])
         if self._episode is not None:
@@ -170,4 +167,4 @@ def _read(path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str]
 
 
 def _has_content(cells: Sequence[Any]) -> bool:
-    return any(str(x).strip() for x in cells)
+    return any(map(str.strip, map(str, cells)))

@@ -6,6 +6,7 @@ import array
 import datetime as dt
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,14 +19,28 @@ from exarl_lite.trajectory import Array
 
 DAY = 86_400
 _CLOCK = re.compile(
-    r"(?<!\d)(\d{1,3}):(\d\d?)(?::(\d\d?)(?:[.,:](\d+))?)?(?: ?([AaPp])\.? ?[Mm]\.?)?"
+    r"(?<!\d)(\d{1,3}):(\d\d?)(?::(\d\d?)(?:[.,:](\d+))?|(?![.,]?\d))(?: ?([AaPp])\.? ?[Mm]\.?)?"
 )
 # Clocks without colons, as in 20240201T103000 and 1.2.2024 10.30.00.
 _COMPACT = re.compile(r"^((?:19|20)\d\d[01]\d[0-3]\d)[T_ -]?([0-2]\d)([0-5]\d)([0-5]\d)?(?!\d)")
 _DOTTED = re.compile(r"(\d)[ T_](\d\d?)[.h-](\d\d)(?:[.-](\d\d))?(?![\d:])")
+_MINUTES = re.compile(r"\d\d?:\d\d[.,]\d+")  # all that Excel saves of a time with milliseconds
 _IN_DIGITS = re.compile(r"(?<![\d:])(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)(?!\d)")
 # Which of those three numbers are the year, the month and the day.
 _ORDERS = {"day": (2, 1, 0), "month": (2, 0, 1), "year": (0, 1, 2)}
+_DAYS = re.compile(r"(\d+) days?,? *")  # of an elapsed time, as Python and pandas write it
+_MONTHS = (  # in German, French and Spanish, where dateutil lacks them
+    *("januar janv janvier ene enero", "februar févr février febrero", "mär mrz märz mars marzo"),
+    *("avr avril abr abril", "mai mayo", "juni juin junio", "juli juil juillet julio"),
+    *("août ago agosto", "septembre septiembre", "okt oktober octobre octubre"),
+    *("novembre noviembre", "dez dezember déc décembre dic diciembre"),
+)
+_ENGLISH = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_IN_ENGLISH = {
+    name: english
+    for names, english in zip(_MONTHS, _ENGLISH, strict=True)
+    for name in names.split()
+}
 _MIDNIGHT = "00:00:00"
 _EPOCH = dt.datetime(1970, 1, 1)
 
@@ -49,12 +64,20 @@ class TimeColumn:
 
     def add(self, cells: Sequence[Any]) -> None:
         cells = [x if isinstance(x, str) else _from_typed(x) for x in cells]
-        split = [_split(x) if isinstance(x, str) else None for x in cells]
-        numbers = self.numbers.add(["" if y else x for x, y in zip(cells, split, strict=True)])
-        for cell, parts, is_number in zip(cells, split, np.isfinite(numbers).tolist(), strict=True):
-            date, seconds = parts or ("" if is_number else text_of(cell), 0.0)
-            self._codes.append(self._dates.setdefault(date, len(self._dates)))
-            self._seconds.append(seconds)
+        split: list[Any] = [_split(x) if isinstance(x, str) else None for x in cells]
+        if all(split):
+            self.numbers.skip(len(cells))
+        else:
+            numbers = self.numbers.add(["" if y else x for x, y in zip(cells, split, strict=True)])
+            others = (
+                "" if math.isfinite(y) else text_of(x) for x, y in zip(cells, numbers, strict=True)
+            )
+            split = [x or (y, 0.0) for x, y in zip(split, others, strict=True)]
+        dates, seconds = zip(*split, strict=True)
+        for date in dict.fromkeys(dates):
+            self._dates.setdefault(date, len(self._dates))
+        self._codes.extend(map(self._dates.__getitem__, dates))
+        self._seconds.extend(seconds)
 
     def finish(self, marks_of_file: set[str], delimiter: str) -> None:
         codes = np.array(self._codes)
@@ -141,7 +164,11 @@ def _from_typed(cell: Any) -> Any:
 
 def _split(text: str) -> tuple[str, float] | None:
     """The text with its clock set to midnight, and the seconds that the clock showed."""
+    if not text.isascii():  # as with the narrow space before PM
+        text = unicodedata.normalize("NFKC", text)
     if not (clock := _CLOCK.search(text)):
+        if found := _MINUTES.fullmatch(text.strip()):
+            return _split(f"0:{found[0]}")
         if not (found := _COMPACT.match(text.strip()) or _DOTTED.search(text)):
             return None
         with_colons = f"{found[1]} {found[2]}:{found[3]}:{found[4] or '00'}"
@@ -149,6 +176,8 @@ def _split(text: str) -> tuple[str, float] | None:
     hours, minutes, seconds, fraction, half = clock.groups()
     hour = int(hours) % 12 + 12 * (half in "Pp") if half else int(hours)
     second = float(f"{seconds}.{fraction}" if fraction else seconds or 0)
+    if "day" in text and (days := _DAYS.match(text)):
+        text, hour = text[days.end() :], hour + 24 * int(days[1])
     return text.replace(clock[0], _MIDNIGHT, 1), hour * 3600 + int(minutes) * 60 + second
 
 
@@ -163,11 +192,14 @@ def _parsed(date: str, order: str) -> dt.datetime | None:
     if len(re.findall(r"\d", date.replace(_MIDNIGHT, ""))) < (1 if _MIDNIGHT in date else 3):
         return None  # dateutil would complete "May" or "Sun" to a date
     date = re.sub(r"(UTC|GMT) ?(?=[+-])", "", date)  # or dateutil would reverse the sign
+    date = re.sub(r"[^\W\d]+", lambda word: _IN_ENGLISH.get(word[0].lower(), word[0]), date)
     try:
         # A zone's name is ignored, as the same letters mean different zones.
-        return parser.parse(date, default=dt.datetime(2000, 1, 1), tzinfos=lambda _, offset: offset)
+        parsed = parser.parse(date, default=dt.datetime(2000, 1, 1), tzinfos=lambda _, x: x)
+        parsed.utcoffset()  # which fails if it is a day or more
     except (ValueError, OverflowError):
         return None
+    return parsed
 
 
 def _in_seconds(date: dt.datetime | None) -> float:

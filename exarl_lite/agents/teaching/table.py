@@ -81,14 +81,10 @@ class Table:
         seen, mask = [self._observations(part) for part in parts], self._masks()
         action, reward = self._own_actions(mask), self._rewards()
         terminated = self._flags["terminated"] | crashed
-        following = [np.concatenate([x[1:], x[-1:]]) for x in seen]
-        for own, later in zip(seen, following, strict=True) if self._origin else ():
-            later[terminated] = own[terminated]  # as the reward function was told
-        unknown = ended & ~terminated
+        unknown, given_finals = ended & ~terminated, []
         if all(f"final_{part.name}" in self._arrays for part in parts):
             unknown[:] = False
-            for part, later in zip(parts, following, strict=True):
-                later[ended] = self._observations(part, np.flatnonzero(ended))
+            given_finals = [self._observations(part, np.flatnonzero(ended)) for part in parts]
         if crash_penalty is None:
             unknown |= crashed
         elif "reward" in self._arrays:
@@ -102,7 +98,14 @@ class Table:
                 "own, so nothing follows them. Sort the rows by episode, and then by time"
             )
         kept, ended = ~unknown, ended | np.append(unknown[1:], False)
-        finals = [x[kept & ended] for x in following]
+        last = np.flatnonzero(kept & ended)
+        # A log's terminated row is its own outcome, as the reward function was told.
+        outcomes = (
+            last + ~terminated[last] if self._origin else np.minimum(last + 1, self._count - 1)
+        )
+        finals = [x[outcomes] for x in seen]
+        for final, given in zip(finals, given_finals, strict=False):
+            final[self._ended[last]] = given[kept[self._ended]]
         columns = (x[kept] for x in (action, reward, mask, terminated, ended))
         duration = self._durations()[kept] if DURATION in self._arrays else None
         further = {x: self._measured(x)[kept] for x in measured if INFO + x in self._arrays}

@@ -1,0 +1,1 @@
+"""How long a large log takes to read."""

@@ -1,0 +1,34 @@
+"""The time and memory in which a log of a million rows and 30 columns becomes demonstrations."""
+
+from __future__ import annotations
+
+import multiprocessing
+import tempfile
+from pathlib import Path
+
+from benchmarks.reporting import pin_to_one_core, publish, table, verdict
+from benchmarks.speeds.log_reading import cases
+
+MOST_SECONDS, MOST_BYTES = 20, 1e9
+
+
+def main() -> None:
+    pin_to_one_core()
+    rows = []
+    for name, case in cases.CASES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            # A new process for each job, so that its peak of memory is its own.
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                path = pool.apply(cases.write, (Path(folder), case))
+                wall, processor, peak = pool.apply(cases.measure, (path, case))
+            size = f"{path.stat().st_size / 1e6:.0f}"
+        met = verdict(wall < MOST_SECONDS and peak < MOST_BYTES)
+        rows.append(
+            (name, size, f"**{wall:.1f}**", f"{processor:.1f}", f"**{peak / 1e6:.0f}**", met)
+        )
+    header = ("log", "file, MB", "seconds", "processor seconds", "peak memory, MB", "20 s and 1 GB")
+    publish("log_files.md", "log reading", table(header, rows))
+
+
+if __name__ == "__main__":
+    main()
