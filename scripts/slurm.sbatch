@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
 # Usage: sbatch [SBATCH OPTIONS] scripts/slurm.sbatch [OPTIONS]
-# Trains on all the job's tasks. Shortly before the wall time Slurm signals the ranks, the run
+# Trains on all the job's tasks. Shortly before the wall time the ranks get a signal, the run
 # saves, and the job requeues itself and resumes, until a stop rule holds. time_limit counts from
 # each start, so it will not do as the only rule.
 #
 # Load your site's MPI and activate your Python environment before sbatch, or just below.
 # OUTPUT_DIR is where runs go; give it in place of --output_dir. SLURM_MPI_TYPE picks srun's plugin:
 # pmi2 for MPICH, pmix for Open MPI. RESUME_OPTIONS are given to each resume.
+# With RANKS, the run has only that many ranks, all on the job's first node. That leaves the other
+# nodes to a Solver's hosts.
 #SBATCH --job-name=exarl-lite
 #SBATCH --ntasks=4
 #SBATCH --time=01:00:00
-#SBATCH --signal=USR1@300
+#SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
@@ -22,6 +24,11 @@ run=$output_dir/EXP000/$name
 if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
   export SRUN_CPUS_PER_TASK=${SRUN_CPUS_PER_TASK:-$SLURM_CPUS_PER_TASK}
 fi
+launch=(srun --kill-on-bad-exit)
+if [[ -n ${RANKS:-} ]]; then
+  # Ranks that wait for a solver need no CPU each. The solver's own srun must not inherit that.
+  launch+=(--relative=0 --nodes=1 --ntasks="$RANKS" --overcommit env -u SLURM_OVERCOMMIT)
+fi
 # The id of an array's last task is also that of the whole array.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
@@ -31,11 +38,19 @@ before=$(steps)
 if [[ -e $run/config.json ]]; then
   rm -f "$run/summary.json"  # it tells how the last start ended
   # shellcheck disable=SC2086
-  srun --kill-on-bad-exit "$python" -m driver resume "$run" ${RESUME_OPTIONS:-} || status=$?
+  "${launch[@]}" "$python" -m driver resume "$run" ${RESUME_OPTIONS:-} &
 else
-  srun --kill-on-bad-exit "$python" -m driver "$@" \
-    --output_dir "$output_dir" --experiment_id EXP000 --run_id "$name" || status=$?
+  "${launch[@]}" "$python" -m driver "$@" \
+    --output_dir "$output_dir" --experiment_id EXP000 --run_id "$name" &
 fi
+# Only the run's step gets the signal. A solver's step would die of it, and under MPICH leave shared
+# memory behind that can break the step with the same number after the requeue.
+step=$! interrupted=yes
+trap 'interrupted=yes; kill -USR1 "$step" || true' USR1
+while [[ -n $interrupted ]]; do
+  interrupted= status=
+  wait "$step" || status=$?
+done
 
 # scancel ends this script too, so a cancelled job does not get here.
 if grep -qs '"stop_reason": "signal"' "$run/summary.json"; then

@@ -18,6 +18,8 @@ ClusterName=check
 SlurmctldHost=$(hostname -s)(127.0.0.1)
 SlurmctldPort=16817
 SlurmUser=root
+# MPICH names its shared memory after the job, and an earlier check may have left some behind.
+FirstJobId=$((RANDOM * 100 + 1))
 AuthInfo=socket=$work/munge.socket,cred_expire=10
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 ProctrackType=proctrack/linuxproc

@@ -46,6 +46,7 @@ class Launch:
         variables += [f"{name}={x}" for name, x in values.items() if x is not None]
         variables += [f"{_UNBUFFERED}=y"] * (_UNBUFFERED not in os.environ)
         arguments = [str(private), str(its_status), ",".join(map(str, placed.cpus))]
+        arguments.append(str(placed.seconds_to_end))
         self._supervisor = subprocess.Popen(
             [*variables, *supervisor, *arguments, *placed.command],
             stdin=its_input,

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from exarl_lite import variables
 from exarl_lite.envs.solver import cores
 from exarl_lite.envs.solver.hosts import is_this_host
+from exarl_lite.envs.solver.supervisor import SECONDS_TO_END
 
 _LAUNCHER = re.compile(r"(mpiexec|mpirun|orterun|prterun|srun)([.-].*)?")
 _MAY_TAKE_A_VALUE = re.compile(r"-(?![a-zA-Z]\d)[^=]*")
@@ -71,6 +72,7 @@ class Placement(NamedTuple):
     command: list[str]
     variables: dict[str, str | None]  # None unsets a variable
     cpus: list[int]  # if empty, the solver inherits this process's
+    seconds_to_end: float = SECONDS_TO_END
 
 
 def place(command: Sequence[str], reservation: cores.Reservation) -> Placement:

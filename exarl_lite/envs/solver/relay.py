@@ -20,7 +20,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +28,7 @@ from exarl_lite import variables
 from exarl_lite.envs.solver.cores import Reservation
 from exarl_lite.envs.solver.launch import FROM_SOLVER, TO_SOLVER, Launch
 from exarl_lite.envs.solver.placement import Placement, beside_the_runs_step, place
+from exarl_lite.envs.solver.supervisor import SECONDS_TO_END
 
 _MARK = b"exarl-relay:"
 _START, _DATA, _EXIT = b"s", b"d", b"x"  # empty data means that the pipe has closed
@@ -47,7 +48,8 @@ def on_host(host: str, command: Sequence[str]) -> Placement:
     changes = {name: variables.original_value(name) for name in _THREADS}
     if "SLURM_JOB_ID" in os.environ:
         changes |= beside_the_runs_step(own_tasks=True) | {"SLURM_LABELIO": None}
-    return Placement(_running("near", host, *command), changes, [])
+    # The far end may wait twice for the solver to end, and then srun has to end its step.
+    return Placement(_running("near", host, *command), changes, [], 3 * SECONDS_TO_END)
 
 
 def _running(end: str, *arguments: str) -> list[str]:
@@ -110,12 +112,17 @@ def near(host: str, *command: str) -> None:
     os._exit(status)
 
 
-def _remote_shell(host: str) -> tuple[list[str], dict[str, str]]:
-    """Return the command that starts the far end, and the variables that it does not pass on."""
+def _remote_shell(host: str) -> tuple[list[str], Mapping[str, str | None]]:
+    """Return the command that starts the far end, and the variables to set there."""
     far_end = _running("far")
     if "SLURM_JOB_ID" in os.environ:
         options = "--nodes=1", "--ntasks=1", f"--nodelist={host}", "--mpi=none", "--job-name=solver"
-        return ["srun", *options, "--input=all", "--output=all", "--error=all", *far_end], {}
+        streams = "--input=all", "--output=all", "--error=all"
+        # srun passes all variables on, but these two would describe the far end's single task.
+        return ["srun", *options, *streams, *far_end], {
+            "SLURM_MPI_TYPE": os.environ.get("SLURM_MPI_TYPE"),
+            "SLURM_TASKS_PER_NODE": os.environ.get("SLURM_JOB_CPUS_PER_NODE"),  # Open MPI's slots
+        }
     if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Python itself may need them
         far_end = ["env", f"LD_LIBRARY_PATH={libraries}", *far_end]
     given = {name: x for name, x in os.environ.items() if not _OF_ONE_HOST.fullmatch(name)}
@@ -149,9 +156,12 @@ def far() -> None:
     command, folder, given = json.loads(incoming.messages.pop(0)[1])
     if not Path(folder).is_dir():
         sys.exit(f"exarl: this host has no folder {folder}. All hosts must see the same files.")
-    os.environ.update(given, PWD=folder)
-    launch = Launch(place(command, Reservation()), Path(folder), output=2)
-    _carry(launch, incoming)
+    for name, value in (given | {"PWD": folder}).items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    _carry(Launch(place(command, Reservation()), Path(folder), output=2), incoming)
 
 
 class _Incoming:

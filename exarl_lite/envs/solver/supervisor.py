@@ -1,10 +1,10 @@
 """Runs a solver, and ends it if the trainer dies.
 
-Usage: supervisor.py FOLDER STATUS CPUS COMMAND...
+Usage: supervisor.py FOLDER STATUS CPUS SECONDS COMMAND...
 It runs COMMAND on CPUS (separated by commas; empty for no change), and writes the exit status to
 the descriptor STATUS. When COMMAND ends or standard input closes, it ends every process that
-COMMAND started, and removes FOLDER. COMMAND's output is copied to standard output, which is the
-log and must be open to read and append.
+COMMAND started, and removes FOLDER. COMMAND has SECONDS to follow each request to end. Its output
+is copied to standard output, which is a pipe, or a log that is open to read and append.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import threading
 import time
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SECONDS_TO_END = 2.0  # after each request: a closed pipe, and then SIGTERM
+SECONDS_TO_END = 2.0  # after each request: a closed pipe, and then SIGTERM
 _TICK = 0.01
 LARGEST_LOG = 10**7  # bytes. A log that would pass this is cut to its later half.
 _CUT = b"[exarl_lite has removed earlier output, to limit the size of this log.]\n"
@@ -56,17 +56,17 @@ def _signal_group(solver: "subprocess.Popen[bytes]", number: int) -> None:
         os.killpg(solver.pid, number)
 
 
-def _ends(solver: "subprocess.Popen[bytes]") -> bool:
+def _ends(solver: "subprocess.Popen[bytes]", seconds: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
-        solver.wait(_SECONDS_TO_END)
+        solver.wait(seconds)
     return solver.returncode is not None
 
 
-def _end_all(solver: "subprocess.Popen[bytes]", *, patient: bool) -> None:
+def _end_all(solver: "subprocess.Popen[bytes]", seconds: float, *, patient: bool) -> None:
     """A launcher passes SIGTERM on to its ranks on other nodes, which SIGKILL would leave."""
-    if not (patient and _ends(solver)):
+    if not (patient and _ends(solver, seconds)):
         _signal_group(solver, signal.SIGTERM)
-        _ends(solver)
+        _ends(solver, seconds)
     _signal_group(solver, signal.SIGKILL)
     solver.wait()
     while orphans := _children():  # as subreaper, we inherit those that left the group
@@ -77,7 +77,7 @@ def _end_all(solver: "subprocess.Popen[bytes]", *, patient: bool) -> None:
         time.sleep(_TICK)
 
 
-def supervise(status: int, command: list[str]) -> None:
+def supervise(status: int, seconds: float, command: list[str]) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     woken, wake = os.pipe()
@@ -98,8 +98,8 @@ def supervise(status: int, command: list[str]) -> None:
             request = os.read(0, 1)
             break
         os.read(woken, 1 << 10)
-    _end_all(solver, patient=request == b"p")
-    copying.join(_SECONDS_TO_END)
+    _end_all(solver, seconds, patient=request == b"p")
+    copying.join(SECONDS_TO_END)
     with contextlib.suppress(OSError):
         os.write(status, b"%d" % solver.returncode)
 
@@ -109,7 +109,7 @@ if __name__ == "__main__":
         with contextlib.suppress(OSError):  # a control group may allow none of them
             os.sched_setaffinity(0, map(int, sys.argv[3].split(",")))
     try:
-        supervise(int(sys.argv[2]), sys.argv[4:])
+        supervise(int(sys.argv[2]), float(sys.argv[4]), sys.argv[5:])
     except OSError as error:
         sys.exit(f"It cannot be started: {error.strerror}.")
     finally:

@@ -132,7 +132,7 @@ def test_under_srun_a_solver_may_use_the_cpus_of_the_runs_tasks(placed, monkeypa
     ],
 )
 def test_srun_shares_the_jobs_cpus_on_the_actors_node(placed, in_a_job, options, added):
-    command, changes, _ = placed(f"srun {options} solver -w 3")
+    command, changes, *_ = placed(f"srun {options} solver -w 3")
     assert " ".join(command) == f"srun {added}{options} solver -w 3"
     assert (changes["SLURM_OVERLAP"], changes["SLURM_CPUS_PER_TASK"]) == ("1", None)
 
