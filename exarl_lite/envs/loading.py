@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -103,13 +104,17 @@ def _check_arguments(factory: Any, kwargs: dict[str, Any]) -> None:
             "With process_per_env above 1 the env is built with comm=, the communicator of "
             "its ranks, but it takes no such argument. Add one, or set process_per_env to 1."
         )
-    if isinstance(parameters := kwargs.get("parameters"), dict):
-        for name in (x for x in kwargs if x in parameters):
-            if not references.takes_keyword(factory, name):
-                raise UsageError(
-                    f"The env takes no argument {name}, but has it among its parameters. "
-                    f"In env_ranges and --vary, write parameters.{name}."
-                )
+    unknown = next((x for x in kwargs if not references.takes_keyword(factory, x)), None)
+    if unknown is not None and references.takes_keyword(factory, "parameters"):
+        name, value = unknown, kwargs[unknown]
+        while isinstance(value, dict) and value:  # tank.area arrives as {"tank": {"area": ...}}
+            key, value = next(iter(value.items()))
+            name += f".{key}"
+        raise UsageError(
+            f"The env takes no argument {unknown}, only "
+            f"{', '.join(inspect.signature(factory).parameters)}. If {name} is one of its "
+            f"parameters, then in env_ranges and --vary write parameters.{name}."
+        )
     references.check_call(factory, "env_kwargs", **kwargs)
 
 

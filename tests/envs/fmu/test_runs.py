@@ -74,6 +74,12 @@ def test_a_run_without_an_env_cannot_build_one():
         build_env(settings_of().model_copy(update={"env": None}))
 
 
+def test_a_parameter_given_as_an_argument_is_told_its_prefix(tank_file):
+    settings = settings_of(**settings_for(tank_file))
+    with pytest.raises(UsageError, match=r"only path, inputs.* write parameters\.tank\.area\.$"):
+        build_env(settings, **with_values(settings.env_kwargs, {"tank.area": 2}))
+
+
 def test_a_range_reaches_a_key_with_dots():
     kwargs = {"parameters": {"tank.area": 1, "pump": {"curve.a": 2}}}
     values = {"parameters.tank.area": 3, "parameters.pump.curve.a": 4, "parameters.new.b": 5}
