@@ -221,3 +221,9 @@ class VanDeVussePI(_PI):
 
 class ColumnPI(_PI):
     plant, usual, gains = Column, 0.0, (0.465, -0.093, 0.019, -0.0114)
+
+
+class ColumnP(ColumnPI):
+    """The same loops without their integrals."""
+
+    gains = (*ColumnPI.gains[:2], 0.0, 0.0)

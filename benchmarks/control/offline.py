@@ -45,7 +45,7 @@ PLANTS = {
         "p_controller",
     ),
     "cstr": Plant("PC-Gym's CSTR, tuned PI", "../shared/cases/process.py", "cstr", "CstrPI"),
-    "column": Plant("a column, tuned PI", "benchmarks.process_envs", "Column", "ColumnPI"),
+    "column": Plant("a column, P", "benchmarks.process_envs", "Column", "ColumnP"),
 }
 RUNS = [f"{name}{kind}" for kind in ("", "-no-dither") for name in PLANTS]
 

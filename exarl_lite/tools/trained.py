@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exarl_lite import paths
-from exarl_lite.agents.configure import configure
+from exarl_lite.agents.configure import configure, settings_class
 from exarl_lite.config import origin
 from exarl_lite.config.files import RUN_FILE, find_config, read_config, read_object
+from exarl_lite.config.resolve import check_alone
 from exarl_lite.config.settings import Settings
 from exarl_lite.console import tell
 from exarl_lite.envs.adapter import EnvAdapter
@@ -147,7 +148,7 @@ def _changes(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> set[str
     """Which of env and n_steps the flags give another value than the config has."""
 
     def value_in(values: Mapping[str, Any], key: str) -> Any:
-        return getattr(configure(None, {key: values[key]}).settings, key)
+        return check_alone(settings_class(), key, values[key], Path(RUN_FILE))
 
     typed = overrides.keys() & {"env", "n_steps"}
     return {x for x in typed if x not in config or value_in(config, x) != value_in(overrides, x)}

@@ -16,10 +16,7 @@ from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.trajectory import Tensor
 
 _FREE_DISAGREEMENT = 1.5  # times that on the logged steps
-_PER_DISAGREEMENT, _PER_DEVIATION = (
-    0.3,
-    3.0,
-)
+_PER_DISAGREEMENT, _PER_DEVIATION = 0.3, 3.0
 
 
 def disagreement_of(heads: Heads, is_predicted: Tensor) -> Tensor:

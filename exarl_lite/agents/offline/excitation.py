@@ -25,7 +25,7 @@ _LAGS, _LATER = 8, (1, 2, 4, 8, 16)  # steps back to predict an action, and on t
 _WINDOW = 64  # steps that are judged together, so that a step test counts as well as a dither
 # A free move counts from the smaller of these shares of the action's deviation and of its range.
 _SHARE_OF_DEVIATION, _SHARE_OF_RANGE = 0.1, 0.01
-_CLEAR_EFFECT = 5.0  # in standard errors
+_CLEAR_EFFECT = 4.0  # in standard errors
 _MOST_ROWS, _ROWS_PER_INPUT, _FEWEST_LEVELS, _MANY_EPISODES = 10_000, 4, 20, 10
 _KEPT = (0.8, 0.9, 0.95)  # by slow averages of an action, in each step
 

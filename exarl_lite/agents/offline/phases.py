@@ -16,12 +16,10 @@ from exarl_lite.trajectory import Array
 
 # Each phase earns the updates of so many env steps as the log has, times a share, within bounds.
 _STEPS = 3000, 12_000
-_COPYING, _IMPROVING = (
-    0.25,
-    0.5,
-)
-# Imitation's updates for each of those steps. With more, the policy would learn a dither by heart.
-_EXACTLY, _WITH_DITHER = 8, 1
+_COPYING, _IMPROVING = 0.25, 0.5
+# Imitation's updates: for each of those steps, and at most for each logged step that has a dither,
+# which the policy would otherwise learn by heart.
+_IMITATION, _WITH_DITHER = 8, 0.25
 _LAST_RATE, _RISING_SHARE = 0.01, 0.1
 _COPY = f"{PREFIX}copy."  # in a checkpoint
 
@@ -35,7 +33,7 @@ class OfflineTeaching(Teaching):
 
     def __init__(self, *parts: Any, excitation: Sequence[Excitation]) -> None:
         self._shows_actions = all(x.is_enough for x in excitation)
-        self._imitation_updates = _WITH_DITHER if any(x.steps for x in excitation) else _EXACTLY
+        self._has_dither = any(x.steps for x in excitation)
         self._copy: Snapshot | None = None
         super().__init__(*parts)
 
@@ -57,7 +55,8 @@ class OfflineTeaching(Teaching):
         self._replay.earn(PREPARED_AT_ONCE)
         if self._prepared < copying:
             done, shared.fade_in = self._prepared / copying, 0.0
-            self.earn(self._imitation_updates * PREPARED_AT_ONCE, 1.0)
+            most = _WITH_DITHER * len(self._fingerprints) / copying if self._has_dither else np.inf
+            self.earn(min(_IMITATION, most) * PREPARED_AT_ONCE, 1.0)
         else:
             done = (self._prepared + PREPARED_AT_ONCE - copying) / (self._preparation - copying)
             shared.fade_in, self._is_outgrown = min(1.0, done / _RISING_SHARE), True

@@ -24,7 +24,8 @@ from exarl_lite.run.assembly import Learning
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.coordination.candidates import beyond_limits
 
-_SHARE_OF_CHANGE = 0.1  # of the difference from the log, for errors that all members share
+# Allowances for the errors that all members share. The cost is the shortfall from the best reward.
+_SHARE_OF_GAIN, _SHARE_OF_COST = 0.1, 0.25
 
 
 class Verdict(NamedTuple):
@@ -65,30 +66,33 @@ def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
 
     log, copied = simulation.play(None), play(copy)
     figures = unfinished_figures(s, logs) | {"log_violations": _violations(s, log)}
-    if not all(x.is_enough for x in logs.excitation):
-        # The model cannot judge any other actions, so it only shows how well the copy repeats them.
-        spread = math.hypot(_of_episodes(log.returns), (copied.returns - log.returns).mean())
-        figures |= {"estimated_return": episodes.mean_return, "estimated_return_spread": spread}
-        return Verdict(
-            copy, True, figures | {"estimated_violations": _violations(s, log)}, log, copied
-        )
+    if all(x.is_enough for x in logs.excitation):
+        trained = play(learner.policy())
+        # The copy acts much as the log does. If the members differ even on that, none is reliable.
+        doubt = _of_members(copied.returns)
+        gains = trained.returns - max(copied.returns, log.returns, key=np.mean)
+        gain = float(gains.mean())
+        spread = math.hypot(_spread(gains), doubt, _SHARE_OF_GAIN * gain)
+        figures |= {"estimated_gain": gain, "estimated_gain_spread": spread}
+        own, others = (beyond_limits(_violations(s, x), s.limit_share) for x in (trained, log))
+        if gain > spread if own == others else own < others:
+            estimate = float(trained.returns.mean())
+            cost = episodes.length * float(logs.recorded.reward.max()) - estimate
+            bias = (log.returns - episodes.returns).mean()
+            shared = math.hypot(_SHARE_OF_GAIN * gain, _SHARE_OF_COST * cost, bias)
+            spread = math.hypot(_spread(trained.returns), doubt, shared)
+            figures |= _estimates(estimate, spread, _violations(s, trained))
+            return Verdict(learner.policy(), False, figures, log, trained)
+    # The model cannot be relied on for other actions, so it only shows how well the copy repeats.
+    off = float(np.median((copied.returns - log.returns).mean(axis=1)))
+    spread = math.hypot(_of_episodes(log.returns), off)
+    figures |= _estimates(episodes.mean_return, spread, _violations(s, log))
+    return Verdict(copy, True, figures, log, copied)
 
-    trained = play(learner.policy())
-    gains = trained.returns - max(copied.returns, log.returns, key=np.mean)
-    gain, spread = float(gains.mean()), _spread(gains, gains.mean())
-    own, others = (beyond_limits(_violations(s, x), s.limit_share) for x in (trained, copied))
-    is_poor_copy = copied.returns.mean() < min(log.returns.mean(), trained.returns.mean())
-    is_better = (gain > spread or is_poor_copy) if own == others else own < others
-    played = trained if is_better else copied
-    change, bias = (played.returns - log.returns).mean(), (log.returns - episodes.returns).mean()
-    figures |= {
-        "estimated_return": float(played.returns.mean()),
-        "estimated_return_spread": math.hypot(_spread(played.returns, change), bias),
-        "estimated_gain": gain,
-        "estimated_gain_spread": spread,
-        "estimated_violations": _violations(s, played),
-    }
-    return Verdict(learner.policy() if is_better else copy, not is_better, figures, log, played)
+
+def _estimates(value: float, spread: float, violations: dict[str, float]) -> dict[str, Any]:
+    figures = {"estimated_return": value, "estimated_return_spread": spread}
+    return figures | {"estimated_violations": violations}
 
 
 def _simulation(
@@ -105,10 +109,15 @@ def _simulation(
     )
 
 
-def _spread(values: Array, change: float) -> float:
-    """For (members, episodes). The plant may be like any member, so theirs does not average out."""
-    of_members = intervals.margin(values.mean(axis=1).std(ddof=1), len(values)) * len(values) ** 0.5
-    return math.hypot(of_members, _of_episodes(values), _SHARE_OF_CHANGE * change)
+def _spread(values: Array) -> float:
+    """Of the mean of (members, episodes)."""
+    return math.hypot(_of_members(values), _of_episodes(values))
+
+
+def _of_members(values: Array) -> float:
+    """The plant may be like any one member, so their differences do not average out."""
+    count = len(values)
+    return float(intervals.margin(values.mean(axis=1).std(ddof=1), count) * count**0.5)
 
 
 def _of_episodes(values: Array) -> float:

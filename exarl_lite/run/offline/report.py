@@ -49,7 +49,7 @@ def hints(summary: Mapping[str, Any], excitation: Sequence[Excitation]) -> Itera
             "the logged controller's. A longer log, or one with a larger dither, may help."
         )
     if summary["policy_imitates"]:
-        yield "The saved policy only copies the logged controller, and no gain is claimed."
+        yield "No gain is claimed. The saved policy only copies your controller, so keep that."
     if broken := limits_at_risk(summary):
         yield f"It is estimated to break the limit on {' and on '.join(broken)}. Do not deploy it."
     elif is_worth_trying(summary):
@@ -77,7 +77,8 @@ def _has_clear_gain(summary: Mapping[str, Any]) -> bool:
 
 
 def _with_spread(summary: Mapping[str, Any], key: str) -> str:
-    return f"{number(summary[key])} +- {summary[f'{key}_spread']:.2g}"
+    spread = summary[f"{key}_spread"]
+    return f"{number(summary[key])} +- {number(float(f'{spread:.2g}'))}"
 
 
 def plot(run_dir: Path, s: Settings, env: EnvDescription, log: Played, played: Played) -> None:

@@ -49,7 +49,8 @@ def test_the_policy_beats_the_logged_controller_by_about_the_estimate(run_dir):
     summary, real = summary_of(run_dir), real_return(Policy.load(run_dir))
     assert summary["eval_return"] is None and not summary["policy_imitates"]
     assert real > 0.6 * real_return(Sluggish())
-    assert abs(real - summary["estimated_return"]) < summary["estimated_return_spread"] < -real
+    spread = summary["estimated_return_spread"]
+    assert abs(real - summary["estimated_return"]) < spread < -summary["log_return"] / 2
     assert summary["estimated_gain"] > summary["estimated_gain_spread"]
     assert (run_dir / "Plots" / "Estimate_plot.png").exists()
 
@@ -106,7 +107,7 @@ def test_without_a_dither_it_copies_the_controller_until_a_log_with_one_is_added
     summary, printed = summary_of(run_dir), capsys.readouterr().out
     assert summary["policy_imitates"] and summary["estimated_gain"] is None
     assert summary["estimated_return"] == summary["log_return"]
-    assert "add a dither to HV1" in printed and "no gain is claimed" in printed
+    assert "add a dither to HV1" in printed and "No gain is claimed" in printed
     assert "Use it" not in printed
     assert real_return(Policy.load(run_dir)) == pytest.approx(real_return(Sluggish()), rel=0.2)
 
