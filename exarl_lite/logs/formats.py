@@ -151,6 +151,7 @@ def _parquet(path: Path, name: str, is_used: Callable[[str], bool]) -> Iterator[
 
     offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=offline) as database:
+        database.execute("SET enable_progress_bar = false")
         # DuckDB takes a name with * or [ for a pattern, and a folder named a=1 for a column.
         link = f"{folder}/log.parquet"
         Path(link).symlink_to(path)

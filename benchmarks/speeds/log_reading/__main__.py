@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import tempfile
 from pathlib import Path
 
@@ -27,7 +28,13 @@ def main() -> None:
             (name, size, f"**{wall:.1f}**", f"{processor:.1f}", f"**{peak / 1e6:.0f}**", met)
         )
     header = ("log", "file, MB", "seconds", "processor seconds", "peak memory, MB", "20 s and 1 GB")
-    publish("log_files.md", "log reading", table(header, rows))
+    text = table(header, rows)
+    if (load := os.getloadavg()[0]) > (os.cpu_count() or 1):
+        text += (
+            f"\n\nOther programs shared the machine (load average {load:.0f}), so much of the time "
+            "on the clock was spent waiting for a core."
+        )
+    publish("log_files.md", "log reading", text)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ def write(folder: Path, case: Case) -> Path:
             text = "".join(line.format(x, *y) for x, y in zip(times, values.tolist(), strict=True))
             file.write(text.replace("nan", "I/O Timeout").translate(spelling))
     if case.is_parquet:
+        duckdb.execute("SET enable_progress_bar = false")
         duckdb.read_csv(str(path)).write_parquet(str(path := folder / "log.parquet"))
     return path
 
