@@ -16,7 +16,7 @@ from typing import Any
 import exarl_lite
 from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
-from benchmarks.learning_tasks import RECORDED_EPISODES, TABLES, Row
+from benchmarks.learning_tasks import HEATER, RECORDED_EPISODES, TABLES, Row
 from benchmarks.reporting import OUTCOMES, RESULTS, ROOT, fresh_score, one_per_core, processor
 
 _ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
@@ -117,6 +117,8 @@ def main() -> None:
         if not (options.missing and seed in stored(row))
         if not row.task.env.startswith("../") or Path(row.task.env.partition(":")[0]).exists()
     ]
+    if any(row.task is HEATER for row, _ in jobs):
+        subprocess.run([sys.executable, "examples/fmu/build.py"], check=True)
     with one_per_core() as pool:
         futures = {pool.submit(train, *job): job for job in jobs}
         for future in as_completed(futures):

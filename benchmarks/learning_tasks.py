@@ -215,6 +215,9 @@ _FLOW = _beside(FLOW.title, "examples/kuramoto_sivashinsky.py", "KuramotoSivashi
 _CSTR = _beside("PC-Gym's CSTR", _PROCESS, "cstr", "CstrNMPC", 1.1, "CstrPI")
 _TANKS = _beside("PC-Gym's four tanks", _PROCESS, "four_tank", "TankPI", 1.1)
 _OWN_PLANTS = {"Level": "a level", "VanDeVusse": "Van de Vusse's reactor", "Column": "a column"}
+HEATER = Task(
+    "a water heater's FMU", "exarl_lite:FMU", None, controller="examples/fmu/heater.py:PI"
+)
 MODELLED = (
     _modelled(54, _REACTOR, 1000, taught=True),
     _modelled(55, _REACTOR, 2000),
@@ -233,6 +236,8 @@ MODELLED = (
         _modelled(66 + i, Task(env, env, mark), 30_000, config="mujoco_model.json", seeds=2)
         for i, (env, mark) in enumerate({"Hopper-v4": 2500, "HalfCheetah-v4": 6000}.items())
     ),
+    _modelled(68, HEATER, 1500, taught=True, config="fmu/heater.json"),
+    _modelled(69, HEATER, 1500, taught=True, config="fmu/heater.json", ranks=3),
 )
 # By the name of its place and its picture.
 TABLES = {"learning": CLASSIC, "continuous": CONTINUOUS, "many": MANY, "taught": TAUGHT}
