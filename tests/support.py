@@ -107,7 +107,7 @@ class Rig:
         recorded = read_demonstrations(settings, hello.env)
         with real_learner(), mock.patch.object(assembly, "make_network", shared_network):
             learning = assembly.make_learning(settings, specs, replicas, context, recorded)
-        self.learner, self.blueprint, self.network, self.others = learning
+        self.learner, self.blueprint, self.network, self.others = learning[:4]
         self.acting = next(iter(specs))
         for actor in self.actors:
             actor.handle(Setup(self.blueprint))

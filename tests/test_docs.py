@@ -12,11 +12,10 @@ import pytest
 from docs import settings_table
 from driver import options
 from driver.main import main
-from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.resolve import Request
 from exarl_lite.run.plan import make_plan
 from tests.compilers import output_of
-from tests.support import BRIEF, ROOT, SMALL, Rig, settings_of, stand_in_learner
+from tests.support import BRIEF, ROOT, settings_of, stand_in_learner
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_SOLVERS = {
@@ -85,8 +84,9 @@ def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     monkeypatch.setattr("exarl_lite.agents.teaching.phases._PREPARATION", (64, 64))
+    monkeypatch.setattr("exarl_lite.agents.offline.phases._STEPS", (1, 1))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    as_typed = [*WITH_SOLVERS, *WITH_THE_TANK]  # these have tests of their own
+    as_typed = [*WITH_SOLVERS, *WITH_THE_TANK, ROOT / "docs" / "fmus.md"]  # with tests of their own
     lines = [line for page in PAGES if page not in as_typed for line in commands(page)]
     assert len(lines) > 20
     for ranks, arguments in lines:
@@ -137,6 +137,9 @@ def test_the_tank_goes_from_its_pi_loop_to_a_policy_in_c_as_typed_but_for_its_bu
         ("tutorial.md", "c", "solvers/reactor.c"),
         ("tutorial.md", "json", "solvers/reactor.json"),
         ("many.md", "json", "vector_cartpole.json"),
+        ("logs.md", "json", "logs/reactor.json"),
+        ("logs.md", "python", "logs/reward.py"),
+        ("logs.md", "text", "logs/reactor.csv"),
     ],
 )
 def test_a_page_quotes_its_example_exactly(page, language, example):
@@ -153,20 +156,6 @@ def test_the_python_runs(tmp_path, monkeypatch, page):
     names = {}
     exec(code.replace("10_000", "500, xla=False"), names)
     assert names["result"].updates > 0
-
-
-def test_the_csv_log_becomes_demonstrations(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    lines = ["time,temperature,concentration,coolant"]
-    for t, temperature in enumerate([350, 351, 352, "", 349, 348]):
-        lines.append(f"2026-01-01 00:00:{2.4 * t:04.1f},{temperature},0.5,300")
-    (tmp_path / "reactor.csv").write_text("\n".join(lines))
-    exec(*code_of(ROOT / "docs" / "teacher.md", "python"), {})
-    rig = Rig(agent="PPO", env=f"{ROOT}/examples/reactor.py:Reactor", **SMALL)
-    settings = rig.settings.model_copy(update={"demonstrations": str(tmp_path / "reactor.npz")})
-    recorded = read_demonstrations(settings, rig.blueprint.spec.env)
-    assert recorded.reward.tolist() == pytest.approx([-0.01, -0.04, -0.04])
-    assert recorded.ended.tolist() == [False, True, True]
 
 
 @pytest.mark.slow

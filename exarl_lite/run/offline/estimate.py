@@ -52,9 +52,9 @@ def unfinished_figures(s: Settings, logs: Logs) -> dict[str, Any]:
 
 
 def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
-    """The trained policy is chosen only if it is clearly better than the copy of the controller.
+    """The trained policy is chosen if it keeps the limits better, or has a clear gain.
 
-    The copy has no dither, so the gain over it is the gain over the loop as it usually runs.
+    The copy of the controller has no dither, so it stands for the loop as it usually runs.
     """
     learner, episodes = learning.learner, episodes_of(logs.recorded, s.n_steps)
     simulation, copy = _simulation(s, learning, logs.recorded, episodes), learner.imitation()
@@ -74,10 +74,14 @@ def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
         gain = float(gains.mean())
         spread = math.hypot(_spread(gains), doubt, _SHARE_OF_GAIN * gain)
         figures |= {"estimated_gain": gain, "estimated_gain_spread": spread}
-        own, others = (beyond_limits(_violations(s, x), s.limit_share) for x in (trained, log))
-        if gain > spread if own == others else own < others:
+        own, *others = (
+            beyond_limits(_violations(s, x), s.limit_share) for x in (trained, copied, log)
+        )
+        best = episodes.length * float(logs.recorded.reward.max())
+        is_safer = own < min(others) and doubt < best - episodes.mean_return
+        if is_safer or (gain > spread and own <= min(others)):
             estimate = float(trained.returns.mean())
-            cost = episodes.length * float(logs.recorded.reward.max()) - estimate
+            cost = best - estimate
             bias = (log.returns - episodes.returns).mean()
             shared = math.hypot(_SHARE_OF_GAIN * gain, _SHARE_OF_COST * cost, bias)
             spread = math.hypot(_spread(trained.returns), doubt, shared)

@@ -64,11 +64,8 @@ def limits_at_risk(summary: Mapping[str, Any]) -> list[str]:
 
 
 def is_worth_trying(summary: Mapping[str, Any]) -> bool:
-    """It has a clear gain, or keeps limits that the log has broken."""
-    if summary["estimated_return"] is None or summary["policy_imitates"] or limits_at_risk(summary):
-        return False
-    worst = max(summary["log_violations"].values(), default=0)
-    return _has_clear_gain(summary) or worst > summary["limit_share"]
+    is_trained = summary["estimated_return"] is not None and not summary["policy_imitates"]
+    return is_trained and not limits_at_risk(summary)
 
 
 def _has_clear_gain(summary: Mapping[str, Any]) -> bool:
