@@ -37,6 +37,16 @@ class ActionSpec(NamedTuple):
             return self
         return self._replace(low=self.stated[0], high=self.stated[1], stated=())
 
+    def in_single_precision(self) -> ActionSpec:
+        """For comparing a plain Box of floats with one of another precision."""
+        if self.form is not None or np.dtype(self.dtype).kind != "f":
+            return self
+        with np.errstate(over="ignore"):
+            low, high = (
+                tuple(x and float(np.float32(x)) for x in y) for y in (self.low, self.high)
+            )
+        return self._replace(dtype="float32", low=low, high=high)
+
 
 class Leaf(NamedTuple):
     """A leaf of a Dict or Tuple action space, or the whole of any other."""

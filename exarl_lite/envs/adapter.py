@@ -109,7 +109,8 @@ class EnvAdapter:
         """Use the precision of observations and the scale of actions that a model was built for."""
         self._use_parts(model.own_parts)
         self._knows_precision = True
-        self.actions.scale_as(model.actions)
+        if model.actions.as_stated() == self.actions.spec.as_stated():  # else the precision differs
+            self.actions.scale_as(model.actions)
         self.control = model.control
 
     @property

@@ -41,7 +41,8 @@ class EnvDescription(NamedTuple):
 
     def has_actions(self, actions: ActionSpec) -> bool:
         """The stated bounds are compared, because `match_model` sets how they are read."""
-        return self.actions.as_stated() == actions.as_stated()
+        ours, theirs = (x.as_stated().in_single_precision() for x in (self.actions, actions))
+        return ours == theirs
 
     def has_spaces_of(self, env: EnvDescription) -> bool:
         return self.has_parts(env.own_parts) and self.has_actions(env.actions)

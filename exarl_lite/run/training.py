@@ -18,6 +18,7 @@ from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
+from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
@@ -171,6 +172,12 @@ def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
     expected = (stored or hellos[first]).env
     for actor, hello in hellos.items():
         if not expected.has_spaces_of(hello.env):
+            if plan.manifest is not None and plan.manifest.settings["env"] is None:
+                raise UsageError(
+                    f"The run has learned from logs with {_sizes(expected)}, but now has "
+                    f"{_sizes(hello.env)}. These must stay the same, each as one flat Box. Wrap "
+                    "the env to make them so, or start a new run with the logs as demonstrations."
+                )
             other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(first)}"
             raise UsageError(
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
@@ -186,6 +193,12 @@ def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
     policy = plan.settings.warm_start
     with naming_default_env(plan.settings):
         return specs if policy is None else warm_start.match_specs(specs, policy)
+
+
+def _sizes(env: EnvDescription) -> str:
+    shapes = " and ".join(str(part.shape) for part in env.own_parts)
+    bounds = [list(x) for x in zip(env.actions.low, env.actions.high, strict=True)]
+    return f"observations of shape {shapes}, and actions of shape {env.actions.shape} in {bounds}"
 
 
 def _as_stored(specs: dict[str, ModelSpec], manifest: checkpoints.Manifest) -> dict[str, ModelSpec]:

@@ -1,11 +1,13 @@
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 
 from driver.main import main
 from exarl_lite import storage
 from exarl_lite.config.files import stored
+from exarl_lite.tools.evaluate import evaluate as evaluate_run
 from tests.budget_envs import counted
 from tests.support import BRIEF, Rig, flags
 
@@ -131,3 +133,20 @@ def test_a_controller_reads_a_config_as_training_does(tmp_path):
     (folder / "mine.json").write_text('{"env_id": "tank.py:Tank", "max_episode_steps": 4}')
     scores = scored(controller=f"{ENVS}:perfect", config="case/mine.json", episodes=1)
     assert scores["lengths"] == [4]
+
+
+@pytest.mark.stand_in
+def test_a_policy_plays_where_the_actions_differ_only_in_precision_and_keeps_those_bounds(train):
+    taken = []
+
+    def build(dtype):
+        env = gymnasium.make("Pendulum-v1", max_episode_steps=5)
+        box = gymnasium.spaces.Box(dtype(-0.1), dtype(0.1), (1,), dtype)
+        return gymnasium.wrappers.TransformAction(env, lambda x: taken.append(x) or x, box)
+
+    run_dir = train(
+        agent="PPO", env=lambda: build(np.float32), total_steps=8, eval_episodes=0
+    ).run_dir
+    taken.clear()
+    evaluate_run(run_dir, 4, {"env": lambda: build(np.float64), "eval_actions": "sample"})
+    assert {x.dtype for x in taken} == {np.dtype(float)} and np.abs(taken).max() == 0.1

@@ -26,9 +26,9 @@ class NoSimulator(gymnasium.Env[Array, Array]):
                 f"action_bounds has {len(bounds)} pairs, but the logs have {actions} actions. Give "
                 "one [low, high] for each action, or one for all."
             )
-        low, high = np.broadcast_to(np.array(bounds, np.float32), (actions, 2)).T.copy()
+        low, high = np.broadcast_to(np.array(bounds, float), (actions, 2)).T.copy()
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._first.shape)
-        self.action_space = gymnasium.spaces.Box(low, high)
+        self.action_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, Any]:
         return self._first, {}

@@ -88,6 +88,8 @@ def test_it_is_scored_only_on_an_env_that_is_named_and_its_model_serves_as_one(r
 def test_with_an_env_it_goes_on_from_its_policy_and_does_not_imitate_again(run_dir, tmp_path):
     shutil.copytree(run_dir.parents[1], tmp_path / "copy")
     copy, before = tmp_path / "copy" / "EXP000" / "RUN000", contents(run_dir)
+    with pytest.raises(UsageError, match=r"\(1,\) in \[\[0.0, 100.0\]\], but now has .*\(3,\)"):
+        exarl_lite.resume(copy, env="Pendulum-v1", total_steps=50)
     result = exarl_lite.resume(copy, env=ENV, total_steps=50, eval_episodes=5, xla=False)
     after, summary = contents(copy), summary_of(copy)
     assert after["learner/imitation.updates"] == before["learner/imitation.updates"]
