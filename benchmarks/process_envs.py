@@ -227,3 +227,9 @@ class ColumnP(ColumnPI):
     """The same loops without their integrals."""
 
     gains = (*ColumnPI.gains[:2], 0.0, 0.0)
+
+
+class VanDeVusseP(VanDeVussePI):
+    """The same loop without its integral."""
+
+    gains = (VanDeVussePI.gains[0], 0.0)

@@ -46,6 +46,9 @@ PLANTS = {
     ),
     "cstr": Plant("PC-Gym's CSTR, tuned PI", "../shared/cases/process.py", "cstr", "CstrPI"),
     "column": Plant("a column, P", "benchmarks.process_envs", "Column", "ColumnP"),
+    "vusse": Plant(
+        "Van de Vusse's reactor, P", "benchmarks.process_envs", "VanDeVusse", "VanDeVusseP"
+    ),
 }
 RUNS = [f"{name}{kind}" for kind in ("", "-no-dither") for name in PLANTS]
 

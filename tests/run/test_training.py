@@ -21,7 +21,9 @@ def test_a_run_leaves_a_whole_folder_that_agrees_with_itself(train, tmp_path):
     summary, episodes = summary_of(result.run_dir), rows(result.run_dir / "episodes.csv")
 
     assert summary["format_version"] == 3
-    assert vars(result).items() <= (summary | {"run_dir": result.run_dir, "runs": ()}).items()
+    others = dict.fromkeys(("estimated_return", "estimated_return_spread", "log_return"))
+    others |= {"run_dir": result.run_dir, "runs": ()}
+    assert vars(result).items() <= (summary | others).items()
     assert (result.stop_reason, result.episodes, len(episodes)) == ("n_episodes", 25, 25)
     assert result.steps_per_second == result.env_steps / result.seconds
     lengths = np.array([int(row["length"]) for row in episodes])

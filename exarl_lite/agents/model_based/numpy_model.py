@@ -97,8 +97,8 @@ class NumpyModel:
         steps = self.following(steps, action, expected.change + noise)
         heads = self.outcome_heads(expected, steps)
         reward, end_chance, end_reward, duration = self.outcome(heads, member)
-        terminated: Array = rng.random(len(action)) < end_chance
-        reward = np.where(terminated, end_reward, reward)
+        terminated = rng.random(len(action)) < end_chance
+        reward = np.asarray(np.where(terminated, end_reward, reward))
         return Predicted(
             steps._replace(previous_reward=reward), expected.state, terminated, duration
         )
