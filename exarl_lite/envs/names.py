@@ -10,6 +10,7 @@ import numpy as np
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.info import printable
 from exarl_lite.envs.observations import Part
+from exarl_lite.errors import UsageError
 
 _MOST_LISTED = 12
 
@@ -59,6 +60,12 @@ def with_names_of_logs(names: Names, readings: int, actions: int, s: Settings) -
         else ()
         for key, size in zip(Names._fields, (readings, actions), strict=True)
     ]
+    for own, columns in zip(names, logged, strict=True):
+        if own != columns and sorted(own) == sorted(columns):
+            raise UsageError(
+                f"The env has {listed(own)} in that order, but log_columns has {listed(columns)}. "
+                "The order must be the same."
+            )
     used = {*s.limits, *s.set_points, *s.set_points.values()}
     needs_columns = not used.isdisjoint(set(logged[0]) - set(names.observation))
     return Names(

@@ -116,12 +116,18 @@ def _bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def restore(learner: Learner, run_dir: Path, manifest: Manifest) -> None:
+def restore(
+    learner: Learner,
+    run_dir: Path,
+    manifest: Manifest,
+    change: Callable[[dict[str, Array]], None] = lambda _: None,  # of the learner's state
+) -> None:
     parts = LEARNER, *(f"replay-{index}" for index in range(len(manifest.parts) - 1))
     try:
         state, *replays = (read_part(run_dir, manifest, part) for part in parts)
         migration.upgrade_arrays(state, replays, manifest.format_version)
         migration.upgrade_teaching(state, replays, manifest.settings, fingerprints.of_replay)
+        change(state)
         learner.set_state(state)
         learner.set_replay(replays)
     except KeyError as error:

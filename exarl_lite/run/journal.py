@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-from exarl_lite.errors import RunError
+from exarl_lite.errors import RunError, UsageError
 from exarl_lite.run.plan import Plan
 from exarl_lite.run.recovery import Recovery
 from exarl_lite.workflows.journal import files, reading
@@ -48,8 +48,9 @@ class RunJournal:
         own = {x: reading.Position(*y) for x, y in positions if ranks.learner_of(x) == learner}
         try:
             stop = loop.recover(reading.rounds(self._run_dir(), own))
-        except RunError as error:
-            raise RunError(
+        except (RunError, UsageError) as error:
+            kind = UsageError if isinstance(error, UsageError) else RunError
+            raise kind(
                 f"{error} The run was learning from the steps in {self._run_dir() / files.FOLDER}. "
                 "If they are the cause, move that folder away to go on without them."
             ) from error

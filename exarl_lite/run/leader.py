@@ -304,6 +304,7 @@ class Leader:
         with storage.replacing(run_dir / folder.UNFINISHED) as draft:
             draft.write_text("This run is still going, or it failed or was killed.\n")
         (run_dir / folder.SUMMARY).unlink(missing_ok=True)  # it is from an earlier start
+        (run_dir / folder.ESTIMATE_PLOT).unlink(missing_ok=True)
         write_config(run_dir / RUN_FILE, settings)
         origin.write(run_dir, settings, self._hello.files)
         text = "No model: the actions are random."

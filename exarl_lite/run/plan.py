@@ -112,7 +112,9 @@ def _refuse_changes(plan: Plan, manifest: Manifest, given: Mapping[str, Any]) ->
         if not (has_moved or (key == "demonstrations" and before and now)):
             raise UsageError(
                 f"{key} is {now!r}, but the checkpoint was made with {before!r}, and resume cannot "
-                "change it. Start a new run; warm_start can give it this one's policy."
+                "change it. Start a new run"
+                + "; warm_start can give it this one's policy" * (plan.settings.env is not None)
+                + "."
             )
 
 

@@ -253,7 +253,7 @@ class _Seeds:
                 curves.plot_runs(folders, curves.comparison_file(self._home, "return"))
             except (OSError, UsageError) as error:
                 tell(f"The seeds' curves are not drawn. {error}")
-        picture = ", and the curves in Plots/Comparison.png" * (not is_estimated)
+        picture = ", and the curves in Plots/Comparison.png" * (bool(runs) and not is_estimated)
         self._say(f"Files:   {home} ({FILE}{picture})")
         if not report["finished"]:
             self._say(f"Go on:   {program()} resume {shlex.quote(str(home))}")

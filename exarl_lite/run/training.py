@@ -23,6 +23,7 @@ from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.spec import ModelSpec
+from exarl_lite.policy import policy_files
 from exarl_lite.run import checkpoints, warm_start
 from exarl_lite.run.assembly import Learning, dry_run, make_learning
 from exarl_lite.run.journal import RunJournal
@@ -175,8 +176,8 @@ def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
             if plan.manifest is not None and plan.manifest.settings["env"] is None:
                 raise UsageError(
                     f"The run has learned from logs with {_sizes(expected)}, but now has "
-                    f"{_sizes(hello.env)}. These must stay the same, each as one flat Box. Wrap "
-                    "the env to make them so, or start a new run with the logs as demonstrations."
+                    f"{_sizes(hello.env)}. resume cannot change them, and an env must have each as "
+                    "one flat Box. A new run can take the logs as demonstrations."
                 )
             other = "in the checkpoint" if stored else f"on rank {plan.ranks.rank_of(first)}"
             raise UsageError(
@@ -246,13 +247,29 @@ def _prepare(
             learning.network.check_same_as(plan.manifest.blueprint)
         for name, network in learning.others.items():
             network.check_same_as(plan.manifest.other_networks[name])
-        checkpoints.restore(learning.learner, plan.run_dir, plan.manifest)
+        stored = learning.learner, plan.run_dir, plan.manifest
+        if (
+            s.env is not None
+            and plan.manifest.settings["env"] is None
+            and _saved_a_copy(plan.run_dir)
+        ):
+            from exarl_lite.agents.offline.phases import back_to_the_copy  # it imports Keras
+
+            checkpoints.restore(*stored, back_to_the_copy)
+        else:
+            checkpoints.restore(*stored)
     elif plan.settings.warm_start is not None and learning.network is not None:
         blueprint, snapshot = warm_start.read_policy(plan.settings.warm_start)
         learning.network.check_same_as(blueprint)
         spec = learning.blueprint.spec
         learning.learner.start_from(warm_start.snapshot_for(spec, blueprint.spec, snapshot))
     return learning
+
+
+def _saved_a_copy(run_dir: Path) -> bool:
+    """Whether a run from logs alone has rejected the policy that it trained."""
+    policy = run_dir / policy_files.FOLDER
+    return policy_files.is_whole(policy) and bool(policy_files.load_notes(policy).get("imitates"))
 
 
 def _new_folder(plan: Plan, context: Context) -> RunFolder:

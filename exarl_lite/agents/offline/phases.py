@@ -24,6 +24,13 @@ _LAST_RATE, _RISING_SHARE = 0.01, 0.1
 _COPY = f"{PREFIX}copy."  # in a checkpoint
 
 
+def back_to_the_copy(stored: dict[str, Array]) -> None:
+    """Changes a learner's state, so that a run with an env begins from the copy and imitates."""
+    if (weights := stored.get(f"{_COPY}weights")) is not None:
+        stored |= dict.fromkeys(("weights", "averaged_weights"), weights)
+        stored[f"{PREFIX}outgrown"] = np.array(False)
+
+
 class OfflineTeaching(Teaching):
     """In the first phase the model learns, and the policy imitates the log. In the second, the
     policy learns in the model. There is no second phase without enough `excitation`.

@@ -8,6 +8,8 @@ the log is due to the policy.
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from exarl_lite.agents.model_based.numpy_model import NumpyModel
 from exarl_lite.agents.model_based.predictions import Heads
+from exarl_lite.agents.offline.excitation import Excitation, t_statistic
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, next_observations
 from exarl_lite.envs.actions import Actions
 from exarl_lite.policy.deployed import DeployedNetwork
@@ -23,6 +26,7 @@ from exarl_lite.trajectory import Array, Timesteps
 RewardFunction = Callable[[Array, Array, Array], float]
 LONGEST_EPISODE = 1000  # steps, without n_steps
 _FEWEST_EPISODES, _MOST_EPISODES = 3, 60
+_LONGEST_DELAY, _CLEARLY_MISSED, _SHARE_MISSED = 16, 5.0, 0.25  # steps; standard errors; a share
 _STEPS_BEFORE = 32  # that the model sees before an episode that begins within the log
 
 
@@ -39,6 +43,7 @@ class Played(NamedTuple):
     """Arrays are (members, episodes, ...)."""
 
     returns: Array
+    ended: Array  # the chance that the episode is terminated
     broken: Array  # by bound: the share of steps beyond it
     readings: Array  # (..., steps, entries) of the first episode alone, in the plant's units
     actions: Array  # likewise
@@ -64,6 +69,7 @@ def episodes_of(recorded: Recorded, n_steps: int | None) -> Episodes:
 class _Logged(NamedTuple):
     """One step of every row."""
 
+    rows: Array  # in the log
     steps: Timesteps
     state: Array  # the model's, on entering it
     action: Array
@@ -108,19 +114,19 @@ class Simulation:
                 heads = model.outcome_heads(expected, model.following(steps, action, change))
                 real = np.reshape([x[rows] for x in excess], (len(excess), len(rows))).T
                 missed = real - self._excess(heads)
-                yield _Logged(steps, state, action, change - expected.change, missed)
+                yield _Logged(rows, steps, state, action, change - expected.change, missed)
             state = expected.state
 
     def play(self, policy: DeployedNetwork | None) -> Played:
         """Without a policy, it takes the logged actions."""
         model, rows = self._model, len(self._member)
-        steps, state = self._logged[0][:2]
+        steps, state = self._logged[0][1:3]
         memory = state if policy is None else policy.initial_state(rows)
         returns, going, course = np.zeros(rows), np.ones(rows), []
         broken = np.zeros((rows, len(self._units)))
         for time, logged in enumerate(self._logged):
             if policy is None:
-                steps, state, action = logged[:3]
+                steps, state, action = logged[1:4]
             else:
                 seen = steps._replace(episode_start=np.full(rows, not time))
                 outputs, memory = policy(seen, memory, False)
@@ -131,14 +137,38 @@ class Simulation:
             reward, end_chance, end_reward, _ = model.outcome(heads, self._member)
             course.append(in_units := (self._readings(steps), self._applied(steps, action)))
             if self._reward_function is not None:
-                given = zip(*in_units, self._readings(following), strict=True)
-                reward = np.array([self._reward_function(*(y.copy() for y in x)) for x in given])
+                given = zip(reward, *in_units, self._readings(following), strict=True)
+                reward = np.array([_reward_or(self._reward_function, *x) for x in given])
             returns += going * ((1 - end_chance) * reward + end_chance * end_reward)
             broken += (self._excess(heads) + logged.excess > 0) / len(self._logged)
             steps, state, going = following, expected.state, going * (1 - end_chance)
         readings, actions = (np.stack(x, 1)[:: self._shape[1]] for x in zip(*course, strict=True))
         by_member = broken.reshape(*self._shape, len(self._units))
-        return Played(returns.reshape(self._shape), by_member, readings, actions)
+        return Played(
+            returns.reshape(self._shape),
+            1 - going.reshape(self._shape),
+            by_member,
+            readings,
+            actions,
+        )
+
+    def misses_effect_of(self, action: Excitation) -> bool:
+        """Whether the disturbances still hold much of what the action's free moves have done.
+
+        A model that ignores an action gives back the log for any policy, and all its members agree.
+        """
+        count = self._shape[1]
+        moves = np.array([action.moves[x.rows[:count]] for x in self._logged])  # (time, episodes)
+        errors = np.array([x.disturbance for x in self._logged]) * self._model.known.is_predicted
+        errors = errors.reshape(len(moves), *self._shape, -1).mean(axis=1)
+        found = 0.0
+        for lag in range(min(_LONGEST_DELAY, len(moves))):
+            earlier = moves[: len(moves) - lag]
+            if steps := np.count_nonzero(earlier):
+                later = errors[lag:][earlier != 0]
+                found = max(found, t_statistic(earlier[earlier != 0], later - later.mean(0), steps))
+        whole = action.effect * min(1.0, np.count_nonzero(moves) / action.steps) ** 0.5
+        return found > max(_CLEARLY_MISSED, _SHARE_MISSED * whole)
 
     def _excess(self, heads: Heads) -> Array:
         """(rows, bounds), but for a constant."""
@@ -155,3 +185,11 @@ class Simulation:
             action = control.applied(action, control.split(steps.observation[-1]))
         origin, step = self._actions.affine
         return origin + step * action
+
+
+def _reward_or(function: RewardFunction, predicted: float, *step: Array) -> float:
+    """The model may predict readings that no plant gives, such as a flow a little below 0."""
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        if math.isfinite(reward := np.asarray(function(*(x.copy() for x in step)), float).item()):
+            return reward
+    return predicted

@@ -15,6 +15,8 @@ from exarl_lite.paths import for_display
 from exarl_lite.run.assembly import Learning
 from exarl_lite.run.offline import estimate, report
 from exarl_lite.run.output.display import Display
+from exarl_lite.run.output.folder import ESTIMATE_PLOT
+from exarl_lite.workflows.coordination import early_ends
 from exarl_lite.workflows.coordination.selection import Selection
 
 
@@ -23,6 +25,9 @@ class OfflineClosing:
         self._settings, self._learning, self._logs = settings, learning, logs
         self._verdict: estimate.Verdict | None = None
         self.figures = estimate.unfinished_figures(settings, logs)  # for `summary.json`
+        steps = logs.recorded.reward, logs.recorded.terminated, logs.recorded.ended
+        if warning := early_ends.from_log(*steps, settings.discounts[0]):
+            tell(warning)
 
     def choose(self, selection: Selection) -> None:
         """Call this once training is complete."""
@@ -33,9 +38,7 @@ class OfflineClosing:
     def draw(self, run_dir: Path) -> None:
         verdict, env = self._verdict, self._learning.blueprint.spec.env
         try:
-            if verdict is None:
-                (run_dir / report.PLOT).unlink(missing_ok=True)  # it is of an earlier start
-            else:
+            if verdict is not None:
                 report.plot(run_dir, self._settings, env, verdict.log, verdict.played)
         except (OSError, UsageError) as error:
             tell(f"The estimate is not drawn. {error}")
@@ -46,7 +49,7 @@ class OfflineClosing:
             f"{'Learned' if is_whole else 'Stopped learning'} from {summary['log_steps']:,} logged "
             f"steps after {summary['updates']:,} updates, with no simulator step."
         )
-        last = [f"Files:   {run_dir}" + f" (the picture is {report.PLOT})" * is_whole]
+        last = [f"Files:   {run_dir}" + f" (the picture is {ESTIMATE_PLOT})" * is_whole]
         if report.is_worth_trying(summary):
             last.append(f"Use it:  exarl_lite.Policy.load({str(run_dir)!r})")
         more = " (with more logs as --demonstrations, or with --env)" * is_whole

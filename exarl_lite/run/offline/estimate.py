@@ -26,6 +26,10 @@ from exarl_lite.workflows.coordination.candidates import beyond_limits
 
 # Allowances for the errors that all members share. The cost is the shortfall from the best reward.
 _SHARE_OF_GAIN, _SHARE_OF_COST = 0.1, 0.25
+_MORE_ENDS = 0.02  # a share of the episodes
+# The values of `no_gain_reason`.
+NO_EXCITATION, POOR_MODEL, UNCLEAR = "no_excitation", "poor_model", "unclear"
+MORE_ENDS, MORE_VIOLATIONS = "more_terminations", "more_violations"
 
 
 class Verdict(NamedTuple):
@@ -41,7 +45,7 @@ def unfinished_figures(s: Settings, logs: Logs) -> dict[str, Any]:
     episodes = episodes_of(logs.recorded, s.n_steps)
     return {
         **dict.fromkeys(("estimated_return", "estimated_return_spread")),
-        **dict.fromkeys(("estimated_gain", "estimated_gain_spread")),
+        **dict.fromkeys(("estimated_gain", "estimated_gain_spread", "no_gain_reason")),
         "estimated_violations": {},
         "log_return": episodes.mean_return,
         "log_violations": {},
@@ -52,10 +56,7 @@ def unfinished_figures(s: Settings, logs: Logs) -> dict[str, Any]:
 
 
 def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
-    """The trained policy is chosen if it keeps the limits better, or has a clear gain.
-
-    The copy of the controller has no dither, so it stands for the loop as it usually runs.
-    """
+    """The copy of the controller has no dither, so it stands for the loop as it usually runs."""
     learner, episodes = learning.learner, episodes_of(logs.recorded, s.n_steps)
     simulation, copy = _simulation(s, learning, logs.recorded, episodes), learner.imitation()
     assert copy is not None
@@ -66,32 +67,58 @@ def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
 
     log, copied = simulation.play(None), play(copy)
     figures = unfinished_figures(s, logs) | {"log_violations": _violations(s, log)}
-    if all(x.is_enough for x in logs.excitation):
-        trained = play(learner.policy())
-        # The copy acts much as the log does. If the members differ even on that, none is reliable.
-        doubt = _of_members(copied.returns)
-        gains = trained.returns - max(copied.returns, log.returns, key=np.mean)
-        gain = float(gains.mean())
-        spread = math.hypot(_spread(gains), doubt, _SHARE_OF_GAIN * gain)
-        figures |= {"estimated_gain": gain, "estimated_gain_spread": spread}
-        own, *others = (
-            beyond_limits(_violations(s, x), s.limit_share) for x in (trained, copied, log)
-        )
+    if not all(x.is_enough for x in logs.excitation):
+        reason: str | None = NO_EXCITATION
+    elif any(map(simulation.misses_effect_of, logs.excitation)):
+        reason = POOR_MODEL
+    else:
         best = episodes.length * float(logs.recorded.reward.max())
-        is_safer = own < min(others) and doubt < best - episodes.mean_return
-        if is_safer or (gain > spread and own <= min(others)):
-            estimate = float(trained.returns.mean())
-            cost = best - estimate
-            bias = (log.returns - episodes.returns).mean()
-            shared = math.hypot(_SHARE_OF_GAIN * gain, _SHARE_OF_COST * cost, bias)
-            spread = math.hypot(_spread(trained.returns), doubt, shared)
-            figures |= _estimates(estimate, spread, _violations(s, trained))
+        comparison = Comparison(s, play(learner.policy()), copied, log, best)
+        figures |= {"estimated_gain": comparison.gain, "estimated_gain_spread": comparison.spread}
+        if (reason := comparison.objection()) is None:
+            trained, bias = comparison.trained, (log.returns - episodes.returns).mean()
+            spread = math.hypot(comparison.spread_of_return(), bias)
+            figures |= _estimates(float(trained.returns.mean()), spread, _violations(s, trained))
             return Verdict(learner.policy(), False, figures, log, trained)
     # The model cannot be relied on for other actions, so it only shows how well the copy repeats.
     off = float(np.median((copied.returns - log.returns).mean(axis=1)))
     spread = math.hypot(_of_episodes(log.returns), off)
     figures |= _estimates(episodes.mean_return, spread, _violations(s, log))
-    return Verdict(copy, True, figures, log, copied)
+    return Verdict(copy, True, figures | {"no_gain_reason": reason}, log, copied)
+
+
+class Comparison:
+    """Of the trained policy with the copy and the log. No episode can return more than `best`."""
+
+    def __init__(
+        self, s: Settings, trained: Played, copied: Played, log: Played, best: float
+    ) -> None:
+        self.trained, self._others, self._settings, self._best = trained, (copied, log), s, best
+        # The copy acts much as the log does. If the members differ even on that, none is reliable.
+        self._doubt = _of_members(copied.returns)
+        gains = trained.returns - max(copied.returns, log.returns, key=np.mean)
+        self.gain = float(gains.mean())
+        self.spread = math.hypot(_spread(gains), self._doubt, _SHARE_OF_GAIN * self.gain)
+
+    def objection(self) -> str | None:
+        """None if the policy clearly keeps the limits better, or else has a clear gain."""
+        if self.trained.ended.mean() > _MORE_ENDS + max(x.ended.mean() for x in self._others):
+            return MORE_ENDS  # an early end saves the cost of all later steps
+        safest = min(self._others, key=self._beyond_limits)
+        if self._beyond_limits(self.trained) > self._beyond_limits(safest):
+            return MORE_VIOLATIONS
+        fewer = (safest.broken - self.trained.broken).sum(axis=-1)
+        is_safer = self._beyond_limits(safest) > 0 and fewer.mean() > _spread(fewer)
+        is_safer &= self._doubt < self._best - safest.returns.mean()
+        return None if is_safer or self.gain > self.spread else UNCLEAR
+
+    def spread_of_return(self) -> float:
+        cost = self._best - self.trained.returns.mean()
+        shared = _SHARE_OF_GAIN * self.gain, _SHARE_OF_COST * cost
+        return math.hypot(_spread(self.trained.returns), self._doubt, *shared)
+
+    def _beyond_limits(self, played: Played) -> float:
+        return beyond_limits(_violations(self._settings, played), self._settings.limit_share)
 
 
 def _estimates(value: float, spread: float, violations: dict[str, float]) -> dict[str, Any]:

@@ -13,11 +13,25 @@ from exarl_lite.agents.offline.simulation import Played
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.names import numbered, reading_names
+from exarl_lite.run.offline import estimate
 from exarl_lite.run.output import folder
 from exarl_lite.run.output.scores import counted, number
 
-PLOT = f"{folder.PLOTS}/Estimate_plot.png"
 _MOST_READINGS, _MOST_ACTIONS, _MOST_STEPS = 5, 3, 300
+_REASONS = {
+    estimate.POOR_MODEL: (
+        "The model has not learned all that the log shows of the actions' effects. A longer log "
+        "may help, or a higher memory_length, model_dense or updates_per_step."
+    ),
+    estimate.MORE_ENDS: (
+        "The policy that was trained in the model ends more episodes early than the logged "
+        "controller. If those are trips, make their reward cost more than going on."
+    ),
+    estimate.MORE_VIOLATIONS: (
+        "The policy that was trained in the model breaks the limits more often than the logged "
+        "controller."
+    ),
+}
 
 
 def estimate_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -25,11 +39,11 @@ def estimate_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"The log's own return is {number(summary['log_return'])}, for an episode of {steps}."
     if summary["estimated_return"] is None:
         return
-    estimate = _with_spread(summary, "estimated_return")
-    yield f"The saved policy's return is estimated at {estimate}. It has never run on the plant."
+    value = _with_spread(summary, "estimated_return")
+    yield f"The saved policy's return is estimated at {value}. It has never run on the plant."
     if _has_clear_gain(summary):
         gain = _with_spread(summary, "estimated_gain")
-        yield f"Its estimated gain over the logged controller, without any dither, is {gain}."
+        yield f"Its estimated gain over the logged controller is {gain}."
     for name, share in summary["estimated_violations"].items():
         yield (
             f"It is estimated to break the limit on {name} in {share:.2%} of its steps "
@@ -39,10 +53,15 @@ def estimate_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def hints(summary: Mapping[str, Any], excitation: Sequence[Excitation]) -> Iterator[str]:
     if summary["estimated_return"] is None:
-        yield "Training is not complete, so there is no estimate. Do not deploy the policy yet."
+        yield (
+            "Training is not complete, so there is no estimate. The saved policy is unfinished, "
+            "unless it is from an earlier start that was complete."
+        )
         return
     yield from shortcomings(excitation)
-    if summary["estimated_gain"] is not None and not _has_clear_gain(summary):
+    if (reason := summary["no_gain_reason"]) in _REASONS:
+        yield _REASONS[reason]
+    elif summary["estimated_gain"] is not None and not _has_clear_gain(summary):
         yield (
             f"The policy that was trained in the model has an estimated gain of "
             f"{_with_spread(summary, 'estimated_gain')}, so its return is not clearly better than "
@@ -97,4 +116,4 @@ def plot(run_dir: Path, s: Settings, env: EnvDescription, log: Played, played: P
     heading = (
         "The log's first episode, and an estimate of the saved policy under the same disturbances"
     )
-    save_figure(figure, heading, run_dir / PLOT, 4)
+    save_figure(figure, heading, run_dir / folder.ESTIMATE_PLOT, 4)

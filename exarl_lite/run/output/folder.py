@@ -23,6 +23,7 @@ INCIDENTS = "events.csv"
 TENSORBOARD = "tensorboard"
 SUMMARY = "summary.json"
 PLOTS = "Plots"
+ESTIMATE_PLOT = f"{PLOTS}/Estimate_plot.png"  # of a run that has no env
 UNFINISHED = "UNFINISHED"
 _NUMBERED = re.compile(r"RUN(\d+)")
 

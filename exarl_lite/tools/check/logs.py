@@ -17,6 +17,7 @@ from exarl_lite.run.output.display import title
 from exarl_lite.run.output.scores import counted
 from exarl_lite.tools.check.findings import warning
 from exarl_lite.tools.check.report import finding_lines
+from exarl_lite.workflows.coordination import early_ends
 
 _NO_GAIN = "Until then, training can only copy the logged controller."
 
@@ -28,12 +29,15 @@ def check_logs(settings: Settings, words: Sequence[str], path: Path) -> None:
     recorded, excitation = read_alone(settings, env, tell)
     lacking = list(shortcomings(excitation))
     found = [warning("no_excitation", " ".join([*lacking, _NO_GAIN]))] if lacking else []
+    steps = recorded.reward, recorded.terminated, recorded.ended
+    if pays := early_ends.from_log(*steps, settings.discounts[0]):
+        found.append(warning("early_end_pays", pays))
     command = " ".join([program(), *map(shlex.quote, words)])
     content = {"ok": True, "ranks": 1, "steps_tried": 0, "simulator_steps": 0, "findings": found}
     content |= {"log_steps": len(recorded.action), "log_excitation": as_figures(excitation)}
     storage.write_report(path, storage.as_json(content | {"command": command}))
-    steps, episodes = len(recorded.action), int(recorded.ended.sum())
-    lines = [f"{title(dict(settings))}: {counted(steps, 'step')}, {counted(episodes, 'episode')}"]
+    count, episodes = len(recorded.action), int(recorded.ended.sum())
+    lines = [f"{title(dict(settings))}: {counted(count, 'step')}, {counted(episodes, 'episode')}"]
     lines += [
         f"  {x.name} moves freely in {x.steps:,} steps, by {x.size:.1%} of its range, and the "
         "readings show its effect."

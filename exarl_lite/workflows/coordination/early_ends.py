@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.envs.batched import Episode
+from exarl_lite.trajectory import Array
 
 _FEWEST_EPISODES, _MOST_KEPT = 20, 400
 _MOST_END_EARLY, _MUCH_SHORTER = 0.8, 0.75
@@ -49,6 +50,15 @@ def from_rewards(played: Sequence[tuple[Sequence[float], bool]], gamma: float) -
     if is_goal or not (has_penalty or steps.std() > _ALIKE * costs.usual):
         return None
     return _warning(costs, gamma, _horizon(episodes, gamma))
+
+
+def from_log(reward: Array, terminated: Array, ended: Array, gamma: float) -> str | None:
+    """The same for a log, whose arrays have a row for each step."""
+    if not terminated.any():
+        return None
+    episodes = np.split(reward, np.flatnonzero(ended[:-1]) + 1)
+    pairs = zip(episodes, terminated[ended].tolist(), strict=True)
+    return from_rewards([(rewards.tolist(), ends) for rewards, ends in pairs], gamma)
 
 
 def from_training(episodes: Sequence[Episode], gamma: float) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 from driver.main import main
 from exarl_lite import UsageError
 from tests.agents.offline.logged import COLUMNS, write_log
-from tests.support import flags, settings_of
+from tests.support import ROOT, flags, settings_of
 
 
 @pytest.fixture
@@ -39,6 +39,21 @@ def test_what_cannot_work_is_refused_with_the_cure(train, given, tmp_path, chang
 def test_a_log_of_a_few_steps_is_refused(train, tmp_path):
     with pytest.raises(UsageError, match="have 39 steps, too few"):
         train(**write_log(tmp_path / "log.csv", steps=40))
+
+
+def test_an_env_whose_readings_are_in_another_order_is_refused_before_its_first_step(train):
+    names = {"observation": ["concentration", "temperature"], "action": ["coolant"]}
+    with pytest.raises(UsageError, match="temperature, concentration in that order"):
+        train(agent="SAC", env=f"{ROOT}/examples/reactor.py:Reactor", log_columns=names)
+
+
+def test_check_warns_if_a_trip_in_the_log_costs_less_than_going_on(given, tmp_path, capsys):
+    header, *lines = (path := tmp_path / "log.csv").read_text().splitlines()
+    tripped = [f"{x},{int(i % 120 == 5)}" for i, x in enumerate(lines) if not 5 < i % 120 < 40]
+    path.write_text("\n".join([f"{header},trip", *tripped]))
+    given |= {"log_columns": COLUMNS | {"terminated": "trip"}, "output": tmp_path / "check.json"}
+    assert main(["check", *flags(**given)]) == 0
+    assert "warning (early_end_pays)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("typed", ["0,100", "[0, 100]", "[[0, 100]]", [0, 100]])

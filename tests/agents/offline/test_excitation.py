@@ -1,5 +1,7 @@
 """Whether a log shows what its actions do."""
 
+import itertools
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -13,7 +15,7 @@ from exarl_lite.envs.spaces import action_spec
 STEPS = 3000
 
 
-def judged(control, *, gains=(1.0,), resolution=None, noise=0.05, steps=STEPS):
+def judged(control, *, gains=(1.0,), stored=lambda x: x, noise=0.05, steps=STEPS):
     """One long log of a lag with a dead time, under `control(t, error, rng, memory)`."""
     rng, error, memory = np.random.default_rng(0), 0.0, {}
     readings, actions = [], [np.zeros(len(gains))]
@@ -21,8 +23,7 @@ def judged(control, *, gains=(1.0,), resolution=None, noise=0.05, steps=STEPS):
         readings.append(error)
         actions.append(np.clip(np.atleast_1d(control(t, error, rng, memory)), -1, 1))
         error = 0.9 * error + 0.3 * np.dot(gains, actions[-2]) + noise * rng.normal()
-    seen = np.array(readings)[:, None]
-    seen = resolution * (seen / resolution).round() if resolution else seen
+    seen = stored(np.array(readings))[:, None]
     ended, nothing = np.arange(steps) == steps - 1, np.zeros(steps)
     recorded = Recorded(
         [seen], np.float32(actions[1:]), nothing, nothing, ended, ended, [seen[-1:]]
@@ -74,10 +75,29 @@ def test_a_loop_that_is_left_alone_shows_nothing_and_with_a_dither_it_does(contr
     assert dithered.size == pytest.approx(0.05, rel=0.25)
 
 
-def test_rounded_readings_do_not_pass_for_a_dither():
-    """The controller saw the exact ones, so the rounding errors look like moves of its own."""
-    assert not judged(p, resolution=0.1)[0].is_enough
-    assert judged(lambda t, e, rng, _: 0.2 * rng.normal() - e, resolution=0.1)[0].is_enough
+def rounded(values):
+    return values.round(1)
+
+
+def held_in_a_deadband(values):
+    return np.array([*itertools.accumulate(values, lambda x, y: x if abs(x - y) < 0.05 else y)])
+
+
+def interpolated(values):
+    (kept,) = np.diff(held_in_a_deadband(values), prepend=9).nonzero()
+    return np.interp(range(len(values)), kept, values[kept])
+
+
+@pytest.mark.parametrize("stored", [rounded, held_in_a_deadband, interpolated])
+def test_what_a_historian_loses_of_the_readings_does_not_pass_for_a_dither(stored):
+    """The controller saw the exact ones, so its answers to the rest look like moves of its own."""
+    assert not judged(p, stored=stored)[0].is_enough
+    assert judged(lambda t, e, rng, _: 0.2 * rng.normal() - e, stored=stored)[0].is_enough
+
+
+def test_readings_that_are_logged_a_row_late_do_not_pass_for_a_dither():
+    found = judged(lambda t, e, *_: -e / 2, stored=lambda x: np.roll(x, 1))
+    assert "logged late" in next(shortcomings(found))
 
 
 @pytest.mark.parametrize("levels", [(-1, 1), (-0.1, 0.1), (-0.2, 0, 0.2)])

@@ -12,11 +12,17 @@ from exarl_lite.agents.offline import phases
 from exarl_lite.tools.evaluate import evaluate
 from tests.agents.offline import logged
 from tests.agents.offline.logged import COLUMNS, LENGTH, Heater, sluggish, write_log
-from tests.support import contents, play, summary_of
+from tests.support import contents, play, summary_of, weights_of
 
 pytestmark = pytest.mark.slow
 ENV = "tests.agents.offline.logged:Heater"
-TINY = {"model_dense": [4], "imagined_steps": 2, "update_block": 2, "xla": False}
+TINY = {
+    "model_dense": [4],
+    "imagined_steps": 2,
+    "update_block": 2,
+    "critic_warm_up": 0,
+    "xla": False,
+}
 TINY |= {"updates_per_step": 0.125, "memory_length": 2, "head_dense": [16]}
 
 
@@ -107,7 +113,7 @@ def test_without_a_dither_it_copies_the_controller_until_a_log_with_one_is_added
     given |= {"log_columns": COLUMNS | {"reward": None}, "reward_function": logged.reward}
     run_dir = train(**given, quiet=False).run_dir
     summary, printed = summary_of(run_dir), capsys.readouterr().out
-    assert summary["policy_imitates"] and summary["estimated_gain"] is None
+    assert summary["policy_imitates"] and summary["no_gain_reason"] == "no_excitation"
     assert summary["estimated_return"] == summary["log_return"]
     assert "add a dither to HV1" in printed and "No gain is claimed" in printed
     assert "Use it" not in printed
@@ -117,6 +123,14 @@ def test_without_a_dither_it_copies_the_controller_until_a_log_with_one_is_added
     write_log(tmp_path / "test.csv", seed=1, steps=600)
     exarl_lite.resume(run_dir, demonstrations=[tmp_path / "usual.csv", tmp_path / "test.csv"])
     summary, following = summary_of(run_dir), contents(run_dir)["replay-0/following"]
-    assert summary["log_steps"] == 45 * (LENGTH - 1) and summary["estimated_gain"] is not None
+    assert summary["log_steps"] == 45 * (LENGTH - 1)
+    assert summary["no_gain_reason"] == "poor_model"  # which has had a few dozen updates
     assert np.count_nonzero(following != np.arange(len(following))) == summary["log_steps"]
     assert play(Policy.load(run_dir / "policy-1"), Heater(), 0)[1] == copied
+
+    copy = weights_of(run_dir)
+    exarl_lite.resume(run_dir, env=ENV, step_budget=1, eval_episodes=0)
+    stored = contents(run_dir)
+    assert (
+        np.array_equal(stored["learner/weights"], copy) and not stored["learner/imitation.outgrown"]
+    )
