@@ -18,6 +18,9 @@ _MARKS = np.array(
     ],
     np.float32,
 )
+_LARGEST_SET_POINT = 10_000  # among the marks. A larger one that never changes is a dead sensor
+_NEAR = 0.1  # of a mark's size
+_TAIL = 0.05  # of the other values, at each end. They may hold a wild one, which hides no mark
 
 
 def marks(values: Array, bounds: Sequence[Array] = (), given: Array | None = None) -> Array:
@@ -32,11 +35,29 @@ def marks(values: Array, bounds: Sequence[Array] = (), given: Array | None = Non
     for entry in np.flatnonzero(found.any(axis=0)):
         column = values[:, entry].astype(np.float64)
         found[:, entry] &= ~np.isin(column, [bound[entry] for bound in bounds])
-        others = np.append(column[~found[:, entry]], () if given is None else given[:, entry])
-        if len(others):
-            gap = np.maximum(others.min() - column, column - others.max())
-            found[:, entry] &= gap > np.ptp(others) / 2
+        suspects, others = column[found[:, entry]], column[~found[:, entry]]
+        own = np.zeros(0) if given is None else given[:, entry]
+        found[:, entry] &= np.isin(column, _far(suspects, others, own))
     return found
+
+
+def _far(suspects: Array, others: Array, given: Array) -> list[float]:
+    """Those of the `suspects` that are neither near another value nor among most of them."""
+    distinct, counts = np.unique(suspects, return_counts=True)
+    if not len(others) and not len(given):
+        counts *= (distinct > 0) & (distinct < _LARGEST_SET_POINT)
+        if not counts.any():
+            return list(distinct)
+        others = distinct[[counts.argmax()]]
+    usual = given
+    if len(others):
+        # Rounded inwards, so that the wildest value of a short log is passed over too.
+        low = np.quantile(others, _TAIL, method="higher")
+        usual = np.append(given, [low, np.quantile(others, 1 - _TAIL, method="lower")])
+    usual, known = usual.astype(np.float64), np.append(others, given)
+    gap = np.maximum(usual.min() - distinct, distinct - usual.max())
+    outside = distinct[gap > np.ptp(usual) / 2]
+    return [x for x in outside if np.abs(known - x).min() > _NEAR * abs(x)]
 
 
 def marks_in_column(values: Array, bounds: Sequence[float] = ()) -> Array:

@@ -33,15 +33,19 @@ _SWITCHES = {
     **dict.fromkeys(("true", "yes", "on", "wahr"), 1.0),
     **dict.fromkeys(("false", "no", "off", "falsch"), 0.0),
 }
+_SAVE_PLAINLY = (
+    "Save the file without separators of thousands, or with more or fewer than three decimals"
+)
 _MOST_KEPT = 200  # bad cells. A message shows only the first, but rows of units may come before it
 
 
 class NumberColumn:
     """It is given its cells block by block. A cell that holds no number becomes NaN."""
 
-    def __init__(self, name: str, place: Callable[[int], str], empty: float = math.nan) -> None:
-        """`place` names a row by its index. `empty` is the value of an empty cell."""
-        self.name, self._place, self._empty = name, place, empty
+    def __init__(self, name: str, place: Callable[[int], str], is_flag: bool = False) -> None:
+        """`place` names a row by its index. A flag holds true and false, and false if empty."""
+        self.name, self._place, self._is_flag = name, place, is_flag
+        self.guess: tuple[int, float, str] | None = None  # the first such row, its value and mark
         self.bad_cells: dict[int, str] = {}
         self.marks: dict[str, tuple[int, str]] = {}  # the first cell that shows each decimal mark
         self._values = array.array("d")
@@ -97,7 +101,8 @@ class NumberColumn:
         if is_open:
             self._find_marks(text, present, start)
         for mark in () if self.marks else present:
-            self._doubtful.append((start, mark, np.array([mark in x for x in text.split("\n")])))
+            doubtful = np.array([x.rstrip()[-4:-3] == mark for x in text.split("\n")])
+            self._doubtful.append((start, mark, doubtful))
 
     def _find_marks(self, text: str, present: Sequence[str], start: int) -> None:
         for mark in (x for x in present if x not in self.marks):
@@ -108,8 +113,10 @@ class NumberColumn:
         switches = np.full(len(values), -1, np.int8)
         for index in np.flatnonzero(~np.isfinite(values)).tolist():
             text = text_of(cells[index])
-            values[index] = math.nan if text else self._empty
-            switches[index] = _SWITCHES.get(text.lower(), -1)
+            if self._is_flag and (not text or text.lower() in _SWITCHES):
+                values[index] = _SWITCHES.get(text.lower(), 0)
+                continue
+            values[index], switches[index] = math.nan, _SWITCHES.get(text.lower(), -1)
             if millions := _MILLIONS.fullmatch(text):
                 values[index] = float(text.replace(millions[1], ""))
                 self.marks.setdefault(_OTHER[millions[1]], (start + index, text))
@@ -131,35 +138,60 @@ class NumberColumn:
                 "numbers of a column the same decimal mark",
             )
         shown = set(self.marks) or marks_of_file
+        unsettled: dict[str, Array] = {}
         for start, mark, doubtful in self._doubtful:
             block = values[start : start + len(doubtful)]
             if shown == {_OTHER[mark]}:
                 block[doubtful] = np.round(block[doubtful] * 1000)
             elif shown != {mark}:
-                self._refuse_doubt(block, start, mark, doubtful, delimiter)
+                if mark not in unsettled:
+                    unsettled[mark] = np.zeros(len(values), bool)
+                unsettled[mark][start : start + len(block)] = doubtful & np.isfinite(block)
+        for mark, doubtful in unsettled.items():
+            if doubtful.any():
+                self._guess(values, mark, doubtful, delimiter)
         # Among other numbers, "Off" is a status and not a 0.
         if self._switches and np.isin(values[~np.isnan(values)], (0, 1)).all():
             for start, switches in self._switches:
                 values[start + np.flatnonzero(switches >= 0)] = switches[switches >= 0]
         return values
 
-    def _refuse_doubt(
-        self, block: Array, start: int, mark: str, doubtful: Array, delimiter: str
-    ) -> None:
+    def _guess(self, values: Array, mark: str, doubtful: Array, delimiter: str) -> None:
         """With nothing else to go by, a mark is decimal if the delimiter usually comes with it."""
+        index, others = int(np.argmax(doubtful)), values[~doubtful]
         is_usual = (mark == ",") == (delimiter == ";")
         # A separator of thousands is missing from smaller numbers, while fixed decimals never are.
-        has_smaller = np.isfinite(block[~doubtful]).any()
-        if is_usual or (mark == "." and not has_smaller):
+        # Where commas part the cells, though, points hardly ever part thousands.
+        if is_usual and (delimiter == "," or not (others == others.round()).any()):
+            self.guess = index, float(values[index]), mark
             return
-        for index in np.flatnonzero(doubtful & np.isfinite(block))[:1]:
-            decimal = f"{block[index]:.3f}"
-            raise LogError(
-                self._place(start + index),
-                f'"{self.name}" is {decimal.replace(".", mark)}, which may mean {decimal} or '
-                f"{decimal.replace('.', '')}, and no other cell shows which. Save the file without "
-                "separators of thousands, or with more or fewer than three decimals",
-            )
+        cell, decimal, whole = _spellings(values[index], mark)
+        raise LogError(
+            self._place(index),
+            f'"{self.name}" is {cell}, which may mean {decimal} or {whole}, and no other cell '
+            f"shows which. {_SAVE_PLAINLY}",
+        )
+
+
+def notices_of_guesses(columns: Sequence[NumberColumn], place: Callable[[int], str]) -> list[str]:
+    """At most one for the finished `columns` of a sheet, as they are all read in the same way."""
+    guesses = [(x.name, x.guess) for x in columns if x.guess]
+    if not guesses:
+        return []
+    name, (index, value, mark) = guesses[0]
+    cell, decimal, whole = _spellings(value, mark)
+    names = ", ".join(dict.fromkeys(f'"{x}"' for x, _ in guesses))
+    return [
+        f'At {place(index)}, "{name}" is {cell}. It is read as the decimal number {decimal} and '
+        f"not as {whole}, though no other cell shows which is meant. The same goes for all such "
+        f"cells of {names}. {_SAVE_PLAINLY}, if that is wrong."
+    ]
+
+
+def _spellings(value: float, mark: str) -> tuple[str, str, str]:
+    """A cell such as 1,234 as it is written, as a decimal number and as a whole one."""
+    decimal = f"{value:.3f}"
+    return decimal.replace(".", mark), decimal, decimal.replace(".", "")
 
 
 def _as_typed(cells: Sequence[str]) -> str:

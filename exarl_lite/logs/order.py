@@ -14,19 +14,30 @@ from exarl_lite.logs.times import TimeColumn, times_of
 from exarl_lite.trajectory import Array
 
 
+class History(NamedTuple):
+    """The samples as the plant went through them, whatever their labels."""
+
+    samples: Array  # positions in `Order.rows`
+    goes_on: Array  # for each but the first: it is of the same run as the one before
+    is_next: Array  # and no time is missing between them
+
+
 class Order(NamedTuple):
     rows: Array  # the indices of the samples, with the bad ones
     is_step: Array  # for each but the first: it is the sample that follows the one before
     is_gap: Array  # or it would be, but for the time between them
     repeated: Array  # the indices of rows that are left out for this reason
     timeless: Array
+    history: History
 
 
 def in_order_of_file(rows: Rows) -> Order:
     is_sample = ~rows.is_summary & ~_is_outside(rows, rows.has_numbers & ~rows.is_summary)
     order, none = np.flatnonzero(is_sample), np.zeros(0, int)
-    follows = (np.diff(rows.sheet[order]) == 0) & (np.diff(rows.label[order]) == 0)
-    return Order(order, follows, np.zeros_like(follows), none, none)
+    goes_on = np.diff(rows.sheet[order]) == 0
+    follows = goes_on & (np.diff(rows.label[order]) == 0)
+    history = History(np.arange(len(order)), goes_on, goes_on)
+    return Order(order, follows, np.zeros_like(follows), none, none, history)
 
 
 def in_order_of_time(rows: Rows, notices: list[str]) -> Order:
@@ -35,19 +46,32 @@ def in_order_of_time(rows: Rows, notices: list[str]) -> Order:
     _refuse_unknown_times(rows, columns, times)
     _add_repeated_hours(rows, columns, times)
     has_time = ~np.isnan(times)
-    series = _series(rows, columns, times)
+    axis, series = _series(rows, columns, times)
     order, same = _sorted(rows, series, times)
     _refuse_conflicts(rows, order, same, times, columns)
     usual = _usual_intervals(rows, columns, times)
     order, repeated = order[~np.append(False, same)], order[1:][same]
     follows = np.diff(series[order]) == 0
-    intervals, usual = np.diff(times[order]), usual[rows.sheet[order[1:]]]
-    is_step = follows & spacing.is_step(intervals, usual)
-    _refuse_interleaved(rows, order, follows & ~is_step & (intervals < usual))
+    intervals, usual = np.diff(times[order]), usual[rows.sheet[order]]
+    is_step = follows & spacing.is_step(intervals, usual[1:])
+    _refuse_interleaved(rows, order, follows & ~is_step & (intervals < usual[1:]))
+    history = _history(axis[order], times[order], usual, follows, is_step)
     # Rows of units and totals lie outside the samples, and are not worth a notice.
     is_layout = rows.is_summary | (_is_outside(rows, has_time) & ~rows.has_numbers)
     timeless = np.flatnonzero(~has_time & ~is_layout)
-    return Order(order, is_step, follows & ~is_step, repeated, timeless)
+    return Order(order, is_step, follows & ~is_step, repeated, timeless, history)
+
+
+def _history(axis: Array, times: Array, usual: Array, follows: Array, is_step: Array) -> History:
+    """Labels that share a period are of several units, or each has its own clock."""
+    samples = np.lexsort((times, axis))
+    rank = np.empty_like(samples)
+    rank[samples] = np.arange(len(samples))
+    if (np.diff(rank)[is_step] != 1).any():
+        return History(np.arange(len(samples)), follows, is_step)
+    goes_on = np.diff(axis[samples]) == 0
+    is_next = goes_on & spacing.is_step(np.diff(times[samples]), usual[samples[1:]])
+    return History(samples, goes_on, is_next)
 
 
 def _is_outside(rows: Rows, is_sample: Array) -> Array:
@@ -98,8 +122,8 @@ def _add_repeated_hours(rows: Rows, columns: Sequence[TimeColumn], times: Array)
         times[is_later] += spacing.HOUR
 
 
-def _series(rows: Rows, columns: Sequence[TimeColumn], times: Array) -> Array:
-    """A number for each run of the plant, which rises with the time at which it began.
+def _series(rows: Rows, columns: Sequence[TimeColumn], times: Array) -> tuple[Array, Array]:
+    """By row: its time axis, and a number for its run, which rises with the time that run began.
 
     Times without a date may begin anew in each file. Such files are one run only if they overlap
     and agree wherever they do.
@@ -114,7 +138,7 @@ def _series(rows: Rows, columns: Sequence[TimeColumn], times: Array) -> Array:
     keys, series = np.unique(axis * (rows.label.max() + 1) + rows.label, return_inverse=True)
     first = np.full(len(keys), np.inf)
     np.fmin.at(first, series, times)
-    return np.argsort(np.lexsort((first, keys // (rows.label.max() + 1))))[series]
+    return axis, np.argsort(np.lexsort((first, keys // (rows.label.max() + 1))))[series]
 
 
 def _sorted(rows: Rows, series: Array, times: Array) -> tuple[Array, Array]:

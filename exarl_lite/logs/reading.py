@@ -71,7 +71,7 @@ def _read(
         columns = {key: x for key, x in columns.items() if key != "reward"}
     sheets: list[Samples] = []
     for path in files:
-        sheets += read_samples(path, columns, measured)
+        sheets += read_samples(path, columns, measured, notices)
         cells = sum(len(x.lines) * len(x.values) for x in sheets)
         what = "cells in the used columns, with the files before it"
         formats.refuse_beyond(sheets[-1].name, cells, formats.MOST_CELLS, what)

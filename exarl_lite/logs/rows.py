@@ -15,6 +15,8 @@ from exarl_lite.trajectory import Array
 
 _ROUNDING = 1e-6  # by which the same value may differ between formats, as a share of its size
 
+_FLAGS = "1 or 0, true or false, yes or no, on or off, or nothing"
+
 
 @dataclass(frozen=True)
 class Places:
@@ -47,7 +49,7 @@ class Rows:
         lines = np.concatenate([x.lines for x in sheets])
         self.place = Places([f"{x.name}, {x.unit}" for x in sheets], self.sheet, lines)
         self.values = {name: self._joined(name) for name in self._names()}
-        self.label, self._unlabelled = self._labels()
+        self.label, self.unlabelled = self._labels()
         self._overfull = np.zeros(len(lines), bool)
         for start, sheet in zip(self.starts, sheets, strict=False):
             self._overfull[start + np.array(sheet.overfull, int)] = True
@@ -57,10 +59,13 @@ class Rows:
             self.has_numbers |= ~np.isnan(self.values[name])
         self._first_marks: dict[str, dict[int, float]] = {}
         self._remove_marks(dict(zip(columns["action"], action_bounds, strict=False)))
-        self.is_bad = self._overfull | self._unlabelled
+        self.is_bad = self._overfull | self.unlabelled
         for values in self.values.values():
             values[self._overfull] = np.nan
             self.is_bad |= np.isnan(values)
+        self.has_bad_flag = np.zeros(len(lines), bool)
+        if "terminated" in columns:
+            self.has_bad_flag = np.isnan(self.values[columns["terminated"]]) & ~self._overfull
 
     def _names(self) -> list[str]:
         names = {name: sheet for sheet in self.sheets for name in sheet.values}
@@ -111,11 +116,14 @@ class Rows:
         if self._overfull[row]:
             return "it has more cells than there are names of columns"
         index, sheet = row - self.starts[self.sheet[row]], self.sheets[self.sheet[row]]
+        if self.has_bad_flag[row]:
+            name = self._columns["terminated"]
+            number, word = self._first_marks[name].get(row), sheet.bad_cells[name].get(index)
+            cell = f'"{word}"' if word else "something else" if number is None else f"{number:g}"
+            return f'"{name}" is {cell}, but the terminated column may hold only {_FLAGS}'
         for name in (name for name, x in self.values.items() if np.isnan(x[row])):
             if (mark := self._first_marks[name].get(row)) is not None:
-                is_flag = name == self._columns.get("terminated")
-                meaning = "neither true nor false" if is_flag else 'a mark for "no reading"'
-                return f'"{name}" is {mark:g}, which is {meaning}'
+                return f'"{name}" is {mark:g}, which is a mark for "no reading"'
             text = sheet.bad_cells[name].get(index)
             return f'"{name}" ' + {None: "has no reading", "": "is empty"}.get(text, f'is "{text}"')
         return f'"{self._columns["episode"]}" is empty'

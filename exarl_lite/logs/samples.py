@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import contextlib
 import itertools
-import math
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +25,7 @@ from exarl_lite.logs.header import (
     unnamed_columns,
 )
 from exarl_lite.logs.log import LogError
-from exarl_lite.logs.numbers import NumberColumn
+from exarl_lite.logs.numbers import NumberColumn, notices_of_guesses
 from exarl_lite.logs.times import TimeColumn, has_clock
 from exarl_lite.trajectory import Array
 
@@ -55,7 +54,7 @@ class Samples:
         roles = {*columns["observation"], *columns["action"], columns.get("reward")}
         not_numbers = {columns.get("time"), self._episode} - roles
         self._numbers = {
-            x: NumberColumn(x, self.place, 0 if x == columns.get("terminated") else math.nan)
+            x: NumberColumn(x, self.place, is_flag=x == columns.get("terminated"))
             for x in header.positions
             if x not in not_numbers
         }
@@ -73,6 +72,7 @@ class Samples:
         self._numbers.clear()
         if self.time:
             self.time.finish(marks, sheet.delimiter)
+        self.notices = notices_of_guesses(numbers, self.place)
         self.is_summary: Array = np.isin(self.lines, [x for x, cells in tail if _is_summary(cells)])
 
     def place(self, index: int) -> str:
@@ -125,12 +125,12 @@ def _is_summary(cells: Sequence[Any]) -> bool:
 
 
 def read_samples(
-    path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str]
+    path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str], notices: list[str]
 ) -> list[Samples]:
     """One for each sheet that has the `columns`. Those in `measured` are read if they exist."""
     name = str(paths.for_display(path))
     try:
-        found = _read(path, columns, measured)
+        found = _read(path, columns, measured, notices)
     except ImportError as error:
         needs = f'reading it needs {error.name}. Install that with pip install ".[logs]"'
         raise LogError(name, needs) from None
@@ -141,7 +141,9 @@ def read_samples(
     return [x for x in found if x.lines]
 
 
-def _read(path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str]) -> list[Samples]:
+def _read(
+    path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str], notices: list[str]
+) -> list[Samples]:
     named = ([x] if isinstance(x, str) else x for x in (columns or {}).values())
     needed = list(dict.fromkeys(itertools.chain.from_iterable(named)))
     wanted = list(dict.fromkeys([*needed, *measured]))
@@ -157,13 +159,26 @@ def _read(path: Path, columns: Mapping[str, Any] | None, measured: Sequence[str]
             if columns is None:
                 refusals.append((-len(header.names), unnamed_columns(sheet, header)))
             elif missing:
-                refusals.append((len(missing), missing_column(sheet, head, header, missing[0])))
+                error = missing_column(sheet, head, header, missing[0])
+                refusals.append((len(missing), error))
+                # No refusal, as a sheet of lab results may well share the column of times.
+                if header.positions:
+                    notices.append(_of_left_out(sheet, missing, error))
             else:
                 below = itertools.chain(head[header.row + 1 :], rows)
                 found.append(Samples(sheet, header, columns, below))
-    if refusals and not found:
+                notices += found[-1].notices
+    if refusals and not any(x.lines for x in found):
         raise min(refusals, key=operator.itemgetter(0))[1]
     return found
+
+
+def _of_left_out(sheet: Sheet, missing: Sequence[str], error: LogError) -> str:
+    place, problem = error.args
+    where = "" if place == sheet.name else f"at {place}, "
+    others = ", ".join(f'"{x}"' for x in missing[1:])
+    also = f" It also lacks {others}." if others else ""
+    return f"Of the demonstrations, all of {sheet.name} is left out: {where}{problem}.{also}"
 
 
 def _has_content(cells: Sequence[Any]) -> bool:

@@ -51,6 +51,25 @@ def test_a_terminated_row_is_a_step_that_leads_to_its_own_readings():
     assert recorded.final_observation[0].tolist() == [values(2)[:2], values(7)[:2]]
 
 
+def test_an_action_outside_its_bounds_at_a_trip_makes_the_step_before_terminate():
+    rows = [[*x, int(i in (2, 3)), -100 if i == 2 else 1] for i, x in enumerate(table())]
+    rows[2][3] = rows[3][3] = -10
+    columns = COLUMNS | {"terminated": "Trip", "reward": "r"}
+    recorded = recorded_from(settings_for(save(rows, header=[*HEADER, "Trip", "r"]), columns))
+    assert (4 * recorded.action[:, 0]).tolist() == [-3.5, -2.5, 0.5, 1.5, 2.5]
+    assert recorded.terminated.tolist() == [False, True, False, False, False]
+    assert recorded.reward.tolist() == [1, -99, 1, 1, 1]
+    assert recorded.final_observation[0].tolist() == [values(2)[:2], values(7)[:2]]
+
+
+def test_a_reading_may_leave_its_box_at_a_trip():
+    rows = [[*x, int(i == 2)] for i, x in enumerate(table())]
+    rows[2][1] = 450
+    file = save(rows, header=[*HEADER, "Trip"])
+    recorded = recorded_from(settings_for(file, COLUMNS | {"terminated": "Trip"}))
+    assert recorded.observation[0][recorded.terminated, 0].tolist() == [450]
+
+
 def test_columns_fill_a_dict_and_a_discrete_action_in_the_spaces_order():
     file = save([[i, 300 + i, i % 2, 5 + i] for i in range(3)])
     observation = spaces.Dict(level=spaces.Box(300, 400, (1,)), pump=spaces.Discrete(2))
@@ -63,7 +82,7 @@ def test_columns_fill_a_dict_and_a_discrete_action_in_the_spaces_order():
 
 
 def test_columns_with_the_envs_names_in_another_order_are_refused():
-    with pytest.raises(UsageError, match="the env's order is FI102, TI101"):
+    with pytest.raises(UsageError, match="The env has FI102, TI101 in that order"):
         recorded_from(settings_for(save(table())), observation_names=["FI102", "TI101"])
 
 

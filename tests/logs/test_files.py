@@ -72,8 +72,8 @@ def test_numbers_are_read_in_any_usual_spelling(delimiter, number):
         (";", ["1.234", "998", "1.002"], "0,5", [1234, 998, 1002]),
         (";", ["1,234", "998", "1,002"], "0,5", [1.234, 998, 1.002]),
         (";", ["1.234", "1.234.567", "2"], "1", [1234, 1234567, 2]),
-        (";", ["1,234", "1,235", "1,236"], "1", [1.234, 1.235, 1.236]),
-        (",", ["1.234", "998", "1.002"], "1", [1.234, 998, 1.002]),
+        (";", ["100.260", "100.270"], "0.5", [100.26, 100.27]),
+        (";", ["5.", "6."], "1", [5, 6]),
         ("\t", ["1,234", "1,235", "0,236"], "1", [1.234, 1.235, 0.236]),
         ("\t", ["1,234"] * 600 + ["1,234.5"], "1", [1234] * 600 + [1234.5]),
         ("\t", ["1,234"] * 600 + ["1,5"], "1", [1.234] * 600 + [1.5]),
@@ -83,12 +83,34 @@ def test_numbers_are_read_in_any_usual_spelling(delimiter, number):
 def test_other_cells_decide_whether_a_mark_is_decimal(delimiter, flows, other, expected):
     log = read(save([[0, 1, x, other] for x in flows], delimiter=delimiter), without("time"))
     assert log.observation[:, 1].tolist() == expected
+    assert log.notices == []
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "flows", "expected"),
+    [
+        (";", ["100,260", "1,235"], [100.26, 1.235]),
+        (",", ["100.260", "998"], [100.26, 998]),
+        ("\t", ["100.260", "1.235"], [100.26, 1.235]),
+    ],
+)
+def test_a_guess_at_the_decimal_mark_gets_a_notice(delimiter, flows, expected):
+    log = read(save([[0, 1, x, 1] for x in flows], delimiter=delimiter), without("time"))
+    assert log.observation[:, 1].tolist() == expected
+    (notice,) = log.notices
+    assert notice.startswith(
+        f'At log.csv, line 2, "FI102" is {flows[0]}. It is read as the decimal number 100.260 and '
+        "not as 100260"
+    )
 
 
 @pytest.mark.parametrize(
     ("delimiter", "flows", "words"),
     [
         ("\t", ["1,234", "1,450"], 'line 2: "FI102" is 1,234, which may mean 1.234 or 1234'),
+        (";", ["100.260", "100.270"], '"FI102" is 100.260, which may mean 100.260 or 100260'),
+        (";", ["998", "1,002"], 'line 3: "FI102" is 1,002, which may mean'),
+        ("\t", ["998"] * 1000 + ["1.002"] * 600, 'line 1002: "FI102" is 1.002, which may mean'),
         (";", ["998", "1.002"], 'line 3: "FI102" is 1.002, which may mean 1.002 or 1002'),
         (";", ["1,5", "2,5", "0.125"], 'line 4: "FI102" is 0.125 here, but 1,5 at log.csv, line 2'),
     ],
@@ -176,6 +198,16 @@ def test_every_sheet_that_has_the_columns_is_read():
     log = read(workbook(notes=[["Made by", "PI"]], March=first, April=[HEADER, *rows[4:]]))
     assert_has(log, range(2), range(3, 8))
     assert 'at log.xlsx, sheet "March", row 7, where "TI101"' in log.notices[0]
+
+
+def test_a_sheet_that_lacks_a_column_is_named_and_one_with_none_is_not():
+    may = [[*HEADER[:3], "TV101.CV"], *table(range(8, 16))]
+    log = read(workbook(notes=[["Made by", "PI"]], April=[HEADER, *table()], May=may))
+    assert_has(log)
+    (notice,) = log.notices
+    assert 'all of log.xlsx, sheet "May" is left out: it has no column "TV101"' in notice
+    assert 'Did you mean "TV101.CV"?' in notice
+    assert 'sheet "May": it has no column "TV101"' in refusal(workbook(April=[HEADER], May=may))
 
 
 def test_parquet_is_read_by_its_name_and_not_by_a_pattern():

@@ -52,6 +52,28 @@ def test_a_value_among_its_like_is_no_mark():
     assert read(save(rows)).observation[2].tolist() == [999, -999]
 
 
+@pytest.mark.parametrize(
+    ("cells", "marks"),
+    [
+        ([999] * 8, []),
+        ([999] * 4 + [1000] * 4, []),
+        ([999] * 4 + [-9999, 9999] + [999] * 2, [-9999, 9999]),
+        ([-1, 1, -9999, -99999, 2, 1e10, -2, 0], [-9999, -99999]),
+        ([20, 21] * 50 + [500, 950, 999, 1100], []),
+        ([20_000, 20_001, 32767, 20_002, 20_003], [32767]),
+    ],
+    ids=["constant", "step", "constant with marks", "a wild value", "a rare peak", "full scale"],
+)
+def test_a_mark_is_judged_by_most_values_and_by_its_size(cells, marks):
+    log = read(save([[i, x, 1, 0] for i, x in enumerate(cells)]))
+    assert log.observation[:, 0].tolist() == [x for x in cells if x not in marks]
+
+
+@pytest.mark.parametrize("mark", [-9999, 32767, 9.91e37])
+def test_a_sensor_that_never_gave_a_reading_is_refused(mark):
+    assert 'a mark for "no reading"' in refusal(save([[i, mark, 1, 0] for i in range(8)]))
+
+
 def test_bad_cells_in_other_columns_do_not_matter():
     assert_has(log := read(with_column("PI103", ["Bad", "", -9999, "#N/A", *[1.5] * 4])))
     assert log.notices == []

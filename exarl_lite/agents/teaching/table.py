@@ -79,8 +79,13 @@ class Table:
         """A step whose outcome is unknown only serves as the outcome of the one before."""
         ended, crashed, parts = self._ended, self._flags["crashed"], self._env.parts
         seen, mask = [self._observations(part) for part in parts], self._masks()
-        action, reward = self._own_actions(mask), self._rewards()
-        terminated = self._flags["terminated"] | crashed
+        (action, overridden), reward = self._own_actions(mask), self._rewards()
+        own_outcome = self._flags["terminated"] | crashed
+        # An interlock's action is not the agent's, so the step that led to that row terminates.
+        before = np.flatnonzero(overridden[1:] & ~ended[:-1])
+        terminated = own_outcome & ~overridden
+        terminated[before] = True
+        reward[before] += reward[before + 1]
         unknown, given_finals = ended & ~terminated, []
         if all(f"final_{part.name}" in self._arrays for part in parts):
             unknown[:] = False
@@ -101,7 +106,7 @@ class Table:
         last = np.flatnonzero(kept & ended)
         # A log's terminated row is its own outcome, as the reward function was told.
         outcomes = (
-            last + ~terminated[last] if self._origin else np.minimum(last + 1, self._count - 1)
+            last + ~own_outcome[last] if self._origin else np.minimum(last + 1, self._count - 1)
         )
         finals = [x[outcomes] for x in seen]
         for final, given in zip(finals, given_finals, strict=False):
@@ -144,6 +149,8 @@ class Table:
         judged = np.ones((len(values), 1), bool)
         if last_rows is not None:  # a plant that has tripped may read anything
             judged[:, 0] = ~(self._flags["terminated"] | self._flags["crashed"])[last_rows]
+        elif self._origin:
+            judged[:, 0] = ~self._flags["terminated"]
         if stored.dtype.kind == "f" and not self._origin:  # a log's marks are left out already
             marked = marks(values, (low, high), given) & judged
             cure = f"{_NO_READING}. If the env itself gives that value, make it a bound of its Box"
@@ -158,7 +165,8 @@ class Table:
             )
             self._refuse(outside, name, problem, stored, last_rows, cure)
 
-    def _own_actions(self, mask: Array) -> Array:
+    def _own_actions(self, mask: Array) -> tuple[Array, Array]:
+        """Also whether each row is a log's trip, at which the action left its bounds."""
         actions, spec = self._actions, self._actions.spec
         leaves = [self._numbers(x.name, x.shape).reshape(self._count, -1) for x in actions.leaves]
         given = np.concatenate(leaves, axis=1, dtype=np.float64)
@@ -170,6 +178,8 @@ class Table:
             slack = np.zeros(1)
             self._refuse(given != given.round(), "action", "is no whole number", given)
         outside = (given < low - slack) | (given > high + slack)
+        overridden = outside.any(axis=1) & self._flags["terminated"] & bool(self._origin)
+        outside[overridden] = False
         for entry in np.argwhere(outside)[:1, 1]:
             bounds, cure = f"{low.tolist()} to {high.tolist()}", ""
             if self._origin:
@@ -182,7 +192,7 @@ class Table:
         own = actions.from_env(given.clip(low, high))
         illegal = ~actions.are_legal(own, mask)
         self._refuse(illegal, "action", "is one that its mask forbids", given)
-        return own
+        return own, overridden
 
     def _rewards(self) -> Array:
         if "reward" not in self._arrays:

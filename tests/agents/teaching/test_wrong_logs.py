@@ -111,6 +111,16 @@ def test_a_reading_that_happens_to_equal_a_mark_is_kept(tmp_path):
     assert read(log(tmp_path, observation=np.arange(900.0, 1000)), env=Unbounded)
 
 
+def test_a_set_point_of_999_is_kept_and_a_wild_value_hides_no_mark(tmp_path):
+    class Near999(Unbounded):
+        def observe(self):
+            return super().observe() * 0 + 1000
+
+    assert read(log(tmp_path, observation=np.repeat([999.0, 1000], 50)), env=Near999)
+    with pytest.raises(UsageError, match="step 1, observation is far from its other values"):
+        read(log(tmp_path, observation=np.r_[1e10, -9999, 350 + TARGETS[2:]]), env=Unbounded)
+
+
 def test_whole_episodes_far_from_the_envs_are_refused_before_a_step(tmp_path):
     with pytest.raises(UsageError, match=r"goes from 66.85 to 86.85, but at first the env gave 3"):
         read(log(tmp_path, -273.15, **ENDS), env=Unbounded)
