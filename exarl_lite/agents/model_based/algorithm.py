@@ -76,7 +76,8 @@ class ModelBasedSettings(CriticSettings):
     model_dense: Widths = fixed((64, 64))
     """The widths of the layers in each member of the ensemble that models the env."""
     imagined_steps: Count = 20
-    """How many steps the policy plays in the model, before critics estimate the rest."""
+    """How many steps the policy plays in the model, before critics estimate the rest. With an
+    `env` of null, the default is 40."""
     model_lambda: Fraction = LARGEST_LAMBDA
     """An action is judged by about 1 / (1 - model_lambda) steps in the model, and then by the
     critics. Lower it to 0.75 for a plant with impacts."""

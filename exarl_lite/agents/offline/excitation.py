@@ -21,7 +21,7 @@ from exarl_lite.envs.names import numbered
 from exarl_lite.trajectory import Array
 
 FEWEST_STEPS = 200  # in which an action was moved freely
-_LAGS, _LATER = 8, (1, 2, 4, 8, 16)  # steps back to predict an action, and on to see its effect
+_LAGS, LATER = 8, (1, 2, 4, 8, 16)  # steps back to predict an action, and on to see its effect
 _WINDOW = 64  # steps that are judged together, so that a step test counts as well as a dither
 # A free move counts from the smaller of these shares of the action's deviation and of its range.
 _SHARE_OF_DEVIATION, _SHARE_OF_RANGE = 0.1, 0.01
@@ -120,7 +120,7 @@ class _Signals:
             return _size(free) / 2, 0, 0.0, False, moves
         moves[rows[counts]], size = free[counts], _size(free[counts]) / 2
         rows, free = _thinned(rows[counts]), _thinned(free[counts])
-        effects = [t_statistic(*self._unexplained(index, rows, free, x)) for x in _LATER]
+        effects = [t_statistic(*self._unexplained(index, rows, free, x)) for x in LATER]
         # On a real plant, noise hides much of a small move. If the next readings give it exactly,
         # then the controller has seen them, and they were logged late.
         are_answers = size < _SMALL_MOVES and effects[0] > _EXACT * len(rows) ** 0.5

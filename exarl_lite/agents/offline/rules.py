@@ -9,7 +9,8 @@ from exarl_lite.config.cores import CORES
 from exarl_lite.config.sections import EnvSettings, StopSettings
 from exarl_lite.config.settings import Settings
 
-_ROOM_FOR_ANY_LOG = 100_000_000
+_ROOM_FOR_ANY_LOG = 100_000_000  # replay grows only as far as the logs need
+_IMAGINED_STEPS = 40  # the log never shows where the policy settles, so the model must get there
 _STILL_USED = ("env", "reward_function", "action_bounds", "action_repeat", "n_steps", "time_limit")
 _OF_STEPS = ("envs_per_actor", "env_restarts", "crash_penalty", "teacher_steps", "imitation_steps")
 
@@ -19,8 +20,9 @@ class OfflineRules(Rules):
         self._learns_model = learns_model
 
     def derived(self, s: Settings) -> Iterator[KeyValue]:
-        if s.env is None:  # replay grows only as far as the logs need
+        if s.env is None:
             yield "buffer_capacity", _ROOM_FOR_ANY_LOG
+            yield "imagined_steps", _IMAGINED_STEPS
 
     def conflicts(self, s: Settings) -> Iterator[str]:
         if s.env is not None:

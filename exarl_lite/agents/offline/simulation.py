@@ -17,7 +17,7 @@ import numpy as np
 
 from exarl_lite.agents.model_based.numpy_model import NumpyModel
 from exarl_lite.agents.model_based.predictions import Heads
-from exarl_lite.agents.offline.excitation import Excitation, t_statistic
+from exarl_lite.agents.offline.excitation import CLEAR_EFFECT, LATER, Excitation, t_statistic
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, next_observations
 from exarl_lite.envs.actions import Actions
 from exarl_lite.policy.deployed import DeployedNetwork
@@ -26,7 +26,7 @@ from exarl_lite.trajectory import Array, Timesteps
 RewardFunction = Callable[[Array, Array, Array], float]
 LONGEST_EPISODE = 1000  # steps, without n_steps
 _FEWEST_EPISODES, _MOST_EPISODES = 3, 60
-_LONGEST_DELAY, _CLEARLY_MISSED, _SHARE_MISSED = 16, 5.0, 0.25  # steps; standard errors; a share
+_SHARE_MISSED = 0.3
 _STEPS_BEFORE = 32  # that the model sees before an episode that begins within the log
 
 
@@ -161,14 +161,15 @@ class Simulation:
         moves = np.array([action.moves[x.rows[:count]] for x in self._logged])  # (time, episodes)
         errors = np.array([x.disturbance for x in self._logged]) * self._model.known.is_predicted
         errors = errors.reshape(len(moves), *self._shape, -1).mean(axis=1)
-        found = 0.0
-        for lag in range(min(_LONGEST_DELAY, len(moves))):
-            earlier = moves[: len(moves) - lag]
-            if steps := np.count_nonzero(earlier):
-                later = errors[lag:][earlier != 0]
+        sums, found = np.cumsum([0 * errors[0], *errors], axis=0), 0.0
+        # Sums over a few steps forgive a delay that is one step off.
+        for span in (x for x in LATER if x <= len(moves)):
+            earlier = moves[: len(moves) + 1 - span]
+            if steps := int(np.count_nonzero(earlier)):
+                later = (sums[span:] - sums[:-span])[earlier != 0]
                 found = max(found, t_statistic(earlier[earlier != 0], later - later.mean(0), steps))
         whole = action.effect * min(1.0, np.count_nonzero(moves) / action.steps) ** 0.5
-        return found > max(_CLEARLY_MISSED, _SHARE_MISSED * whole)
+        return found > max(CLEAR_EFFECT, _SHARE_MISSED * whole)
 
     def _excess(self, heads: Heads) -> Array:
         """(rows, bounds), but for a constant."""
