@@ -25,7 +25,7 @@ _LAGS, LATER = 8, (1, 2, 4, 8, 16)  # steps back to predict an action, and on to
 _WINDOW = 64  # steps that are judged together, so that a step test counts as well as a dither
 # A free move counts from the smaller of these shares of the action's deviation and of its range.
 _SHARE_OF_DEVIATION, _SHARE_OF_RANGE = 0.1, 0.01
-CLEAR_EFFECT = 4.0  # in standard errors
+_CLEAR_EFFECT = 4.0  # in standard errors
 _SMALL_MOVES, _EXACT = 0.025, 2.0  # a share of the range; a ratio of an effect to the noise
 _STRAIGHT = 0.2  # the share of its steps from which a reading counts as compressed
 _MOST_ROWS, _ROWS_PER_INPUT, _FEWEST_LEVELS, _MANY_EPISODES = 10_000, 4, 20, 10
@@ -44,7 +44,7 @@ class Excitation(NamedTuple):
 
     @property
     def is_enough(self) -> bool:
-        return self.steps >= FEWEST_STEPS and self.effect >= CLEAR_EFFECT and not self.are_answers
+        return self.steps >= FEWEST_STEPS and self.effect >= _CLEAR_EFFECT and not self.are_answers
 
 
 def excitation_of(recorded: Recorded, env: EnvDescription) -> list[Excitation]:

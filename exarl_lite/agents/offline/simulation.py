@@ -17,7 +17,7 @@ import numpy as np
 
 from exarl_lite.agents.model_based.numpy_model import NumpyModel
 from exarl_lite.agents.model_based.predictions import Heads
-from exarl_lite.agents.offline.excitation import CLEAR_EFFECT, LATER, Excitation, t_statistic
+from exarl_lite.agents.offline.excitation import LATER, Excitation, t_statistic
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, next_observations
 from exarl_lite.envs.actions import Actions
 from exarl_lite.policy.deployed import DeployedNetwork
@@ -26,7 +26,7 @@ from exarl_lite.trajectory import Array, Timesteps
 RewardFunction = Callable[[Array, Array, Array], float]
 LONGEST_EPISODE = 1000  # steps, without n_steps
 _FEWEST_EPISODES, _MOST_EPISODES = 3, 60
-_SHARE_MISSED = 0.3
+_CLEARLY_MISSED, _SHARE_MISSED = 5.0, 0.45  # in standard errors, and as a share of the effect
 _STEPS_BEFORE = 32  # that the model sees before an episode that begins within the log
 
 
@@ -169,7 +169,7 @@ class Simulation:
                 later = (sums[span:] - sums[:-span])[earlier != 0]
                 found = max(found, t_statistic(earlier[earlier != 0], later - later.mean(0), steps))
         whole = action.effect * min(1.0, np.count_nonzero(moves) / action.steps) ** 0.5
-        return found > max(CLEAR_EFFECT, _SHARE_MISSED * whole)
+        return found > max(_CLEARLY_MISSED, _SHARE_MISSED * whole)
 
     def _excess(self, heads: Heads) -> Array:
         """(rows, bounds), but for a constant."""
