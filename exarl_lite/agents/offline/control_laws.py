@@ -14,7 +14,7 @@ import numpy as np
 from exarl_lite.trajectory import Array
 
 Law = Callable[[Array], Array]
-_HINGES, _SPLITS, _ROUNDS = 96, 4, 12
+_HINGES, _SPLITS, _ROUNDS, _OVERRIDE_ROWS = 96, 4, 12, 2000
 
 
 def least_squares(inputs: Array, targets: Array) -> Array:
@@ -30,6 +30,8 @@ def _linear(past: Array, action: Array, readings: int) -> Law:
 
 def _with_override(past: Array, action: Array, readings: int) -> Law:
     """The lower or the higher of two linear laws, by alternating least squares (Breiman, 1993)."""
+    every = -(-len(past) // max(_OVERRIDE_ROWS, 6 * past.shape[1]))  # it takes a hundred fits
+    past, action = past[::every], action[::every]
     laws = [_linear(past, action, readings)]
     errors = np.abs(action - laws[0](past))
     # A first guess at the steps of each law comes from the readings that go most with the errors.
