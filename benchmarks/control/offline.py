@@ -36,19 +36,13 @@ class Plant(NamedTuple):
     controller: str
 
 
+_OWN, _FLOW = "benchmarks.process_envs", "examples/kuramoto_sivashinsky.py"
 PLANTS = {
     "reactor": Plant("the reactor, P", "examples/reactor.py", "Reactor", "p_controller"),
-    "flow": Plant(
-        "Kuramoto-Sivashinsky, P",
-        "examples/kuramoto_sivashinsky.py",
-        "KuramotoSivashinsky",
-        "p_controller",
-    ),
+    "column": Plant("a column, P", _OWN, "Column", "ColumnP"),
+    "vusse": Plant("Van de Vusse's reactor, P", _OWN, "VanDeVusse", "VanDeVusseP"),
     "cstr": Plant("PC-Gym's CSTR, tuned PI", "../shared/cases/process.py", "cstr", "CstrPI"),
-    "column": Plant("a column, P", "benchmarks.process_envs", "Column", "ColumnP"),
-    "vusse": Plant(
-        "Van de Vusse's reactor, P", "benchmarks.process_envs", "VanDeVusse", "VanDeVusseP"
-    ),
+    "flow": Plant("Kuramoto-Sivashinsky, P", _FLOW, "KuramotoSivashinsky", "p_controller"),
 }
 RUNS = [f"{name}{kind}" for kind in ("", "-no-dither") for name in PLANTS]
 
@@ -119,7 +113,10 @@ def _row(name: str) -> tuple[str, ...]:
         PLANTS[name.partition("-")[0]].title,
         f"{_DITHER:.0%}" if name in PLANTS else "none",
         ", ".join(f"{x:.2f}" for x in costs) or "not measured",
-        ", ".join(f"{x['real']:.3g} ({x['estimate']:.3g} ± {x['spread']:.2g})" for x in runs),
+        ", ".join(
+            f"{x['real']:.3g} ({x['estimate']:.3g} ± {float(format(x['spread'], '.2g')):g})"
+            for x in runs
+        ),
         f"{within} of {len(runs)}",
         verdict(is_met) if len(runs) == len(SEEDS) else "-",
     )

@@ -15,6 +15,7 @@ from exarl_lite.agents.teaching import fingerprints
 from exarl_lite.agents.teaching.plausibility import RangeCheck, range_check
 from exarl_lite.agents.teaching.pure_imitation import PureImitation
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, check_room, excess_of
+from exarl_lite.config.sections import LONGEST_FADE
 from exarl_lite.config.values import AUTO
 from exarl_lite.console import tell
 from exarl_lite.data.advice import PREFIX, AdviceSource
@@ -133,6 +134,16 @@ class Teaching(AdviceSource):
             full = min(full, end // 4)
         return min(1.0, max(0, end - steps) / max(end - full, 1))
 
+    def _experience(self, env_steps: int) -> float:
+        """From 0 to 1. Critics that have seen only good control do not know what is dangerous.
+
+        A short run brings the end of imitation forward, but its critics learn no faster for that.
+        """
+        s, steps = self._settings, env_steps - self._began
+        if s.imitation_steps != AUTO or self._is_outgrown:
+            return 1.0
+        return max(0, steps - s.teacher_steps) / LONGEST_FADE
+
     def begin_round(self, rollouts: Sequence[Trajectory], steps: int) -> None:
         s, after = self._settings, self._shared.env_steps
         before, self._renews = after - steps, False
@@ -143,8 +154,8 @@ class Teaching(AdviceSource):
         if self.is_preparing:
             self._prepare()
             return
-        # Critics that have seen only good control do not know what is dangerous.
-        self._shared.fade_in = (1 - (weight := self.imitation_weight(before))) ** 2
+        weight = self.imitation_weight(before)
+        self._shared.fade_in = min(1 - weight, self._experience(before)) ** 2
         if not before and s.teacher is not None:
             self._begin([x for x in rollouts if ADVICE in x.extras])
         self._renews = bool(self._renewal) and before // self._renewal < after // self._renewal

@@ -149,6 +149,24 @@ def test_an_actor_follows_its_critics_only_as_imitation_fades(warm_up):
     assert moved == [(0, False), (0, False), (0.25, True), (1, True), (1, True)]
 
 
+def test_a_short_run_does_not_make_the_actor_follow_its_critics_sooner():
+    """Imitation fades within the run, but an actor that followed them would trip a plant."""
+    given = {"envs_per_actor": 1, "teacher_steps": 16, "imitation_steps": "auto"}
+    rig = Rig(**SHORT | given | {"total_steps": 48, "min_replay_size": 1000})
+    rig.teaching.earn = lambda *_: None
+    for _ in range(5):
+        rig.learner.add(0, rig.collect())
+        rig.learner.learn()
+    assert rig.teaching.imitation_weight(64) == 0
+    assert rig.learner.shared.fade_in == pytest.approx((48 / 5000) ** 2)
+
+
+def test_imitation_sees_as_much_of_the_past_as_a_history_core_does():
+    rig = Rig(**SHORT | {"model_type": "History", "memory_length": 6, "trajectory_length": 1})
+    rig.learner.add(0, rig.collect())
+    assert rig.teaching.draw().batches.steps.episode_start.shape[2] >= 6 + 1
+
+
 @pytest.mark.slow
 def test_learning_overrules_a_teacher_that_is_wrong(train, capsys):
     given = {"agent": "DQN", "env": toy_envs.Sign, "teacher": lambda x: int(x[0] < 0)}
