@@ -66,7 +66,7 @@ def train(row: Row, seed: int) -> Outcome:
     if row.task.rival not in (None, baseline):
         line = fresh_score(run_dir, row.task.rival)
     decile = returns[len(returns) // 10] if row.start else None
-    steps, score = summary["policy_env_steps"], fresh_score(run_dir)
+    steps, score = summary["policy_env_steps"], fresh_score(run_dir, None, row.task.fresh_episodes)
     return Outcome(steps, seconds, score, line, curve, decile, processor(), teacher)
 
 

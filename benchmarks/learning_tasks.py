@@ -20,6 +20,7 @@ class Task(NamedTuple):
     rival: str | None = None  # sets the mark, where that is not the controller that teaches
     published: float | None = None
     at_random: float | None = None  # the mean return of random play
+    fresh_episodes: int | None = None  # if the usual number would leave the score to chance
 
 
 class Row(NamedTuple):
@@ -170,18 +171,26 @@ _EASY = {
     "RepeatFirst": (1, -0.49),
     "RepeatPrevious": (1, -0.52),
 }
+# One mine turns a win into a loss, so a few episodes can neither stop a run nor score it.
+_LUCKY = {"stop_at": None, "fresh_episodes": 1000}
+_UNLIKE_THE_REST = {"Battleship": {"mark": 0, "stop_at": 0.1}, "MineSweeper": _LUCKY}
 _ONE_COMMAND = (("eval_actions", "auto"), ("eval_interval", 10_000), ("time_limit", 780))
 
 
-def _with_memory(number: int, task: Task, model: str = "Memory", **more: object) -> Row:
+def _with_memory(number: int, task: Task, model: str = "Memory", **more: Any) -> Row:
     agent = "SAC" if "Pendulum" in task.title else "R2D2"
-    task = task._replace(eval_episodes=40)
-    return Row(number, task, agent, 500_000, model, flags=_ONE_COMMAND, seeds=3, **more)
+    row = Row(number, task._replace(eval_episodes=40), agent, 500_000, model, seeds=3)
+    return row._replace(flags=_ONE_COMMAND, **more)
 
 
 def _easy(name: str, published: float, at_random: float) -> Task:
     task = _popgym(f"{name}Easy", round(published - 0.05, 3), min(published, 0.99))
-    return task._replace(published=published, at_random=at_random)
+    return task._replace(published=published, at_random=at_random, **_UNLIKE_THE_REST.get(name, {}))
+
+
+def _medium(name: str, at_random: float) -> Task:
+    task = _popgym(f"{name}Medium", round(at_random + 0.2, 2), round(at_random + 0.5, 2))
+    return task._replace(at_random=at_random, **(_LUCKY if name == "MineSweeper" else {}))
 
 
 def _maze(length: int) -> Task:

@@ -59,11 +59,11 @@ def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def fresh_score(run_dir: Path, controller: str | None = None) -> float:
+def fresh_score(run_dir: Path, controller: str | None = None, episodes: int | None = None) -> float:
     """The mean return of the saved policy, or a controller, on episodes new to the run."""
     from exarl_lite.tools.evaluate import evaluate  # NumPy must not load before a core is pinned
 
-    scores = evaluate(run_dir, FRESH_EPISODES, {}, controller=controller, baseline=None)
+    scores = evaluate(run_dir, episodes or FRESH_EPISODES, {}, controller=controller, baseline=None)
     return fmean(x.episode_return for x in scores.episodes)
 
 

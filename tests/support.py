@@ -31,6 +31,7 @@ from exarl_lite.tools.evaluate import evaluate
 from exarl_lite.workflows.context import Context
 from exarl_lite.workflows.messages import Assignment, Collect, Evaluate, Setup
 from exarl_lite.workflows.stepping import returns_of
+from tests import toy_envs
 from tests.stand_in import hooks
 
 ROOT = Path(__file__).parents[1]
@@ -75,6 +76,13 @@ def settings_of(**given):
 def make_actor(settings, index, actors, context, chosen=()):
     build = functools.partial(build_env, settings)
     return assembly.make_actor(settings, index, actors, build, context, chosen)
+
+
+def spec_of(**given):
+    """That of the network that acts in `AnySpaces`, without building it."""
+    settings = settings_of(env=toy_envs.AnySpaces, **given)
+    env = make_actor(settings, 0, 1, Context()).hello().env
+    return next(iter(plan_models(settings, env).values()))
 
 
 _NETWORKS, _make_network = {}, assembly.make_network

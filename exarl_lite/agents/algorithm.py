@@ -30,7 +30,7 @@ class ActionSpace(NamedTuple):
 
     continuous: bool  # a Box, whose bounds the networks see at -1 and 1
     dimensions: int
-    width: int  # a Box's dimensions, or else the choices of all dimensions together
+    width: int  # a Box's dimensions, or else how many outputs score the discrete actions
 
 
 LossFunction = Callable[[Any, Any, Any], Any] | str  # of (settings, networks, batch), or its name

@@ -23,6 +23,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.spaces import no_limit
 from exarl_lite.errors import UsageError
+from exarl_lite.models.combinations import Combinations, can_be_joint
 from exarl_lite.models.factory import encoder_of, plan_model
 from exarl_lite.models.numpy.distributions import DISTRIBUTIONS, Stochastic
 from exarl_lite.models.request import EPSILON_ACTING, Q_VALUES, VALUE, Network, axes_of, is_name
@@ -30,17 +31,24 @@ from exarl_lite.models.spec import ModelSpec
 from exarl_lite.seeding import Stream, derive_seed
 
 
-def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dict[str, ModelSpec]:
-    """By network. The first one acts; an agent without any gets one with no layers."""
+def plan_models(
+    settings: Settings, env: EnvDescription, actors: int = 1, stored: ModelSpec | None = None
+) -> dict[str, ModelSpec]:
+    """By network. The first one acts; an agent without any gets one with no layers.
+
+    The choices that no setting makes follow a `stored` model, if the run goes on from one.
+    """
     algorithm, actions = algorithm_of(settings), Actions(env.actions)
+    joint = settings.learns and can_be_joint(env.actions) and (stored is None or stored.joint)
+    combinations = Combinations(env.actions, joint)
     with naming_default_env(settings):
         acting = _way_to_act(settings.agent, algorithm, actions)
     if actions.spec.stated and not actions.continuous:
         raise UsageError(
             f"convert_action_type cannot bin actions that are unbounded. {no_limit(env.actions)}"
         )
-    networks = requested_networks(settings, actions)
-    if problem := _problem(algorithm, networks, acting, actions):
+    networks = requested_networks(settings, combinations)
+    if problem := _problem(algorithm, networks, acting, combinations.scored):
         raise UsageError(f"agent {settings.agent}: {problem}.")
     several = settings.discounts if len(settings.discounts) > 1 and networks else ()
     if several and not (next(iter(networks.values())).by_discount and acting == EPSILON_ACTING):
@@ -55,6 +63,8 @@ def plan_models(settings: Settings, env: EnvDescription, actors: int = 1) -> dic
             seed=derive_seed(settings.seed, Stream.WEIGHTS, index),
             discounts=several * network.by_discount,
             learns_model=source_of(algorithm).learns_model,
+            joint=joint,
+            may_have_slots=stored is None or stored.slots is not None,
         )
         for index, (name, network) in enumerate((networks or {"none": Network(heads={})}).items())
     }
@@ -71,9 +81,9 @@ def more_sparing_agent(settings: Settings, env: EnvDescription) -> str | None:
     return name if suits and not source_of(algorithm_of(settings)).learns_model else None
 
 
-def requested_networks(settings: Settings, actions: Actions) -> Mapping[str, Network]:
-    function = algorithm_of(settings).networks
-    space = ActionSpace(actions.continuous, actions.dimensions, actions.width)
+def requested_networks(settings: Settings, combinations: Combinations) -> Mapping[str, Network]:
+    function, actions = algorithm_of(settings).networks, combinations.actions
+    space = ActionSpace(actions.continuous, actions.dimensions, combinations.scored.width)
     references.check_call(function, "agent", settings, space)
     networks = function(settings, space)
     if not isinstance(networks, Mapping) or not all(

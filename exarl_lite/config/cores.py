@@ -22,6 +22,7 @@ class Core(NamedTuple):
     widest_for_xla: float = float("inf")  # beyond it, TensorFlow's own kernels are faster on a CPU
     stack: tuple[Core, ...] = ()  # the cores that it is made of, for each width in lstm_layers
     has_weights: bool = True  # if not, it is one layer, which reads the observation itself
+    has_slots: bool = False  # a slot of memory for each discrete action may follow it
 
 
 _ATTENTION = Core(
@@ -37,7 +38,9 @@ CORES = {
     "GRU": Core("gru", f"{_KERAS}:gru", f"{_NUMPY}:gru", widest_for_xla=255),
     "LRU": _LRU,
     "Attention": _ATTENTION,
-    "Memory": Core("memory", None, None, _ATTENTION.options, stack=(_LRU, _ATTENTION)),
+    "Memory": Core(
+        "memory", None, None, _ATTENTION.options, stack=(_LRU, _ATTENTION), has_slots=True
+    ),
     "History": Core(
         HISTORY,
         None,

@@ -20,3 +20,7 @@ class Preset:
 
     def applies_to(self, model_type: str) -> bool:
         return (model_type if model_type in ANY_MODEL else _OWN_CORE) in self.models
+
+
+# A slot is written to when its action was the previous one.
+SLOTS_PRESET = Preset(tuple(x for x, core in CORES.items() if core.has_slots), use_prev_action=True)

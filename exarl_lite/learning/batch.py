@@ -70,7 +70,8 @@ class Batch:
     ) -> None:
         self._sequences, self._acting, self._seed, self._number = sequences, acting, seed, number
         self._distribution = distributions.distribution_of(acting.network.spec)
-        self._masks = sequences.steps.action_mask[:, sequences.burn_in :]
+        self._combinations = self._distribution.combinations
+        self._masks = self._combinations.mask(sequences.steps.action_mask[:, sequences.burn_in :])
         self._draws = itertools.count()
         self.action, self.action_mask = sequences.action, self._masks[:, : sequences.time]
         self.discounts_ahead = sequences.discounts_ahead
@@ -142,17 +143,18 @@ class Batch:
 
     def value_of(self, values: Tensor, action: Tensor) -> Tensor:
         """(batch, time, ..., width) at a discrete action -> (batch, time, ...)."""
-        return distributions.value_of(self._distribution.actions, values, action)
+        index = self._combinations.index(action)
+        return distributions.value_of(self._distribution.scored, values, index)
 
     def best_action(self, values: Tensor, action_mask: Tensor) -> Tensor:
         """The best legal action by (batch, time, ..., width), averaged over the middle axes."""
         values = distributions.averaged(values, 2)
-        scores = distributions.legal_scores(self._distribution.actions, values, action_mask)
-        return ops.argmax(scores, axis=-1)
+        scores = distributions.legal_scores(self._distribution.scored, values, action_mask)
+        return self._combinations.action(distributions.first_best(scores))
 
     def log_prob_and_entropy(self, outputs: Named) -> tuple[Tensor, Tensor]:
         """For the actions taken, under the policy whose heads gave `outputs`."""
-        return self._distribution.log_prob_and_entropy(outputs, self.action_mask, self.action)
+        return self._distribution.log_prob_and_entropy(outputs, self.steps.action_mask, self.action)
 
     def sample(self, outputs: Named) -> tuple[Tensor, Tensor]:
         """A new action from the policy whose heads gave `outputs`, and its log-probability."""

@@ -16,6 +16,7 @@ from keras import ops
 
 from exarl_lite.learning.bound_network import joined, split
 from exarl_lite.models.layout import Layout
+from exarl_lite.models.spec import SLOTS
 from exarl_lite.trajectory import Array, Tensor
 
 _BETA_1, _BETA_2 = 0.9, 0.999
@@ -26,7 +27,8 @@ _STEP = 0.4  # root mean square of a step's entries, in learning rates
 # Keras's names for offsets and gains, which can have several axes, as a GRU's bias has.
 _OFFSET_OR_GAIN = re.compile(r"(^|_)(bias|beta|gamma|scale|alpha)($|_)")
 # An LRU's timescales and attention's keys of distance are stored as kernels, but are tables.
-_TABLES = ("/lambda/", "/position/")
+# With decay, the slots would forget what they have learned of actions that are seldom taken.
+_UNDECAYED = ("/lambda/", "/position/", f"{SLOTS}/")
 
 
 class Adam(NamedTuple):
@@ -67,15 +69,15 @@ class Muon:
     """Jordan et al. (2024): a step along a matrix's mean gradient, with its singular values made
     about equal, so that weak directions are learned as fast as strong ones.
 
-    It needs no state but Adam's mean. The first matrix, narrow ones and those of the `outputs` are
-    left to Adam.
+    It needs no state but Adam's mean. The first matrix, narrow ones, and those of the slots and
+    the `outputs` are left to Adam.
     """
 
     def __init__(self, shapes: Layout, outputs: Collection[str]) -> None:
         self._shapes = shapes
         self._alike: dict[tuple[int, ...], list[str]] = {}  # those of one size are one operation
         for name in _matrices(shapes)[1:]:
-            if min(shapes[name]) >= _NARROWEST and name.split("/")[0] not in outputs:
+            if min(shapes[name]) >= _NARROWEST and name.split("/")[0] not in (*outputs, SLOTS):
                 self._alike.setdefault(tuple(sorted(shapes[name])), []).append(name)
 
     def change(self, adams: Tensor, gradient: Tensor, mean: Tensor, rate: Tensor) -> Tensor:
@@ -122,6 +124,6 @@ def decay_mask(variables: Mapping[str, keras.Variable]) -> Array:
 
 def _decays(path: str, variable: keras.Variable) -> bool:
     """A weight of the user's with an unknown name decays unless it is a vector."""
-    if _OFFSET_OR_GAIN.search(variable.name) or any(table in path for table in _TABLES):
+    if _OFFSET_OR_GAIN.search(variable.name) or any(name in path for name in _UNDECAYED):
         return False
     return len(variable.shape) > 1

@@ -18,11 +18,21 @@ from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
-from exarl_lite.models.request import OBSERVATION, Q_VALUES, Head, Network, axes_of
-from exarl_lite.models.spec import Encoder, LayerSpec, ModelSpec
+from exarl_lite.models.request import (
+    EPSILON_ACTING,
+    OBSERVATION,
+    Q_VALUES,
+    Head,
+    Network,
+    axes_of,
+    scoring_head,
+)
+from exarl_lite.models.spec import SLOTS, Encoder, LayerSpec, ModelSpec
 
 _CLIP = 10.0
 _SMALLEST_IMAGE_SIDE = 5
+_SLOT_SIZES = {"joined": 4, "depth": 16}
+_FEWEST_FOR_SLOTS = 8  # actions; the other layers can keep track of fewer
 # (filters, kernel, stride), by the least side of the image. The first is Mnih et al. (2015).
 _CONV_BY_SIDE = {
     64: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
@@ -41,6 +51,8 @@ def plan_model(
     seed: int,
     discounts: tuple[float, ...] = (),  # if there are several
     learns_model: bool = False,
+    joint: bool = False,
+    may_have_slots: bool = True,
 ) -> ModelSpec:
     if network.model:
         settings = _changed(settings, network.model)
@@ -73,6 +85,14 @@ def plan_model(
         state_value = dataclasses.replace(q_values, shape=(*axes_of(q_values)[:-1], 1))
         _refuse_repeats([*heads, "advantage", "state_value"])
         heads |= {"advantage": q_values, "state_value": state_value}
+    scoring = scoring_head(acting, network.dueling)
+    slots: tuple[LayerSpec, ...] = ()
+    if scoring and may_have_slots and (joint or len(env.actions.sizes) == 1):
+        slots = _slots(settings, axes_of(heads[scoring])[-1])
+    joints = {}
+    if joint:  # as without a joint head, the dimensions' logits add up, and their values average
+        share = 1 / len(env.actions.sizes) if acting == EPSILON_ACTING else 1.0
+        joints[scoring] = {"sizes": list(env.actions.sizes), "share": share}
     spec = ModelSpec(
         agent=agent,
         env=env,
@@ -81,8 +101,8 @@ def plan_model(
         dense=tuple(_dense(settings, "dense", before)),
         use_prev_action=settings.use_prev_action,
         use_prev_reward=settings.use_prev_reward,
-        trunk=(*_core(settings, env), *_dense(settings, "head_dense", after)),
-        heads={name: tuple(_head(settings, name, head)) for name, head in heads.items()},
+        trunk=(*_core(settings, env, slots), *_dense(settings, "head_dense", after)),
+        heads={x: tuple(_head(settings, x, y, joints.get(x))) for x, y in heads.items()},
         clip=_CLIP if settings.normalize_observations else None,
         value_rescaling=network.value_rescaling,
         seed=seed,
@@ -93,6 +113,7 @@ def plan_model(
         discounts=discounts,
         tracks_changes=learns_model or has_history,
         tracks_ranges=acting is not None,
+        joint=joint,
     )
     _refuse_repeats(["note", *(layer.name for layer in spec.layers())])  # policy files use "note"
     return spec
@@ -248,7 +269,9 @@ def _dense(settings: ModelSettings, prefix: str, widths: tuple[int, ...]) -> Ite
         yield from _regularisers(settings, name)
 
 
-def _core(settings: ModelSettings, env: EnvDescription) -> Iterator[LayerSpec]:
+def _core(
+    settings: ModelSettings, env: EnvDescription, slots: Sequence[LayerSpec]
+) -> Iterator[LayerSpec]:
     if (core := settings.core) is None:
         return
     if not core.has_weights:
@@ -260,6 +283,15 @@ def _core(settings: ModelSettings, env: EnvDescription) -> Iterator[LayerSpec]:
             options = {option: settings.core_option(key) for option, key in part.options.items()}
             yield LayerSpec(part.kind, f"{part.kind}_{i}", {"units": units, **options})
             yield from _regularisers(settings, f"{part.kind}_{i}")
+            yield from slots  # after the first layer, so that the others can reason about them
+            slots = ()
+
+
+def _slots(settings: ModelSettings, actions: int) -> tuple[LayerSpec, ...]:
+    wanted = settings.core is not None and settings.core.has_slots and settings.use_prev_action
+    if not wanted or actions < _FEWEST_FOR_SLOTS:
+        return ()
+    return (LayerSpec(SLOTS, SLOTS, {"actions": actions, **_SLOT_SIZES}),)
 
 
 def _regularisers(settings: ModelSettings, name: str) -> Iterator[LayerSpec]:
@@ -269,7 +301,10 @@ def _regularisers(settings: ModelSettings, name: str) -> Iterator[LayerSpec]:
         yield LayerSpec("dropout", f"{name}_dropout", {"rate": settings.dropout})
 
 
-def _head(settings: ModelSettings, name: str, head: Head) -> Iterator[LayerSpec]:
+def _head(
+    settings: ModelSettings, name: str, head: Head, joint: Mapping[str, Any] | None
+) -> Iterator[LayerSpec]:
+    """A `joint` head is given the options of its last layer."""
     shape = axes_of(head)
     units = math.prod(shape)
     if head.members:
@@ -280,6 +315,8 @@ def _head(settings: ModelSettings, name: str, head: Head) -> Iterator[LayerSpec]
     yield from _dense(settings, f"{name}_dense", head.hidden)
     if head.constant:
         yield LayerSpec("constant", name, {"units": units})
+    elif joint:
+        yield LayerSpec("joint", name, {"units": units, "gain": head.gain, **joint})
     else:
         yield LayerSpec("dense", name, {"units": units, "activation": "linear", "gain": head.gain})
     if len(shape) > 1:

@@ -87,6 +87,13 @@ def axes_of(head: Head) -> tuple[Any, ...]:
     return tuple(head.shape) if isinstance(head.shape, tuple | list) else (head.shape,)
 
 
+def scoring_head(acting: str | None, dueling: bool) -> str | None:
+    """The head whose highest output is the best discrete action, if the network has one."""
+    if acting == EPSILON_ACTING:
+        return "advantage" if dueling else Q_VALUES
+    return "logits" if acting in DISCRETE_ACTING else None
+
+
 def is_name(name: object) -> bool:
     """Whether `name` can be part of the name of a layer, a file and a column."""
     return isinstance(name, str) and name.isidentifier() and name.isascii() and name[0] != "_"

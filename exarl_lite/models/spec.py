@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from exarl_lite.config.cores import HISTORY
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
+from exarl_lite.models.request import scoring_head
 
 CUSTOM_KINDS = ("custom_model", "custom_core")
+SLOTS = "slots"
 # Names of statistics.
 ACTING_DISCOUNT, REWARD_SCALE = "discount/index", "reward/scale"
 CHANGE_SIZE = "change/size"  # how much each entry of the scaled observation usually moves in a step
@@ -65,6 +67,7 @@ class ModelSpec(NamedTuple):
     discounts: tuple[float, ...] = ()  # along the first axis of q_values, if there are several
     tracks_changes: bool = False  # the statistics include `CHANGE_SIZE`
     tracks_ranges: bool = False  # they include the range of the readings in training
+    joint: bool = False  # its way to act scores each combination of choices; see `Combinations`
 
     def layers(self) -> Iterator[LayerSpec]:
         for encoder in self.encoders:
@@ -84,6 +87,15 @@ class ModelSpec(NamedTuple):
     def history(self) -> LayerSpec | None:
         """Its History core, if it has one."""
         return self.trunk[0] if self.trunk and self.trunk[0].kind == HISTORY else None
+
+    @property
+    def slots(self) -> LayerSpec | None:
+        """Its layer with a slot of memory for each action, if it has one."""
+        return next((layer for layer in self.trunk if layer.kind == SLOTS), None)
+
+    @property
+    def scoring_head(self) -> str | None:
+        return scoring_head(self.acting, self.dueling)
 
     @property
     def ranged_parts(self) -> dict[int, Part]:

@@ -16,6 +16,7 @@ _DUELING = {
     "advantage": "with state_value: q_values = state_value + advantage - mean(advantage)",
     "state_value": "the dueling network's value of the state",
 }
+_JOINT = "  {} has an output for each combination of the {} choices."
 
 
 def summarize(blueprint: Blueprint, others: Mapping[str, Blueprint] | None = None) -> str:
@@ -53,6 +54,7 @@ def _network(title: str, blueprint: Blueprint) -> str:
             "Heads",
             *_table(heads),
             *[f"  The first axis has the discounts {list(spec.discounts)}."] * bool(spec.discounts),
+            *[_JOINT.format(spec.scoring_head, spec.env.actions.sizes)] * spec.joint,
             *[action_repeat_notice(spec)] * bool(spec.acting and spec.env.action_repeat > 1),
             *(control_notices(spec) if spec.acting else ()),
             "",

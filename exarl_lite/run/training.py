@@ -22,6 +22,7 @@ from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.spaces import about_bounds
 from exarl_lite.errors import RunError, UsageError
 from exarl_lite.learning.replicas import Replicas
+from exarl_lite.models.combinations import about_combinations
 from exarl_lite.models.spec import ModelSpec
 from exarl_lite.policy import policy_files
 from exarl_lite.run import checkpoints, warm_start
@@ -185,9 +186,11 @@ def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
                 "One model needs the same spaces everywhere."
             )
     if plan.manifest is None and plan.settings.warm_start is not None:
-        expected = warm_start.match_env(expected, plan.settings.warm_start)
-    specs = plan_models(plan.settings, expected, plan.ranks.actors)
-    for notice in about_bounds(expected.actions):
+        stored = warm_start.read_policy(plan.settings.warm_start)[0].spec
+        expected = warm_start.match_env(expected, stored.env)
+    specs = plan_models(plan.settings, expected, plan.ranks.actors, stored)
+    many = about_combinations(expected.actions) if plan.settings.learns else ()
+    for notice in (*about_bounds(expected.actions), *many):
         tell(notice)
     if plan.manifest is not None:
         return _as_stored(specs, plan.manifest)

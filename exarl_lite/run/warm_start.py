@@ -32,9 +32,8 @@ def snapshot_for(spec: ModelSpec, theirs: ModelSpec, snapshot: Snapshot) -> Snap
     return snapshot._replace(statistics=layout.flatten(shapes, blank | given))
 
 
-def match_env(env: EnvDescription, path: str) -> EnvDescription:
+def match_env(env: EnvDescription, theirs: EnvDescription) -> EnvDescription:
     """`env`, with the precision and the scale of actions that the policy's weights rely on."""
-    theirs = read_policy(path)[0].spec.env
     if theirs.has_parts(env.own_parts):
         env = env._replace(parts=theirs.own_parts + env.parts[len(env.own_parts) :])
     return env._replace(actions=theirs.actions) if theirs.has_actions(env.actions) else env

@@ -35,6 +35,7 @@ MODELS = {
         **REMINDED,
     },
     "Memory": {"agent": "R2D2", "model_type": "Memory", "gamma": "auto"},
+    "slots": {"agent": "R2D2", "model_type": "Memory", "env_kwargs": {"actions": "multi_discrete"}},
     "SAC": {"agent": "SAC", "model_type": "LSTM", "env_kwargs": {"actions": "bounded"}},
     "TD3": {"agent": "TD3", "env_kwargs": {"actions": "bounded"}},
     "History": {"agent": "ModelBased", "conv_layers": [], "env_kwargs": {"actions": "bounded"}},

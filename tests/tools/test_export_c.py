@@ -42,6 +42,8 @@ MODELS = st.fixed_dictionaries(
     }
 )
 
+SLOTS = {"model_type": "Memory", "actions": "multi_discrete"}
+
 IN_FORTRAN = """
 program main
   use, intrinsic :: iso_c_binding
@@ -120,6 +122,9 @@ def assert_same_episodes(folder, **given):
 @example(seen("scalar", model_type="History", memory_length=1), AGENTS[0])
 @example({"model_type": "Memory", "gamma": "auto"}, {"agent": "R2D2"})
 @example({}, {"agent": f"{ROOT}/examples/qr_dqn.py:qr_dqn"})
+@example(SLOTS, {"agent": f"{ROOT}/examples/qr_dqn.py:qr_dqn"})
+@example(SLOTS, {"agent": "PPO", "actions": spaces.Discrete(20)})
+@example(SLOTS, {"agent": "DQN", "actions": spaces.MultiDiscrete([40, 30])})
 @example({}, {"agent": "PPO", "actions": spaces.Box(-40, 40, (2, 2), np.int32)})
 def test_any_model_plays_the_same_episodes(tmp_path_factory, model, agent):
     assert_same_episodes(tmp_path_factory.mktemp("policy"), **model | agent)
@@ -128,6 +133,12 @@ def test_any_model_plays_the_same_episodes(tmp_path_factory, model, agent):
 def test_a_model_with_everything_plays_the_same_episodes(tmp_path):
     model = {"model_type": "Memory", "window_layers": [3], "use_prev_reward": True}
     assert_same_episodes(tmp_path, **AGENTS[-2], observations="everything", **model)
+
+
+def test_a_joint_head_with_slots_plays_the_same_episodes(tmp_path):
+    spec = assert_same_episodes(tmp_path, agent="R2D2", **SLOTS).spec
+    assert spec.joint
+    assert spec.slots
 
 
 @pytest.mark.slow

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.settings import SmoothingSettings
-from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
+from exarl_lite.config.presets import (
+    ANY_MODEL,
+    SLOTS_PRESET,
+    WHOLE_EPISODE_MODELS,
+    WITH_MEMORY,
+    Preset,
+)
 from exarl_lite.config.values import AUTO, NonNegative, Positive
 from exarl_lite.models.request import Head, Network
 
@@ -19,6 +25,7 @@ ROLLOUT_PRESETS = {
         weight_averaging=0,
     ),
     "rollouts_memory": Preset(WITH_MEMORY, dense=(64,)),
+    "previous_action": SLOTS_PRESET,
 }
 MINIBATCH_PRESETS = ROLLOUT_PRESETS | {
     "minibatches": Preset(ANY_MODEL, rollout_length=64, batch_size=128)

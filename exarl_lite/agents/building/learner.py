@@ -20,7 +20,6 @@ from exarl_lite.agents.teaching.imitation import imitation_loss
 from exarl_lite.agents.teaching.phases import Teaching
 from exarl_lite.agents.teaching.recorded import Recorded
 from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS
-from exarl_lite.envs.actions import Actions
 from exarl_lite.learning.groups import Group, TargetRule
 from exarl_lite.learning.learner import GradientLearner
 from exarl_lite.learning.losses import SourceLosses
@@ -31,6 +30,7 @@ from exarl_lite.learning.statistics.limits import LimitPenalty
 from exarl_lite.learning.statistics.normalizer import Normalizer
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models import layout
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.keras.network import KerasNetwork
 from exarl_lite.models.request import EPSILON_ACTING, LOG_STD, Network
 from exarl_lite.models.spec import Blueprint
@@ -56,7 +56,7 @@ def build_learner(
     """
     algorithm, (acting, network) = algorithm_of(s), next(iter(networks.items()))
     blueprint = network.blueprint
-    requests = requested_networks(s, Actions(blueprint.spec.env.actions))
+    requests = requested_networks(s, Combinations(blueprint.spec.env.actions, blueprint.spec.joint))
     normalizer = Normalizer(
         blueprint.spec,
         observations=s.normalize_observations,

@@ -7,7 +7,13 @@ import dataclasses
 from exarl_lite.agents.algorithm import ActionSpace, Algorithm
 from exarl_lite.agents.settings import LADDER_EPSILON
 from exarl_lite.config.cores import CORES
-from exarl_lite.config.presets import ANY_MODEL, WHOLE_EPISODE_MODELS, WITH_MEMORY, Preset
+from exarl_lite.config.presets import (
+    ANY_MODEL,
+    SLOTS_PRESET,
+    WHOLE_EPISODE_MODELS,
+    WITH_MEMORY,
+    Preset,
+)
 from exarl_lite.config.sections import ModelSettings, Section, fixed
 from exarl_lite.config.values import AUTO, FractionBelowOne, Positive
 from exarl_lite.models.request import Head, Network
@@ -37,6 +43,7 @@ _DQN_PRESETS = {
         muon=True,
         weight_decay=0.5,
     ),
+    "previous_action": SLOTS_PRESET,
 }
 _R2D2_PRESETS = _DQN_PRESETS | {
     "r2d2": Preset(

@@ -9,6 +9,7 @@ from exarl_lite.agents.settings import AgentSettings
 from exarl_lite.envs.actions import Actions
 from exarl_lite.learning.batch import Batch
 from exarl_lite.learning.batch_networks import Networks
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.keras import distributions
 from exarl_lite.models.keras.network import Named
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, NEAR_BOUND, SAMPLING_EPSILON
@@ -24,8 +25,10 @@ def imitation_loss(
 ) -> Tensor:
     """`acting` is the name of the network that acts, and `spec` is its spec."""
     heads, advice, mask = networks[acting].now(), batch.extras[ADVICE], batch.action_mask
-    if (actions := Actions(spec.env.actions)).continuous:
+    combinations = Combinations(spec.env.actions, spec.joint, ops)
+    if (actions := combinations.scored).continuous:
         return _squared_distance(spec, heads, advice, settings.initial_noise)
+    advice = combinations.index(advice)
     if spec.acting == EPSILON_ACTING:
         margin = _MARGIN * settings.reward_size
         return _short_of_margin(actions, heads[Q_VALUES], mask, advice, margin)

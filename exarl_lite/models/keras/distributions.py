@@ -11,6 +11,7 @@ from keras import ops
 
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.numpy.distributions import LARGEST_TANH, LOG_SQRT_2PI, LOG_STD_RANGE
 from exarl_lite.models.request import Q_VALUES
 from exarl_lite.models.spec import ModelSpec
@@ -54,7 +55,7 @@ def averaged(values: Tensor, leading: int) -> Tensor:
     return ops.mean(values, axis=between) if between else values
 
 
-def _first_best(scores: Tensor) -> Tensor:
+def first_best(scores: Tensor) -> Tensor:
     """`ops.argmax` uses a bit cast, which ONNX lacks."""
     count = scores.shape[-1]
     is_best = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True))
@@ -69,8 +70,11 @@ _AsReturn = Callable[[Tensor], Tensor]
 class Distribution:
     """`best` and `details` take rows of single steps, and no mask if the env has none."""
 
-    def __init__(self, actions: Actions) -> None:
-        self.actions = actions
+    def __init__(self, combinations: Combinations) -> None:
+        self.combinations, self.scored = combinations, combinations.scored
+
+    def _legal(self, scores: Tensor, mask: Tensor | None) -> Tensor:
+        return legal_scores(self.scored, scores, self.combinations.mask(mask))
 
     def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -91,29 +95,33 @@ class Distribution:
 
 class GreedyQ(Distribution):
     def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
-        return _first_best(legal_scores(self.actions, averaged(outputs[Q_VALUES], 1), mask))
+        scores = self._legal(averaged(outputs[Q_VALUES], 1), mask)
+        return self.combinations.action(first_best(scores))
 
     def details(self, outputs: _Heads, mask: Tensor | None, as_return: _AsReturn) -> _Heads:
         q_values = as_return(averaged(outputs[Q_VALUES], 1))
-        return {"q_values": q_values if mask is None else ops.where(mask, q_values, ILLEGAL)}
+        if mask is not None:
+            q_values = ops.where(self.combinations.mask(mask), q_values, ILLEGAL)
+        return {"q_values": self.combinations.best_by_choice(q_values, ILLEGAL)}
 
 
 class Categorical(Distribution):
     """Illegal actions have no probability and no entropy."""
 
     def best(self, outputs: _Heads, mask: Tensor | None) -> Tensor:
-        return _first_best(legal_scores(self.actions, outputs["logits"], mask))
+        return self.combinations.action(first_best(self._legal(outputs["logits"], mask)))
 
     def details(self, outputs: _Heads, mask: Tensor | None, as_return: _AsReturn) -> _Heads:
-        exists, scores = self.actions.exists, legal_scores(self.actions, outputs["logits"], mask)
+        exists, scores = self.scored.exists, self._legal(outputs["logits"], mask)
         padded = ops.reshape(ops.softmax(scores), (-1, exists.size))
-        return {"probabilities": ops.take(padded, np.flatnonzero(exists), axis=1)}
+        probabilities = ops.take(padded, np.flatnonzero(exists), axis=1)
+        return {"probabilities": self.combinations.total_by_choice(probabilities)}
 
     def log_prob_and_entropy(
         self, outputs: _Heads, mask: Tensor, action: Tensor
     ) -> tuple[Tensor, Tensor]:
-        log_probs = ops.log_softmax(legal_scores(self.actions, outputs["logits"], mask))
-        log_prob = pick(log_probs, action)
+        log_probs = ops.log_softmax(self._legal(outputs["logits"], mask))
+        log_prob = pick(log_probs, self.combinations.index(action))
         entropy = -ops.sum(ops.exp(log_probs) * log_probs, axis=-1)
         return ops.sum(log_prob, axis=-1), ops.sum(entropy, axis=-1)
 
@@ -175,4 +183,4 @@ DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
 
 
 def distribution_of(spec: ModelSpec) -> Distribution:
-    return DISTRIBUTIONS[spec.acting](Actions(spec.env.actions))
+    return DISTRIBUTIONS[spec.acting](Combinations(spec.env.actions, spec.joint, ops))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 from keras import layers, ops
 
+from exarl_lite.models.combinations import combined
 from exarl_lite.models.spec import NORM_EPSILON, LayerSpec
 from exarl_lite.trajectory import Tensor
 
@@ -57,6 +59,28 @@ class Ensemble(layers.Layer):
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[0], *self._options["shape"]
+
+
+class Joint(layers.Layer):
+    """The last layer of a joint head. `combined` is applied to the weights, as they are fewer."""
+
+    def __init__(self, options: Mapping[str, Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._options = options
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        units, sizes = self._options["units"], self._options["sizes"]
+        terms = units + units // math.prod(sizes) * sum(sizes)
+        start = keras.initializers.VarianceScaling(self._options["gain"] ** 2, "fan_avg", "uniform")
+        self.kernel = self.add_weight((shape[-1], terms), start, name="kernel")
+        self.bias = self.add_weight((terms,), "zeros", name="bias")
+
+    def call(self, x: Tensor) -> Tensor:
+        kernel, bias = (combined(w, self._options, ops) for w in (self.kernel, self.bias))
+        return ops.matmul(x, kernel) + bias
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], self._options["units"]
 
 
 def as_float32(x: Tensor) -> Tensor:
@@ -116,6 +140,8 @@ def keras_layer(spec: LayerSpec, dtype: str = "float32") -> keras.Layer:
             )
         case "ensemble":
             return Ensemble(options, name=name)
+        case "joint":
+            return Joint(options, name=name)
         case "constant":
             return Constant(options["units"], name=name)
     raise ValueError(f"No Keras layer for a layer of kind {spec.kind!r}")

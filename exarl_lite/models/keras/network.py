@@ -16,6 +16,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models.keras import custom_layers
 from exarl_lite.models.keras.cores import CellCore, Core, HistoryCore
 from exarl_lite.models.keras.layers import as_float32, keras_layer
+from exarl_lite.models.keras.slots import Scores, Slots
 from exarl_lite.models.keras.summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.request import Q_VALUES
@@ -23,6 +24,7 @@ from exarl_lite.models.spec import (
     CHANGE_SIZE,
     CORE_GAIN,
     CUSTOM_KINDS,
+    SLOTS,
     Blueprint,
     LayerSpec,
     ModelSpec,
@@ -59,7 +61,7 @@ class KerasNetwork:
         self.preprocessing = Preprocessing(spec, ops, lambda x: ops.cast(x, "float32"))
         self.custom: dict[str, keras.Model] = dict(ready or {})
         self._custom_core = custom_core
-        self._cores: dict[str, Core] = {}
+        self._cores: dict[str, Core | Slots] = {}
         with global_generators_seeded(spec.seed):
             keras.utils.set_random_seed(spec.seed)
             if spec.custom_model is not None and "custom_model" not in self.custom:
@@ -70,7 +72,7 @@ class KerasNetwork:
             self._layers = {
                 layer.name: keras_layer(layer, "float32" if layer.name in heads else self._dtype)
                 for layer in spec.layers()
-                if layer.kind not in (*CORES_BY_KIND, *CUSTOM_KINDS)
+                if layer.kind not in (*CORES_BY_KIND, *CUSTOM_KINDS, SLOTS)
             }
             self._trace_one_step()
 
@@ -176,14 +178,19 @@ class KerasNetwork:
             features = [self._chain(x.layers, part, training, valid) for x, part in encoders]
         x = _join([self._chain(self.spec.dense, _join(features), training, valid), *previous])
         next_state: Named = {}
+        scores: Scores | None = None
         for layer in self.spec.trunk:
             if layer.kind in CORES_BY_KIND:
                 x, pieces = self._run_core(layer, x, running, state, statistics, training)
                 next_state |= pieces
+            elif layer.kind == SLOTS:
+                slots, before = self._core_and_state(layer, x.shape[1], state)
+                x, scores, after = slots(x, previous, running, before)
+                next_state |= zip(slots.state, after, strict=True)
             else:
                 x = self._chain([layer], x, training, valid)
         if not self.spec.takes_action:
-            return self._heads(x, training, valid), next_state
+            return self._heads(x, training, valid, scores), next_state
         if next_state and not self.spec.history:
             x = _join([CORE_GAIN * x, *features])
         return {FEATURES: x}, next_state
@@ -199,9 +206,13 @@ class KerasNetwork:
                 x = as_float32(self._layers[layer.name](x, training=training))
         return x
 
-    def _heads(self, x: Tensor, training: bool, valid: Tensor | None) -> Named:
+    def _heads(
+        self, x: Tensor, training: bool, valid: Tensor | None, scores: Scores | None = None
+    ) -> Named:
         heads = self.spec.heads.items()
         outputs = {name: self._chain(layers, x, training, valid) for name, layers in heads}
+        if scores is not None and (name := self.spec.scoring_head):
+            outputs[name] += scores(x)
         if self.spec.dueling:
             advantage = outputs.pop("advantage")
             mean = ops.mean(advantage, axis=-1, keepdims=True)
@@ -227,19 +238,25 @@ class KerasNetwork:
         statistics: Named,
         training: bool,
     ) -> tuple[Tensor, Named]:
-        if layer.name not in self._cores:  # the first trace: only now is the input's width known
-            self._cores[layer.name] = core = self._make_core(layer, x.shape[1])
-            state = {name: keras.Input(shape) for name, shape in core.state.items()}
-        core = self._cores[layer.name]
+        core, before = self._core_and_state(layer, x.shape[1], state)
         if isinstance(core, HistoryCore):
             core.change_size = statistics[CHANGE_SIZE]
         sequences = ops.reshape(x, (-1, running.shape[1], x.shape[1]))
-        x, pieces = core(
-            sequences, running, [state[name] for name in core.state], training=training
-        )
+        x, pieces = core(sequences, running, before, training=training)
         return ops.reshape(x, (-1, x.shape[2])), dict(zip(core.state, pieces, strict=True))
 
-    def _make_core(self, layer: LayerSpec, width: int) -> Core:
+    def _core_and_state(
+        self, layer: LayerSpec, width: int, state: Named
+    ) -> tuple[Any, list[Tensor]]:
+        if layer.name not in self._cores:  # the first trace: only now is the input's width known
+            self._cores[layer.name] = core = self._make_core(layer, width)
+            state = {name: keras.Input(shape) for name, shape in core.state.items()}
+        core = self._cores[layer.name]
+        return core, [state[name] for name in core.state]
+
+    def _make_core(self, layer: LayerSpec, width: int) -> Core | Slots:
+        if layer.kind == SLOTS:
+            return Slots(self.spec, width)
         if layer == self.spec.history:
             return HistoryCore(layer, width)
         if builder := CORES_BY_KIND[layer.kind].keras:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from exarl_lite.envs.actions import Actions
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.numpy.layers import Outputs, softmax
 from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES
 from exarl_lite.models.spec import ModelSpec
@@ -50,12 +51,6 @@ def first_legal(actions: Actions, mask: Array) -> Array:
     return _best(actions.by_dimension(mask, False))
 
 
-def _one_hot(actions: Actions, action: Array) -> Array:
-    flat = np.zeros((len(action), actions.choices), np.float32)
-    np.put_along_axis(flat, action + actions.offsets, 1, axis=1)
-    return flat
-
-
 class Distribution:
     """A way to act. `keras.distributions` has the same classes, for losses and exports."""
 
@@ -64,8 +59,20 @@ class Distribution:
     needs_bounds: ClassVar[bool] = False
     epsilons: ClassVar[tuple[float, ...]] = ()  # the values that `eval_actions` auto tries
 
-    def __init__(self, actions: Actions) -> None:
-        self.actions, self.epsilon = actions, SAMPLING_EPSILON
+    def __init__(self, combinations: Combinations) -> None:
+        self.actions, self.scored = combinations.actions, combinations.scored
+        self._combinations, self.epsilon = combinations, SAMPLING_EPSILON
+
+    def _legal(self, scores: Array, mask: Array) -> Array:
+        return legal_scores(self.scored, scores, self._combinations.mask(mask))
+
+    def _best(self, scores: Array) -> Array:
+        return self._combinations.action(_best(scores))
+
+    def _one_hot(self, action: Array) -> Array:
+        flat = np.zeros((len(action), self.scored.choices), np.float32)
+        np.put_along_axis(flat, self._combinations.index(action) + self.scored.offsets, 1, axis=1)
+        return flat
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
         raise NotImplementedError
@@ -99,7 +106,7 @@ class GreedyQ(Distribution):
     epsilons = SAMPLING_EPSILON, 0.3, 1.0
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
-        return _best(legal_scores(self.actions, _q_values(outputs), mask))
+        return self._best(self._legal(_q_values(outputs), mask))
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
         action = self.best(outputs, mask)
@@ -109,7 +116,7 @@ class GreedyQ(Distribution):
         return action
 
     def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
-        chosen = _one_hot(self.actions, action)
+        chosen = self._one_hot(action)
         return {
             name: np.broadcast_to(np.expand_dims(chosen, tuple(range(1, x.ndim - 1))), x.shape)
             for name, x in outputs.items()
@@ -119,7 +126,8 @@ class GreedyQ(Distribution):
     def details(
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
     ) -> dict[str, Array]:
-        return {"q_values": np.where(mask, as_return(_q_values(outputs)), -np.inf)}
+        values = np.where(self._combinations.mask(mask), as_return(_q_values(outputs)), -np.inf)
+        return {"q_values": self._combinations.best_by_choice(values, -np.inf)}
 
 
 def _q_values(outputs: Outputs) -> Array:
@@ -149,30 +157,31 @@ class Categorical(Stochastic):
     continuous = (False,)
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
-        return _best(legal_scores(self.actions, outputs["logits"], mask))
+        return self._best(self._legal(outputs["logits"], mask))
 
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return rng.gumbel(size=(*shape, *self.actions.exists.shape))
+        return rng.gumbel(size=(*shape, *self.scored.exists.shape))
 
     def centred_on(self, outputs: Outputs, action: Array) -> Outputs:
-        sizes = self.actions.spec.sizes
+        sizes = self.scored.spec.sizes
         at_random = np.repeat(SAMPLING_EPSILON / np.array(sizes, np.float32), sizes)
-        shares = at_random + (1 - SAMPLING_EPSILON) * _one_hot(self.actions, action)
+        shares = at_random + (1 - SAMPLING_EPSILON) * self._one_hot(action)
         return outputs | {"logits": np.log(shares)}
 
     def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
-        return _best(legal_scores(self.actions, outputs["logits"], mask) + noise)
+        return self._best(self._legal(outputs["logits"], mask) + noise)
 
     def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:
-        rows = softmax(legal_scores(self.actions, outputs["logits"], mask)).reshape(action.size, -1)
+        action = self._combinations.index(action)
+        rows = softmax(self._legal(outputs["logits"], mask)).reshape(action.size, -1)
         chosen = rows[np.arange(action.size), action.ravel()].reshape(action.shape)
         return np.log(chosen).sum(axis=-1)
 
     def details(
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
     ) -> dict[str, Array]:
-        scores = legal_scores(self.actions, outputs["logits"], mask)
-        return {"probabilities": softmax(scores)[:, self.actions.exists]}
+        probabilities = softmax(self._legal(outputs["logits"], mask))[:, self.scored.exists]
+        return {"probabilities": self._combinations.total_by_choice(probabilities)}
 
 
 class Gaussian(Stochastic):
@@ -246,4 +255,4 @@ DISTRIBUTIONS: dict[str | None, type[Distribution]] = {
 
 
 def distribution_of(spec: ModelSpec) -> Distribution:
-    return DISTRIBUTIONS[spec.acting](Actions(spec.env.actions))
+    return DISTRIBUTIONS[spec.acting](Combinations(spec.env.actions, spec.joint))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from exarl_lite.models.combinations import combined
 from exarl_lite.models.spec import NORM_EPSILON
 from exarl_lite.trajectory import Array
 
@@ -111,6 +112,10 @@ def _ensemble(w: Weights, options: Options) -> Layer:
     return apply
 
 
+def _joint(w: Weights, options: Options) -> Layer:
+    return lambda x: combined(x.dot(w["kernel"]) + w["bias"], options)
+
+
 LAYERS: dict[str, Callable[[Weights, Options], Layer]] = {
     "dense": _dense,
     "activation": lambda _, options: _ACTIVATIONS[options["activation"]],
@@ -121,5 +126,6 @@ LAYERS: dict[str, Callable[[Weights, Options], Layer]] = {
     "permute": lambda _, options: lambda x: x.transpose(0, *options["order"]),
     "conv": _conv,
     "ensemble": _ensemble,
+    "joint": _joint,
     "constant": lambda w, _: lambda x: np.tile(w["value"], (len(x), 1)),
 }

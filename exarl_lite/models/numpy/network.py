@@ -14,10 +14,11 @@ from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import Step, window_lstm
 from exarl_lite.models.numpy.distributions import distribution_of
 from exarl_lite.models.numpy.layers import LAYERS, Layer, Outputs, Weights, averaging, weights_of
+from exarl_lite.models.numpy.slots import Slots
 from exarl_lite.models.observation_vector import ObservationVector
 from exarl_lite.models.preprocessing import Preprocessing
 from exarl_lite.models.request import Q_BY_DISCOUNT, Q_VALUES, VALUE
-from exarl_lite.models.spec import ACTING_DISCOUNT, CORE_GAIN, Blueprint, LayerSpec
+from exarl_lite.models.spec import ACTING_DISCOUNT, CORE_GAIN, SLOTS, Blueprint, LayerSpec
 from exarl_lite.trajectory import Array, Timesteps
 
 _LAYERS = {**LAYERS, "window_lstm": window_lstm}
@@ -47,7 +48,9 @@ class NumpyNetwork:
         self._encoders = [self._chain(encoder.layers) for encoder in spec.encoders]
         self._custom_model = spec.custom_model and self._bind_custom(spec.custom_model)
         self._dense = self._chain(spec.dense)
-        self._trunk = [self._trunk_stage(layer) for layer in spec.trunk]
+        self._slots = spec.slots and Slots(self._weights_of(spec.slots), spec)
+        self._slot_pieces = self._pieces_of(SLOTS)
+        self._trunk = [None if x.kind == SLOTS else self._trunk_stage(x) for x in spec.trunk]
         self._heads = [(name, self._chain(layers)) for name, layers in spec.heads.items()]
 
     def load(self, snapshot: Snapshot) -> None:
@@ -99,12 +102,17 @@ class NumpyNetwork:
             if np.count_nonzero(steps.episode_start):
                 state[steps.episode_start] = 0
         for stage in self._trunk:
-            x = stage(x, state)
+            if stage is not None:
+                x = stage(x, state)
+            elif self._slots:
+                x, slots = self._slots.step(x, previous, self._slot_pieces(state))
         if action is not None:
             if self.state_size and not self.blueprint.spec.history:
                 x = np.concatenate([CORE_GAIN * x, encoded], axis=1)
             x = np.concatenate([x, self._preprocessing.action(action)], axis=1)
         outputs = {name: head(x) for name, head in self._heads if with_value or name != VALUE}
+        if self._slots and (name := self.blueprint.spec.scoring_head):
+            outputs[name] += self._slots.scores(x, slots)
         if self._mean is not None:
             advantage = outputs.pop("advantage")
             outputs[Q_VALUES] = advantage + (outputs.pop("state_value") - advantage.dot(self._mean))
@@ -133,6 +141,18 @@ class NumpyNetwork:
 
         return apply
 
+    def _pieces_of(self, layer: str) -> Callable[[Array], list[Array]]:
+        """Return a function of the whole state, which gives views of the layer's own pieces."""
+        own = [
+            (np.s_[:, span], shape)
+            for name, span, shape in layout.spans(self.blueprint.state)
+            if name.startswith(f"{layer}_")
+        ]
+        return lambda state: [
+            state[index] if len(shape) == 1 else state[index].reshape(-1, *shape)
+            for index, shape in own
+        ]
+
     def _trunk_stage(self, layer: LayerSpec) -> Callable[[Array, Array], Array]:
         """Return a function of the features and the state, which updates the state in place."""
         if layer.kind not in CORES_BY_KIND:
@@ -143,17 +163,10 @@ class NumpyNetwork:
             core = references.load(builder, "model_type")(weights, layer.options)
         else:
             core = self._bind_custom(layer)
-        own = [
-            (np.s_[:, span], shape)
-            for name, span, shape in layout.spans(self.blueprint.state)
-            if name.startswith(f"{layer.name}_")
-        ]
+        pieces_of = self._pieces_of(layer.name)
 
         def apply(x: Array, state: Array) -> Array:
-            pieces = [
-                state[index] if len(shape) == 1 else state[index].reshape(-1, *shape)  # views
-                for index, shape in own
-            ]
+            pieces = pieces_of(state)
             x, *updated = core(x, *pieces)
             for position, piece in enumerate(pieces):
                 piece[...] = updated[position]

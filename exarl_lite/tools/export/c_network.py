@@ -11,10 +11,12 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
 from exarl_lite.models.centring import exact_mean
+from exarl_lite.models.combinations import Combinations, combined
 from exarl_lite.models.history import LARGEST_CHANGE, per_usual_change, span_weights
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.cores import lru_factors
 from exarl_lite.models.numpy.layers import Weights, weights_of
+from exarl_lite.models.numpy.slots import HALF_COUNT, TERMS, TRACE_DECAY
 from exarl_lite.models.preprocessing import PREVIOUS_BOUND
 from exarl_lite.models.spec import (
     ACTING_DISCOUNT,
@@ -51,6 +53,8 @@ class CNetwork:
             "permute": self._permute,
             "conv": self._convolution,
             "constant": lambda _, w, layer: self._constant(w["value"], layer.name),
+            "joint": lambda x, w, layer: self._dense(x, w["kernel"], w["bias"], layer.name),
+            "slots": self._slots,
             "window_lstm": self._window_lstm,
             "lstm": self._lstm,
             "gru": self._gru,
@@ -64,18 +68,24 @@ class CNetwork:
         for raw, part, encoder in zip(parts, spec.env.parts, spec.encoders, strict=True):
             encoded.append(self._chain(self._preprocessed(raw, part, encoder), encoder.layers))
         x = self._chain(self._c.joined(encoded), spec.dense)
-        return self._chain(self._c.joined([x, *self._previous()]), spec.trunk)
+        self._previous = self._previous_inputs()
+        return self._chain(self._c.joined([x, *self._previous]), spec.trunk)
 
     def head(self, features: Vector, name: str) -> Vector:
         """The head as a flat vector. Picking a discount and averaging are folded into weights."""
         *hidden, last = (x for x in self._spec.heads[name] if x.kind != "reshape")
         x, shape, weights = self._chain(features, hidden), self._spec.head_shape(name), {}
         for key, values in self._weights_of(last).items():
+            values = combined(values, last.options) if last.kind == "joint" else values
             values = values.reshape(*values.shape[:-1], *shape)
             if self._spec.discounts and len(shape) > 1:
                 values = values.take(int(self._statistics[ACTING_DISCOUNT]), -len(shape))
             weights[key] = values.mean(axis=tuple(range(key == "kernel", values.ndim - 1)))
-        return self._layers[last.kind](x, weights, last)
+        y = self._layers[last.kind](x, weights, last)
+        if self._spec.slots is None or name != self._spec.scoring_head:
+            return y
+        added = self._slot_scores(features, self._spec.slots)
+        return self._c.fill(added, f"{added.at('i')} + {y.at('i')}")
 
     def _weights_of(self, layer: LayerSpec) -> Weights:
         return weights_of(layer.name, self._weights)
@@ -114,7 +124,7 @@ class CNetwork:
             offset += size
         return y
 
-    def _previous(self) -> list[Vector]:
+    def _previous_inputs(self) -> list[Vector]:
         """The previous action and reward as inputs. Both are zero at an episode's start."""
         c, actions, inputs = self._c, Actions(self._spec.env.actions), []
         action, bound = Vector("state->previous_action", (actions.dimensions,)), PREVIOUS_BOUND
@@ -252,6 +262,49 @@ class CNetwork:
         factors = c.constant(np.concatenate(lru_factors(w)), f"{layer.name}: lambda and size")
         c.call("lru", h, given, factors, now.size)
         return h
+
+    def _slots(self, x: Vector, w: Weights, layer: LayerSpec) -> Vector:
+        c, (action, *reward) = self._c, self._previous
+        actions, joined, depth = (layer.options[key] for key in ("actions", "joined", "depth"))
+        taken = self.combinations(action, " * ") if self._spec.joint else action.at("i")
+        taken_now = c.fill(c.local(actions), taken)
+        last, count, trace = (c.remembered(actions) for _ in range(3))
+        sums = c.remembered(joined + 2 * depth, actions)
+        given = c.joined([x, *reward])
+        written = self._dense(given, w["write/kernel"], w["write/bias"], f"{layer.name} write")
+        value, slot = self._activated(written, "tanh").at(f"i / {actions}"), f"i % {actions}"
+        flag = f"i < {(joined + depth) * actions} ? {taken_now.at(slot)} : {last.at(slot)}"
+        c.fill(sums, f"{sums.at('i')} + {value} * ({flag})")
+        c.fill(last, taken_now.at("i"))
+        c.fill(count, f"{count.at('i')} + {last.at('i')}")
+        c.fill(trace, f"{number(TRACE_DECAY)} * {trace.at('i')} + {last.at('i')}")
+        self._slot_state = count, trace, sums.part(joined * actions, 2 * depth, actions)
+        mean = f"{sums.at('i')} / fmaxf({count.at(slot)}, 1)"
+        table = np.concatenate([w[f"table_{i}/kernel"] for i in range(joined)])
+        y = self._dense(c.fill(c.local(joined * actions), mean), table, None, f"{layer.name} table")
+        return c.fill(y, f"{y.at('i')} + {x.at('i')}")
+
+    def _slot_scores(self, x: Vector, layer: LayerSpec) -> Vector:
+        c, w, (count, trace, sums) = self._c, self._weights_of(layer), self._slot_state
+        query = self._dense(x, w["query/kernel"], w["query/bias"], f"{layer.name} query")
+        index = int(self._statistics[ACTING_DISCOUNT]) if self._spec.discounts else 0
+        own = np.s_[..., index :: len(w["gains/bias"]) // TERMS]
+        gains = self._dense(x, w["gains/kernel"][own], w["gains/bias"][own], f"{layer.name} gains")
+        read, tries = c.local(count.size), count.at("i")
+        c.call("dense", read, query, sums, "NULL", *sums.shape)
+        mean = f"{read.at('i')} * {number(layer.options['depth'] ** -0.5)} / fmaxf({tries}, 1)"
+        often, lately = f"{tries} / ({tries} + {number(HALF_COUNT)})", trace.at("i")
+        terms = f"fminf({tries}, 1)", often, f"fminf({lately}, 1)", mean
+        weighted = (f"{gains.at(k)} * {term}" for k, term in enumerate(terms))
+        return c.fill(read, " + ".join([mean, *weighted]))
+
+    def combinations(self, of_choices: Vector, operator: str) -> str:
+        """An expression of the combination i, which joins the entries of its choices."""
+        actions = Combinations(self._spec.env.actions, joint=True)
+        places = zip(
+            actions.actions.offsets, actions.strides, self._spec.env.actions.sizes, strict=True
+        )
+        return operator.join(of_choices.at(f"{x} + i / {y} % {size}") for x, y, size in places)
 
     def _attention(self, now: Vector, w: Weights, layer: LayerSpec) -> Vector:
         c, name, units = self._c, layer.name, now.size

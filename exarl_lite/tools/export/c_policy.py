@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
-from exarl_lite.models.request import LOG_STD, Q_VALUES
+from exarl_lite.models.request import LOG_STD
 from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.models.summary import action_repeat_notice, control_notices
 from exarl_lite.tools.export import c_templates
@@ -179,19 +180,26 @@ def _choose(
     c: Program, network: CNetwork, features: Vector, spec: ModelSpec, epsilon: float | None
 ) -> None:
     """With an `epsilon`, it samples. A dueling network's best action has the best advantage."""
+    assert spec.scoring_head is not None
     by_value, actions = spec.acting == "greedy_q", Actions(spec.env.actions)
-    name = ("advantage" if spec.dueling else Q_VALUES) if by_value else "logits"
-    scores, draw = network.head(features, name), "uniform(&state->random)"
+    scores, draw = network.head(features, spec.scoring_head), "uniform(&state->random)"
     if epsilon is not None:
         noise = "" if by_value else f" - (float)log(-log({draw}))"  # Gumbel's
         scores = c.fill(c.local(scores.size), scores.at("i") + noise)
+    if spec.joint:
+        allowed = c.local(scores.size, kind="unsigned char")
+        c.fill(allowed, network.combinations(Vector("legal", (actions.choices,)), " && "))
+        c.emit(f"const int chosen = (int)best({scores}, {allowed}, {scores.size});")
     for entry, (offset, size) in enumerate(zip(actions.offsets, actions.spec.sizes, strict=True)):
-        own = scores.part(offset, size)
+        target, among = f"state->previous_action[{entry}]", f"legal + {offset}, {size}"
+        if spec.joint:
+            stride = math.prod(actions.spec.sizes[entry + 1 :])
+            c.emit(f"{target} = (float)(chosen / {stride} % {size});")
+        else:
+            c.emit(f"{target} = best({scores.part(offset)}, {among});")
         if epsilon is not None and by_value:
             c.emit(f"if ({draw} < {epsilon!r}) {{")
-            c.fill(own, f"(float){draw}")
-            c.emit("}")
-        c.emit(f"state->previous_action[{entry}] = best({own}, legal + {offset}, {size});")
+            c.emit(f"{target} = best({c.fill(c.local(size), f'(float){draw}')}, {among});", "}")
 
 
 def _act_in_box(

@@ -1,13 +1,14 @@
 import math
 
+import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from exarl_lite.agents.actor_critic.losses import clipped_surrogate
-from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.spaces import action_spec
 from exarl_lite.learning.advantages import gae, vtrace
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.keras import distributions as in_keras
 from exarl_lite.models.numpy import distributions
 from tests.support import tensors
@@ -21,7 +22,7 @@ def log_prob_and_entropy(space, outputs, mask, action, kind=None):
     outputs = {name: np.float32(values) for name, values in outputs.items()}
     given = tensors((outputs, np.array(mask, bool), action))
     kind = kind or (in_keras.Gaussian if "mean" in outputs else in_keras.Categorical)
-    return kind(Actions(action_spec(space))).log_prob_and_entropy(*given)
+    return kind(Combinations(action_spec(space), False, keras.ops)).log_prob_and_entropy(*given)
 
 
 def test_gae_by_hand():
@@ -88,7 +89,8 @@ def test_a_gaussian_by_hand():
 
 
 def test_actors_draw_legal_actions_as_often_as_the_policy_says():
-    categorical, count = distributions.Categorical(Actions(action_spec(spaces.Discrete(3)))), 20_000
+    count = 20_000
+    categorical = distributions.Categorical(Combinations(action_spec(spaces.Discrete(3)), False))
     outputs = {"logits": np.tile(np.log(np.float32([1, 50, 3])), (count, 1))}
     mask = np.tile([True, False, True], (count, 1))
     noise = categorical.noise((len(mask),), np.random.default_rng(0))
@@ -100,7 +102,7 @@ def test_actors_draw_legal_actions_as_often_as_the_policy_says():
 
 def test_a_tanh_gaussian_has_the_density_of_its_own_draws_in_numpy_and_in_keras():
     box, count = spaces.Box(-1, 1), 200_000
-    squashed = distributions.TanhGaussian(Actions(action_spec(box)))
+    squashed = distributions.TanhGaussian(Combinations(action_spec(box), False))
     outputs = {"mean": np.float32([[0.5]]), "log_std": np.float32([[-0.3]])}
     drawn = squashed.draw(outputs, np.zeros((count, 0), bool), np.random.default_rng(0))
     centres = np.float32([[-0.5], [0.1], [0.8]])

@@ -1,0 +1,1 @@
+"""Tasks with many discrete actions: what must be tried once, or chosen together."""
