@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.reporting import ROOT, machine, pin_to_one_core, spread, table, verdict
 from benchmarks.speeds import our_work, replay, throughput
 
-LEAST_RATIO = 0.97
+LEAST_RATIO, _LEAST_WITH_SLOTS = 0.97, 1 / 1.3
 _TURNS = "from benchmarks.speeds.turns import Turns\nturns, done = Turns(), 0\n"
 _TRAIN = (
     _TURNS
@@ -45,6 +45,19 @@ while True:
     replay.seconds_to_sample(learner)
     turns(done := done + 1)"""
 )
+_MEMORY = (
+    _TURNS
+    + """
+import itertools
+from benchmarks.speeds import parts
+env = "popgym:popgym-{}Easy-v0"
+learner, rollouts = parts.learner_and_rollouts(50, agent="R2D2", model_type="Memory", env=env)
+for rollout in itertools.cycle(rollouts):
+    learner.add(0, rollout)
+    learner.learn()
+    if learner.updates > 200:
+        turns(learner.updates)"""
+)
 # A whole run, which prints one rate.
 _TIME_TO_LEARN = """
 from benchmarks.speeds import time_to_learn
@@ -61,6 +74,8 @@ def in_turns(folder: str, then: Path) -> dict[str, list[str]]:
         rows |= {f"{work}, {backend}": [*module, work, backend, folder] for work in works}
     for agent in ("DQN", "R2D2"):
         rows[f"defaults, {agent}"] = ["-c", _TRAIN.format({"agent": agent, "output_dir": folder})]
+    for task in ("Battleship", "Concentration", "MineSweeper", "RepeatPrevious"):
+        rows[f"Memory's update, {task}"] = ["-c", _MEMORY.format(task)]
     rows["matmul"] = ["-c", _MATMUL]
     return rows | {f"replay, {name}": ["-c", _REPLAY.format(x)] for name, x in replay.KINDS.items()}
 
@@ -94,9 +109,12 @@ def main() -> None:
                     for code in runs[row]
                 )
             ratios = [now / before for now, before in pairs]
-            lines.append((row, spread(ratios, ".2f"), verdict(median(ratios) >= LEAST_RATIO)))
+            least = _LEAST_WITH_SLOTS if row.startswith("Memory") else LEAST_RATIO
+            lines.append(
+                (row, spread(ratios, ".2f"), f"{least:.2f}", verdict(median(ratios) >= least))
+            )
             print(*lines[-1], file=sys.stderr, flush=True)
-    print(table(("row", f"speed / that of {options.commit}", f"at least {LEAST_RATIO}"), lines))
+    print(table(("row", f"speed / that of {options.commit}", "at least", ""), lines))
     print(f"\n{machine()}")
 
 

@@ -57,6 +57,8 @@ CARTPOLE = Task("CartPole-v1", "CartPole-v1", 475, 495, 20)
 HIDDEN = Task("CartPole-v1 without velocities", NO_VELOCITY, 475, 495, 20)
 ACROBOT = Task("Acrobot-v1", "Acrobot-v1", -90, -84, 20)
 PREVIOUS = _popgym("RepeatPreviousEasy", 0.98, 0.99)
+_TOGETHER = Task("2 valves together", "benchmarks.choices.envs:valves_together", 0.7, 0.99, 20)
+_APART = Task("4 valves apart", "benchmarks.choices.envs:valves_apart", 0.8, 0.99, 20)
 
 CLASSIC = (
     *(Row(1, CARTPOLE, agent, 50_000) for agent in ("DQN", "R2D2", "PPO")),
@@ -84,6 +86,8 @@ CLASSIC = (
     Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=9),
     Row(13, _popgym("RepeatPreviousMedium", 0.8, 0.85, 10), "R2D2", 1_000_000, "Attention"),
     Row(53, Task(f"{HIDDEN.title}, the last weights", NO_VELOCITY, 400, None, 0), "R2D2", 100_000),
+    *(Row(73, _TOGETHER, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", 100_000))),
+    *(Row(74, _APART, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", 100_000))),
 )
 
 PENDULUM = Task("Pendulum-v1", "Pendulum-v1", -200)
@@ -197,6 +201,7 @@ def _maze(length: int) -> Task:
     return Task(f"a T-maze of {length}", f"benchmarks.memory_envs:maze_{length}", 0.95, 1)
 
 
+_MEDIUM = {"Battleship": -0.43, "Concentration": -0.18, "MineSweeper": -0.4}  # random play
 _GRID = Task("MiniGrid-MemoryS7", "examples/minigrid_memory.py:make", 0.9, 0.93)
 MEMORY = (
     *(_with_memory(35 + i, _easy(name, *_EASY[name])) for i, name in enumerate(_EASY)),
@@ -205,6 +210,9 @@ MEMORY = (
     _with_memory(50, _maze(250)),
     _with_memory(51, _maze(100), "LRU"),
     _with_memory(52, _GRID, config="minigrid_memory.json"),
+    *(_with_memory(70 + i, _medium(*task), seeds=1) for i, task in enumerate(_MEDIUM.items())),
+    _with_memory(75, Task("30 doors", "benchmarks.choices.envs:Doors", 0.95, 1, at_random=0.64)),
+    _with_memory(76, Task("10 keys", "benchmarks.choices.envs:Keys", 0.65, 0.72, at_random=0.1)),
 )
 _PROCESS, _PLANTS = "../shared/cases/process.py", "benchmarks.process_envs"
 

@@ -94,6 +94,5 @@ class Valves(gymnasium.Env):
         return self.wanted.copy()
 
 
-few_doors = functools.partial(Doors, 7)
 valves_together = functools.partial(Valves, sizes=(4, 4), together=True)
 valves_apart = functools.partial(Valves, sizes=(5, 5, 5, 5), together=False)

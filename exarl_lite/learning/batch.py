@@ -152,6 +152,11 @@ class Batch:
         scores = distributions.legal_scores(self._distribution.scored, values, action_mask)
         return self._combinations.action(distributions.first_best(scores))
 
+    def best_value(self, values: Tensor, action_mask: Tensor) -> Tensor:
+        """(batch, time, width) -> (batch, time): the value of the best legal action."""
+        scores = distributions.legal_scores(self._distribution.scored, values, action_mask)
+        return ops.mean(ops.max(scores, axis=-1), axis=-1)
+
     def log_prob_and_entropy(self, outputs: Named) -> tuple[Tensor, Tensor]:
         """For the actions taken, under the policy whose heads gave `outputs`."""
         return self._distribution.log_prob_and_entropy(outputs, self.steps.action_mask, self.action)

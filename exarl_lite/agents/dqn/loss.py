@@ -70,7 +70,7 @@ def _one_discount(
     gap = 0.0
     if settings.advantage_learning:
         values = given["now by target"]
-        best = batch.value_of(values, batch.best_action(values, batch.action_mask))
+        best = batch.best_value(values, batch.action_mask)
         gap = settings.advantage_learning * (best - batch.value_of(values, batch.action))
 
     # One network chooses the action and the other values it (van Hasselt et al., 2016).

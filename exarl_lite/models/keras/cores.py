@@ -178,14 +178,17 @@ class AttentionCore(_ResidualLayer):
     def _by_position(self, query: Tensor, span: int) -> Tensor:
         """The logits of distance, (batch, heads, time, span)."""
         layer, time = self._parts["position"], query.shape[1]
-        if span > self._memory:
-            by_distance = layer(query)
-        else:  # the greater distances cannot occur
+        if span <= self._memory:  # the greater distances cannot occur
             kernel, bias = (
-                ops.convert_to_tensor(x)[..., -span:] for x in (layer.kernel, layer.bias)
+                ops.convert_to_tensor(x)[..., -span - 1 :] for x in (layer.kernel, layer.bias)
             )
-            by_distance = ops.einsum("bthd,hdm->bthm", query, kernel) + bias
-        by_distance = ops.transpose(by_distance, (0, 2, 1, 3))
+            by_distance = ops.transpose(
+                ops.einsum("bthd,hdm->bthm", query, kernel) + bias, (0, 2, 1, 3)
+            )
+            # Read as rows that are one shorter, each moves one further. What wraps round is masked.
+            flat = ops.reshape(by_distance, (-1, self._heads, time * (span + 1)))
+            return ops.reshape(flat[:, :, time:], (-1, self._heads, time, span))
+        by_distance = ops.transpose(layer(query), (0, 2, 1, 3))
         if time == 1:
             return by_distance
         # Row t moves t to the right.

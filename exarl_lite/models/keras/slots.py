@@ -55,31 +55,29 @@ class Slots:
     ) -> tuple[Tensor, Scores, list[Tensor]]:
         """`x` and `previous` have a row for each step. The others are as a `Core` takes them."""
         part, joined, time = self._parts, self._joined, running.shape[1]
+        last, old_count, old_trace, old_sums = state
 
         def in_time(rows: Tensor) -> Tensor:
             return ops.reshape(rows, (-1, time, rows.shape[1]))
 
-        (last, old_count, old_trace, old_sums), taken = state, in_time(self._flags(previous[0]))
-        before = ops.zeros_like(taken[:, :1]) if last is None else ops.expand_dims(last, 1)
-        before = ops.concatenate([before, taken[:, :-1]], axis=1) if time > 1 else before
-        before = before * ops.expand_dims(running, 2)
+        taken = in_time(self._flags(previous[0]))
         written = in_time(part["write"](ops.concatenate([x, *previous[1:]], axis=1)))
         shared, first, second = ops.split(written, [joined, joined + self._depth], axis=2)
+        if last is not None:  # the state's last action still lacks its second step
+            late = ops.expand_dims(second[:, 0], 2) * ops.expand_dims(last, 1)
+            old_sums += ops.pad(late, ((0, 0), (joined + self._depth, 0), (0, 0)))
+        if time > 1:  # each step now has what the next one writes for its action
+            second = ops.pad(second[:, 1:], ((0, 0), (0, 1), (0, 0)))
 
         episode = ops.expand_dims(ops.cumsum(1 - running, axis=1), 2)  # the state's is number 0
-        lag = np.arange(time)[:, None] - np.arange(time)
+        old, lag = 1 - ops.minimum(episode, 1.0), np.arange(time)[:, None] - np.arange(time)
         same = ops.cast(ops.equal(episode, ops.transpose(episode, (0, 2, 1))), "float32")
-        seen, old = same * (lag >= 0).astype("float32"), 1 - ops.minimum(episode, 1.0)
+        seen, earlier = (same * (lag >= least).astype("float32") for least in (0, 1))
         fading = (TRACE_DECAY ** np.abs(lag)).astype("float32")
         count, trace = ops.matmul(seen, taken), ops.matmul(seen * fading, taken)
-        own = ops.concatenate([shared, first], axis=2)
-        sums = ops.concatenate(
-            [
-                ops.matmul(ops.transpose(values, (0, 2, 1)) * seen[:, time - 1 :], flags)
-                for values, flags in ((own, taken), (second, before))
-            ],
-            axis=1,
-        )
+        pairs = (shared, seen), (first, seen), (second, earlier)
+        by_step = [ops.transpose(values, (0, 2, 1)) * mask[:, time - 1 :] for values, mask in pairs]
+        sums = ops.matmul(ops.concatenate(by_step, axis=1), taken)
         if last is not None:
             count += old * ops.expand_dims(old_count, 1)
             trace += old * (TRACE_DECAY * fading[:, :1]) * ops.expand_dims(old_trace, 1)
@@ -96,8 +94,8 @@ class Slots:
         def scores(x: Tensor) -> Tensor:
             query = in_time(part["query"](x)) * self._depth**-0.5
             for_first, for_second = ops.split(query, 2, axis=2)
-            read = ops.matmul(seen * _products(for_first, first), taken)
-            read += ops.matmul(seen * _products(for_second, second), before)
+            by_step = seen * _products(for_first, first) + earlier * _products(for_second, second)
+            read = ops.matmul(by_step, taken)
             if last is not None:
                 read += old * ops.matmul(query, old_sums[:, joined:])
             terms = (*tallies(count, trace, ops), share * read)
