@@ -19,6 +19,7 @@ _LATER_SETTINGS = {
     "action_repeat": 1,
     "action_smoothing": 0,
     "eval_actions": "greedy",
+    "joint_actions": False,
     "learning_rate_schedule": "constant",
     "muon": False,
     "weight_decay": 0,

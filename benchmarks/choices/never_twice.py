@@ -1,7 +1,7 @@
 """What it takes to learn "never repeat a shot" in POPGym's Battleship. Prints a table.
 
-R2D2's Memory model is trained on labels or on the rewards, with and without its slots. The figure
-is the share of the saved policy's shots that repeat an earlier one. Random play has about 0.36.
+R2D2's Memory model is trained on labels or on the rewards, with and without its slots. The figures
+are those of the last weights, on new episodes.
 """
 
 from __future__ import annotations
@@ -54,24 +54,30 @@ RUNS = {  # by title: the agent, and whether it has slots
 }
 
 
-def repeats(agent: str, has_slots: bool, seed: int) -> float:
+def figures(agent: str, has_slots: bool, seed: int) -> tuple[str, str]:
     fewest = mock.patch.object(factory, "_FEWEST_FOR_SLOTS", 0 if has_slots else sys.maxsize)
     given = {"model_type": "Memory", "gamma": 0, "eval_episodes": 0, "quiet": True, "seed": seed}
     with tempfile.TemporaryDirectory() as folder, fewest:
         run = exarl_lite.train(agent=agent, env=ENV, total_steps=STEPS, output_dir=folder, **given)
         policy = exarl_lite.Policy.load(run.run_dir)
-    env, shots, cells = gymnasium.make(ENV), 0, set()
+    env, total, clean = gymnasium.make(ENV), 0.0, 0
     for episode in range(EPISODES):
         (observation, _), reward, ended = env.reset(seed=episode), 0.0, [False]
         policy.reset()
+        shots = []
         while not any(ended):
             action = policy.act(observation, reward)
             observation, reward, *ended, _ = env.step(action)
-            shots += 1
-            cells.add((episode, *action))
-    return 1 - len(cells) / shots
+            shots.append(tuple(action))
+            total += reward
+            clean += len(set(shots)) == len(shots)
+    return f"{clean / EPISODES:.0f}", f"{total / EPISODES:.2f}"
 
 
 if __name__ == "__main__":
-    lines = [(title, f"{repeats(*run, seed=0):.2f}") for title, run in RUNS.items()]
-    print(table(("trained on", "share of shots that repeat"), lines), machine(), sep="\n\n")
+    lines = [(title, *figures(*run, seed=0)) for title, run in RUNS.items()]
+    print(
+        table(("trained on", "shots before the first repeat", "return"), lines),
+        machine(),
+        sep="\n\n",
+    )

@@ -36,10 +36,11 @@ def plan_models(
 ) -> dict[str, ModelSpec]:
     """By network. The first one acts; an agent without any gets one with no layers.
 
-    The choices that no setting makes follow a `stored` model, if the run goes on from one.
+    If the run goes on from a `stored` model, it gets no joint head and no slots that that lacks.
     """
     algorithm, actions = algorithm_of(settings), Actions(env.actions)
-    joint = settings.learns and can_be_joint(env.actions) and (stored is None or stored.joint)
+    wanted = settings.learns and settings.joint_actions and (stored is None or stored.joint)
+    joint = wanted and can_be_joint(env.actions)
     combinations = Combinations(env.actions, joint)
     with naming_default_env(settings):
         acting = _way_to_act(settings.agent, algorithm, actions)

@@ -288,6 +288,9 @@ class ModelSettings(Section):
     """Give the model the previous action as an input."""
     use_prev_reward: bool = fixed(False)
     """Give the model the previous reward as an input."""
+    joint_actions: bool = fixed(True)
+    """Score each combination of a discrete action's dimensions, if there are at most 1,024. Turn it
+    off only if the dimensions have nothing to do with each other."""
     layer_norm: bool = fixed(True)
     """Use layer norm in each dense layer, before the activation."""
     batch_norm: bool = fixed(False)

@@ -93,7 +93,7 @@ class Actions:
     """Converts actions. Inside the package, an action is a vector with one entry per dimension.
 
     A discrete entry is an index from zero. A box's entry is scaled so that its bounds are -1 and 1.
-    A model's output has `width` entries: one for each choice of each dimension, or one per
+    As a model's input it has `width` entries: one for each choice of each dimension, or one per
     dimension of a box. A Dict or Tuple stays flat, even in the env's units, until `nested`.
     """
 

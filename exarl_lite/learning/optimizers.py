@@ -27,8 +27,7 @@ _STEP = 0.4  # root mean square of a step's entries, in learning rates
 # Keras's names for offsets and gains, which can have several axes, as a GRU's bias has.
 _OFFSET_OR_GAIN = re.compile(r"(^|_)(bias|beta|gamma|scale|alpha)($|_)")
 # An LRU's timescales and attention's keys of distance are stored as kernels, but are tables.
-# With decay, the slots would forget what they have learned of actions that are seldom taken.
-_UNDECAYED = ("/lambda/", "/position/", f"{SLOTS}/")
+_TABLES = ("/lambda/", "/position/")
 
 
 class Adam(NamedTuple):
@@ -124,6 +123,8 @@ def decay_mask(variables: Mapping[str, keras.Variable]) -> Array:
 
 def _decays(path: str, variable: keras.Variable) -> bool:
     """A weight of the user's with an unknown name decays unless it is a vector."""
-    if _OFFSET_OR_GAIN.search(variable.name) or any(name in path for name in _UNDECAYED):
+    if _OFFSET_OR_GAIN.search(variable.name) or any(table in path for table in _TABLES):
+        return False
+    if path.startswith(f"{SLOTS}/"):  # they would forget the actions that are seldom taken
         return False
     return len(variable.shape) > 1

@@ -97,12 +97,14 @@ class Combinations:
             return mask
         return self.flags(self._xp.where(mask, np.float32(1), np.float32(0))) > 0
 
-    def best_by_choice(self, values: Tensor, illegal: float) -> Tensor:
+    def best_by_choice(self, values: Tensor) -> Tensor:
         """(rows, width) -> (rows, choices): the value of the best combination with each choice."""
         if not self.joint:
             return values
-        xp = self._xp
-        return xp.max(xp.where(self.members > 0, xp.expand_dims(values, 1), illegal), axis=2)
+        xp, width = self._xp, self.scored.width
+        pairs = zip(self.actions.spec.sizes, self.strides.tolist(), strict=True)
+        shapes = ((-1, width // (size * stride), size, stride) for size, stride in pairs)
+        return xp.concatenate([xp.max(xp.reshape(values, x), axis=(1, 3)) for x in shapes], axis=1)
 
     def total_by_choice(self, probabilities: Tensor) -> Tensor:
         """(rows, width) -> (rows, choices)."""

@@ -18,6 +18,7 @@ from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
+from exarl_lite.models.combinations import MOST_COMBINATIONS, can_be_joint
 from exarl_lite.models.request import (
     EPSILON_ACTING,
     OBSERVATION,
@@ -140,6 +141,8 @@ def settings_of_spec(spec: ModelSpec) -> dict[str, Any]:
         found |= {key: layer.options[option] for option, key in options if key != "model_type"}
     if spec.discounts:
         found["gamma"] = AUTO
+    if can_be_joint(spec.env.actions):
+        found["joint_actions"] = spec.joint
     layers = (*spec.dense, *spec.trunk)
     if activations := [x.options["activation"] for x in layers if "activation" in x.options]:
         found["activation"] = activations[-1]
@@ -289,7 +292,7 @@ def _core(
 
 def _slots(settings: ModelSettings, actions: int) -> tuple[LayerSpec, ...]:
     wanted = settings.core is not None and settings.core.has_slots and settings.use_prev_action
-    if not wanted or actions < _FEWEST_FOR_SLOTS:
+    if not wanted or not _FEWEST_FOR_SLOTS <= actions <= MOST_COMBINATIONS:
         return ()
     return (LayerSpec(SLOTS, SLOTS, {"actions": actions, **_SLOT_SIZES}),)
 

@@ -54,7 +54,8 @@ def _network(title: str, blueprint: Blueprint) -> str:
             "Heads",
             *_table(heads),
             *[f"  The first axis has the discounts {list(spec.discounts)}."] * bool(spec.discounts),
-            *[_JOINT.format(spec.scoring_head, spec.env.actions.sizes)] * spec.joint,
+            *[_JOINT.format(spec.scoring_head, spec.env.actions.sizes)]
+            * (spec.joint and bool(spec.acting)),
             *[action_repeat_notice(spec)] * bool(spec.acting and spec.env.action_repeat > 1),
             *(control_notices(spec) if spec.acting else ()),
             "",

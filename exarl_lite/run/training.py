@@ -14,7 +14,6 @@ from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.offline.logs import read_alone
 from exarl_lite.agents.planning import plan_models
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
-from exarl_lite.config.default_env import naming_default_env
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
 from exarl_lite.console import tell
@@ -185,18 +184,16 @@ def _plan_models(plan: Plan, hellos: dict[int, Hello]) -> dict[str, ModelSpec]:
                 f"The env has other spaces on rank {plan.ranks.rank_of(actor)} than {other}. "
                 "One model needs the same spaces everywhere."
             )
-    if plan.manifest is None and plan.settings.warm_start is not None:
-        stored = warm_start.read_policy(plan.settings.warm_start)[0].spec
-        expected = warm_start.match_env(expected, stored.env)
-    specs = plan_models(plan.settings, expected, plan.ranks.actors, stored)
-    many = about_combinations(expected.actions) if plan.settings.learns else ()
-    for notice in (*about_bounds(expected.actions), *many):
+    s, actors = plan.settings, plan.ranks.actors
+    if plan.manifest is None:
+        specs = warm_start.plan_new_models(s, expected, actors)
+    else:
+        specs = _as_stored(plan_models(s, expected, actors, stored), plan.manifest)
+    actions = next(iter(specs.values())).env.actions
+    many = about_combinations(actions) if s.learns and s.joint_actions else ()
+    for notice in (*about_bounds(actions), *many):
         tell(notice)
-    if plan.manifest is not None:
-        return _as_stored(specs, plan.manifest)
-    policy = plan.settings.warm_start
-    with naming_default_env(plan.settings):
-        return specs if policy is None else warm_start.match_specs(specs, policy)
+    return specs
 
 
 def _sizes(env: EnvDescription) -> str:

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from exarl_lite import storage
+from exarl_lite.agents.planning import plan_models
+from exarl_lite.config.default_env import naming_default_env
+from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
@@ -32,16 +35,27 @@ def snapshot_for(spec: ModelSpec, theirs: ModelSpec, snapshot: Snapshot) -> Snap
     return snapshot._replace(statistics=layout.flatten(shapes, blank | given))
 
 
-def match_env(env: EnvDescription, theirs: EnvDescription) -> EnvDescription:
+def plan_new_models(
+    settings: Settings, env: EnvDescription, actors: int = 1
+) -> dict[str, ModelSpec]:
+    """Those of a new run. With a warm start, the one that acts must be that policy's."""
+    if (path := settings.warm_start) is None:
+        return plan_models(settings, env, actors)
+    theirs = read_policy(path)[0].spec
+    specs = plan_models(settings, _match_env(env, theirs.env), actors, theirs)
+    with naming_default_env(settings):
+        return _match_specs(specs, theirs, path)
+
+
+def _match_env(env: EnvDescription, theirs: EnvDescription) -> EnvDescription:
     """`env`, with the precision and the scale of actions that the policy's weights rely on."""
     if theirs.has_parts(env.own_parts):
         env = env._replace(parts=theirs.own_parts + env.parts[len(env.own_parts) :])
     return env._replace(actions=theirs.actions) if theirs.has_actions(env.actions) else env
 
 
-def match_specs(specs: dict[str, ModelSpec], path: str) -> dict[str, ModelSpec]:
+def _match_specs(specs: dict[str, ModelSpec], theirs: ModelSpec, path: str) -> dict[str, ModelSpec]:
     acting, spec = next(iter(specs.items()))
-    theirs = read_policy(path)[0].spec
     found, wanted = _outline(theirs), _outline(spec)
     for name in (*wanted, *found):
         if found.get(name) != wanted.get(name):

@@ -11,7 +11,6 @@ from typing import Any
 from exarl_lite.agents.configure import FITTED_TO_ENV, configure
 from exarl_lite.agents.descriptions import schema_text
 from exarl_lite.agents.offline.no_simulator import describe_logs
-from exarl_lite.agents.planning import plan_models
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.files import plain
 from exarl_lite.config.settings import Settings
@@ -22,6 +21,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.models.summary import summarize
 from exarl_lite.policy import policy_files
 from exarl_lite.run.assembly import make_network, single_rank_env_kwargs
+from exarl_lite.run.warm_start import plan_new_models
 
 
 def summary_of_run(path: Path) -> str:
@@ -35,7 +35,7 @@ def summary_of_settings(config: Path | None, overrides: Mapping[str, Any]) -> st
     if not settings.learns:
         raise UsageError("Playing at random needs no model, so there is none to summarise.")
     choose_backend(settings.backend, verbose=settings.verbose)
-    specs = plan_models(settings, _describe(settings))
+    specs = plan_new_models(settings, _describe(settings))
     for notice in notices:
         tell(notice)
     start_keras()

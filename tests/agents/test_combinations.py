@@ -13,9 +13,11 @@ from exarl_lite.envs.spaces import action_spec
 from exarl_lite.models.combinations import Combinations, about_combinations, combined
 from exarl_lite.models.keras import distributions as in_keras
 from exarl_lite.models.numpy import distributions as in_numpy
+from exarl_lite.tools.inspection import summary_of_settings
 from tests import toy_envs
 from tests.support import BRIEF, ROOT, spec_of, tensors
 
+BACKEND = keras.backend.backend()
 SPEC = action_spec(spaces.MultiDiscrete([2, 3]))
 SCORES = np.float32([[5, 0, 1, 0, 4, 9]])  # of (0, 0), (0, 1), (0, 2), (1, 0) and so on
 NOT_THE_LAST = np.array([[1, 1, 1, 1, 0]], bool)
@@ -120,11 +122,23 @@ def test_no_combination_with_an_illegal_part_is_taken(train, agent):
     assert train(**BRIEF | {"total_steps": 300}, agent=agent, env=MaskedPair).updates > 0
 
 
+def test_joint_actions_turns_the_combinations_off():
+    spec = spec_of(agent="PPO", env_kwargs={"actions": "multi_discrete"}, joint_actions=False)
+    assert spec.head_shape("logits") == (9,)
+
+
+def test_the_summary_shows_the_model_that_a_warm_start_would_get():
+    old = ROOT / "tests/stored/format_2/r2d2_memory"
+    discrete = {"actions": spaces.Discrete(9)}
+    assert "slots/" in summary_of_settings(old, {"env_kwargs": discrete, "backend": BACKEND})
+    given = {"agent": "R2D2", "model_type": "Memory", "env": toy_envs.AnySpaces, "backend": BACKEND}
+    given |= {"env_kwargs": {"actions": "multi_discrete"}, "warm_start": str(old)}
+    assert "combination" not in summary_of_settings(None, given)
+
+
 @pytest.mark.slow
 def test_a_warm_start_keeps_the_heads_and_the_memory_of_an_earlier_release(train, tmp_path):
     old = shutil.copytree(ROOT / "tests/stored/format_2/r2d2_memory", tmp_path / "old")
-    result = train(
-        config=old, warm_start=old, total_steps=8, eval_episodes=0, backend=keras.backend.backend()
-    )
+    result = train(config=old, warm_start=old, total_steps=8, eval_episodes=0, backend=BACKEND)
     assert "slots" not in (summary := Policy.load(result.run_dir).summary())
     assert "combination" not in summary

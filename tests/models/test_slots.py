@@ -6,11 +6,12 @@ from gymnasium import spaces
 
 from benchmarks.choices.envs import Doors
 from exarl_lite import Policy
+from exarl_lite.agents.planning import plan_models
 from exarl_lite.learning.optimizers import decay_mask
 from exarl_lite.models import layout
 from tests import toy_envs
 from tests.models.test_networks import rollout_of_12, step_by_step
-from tests.support import ROOT, SMALL, Rig, play, spec_of, tensors
+from tests.support import ROOT, SMALL, Rig, play, settings_of, spec_of, tensors
 
 MANY = spaces.Discrete(9)
 QR_DQN = f"{ROOT}/examples/qr_dqn.py:qr_dqn"
@@ -31,6 +32,7 @@ def zero_state(rig):
         (with_memory(spaces.MultiDiscrete([3, 4])), 12),
         (with_memory(spaces.MultiDiscrete([40, 40])), None),
         (with_memory(spaces.Discrete(7)), None),
+        (with_memory(spaces.Discrete(1025)), None),
         (with_memory(use_prev_action=False), None),
         (with_memory(model_type="LRU", agent="R2D2"), None),
         (with_memory(spaces.Box(-1, 1, (9,)), agent="PPO"), None),
@@ -76,6 +78,13 @@ def test_a_slot_counts_the_tries_of_its_own_combination_in_this_episode():
     assert state["slots_count"].tolist() == [0, 2, *[0] * 9, 1]
     np.testing.assert_allclose(state["slots_trace"][[1, 11]], [1.81, 0.9], rtol=1e-6)
     assert np.flatnonzero(state["slots_sums"].any(axis=0)).tolist() == [1, 11]
+
+
+def test_a_stored_model_without_slots_gets_none():
+    stored, settings = spec_of(**with_memory()), settings_of(model_type="Memory", **SMALL)
+    before = stored._replace(trunk=tuple(x for x in stored.trunk if x != stored.slots))
+    assert plan_models(settings, stored.env, stored=stored)["q"].slots
+    assert not plan_models(settings, stored.env, stored=before)["q"].slots
 
 
 def test_the_slots_do_not_decay():

@@ -102,7 +102,7 @@ class GreedyQ(Distribution):
         q_values = as_return(averaged(outputs[Q_VALUES], 1))
         if mask is not None:
             q_values = ops.where(self.combinations.mask(mask), q_values, ILLEGAL)
-        return {"q_values": self.combinations.best_by_choice(q_values, ILLEGAL)}
+        return {"q_values": self.combinations.best_by_choice(q_values)}
 
 
 class Categorical(Distribution):

@@ -82,6 +82,13 @@ class Joint(layers.Layer):
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[0], self._options["units"]
 
+    def as_dense(self) -> keras.Layer:
+        """Keras's own layer that does what this one does with its present weights."""
+        dense = layers.Dense(self._options["units"], name=self.name)
+        dense.build((None, self.kernel.shape[0]))
+        dense.set_weights([combined(w, self._options) for w in self.get_weights()])
+        return dense
+
 
 def as_float32(x: Tensor) -> Tensor:
     return x if keras.backend.standardize_dtype(x.dtype) == "float32" else ops.cast(x, "float32")

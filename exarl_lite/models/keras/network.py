@@ -15,7 +15,7 @@ from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models.keras import custom_layers
 from exarl_lite.models.keras.cores import CellCore, Core, HistoryCore
-from exarl_lite.models.keras.layers import as_float32, keras_layer
+from exarl_lite.models.keras.layers import Joint, as_float32, keras_layer
 from exarl_lite.models.keras.slots import Scores, Slots
 from exarl_lite.models.keras.summary import summary_rows
 from exarl_lite.models.preprocessing import Preprocessing
@@ -224,6 +224,10 @@ class KerasNetwork:
         for core in self._cores.values():
             if isinstance(core, CellCore):
                 core.fused = core.can_fuse
+
+    def use_plain_layers(self) -> None:
+        """For an export, which must load without this package. Later weights have no effect."""
+        self._layers |= {x: y.as_dense() for x, y in self._layers.items() if isinstance(y, Joint)}
 
     def penalty(self) -> Tensor:
         """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""

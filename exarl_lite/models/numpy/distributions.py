@@ -127,7 +127,7 @@ class GreedyQ(Distribution):
         self, outputs: Outputs, mask: Array, as_return: Callable[[Array], Array]
     ) -> dict[str, Array]:
         values = np.where(self._combinations.mask(mask), as_return(_q_values(outputs)), -np.inf)
-        return {"q_values": self._combinations.best_by_choice(values, -np.inf)}
+        return {"q_values": self._combinations.best_by_choice(values)}
 
 
 def _q_values(outputs: Outputs) -> Array:
@@ -153,7 +153,7 @@ class Stochastic(Distribution):
 
 
 class Categorical(Stochastic):
-    heads: ClassVar = {"logits": "the policy: a softmax over the legal choices of each dimension"}
+    heads: ClassVar = {"logits": "the policy: a softmax over the legal choices"}
     continuous = (False,)
 
     def best(self, outputs: Outputs, mask: Array) -> Array:

@@ -10,7 +10,6 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from exarl_lite.agents.footprint import most_env_steps
-from exarl_lite.agents.planning import plan_models
 from exarl_lite.config.settings import Settings
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.single import SingleEnvAdapter
@@ -59,9 +58,7 @@ def measure(
 ) -> Costs:
     actors, actor_mb = min(ranks.actors, _MOST_ACTORS_TIMED), peak_memory_mb()
     threads = len(own_cores()) if ranks.size == 1 else 1
-    specs = plan_models(settings, description)
-    if settings.warm_start is not None:
-        specs = warm_start.match_specs(specs, settings.warm_start)
+    specs = warm_start.plan_new_models(settings, description)
     s = settings.model_copy(
         update={
             "min_replay_size": 0,

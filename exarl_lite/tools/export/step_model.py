@@ -39,6 +39,7 @@ def step_model(network: KerasNetwork, blueprint: Blueprint, snapshot: Snapshot) 
     weights = layout.views(blueprint.weights, snapshot.weights)
     for name, variable in (network.trainable | network.moving).items():
         variable.assign(weights[name])
+    network.use_plain_layers()
     statistics = layout.views(spec.statistics_layout(), snapshot.statistics)
     inputs: Named = {}
 
