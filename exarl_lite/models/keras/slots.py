@@ -86,7 +86,7 @@ class Slots:
 
         tables = [part[f"table_{i}"] for i in range(joined)]
         values = ops.split(shared, joined, axis=2)
-        of_step = sum(value * table(taken) for value, table in zip(values, tables, strict=True))
+        of_step = sum(x * y for x, y in zip(values, _rows_of(tables, taken), strict=True))
         added = ops.matmul(seen * _products(share, taken), of_step)
         if last is not None:
             added += sum(tables[i](old * share * old_sums[:, i : i + 1]) for i in range(joined))
@@ -104,6 +104,14 @@ class Slots:
 
         later = [piece[:, time - 1] for piece in (taken, count, trace)]
         return x + ops.reshape(added, (-1, x.shape[1])), scores, [*later, sums]
+
+
+def _rows_of(tables: list[keras.Layer], taken: Tensor) -> list[Tensor]:
+    """Each table's row for the action taken. Where none was, it may be any row."""
+    if taken.shape[1] == 1:
+        return [table(taken) for table in tables]
+    index = ops.cast(ops.sum(taken * np.arange(taken.shape[2], dtype="float32"), axis=2), "int32")
+    return [ops.take(table.kernel, index, axis=0) for table in tables]
 
 
 def _products(now: Tensor, then: Tensor) -> Tensor:
