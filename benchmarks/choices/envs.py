@@ -49,25 +49,6 @@ class Keys(gymnasium.Env):
         return self.lock, reward, not self.turns, False, {}
 
 
-class Peak(gymnasium.Env):
-    """Two knobs of 9 settings each. A reading says how far the last trial was from the best.
-
-    Finding the best setting earns 1, and each of up to 12 other trials costs 1 / 12.
-    """
-
-    observation_space, action_space = spaces.Box(0, 12, (1,)), spaces.MultiDiscrete([9, 9])
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.best, self.turns = self.np_random.integers(9, size=2), 12
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        distance, self.turns = np.linalg.norm(action - self.best), self.turns - 1
-        found = bool(distance == 0)
-        return np.float32([distance]), 1 if found else -1 / 12, found or not self.turns, False, {}
-
-
 class Valves(gymnasium.Env):
     """Each of 10 turns shows a setting for each valve. The best score is 1.
 

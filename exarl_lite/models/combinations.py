@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,15 +41,28 @@ def _members(sizes: tuple[int, ...]) -> Array:
     return np.concatenate(rows).astype(np.float32)
 
 
+def _own_gain(sizes: Sequence[int]) -> float:
+    """Among many combinations each is seldom tried, so its own term would be mostly noise."""
+    return min(1, _FEW_COMBINATIONS / math.prod(sizes))
+
+
+def joint_options(sizes: Sequence[int], gives_values: bool) -> dict[str, Any]:
+    """`share` is the gain on the choices' terms. For values, it makes their sum a mean.
+
+    A policy that follows those terms stops trying a choice before it has found the one combination
+    in which that is good. So logits use them only as far as the combinations are too many.
+    """
+    return {"sizes": list(sizes), "share": 1 / len(sizes) if gives_values else 1 - _own_gain(sizes)}
+
+
 def combined(x: Tensor, options: Mapping[str, Any], xp: Any = np) -> Tensor:
     """A joint head's own terms -> its outputs, along the last axis of its weights or features.
 
     A combination's output is the sum of a term for each of its choices, and one of its own. So
-    what a choice is worth in general is learned from all the combinations that have it. Among many
-    combinations each is seldom tried, so its own term is scaled down, or it would be mostly noise.
+    what a choice is worth in general is learned from all the combinations that have it.
     """
     members = _members(tuple(options["sizes"])) * np.float32(options["share"])
-    own = np.float32(min(1, _FEW_COMBINATIONS / members.shape[1]))
+    own = np.float32(_own_gain(options["sizes"]))
     terms = xp.reshape(x, (-1, sum(members.shape)))
     alone, together = xp.split(terms, [len(members)], axis=1)
     return xp.reshape(xp.matmul(alone, members) + own * together, (*x.shape[:-1], options["units"]))

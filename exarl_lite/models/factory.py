@@ -18,7 +18,7 @@ from exarl_lite.config.values import AUTO
 from exarl_lite.envs.description import EnvDescription
 from exarl_lite.envs.observations import Part
 from exarl_lite.errors import UsageError
-from exarl_lite.models.combinations import MOST_COMBINATIONS, can_be_joint
+from exarl_lite.models.combinations import MOST_COMBINATIONS, can_be_joint, joint_options
 from exarl_lite.models.request import (
     EPSILON_ACTING,
     OBSERVATION,
@@ -90,10 +90,7 @@ def plan_model(
     slots: tuple[LayerSpec, ...] = ()
     if scoring and may_have_slots and (joint or len(env.actions.sizes) == 1):
         slots = _slots(settings, axes_of(heads[scoring])[-1])
-    joints = {}
-    if joint:  # as without a joint head, the dimensions' logits add up, and their values average
-        share = 1 / len(env.actions.sizes) if acting == EPSILON_ACTING else 1.0
-        joints[scoring] = {"sizes": list(env.actions.sizes), "share": share}
+    joints = {scoring: joint_options(env.actions.sizes, acting == EPSILON_ACTING)} if joint else {}
     spec = ModelSpec(
         agent=agent,
         env=env,
