@@ -57,6 +57,7 @@ CARTPOLE = Task("CartPole-v1", "CartPole-v1", 475, 495, 20)
 HIDDEN = Task("CartPole-v1 without velocities", NO_VELOCITY, 475, 495, 20)
 ACROBOT = Task("Acrobot-v1", "Acrobot-v1", -90, -84, 20)
 PREVIOUS = _popgym("RepeatPreviousEasy", 0.98, 0.99)
+_PPO_STEPS = 49 * 2048  # whole rounds
 _TOGETHER = Task("2 valves together", "benchmarks.choices.envs:valves_together", 0.7, 0.99, 20)
 _APART = Task("4 valves apart", "benchmarks.choices.envs:valves_apart", 0.8, 0.99, 20)
 
@@ -86,8 +87,8 @@ CLASSIC = (
     Row(12, PREVIOUS, "R2D2", 150_000, config="repeat_previous.json", ranks=9),
     Row(13, _popgym("RepeatPreviousMedium", 0.8, 0.85, 10), "R2D2", 1_000_000, "Attention"),
     Row(53, Task(f"{HIDDEN.title}, the last weights", NO_VELOCITY, 400, None, 0), "R2D2", 100_000),
-    *(Row(73, _TOGETHER, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", 100_000))),
-    *(Row(74, _APART, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", 100_000))),
+    *(Row(73, _TOGETHER, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", _PPO_STEPS))),
+    *(Row(74, _APART, x, steps, seeds=3) for x, steps in (("DQN", 20_000), ("PPO", _PPO_STEPS))),
 )
 
 PENDULUM = Task("Pendulum-v1", "Pendulum-v1", -200)
