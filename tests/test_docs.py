@@ -39,7 +39,7 @@ def test_the_files_that_a_page_names_exist(page):
     for link in re.findall(r"\]\((?!https:)([\w/.]+)", text):
         assert (page.parent / link).exists(), link
     for path in re.findall(r"\b(?:examples|benchmarks|scripts)/[\w/-]+(?:\.\w+)?", text):
-        assert (ROOT / path).exists(), path
+        assert (ROOT / path).exists() or path.endswith(".fmu"), path  # which the reader builds
 
 
 def anchors_of(page):

@@ -18,6 +18,7 @@ from exarl_lite.trajectory import Array, Tensor
 
 MOST_COMBINATIONS = 1024
 _FEW_COMBINATIONS = 32
+_LEAST_SHARE = 0.25
 
 
 def can_be_joint(actions: ActionSpec) -> bool:
@@ -50,9 +51,10 @@ def joint_options(sizes: Sequence[int], gives_values: bool) -> dict[str, Any]:
     """`share` is the gain on the choices' terms. For values, it makes their sum a mean.
 
     A policy that follows those terms stops trying a choice before it has found the one combination
-    in which that is good. So logits use them only as far as the combinations are too many.
+    in which that is good. So logits lean on them little, unless the combinations are many.
     """
-    return {"sizes": list(sizes), "share": 1 / len(sizes) if gives_values else 1 - _own_gain(sizes)}
+    share = 1 / len(sizes) if gives_values else max(_LEAST_SHARE, 1 - _own_gain(sizes))
+    return {"sizes": list(sizes), "share": share}
 
 
 def combined(x: Tensor, options: Mapping[str, Any], xp: Any = np) -> Tensor:

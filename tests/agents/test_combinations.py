@@ -122,7 +122,7 @@ def test_no_combination_with_an_illegal_part_is_taken(train, agent):
     assert train(**BRIEF | {"total_steps": 300}, agent=agent, env=MaskedPair).updates > 0
 
 
-@pytest.mark.parametrize(("sizes", "share"), [([4, 4], 0), ([8, 8], 0.5), ([32, 32], 31 / 32)])
+@pytest.mark.parametrize(("sizes", "share"), [([4, 4], 0.25), ([8, 8], 0.5), ([32, 32], 31 / 32)])
 def test_a_policy_leans_on_single_choices_only_among_many_combinations(sizes, share):
     spec = spec_of(agent="PPO", env_kwargs={"actions": spaces.MultiDiscrete(sizes)})
     assert spec.heads["logits"][-1].options["share"] == share

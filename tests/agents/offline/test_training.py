@@ -9,10 +9,11 @@ import exarl_lite
 from driver.main import main
 from exarl_lite import Policy, Surrogate, UsageError
 from exarl_lite.agents.offline import phases
+from exarl_lite.policy import policy_files
 from exarl_lite.tools.evaluate import evaluate
 from tests.agents.offline import logged
 from tests.agents.offline.logged import COLUMNS, LENGTH, Heater, sluggish, write_log
-from tests.support import contents, play, summary_of, weights_of
+from tests.support import contents, play, summary_of
 
 pytestmark = pytest.mark.slow
 ENV = "tests.agents.offline.logged:Heater"
@@ -128,7 +129,7 @@ def test_without_a_dither_it_copies_the_controller_until_a_log_with_one_is_added
     assert np.count_nonzero(following != np.arange(len(following))) == summary["log_steps"]
     assert play(Policy.load(run_dir / "policy-1"), Heater(), 0)[1] == copied
 
-    copy = weights_of(run_dir)
+    copy = policy_files.load_policy(run_dir / "policy")[1].weights
     exarl_lite.resume(run_dir, env=ENV, step_budget=1, eval_episodes=0)
     stored = contents(run_dir)
     assert (
