@@ -35,11 +35,11 @@ def about_combinations(actions: ActionSpec) -> list[str]:
 
 
 @functools.cache
-def _members(sizes: tuple[int, ...]) -> Array:
-    """(choices, combinations): 1 where the choice is a part of the combination."""
+def _members(sizes: tuple[int, ...], value: float = 1) -> Array:
+    """(choices, combinations): `value` where the choice is a part of the combination, else 0."""
     every = np.indices(sizes).reshape(len(sizes), -1)
     rows = [own == np.arange(size)[:, None] for own, size in zip(every, sizes, strict=True)]
-    return np.concatenate(rows).astype(np.float32)
+    return np.concatenate(rows) * np.float32(value)
 
 
 def _own_gain(sizes: Sequence[int]) -> float:
@@ -63,7 +63,7 @@ def combined(x: Tensor, options: Mapping[str, Any], xp: Any = np) -> Tensor:
     A combination's output is the sum of a term for each of its choices, and one of its own. So
     what a choice is worth in general is learned from all the combinations that have it.
     """
-    members = _members(tuple(options["sizes"])) * np.float32(options["share"])
+    members = _members(tuple(options["sizes"]), options["share"])
     own = np.float32(_own_gain(options["sizes"]))
     terms = xp.reshape(x, (-1, sum(members.shape)))
     alone, together = xp.split(terms, [len(members)], axis=1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models import layout
+from exarl_lite.models.combinations import Combinations
 from exarl_lite.models.layout import Snapshot
 from exarl_lite.models.numpy.distributions import LOG_STD_RANGE, SAMPLING_EPSILON, SAMPLING_NOISE
 from exarl_lite.models.request import LOG_STD
@@ -181,7 +181,8 @@ def _choose(
 ) -> None:
     """With an `epsilon`, it samples. A dueling network's best action has the best advantage."""
     assert spec.scoring_head is not None
-    by_value, actions = spec.acting == "greedy_q", Actions(spec.env.actions)
+    combinations = Combinations(spec.env.actions, spec.joint)
+    by_value, actions = spec.acting == "greedy_q", combinations.actions
     scores, draw = network.head(features, spec.scoring_head), "uniform(&state->random)"
     if epsilon is not None:
         noise = "" if by_value else f" - (float)log(-log({draw}))"  # Gumbel's
@@ -193,8 +194,7 @@ def _choose(
     for entry, (offset, size) in enumerate(zip(actions.offsets, actions.spec.sizes, strict=True)):
         target, among = f"state->previous_action[{entry}]", f"legal + {offset}, {size}"
         if spec.joint:
-            stride = math.prod(actions.spec.sizes[entry + 1 :])
-            c.emit(f"{target} = (float)(chosen / {stride} % {size});")
+            c.emit(f"{target} = (float)(chosen / {combinations.strides[entry]} % {size});")
         else:
             c.emit(f"{target} = best({scores.part(offset)}, {among});")
         if epsilon is not None and by_value:
