@@ -7,6 +7,7 @@ package starts nothing and thread settings can still be made before NumPy and Te
 from __future__ import annotations
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ __all__ = [
     "train",
 ]
 __version__ = "0.3.0"
+IMPORTED_AT = time.time()  # for the cache of compiled programs; not public
 
 _HOMES = {
     "Agent": "agents.algorithm",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+from threading import get_ident
 from time import perf_counter
 
 ACTIVITIES = (
@@ -11,10 +13,15 @@ ACTIVITIES = (
 
 
 class Stopwatch:
-    """Every moment counts towards just one activity, so they add up to the whole."""
+    """Every moment counts towards just one activity, so they add up to the whole.
+
+    Only the thread that made it is timed. So a learner that works beside its env counts only for as
+    long as the env waits for it.
+    """
 
     def __init__(self) -> None:
         self._activity, self._outer = "other", list[str]()  # those that `during` will go back to
+        self._thread = get_ident()
         self.restart()
 
     def restart(self) -> None:
@@ -28,8 +35,10 @@ class Stopwatch:
         self._activity, self._since = activity, now
         return ended
 
-    def during(self, activity: str) -> Stopwatch:
+    def during(self, activity: str) -> AbstractContextManager[None]:
         """For a `with` statement. `contextmanager` would cost several times as much on each use."""
+        if get_ident() != self._thread:
+            return nullcontext()
         self._outer.append(self.switch(activity))
         return self
 

@@ -1,13 +1,17 @@
 import gc
 import importlib
+import inspect
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import exarl_lite
+from exarl_lite.agents.building import reuse
+from exarl_lite.backend import cache
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.sections import RankSettings
 from exarl_lite.config.settings import Settings
@@ -19,6 +23,9 @@ hooks.install()
 os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, ROOT / "tests/stand_in/site"]))
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share what they compile
+    compiled_programs = tempfile.TemporaryDirectory(prefix="exarl_lite-tests-")
+    os.environ[cache.VARIABLE] = compiled_programs.name
 os.fsync = os.fstat  # no test can cut the power, and a run would wait for the disk many times
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
@@ -51,6 +58,13 @@ def stand_in_learner_where_marked(request):
     """A fixture of a wider scope is set up before this one, so it gets the real learner."""
     with hooks.switched(hooks.LEARNER, on=bool(request.node.get_closest_marker("stand_in"))):
         yield
+
+
+@pytest.fixture(autouse=True)
+def traced_anew_where_patched(request, monkeypatch):
+    """The cache knows the package by its files, and would not notice what a test replaces."""
+    if "monkeypatch" in inspect.signature(request.function).parameters:
+        monkeypatch.setattr(reuse, "identity", lambda *_: None)
 
 
 @pytest.fixture

@@ -183,8 +183,9 @@ class Rig:
         return trainer.bind(trainer.state, statistics)[self.acting]
 
     def gradient(self, batch, statistics):
-        trainer, inputs = self.learner.trainer, tensors((batch, np.int32(1), statistics))
-        return self._compiled_gradient(trainer.state, *inputs)
+        trainer = self.learner.trainer
+        given = *tensors((batch, np.int32(1))), trainer.inputs(statistics)
+        return self._compiled_gradient(trainer.state, *given)
 
     @functools.cached_property
     def _compiled_gradient(self):

@@ -12,16 +12,19 @@ The rest is Keras. Both backends have these functions:
   d value / d x. The extra must be a nest of tensors. It works only inside `compiled`.
 - `with_gradient(forward, backward)` is a function with a gradient of its own. `forward` gives a
   tuple of results and what to keep; `backward(kept, d_results)` gives a gradient per argument.
-- `compiled(function, xla=)` takes nests of arrays or tensors to nests of tensors, and compiles once
-  per structure, with its shapes and dtypes. `to_numpy` fetches one of those tensors.
+- `compiled(function, xla=, identity=)` is a `compiling.Compiled`, which runs the backend's `PROGRAM`.
+- `to_numpy` fetches a tensor.
 """
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import keras
 from keras.src.utils import module_utils
+
+from exarl_lite.backend.compiling import Compiled
 
 if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
     from exarl_lite.backend import tensorflow as _backend
@@ -35,7 +38,7 @@ cond = _backend.cond
 normal = _backend.normal
 value_and_gradient = _backend.value_and_gradient
 with_gradient = _backend.with_gradient
-compiled = _backend.compiled
+compiled = functools.partial(Compiled, _backend.PROGRAM)
 to_numpy = _backend.to_numpy
 
 

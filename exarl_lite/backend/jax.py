@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import pickle
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from exarl_lite.trajectory import Array, Tensor
 
@@ -22,8 +27,12 @@ def configure(threads: int | None, *, use_gpu: bool) -> None:
 
 
 def gpu_name() -> str | None:
+    return str(device.device_kind) if (device := _device()).platform == "gpu" else None
+
+
+def _device() -> Any:
     (device,) = jax.device_put(np.zeros(())).devices()
-    return str(device.device_kind) if device.platform == "gpu" else None
+    return device
 
 
 def scan(
@@ -41,7 +50,7 @@ def cond(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], A
     return jax.lax.cond(condition, if_true, if_false)
 
 
-def normal(shape: tuple[int, ...], key: int, count: Tensor) -> Tensor:
+def normal(shape: tuple[int, ...], key: Tensor, count: Tensor) -> Tensor:
     return jax.random.normal(jax.random.fold_in(jax.random.key(key), count), shape)
 
 
@@ -58,8 +67,58 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
     return function
 
 
-def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    return jax.jit(function)  # JAX has no compiler but XLA
+class JaxProgram:
+    """See `compiling.Program`."""
+
+    def __init__(self, text: bytes | None, lowered: Any = None, executable: Any = None) -> None:
+        self.text, self._lowered, self._executable = text, lowered, executable
+        self._stored: bytes | None = None
+
+    @classmethod
+    def trace(
+        cls, function: Callable[..., Any], inputs: list[Any], *, xla: bool, for_later_runs: bool
+    ) -> JaxProgram:
+        """JAX has no compiler but XLA."""
+        lowered = jax.jit(function, keep_unused=True).lower(*inputs)
+        text = lowered.as_text().encode()
+        return cls(None if b"callback" in text else text, lowered)
+
+    @classmethod
+    def load(cls, stored: bytes) -> JaxProgram:
+        arguments = pickle.loads(stored)
+        devices = [_device()]
+        return cls(None, executable=deserialize_and_load(*arguments, execution_devices=devices))
+
+    def store(self) -> bytes | None:
+        stored, self._stored = self._stored, None
+        return stored
+
+    @staticmethod
+    def options() -> tuple[object, ...]:
+        device = _device()
+        hardware = device.id, device.device_kind, device.client.platform_version, os.cpu_count()
+        config = sorted((name, str(value)) for name, value in jax.config.values.items())
+        return jax.__version__, jaxlib.__version__, hardware, config
+
+    @staticmethod
+    def type_of(tensor: Tensor) -> tuple[Any, ...]:
+        return tensor.shape, tensor.dtype, None
+
+    @staticmethod
+    def as_floats(words: Tensor) -> Tensor:
+        return jax.lax.bitcast_convert_type(words, np.float32)
+
+    def __call__(self, inputs: list[Any]) -> list[Tensor]:
+        if self._executable is None:
+            self._executable, self._lowered = self._lowered.compile(), None
+            # Not every device or operation can be stored, and a sort only before it has run.
+            with contextlib.suppress(ValueError, RuntimeError):
+                self._stored = self.text and pickle.dumps(serialize(self._executable))
+        outputs: list[Tensor] = self._executable(*inputs)
+        return outputs
+
+
+PROGRAM = JaxProgram
 
 
 def to_numpy(tensor: Tensor) -> Array:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import gc
-import importlib.abc
-import importlib.machinery
 import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from exarl_lite.backend.imports import fast_keras_import
 from exarl_lite.errors import UsageError
 from exarl_lite.variables import set_to
 
@@ -62,7 +60,7 @@ def start_keras(threads: int | None = None, *, use_gpu: bool = True) -> None:
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with (
         stderr_captured() if quiet else nullcontext(),
-        fast_keras_import(hidden={*_BACKENDS} - {name}),
+        fast_keras_import(hidden={*_BACKENDS} - {name}, owns_process=owns_process),
         set_to({"NPROC": str(threads)} if sized else {}),
     ):
         from exarl_lite.backend import interface as backend
@@ -90,43 +88,3 @@ def stderr_captured() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
-
-
-# Keras imports these for its audio and plotting tools. They load when something uses them.
-_DEFERRED = ("scipy.signal", "matplotlib.pyplot")
-
-
-@contextmanager
-def fast_keras_import(hidden: Set[str]) -> Iterator[None]:
-    """Inside `with`, the `hidden` packages cannot be found."""
-    if "keras" in sys.modules:
-        yield
-        return
-    finder, collecting = _Finder(hidden), gc.isenabled()
-    sys.meta_path.insert(0, finder)
-    gc.disable()
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
-        if owns_process:
-            gc.freeze()  # half a million objects that live for good need not be looked at again
-        if collecting:
-            gc.enable()
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self, hidden: Set[str]) -> None:
-        self._hidden = hidden
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: object = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if fullname in self._hidden:
-            raise ModuleNotFoundError(fullname, name=fullname)
-        if fullname not in _DEFERRED:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(fullname, path)
-        if spec is not None and spec.loader is not None:
-            spec.loader = importlib.util.LazyLoader(spec.loader)
-        return spec

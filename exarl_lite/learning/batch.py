@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from exarl_lite import seeding
 from exarl_lite.backend import interface as backend
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.bound_network import BoundNetwork
@@ -66,9 +65,9 @@ class Batch:
     """Tensors are (batch, time, ...). Which of them there are depends on the source of data."""
 
     def __init__(
-        self, sequences: Sequences, acting: BoundNetwork, seed: int, number: Tensor
+        self, sequences: Sequences, acting: BoundNetwork, key: Tensor, number: Tensor
     ) -> None:
-        self._sequences, self._acting, self._seed, self._number = sequences, acting, seed, number
+        self._sequences, self._acting, self._key, self._number = sequences, acting, key, number
         self._distribution = distributions.distribution_of(acting.network.spec)
         self._combinations = self._distribution.combinations
         self._masks = self._combinations.mask(sequences.steps.action_mask[:, sequences.burn_in :])
@@ -167,7 +166,7 @@ class Batch:
 
     def noise(self, shape: tuple[int, ...]) -> Tensor:
         """Standard normal. It is new in every call and every update, and follows the run's seed."""
-        key = seeding.derive_seed(self._seed, seeding.Stream.LOSS_NOISE, next(self._draws))
+        key = ops.bitwise_xor(self._key, next(self._draws))
         return backend.normal(tuple(shape), key, self._number)
 
 

@@ -23,18 +23,30 @@ class TargetRule(NamedTuple):
     tau: float
 
 
+class LossInputs(NamedTuple):
+    """What a compiled loss takes as arguments, so that runs which differ in it can share the code."""
+
+    noise_key: Tensor
+    coefficients: Mapping[str, Tensor]  # settings, by name
+
+
+# Of all the networks, a batch, the update's number and the group's `loss_inputs`.
+GroupLoss = Callable[[Mapping[str, BoundNetwork], Any, Tensor, LossInputs], LossValue]
+
+
 class Group(NamedTuple):
     """A network's parameters, and how they are learned."""
 
     network: KerasNetwork
     adam: Adam
+    learning_rate: float
     target_rule: TargetRule | None = None
     period: int = 1
     delay: int = 0  # the number of updates at the start in which it does not learn
     weight_decay: float = 0.0  # of its kernels, per unit of learning rate
     fades_in: bool = False  # see `Trainer.update`
-    # Of all the networks, a batch and the update's number. None: this trainer does not change it.
-    loss: Callable[[Mapping[str, BoundNetwork], Any, Tensor], LossValue] | None = None
+    loss: GroupLoss | None = None  # None if this trainer does not change it
+    loss_inputs: LossInputs | None = None
 
     @property
     def always_learns(self) -> bool:

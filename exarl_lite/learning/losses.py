@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from exarl_lite import references, seeding
@@ -14,7 +15,7 @@ from exarl_lite.errors import UsageError
 from exarl_lite.learning.batch import Batch, Sequences
 from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.learning.bound_network import BoundNetwork
-from exarl_lite.learning.groups import Group, LossValue
+from exarl_lite.learning.groups import Group, LossInputs, LossValue
 from exarl_lite.models.keras.network import Named
 from exarl_lite.trajectory import Tensor
 
@@ -33,10 +34,12 @@ class SourceLosses:
         settings: Settings,
         first_stream: int,  # of noise; each network has one of its own
         priority_max_share: float,
+        coefficients: Mapping[str, float],  # the settings that the losses get as tensors
         metric_owners: dict[str, object],  # the metrics that have been named, by any source
     ) -> None:
         self._settings, self._first_stream = settings, first_stream
         self._priority_max_share, self._metric_owners = priority_max_share, metric_owners
+        self._coefficients = {name: np.float32(x) for name, x in coefficients.items()}
         self._prioritizer: str | None = None  # the loss that gives TD errors
 
     def bind(
@@ -46,7 +49,10 @@ class SourceLosses:
         bound = dict(groups)
         for name, functions in losses.items():
             total = functools.partial(self._total, name, functions, groups[name].always_learns)
-            bound[name] = groups[name]._replace(loss=total)
+            stream = self._first_stream + list(groups).index(name)
+            key = seeding.derive_seed(self._settings.seed, seeding.Stream.LOSS_NOISE, stream)
+            inputs = LossInputs(np.int32(key), self._coefficients)
+            bound[name] = groups[name]._replace(loss=total, loss_inputs=inputs)
         return bound
 
     def _total(
@@ -57,13 +63,13 @@ class SourceLosses:
         bound: Mapping[str, BoundNetwork],
         given: Any,
         number: Tensor,
+        inputs: LossInputs,
     ) -> LossValue:
         """The sum of the `functions` that train the network `name`, on the batch `given`."""
-        s, sequences = self._settings, self.sequences(given, bound[name].statistics)
-        stream = self._first_stream + list(bound).index(name)
-        seed = seeding.derive_seed(s.seed, seeding.Stream.LOSS_NOISE, stream)
+        s = self._settings.model_copy(update=inputs.coefficients)
+        sequences = self.sequences(given, bound[name].statistics)
         acting = next(x for x in bound.values() if x.network.spec.acting)
-        batch = Batch(sequences, acting, seed, number)
+        batch = Batch(sequences, acting, inputs.noise_key, number)
         networks = {x: NetworkOnBatch(x, bound[x], sequences, learns=x == name) for x in bound}
         values, metrics, priorities = [], dict[str, Tensor](), None
         for own, reference in functions.items():

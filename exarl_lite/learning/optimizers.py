@@ -33,34 +33,23 @@ _TABLES = ("/lambda/", "/position/")
 class Adam(NamedTuple):
     """Kingma and Ba (2015), after the gradient's norm has been clipped."""
 
-    learning_rate: float
     epsilon: float
     max_grad_norm: float
     muon: Muon | None = None  # which takes over some of the matrices
 
     def step(
-        self,
-        gradient: Tensor,
-        mean: Tensor,
-        mean_square: Tensor,
-        count: Tensor,
-        factor: Tensor = 1.0,
+        self, gradient: Tensor, mean: Tensor, mean_square: Tensor, count: Tensor, rate: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For update number `count`: what to add to the weights, the new means, and the norm.
-
-        `factor` is on the learning rate.
-        """
+        """For update number `count`: what to add to the weights, the new means, and the norm."""
         norm = ops.sqrt(ops.sum(gradient * gradient))
         gradient = gradient * (self.max_grad_norm / ops.maximum(norm, self.max_grad_norm))
         mean = mean + (gradient - mean) * (1 - _BETA_1)
         mean_square = mean_square + (gradient * gradient - mean_square) * (1 - _BETA_2)
         count = ops.cast(count, "float32")
         unbias = ops.sqrt(1 - ops.power(_BETA_2, count)) / (1 - ops.power(_BETA_1, count))
-        change = (
-            mean * (-self.learning_rate * factor * unbias) / (ops.sqrt(mean_square) + self.epsilon)
-        )
+        change = mean * (-rate * unbias) / (ops.sqrt(mean_square) + self.epsilon)
         if self.muon is not None:
-            change = self.muon.change(change, gradient, mean, self.learning_rate * factor)
+            change = self.muon.change(change, gradient, mean, rate)
         return change, mean, mean_square, norm
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from exarl_lite.backend import interface as backend
 from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.errors import UsageError
 from exarl_lite.learning.bound_network import BoundNetwork, Weights, constrained, joined, split
-from exarl_lite.learning.groups import Group, LossValue
+from exarl_lite.learning.groups import Group, LossInputs, LossValue
 from exarl_lite.learning.optimizers import decay_mask
 from exarl_lite.learning.replicas import Replicas
 from exarl_lite.models.centring import Centring
@@ -36,12 +37,28 @@ class GroupState(NamedTuple):
 
 
 TrainState = dict[str, GroupState]
+# By group, in order. They are keys, as a compiled function's results can hold no other text.
+MetricNames = dict[str, dict[str, None]]
+
+
+class GroupInputs(NamedTuple):
+    learning_rate: Tensor
+    tau: Tensor
+    loss: LossInputs
+
+
+class UpdateInputs(NamedTuple):
+    """What is the same for all the updates of a block, but is no constant of the compiled code."""
+
+    statistics: Tensor
+    groups: dict[str, GroupInputs]  # of those that learn
 
 
 class Trainer:
     """An update takes the groups in their order, and each sees the changes of those before it.
 
     A `label` is put in front of the names of its losses, and of its arrays in a checkpoint.
+    An `identity` lets later runs reuse its compiled code without tracing it; see `Compiled`.
     """
 
     def __init__(
@@ -51,13 +68,15 @@ class Trainer:
         replicas: Replicas,
         xla: bool | None = None,
         label: str = "",
+        identity: object = None,
     ) -> None:
         self._groups, self._acting, self._replicas, self.label = groups, acting, replicas, label
         self._learned = [name for name, group in groups.items() if group.loss]
-        # By group: the names of its loss and gradient norm, and then of its metrics once known.
+        # By group: the names of its loss and gradient norm.
         own, several = label and f"{label}_", len(self._learned) > 1
         prefixes = {name: own + f"{name}_" * several for name in self._learned}
         self._names = {name: [f"{x}loss", f"{x}gradient_norm"] for name, x in prefixes.items()}
+        self._identity = identity
         self.loss_names = [x for names in self._names.values() for x in names]
         layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
         self._xla = _suits_xla(layers) if xla is None else xla
@@ -66,12 +85,18 @@ class Trainer:
                 group.network.fuse_lstms()
         self._centring = Centring(groups[acting].network.spec)
         self.acting_fades_in = groups[acting].fades_in
-        self._run_updates = backend.compiled(self._updates, xla=self._xla)
+        self._run_updates = self._compiled(self._updates)
         self._run_gradient, self._run_apply = (
-            {x: backend.compiled(functools.partial(step, x), xla=self._xla) for x in self._learned}
+            {x: self._compiled(step, x) for x in self._learned}
             for step in (self._weighted_gradient, self._apply_total)
         )
         self.start_from(_initial_weights(groups[acting].network))
+
+    def _compiled(self, function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
+        names = [getattr(x, "__qualname__", x) for x in (function, *first)]
+        identity = self._identity and (self._identity, self.label, self._learned, names)
+        bound = functools.partial(function, *first)
+        return backend.compiled(bound, xla=self._xla, identity=identity)
 
     def start_from(self, weights: Array) -> None:
         """`weights` are those of the network that acts. The others start as they were built."""
@@ -157,21 +182,30 @@ class Trainer:
         before, after = self.updates, self.updates + count
         batches = self._centring.batch(batches, statistics)
         numbers = np.arange(before + 1, after + 1, dtype=np.int32)
-        factors = np.array([factor, factor * fade_in], np.float32)
+        inputs = self.inputs(statistics, factor, fade_in)
         if self._replicas.size == 1:
-            self.state, rows = self._run_updates(self.state, batches, numbers, statistics, factors)
+            self.state, rows, metrics = self._run_updates(self.state, batches, numbers, inputs)
             rows = backend.to_numpy(rows)
             totals = iter(rows.sum(axis=0).tolist())
-            sums = {group: [next(totals) for _ in names] for group, names in self._names.items()}
+            sums = {x: {y: next(totals) for y in (*self._names[x], *metrics[x])} for x in metrics}
             priorities = rows[:, sum(map(len, sums.values())) :]
         else:
-            sums, priorities = self._update_together(batches, numbers, statistics, weight, factors)
+            sums, priorities = self._update_together(batches, numbers, inputs, weight)
         self.updates, self.weights = after, self._fetch(self._acting)
         means: dict[str, float] = {}
         for group, values in sums.items():
             if runs := self._groups[group].runs(after) - self._groups[group].runs(before):
-                means.update(zip(self._names[group], [x / runs for x in values], strict=False))
+                means |= {name: total / runs for name, total in values.items()}
         return means, priorities
+
+    def inputs(self, statistics: Array, factor: float = 1.0, fade_in: float = 1.0) -> UpdateInputs:
+        groups = {}
+        for name, group in self._groups.items():
+            if group.loss_inputs is not None:
+                rate = group.learning_rate * factor * (fade_in if group.fades_in else 1)
+                tau = group.target_rule.tau if group.target_rule else 0
+                groups[name] = GroupInputs(np.float32(rate), np.float32(tau), group.loss_inputs)
+        return UpdateInputs(statistics, groups)
 
     def bind(self, state: TrainState, statistics: Tensor) -> dict[str, BoundNetwork]:
         named = split(self._groups[self._acting].network.spec.statistics_layout(), statistics)
@@ -182,11 +216,7 @@ class Trainer:
 
     def compile_inference(self, function: Callable[[BoundNetwork, Any], Any]) -> Callable[..., Any]:
         """`function(bound, batch)` on the network that acts, as a call of (batch, statistics)."""
-
-        def run(state: TrainState, batch: Any, statistics: Tensor) -> Any:
-            return function(self.bind(state, statistics)[self._acting], batch)
-
-        call = backend.compiled(run, xla=self._xla)
+        call = self._compiled(self._inference, function)
 
         def infer(batch: Any, statistics: Array) -> list[Array]:
             batch = self._centring.batch(batch, statistics)
@@ -194,8 +224,13 @@ class Trainer:
 
         return infer
 
+    def _inference(
+        self, function: Callable[..., Any], state: TrainState, batch: Any, statistics: Tensor
+    ) -> Any:
+        return function(self.bind(state, statistics)[self._acting], batch)
+
     def gradient(
-        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
+        self, name: str, state: TrainState, batch: Any, number: Tensor, inputs: UpdateInputs
     ) -> tuple[Tensor, LossValue, Weights]:
         """Also gives the group's weights, with the statistics and seeds that the pass has moved."""
         own, loss_of = state[name], self._groups[name].loss
@@ -203,55 +238,53 @@ class Trainer:
 
         def objective(parameters: Tensor) -> tuple[Tensor, Any]:
             varied = own._replace(weights=own.weights._replace(parameters=parameters))
-            bound = self.bind(state | {name: varied}, statistics)
-            loss, learned = loss_of(bound, batch, number), bound[name]
+            bound = self.bind(state | {name: varied}, inputs.statistics)
+            loss, learned = loss_of(bound, batch, number, inputs.groups[name].loss), bound[name]
             return loss.value + learned.penalty, (loss, learned.moving, learned.seeds)
 
         extra, gradient = backend.value_and_gradient(objective, own.weights.parameters)
         loss, moving, seeds = extra
-        self._names[name][2:] = loss.metrics
         return gradient, loss, own.weights._replace(moving=moving, seeds=seeds)
 
     def _apply(
-        self, name: str, own: GroupState, gradient: Tensor, number: Tensor, factors: Tensor
+        self, name: str, own: GroupState, gradient: Tensor, number: Tensor, inputs: UpdateInputs
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
-        factor = factors[int(group.fades_in)]
+        rate, tau, _ = inputs.groups[name]
         change, *means, norm = group.adam.step(
-            gradient, own.gradient_mean, own.gradient_mean_square, count, factor
+            gradient, own.gradient_mean, own.gradient_mean_square, count, rate
         )
         if group.weight_decay:
-            mask = decay_mask(group.network.trainable)
-            decay = mask * np.float32(group.weight_decay * group.adam.learning_rate)
-            change -= factor * decay * own.weights.parameters
+            decay = decay_mask(group.network.trainable) * np.float32(group.weight_decay)
+            change -= rate * decay * own.weights.parameters
         parameters = constrained(group.network, own.weights.parameters + change)
         weights = own.weights._replace(parameters=parameters)
         if group.target_rule is not None:
-            interval, tau = group.target_rule
-            share = ops.where(ops.equal(count % interval, 0), tau, 0.0)
+            share = ops.where(ops.equal(count % group.target_rule.interval, 0), tau, 0.0)
             online = joined([weights.parameters, weights.moving])
             weights = weights._replace(target=(1 - share) * weights.target + share * online)
         return GroupState(weights, *means), norm
 
     def _updates(
-        self, state: TrainState, batches: Any, numbers: Tensor, statistics: Tensor, factors: Tensor
-    ) -> tuple[TrainState, Tensor]:
+        self, state: TrainState, batches: Any, numbers: Tensor, inputs: UpdateInputs
+    ) -> tuple[TrainState, Tensor, MetricNames]:
         """With one learner there is nothing to reduce, so many updates are one call."""
+        metrics: MetricNames = {}
 
-        def step(state: TrainState, inputs: tuple[Any, Tensor]) -> tuple[TrainState, Tensor]:
+        def step(state: TrainState, given: tuple[Any, Tensor]) -> tuple[TrainState, Tensor]:
             figures, priorities = [], []
             for name in self._learned:
-                own, row, given = self._update_if_due(name, state, *inputs, statistics, factors)
+                own, row, errors = self._update_if_due(name, state, *given, inputs, metrics)
                 state = state | {name: own}
                 figures.append(row)
-                priorities += given
+                priorities += errors
             return state, joined(figures + priorities)
 
         if numbers.shape[0] > 1:
-            return backend.scan(step, state, (batches, numbers))
+            return *backend.scan(step, state, (batches, numbers)), metrics
         state, row = step(state, keras.tree.map_structure(lambda x: x[0], (batches, numbers)))
-        return state, ops.expand_dims(row, 0)
+        return state, ops.expand_dims(row, 0), metrics
 
     def _update_if_due(
         self,
@@ -259,74 +292,73 @@ class Trainer:
         state: TrainState,
         batch: Any,
         number: Tensor,
-        statistics: Tensor,
-        factors: Tensor,
+        inputs: UpdateInputs,
+        metrics: MetricNames,  # to which it adds the group's
     ) -> tuple[GroupState, Tensor, list[Tensor]]:
         """The group's new state, its figures (zero if it was not due), and any priorities."""
 
         def update() -> tuple[GroupState, Tensor, list[Tensor]]:
-            gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
+            gradient, loss, weights = self.gradient(name, state, batch, number, inputs)
             moved = state[name]._replace(weights=weights)
-            own, norm = self._apply(name, moved, gradient, number, factors)
-            traced.append(figures := joined([loss.value, norm, *loss.metrics.values()]))
-            return own, figures, _priorities(loss)
+            own, norm = self._apply(name, moved, gradient, number, inputs)
+            metrics[name] = dict.fromkeys(loss.metrics)
+            return own, joined([loss.value, norm, *loss.metrics.values()]), _priorities(loss)
 
         def skip() -> tuple[GroupState, Tensor, list[Tensor]]:
-            """The figures' shape comes from `traced`, because a second trace takes seconds."""
-            return state[name], ops.zeros((traced[0] if traced else update()[1]).shape), []
+            if name not in metrics:
+                update()
+            return state[name], ops.zeros(len(self._names[name]) + len(metrics[name])), []
 
-        group, traced = self._groups[name], list[Tensor]()
-        if group.always_learns:
+        if (group := self._groups[name]).always_learns:
             return update()
         since = number - group.delay
         is_due = ops.logical_and(since > 0, ops.equal(since % group.period, 0))
         return backend.cond(is_due, update, skip)
 
     def _update_together(
-        self, batches: Any, numbers: Array, statistics: Array, weight: float, factors: Array
-    ) -> tuple[dict[str, list[float]], Array]:
+        self, batches: Any, numbers: Array, inputs: UpdateInputs, weight: float
+    ) -> tuple[dict[str, dict[str, float]], Array]:
         """Several learners: each group's gradient is summed over them, between two calls."""
-        figures: dict[str, list[Array]] = {name: [] for name in self._learned}
+        sums: dict[str, dict[str, float]] = {name: defaultdict(float) for name in self._learned}
         priorities = []
         for index, number in enumerate(map(np.array, numbers)):
             for name in self._learned:
                 if self._groups[name].runs(int(number)) == self._groups[name].runs(int(number) - 1):
                     continue
-                own = self.state[name]
+                own, metrics = self.state[name], {}
                 if batches is None:
                     summed, details = np.zeros(self._fetch(name).size + 2, np.float32), np.zeros(0)
                 else:
                     batch = keras.tree.map_structure(operator.itemgetter(index), batches)
-                    *results, seeds = self._run_gradient[name](
-                        self.state, batch, number, statistics
-                    )
+                    run = self._run_gradient[name]
+                    *results, seeds, metrics = run(self.state, batch, number, inputs)
                     summed, details = map(backend.to_numpy, results)
                     own = own._replace(weights=own.weights._replace(seeds=seeds))
                 total = self._replicas.total(summed * weight)
-                own, row = self._run_apply[name](own, total, number, factors)
+                own, row = self._run_apply[name](own, total, number, inputs)
                 self.state = self.state | {name: own}
-                metrics = len(self._names[name]) - 2
-                figures[name].append(np.concatenate([backend.to_numpy(row), details[:metrics]]))
-                priorities.append(details[metrics:])
-        sums = {name: np.sum(rows, axis=0).tolist() for name, rows in figures.items() if rows}
+                figures = (*backend.to_numpy(row).tolist(), *details[: len(metrics)].tolist())
+                for metric, value in zip((*self._names[name], *metrics), figures, strict=True):
+                    sums[name][metric] += value
+                priorities.append(details[len(metrics) :])
         flat = np.concatenate([np.zeros(0, np.float32), *priorities])
         return sums, flat.reshape(len(numbers), -1)
 
     def _weighted_gradient(
-        self, name: str, state: TrainState, batch: Any, number: Tensor, statistics: Tensor
+        self, name: str, state: TrainState, batch: Any, number: Tensor, inputs: UpdateInputs
     ) -> Any:
         """All that the learners average, in one vector that ends with its weight."""
-        gradient, loss, weights = self.gradient(name, state, batch, number, statistics)
+        gradient, loss, weights = self.gradient(name, state, batch, number, inputs)
         summed = joined([gradient, weights.moving, loss.value, ops.ones(1)]) * loss.steps
         details = joined([ops.zeros(0), *loss.metrics.values(), *_priorities(loss)])
-        return summed, details, weights.seeds
+        return summed, details, weights.seeds, dict.fromkeys(loss.metrics)
 
     def _apply_total(
-        self, name: str, own: GroupState, total: Tensor, number: Tensor, factors: Tensor
+        self, name: str, own: GroupState, total: Tensor, number: Tensor, inputs: UpdateInputs
     ) -> tuple[GroupState, Tensor]:
         mean, count = total[:-1] / total[-1], own.gradient_mean.shape[0]
         weights = own.weights._replace(moving=mean[count:-1])
-        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, factors)
+        own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, inputs)
         return own, joined([mean[-1], norm])
 
 

@@ -83,7 +83,8 @@ def _alone(
     build = functools.partial(build_env, plan.settings)
     actor = make_actor(plan.as_run, 0, 1, build, context, plan.chosen)
     context.resources.callback(actor.close)  # if building an env is interrupted
-    link = context.resources.enter_context(contextlib.closing(LocalLink(actor, watchdog)))
+    link = LocalLink(actor, watchdog, context.stopwatch)
+    context.resources.callback(link.close)
     summary = learn(plan, link, LoneLearner(), callbacks, context, run_folder)
     summary_file.add_usage(summary, plan.ranks, {LEADER: summary_file.own_usage(context.stopwatch)})
     return summary

@@ -13,6 +13,7 @@ import numpy as np
 from exarl_lite.agents.configure import fitted_to_env
 from exarl_lite.agents.offline.logs import read_alone
 from exarl_lite.agents.planning import plan_models
+from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.teaching.demonstrations import read_demonstrations
 from exarl_lite.config.files import RUN_FILE
 from exarl_lite.config.settings import EnvLayout
@@ -132,6 +133,7 @@ def learn(
             save=lambda: journal.on_checkpoint(is_saved=save() is None),
             log_rollout=log.add if log else lambda *_: None,
             lockstep=is_lockstep(plan.settings, link),
+            fresh_rollouts=not schedule_of(plan.settings).replays,
         )
         context.stopwatch.restart()
         if leader is None:

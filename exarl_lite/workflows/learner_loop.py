@@ -32,7 +32,10 @@ _SECONDS_TO_REPORT = 2.0  # that actors get at an urgent stop, before the checkp
 
 class LearnerLoop:
     """In lockstep, learning waits for a rollout from every actor, and takes them in rank order.
-    Otherwise each rollout is taken on arrival, and its actor gets a new order before the learning.
+    Otherwise each rollout is taken on arrival.
+
+    Actors get their next orders before the learning, so that both work at once. Only a learner that
+    needs `fresh_rollouts`, of its latest weights, learns first.
 
     Each round ends with the leader's decision, even if nothing has arrived. So the learners agree
     on learning, saving and stopping, and a slow env delays neither a checkpoint nor a stop.
@@ -49,10 +52,12 @@ class LearnerLoop:
         save: Callable[[], object],  # a checkpoint; all learners call it together
         log_rollout: Callable[[int, Trajectory], None],
         lockstep: bool,
+        fresh_rollouts: bool,
     ) -> None:
         self._link, self._group, self._learner = link, group, learner
         self._coordinator, self._context, self._lockstep = coordinator, context, lockstep
         self._save, self._log_rollout = save, log_rollout
+        self._learns_first = lockstep and fresh_rollouts
         self._busy: dict[int, list[bool]] = {}  # by actor: whether each order is to collect
         self._pending: list[tuple[int, Experience]] = []
         self._granted: list[tuple[int, Grant]] = []  # rollouts that have yet to be ordered
@@ -84,7 +89,7 @@ class LearnerLoop:
         """Run until a stop rule holds or an actor fails, and return the stop reason."""
         while True:
             decision = self._decide()
-            if self._lockstep:
+            if self._learns_first or (self._lockstep and decision.stop):
                 self._learn()
             if decision.stop:
                 self._finish(decision.stop)
@@ -177,8 +182,11 @@ class LearnerLoop:
     def _learn(self) -> None:
         if self._unlearned:
             self._unlearned = False
-            with self._context.stopwatch.during("learning"):
-                self._learner.learn()
+            self._link.meanwhile(self._learn_now)
+
+    def _learn_now(self) -> None:
+        with self._context.stopwatch.during("learning"):
+            self._learner.learn()
 
     def _send_orders(self, env_steps: int) -> None:
         if (coordinator := self._coordinator) is not None:
@@ -192,7 +200,7 @@ class LearnerLoop:
         while self._granted and (by_grant := self._next_grants()):
             for grant, actors in by_grant.items():
                 self._order(actors, Collect(self._learner.snapshot(), env_steps, grant))
-        if any_idle and not self._lockstep:
+        if any_idle and not self._learns_first:
             self._link.advance_sends()
 
     def _next_grants(self) -> dict[Grant, list[int]]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Protocol
 
 import numpy as np
@@ -12,21 +15,23 @@ import numpy as np
 from exarl_lite.console import tell
 from exarl_lite.errors import RunError
 from exarl_lite.models.layout import Snapshot
+from exarl_lite.stopwatch import Stopwatch
 from exarl_lite.trajectory import Array
 from exarl_lite.workflows.actor import Actor
-from exarl_lite.workflows.messages import Collect, Halt, Order, Report
+from exarl_lite.workflows.messages import Collect, Evaluate, Halt, Order, Report
 from exarl_lite.workflows.mpi.channel import Channel, error_of, failure_of
 from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _NO_WEIGHTS: Array = np.zeros(0, np.float32)
+_SLOW_ROLLOUT = 0.01  # seconds. A thread would cost more than it saves beside a quicker one
 
 
 class Link(Protocol):
     """The learner's end. An actor carries out its orders in turn, and reports on each."""
 
-    concurrent: bool  # whether actors work while the learner does
+    concurrent: bool  # whether a report may come at any time
 
     @property
     def actors(self) -> Sequence[int]:
@@ -41,6 +46,9 @@ class Link(Protocol):
     def advance_sends(self) -> None:
         """Gets orders on their way. Call it before learning, during which they do not move."""
 
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        """Does the learner's `work` while the actors carry out their orders."""
+
     def halt(self, actors: Sequence[int]) -> None:
         """Have those that are collecting report after their next step."""
 
@@ -49,28 +57,67 @@ class Link(Protocol):
 
 
 class LocalLink:
+    """The actor works in the main thread, which signals reach and which some simulators need.
+
+    If its orders take long, the learner works in another thread meanwhile. An order carries its
+    weights, so the results are the same either way.
+    """
+
     actors = (0,)
     concurrent = False
 
-    def __init__(self, actor: Actor, watchdog: Watchdog) -> None:
+    def __init__(self, actor: Actor, watchdog: Watchdog, stopwatch: Stopwatch) -> None:
         self.failure: BaseException | None = None
-        self._actor, self._watchdog = actor, watchdog
+        self._actor, self._watchdog, self._stopwatch = actor, watchdog, stopwatch
+        self._orders: deque[Order] = deque()
         self._reports: deque[Report] = deque()
+        self._thread = ThreadPoolExecutor(1, "learner")
+        self._is_slow = False
         self._run(actor.hello)
 
     def send(self, actors: Sequence[int], order: Order) -> None:
-        self._run(lambda: self._actor.handle(order))
-        if self._actor.cut_short is not None:
-            self._reports.append(self._actor.cut_short)
+        self._orders.append(order)
+        if not isinstance(order, Collect | Evaluate):
+            self._carry_out_orders()
 
     def advance_sends(self) -> None:
         """Nothing travels."""
 
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        if not (self._orders and self._is_slow):
+            work()
+            return
+        learning = self._thread.submit(self._work_beside_the_env, work)
+        try:
+            self._carry_out_orders()
+        finally:
+            with self._stopwatch.during("learning"):
+                wait([learning])
+        learning.result()
+
+    def _work_beside_the_env(self, work: Callable[[], None]) -> None:
+        try:
+            with self._watchdog.learning:
+                work()
+        except BaseException:
+            self._watchdog.halted = True  # so that the env takes no more steps
+            raise
+
     def halt(self, actors: Sequence[int]) -> None:
-        """The one actor works only inside `send`."""
+        """The one actor has finished its order before the learner decides anything."""
 
     def receive(self, seconds: float) -> tuple[int, Report] | None:
+        self._carry_out_orders()
         return (0, self._reports.popleft()) if self._reports else None
+
+    def _carry_out_orders(self) -> None:
+        while self._orders:
+            order, began = self._orders.popleft(), time.monotonic()
+            self._run(functools.partial(self._actor.handle, order))
+            if self._actor.cut_short is not None:
+                self._reports.append(self._actor.cut_short)
+            if isinstance(order, Collect):
+                self._is_slow = time.monotonic() - began >= _SLOW_ROLLOUT
 
     def _run(self, work: Callable[[], Report | None]) -> None:
         try:
@@ -87,6 +134,7 @@ class LocalLink:
                 self._reports.append(report)
 
     def close(self) -> None:
+        self._thread.shutdown()
         try:
             with self._watchdog:
                 self._actor.close()
@@ -126,6 +174,9 @@ class MpiLink:
     def _post(self, actors: Sequence[int], order: Order) -> None:
         if actors:
             self._channel.post(map(self._ranks.rank_of, actors), order, Tag.WORK)
+
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        work()
 
     def advance_sends(self) -> None:
         self._channel.advance_sends()

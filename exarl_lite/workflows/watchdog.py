@@ -61,6 +61,7 @@ class Watchdog:
         self._grace = 0.0
         self._pending: BaseException | None = None
         self._saving = threading.Lock()
+        self.learning = threading.Lock()  # held by a learner that works beside the env
 
     def __enter__(self) -> None:
         self._pending, self._entered, self._in_env = None, True, True
@@ -145,8 +146,8 @@ class Watchdog:
             raise pending
 
     def _save(self, cause: BaseException) -> None:
-        """The lock keeps the main thread in the env, so the learner cannot change meanwhile."""
-        with self._saving:
+        """The locks keep the main thread in the env and the learner at rest, so nothing changes."""
+        with self.learning, self._saving:
             if self._in_env and self.emergency_save is not None:
                 reason = "error" if isinstance(cause, Stuck) else "signal"
                 self._is_saved = self.emergency_save(reason)

@@ -69,14 +69,23 @@ def test_defaults_learn_in_the_envs_own_units_at_any_scale(train, agent, pay, un
     assert mean_return(run_dir, Aim(**kwargs)) > -0.15 * pay
 
 
-@pytest.mark.parametrize(("agent", "core"), [("SAC", "LSTM"), ("TD3", "GRU"), ("SAC", "Attention")])
+@pytest.mark.parametrize(("agent", "core"), [("SAC", "LSTM"), ("TD3", "GRU")])
 @pytest.mark.slow
 def test_a_core_remembers(train, agent, core):
     quick = {"trajectory_length": 5, "burn_in": 0, "memory_length": 5, "eval_interval": 250}
     stop = {"total_steps": 6000, "target_return": -0.15, "xla": False}
-    seed = 3 * (core == "Attention")  # which learns this on only some seeds; see development.md
-    result = train(agent=agent, model_type=core, env=Recall, seed=seed, **quick, **stop)
+    result = train(agent=agent, model_type=core, env=Recall, **quick, **stop)
     assert mean_return(result.run_dir, Recall()) > -0.2
+
+
+@pytest.mark.slow
+def test_a_critics_attention_does_not_settle_before_it_has_found_the_cue(train):
+    """Left to itself it does on about a quarter of the seeds, as on 100 and 101."""
+    quick = {"trajectory_length": 5, "burn_in": 0, "memory_length": 5, "eval_interval": 250}
+    stop = {"total_steps": 3000, "target_return": -0.15}
+    for seed in (0, 1, 100, 101):
+        result = train(agent="SAC", model_type="Attention", env=Recall, seed=seed, **quick, **stop)
+        assert mean_return(result.run_dir, Recall()) > -0.2
 
 
 @pytest.mark.parametrize(("length", "value"), [(10**9, 10), (1, 1)])

@@ -40,9 +40,8 @@ def test_every_agent_that_learns_is_among_the_runs():
 
 def normal_as_under_xla(shape, key, count, normal=backend.normal):
     """TensorFlow draws other numbers from the same seed when XLA compiles the draw."""
-    return tf.function(lambda count: normal(shape, key, count), jit_compile=True, autograph=False)(
-        count
-    )
+    draw = tf.function(lambda *x: normal(shape, *x), jit_compile=True, autograph=False)
+    return draw(key, count)
 
 
 @pytest.fixture
@@ -50,7 +49,7 @@ def xla_flags(monkeypatch):
     """Whether XLA was asked for, for each function that the learner has compiled."""
     flags, compiled = [], backend.compiled
     monkeypatch.setattr(
-        backend, "compiled", lambda f, xla: flags.append(xla) or compiled(f, xla=xla)
+        backend, "compiled", lambda f, **given: flags.append(given["xla"]) or compiled(f, **given)
     )
     return flags
 

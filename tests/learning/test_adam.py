@@ -11,6 +11,6 @@ def test_the_steps_are_those_of_keras():
     weights = mean = square = np.zeros(5, np.float32)
     for count, gradient in enumerate(map(keras.ops.convert_to_tensor, gradients), 1):
         theirs.apply([gradient], [variable])
-        change, mean, square, _ = Adam(0.1, 1e-3, 2.0).step(gradient, mean, square, count)
+        change, mean, square, _ = Adam(1e-3, 2.0).step(gradient, mean, square, count, 0.1)
         weights = weights + change
     np.testing.assert_allclose(weights, variable.numpy(), rtol=1e-4, atol=1e-5)

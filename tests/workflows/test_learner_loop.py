@@ -81,12 +81,15 @@ class ScriptedLink:
     def advance_sends(self):
         pass
 
+    def meanwhile(self, work):
+        work()
+
     def halt(self, actors):
         """What is pending has not begun."""
         self.halted.update(actors)
 
 
-def run(actors=1, scores=None, start=None, **given):
+def run(actors=1, scores=None, start=None, fresh_rollouts=True, **given):
     settings = settings_of(**{"eval_episodes": 1} | given)
     link, learner = ScriptedLink(actors, scores or {}), CountingLearner()
     observer, counters = Mock(wants_to_stop=False), Counters()
@@ -102,6 +105,7 @@ def run(actors=1, scores=None, start=None, **given):
         save=Mock(),
         log_rollout=Mock(),
         lockstep=is_lockstep(settings, link),
+        fresh_rollouts=fresh_rollouts,
     )
     reason = loop.train()
     loop.evaluate()

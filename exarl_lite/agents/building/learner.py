@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from exarl_lite.agents.algorithm import IMITATION, losses_by_network
 from exarl_lite.agents.behaviours import exploration_rates
-from exarl_lite.agents.building import sources, trial
+from exarl_lite.agents.building import reuse, sources, trial
 from exarl_lite.agents.footprint import most_env_steps
 from exarl_lite.agents.model_based.algorithm import MODEL
 from exarl_lite.agents.offline.excitation import Excitation
@@ -65,11 +65,14 @@ def build_learner(
     )
     limits = LimitPenalty(s.bounds, s.limit_share, replicas) if s.limits else None
     shared = Shared(replicas, stopwatch, normalizer, limits)
+    specs = {name: x.spec for name, x in networks.items()}
+    identity = reuse.identity(s, specs, replicas)
     metric_owners: dict[str, object] = dict.fromkeys(_LOGGED_ANYWAY)
 
     def losses_for(index: int) -> SourceLosses:
         stream = index * _STREAMS_PER_SOURCE + replicas.position * len(networks)
-        return SourceLosses(s, stream, s.priority_max_share, metric_owners)
+        coefficients = reuse.coefficients(s, specs)
+        return SourceLosses(s, stream, s.priority_max_share, coefficients, metric_owners)
 
     def add(source: Source, trainer: Trainer, losses: SourceLosses) -> None:
         losses.sequences = source.sequences
@@ -80,7 +83,7 @@ def build_learner(
     if not all(x.is_enough for x in excitation):  # the policy will only imitate
         functions = {MODEL: functions[MODEL]}
     groups = {x: _group(s, networks[x], requests[x]) for x in (*functions, *networks)}
-    trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla)
+    trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla, identity=identity)
     make_rollout = functools.partial(trial.made_up_rollout, s, blueprint, replicas.actors)
     learner = GradientLearner(
         shared,
@@ -103,9 +106,10 @@ def build_learner(
         own = {"": functools.partial(imitation_loss, acting, blueprint.spec)}
         functions[acting] = own | functions.get(acting, {})
         # With an optimizer of its own, imitation needs no weight in the units of an agent's loss.
-        adam = Adam(_IMITATION_LEARNING_RATE, s.adam_epsilon, s.max_grad_norm)
-        groups = {x: Group(used[x], adam) for x in (*functions, *used)}
-        trainer = Trainer(losses.bind(groups, functions), acting, replicas, s.xla, IMITATION)
+        adam = Adam(s.adam_epsilon, s.max_grad_norm)
+        groups = {x: Group(used[x], adam, _IMITATION_LEARNING_RATE) for x in (*functions, *used)}
+        groups = losses.bind(groups, functions)
+        trainer = Trainer(groups, acting, replicas, s.xla, IMITATION, identity)
         parts = s, blueprint.spec, learner, first, trainer, recorded
         if s.env is None:
             add(OfflineTeaching(*parts, excitation=excitation), trainer, losses)
@@ -118,7 +122,8 @@ def _group(s: AgentSettings, network: KerasNetwork, request: Network) -> Group:
     muon = Muon(network.trainable_shapes, network.spec.heads) if s.muon else None
     return Group(
         network,
-        Adam(request.learning_rate or s.learning_rate, s.adam_epsilon, s.max_grad_norm, muon),
+        Adam(s.adam_epsilon, s.max_grad_norm, muon),
+        request.learning_rate or s.learning_rate,
         TargetRule(s.target_update_interval, s.tau) if request.target else None,
         request.period,
         request.delay,

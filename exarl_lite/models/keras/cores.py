@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -118,6 +119,7 @@ class AttentionCore(_ResidualLayer):
     def __init__(self, spec: LayerSpec, dtype: str) -> None:
         self._heads, self._memory = spec.options["heads"], spec.options["memory"]
         super().__init__(spec)
+        self._narrowness: list[Callable[[], Tensor]] = []  # of each chunk of the latest pass
         self.state = {
             f"{spec.name}_memory": (self._memory, self._units),
             f"{spec.name}_filled": (self._memory,),
@@ -133,7 +135,7 @@ class AttentionCore(_ResidualLayer):
     def _read_memory(
         self, now: Tensor, running: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        size = max(_CHUNK, self._memory)
+        size, self._narrowness = max(_CHUNK, self._memory), []
         if now.shape[1] <= size + 1:
             return self._attend(now, running, *state)
         reads = []
@@ -164,8 +166,10 @@ class AttentionCore(_ResidualLayer):
         )
         logits = ops.einsum("bthd,bshd->bhts", query, key) * depth**-0.5
         logits = logits + self._by_position(query, span)
-        weights = ops.softmax(logits + ops.expand_dims((1 - visible) * _MASKED_LOGIT, 1))
-        read = ops.reshape(ops.einsum("bhts,bshd->bthd", weights, value), (-1, time, self._units))
+        logits = logits + ops.expand_dims((1 - visible) * _MASKED_LOGIT, 1)
+        self._narrowness.append(functools.partial(_narrowness, logits, visible))
+        read = ops.einsum("bhts,bshd->bthd", ops.softmax(logits), value)
+        read = ops.reshape(read, (-1, time, self._units))
 
         kept = np.s_[:, max(0, span - self._memory) :]
         filled = ops.cast(ops.equal(seen_episode[kept], episode[:, time - 1 :]), "float32")
@@ -174,6 +178,10 @@ class AttentionCore(_ResidualLayer):
             empty = (0, 0), (self._memory - span, 0)
             memory, filled = ops.pad(memory, (*empty, (0, 0))), ops.pad(filled, empty)
         return read, [memory, filled]
+
+    def narrowness(self) -> Tensor:
+        """How far the latest pass was from attending to all that it could see."""
+        return ops.mean(ops.stack([of_chunk() for of_chunk in self._narrowness]))
 
     def _by_position(self, query: Tensor, span: int) -> Tensor:
         """The logits of distance, (batch, heads, time, span)."""
@@ -197,6 +205,12 @@ class AttentionCore(_ResidualLayer):
         flat = ops.reshape(padded, (-1, self._heads, time * (width + 1)))
         shifted = ops.reshape(flat[:, :, : time * width], (-1, self._heads, time, width))
         return shifted[:, :, :, width - span :]
+
+
+def _narrowness(logits: Tensor, visible: Tensor) -> Tensor:
+    """The cross-entropy from even attention. Its gradient stays when a softmax has saturated."""
+    even = ops.expand_dims(visible / ops.sum(visible, axis=-1, keepdims=True), 1)
+    return -ops.mean(ops.sum(even * ops.log_softmax(logits), axis=-1))
 
 
 class LinearRecurrentCore(_ResidualLayer):

@@ -14,7 +14,7 @@ from exarl_lite.config.cores import CORES_BY_KIND
 from exarl_lite.envs.actions import Actions
 from exarl_lite.errors import UsageError
 from exarl_lite.models.keras import custom_layers
-from exarl_lite.models.keras.cores import CellCore, Core, HistoryCore
+from exarl_lite.models.keras.cores import AttentionCore, CellCore, Core, HistoryCore
 from exarl_lite.models.keras.layers import Joint, as_float32, keras_layer
 from exarl_lite.models.keras.slots import Scores, Slots
 from exarl_lite.models.keras.summary import summary_rows
@@ -35,6 +35,7 @@ from exarl_lite.trajectory import Tensor, Timesteps
 
 Named = dict[str, Tensor]
 FEATURES = "_features"  # the one output of a network that takes an action, for `on_action`
+_NARROW_ATTENTION_COST = 0.01
 
 
 class KerasNetwork:
@@ -230,8 +231,17 @@ class KerasNetwork:
         self._layers |= {x: y.as_dense() for x, y in self._layers.items() if isinstance(y, Joint)}
 
     def penalty(self) -> Tensor:
-        """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""
-        return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
+        """To add to a training pass's loss: the user's regularisers and `add_loss` calls, and one
+        of our own.
+
+        A critic may need a past step only in combination with the action, which it learns late. By
+        then its attention can have saturated on other steps, and would never find that one.
+        """
+        losses = [ops.sum(loss) for model in self.custom.values() for loss in model.losses]
+        attending = [core for core in self._cores.values() if isinstance(core, AttentionCore)]
+        if self.spec.takes_action and len(attending) == len(self._cores):  # its only memory
+            losses += [_NARROW_ATTENTION_COST * core.narrowness() for core in attending]
+        return sum(losses)
 
     def _run_core(
         self,

@@ -72,8 +72,8 @@ def gradient_of(rig, network):
     call = backend.compiled(lambda *given: trainer.gradient(network, *given)[:2], xla=False)
 
     def gradient(batch):
-        given = tensors((batch, np.int32(1), rig.learner.shared.normalizer.flat))
-        values, loss = call(trainer.state, *given)
+        inputs = trainer.inputs(rig.learner.shared.normalizer.flat)
+        values, loss = call(trainer.state, *tensors((batch, np.int32(1))), inputs)
         return backend.to_numpy(values), loss.metrics
 
     return gradient
