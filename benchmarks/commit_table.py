@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.reporting import ROOT, machine, pin_to_one_core, spread, table, verdict
+from benchmarks.reporting import ROOT, check_out, machine, pin_to_one_core, spread, table, verdict
 from benchmarks.speeds import our_work, replay, throughput
 
 LEAST_RATIO, _LEAST_WITH_SLOTS = 0.97, 1 / 1.3
@@ -90,8 +90,7 @@ def main() -> None:
     lines = []
     with tempfile.TemporaryDirectory() as folder:
         (then := Path(folder, "then")).mkdir()
-        archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", then], input=archive, check=True)
+        check_out(options.commit, then)
         pythons = {
             x: ["env", "-C", str(x), f"PYTHONPATH={x}", sys.executable] for x in (ROOT, then)
         }

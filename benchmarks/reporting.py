@@ -44,6 +44,11 @@ def one_per_core() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(len(cores), context, _take_a_core, (free,))
 
 
+def check_out(commit: str, folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
 def mpiexec(ranks: int) -> list[str]:
     program = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     version = subprocess.run([program, "--version"], capture_output=True, text=True).stdout

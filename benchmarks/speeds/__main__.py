@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 PARTS = (
+    "slow_solver",
+    "start_up",
     "throughput",
     "time_to_learn",
     "matmul",

@@ -22,7 +22,7 @@ _LSTM = {"model_type": "LSTM", "head_dense": [], "trajectory_length": 16}
 _COPIES = {"env": "gymnasium:make_vec", "env_kwargs": {"id": "CartPole-v1", "num_envs": 256}}
 _COPIES |= {"envs_per_actor": 1, "rollout_length": 32, "batch_size": 2048}
 _SAC = {"agent": "SAC", "env": "Pendulum-v1", "policy_delay": 1, "return_steps": 1}
-_SAC |= {"layer_norm": False, "weight_averaging": 0, "update_block": 16}
+_SAC |= {"layer_norm": False, "weight_averaging": 0, "update_block": 16, "action_smoothing": 0}
 WORK = {
     "dqn_64": (_DQN | {"update_block": 64}, 1),  # with the updates that it must make per step
     "dqn_1": (_DQN | {"update_block": 1}, 1),

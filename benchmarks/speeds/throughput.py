@@ -29,7 +29,7 @@ COMPARISONS = {
     "ppo_lstm": Comparison("PPO with an LSTM of 64", ("sb3_contrib",), 12),
     "ppo_copies": Comparison("PPO on 256 copies in NumPy", ("sbx", "stable_baselines3"), 3),
     "sac_64": Comparison("SAC, 64-64, batches of 64", ("sbx", "stable_baselines3"), 2),
-    "sac_256": Comparison("SAC, 256-256, batches of 256", ("sbx", "stable_baselines3"), 1.2),
+    "sac_256": Comparison("SAC, 256-256, batches of 256", ("sbx", "stable_baselines3"), 2),
     "act": Comparison("one action from an LSTM of 64", ("sb3_contrib",), 10),
 }
 

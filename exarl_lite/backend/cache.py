@@ -1,8 +1,8 @@
 """The folder in which compiled programs are kept between runs.
 
-An entry's name is a hash of all that decides its content, so a stale entry is never found. A damaged
-one fails its checksum. A run never depends on this folder: what cannot be read is compiled again,
-and what cannot be written is not kept.
+An entry's name is a hash of all that decides its content, so a stale entry is never found. A
+damaged one fails its checksum. A run never depends on this folder: what cannot be read is compiled
+again, and what cannot be written is not kept.
 """
 
 from __future__ import annotations
@@ -16,14 +16,16 @@ import re
 import stat
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import exarl_lite
+from exarl_lite import paths
 
 VARIABLE = "EXARL_LITE_CACHE"
 MOST_BYTES = 500 << 20
 _CHECKSUM_BYTES = 32
+_UNUSABLE = OSError, RuntimeError  # the second if the user has no home
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{32})")  # an entry, or its draft
 _PROCESSOR_LINE = re.compile(r"^(?:model name|flags|Features|CPU part|cpu\s*:).*", re.MULTILINE)
 _COMPILERS_VARIABLES = ("XLA_", "TF_", "JAX_", "KERAS_", "NVIDIA_TF32", "NPROC")
@@ -44,7 +46,7 @@ def read(name: str) -> bytes | None:
             return None
         stored = (path := folder / f"{name}.entry").read_bytes()
         path.touch()  # the entries that were used longest ago are removed first
-    except OSError:
+    except _UNUSABLE:
         return None
     content = stored[_CHECKSUM_BYTES:]
     return content if stored[:_CHECKSUM_BYTES] == _checksum(name, content) else None
@@ -52,7 +54,7 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, content: bytes) -> None:
     """Several processes may write the same entry at once, so each has a draft of its own."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_UNUSABLE):
         if (folder := _folder()) is None or len(content) > MOST_BYTES // 4:
             return
         draft = folder / f"{name}.{uuid.uuid4().hex}"
@@ -73,9 +75,8 @@ def _folder() -> Path | None:
     """Entries are code, so a folder in which another user can write is not used."""
     if (given := os.environ.get(VARIABLE)) == "off":
         return None
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "exarl_lite")
-    if not (folder := Path(os.path.expanduser(given or usual))).is_absolute():
-        return None
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "exarl_lite")
+    folder = paths.absolute(Path(given or usual).expanduser())
     folder.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.stat()
     is_private = status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -83,11 +84,29 @@ def _folder() -> Path | None:
 
 
 def _remove_oldest(folder: Path) -> None:
-    files = [(x.stat(), x.path) for x in os.scandir(folder) if _OWN_FILE.fullmatch(x.name)]
+    files = [(x.stat(), x) for x in folder.iterdir() if _OWN_FILE.fullmatch(x.name)]
     total = 0
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         if (total := total + status.st_size) > MOST_BYTES:
-            os.unlink(path)
+            path.unlink()
+
+
+@contextlib.contextmanager
+def unpacked(files: dict[str, bytes], folder: Path) -> Iterator[None]:
+    """For a compiler that keeps files of its own in `folder`. It finds these `files` there inside
+    `with`. Afterwards the folder is empty again, and `files` has only the new ones that it wrote.
+    """
+    given = set(files)
+    folder.mkdir(0o700, exist_ok=True)
+    try:
+        while files:
+            name, content = files.popitem()
+            (folder / name).write_bytes(content)
+        yield
+        files |= {x.name: x.read_bytes() for x in folder.iterdir() if x.name not in given}
+    finally:
+        for path in folder.iterdir():
+            path.unlink(missing_ok=True)
 
 
 def machine() -> tuple[object, ...]:

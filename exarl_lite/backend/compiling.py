@@ -1,7 +1,7 @@
 """Calls a function as a compiled program, which is made once for each set of argument shapes.
 
-Making one has two slow steps, and the cache can spare a run either of them. Tracing turns the Python
-function into a program, and is spared if the caller names all that the function depends on.
+Making one has two slow steps, and the cache can spare a run either of them. Tracing turns the
+Python function into a program, and is spared if the caller names all that the function depends on.
 Compiling turns the program into machine code, and is spared whenever the program is the same.
 """
 

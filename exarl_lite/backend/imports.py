@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-# These load when something uses them. Keras imports the first for its audio, plotting and web tools.
+# These load when something uses them. Keras imports them for audio, plots and the web.
 _DEFERRED = r"scipy\.signal|matplotlib\.(pyplot|patches)|requests"
 # TensorFlow's namespaces, such as `tf.lite` and `tf.compat.v1`, take a third of its import.
 _DEFERRED_IN_OWN_PROCESS = r"tensorflow\._api\.v2\..+|keras\.(_tf_keras|applications|datasets)"
@@ -35,6 +35,8 @@ def fast_keras_import(hidden: Set[str], *, owns_process: bool) -> Iterator[None]
     finally:
         sys.meta_path.remove(finder)
         if owns_process:
+            # One namespace imports many others when it loads.
+            sys.meta_path.insert(0, _Finder(frozenset(), re.compile(_DEFERRED_IN_OWN_PROCESS)))
             gc.freeze()  # half a million objects that live for good need not be looked at again
         if collecting:
             gc.enable()

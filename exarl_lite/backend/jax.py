@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from exarl_lite.backend import cache
 from exarl_lite.trajectory import Array, Tensor
 
 
@@ -33,6 +37,25 @@ def gpu_name() -> str | None:
 def _device() -> Any:
     (device,) = jax.device_put(np.zeros(())).devices()
     return device
+
+
+def gpu_memory() -> int:
+    return 0 if gpu_name() is None else int((_device().memory_stats() or {}).get("bytes_limit", 0))
+
+
+_put = jax.jit(lambda values, indices, rows: values.at[indices].set(rows), donate_argnums=0)
+_take = jax.jit(lambda values, indices: values[indices])
+
+
+class DeviceArray:
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self._values = jax.numpy.zeros(shape, dtype)
+
+    def put(self, indices: Array, rows: Array) -> None:
+        self._values = _put(self._values, indices, rows)
+
+    def take(self, indices: Array) -> Tensor:
+        return _take(self._values, indices)
 
 
 def scan(
@@ -67,6 +90,40 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
     return function
 
 
+@contextlib.contextmanager
+def building(identity: object) -> Iterator[None]:
+    """JAX compiles each operation that makes a first weight, which takes seconds in all."""
+    name = cache.name_for(cache.machine(), JaxProgram.options(), identity)
+    known = pickle.loads(stored) if (stored := cache.read(name)) else {}
+    files = dict(known)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        cache.unpacked(files, Path(folder)),
+        _keeping_programs_in(folder),
+    ):
+        yield
+    if files:
+        cache.write(name, pickle.dumps(known | files))
+
+
+@contextlib.contextmanager
+def _keeping_programs_in(folder: str) -> Iterator[None]:
+    own = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}
+    own["jax_persistent_cache_enable_xla_caches"] = "none"  # or `folder` would be in JAX's keys
+    before = {name: jax.config.values[name] for name in own}
+
+    def use(options: Mapping[str, object]) -> None:
+        for name, value in options.items():
+            jax.config.update(name, value)
+        reset_cache()
+
+    use(own)
+    try:
+        yield
+    finally:
+        use(before)
+
+
 class JaxProgram:
     """See `compiling.Program`."""
 
@@ -98,7 +155,7 @@ class JaxProgram:
         device = _device()
         hardware = device.id, device.device_kind, device.client.platform_version, os.cpu_count()
         config = sorted((name, str(value)) for name, value in jax.config.values.items())
-        return jax.__version__, jaxlib.__version__, hardware, config
+        return jax.__version__, version("jaxlib"), hardware, config
 
     @staticmethod
     def type_of(tensor: Tensor) -> tuple[Any, ...]:

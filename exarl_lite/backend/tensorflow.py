@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.client.device_lib import list_local_devices
 
 from exarl_lite.backend.tensorflow_products import with_fast_gradients
 from exarl_lite.backend.tensorflow_program import TensorFlowProgram, start_xla
@@ -33,6 +34,25 @@ def gpu_name() -> str | None:
     for device in tf.config.get_visible_devices("GPU"):
         return str(tf.config.experimental.get_device_details(device).get("device_name", "GPU"))
     return None
+
+
+def gpu_memory() -> int:
+    if gpu_name() is None:
+        return 0
+    return next(x.memory_limit for x in list_local_devices() if x.device_type == "GPU")
+
+
+class DeviceArray:
+    """Its indices have 64 bits, as the kernels count its entries in their type."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self._values = tf.Variable(tf.zeros(shape, dtype), trainable=False)
+
+    def put(self, indices: Array, rows: Array) -> None:
+        self._values.scatter_update(tf.IndexedSlices(rows, indices.astype(np.int64)))
+
+    def take(self, indices: Array) -> Tensor:
+        return self._values.sparse_read(indices.astype(np.int64))
 
 
 def scan(
@@ -89,6 +109,11 @@ def value_and_gradient(
     with with_fast_gradients():
         value, extra = function(x)
     return extra, tf.convert_to_tensor(tf.gradients(value, x, unconnected_gradients="zero")[0])
+
+
+def building(identity: object) -> contextlib.AbstractContextManager[None]:
+    """TensorFlow compiles nothing for that."""
+    return contextlib.nullcontext()
 
 
 def to_numpy(tensor: Tensor) -> Array:

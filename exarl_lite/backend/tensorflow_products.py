@@ -11,6 +11,7 @@ import contextlib
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+from tensorflow.python.framework.ops import get_default_graph
 from tensorflow.python.ops import math_grad
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
@@ -21,7 +22,7 @@ _NAME = "ExarlLiteProduct"
 
 def with_fast_gradients() -> contextlib.AbstractContextManager[None]:
     """Use this gradient for products traced inside `with`. A loop's body must call it again."""
-    graph = tf.compat.v1.get_default_graph()
+    graph = get_default_graph()
     applies = GraphOrParentsInXlaContext(graph) and not tf.config.get_visible_devices("GPU")
     return graph.gradient_override_map({"MatMul": _NAME} if applies else {})
 

@@ -1,13 +1,12 @@
 """A compiled program on TensorFlow, which can be stored and loaded. See `compiling.Program`.
 
-It is called by name, which skips TensorFlow's layers of Python. XLA keeps machine code only as files
-in one folder for each process. So a program's files are in that folder only during its first call,
-and the cache, which has checksums, keeps them between runs.
+It is called by name, which skips TensorFlow's layers of Python. XLA can keep machine code only as
+files in one folder for each process. A program's files are in that folder only during its first
+call. Between runs they are in the cache, which has checksums.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import os
@@ -25,45 +24,48 @@ from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import EagerTensor
 
+from exarl_lite.backend import cache
 from exarl_lite.trajectory import Tensor
 from exarl_lite.variables import set_to
 
 _PLACEHOLDER = "exarl_lite"  # the prefix of the functions' names, until their hash is known
 _CALL_VERSION = 9  # of XlaCallModule
-_XLAS_FILES = "xla_compile_cache_*.pb"
 
 
 class TensorFlowProgram:
-    def __init__(self, text: bytes | None, files: dict[str, bytes], concrete: Any = None) -> None:
-        """It runs the `concrete` function only if there is no `text`."""
-        self.text, self._files, self._has_run = text, files, False
+    def __init__(
+        self, text: bytes | None, make: Callable[[], Any], files: dict[str, bytes] | None = None
+    ) -> None:
+        """At the first call, `make` gives a concrete function or a `_Registered`."""
+        self.text, self._files = text, files or {}
+        self._make: Callable[[], Any] | None = make
         self._context = context.context()
         self._context.ensure_initialized()
-        self._function = concrete if text is None else _registered(text)
-        self._name, self._captured = self._function.name, self._function.captured_inputs
-        self._outputs = len(self._function.outputs)
 
     @classmethod
     def trace(
         cls, function: Callable[..., Any], inputs: list[Any], *, xla: bool, for_later_runs: bool
     ) -> TensorFlowProgram:
-        traced = tf.function(function, jit_compile=xla, autograph=False)
-        concrete = traced.get_concrete_function(*(tensors := _tensors(inputs)))
-        if xla and for_later_runs and not concrete.captured_inputs:
-            module = traced.experimental_get_compiler_ir(*tensors)("stablehlo_serialized")
-            concrete = _as_one_operation(module, concrete.outputs).get_concrete_function(*tensors)
-        return cls(_text_of(concrete), {}, concrete)
+        context.ensure_initialized()
+        traced, tensors = tf.function(function, jit_compile=xla, autograph=False), _tensors(inputs)
+        concrete = traced.get_concrete_function(*tensors)
+        if (text := _text_of(concrete)) is None:
+            return cls(None, lambda: concrete)
+        if xla and for_later_runs:
+            return cls(text, lambda: _registered(_as_one_operation(traced, tensors)))
+        return cls(text, lambda: _registered(text))
 
     @classmethod
     def load(cls, stored: bytes) -> TensorFlowProgram:
-        return cls(*pickle.loads(stored))
+        text, files = pickle.loads(stored)
+        return cls(text, lambda: _registered(text), files)
 
     def store(self) -> bytes | None:
         """There are no files if this process has compiled the program before, or if XLA had read
         its flags before `start_xla`. Stored without them, it would be compiled in every run.
         """
-        files, self._files = self._files, {}
-        return pickle.dumps((self.text, files)) if files or not self._function.uses_xla else None
+        files, self._files, function = self._files, {}, self._function
+        return pickle.dumps((function.text, files)) if files or not function.uses_xla else None
 
     @staticmethod
     def options() -> tuple[object, ...]:
@@ -86,29 +88,36 @@ class TensorFlowProgram:
         return tf.bitcast(words, tf.float32)
 
     def __call__(self, inputs: list[Any]) -> list[Tensor]:
-        if self._has_run:
+        if self._make is None:
             return self._run(inputs)
-        with _shared_with_xla(self._files):
-            outputs, self._has_run = self._run(inputs), True
-        return outputs
+        self._function = function = self._make()
+        self._name, self._captured = function.name, function.captured_inputs
+        self._outputs, self._make = len(function.outputs), None
+        with cache.unpacked(self._files, Path(_xlas_folder().name)):
+            return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> list[Tensor]:
         given = _tensors(inputs) + self._captured
         return self._context.call_function(self._name, given, self._outputs) or []
 
 
-def _as_one_operation(module: bytes, outputs: list[Tensor]) -> Any:
+def _as_one_operation(traced: Any, tensors: list[Tensor]) -> bytes:
     """TensorFlow translates a graph for XLA in every run, even one whose machine code it has. That
-    takes seconds, so a program holds the translation: a `module` of StableHLO.
+    takes seconds, so this gives the text of a function that holds the translation.
     """
+    module = traced.experimental_get_compiler_ir(*tensors)("stablehlo_serialized")
+    outputs = traced.get_concrete_function(*tensors).outputs
     shapes, dtypes = [x.shape for x in outputs], [x.dtype for x in outputs]
     on_any_device = {"platforms": ["CPU"], "disabled_checks": ["platform"]}
 
-    def call(*inputs: Tensor) -> list[Tensor]:
+    def call(*inputs: Tensor) -> Any:
         given = [x for x in inputs if x.shape.num_elements()]  # XLA has made the others constants
         return xla_call_module(given, _CALL_VERSION, module, shapes, dtypes, **on_any_device)
 
-    return tf.function(call, jit_compile=True, autograph=False)
+    concrete = tf.function(call, jit_compile=True, autograph=False).get_concrete_function(*tensors)
+    text = _text_of(concrete)
+    assert text is not None
+    return text
 
 
 def _tensors(inputs: list[Any]) -> list[Tensor]:
@@ -119,7 +128,12 @@ def _tensors(inputs: list[Any]) -> list[Tensor]:
 
 
 def _text_of(concrete: Any) -> bytes | None:
-    """The function and all that it calls, without the numbers that count a process's traces."""
+    """The function and all that it calls, without the numbers that count a process's traces.
+
+    None if it needs a variable or a Python function of this process.
+    """
+    if concrete.captured_inputs:
+        return None
     known = {x.signature.name: x for x in concrete.graph.as_graph_def().library.function}
     library, names = FunctionDefLibrary(), {concrete.function_def.signature.name: None}
     library.function.append(concrete.function_def)
@@ -136,7 +150,7 @@ def _text_of(concrete: Any) -> bytes | None:
                     library.function.append(known[name])
         index += 1
     _rename(library, _PLACEHOLDER)
-    return None if concrete.captured_inputs else library.SerializeToString(deterministic=True)
+    return bytes(library.SerializeToString(deterministic=True))
 
 
 def _called_by(node: Any) -> Iterator[Any]:
@@ -148,6 +162,9 @@ def _rename(library: Any, prefix: str) -> None:
     names = {x.signature.name: f"{prefix}_{i}" for i, x in enumerate(library.function)}
     for function in library.function:
         function.signature.name = names[function.signature.name]
+        for index, argument in enumerate(function.signature.input_arg):
+            if "___redundant_placeholder" in argument.name:  # it has the function's name in it
+                argument.name = f"unused_{index}"
         for node in function.node_def:
             node.op = names.get(node.op, node.op)
             for called in _called_by(node):
@@ -165,7 +182,7 @@ class _Registered:
                 runtime.add_function_def(function)
             weakref.finalize(self, runtime.remove_function, function.signature.name).atexit = False
         main = library.function[0]
-        self.name = main.signature.name.encode()
+        self.text, self.name = text, main.signature.name.encode()
         self.outputs = range(len(main.signature.output_arg))
         self.captured_inputs: list[Tensor] = []
         self.uses_xla = main.attr["_XlaMustCompile"].b
@@ -188,19 +205,3 @@ def start_xla() -> None:
     own = f'--tf_xla_persistent_cache_directory="{_xlas_folder().name}"'
     with set_to({"TF_XLA_FLAGS": f"{os.environ.get('TF_XLA_FLAGS', '')} {own}"}):
         tf.config.list_physical_devices()
-
-
-@contextlib.contextmanager
-def _shared_with_xla(files: dict[str, bytes]) -> Iterator[None]:
-    """XLA finds the `files` inside `with`. Afterwards they are replaced by any that it wrote."""
-    folder, given = Path(_xlas_folder().name), set(files)
-    folder.mkdir(0o700, exist_ok=True)
-    try:
-        while files:
-            name, content = files.popitem()
-            (folder / name).write_bytes(content)
-        yield
-        files |= {x.name: x.read_bytes() for x in folder.glob(_XLAS_FILES) if x.name not in given}
-    finally:
-        for path in folder.glob(_XLAS_FILES):
-            path.unlink(missing_ok=True)

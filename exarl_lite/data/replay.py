@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.data.buffers.episodes import EpisodeBuffer
+from exarl_lite.data.buffers.on_device import DeviceObservations
 from exarl_lite.data.buffers.replay import IGNORED_KEY, ReplayBuffer, Samples
 from exarl_lite.data.buffers.reshard import Shard
 from exarl_lite.data.buffers.store import most_slots
@@ -35,6 +36,7 @@ class ReplayPace(NamedTuple):
     batch_size: int  # of all learners together
     steps_per_batch: int  # which sets the size of a batch of whole episodes
     prefetch: bool
+    parts_on_device: tuple[int, ...] = ()  # the indices of the observation's parts
 
 
 class _Draw(NamedTuple):
@@ -61,6 +63,7 @@ class ReplaySource(Source):
         self.parts = [x for x in (row_length, bandit) if x is not None]
         if self.penalises and shared.limits is not None:
             buffer.penalty = shared.limits.of
+        self._on_device = DeviceObservations(buffer, pace.parts_on_device)
         self._owed = 0.0  # updates that steps have earned
         self._batch_size = pace.batch_size
         self._prefetched: _Draw | None = None
@@ -133,6 +136,7 @@ class ReplaySource(Source):
     def trial_block(self, make_rollout: MakeRollout) -> Block:
         trial, rollout = copy.copy(self), make_rollout(1, 4)
         trial.buffer = self._new_buffer(most_slots(rollout))
+        trial._on_device = DeviceObservations(trial.buffer, self._pace.parts_on_device)
         trial._row_length = copy.copy(self._row_length)
         trial.buffer.add(0, rollout)
         trial._fit_batch()
@@ -151,13 +155,14 @@ class ReplaySource(Source):
         return max(1, fewest * length / steps)
 
     def _draw(self) -> _Draw | None:
-        if self._replicas.size == 1:
-            return _Draw(*self._sample(self._batch_size), None)
-        if self.buffer.is_empty:  # this learner's actors have sent nothing yet
-            return None
-        own_size = self._replicas.shares(self._batch_size)[self._replicas.position]
-        batches, keys = self._sample(own_size)
-        return _Draw(batches, keys, self.buffer.weight_totals(keys))
+        size, is_alone = self._batch_size, self._replicas.size == 1
+        if not is_alone:
+            if self.buffer.is_empty:  # this learner's actors have sent nothing yet
+                return None
+            size = self._replicas.shares(size)[self._replicas.position]
+        batches, keys = self._sample(size)
+        batches = self._on_device.put_into(batches, self.buffer.store)
+        return _Draw(batches, keys, None if is_alone else self.buffer.weight_totals(keys))
 
     def _sample(self, batch_size: int) -> tuple[Samples, Array]:
         return self.buffer.sample(self._pace.update_block, batch_size)
@@ -219,4 +224,4 @@ class ReplaySource(Source):
         self.buffer.set_state(replays, Shard(replicas.position, capacities, replicas.actors))
 
     def close(self) -> None:
-        del self.buffer, self._prefetched
+        del self.buffer, self._prefetched, self._on_device

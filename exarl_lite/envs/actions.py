@@ -192,7 +192,7 @@ class Actions:
         origin, step = self.affine
         values = origin + step * actions
         if self.spec.low:
-            values = np.clip(values, *self.bounds)
+            values = np.minimum(np.maximum(values, self.bounds[0]), self.bounds[1])  # fast clip
             if self._rounds:
                 values = np.where(self.whole, np.rint(values), values)
         return values.astype(self.spec.dtype).reshape(len(values), *self.spec.shape)

@@ -24,7 +24,7 @@ class TargetRule(NamedTuple):
 
 
 class LossInputs(NamedTuple):
-    """What a compiled loss takes as arguments, so that runs which differ in it can share the code."""
+    """What a compiled loss takes as arguments, so that runs which differ in it share the code."""
 
     noise_key: Tensor
     coefficients: Mapping[str, Tensor]  # settings, by name

@@ -80,7 +80,7 @@ class Trainer:
         self.loss_names = [x for names in self._names.values() for x in names]
         layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
         self._xla = _suits_xla(layers) if xla is None else xla
-        if not self._xla:
+        if not self._xla or backend.gpu_name():  # where each operation in a loop costs a launch
             for group in groups.values():
                 group.network.fuse_lstms()
         self._centring = Centring(groups[acting].network.spec)

@@ -88,8 +88,10 @@ def make_learning(
         return Learning(NoLearner(layout.size(spec.statistics_layout())), blueprint, None, {})
     start_learners_keras(settings, context.world)
     from exarl_lite.agents.building.learner import build_learner
+    from exarl_lite.backend import interface as backend
 
-    networks = {name: make_network(settings, spec) for name, spec in specs.items()}
+    with backend.building([spec._replace(seed=0) for spec in specs.values()]):
+        networks = {name: make_network(settings, spec) for name, spec in specs.items()}
     s, stopwatch = agent_settings(settings), context.stopwatch
     learner = build_learner(
         s, networks, replicas, stopwatch, recorded, logs.excitation if logs else ()

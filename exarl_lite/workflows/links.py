@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Protocol
 
 import numpy as np
@@ -87,7 +88,7 @@ class LocalLink:
         if not (self._orders and self._is_slow):
             work()
             return
-        learning = self._thread.submit(self._work_beside_the_env, work)
+        learning = self._thread.submit(copy_context().run, self._work_beside_the_env, work)
         try:
             self._carry_out_orders()
         finally:

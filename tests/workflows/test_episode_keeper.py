@@ -89,6 +89,7 @@ def test_a_kill_loses_no_finished_episode_of_an_evaluation(tmp_path, monkeypatch
     monkeypatch.setattr(writing, "SLOW_STEP", 0)
     Numbered.steps = 0
     given = AGENT | {"envs_per_actor": 1, "eval_interval": 32, "total_steps": 100}
+    given["min_replay_size"] = 0  # so that there is a new policy to evaluate
     left = killed_at(32 + 2 * 5 + 3, tmp_path, new_run(tmp_path, **given))
 
     exarl_lite.resume(left, total_steps=32, eval_episodes=0)

@@ -123,6 +123,13 @@ def test_sync_takes_rollouts_in_rank_order_with_no_lag():
     assert {call.args[0].policy_lag for call in done.observer.on_rollout.call_args_list} == {0}
 
 
+def test_sync_with_replay_is_always_one_round_behind():
+    done = run(3, fresh_rollouts=False, workflow="sync", total_steps=120)
+    lags = [call.args[0].policy_lag for call in done.observer.on_rollout.call_args_list]
+    assert done.learner.senders == [0, 1, 2] * 4
+    assert lags == [0] * 3 + [done.learner.updates // 4] * 9
+
+
 def test_async_takes_rollouts_as_they_arrive_and_records_their_lag():
     done = run(3, workflow="async", total_steps=60)
     assert done.learner.senders == [2, 1, 0] * 2

@@ -18,6 +18,7 @@ from exarl_lite.config.sections import LONGEST_SPAN
 from exarl_lite.config.values import AUTO
 from exarl_lite.data.buffers import ram
 from exarl_lite.data.buffers.episodes import EpisodeBuffer
+from exarl_lite.data.buffers.on_device import parts_for_device
 from exarl_lite.data.buffers.replay import (
     UNIFORM,
     Prioritization,
@@ -83,6 +84,8 @@ def _replay_source(
     s: AgentSettings, blueprint: Blueprint, shared: Shared, looks_ahead: bool
 ) -> ReplaySource:
     replicas, discounts = shared.replicas, blueprint.spec.discounts
+    new_buffer = functools.partial(_new_buffer, s, blueprint, replicas, looks_ahead)
+    buffer = _sized_buffer(s, replicas, new_buffer)
     pace = ReplayPace(
         s.buffer_capacity,
         s.min_replay_size,
@@ -91,13 +94,12 @@ def _replay_source(
         s.batch_size,
         s.batch_size * STEPS_PER_SEQUENCE,
         backend.gpu_name() is not None if s.prefetch is None else s.prefetch,
+        parts_for_device(blueprint.spec.env.parts, buffer.most_capacity),
     )
-    new_buffer = functools.partial(_new_buffer, s, blueprint, replicas, looks_ahead)
     length = None
     if s.sequence_length is None:
         length = _row_length(s, windows_of(s, replicas.actors).length, replicas)
     bandit = DiscountBandit(discounts, shared.normalizer, replicas) if discounts else None
-    buffer = _sized_buffer(s, replicas, new_buffer)
     parts = shared, pace, buffer, new_buffer, length, bandit
     if schedule_of(s).learns_model:
         return ModelReplaySource(

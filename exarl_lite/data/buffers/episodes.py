@@ -56,7 +56,7 @@ class EpisodeBuffer(TrajectoryBuffer):
             before = self.store.walk_back(self.store.serials(slots[:, 0]), self._windows.burn_in)
             slots = np.concatenate([before[:, :-1] % self.store.capacity, slots], axis=1)
             state = self._state_at(slots[:, 0])
-        return self.store.gather(slots), state, moves
+        return self.store.gather(slots, self.parts_as_slots), state, moves
 
     def _random_windows(self, places: int) -> Iterator[tuple[Array, bool]]:
         """Yields each window's slots, and whether it begins its episode, without end.

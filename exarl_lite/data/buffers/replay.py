@@ -64,6 +64,7 @@ class ReplayBuffer:
     """Each sample is a sequence of length 1, whose one step of lookahead lies n steps on."""
 
     looks_ahead = False  # samples also have the steps in between, and their discounts
+    parts_as_slots: tuple[int, ...] = ()  # see `DeviceObservations`
     burn_in = 0
 
     def __init__(
@@ -238,7 +239,8 @@ class ReplayBuffer:
     def _gather(self, slots: Array) -> tuple[Timesteps, Array, Transitions]:
         """The samples' steps, states and transitions."""
         path = self.store.walk_forward(slots, self._return_steps)
-        steps = self.store.gather(path if self.looks_ahead else path[:, :: self._return_steps])
+        seen = path if self.looks_ahead else path[:, :: self._return_steps]
+        steps = self.store.gather(seen, self.parts_as_slots)
         return steps, np.zeros((len(slots), 0), np.float32), self._transitions(path)
 
     def _bootstrap(self, steps: Array) -> Array:

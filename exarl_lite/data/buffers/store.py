@@ -206,14 +206,21 @@ class StepStore:
             path.append(path[-1] - self._behind.take(path[-1] % self.capacity))
         return np.stack(path[::-1], axis=1)
 
-    def gather(self, slots: Array) -> Timesteps:
+    def observations(self, part: int) -> Array:
+        return self.columns[self._parts[part]]
+
+    def gather(self, slots: Array, as_slots: tuple[int, ...] = ()) -> Timesteps:
+        """The observation's parts with the indices `as_slots` are given as the `slots`."""
         columns, illegal = self.columns, self.columns.get("illegal")
         if illegal is None:
             mask = np.ones((*slots.shape, self._actions.choices), bool)
         else:
             mask = ~illegal.take(slots, axis=0)
         return Timesteps(
-            tuple(columns[name].take(slots, axis=0) for name in self._parts),
+            tuple(
+                slots if index in as_slots else columns[name].take(slots, axis=0)
+                for index, name in enumerate(self._parts)
+            ),
             self.actions_into(slots),
             columns["reward"].take(slots),
             columns["kind"].take(slots) == EPISODE_START,

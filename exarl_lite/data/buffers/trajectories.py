@@ -191,7 +191,8 @@ class TrajectoryBuffer(ReplayBuffer):
         length, _, burn_in, _ = self._windows
         before = self.store.walk_back(self.store.serials(slots), burn_in) % self.store.capacity
         path = self.store.walk_forward(slots, length + self._return_steps - 1)
-        steps = self.store.gather(np.concatenate([before[:, :-1], path], axis=1))
+        seen = np.concatenate([before[:, :-1], path], axis=1)
+        steps = self.store.gather(seen, self.parts_as_slots)
         return steps, self._state_at(before[:, 0]), self._transitions(path)
 
     def _state_at(self, slots: Array) -> Array:

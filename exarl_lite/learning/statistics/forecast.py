@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,13 +51,14 @@ class ForecastFit:
             self._origin = low.astype(float)
         rows = np.concatenate([self._products[:0], *(self._rows(x, low, high) for x in rollouts)])
         if self._steps >= _STEPS_TO_FIT:
-            errors = rows[:, self._inputs :] - rows[:, : self._inputs] @ self._kernel()
+            errors = rows[:, self._inputs :] - rows[:, : self._inputs] @ self._kernel
             worst = self._replicas.gather(np.abs(errors).max(axis=0, initial=0))
             self._worst = np.maximum(self._worst, worst.max(axis=0))
         self._products = self._products + self._replicas.total(rows.T @ rows)
+        vars(self).pop("_kernel", None)
         if self._steps < _STEPS_TO_TRUST or not self._worst.any():
             return {}
-        kernel = self._kernel()
+        kernel = self._kernel.copy()
         kernel[-1] += (low - self._origin) @ kernel[: self._count]
         return {
             FORECAST_IS_KNOWN: np.ones(()),
@@ -75,6 +77,7 @@ class ForecastFit:
             [before - self._origin, action[used], np.ones(len(before)), after - before]
         )
 
+    @functools.cached_property
     def _kernel(self) -> Array:
         """(inputs, readings), with the bias as its last row."""
         ones = self._inputs - 1
@@ -97,4 +100,5 @@ class ForecastFit:
 
     def set_state(self, stored: Mapping[str, Array]) -> None:
         self._products = np.array(stored["forecast_products"])
+        vars(self).pop("_kernel", None)
         self._origin, self._worst = np.array(stored["forecast_rest"])

@@ -73,10 +73,11 @@ class RobustMoments(Moments):
         *,
         precise: bool = False,
         widen_at_first: Callable[[Array, Array], Bounds] | None = None,
+        only_extremes: bool = False,  # are read, so the mean and variance may leave out values
     ) -> None:
         super().__init__(shape, precise=precise)
         self._widen, self._widen_at_first = widen, widen_at_first
-        self.seen = 0
+        self._only_extremes, self.seen = only_extremes, 0
         self.steps_since_outlier = _STEPS_PER_EVENT  # since an outlier last counted
         # (EXTREMES, 2, entries), most extreme first: the lowest values negated, and the highest.
         self.extremes = np.full((EXTREMES, 2, self.mean.size), -np.inf)
@@ -111,7 +112,8 @@ class RobustMoments(Moments):
         self.extremes_changed = bool(count) and (bool(any_beyond) or self.seen <= 4 * EXTREMES)
         if not self.extremes_changed:
             self.seen += int(count)
-            self._add(rows, count, replicas)
+            if not self._only_extremes:
+                self._add(rows, count, replicas)
             return
 
         # The first few values are all among the extremes, so they are clipped anew as more come.

@@ -109,7 +109,12 @@ class Normalizer:
         set_points = spec.env.control.set_points
         self._settling = Settling(set_points, self._replicas) if set_points else None
         self._only_ranged = {  # the parts whose scales do not come from each entry's own values
-            index: RobustMoments(part.shape, _observation_bounds, widen_at_first=_plausible_bounds)
+            index: RobustMoments(
+                part.shape,
+                _observation_bounds,
+                widen_at_first=_plausible_bounds,
+                only_extremes=True,
+            )
             for index, part in self._ranged.items()
             if index in self._windows or index not in self._observations
         }

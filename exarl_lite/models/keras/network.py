@@ -221,7 +221,7 @@ class KerasNetwork:
         return outputs
 
     def fuse_lstms(self) -> None:
-        """See `fused_lstm`. Under XLA it gains only on long sequences, which always use it."""
+        """See `fused_lstm`. Long sequences always use it, as they gain even under XLA on a CPU."""
         for core in self._cores.values():
             if isinstance(core, CellCore):
                 core.fused = core.can_fuse

@@ -19,6 +19,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_TANH = 1 - 1e-6  # so that its inverse is finite
 NEAR_BOUND = 0.98  # stands for a bound, where tanh has too little slope to learn
 LOG_STD_RANGE = -10.0, 2.0  # before a tanh
+_LOG_STD_BOUNDS = [np.array(x, np.float32) for x in LOG_STD_RANGE]  # faster than `clip` takes them
 # Q-values and a deterministic actor give no distribution of their own to draw from.
 SAMPLING_EPSILON, SAMPLING_NOISE = 0.05, 0.1
 
@@ -69,6 +70,11 @@ class Distribution:
     def _best(self, scores: Array) -> Array:
         return self._combinations.action(_best(scores))
 
+    def _best_legal(self, scores: Array, mask: Array) -> Array:
+        if self.actions.dimensions == 1 and np.count_nonzero(mask) == mask.size:  # the quick case
+            return scores.argmax(-1, keepdims=True).astype(np.int32)
+        return self._best(self._legal(scores, mask))
+
     def _one_hot(self, action: Array) -> Array:
         flat = np.zeros((len(action), self.scored.choices), np.float32)
         np.put_along_axis(flat, self._combinations.index(action) + self.scored.offsets, 1, axis=1)
@@ -106,7 +112,7 @@ class GreedyQ(Distribution):
     epsilons = SAMPLING_EPSILON, 0.3, 1.0
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
-        return self._best(self._legal(_q_values(outputs), mask))
+        return self._best_legal(_q_values(outputs), mask)
 
     def draw(self, outputs: Outputs, mask: Array, rng: np.random.Generator) -> Array:
         action = self.best(outputs, mask)
@@ -157,7 +163,7 @@ class Categorical(Stochastic):
     continuous = (False,)
 
     def best(self, outputs: Outputs, mask: Array) -> Array:
-        return self._best(self._legal(outputs["logits"], mask))
+        return self._best_legal(outputs["logits"], mask)
 
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.gumbel(size=(*shape, *self.scored.exists.shape))
@@ -228,7 +234,8 @@ class TanhGaussian(Gaussian):
 
 
 def _with_bounded_spread(outputs: Outputs) -> Outputs:
-    return outputs | {"log_std": outputs["log_std"].clip(*LOG_STD_RANGE)}
+    least, most = _LOG_STD_BOUNDS
+    return outputs | {"log_std": np.minimum(np.maximum(outputs["log_std"], least), most)}
 
 
 class Deterministic(Distribution):
