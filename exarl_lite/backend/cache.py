@@ -13,14 +13,17 @@ import hashlib
 import os
 import platform
 import re
+import resource
+import shutil
 import stat
 import sys
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import exarl_lite
-from exarl_lite import paths
+from exarl_lite import paths, storage
 
 VARIABLE = "EXARL_LITE_CACHE"
 MOST_BYTES = 500 << 20
@@ -91,21 +94,35 @@ def _remove_oldest(folder: Path) -> None:
             path.unlink()
 
 
+def can_unpack() -> bool:
+    """Whether a compiler should keep files for `unpacked`. TensorFlow fails if it cannot write."""
+    with contextlib.suppress(*_UNUSABLE):
+        has_room = shutil.disk_usage(tempfile.gettempdir()).free >= MOST_BYTES // 2
+        is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+        return has_room and is_unlimited and _folder() is not None
+    return False
+
+
 @contextlib.contextmanager
-def unpacked(files: dict[str, bytes], folder: Path) -> Iterator[None]:
-    """For a compiler that keeps files of its own in `folder`. It finds these `files` there inside
-    `with`. Afterwards the folder is empty again, and `files` has only the new ones that it wrote.
+def unpacked(files: Mapping[str, bytes], folder: Path) -> Iterator[dict[str, bytes]]:
+    """For a compiler that keeps files of its own in `folder`. Inside `with`, it finds these `files`
+    there. Afterwards the folder is empty again, and the yielded dict has the files that it added.
     """
-    given = set(files)
-    folder.mkdir(0o700, exist_ok=True)
+
+    def whole_files() -> list[Path]:
+        return [path for path in folder.glob("*") if path.suffix != ".tmp"]
+
+    added: dict[str, bytes] = {}
     try:
-        while files:
-            name, content = files.popitem()
-            (folder / name).write_bytes(content)
-        yield
-        files |= {x.name: x.read_bytes() for x in folder.iterdir() if x.name not in given}
+        with contextlib.suppress(OSError):  # it compiles what it does not find
+            folder.mkdir(0o700, exist_ok=True)
+            for name, content in files.items():
+                with storage.replacing(folder / name) as draft:
+                    draft.write_bytes(content)
+        yield added
+        added |= {x.name: x.read_bytes() for x in whole_files() if x.name not in files}
     finally:
-        for path in folder.iterdir():
+        for path in whole_files():
             path.unlink(missing_ok=True)
 
 
@@ -122,16 +139,13 @@ def _processor() -> list[str]:
     return [platform.node()]
 
 
-@functools.cache
 def source_hash(folder: str = "") -> str | None:
     """Of the package's code, or of one of its folders.
 
     None if that code has changed since it was imported, as this process may run either version.
     """
     files = sorted((Path(exarl_lite.__file__).parent / folder).rglob("*.py"))
-    return name_for(*(x.read_bytes() for x in files)) if _are_as_imported(files) else None
-
-
-def _are_as_imported(files: Iterable[Path]) -> bool:
-    changed = max((file.stat().st_ctime for file in files), default=None)
-    return changed is not None and changed < exarl_lite.IMPORTED_AT
+    with contextlib.suppress(OSError):  # such as for an editor's link to an unsaved file
+        if files and max(file.stat().st_ctime for file in files) < exarl_lite.IMPORTED_AT:
+            return name_for(*(file.read_bytes() for file in files))
+    return None

@@ -7,6 +7,7 @@ Compiling turns the program into machine code, and is spared whenever the progra
 
 from __future__ import annotations
 
+import contextlib
 import math
 import pickle
 from collections.abc import Callable
@@ -93,28 +94,34 @@ class Compiled:
         function_name = None
         if self._identity is not None and (source := cache.source_hash()):
             function_name = cache.name_for(setting, source, _keras(), self._identity, types)
-        if function_name and (found := self._look_up(function_name)):
-            program, results = found
-            outputs = program(inputs)
-        else:
-            program, results = self._trace(packing, types[0], inputs)
-            name = program.text and cache.name_for(setting, program.text)
-            if stored := name and cache.read(name):
-                program = self._kind.load(stored)
-            outputs = program(inputs)
-            if name and not stored and (stored := program.store()):
-                cache.write(name, stored)
-            if function_name and stored:
-                cache.write(function_name, pickle.dumps((name, results)))
+
+        program, outputs = None, list[Tensor]()
+        if function_name and (entry := cache.read(function_name)):
+            program_name, results = pickle.loads(entry)
+            program, outputs = self._run_stored(program_name, inputs)
+        if program is None:
+            traced, results = self._trace(packing, types[0], inputs)
+            program_name = traced.text and cache.name_for(setting, traced.text)
+            program, outputs = self._run_stored(program_name, inputs)
+            if program is None:
+                program, outputs = traced, traced(inputs)
+                if program_name and (stored := traced.store()):
+                    cache.write(program_name, stored)
+            if function_name and program_name:
+                cache.write(function_name, pickle.dumps((program_name, results)))
         self._known[types] = packing, program, results
         return results.unflatten(outputs)
 
-    def _look_up(self, function_name: str) -> tuple[Program, Any] | None:
-        """The function's program, and the structure of its results."""
-        if (entry := cache.read(function_name)) is None:
-            return None
-        name, results = pickle.loads(entry)
-        return None if (stored := cache.read(name)) is None else (self._kind.load(stored), results)
+    def _run_stored(self, name: Any, inputs: list[Any]) -> tuple[Program | None, list[Tensor]]:
+        """None if there is no such program, or if it fails, as it may after a driver has changed.
+
+        A fault of the function itself then shows when it is compiled again.
+        """
+        if name and (stored := cache.read(name)):
+            with contextlib.suppress(Exception):
+                program = self._kind.load(stored)
+                return program, program(inputs)
+        return None, []
 
     def _trace(self, packing: _Packing, arguments: Any, inputs: list[Any]) -> tuple[Program, Any]:
         structures = []

@@ -93,17 +93,19 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
 @contextlib.contextmanager
 def building(identity: object) -> Iterator[None]:
     """JAX compiles each operation that makes a first weight, which takes seconds in all."""
+    if not cache.can_unpack():
+        yield
+        return
     name = cache.name_for(cache.machine(), JaxProgram.options(), identity)
     known = pickle.loads(stored) if (stored := cache.read(name)) else {}
-    files = dict(known)
     with (
         tempfile.TemporaryDirectory() as folder,
-        cache.unpacked(files, Path(folder)),
+        cache.unpacked(known, Path(folder)) as added,
         _keeping_programs_in(folder),
     ):
         yield
-    if files:
-        cache.write(name, pickle.dumps(known | files))
+    if added:
+        cache.write(name, pickle.dumps(known | added))
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_call_module
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 from tensorflow.python.eager import context
+from tensorflow.python.framework.config import is_op_determinism_enabled
 from tensorflow.python.framework.ops import EagerTensor
 
 from exarl_lite.backend import cache
@@ -29,6 +30,7 @@ from exarl_lite.trajectory import Tensor
 from exarl_lite.variables import set_to
 
 _PLACEHOLDER = "exarl_lite"  # the prefix of the functions' names, until their hash is known
+_FOLDER_FLAG = "--tf_xla_persistent_cache_directory"
 _CALL_VERSION = 9  # of XlaCallModule
 
 
@@ -77,6 +79,7 @@ class TensorFlowProgram:
             [sorted(config.experimental.get_device_details(gpu).items()) for gpu in gpus],
             config.threading.get_intra_op_parallelism_threads() or os.cpu_count(),
             config.experimental.tensor_float_32_execution_enabled(),
+            is_op_determinism_enabled(),
         )
 
     @staticmethod
@@ -93,7 +96,9 @@ class TensorFlowProgram:
         self._function = function = self._make()
         self._name, self._captured = function.name, function.captured_inputs
         self._outputs, self._make = len(function.outputs), None
-        with cache.unpacked(self._files, Path(_xlas_folder().name)):
+        if not getattr(function, "uses_xla", False):
+            return self._run(inputs)
+        with cache.unpacked(self._files, Path(_xlas_folder().name)) as self._files:
             return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> list[Tensor]:
@@ -202,6 +207,8 @@ def _xlas_folder() -> tempfile.TemporaryDirectory[str]:
 
 def start_xla() -> None:
     """XLA reads its flags once, when TensorFlow first looks for devices."""
-    own = f'--tf_xla_persistent_cache_directory="{_xlas_folder().name}"'
-    with set_to({"TF_XLA_FLAGS": f"{os.environ.get('TF_XLA_FLAGS', '')} {own}"}):
-        tf.config.list_physical_devices()
+    flags = os.environ.get("TF_XLA_FLAGS", "").strip()
+    names_a_file = bool(flags) and not flags.startswith("--")
+    if cache.can_unpack() and not names_a_file and _FOLDER_FLAG not in flags:
+        with set_to({"TF_XLA_FLAGS": f'{flags} {_FOLDER_FLAG}="{_xlas_folder().name}"'}):
+            tf.config.list_physical_devices()

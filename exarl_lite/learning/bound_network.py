@@ -36,8 +36,13 @@ class BoundNetwork:
     def __init__(self, network: KerasNetwork, weights: Weights, statistics: Named) -> None:
         self.network, self._weights, self.statistics = network, weights, statistics
         self.moving, self.seeds = weights.moving, weights.seeds
-        self.penalty: Tensor = 0.0
+        self._penalties: dict[str, Tensor] = {}
         self._kept: dict[Mode, list[tuple[keras.Variable, Tensor]]] = {}
+
+    @property
+    def penalty(self) -> Tensor:
+        """What its training passes add to a loss."""
+        return sum(self._penalties.values(), 0.0)
 
     @property
     def has_target(self) -> bool:
@@ -66,7 +71,9 @@ class BoundNetwork:
                 steps, state, self.statistics, training=training, valid=valid, scaled=scaled
             )
             if training:
-                self.penalty = self.network.penalty()
+                self._penalties["layers"] = self.network.penalty()
+            if training and not scaled:  # a loss's own pass may be inside a loop
+                self._penalties["attention"] = self.network.attention_penalty()
         return result
 
     def scaled_observation(self, steps: Timesteps) -> list[Tensor]:

@@ -59,6 +59,8 @@ class RolloutConsumer:
 class Learner(RolloutConsumer):
     """All learners of a run call `learn`, `finish` and `try_update` at the same time."""
 
+    needs_main_thread = False
+
     @property
     def updates(self) -> int:
         return 0

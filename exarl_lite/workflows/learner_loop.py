@@ -180,9 +180,13 @@ class LearnerLoop:
                 self._log_rollout(actor, rollout)
 
     def _learn(self) -> None:
+        """It does nothing if the learner has learned from all that it has taken."""
         if self._unlearned:
             self._unlearned = False
-            self._link.meanwhile(self._learn_now)
+            if self._learner.needs_main_thread:
+                self._learn_now()
+            else:
+                self._link.meanwhile(self._learn_now)
 
     def _learn_now(self) -> None:
         with self._context.stopwatch.during("learning"):

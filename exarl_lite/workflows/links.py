@@ -26,7 +26,7 @@ from exarl_lite.workflows.ranks import Ranks
 from exarl_lite.workflows.watchdog import Signalled, Stuck, Watchdog
 
 _NO_WEIGHTS: Array = np.zeros(0, np.float32)
-_SLOW_ROLLOUT = 0.01  # seconds. A thread would cost more than it saves beside a quicker one
+SLOW_ROLLOUT = 0.01  # seconds. A thread would cost more than it saves beside a quicker one
 
 
 class Link(Protocol):
@@ -97,12 +97,8 @@ class LocalLink:
         learning.result()
 
     def _work_beside_the_env(self, work: Callable[[], None]) -> None:
-        try:
-            with self._watchdog.learning:
-                work()
-        except BaseException:
-            self._watchdog.halted = True  # so that the env takes no more steps
-            raise
+        with self._watchdog.learning():
+            work()
 
     def halt(self, actors: Sequence[int]) -> None:
         """The one actor has finished its order before the learner decides anything."""
@@ -118,7 +114,7 @@ class LocalLink:
             if self._actor.cut_short is not None:
                 self._reports.append(self._actor.cut_short)
             if isinstance(order, Collect):
-                self._is_slow = time.monotonic() - began >= _SLOW_ROLLOUT
+                self._is_slow = time.monotonic() - began >= SLOW_ROLLOUT
 
     def _run(self, work: Callable[[], Report | None]) -> None:
         try:

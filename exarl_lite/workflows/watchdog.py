@@ -61,7 +61,7 @@ class Watchdog:
         self._grace = 0.0
         self._pending: BaseException | None = None
         self._saving = threading.Lock()
-        self.learning = threading.Lock()  # held by a learner that works beside the env
+        self._learning, self._learner_has_failed = threading.Lock(), False
 
     def __enter__(self) -> None:
         self._pending, self._entered, self._in_env = None, True, True
@@ -81,6 +81,18 @@ class Watchdog:
             self.on_progress(message)
         else:
             self.incidents.append(message)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """For a learner that works beside the env. If it fails, the env stops, and its weights must
+        not replace those of the last checkpoint.
+        """
+        with self._learning:
+            try:
+                yield
+            except BaseException:
+                self.halted = self._learner_has_failed = True
+                raise
 
     @contextmanager
     def running(self, timeout: float | None) -> Iterator[None]:
@@ -147,8 +159,8 @@ class Watchdog:
 
     def _save(self, cause: BaseException) -> None:
         """The locks keep the main thread in the env and the learner at rest, so nothing changes."""
-        with self.learning, self._saving:
-            if self._in_env and self.emergency_save is not None:
+        with self._learning, self._saving:
+            if self._in_env and self.emergency_save is not None and not self._learner_has_failed:
                 reason = "error" if isinstance(cause, Stuck) else "signal"
                 self._is_saved = self.emergency_save(reason)
 

@@ -98,8 +98,45 @@ def test_the_package_is_known_by_its_code_unless_that_changed_after_import(tmp_p
     for code, imported_at in (("a = 1", np.inf), ("a = 2", np.inf), ("a = 2", 0)):
         (tmp_path / "loss.py").write_text(code)
         monkeypatch.setattr(exarl_lite, "IMPORTED_AT", imported_at)
-        found.append(cache.source_hash.__wrapped__())
+        found.append(cache.source_hash())
     assert found[0] and found[1] and found[0] != found[1] and found[2] is None
+    monkeypatch.setattr(exarl_lite, "IMPORTED_AT", np.inf)
+    (tmp_path / ".#loss.py").symlink_to("an editor's mark")
+    assert cache.source_hash() is None
+
+
+def test_a_whole_entry_that_cannot_be_loaded_is_passed_over(factor, folder):
+    scale(factor)
+    program = max(folder.iterdir(), key=lambda x: x.stat().st_size)
+    cache.write(program.stem, b"made for another driver")
+    assert scale(factor) == (3 * factor, True)
+
+
+FIRST_CALL = """
+import resource, sys
+import numpy as np
+from exarl_lite.backend import startup
+startup.choose_backend("tensorflow")
+if sys.argv[1] == "no room":
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+startup.start_keras()
+from exarl_lite.backend import interface
+assert interface.compiled(lambda x: x + x, xla=True, identity="twice")(np.float32(2)) == 4
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["no room", "flags in a file"])
+def test_xla_runs_where_it_cannot_keep_files(case, tmp_path, monkeypatch):
+    if case == "flags in a file":
+        (tmp_path / "flags").write_text("--tf_xla_auto_jit=0")
+        monkeypatch.setenv("TF_XLA_FLAGS", str(tmp_path / "flags"))
+    subprocess.run(
+        [sys.executable, "-B", "-c", FIRST_CALL, case],
+        cwd=ROOT,
+        check=True,
+        capture_output=True,
+    )
 
 
 @pytest.mark.parametrize("kind", ["off", "a file", "open to others"])

@@ -25,6 +25,7 @@ class CountingLearner:
     """One update per rollout."""
 
     outliers, finish, is_preparing, replay_bytes = dict, dict, False, 0
+    needs_main_thread = False
 
     def __init__(self):
         self.updates, self.senders = 0, []

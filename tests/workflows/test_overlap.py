@@ -62,7 +62,7 @@ def test_only_an_agent_with_replay_learns_during_steps(train, monkeypatch, agent
 def test_the_envs_speed_does_not_change_the_result(train, monkeypatch, agent):
     found = []
     for slow_rollout in (0, np.inf):
-        monkeypatch.setattr(links, "_SLOW_ROLLOUT", slow_rollout)
+        monkeypatch.setattr(links, "SLOW_ROLLOUT", slow_rollout)
         run_dir = train(**GIVEN | {"agent": agent}, env=Waits).run_dir
         returns = [row["return"] for row in rows(run_dir / "evaluations.csv")]
         found.append(contents(run_dir) | {"returns": np.array(returns)})
@@ -97,9 +97,18 @@ def test_a_save_beside_a_stuck_env_waits_for_the_learner():
     watchdog.emergency_save = lambda _: order.append("saved")
     saving = threading.Thread(target=watchdog._save, args=(Exception(),))
     with watchdog:
-        with watchdog.learning:
+        with watchdog.learning():
             saving.start()
             saving.join(0.1)
             order.append("learned")
         saving.join()
     assert order == ["learned", "saved"]
+
+
+def test_a_learner_that_has_failed_is_not_saved_beside_a_stuck_env():
+    watchdog = Watchdog()
+    watchdog.emergency_save = lambda _: pytest.fail("It was saved.")
+    with watchdog:
+        with pytest.raises(RunError), watchdog.learning():
+            raise RunError("The loss is nan.")
+        watchdog._save(Exception())

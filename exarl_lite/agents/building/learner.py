@@ -94,6 +94,8 @@ def build_learner(
         with_initial_noise=functools.partial(_with_initial_noise, blueprint, s.initial_noise),
         make_rollout=make_rollout if trial.needs_trial(s, blueprint) else None,
     )
+    # Whole episodes are traced during the run, and the user's code may need Keras's thread's state.
+    learner.needs_main_thread = reuse.runs_users_code(s, specs) and s.sequence_length is None
     looks_ahead = any(x.looks_ahead for x in requests.values())
     add(first := sources.first_source(s, blueprint, shared, trainer, looks_ahead), trainer, losses)
     if blueprint.spec.acting == EPSILON_ACTING:

@@ -94,7 +94,7 @@ def _replay_source(
         s.batch_size,
         s.batch_size * STEPS_PER_SEQUENCE,
         backend.gpu_name() is not None if s.prefetch is None else s.prefetch,
-        parts_for_device(blueprint.spec.env.parts, buffer.most_capacity),
+        parts_for_device(blueprint.spec.env.parts, s.buffer_capacity),  # learners may share a GPU
     )
     length = None
     if s.sequence_length is None:

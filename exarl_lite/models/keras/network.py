@@ -231,17 +231,19 @@ class KerasNetwork:
         self._layers |= {x: y.as_dense() for x, y in self._layers.items() if isinstance(y, Joint)}
 
     def penalty(self) -> Tensor:
-        """To add to a training pass's loss: the user's regularisers and `add_loss` calls, and one
-        of our own.
+        """What the regularisers and `add_loss` calls of the user's layers ask to be minimised."""
+        return sum(ops.sum(loss) for model in self.custom.values() for loss in model.losses)
 
-        A critic may need a past step only in combination with the action, which it learns late. By
-        then its attention can have saturated on other steps, and would never find that one.
+    def attention_penalty(self) -> Tensor:
+        """Of the latest pass, for a network that takes an action and remembers by attention alone.
+
+        It may need a past step only in combination with the action, which it learns late. By then
+        its attention could have saturated on other steps, and would never find that one.
         """
-        losses = [ops.sum(loss) for model in self.custom.values() for loss in model.losses]
         attending = [core for core in self._cores.values() if isinstance(core, AttentionCore)]
-        if self.spec.takes_action and len(attending) == len(self._cores):  # its only memory
-            losses += [_NARROW_ATTENTION_COST * core.narrowness() for core in attending]
-        return sum(losses)
+        if not self.spec.takes_action or len(attending) < len(self._cores):
+            return 0.0
+        return _NARROW_ATTENTION_COST * sum(core.narrowness() for core in attending)
 
     def _run_core(
         self,

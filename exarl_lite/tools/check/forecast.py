@@ -7,8 +7,10 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from exarl_lite.agents.schedule import schedule_of
+from exarl_lite.agents.settings import agent_settings
 from exarl_lite.config.settings import Settings
 from exarl_lite.tools.check.timing import Costs
+from exarl_lite.workflows.links import SLOW_ROLLOUT
 from exarl_lite.workflows.ranks import Ranks
 
 # These costs are assumed, as timing them would need the ranks.
@@ -18,6 +20,7 @@ _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several lea
 _SHARED_PART_OF_UPDATE = 0.8
 _LEAST_SPEEDUP = 1.15
 _FEWEST_EPISODES, _FEWEST_ROUNDS = 5, 20  # of each env, over a run
+_MOST_UPDATES_PER_STEP, _ENOUGH_UPDATES, _SHARE_OF_THE_WAIT = 18, 12_000, 0.8
 
 
 class Forecast(NamedTuple):
@@ -81,6 +84,20 @@ def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
     return best
 
 
+def updates_for_the_wait(s: Settings, costs: Costs, plan: Forecast) -> float | None:
+    """A higher `updates_per_step` for a model, if that would help and the env leaves time for it.
+
+    It helps a short run that has nothing to start from. docs/model_based.md has the figures.
+    """
+    if not (schedule_of(s).learns_model and s.training_steps) or s.starts_trained:
+        return None
+    usual = agent_settings(s).updates_per_step
+    helpful = min(_MOST_UPDATES_PER_STEP, _ENOUGH_UPDATES / s.training_steps)
+    wait = costs.env_step / (plan.actors * s.process_per_env)
+    factor = min(round(helpful / usual), int(_SHARE_OF_THE_WAIT * wait / costs.learning))
+    return usual * factor if factor > 1 else None
+
+
 def most_envs(s: Settings, costs: Costs) -> float:
     """With more envs, each has too few episodes, or the policy too few rounds of updates."""
     if not (s.learns and s.training_steps):
@@ -112,9 +129,15 @@ def _rate(
     evaluation *= max(s.env_layout.rows / min(s.env_layout.copies, s.eval_episodes or 1), 1)
     if s.step_budget:
         evaluation = min(evaluation, s.eval_share / (1 - s.eval_share))
+    overlaps = schedule_of(s).replays
     if ranks.size == 1:
         stepping = (env + acting) * (1 + evaluation)
-        return 1 / (stepping + learning), slower if stepping > learning else "the learner"
+        seconds = stepping + learning
+        if overlaps and (env + acting) * _rollout(s) >= SLOW_ROLLOUT:
+            beside = env * (1 + evaluation)  # acting holds Python's lock, as the learner often does
+            busy = seconds - beside * (1 - costs.env_cpu_share)
+            seconds = max(seconds - min(beside, learning), busy / cores)
+        return 1 / seconds, slower if stepping > learning else "the learner"
 
     rollout, evaluators = _rollout(s), max(1, min(len(ranks.actors_of(0)), s.eval_episodes))
     serving = (_SECONDS_PER_ROLLOUT + costs.message / 2) / rollout
@@ -126,7 +149,8 @@ def _rate(
         limits = {slower: actors, "the learner": learner}
     else:
         actors = cycle * (1 / ranks.actors + evaluation / evaluators)
-        limits = {slower if actors > learner else "the learner": actors + learner}
+        both = max(actors, learner) if overlaps else actors + learner
+        limits = {slower if actors > learner else "the learner": both}
     busy = (costs.env_step * costs.env_cpu_share + acting) * (1 + evaluation)
     limits["the cores"] = (busy + learner * ranks.learners) / cores
     limit = max(limits, key=limits.__getitem__)
