@@ -70,11 +70,14 @@ class _DeferringLoader(importlib.abc.Loader):
             with _loading:  # another thread waits here until the module is whole
                 if not self._has_begun:
                     self._has_begun = True
+                    vars(module).update(withheld)
                     self._loader.exec_module(module)
             if vars(module)["__getattr__"] is not load_and_get:  # the module has one of its own
                 return getattr(module, name)
             return object.__getattribute__(module, name)
 
+        # Importing a submodule asks for `__path__`, and so loads its package first, as is usual.
+        withheld = {"__path__": vars(module).pop("__path__")} if "__path__" in vars(module) else {}
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         vars(module)["__getattr__"] = load_and_get

@@ -42,6 +42,8 @@ class KnownRange:
         for index, (low, high, per_margin) in self.ranges.items():
             x = xp.reshape(parts[index], (-1, len(low)))
             x = x.astype(np.float32, copy=False) if xp is np else xp.cast(x, "float32")
+            if xp is np and np.count_nonzero((low <= x) & (x <= high)) == x.size:
+                continue  # the usual case, tested quickly
             outside = xp.minimum(xp.maximum(-(x - low), x - high), 2 / per_margin) * per_margin
             furthest = xp.maximum(xp.max(outside, axis=1), 0.0 if furthest is None else furthest)
         return np.zeros(len(parts[0]), np.float32) if furthest is None else furthest

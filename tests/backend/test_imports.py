@@ -22,6 +22,10 @@ for use in "signal.fft random.normal nn.relu image.resize linalg.svd sparse.add"
     space, name = use.split(".")
     assert callable(getattr(getattr(tf, space), name))
 assert tf.compat.v1.Session and tf.lite.TFLiteConverter and not hasattr(tf.nn, "absent")
+from requests.adapters import HTTPAdapter  # its package must load first
+from scipy.signal.windows import hann
+import tensorflow.compat.v1
+from tensorflow.keras import layers
 print(*sorted(known))
 """
 
