@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 PARTS = (
-    "slow_solver",
-    "start_up",
+    "delays",
     "throughput",
     "time_to_learn",
     "matmul",

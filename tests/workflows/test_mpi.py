@@ -60,7 +60,7 @@ def test_every_agent_trains_in_both_workflows(tmp_path):
         assert summary["updates"] > 0 and 200 <= summary["env_steps"] < 200 + 2 * 16, name
         assert {row["actor"] for row in rows(run_dir / "episodes.csv")} == {"0", "1"}, name
         lag = float(rows(run_dir / "metrics.csv")[-1]["policy_lag"])
-        assert (lag > 0) == ("async" in name), name
+        assert (lag > 0) == (name not in ("A3C sync", "PPO sync")), name
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""What a user waits for besides the simulator: the start, and the learner."""
