@@ -66,12 +66,11 @@ def build_learner(
     limits = LimitPenalty(s.bounds, s.limit_share, replicas) if s.limits else None
     shared = Shared(replicas, stopwatch, normalizer, limits)
     specs = {name: x.spec for name, x in networks.items()}
-    identity = reuse.identity(s, specs, replicas)
+    identity, coefficients = reuse.identity(s, specs, replicas), reuse.coefficients(s, specs)
     metric_owners: dict[str, object] = dict.fromkeys(_LOGGED_ANYWAY)
 
     def losses_for(index: int) -> SourceLosses:
         stream = index * _STREAMS_PER_SOURCE + replicas.position * len(networks)
-        coefficients = reuse.coefficients(s, specs)
         return SourceLosses(s, stream, s.priority_max_share, coefficients, metric_owners)
 
     def add(source: Source, trainer: Trainer, losses: SourceLosses) -> None:
@@ -92,7 +91,7 @@ def build_learner(
         schedule=rate_schedule(s),
         weight_averaging=s.weight_averaging,
         with_initial_noise=functools.partial(_with_initial_noise, blueprint, s.initial_noise),
-        make_rollout=make_rollout if trial.needs_trial(s, blueprint) else None,
+        make_rollout=make_rollout if trial.needs_trial(s, specs) else None,
     )
     # Whole episodes are traced during the run, and the user's code may need Keras's thread's state.
     learner.needs_main_thread = reuse.runs_users_code(s, specs) and s.sequence_length is None

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from exarl_lite.agents.building.reuse import runs_users_code
 from exarl_lite.agents.schedule import schedule_of
 from exarl_lite.agents.settings import AgentSettings
-from exarl_lite.agents.table import BUILT_IN
 from exarl_lite.backend import interface as backend
 from exarl_lite.envs.actions import Actions
 from exarl_lite.envs.observations import Part
 from exarl_lite.models import layout
-from exarl_lite.models.spec import Blueprint
+from exarl_lite.models.spec import Blueprint, ModelSpec
 from exarl_lite.trajectory import ADVICE, Array, Timesteps, Trajectory
 
 
-def needs_trial(settings: AgentSettings, blueprint: Blueprint) -> bool:
+def needs_trial(settings: AgentSettings, specs: Mapping[str, ModelSpec]) -> bool:
     """Whether an update runs the user's code, or relies on what this machine can compile.
 
     The run reuses the code that a trial compiles, unless it learns from whole episodes: their
     length is not known yet. Then only the user's code is worth compiling twice.
     """
-    if settings.agent not in BUILT_IN or blueprint.spec.custom_layers():
+    if runs_users_code(settings, specs):
         return True
     relies_on_machine = settings.xla or settings.mixed_precision or backend.gpu_name()
     return bool(relies_on_machine) and settings.sequence_length is not None
