@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_call_module
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.config import is_op_determinism_enabled
 from tensorflow.python.framework.ops import EagerTensor
 
@@ -96,14 +96,19 @@ class TensorFlowProgram:
         self._function = function = self._make()
         self._name, self._captured = function.name, function.captured_inputs
         self._outputs, self._make = len(function.outputs), None
-        if not getattr(function, "uses_xla", False):
+        self._uses_xla = getattr(function, "uses_xla", False)
+        if not self._uses_xla:
             return self._run(inputs)
         with cache.unpacked(self._files, Path(_xlas_folder().name)) as self._files:
             return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> list[Tensor]:
         given = _tensors(inputs) + self._captured
-        return self._context.call_function(self._name, given, self._outputs) or []
+        if not self._uses_xla:
+            return self._context.call_function(self._name, given, self._outputs) or []
+        # That call also passes options for graphs, which XLA ignores and which are slow to read.
+        results: list[Tensor] = execute.execute(self._name, self._outputs, given, (), self._context)
+        return results
 
 
 def _as_one_operation(traced: Any, tensors: list[Tensor]) -> bytes:

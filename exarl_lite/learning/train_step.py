@@ -41,17 +41,17 @@ TrainState = dict[str, GroupState]
 MetricNames = dict[str, dict[str, None]]
 
 
-class GroupInputs(NamedTuple):
-    learning_rate: Tensor
-    tau: Tensor
-    loss: LossInputs
-
-
 class UpdateInputs(NamedTuple):
-    """What is the same for all the updates of a block, but is no constant of the compiled code."""
+    """What is the same for all the updates of a block, but is no constant of the compiled code.
+
+    All but the statistics have a row for each group that learns, as few arrays are quick to pass.
+    """
 
     statistics: Tensor
-    groups: dict[str, GroupInputs]  # of those that learn
+    learning_rates: Tensor
+    taus: Tensor
+    noise_keys: Tensor
+    coefficients: Tensor  # see `LossInputs`
 
 
 class Trainer:
@@ -77,6 +77,7 @@ class Trainer:
         prefixes = {name: own + f"{name}_" * several for name in self._learned}
         self._names = {name: [f"{x}loss", f"{x}gradient_norm"] for name, x in prefixes.items()}
         self._identity = identity
+        self._fixed_inputs = _fixed_inputs([groups[name] for name in self._learned])
         self.loss_names = [x for names in self._names.values() for x in names]
         layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
         self._xla = _suits_xla(layers) if xla is None else xla
@@ -199,13 +200,9 @@ class Trainer:
         return means, priorities
 
     def inputs(self, statistics: Array, factor: float = 1.0, fade_in: float = 1.0) -> UpdateInputs:
-        groups = {}
-        for name, group in self._groups.items():
-            if group.loss_inputs is not None:
-                rate = group.learning_rate * factor * (fade_in if group.fades_in else 1)
-                tau = group.target_rule.tau if group.target_rule else 0
-                groups[name] = GroupInputs(np.float32(rate), np.float32(tau), group.loss_inputs)
-        return UpdateInputs(statistics, groups)
+        groups = map(self._groups.__getitem__, self._learned)
+        rates = [x.learning_rate * factor * (fade_in if x.fades_in else 1) for x in groups]
+        return UpdateInputs(statistics, np.array(rates, np.float32), *self._fixed_inputs)
 
     def bind(self, state: TrainState, statistics: Tensor) -> dict[str, BoundNetwork]:
         named = split(self._groups[self._acting].network.spec.statistics_layout(), statistics)
@@ -233,13 +230,18 @@ class Trainer:
         self, name: str, state: TrainState, batch: Any, number: Tensor, inputs: UpdateInputs
     ) -> tuple[Tensor, LossValue, Weights]:
         """Also gives the group's weights, with the statistics and seeds that the pass has moved."""
-        own, loss_of = state[name], self._groups[name].loss
-        assert loss_of is not None
+        own, group, row = state[name], self._groups[name], self._learned.index(name)
+        loss_of = group.loss
+        assert loss_of is not None and group.loss_inputs is not None
+        names = enumerate(group.loss_inputs.coefficients)
+        given = LossInputs(
+            inputs.noise_keys[row], {x: inputs.coefficients[row, i] for i, x in names}
+        )
 
         def objective(parameters: Tensor) -> tuple[Tensor, Any]:
             varied = own._replace(weights=own.weights._replace(parameters=parameters))
             bound = self.bind(state | {name: varied}, inputs.statistics)
-            loss, learned = loss_of(bound, batch, number, inputs.groups[name].loss), bound[name]
+            loss, learned = loss_of(bound, batch, number, given), bound[name]
             return loss.value + learned.penalty, (loss, learned.moving, learned.seeds)
 
         extra, gradient = backend.value_and_gradient(objective, own.weights.parameters)
@@ -251,7 +253,8 @@ class Trainer:
     ) -> tuple[GroupState, Tensor]:
         group = self._groups[name]
         count = number if group.always_learns else (number - group.delay) // group.period
-        rate, tau, _ = inputs.groups[name]
+        row = self._learned.index(name)
+        rate, tau = inputs.learning_rates[row], inputs.taus[row]
         change, *means, norm = group.adam.step(
             gradient, own.gradient_mean, own.gradient_mean_square, count, rate
         )
@@ -360,6 +363,16 @@ class Trainer:
         weights = own.weights._replace(moving=mean[count:-1])
         own, norm = self._apply(name, own._replace(weights=weights), mean[:count], number, inputs)
         return own, joined([mean[-1], norm])
+
+
+def _fixed_inputs(groups: list[Group]) -> tuple[Array, Array, Array]:
+    """The last three of the `UpdateInputs`."""
+    losses = [x.loss_inputs for x in groups if x.loss_inputs]
+    return (
+        np.array([x.target_rule.tau if x.target_rule else 0 for x in groups], np.float32),
+        np.array([x.noise_key for x in losses], np.int32),
+        np.array([[*x.coefficients.values()] for x in losses], np.float32),
+    )
 
 
 def _priorities(loss: LossValue) -> list[Tensor]:

@@ -11,7 +11,7 @@ from exarl_lite.models.numpy.network import NumpyNetwork
 from exarl_lite.models.trim import DECAY, Trim
 from exarl_lite.trajectory import Array, Timesteps
 
-DISTANCE = "_distance"  # an output: see `KnownRange.distance`
+_DISTANCE = "_distance"  # an output, if the action or the state depends on it
 
 
 class DeployedNetwork:
@@ -41,14 +41,11 @@ class DeployedNetwork:
     def __call__(
         self, steps: Timesteps, state: Array, with_value: bool = True
     ) -> tuple[Outputs, Array]:
+        if self.state_size == self._network.state_size and not self._fades:
+            return self._network(steps, state, with_value)
         parts, distance = steps.observation, self.known.distance(steps.observation)
-        if self.state_size == self._network.state_size:
-            outputs, state = self._network(steps, state, with_value)
-            return outputs | {DISTANCE: distance}, state
-        going = ~steps.episode_start[:, None]
-        memory, trim, forecast = np.split(
-            state * going, [self._trims.start, self._trims.stop], axis=1
-        )
+        state, trims = state * (going := ~steps.episode_start[:, None]), self._trims
+        memory, trim, forecast = state[:, : trims.start], state[:, trims], state[:, trims.stop :]
         if self._forecast.size:
             in_range = (distance <= 1).astype(np.float32)
             moved, forecast = self._forecast.step(forecast, parts, steps.previous_action, in_range)
@@ -58,7 +55,12 @@ class DeployedNetwork:
             steps = steps._replace(observation=self._trim.shifted(parts, trim))
         outputs, memory = self._network(steps, memory, with_value)
         state = np.concatenate([memory, trim, forecast], axis=1, dtype=np.float32)
-        return outputs | {DISTANCE: distance}, state
+        return outputs | {_DISTANCE: distance}, state
+
+    def unfamiliar(self, steps: Timesteps, outputs: Outputs) -> Array:
+        """For each row of a call that had these `steps` and `outputs`."""
+        distance = outputs.get(_DISTANCE)
+        return (self.known.distance(steps.observation) if distance is None else distance) > 1
 
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
         return self.action(outputs, action_mask, self._rng)
@@ -70,4 +72,4 @@ class DeployedNetwork:
             if rng is None
             else distribution.draw(outputs, mask, rng)
         )
-        return action.clip(-1, 1) * fade(outputs[DISTANCE]) if self._fades else action
+        return action.clip(-1, 1) * fade(outputs[_DISTANCE]) if self._fades else action

@@ -24,7 +24,7 @@ from exarl_lite.models.request import VALUE
 from exarl_lite.models.spec import REWARD_SCALE
 from exarl_lite.models.summary import summarize
 from exarl_lite.models.value_rescaling import unscale
-from exarl_lite.policy.deployed import DISTANCE, DeployedNetwork
+from exarl_lite.policy.deployed import DeployedNetwork
 from exarl_lite.policy.policy_files import load_network
 from exarl_lite.trajectory import Array, Timesteps
 
@@ -52,9 +52,8 @@ class _Step(NamedTuple):
     past: _Past
     inputs: Inputs | None
     applied: Array
-    unfamiliar: Array
+    seen: Timesteps
     outputs: Outputs
-    legal: Array
 
 
 class Policy:
@@ -96,7 +95,8 @@ class Policy:
 
         The action is then not to be trusted, so let your old controller take over.
         """
-        return self._latest is not None and bool(self._latest.unfamiliar[0])
+        step = self._latest
+        return step is not None and bool(self._deployed.unfamiliar(step.seen, step.outputs)[0])
 
     def summary(self) -> str:
         """Return a text that lists the model's inputs, state, layers and outputs."""
@@ -257,13 +257,15 @@ class Policy:
             applied = control.applied(action, inputs)
             kept = control.join(inputs._replace(held=applied, is_held=np.ones_like(inputs.is_held)))
         past = _Past(memory, kept, action, np.zeros(len(action), bool))
-        unfamiliar = outputs[DISTANCE] > 1
-        return _Step(past, inputs, applied, unfamiliar, outputs, legal)
+        return _Step(past, inputs, applied, steps, outputs)
 
     def _read_bases(self, bases: Sequence[Any]) -> Array | None:
         if not self._control.spec.residual:
-            if any(base is not None for base in bases):
-                raise UsageError("base_action is only for a policy that was trained with residual.")
+            for base in bases:
+                if base is not None:
+                    raise UsageError(
+                        "base_action is only for a policy that was trained with residual."
+                    )
             return None
         if any(base is None for base in bases):
             raise UsageError(
@@ -294,17 +296,18 @@ class Policy:
         return self._actions.read_mask(mask)
 
     def _fields(self, step: _Step) -> dict[str, Any]:
-        past, _, applied, unfamiliar, outputs, legal = step
+        past, _, applied, seen, outputs = step
         reward_scale = self._network.statistics[REWARD_SCALE]
 
         def as_return(values: Array) -> Array:
             return (unscale(values, np) if self._spec.value_rescaling else values) / reward_scale
 
-        fields: dict[str, Any] = self._network.distribution.details(outputs, legal, as_return)
+        distribution = self._network.distribution
+        fields: dict[str, Any] = distribution.details(outputs, seen.action_mask, as_return)
         if VALUE in outputs:
             fields["value"] = outputs[VALUE][:, 0] / reward_scale
         fields["action"] = list(map(self._actions.nested, self._actions.to_env(applied)))
-        fields["unfamiliar"] = unfamiliar.tolist()
+        fields["unfamiliar"] = self._deployed.unfamiliar(seen, outputs).tolist()
         state = [past.memory, past.control, past.action, ~past.at_start[:, None]]
         return fields | {"state": np.concatenate(state, axis=1, dtype=np.float32)}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -100,7 +101,9 @@ class Collector:
         self._info_keys = behaviour.schedule.info_keys
         self._unseen_keys, self._excess = set(self._info_keys), behaviour.schedule.excess
         self._has_numbers = bool(self._info_keys or self._excess)
-        self._stepper = Stepper(envs, network, self._act, self._cut_off, stopwatch.switch)
+        policy = functools.partial(network, with_value=False)  # only a cut-off episode needs that
+        state = network.initial_state(len(envs.current.episode_start))
+        self._stepper = Stepper(envs, policy, state, self._act, self._cut_off, stopwatch.switch)
 
     def collect(self, env_steps: int, length: int | None = None) -> None:
         """One rollout, which `result` then gives. Whatever is raised, the steps so far are kept."""
@@ -208,12 +211,16 @@ class Collector:
         for env, final_step, terminated, episode, _ in endings:
             rollout.finals[env, t] = final_step
             (rollout.terminated if terminated else rollout.truncated)[env, t] = True
-            if not terminated and VALUE in self._stepper.outputs:
-                # Only the actor has the state in which the episode's last step is seen.
-                last, _ = self._network(final_step, next_state[env : env + 1])
-                rollout.final_value[env, t] = last[VALUE].item()
+            if not terminated:
+                rollout.final_value[env, t] = self._value_of(final_step, next_state[env])
             if episode is not None:
                 rollout.episodes.append((min(before + env + 1, after), episode))
+
+    def _value_of(self, last_step: Timesteps, state: Array) -> float:
+        """Only the actor has the state in which an episode's last step is seen."""
+        if VALUE not in self._network.blueprint.spec.heads:
+            return 0.0
+        return float(self._network(last_step, state[None])[0][VALUE].item())
 
     def _last_step(
         self, rollout: _Rollout, step: UnfinishedStep
@@ -281,7 +288,7 @@ class Collector:
 
         The broken episode ends before that step, like one that reached a time limit.
         """
-        rollout, seen, outputs = self._rollout, self._stepper.seen, self._stepper.outputs
+        rollout, seen = self._rollout, self._stepper.seen
         assert rollout is not None
         t = len(rollout.steps)
         rollout.unread = min(rollout.unread, max(0, t - 1))
@@ -291,9 +298,8 @@ class Collector:
             rollout.restarted[env] = True
         elif not seen.episode_start[env]:
             rollout.truncated[env, t - 1] = True
-            rollout.finals[env, t - 1] = seen.select([env])
-            if VALUE in outputs:
-                rollout.final_value[env, t - 1] = outputs[VALUE][env, 0]
+            last_step = rollout.finals[env, t - 1] = seen.select([env])
+            rollout.final_value[env, t - 1] = self._value_of(last_step, self._stepper.state[env])
 
     def _packed(self, rollout: _Rollout, start: int, following: Timesteps) -> Trajectory:
         """The steps from `start` on. `following` is what the last of them led to."""

@@ -62,14 +62,15 @@ class Stepper:
     def __init__(
         self,
         envs: BatchedEnv,
-        policy: ActingPolicy,
+        policy: Callable[[Timesteps, Array], tuple[Outputs, Array]],
+        state: Array,  # the policy's first
         choose: Callable[[Outputs, Array], Array],  # outputs and the action mask -> actions
         on_restart: Callable[[int], None] = lambda _: None,
         switch: Callable[[str], object] = lambda _: None,
     ) -> None:
         self._envs, self._policy, self._choose = envs, policy, choose
         self._on_restart, self._switch = on_restart, switch
-        self.state = policy.initial_state(len(envs.current.episode_start))
+        self.state = state
 
     def step(self) -> list[Ending]:
         envs = self._envs
@@ -150,7 +151,8 @@ class Episodes:
                 self._first, self._started = self._started, self._started + len(seeds)
                 seeding.seed_global_generators(seeds[0])
                 envs.reset(seeds, once=True)
-                self._stepper = Stepper(envs, self._policy, self._policy.best_action)
+                state = self._policy.initial_state(len(envs.current.episode_start))
+                self._stepper = Stepper(envs, self._policy, state, self._policy.best_action)
                 if self.keeper is not None:
                     self.keeper.on_reset()
             else:

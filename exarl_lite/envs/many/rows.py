@@ -256,12 +256,13 @@ class MultiRowAdapter(EnvAdapter):
             last.action_mask,
         )
         closing = {row // self._per_copy: row for row in ending}  # the last row of each copy
-        for row in ending:
+        final = final.select(np.array(ending, int))
+        for index, row in enumerate(ending):
             copy, episode = row // self._per_copy, None
             if over[copy] and closing[copy] == row:
                 own = ending if self._per_copy > 1 else row
                 episode = self._episode(copy, terminated=bool(terminated[own].all()))
-            step = final.select([row])
+            step = final.select(slice(index, index + 1))
             self.endings.append(Ending(row, step, bool(terminated[row]), episode, copy))
         self.episode_steps[rows] = 0
         self._holding = self._holding & ~rows

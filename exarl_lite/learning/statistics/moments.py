@@ -20,6 +20,8 @@ Bounds = tuple[Array, Array]
 
 
 def _rows(pieces: Sequence[Array], width: int) -> Array:
+    if len(pieces) == 1:
+        return pieces[0].astype(np.float64, order="C").reshape(-1, width)
     return np.concatenate([np.zeros((0, width)), *(x.reshape(-1, width) for x in pieces)])
 
 
@@ -118,7 +120,8 @@ class RobustMoments(Moments):
 
         # The first few values are all among the extremes, so they are clipped anew as more come.
         first = self.extremes[: self.seen, 1] if self.count == self.seen <= EXTREMES else None
-        own = _most_extreme(np.stack([-rows, rows], axis=1))
+        rare = rows[((rows > high) | (rows < -low)).any(axis=1)]
+        own = _most_extreme(np.stack([-rare, rare], axis=1))
         new = _most_extreme(np.concatenate(replicas.gather(own)))
         furthest = np.maximum(self.extremes[0], new[0])
         if self.seen > EXTREMES:

@@ -126,7 +126,8 @@ class Normalizer:
         if self._rewards.count:
             changes["previous_reward/scale"] = self._reward_unit()
         if not self._values["action_mask/seen"]:
-            masked = any(np.count_nonzero(~rollout.steps.action_mask) for rollout in rollouts)
+            masks = [rollout.steps.action_mask for rollout in rollouts]
+            masked = sum(map(np.count_nonzero, masks)) < sum(map(np.size, masks))
             if any(self._replicas.totals(masked)):
                 changes["action_mask/seen"] = np.ones(())
         for index, moments in self._observations.items():

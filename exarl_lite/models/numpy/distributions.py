@@ -175,6 +175,8 @@ class Categorical(Stochastic):
         return outputs | {"logits": np.log(shares)}
 
     def sample(self, outputs: Outputs, mask: Array, noise: Array) -> Array:
+        if self.actions.dimensions == 1:
+            return self._best_legal(outputs["logits"] + noise[:, 0], mask)
         return self._best(self._legal(outputs["logits"], mask) + noise)
 
     def log_prob(self, outputs: Outputs, mask: Array, action: Array) -> Array:

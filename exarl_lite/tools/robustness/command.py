@@ -17,7 +17,7 @@ from exarl_lite.envs.opening import batch_envs
 from exarl_lite.errors import UsageError
 from exarl_lite.models.numpy.layers import Outputs
 from exarl_lite.models.numpy.network import NumpyNetwork
-from exarl_lite.policy.deployed import DISTANCE, DeployedNetwork
+from exarl_lite.policy.deployed import DeployedNetwork
 from exarl_lite.tools.paired_episodes import Baseline, PairedEpisodes
 from exarl_lite.tools.robustness import report
 from exarl_lite.tools.robustness.cases import DELAY, NOISE, Case, cases_of
@@ -25,7 +25,7 @@ from exarl_lite.tools.robustness.report import Outcome
 from exarl_lite.tools.robustness.sensors import PoorSensors, spreads_of
 from exarl_lite.tools.stopping import StopHandler, stoppable
 from exarl_lite.tools.trained import Trained, check_flags, open_trained
-from exarl_lite.trajectory import Array
+from exarl_lite.trajectory import Array, Timesteps
 
 FLAGS = ("vary", NOISE, DELAY, "episodes", "baseline", "output")
 
@@ -38,9 +38,15 @@ class _Watched(DeployedNetwork):
         super().__init__(network, rng if network.samples else None)
         self._envs, self.flags = envs, list[bool]()
 
+    def __call__(
+        self, steps: Timesteps, state: Array, with_value: bool = True
+    ) -> tuple[Outputs, Array]:
+        self._seen = steps
+        return super().__call__(steps, state, with_value)
+
     def best_action(self, outputs: Outputs, action_mask: Array) -> Array:
         playing = slice(None) if self._envs.playing is None else self._envs.playing
-        self.flags += (outputs[DISTANCE][playing] > 1).tolist()
+        self.flags += self.unfamiliar(self._seen, outputs)[playing].tolist()
         return super().best_action(outputs, action_mask)
 
 
