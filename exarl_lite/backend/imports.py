@@ -77,7 +77,9 @@ class _DeferringLoader(importlib.abc.Loader):
             return object.__getattribute__(module, name)
 
         # Importing a submodule asks for `__path__`, and so loads its package first, as is usual.
-        withheld = {"__path__": vars(module).pop("__path__")} if "__path__" in vars(module) else {}
+        # TensorFlow's namespaces only list names, so they can load in any order.
+        loads_first = "__path__" in vars(module) and not module.__name__.startswith("tensorflow.")
+        withheld = {"__path__": vars(module).pop("__path__")} if loads_first else {}
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         vars(module)["__getattr__"] = load_and_get

@@ -17,6 +17,8 @@ import tensorflow as tf
 from tensorflow.python.framework.ops import _gradient_registry
 
 assert ("tensorflow.lite.python.lite" in sys.modules) != startup.owns_process
+assert tf.compat.v1.placeholder  # which Keras uses to build any model
+assert not (startup.owns_process and "tensorflow.python.keras" in sys.modules)
 known = set(_gradient_registry.list())
 for use in "signal.fft random.normal nn.relu image.resize linalg.svd sparse.add".split():
     space, name = use.split(".")
@@ -25,6 +27,7 @@ assert tf.compat.v1.Session and tf.lite.TFLiteConverter and not hasattr(tf.nn, "
 from requests.adapters import HTTPAdapter  # its package must load first
 from scipy.signal.windows import hann
 import tensorflow.compat.v1
+from tensorflow.compat.v1.train.experimental import FixedLossScale
 from tensorflow.keras import layers
 print(*sorted(known))
 """
