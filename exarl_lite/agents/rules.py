@@ -12,6 +12,7 @@ from exarl_lite.config.settings import DEFAULT_TOTAL_STEPS, Settings
 from exarl_lite.config.values import AUTO
 
 _TAUGHT_LADDER, _TAUGHT_NOISE = 0.2, 0.1  # epsilon and initial_noise beside a teacher or a log
+_FEW_STEPS, _MOST_EXTRA_UPDATES = 1600, 2  # docs/model_based.md has the figures behind them
 _PRIORITY_KEYS = ("priority_exponent", "importance_exponent", "priority_max_share")
 
 
@@ -69,6 +70,14 @@ class ReplayRules(Rules):
 
 
 class ModelReplayRules(ReplayRules):
+    def derived(self, s: AgentSettings) -> Iterator[KeyValue]:
+        """A short run with nothing to start from would otherwise end before it has learned."""
+        yield from super().derived(s)
+        if s.training_steps and not s.starts_trained:
+            steps = s.training_steps * s.env_layout.copies / s.env_layout.rows
+            if (factor := min(_FEW_STEPS / steps, _MOST_EXTRA_UPDATES)) > 1:
+                yield "updates_per_step", float(math.ceil(s.updates_per_step * factor))
+
     def conflicts(self, s: AgentSettings) -> Iterator[str]:
         yield from super().conflicts(s)
         if s.return_steps != 1:

@@ -33,7 +33,8 @@ class ReplaySettings(Section):
     min_replay_size: CountOrZero = 1000
     """How many env steps are collected before learning begins."""
     updates_per_step: Positive = 0.5
-    """Updates per env step, for agents with replay. Raise it if the simulator is slow."""
+    """Updates per env step, for agents with replay. Raise it if the simulator is slow. ModelBased
+    raises its default by up to twice in a short run."""
     update_block: Count = 32
     """How many updates run in one compiled call."""
     prefetch: bool | None = None

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from driver.main import main
-from exarl_lite.tools.check.forecast import forecast, propose, updates_for_the_wait
+from exarl_lite.tools.check.forecast import forecast, propose
 from exarl_lite.tools.check.timing import Costs
 from tests.budget_envs import counted
 from tests.support import BRIEF, flags, settings_of
@@ -182,25 +182,6 @@ def test_the_forecast_follows_the_slowest_part(workflow, size, cores, expected, 
 def test_without_replay_the_learner_and_the_actors_take_turns():
     plan = forecast(settings_of(agent="PPO", eval_episodes=0), costs(0.01, 0.002), 5, 5)
     assert plan.steps_per_second == pytest.approx(1 / (0.01 / 4 + 0.001), rel=0.02)
-
-
-@pytest.mark.parametrize(
-    ("given", "env_step", "expected"),
-    [
-        ({}, 60, 18),
-        ({}, 0.07, 12),
-        ({}, 0.03, None),
-        ({"total_steps": 5000}, 60, None),
-        ({"teacher": lambda _: 0}, 60, None),
-        ({"agent": "SAC"}, 60, None),
-    ],
-)
-def test_a_model_is_offered_more_updates_where_they_help_and_cost_no_time(
-    given, env_step, expected
-):
-    settings = settings_of(**{"agent": "ModelBased", "total_steps": 650} | given)
-    measured = costs(env_step, 0.05)._replace(acting={1: 4e-5})  # it learns for 25 ms a step
-    assert updates_for_the_wait(settings, measured, forecast(settings, measured, 1, 1)) == expected
 
 
 @pytest.mark.parametrize(("update", "several"), [(1e-4, False), (0.05, True)])

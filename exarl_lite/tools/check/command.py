@@ -33,13 +33,7 @@ from exarl_lite.seeding import seed_global_generators
 from exarl_lite.tools.check import findings, sharing, timing
 from exarl_lite.tools.check.env_adapters import FirstRow
 from exarl_lite.tools.check.findings import ERROR, STOPPED, Finding
-from exarl_lite.tools.check.forecast import (
-    Forecast,
-    forecast,
-    most_envs,
-    propose,
-    updates_for_the_wait,
-)
+from exarl_lite.tools.check.forecast import Forecast, forecast, most_envs, propose
 from exarl_lite.tools.check.logs import check_logs
 from exarl_lite.tools.check.probing import ProbedEnv, RandomPlay, play_at_random
 from exarl_lite.tools.check.report import WaitNotices, closing_lines, env_lines
@@ -79,7 +73,7 @@ def check(
     if settings.env is None:
         check_logs(settings, words, path)
         return True
-    fixed = resolved.chosen.intersection((*_LAYOUT_KEYS, "updates_per_step"))
+    fixed = resolved.chosen.intersection(_LAYOUT_KEYS)
     given = settings
     if size > 1 and "workflow" not in fixed:
         settings = settings.model_copy(update={"workflow": "async"})
@@ -102,7 +96,7 @@ def check(
             if not any(finding.severity == ERROR for finding in found):
                 waiting.subject = "the agent to be compiled and timed"
                 report = _try_training(settings, env, whole.describe(), play, ranks, fixed, found)
-                report["command"] = _command(words, size, given, report)
+                report["command"] = _command(words, size, given, report["forecast"])
                 report["recommended_agent"] = _recommended_agent(
                     settings, whole.describe(), report["costs"]
                 )
@@ -224,9 +218,7 @@ def _try_training(
     plan = forecast(best, costs, ranks.size, ranks.size)
     if plan.actors * best.rows_per_actor > (most := most_envs(best, costs)):
         found.append(findings.too_many_envs(best, plan.actors, int(most), costs.episode_length))
-    updates = None if "updates_per_step" in fixed else updates_for_the_wait(best, costs, plan)
     return {
-        "updates_per_step": updates,
         "costs": costs,
         "forecast": plan,
         "forecast_on_this_machine": forecast(best, costs, ranks.size, len(own_cores())),
@@ -239,11 +231,8 @@ def _recommended_agent(s: Settings, env: EnvDescription, costs: timing.Costs) ->
     return more_sparing_agent(s, env) if are_few or costs.env_step >= _SLOW_STEP else None
 
 
-def _command(words: Sequence[str], size: int, given: Settings, report: Mapping[str, Any]) -> str:
-    plan: Forecast = report["forecast"]
+def _command(words: Sequence[str], size: int, given: Settings, plan: Forecast) -> str:
     proposed = zip(_LAYOUT_KEYS, (plan.workflow, plan.learners, plan.envs_per_actor), strict=True)
     changes = [f"--{key} {value}" for key, value in proposed if value != getattr(given, key)]
-    if updates := report["updates_per_step"]:
-        changes.append(f"--updates_per_step {updates:g}")
     launcher = [f"mpiexec -n {size}"] * (size > 1)
     return " ".join([*launcher, program(), *map(shlex.quote, words), *changes])

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from exarl_lite.agents.schedule import schedule_of
-from exarl_lite.agents.settings import agent_settings
 from exarl_lite.config.settings import Settings
 from exarl_lite.tools.check.timing import Costs
 from exarl_lite.workflows.links import SLOW_ROLLOUT
@@ -20,7 +19,6 @@ _SUM_LATENCY, _SUM_BYTES_PER_SECOND = 8e-4, 1e9  # of an update with several lea
 _SHARED_PART_OF_UPDATE = 0.8
 _LEAST_SPEEDUP = 1.15
 _FEWEST_EPISODES, _FEWEST_ROUNDS = 5, 20  # of each env, over a run
-_MOST_UPDATES_PER_STEP, _ENOUGH_UPDATES, _SHARE_OF_THE_WAIT = 18, 12_000, 0.8
 
 
 class Forecast(NamedTuple):
@@ -82,20 +80,6 @@ def propose(s: Settings, costs: Costs, size: int, fixed: Set[str]) -> Settings:
         single = best.model_copy(update={"envs_per_actor": 1})  # fewer simulators, longer episodes
         best = single if speed(single) > 0.97 * speed(best) else best
     return best
-
-
-def updates_for_the_wait(s: Settings, costs: Costs, plan: Forecast) -> float | None:
-    """A higher `updates_per_step` for a model, if that would help and the env leaves time for it.
-
-    It helps a short run that has nothing to start from. docs/model_based.md has the figures.
-    """
-    if not (schedule_of(s).learns_model and s.training_steps) or s.starts_trained:
-        return None
-    usual = agent_settings(s).updates_per_step
-    helpful = min(_MOST_UPDATES_PER_STEP, _ENOUGH_UPDATES / s.training_steps)
-    wait = costs.env_step / (plan.actors * s.process_per_env)
-    factor = min(round(helpful / usual), int(_SHARE_OF_THE_WAIT * wait / costs.learning))
-    return usual * factor if factor > 1 else None
 
 
 def most_envs(s: Settings, costs: Costs) -> float:

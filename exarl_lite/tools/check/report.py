@@ -64,8 +64,6 @@ def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:
     yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
     if agent := content["recommended_agent"]:
         yield f"Agent:   try --agent {agent}, which suits this env and often needs far fewer steps"
-    if updates := content["updates_per_step"]:
-        yield f"Updates: the env leaves time for {updates:g} a step, which helps in so short a run"
     yield f"Run it:  {content['command']}"
 
 

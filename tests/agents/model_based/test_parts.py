@@ -107,6 +107,23 @@ def test_the_newest_steps_are_fresh_in_every_batch_until_more_arrive():
     assert len(folds) > 70 and np.histogram(list(folds.values()), 4, (0, 1))[0].min() > 8
 
 
+@pytest.mark.parametrize(
+    ("given", "updates"),
+    [
+        ({"step_budget": 1000}, 12),
+        ({"total_steps": 100}, 12),
+        ({"step_budget": 1500}, 8),
+        ({"step_budget": 2000}, 6),
+        ({}, 6),
+        ({"step_budget": 1000, "teacher": gentle}, 6),
+        ({"step_budget": 1000, "updates_per_step": 5}, 5),
+        ({"step_budget": 1000, "agent": "TD3"}, 1),
+    ],
+)
+def test_a_short_run_with_nothing_to_start_from_makes_more_updates(given, updates):
+    assert settings_of(**AGENT | given).updates_per_step == updates
+
+
 @pytest.mark.parametrize(("agent", "share"), [("ModelBased", 0.25), ("TD3", 1)])
 def test_a_teacher_hands_over_gradually_only_to_an_agent_with_a_model(agent, share):
     given = {"teacher_steps": 100, "imitation_steps": 200, "action_noise": 0, "min_replay_size": 0}

@@ -21,7 +21,7 @@ from tests.support import BRIEF, Rig, contents, launch, play, rows, summary_of, 
 
 pytestmark = pytest.mark.slow
 PLANTS = "tests.agents.model_based.plants"
-GIVEN = {"agent": "ModelBased", "env": f"{PLANTS}:Pipe", "step_budget": 700}
+GIVEN = {"agent": "ModelBased", "env": f"{PLANTS}:Pipe", "step_budget": 700, "updates_per_step": 6}
 TINY = BRIEF | {"model_dense": [4], "head_dense": [4], "imagined_steps": 2, "policy_delay": 1}
 
 
@@ -203,6 +203,7 @@ def test_it_learns_a_limit_that_the_reward_opposes_under_a_rate_limit_and_a_set_
     """The reward asks for up to 304 K, where the wall would be at 314 K."""
     given = {"limits": {"wall": {"max": 311}}, "action_rate_limit": 4, "env_kwargs": {"steps": 20}}
     given |= {"set_points": {"temperature": "wanted"}, "imagined_steps": 5, "memory_length": 2}
+    given |= {"updates_per_step": 6}
     run = train(agent="ModelBased", env=Heater, total_steps=600, eval_episodes=0, **given).run_dir
     policy, env, finals = Policy.load(run), Heater(steps=20), {}
     for seed in range(12):
@@ -226,6 +227,7 @@ class Gamble(Heater):
 
 def test_a_rare_random_cost_counts_by_its_mean(train):
     given = {"model_type": "MLP", "imagined_steps": 4, "total_steps": 900, "eval_episodes": 0}
+    given |= {"updates_per_step": 6}
     run = train(agent="ModelBased", env=Gamble, env_kwargs={"steps": 20}, **given).run_dir
     play(Policy.load(run), env := Gamble(steps=20), 0)
     assert env.temperature < 303  # by the median reward, 310 would be best
