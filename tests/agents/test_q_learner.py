@@ -29,8 +29,8 @@ def test_a_replayed_sequence_gives_the_q_values_that_the_actor_saw(core, monkeyp
     rig.scramble()
     seen, forward = {}, NumpyNetwork.__call__
 
-    def spy(network, steps, state):
-        outputs, state = forward(network, steps, state)
+    def spy(network, steps, state, **options):
+        outputs, state = forward(network, steps, state, **options)
         seen.update(zip(map(tuple, steps.observation[0]), outputs["q_values"], strict=True))
         return outputs, state
 

@@ -93,9 +93,9 @@ def test_a_row_gives_the_q_values_that_the_actor_saw(core, longest, monkeypatch)
     rig.learner.shared.normalizer.update_inputs = lambda _: None
     seen, forward = {}, NumpyNetwork.__call__
 
-    def spy(network, steps, state):
+    def spy(network, steps, state, **options):
         scaled = steps._replace(observation=(np.sin(steps.observation[0]),))
-        outputs, state = forward(network, scaled, state)
+        outputs, state = forward(network, scaled, state, **options)
         seen.update(zip(map(tuple, steps.observation[0]), outputs["q_values"], strict=True))
         return outputs, state
 
