@@ -10,7 +10,6 @@ import pytest
 from hypothesis import settings
 
 import exarl_lite
-from exarl_lite.agents.building import reuse
 from exarl_lite.backend import cache
 from exarl_lite.backend.startup import start_keras
 from exarl_lite.config.sections import RankSettings
@@ -27,6 +26,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share what they compi
     compiled_programs = tempfile.TemporaryDirectory(prefix="exarl_lite-tests-")
     os.environ[cache.VARIABLE] = compiled_programs.name
 os.fsync = os.fstat  # no test can cut the power, and a run would wait for the disk many times
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # a GPU would round to 10 bits
 start_keras(threads=1)  # one thread, as two test workers share two cores
 if os.environ["KERAS_BACKEND"] != "tensorflow":  # it becomes the default, in this process
     for kind in (RankSettings, Settings):  # before `agents` derives its classes from them
@@ -64,7 +64,7 @@ def stand_in_learner_where_marked(request):
 def traced_anew_where_patched(request, monkeypatch):
     """The cache knows the package by its files, and would not notice what a test replaces."""
     if "monkeypatch" in inspect.signature(request.function).parameters:
-        monkeypatch.setattr(reuse, "identity", lambda *_: None)
+        monkeypatch.setattr("exarl_lite.agents.building.reuse.identity", lambda *_: None)
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ The rest is Keras. Both backends have these functions:
 - `gpu_memory()` is its size in bytes, or 0.
 - `DeviceArray(shape, dtype)` stays on that GPU, and is changed in place. `put(indices, rows)`
   writes rows of it, and `take(indices)` gives rows as a tensor.
-- `scan(step, carry, inputs, reverse=, outputs=)` runs `carry, output = step(carry, input)` down
-  axis 0, and stacks the outputs. Each is a float32 tensor, or a tuple of `outputs` of them.
+- `scan(step, carry, inputs, reverse=, outputs=, is_light=)` runs `carry, output = step(carry,
+  input)` down axis 0, and stacks the outputs. Each is a float32 tensor, or a tuple of `outputs` of
+  them. A light step has so few operations that the backend may compile several copies in a row.
 - `cond(condition, if_true, if_false)` runs one of two functions, whose results are alike.
 - `normal(shape, key, count)` is standard normal noise, decided by two integers.
 - `value_and_gradient(function, x)`, for `value, extra = function(x)`, gives the extra and

@@ -19,6 +19,16 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from exarl_lite.backend import cache
 from exarl_lite.trajectory import Array, Tensor
 
+# Each avoids a fault of XLA in JAX 0.11. `benchmarks/gpu --parts every_model` finds such faults.
+_GPU_OPTIONS = {
+    "xla_gpu_enable_triton_gemm": False,  # these kernels do not compile for TD3's loss,
+    "xla_disable_hlo_passes": "triton-softmax-rewriter",  # nor these for attention
+    # It would hand cuBLAS a part of the flat weights, at an address that cuBLAS cannot use.
+    "xla_gpu_enable_dynamic_slice_fusion": False,
+}
+_LIGHT_STEPS_AT_ONCE = 4  # on a GPU. More are hardly faster, and take longer to compile
+_LEAST_PINNED_BYTES = 1 << 19
+
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
     """JAX takes its threads from a variable, which `startup` has set."""
@@ -35,7 +45,8 @@ def gpu_name() -> str | None:
 
 
 def _device() -> Any:
-    (device,) = jax.device_put(np.zeros(())).devices()
+    with jax.ensure_compile_time_eval():  # as a function that is being traced may ask
+        (device,) = jax.device_put(np.zeros(())).devices()
     return device
 
 
@@ -65,8 +76,10 @@ def scan(
     *,
     reverse: bool = False,
     outputs: int = 1,
+    is_light: bool = False,
 ) -> tuple[Any, Any]:
-    return jax.lax.scan(step, carry, inputs, reverse=reverse)
+    unroll = _LIGHT_STEPS_AT_ONCE if is_light and gpu_name() else 1
+    return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
 
 
 def cond(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -169,7 +182,8 @@ class JaxProgram:
 
     def __call__(self, inputs: list[Any]) -> list[Tensor]:
         if self._executable is None:
-            self._executable, self._lowered = self._lowered.compile(), None
+            options = _GPU_OPTIONS if gpu_name() else None
+            self._executable, self._lowered = self._lowered.compile(options), None
             # Not every device or operation can be stored, and a sort only before it has run.
             with contextlib.suppress(ValueError, RuntimeError):
                 self._stored = self.text and pickle.dumps(serialize(self._executable))
@@ -181,4 +195,11 @@ PROGRAM = JaxProgram
 
 
 def to_numpy(tensor: Tensor) -> Array:
+    """A GPU writes to pinned memory several times as fast as to any other."""
+    if _is_large_and_on_a_gpu(tensor):
+        tensor = jax.device_put(tensor, tensor.sharding.with_memory_kind("pinned_host"))
     return np.asarray(tensor)
+
+
+def _is_large_and_on_a_gpu(x: Tensor) -> bool:
+    return x.nbytes >= _LEAST_PINNED_BYTES and getattr(x.device, "platform", None) == "gpu"

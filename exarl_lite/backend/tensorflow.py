@@ -62,6 +62,7 @@ def scan(
     *,
     reverse: bool = False,
     outputs: int = 1,
+    is_light: bool = False,
 ) -> tuple[Any, Any]:
     """On TensorFlow, `keras.ops.scan` needs each output to have the shape of the carry."""
     length = tf.nest.flatten(inputs)[0].shape[0]

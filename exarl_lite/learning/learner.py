@@ -12,7 +12,7 @@ from exarl_lite.learning.protocol import Learner, Replays
 from exarl_lite.learning.source import Block, MakeRollout, Shared, Source
 from exarl_lite.learning.train_step import Trainer
 from exarl_lite.models.layout import Snapshot
-from exarl_lite.trajectory import Array, Trajectory
+from exarl_lite.trajectory import Array, Tensor, Trajectory
 
 
 class GradientLearner(Learner):
@@ -116,8 +116,9 @@ class GradientLearner(Learner):
     def _average(self, updates: int) -> None:
         # The horizon is short at first, because the earliest weights are soon outdated.
         horizon = min(self._weight_averaging, self.trainer.updates / 4)
-        latest, keep = self.trainer.weights, math.exp(-updates / horizon) if horizon else 0
-        self._averaged: Array = keep * self._averaged + (1 - keep) * latest if keep else latest
+        latest = self.trainer.weights_for_arithmetic()
+        keep = math.exp(-updates / horizon) if horizon else 0
+        self._averaged: Tensor = keep * self._averaged + (1 - keep) * latest if keep else latest
 
     def try_update(self) -> None:
         for source, trainer in self.sources.items():
@@ -131,7 +132,7 @@ class GradientLearner(Learner):
 
     def policy(self) -> Snapshot:
         """A running mean of the weights, whose actions change less from update to update."""
-        return Snapshot(self.updates, self._averaged, self.shared.normalizer.flat)
+        return Snapshot(self.updates, np.asarray(self._averaged), self.shared.normalizer.flat)
 
     def take_metrics(self) -> dict[str, float]:
         scheduled = {name: x(self.shared.env_steps) for name, x in self.scheduled.items()}
@@ -153,7 +154,8 @@ class GradientLearner(Learner):
         self._averaged = self.trainer.weights
 
     def get_state(self) -> dict[str, Array]:
-        state = {"averaged_weights": self._averaged, "env_steps": np.array(self.shared.env_steps)}
+        state = {"averaged_weights": np.asarray(self._averaged)}
+        state["env_steps"] = np.array(self.shared.env_steps)
         for source, trainer in self.sources.items():
             state |= trainer.get_state() | source.get_state()
         state |= self.shared.limits.get_state() if self.shared.limits else {}

@@ -81,7 +81,8 @@ class Trainer:
         self.loss_names = [x for names in self._names.values() for x in names]
         layers = [layer for group in groups.values() for layer in group.network.spec.layers()]
         self._xla = _suits_xla(layers) if xla is None else xla
-        if not self._xla or backend.gpu_name():  # where each operation in a loop costs a launch
+        self._on_gpu = backend.gpu_name() is not None
+        if not self._xla or self._on_gpu:  # where each operation in a loop costs a launch
             for group in groups.values():
                 group.network.fuse_lstms()
         self._centring = Centring(groups[acting].network.spec)
@@ -163,6 +164,13 @@ class Trainer:
         if not self._groups[name].network.moving:
             return parameters
         return np.concatenate([parameters, backend.to_numpy(weights.moving)])
+
+    def weights_for_arithmetic(self) -> Array | Tensor:
+        """`weights`, as a tensor on the GPU if there is one. On a CPU, NumPy is quicker."""
+        if not self._on_gpu:
+            return self.weights
+        own = self.state[self._acting].weights
+        return joined([own.parameters, own.moving]) if own.moving.shape[0] else own.parameters
 
     def update(
         self,

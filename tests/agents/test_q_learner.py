@@ -107,7 +107,11 @@ def test_gradients_are_clipped_and_the_target_moves_by_tau():
 
 
 @pytest.mark.parametrize(("horizon", "kept"), [(0, 0), (1, np.exp(-2)), (500, np.exp(-1))])
-def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(horizon, kept):
+@pytest.mark.parametrize("gpu", [None, "one that keeps the mean as a tensor"])
+def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(
+    horizon, kept, gpu, monkeypatch
+):
+    monkeypatch.setattr("exarl_lite.backend.interface.gpu_name", lambda: gpu)
     rig = Rig(**BASE, weight_averaging=horizon)
     rig.feed(4)
     rig.learner.learn()
@@ -116,9 +120,9 @@ def test_the_saved_weights_are_a_running_mean_and_actors_get_the_latest(horizon,
     rig.learner.learn()  # updates 7 and 8; this early, the horizon is at most a quarter of 8
     latest = rig.learner.trainer.weights
     assert np.array_equal(rig.learner.snapshot().weights, latest)
-    np.testing.assert_allclose(
-        rig.learner.policy().weights, kept * before + (1 - kept) * latest, atol=1e-6
-    )
+    for mean in (rig.learner.policy().weights, rig.learner.get_state()["averaged_weights"]):
+        assert isinstance(mean, np.ndarray) and mean.dtype == np.float32
+        np.testing.assert_allclose(mean, kept * before + (1 - kept) * latest, atol=1e-6)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():

@@ -1,12 +1,14 @@
 import keras
 import numpy as np
 
+from exarl_lite.backend import interface as backend
 from tests import toy_envs
 from tests.support import BRIEF, Rig
 
 
-def test_its_loss_and_gradient_are_those_of_the_keras_cell():
+def test_its_loss_and_gradient_are_those_of_the_keras_cell(monkeypatch):
     """Two layers, with stored states, and episodes that start in the middle of a sequence."""
+    monkeypatch.setattr(backend, "gpu_name", lambda: None)  # a GPU always fuses
     results = []
     for xla in (True, False):  # the second is fused
         model = {"agent": "A3C", "model_type": "LSTM", "lstm_layers": [5, 3], "xla": xla}

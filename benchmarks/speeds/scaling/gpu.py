@@ -3,25 +3,38 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
+from typing import Any
 
 import exarl_lite
-from benchmarks.reporting import fresh_score, machine, mpiexec, table, verdict
+from benchmarks.reporting import fresh_score, machine, mpiexec, one_per_core, table, verdict
 from benchmarks.speeds.parts import wide_r2d2
 from benchmarks.speeds.scaling.runs import run
 from benchmarks.speeds.scaling.transports import pong
 from exarl_lite.backend.startup import choose_backend, start_keras
+from exarl_lite.config.cores import CORES
 
 _SETTLED = 15  # the last seconds of a run, by which it has compiled
 PONG = {"updates_per_step": 1 / 32, "batch_size": 128, "min_replay_size": 2000, "time_limit": 60}
 _CARTPOLE = {"target_return": 495, "total_steps": 150_000}, 475
 _PENDULUM = {"env": "Pendulum-v1", "target_return": -170, "total_steps": 20_000}, -200
-LEARNS = dict.fromkeys(("DQN", "R2D2", "A3C", "PPO"), _CARTPOLE) | dict.fromkeys(
-    ("SAC", "TD3", "DDPG"), _PENDULUM
+_WITH_SLOTS = "benchmarks.choices.envs:Doors"
+_DOORS = {"target_return": 1, "total_steps": 100_000}, 0.95
+LEARNS = (
+    *(({"agent": x}, _CARTPOLE) for x in ("DQN", "R2D2", "A3C", "PPO")),
+    ({"agent": "R2D2", "model_type": "Memory"}, _CARTPOLE),
+    ({"agent": "R2D2", "model_type": "Memory", "env": _WITH_SLOTS}, _DOORS),
+    ({"agent": "R2D2", "mixed_precision": True}, _CARTPOLE),
+    *(({"agent": x}, _PENDULUM) for x in ("SAC", "TD3", "DDPG", "ModelBased")),
 )
+BRIEF = {"ModelBased": {"env": "Pendulum-v1", "total_steps": 100}}
+BRIEF |= {x: {"env": "Pendulum-v1", "total_steps": 700} for x in ("SAC", "TD3", "DDPG")}
+BRIEF |= {x: {"total_steps": 1200} for x in ("DQN", "R2D2", "A3C", "PPO")}
+_ON_GPU = {"num_gpus": 1, "quiet": True}
 Rows = Iterator[tuple[str, str, str]]
 
 
@@ -60,17 +73,53 @@ def large_update(options: argparse.Namespace) -> Rows:
         yield title, f"{median(times[1:]):.1f}", f"15: {verdict(median(times[1:]) <= 15)}"
 
 
+def _fresh_score(settings: dict[str, Any]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        done = exarl_lite.train(**settings, output_dir=folder, eval_episodes=20, **_ON_GPU)
+        return fresh_score(done.run_dir)
+
+
 def learning(options: argparse.Namespace) -> Rows:
-    for agent, (settings, mark) in LEARNS.items():
+    runs = [task | own | {"backend": options.backend} for own, (task, _) in LEARNS]
+    with one_per_core() as pool:
+        for (own, (_, mark)), score in zip(LEARNS, pool.map(_fresh_score, runs), strict=True):
+            yield f"{_title(own)}: fresh score", f"{score:.3g}", f"{mark}: {verdict(score >= mark)}"
+
+
+def _failure(settings: dict[str, Any]) -> str | None:
+    try:
         with tempfile.TemporaryDirectory() as folder:
-            own = {"agent": agent, "backend": options.backend, "output_dir": folder}
-            done = exarl_lite.train(**settings, **own, eval_episodes=20, num_gpus=1, quiet=True)
-            score = fresh_score(done.run_dir)
-        yield f"{agent}, fresh score", f"{score:.0f}", f"{mark}: {verdict(score >= mark)}"
+            done = exarl_lite.train(**settings, output_dir=folder, eval_episodes=0, **_ON_GPU)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None if done.updates else "It made no update."
+
+
+def every_model(options: argparse.Namespace) -> Rows:
+    """XLA's faults on a GPU depend on the program, so each agent runs briefly with each model."""
+    pairs = [{"agent": x, "model_type": y} for x in BRIEF for y in ("MLP", *CORES)]
+    pairs.remove({"agent": "R2D2", "model_type": "MLP"})  # it needs memory
+    pairs += [{"agent": x, "model_type": "Memory", "env": _WITH_SLOTS} for x in ("R2D2", "PPO")]
+    runs = [BRIEF[x["agent"]] | x | {"backend": options.backend} for x in pairs]
+    ran = 0
+    with one_per_core() as pool:
+        for pair, failure in zip(pairs, pool.map(_failure, runs), strict=True):
+            if failure:
+                print(f"{_title(pair)}: {failure}", file=sys.stderr, flush=True)
+            ran += not failure
+    yield (
+        "pairs of agent and model that train",
+        f"{ran}",
+        f"{len(runs)}: {verdict(ran == len(runs))}",
+    )
+
+
+def _title(settings: dict[str, Any]) -> str:
+    return ", ".join(x if y is True else y.rpartition(":")[2] for x, y in settings.items())
 
 
 def main() -> None:
-    parts = {x.__name__: x for x in (many_actors, atari, large_update, learning)}
+    parts = {x.__name__: x for x in (many_actors, atari, large_update, learning, every_model)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--backend", default="tensorflow", choices=("tensorflow", "jax"))

@@ -44,7 +44,7 @@ class CellCore(Core):
         self.layers = {name: cell}
         self.state = {f"{name}_{piece}": (size,) for piece, size in state.items()}
         self._cell, self.fused = cell, False
-        self.can_fuse = isinstance(cell, layers.LSTMCell) and cell.compute_dtype == "float32"
+        self.can_fuse = isinstance(cell, layers.LSTMCell)
 
     def __call__(
         self, x: Tensor, running: Tensor, state: Sequence[Tensor], *, training: bool
@@ -63,6 +63,7 @@ class CellCore(Core):
         if x.shape[1] == 1:
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
+        x = as_float32(x) if self.can_fuse else x
         in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
         if self.fused or (self.can_fuse and x.shape[1] >= _LONG_SEQUENCE):
             outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
@@ -352,8 +353,9 @@ def _linear_recurrence(
 
 
 def lstm(spec: LayerSpec, dtype: str) -> Core:
+    """Always in float32: `fused_lstm` is faster on a GPU than Keras's cell is in bfloat16."""
     units = spec.options["units"]
-    cell = layers.LSTMCell(units, dtype=dtype, name=spec.name)
+    cell = layers.LSTMCell(units, dtype="float32", name=spec.name)
     return CellCore(spec.name, cell, {"h": units, "c": units})
 
 

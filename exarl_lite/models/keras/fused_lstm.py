@@ -36,7 +36,9 @@ def lstm_over_time(
 def _loop(step: Any, carry: Any, inputs: Sequence[Tensor], **options: Any) -> tuple[Any, Any]:
     """A scan that reads its inputs in place. TensorFlow's copies them for its own gradient."""
     times = ops.arange(inputs[0].shape[0], dtype="int32")
-    return backend.scan(lambda x, t: step(x, [y[t] for y in inputs]), carry, times, **options)
+    return backend.scan(
+        lambda x, t: step(x, [y[t] for y in inputs]), carry, times, is_light=True, **options
+    )
 
 
 def _stepper(recurrent: Tensor, *, keep: bool) -> Any:
