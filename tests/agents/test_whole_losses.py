@@ -64,6 +64,7 @@ def assert_gradient(gradient, loss, at):
 def test_a_q_learner(agent, monkeypatch):
     shape = {"trajectory_length": 4, "burn_in": 3, "return_steps": 3, "huber_delta": 0.5}
     pace = {"update_block": 1, "updates_per_step": 1 / 20, "min_replay_size": 60, "batch_size": 24}
+    pace["prefetch"] = False  # or a GPU's learner would draw a second batch
     rig = Rig(**COMMON | shape | pace, agent=agent)  # four rollouts of 20 steps earn one update
     s, learner, buffer = rig.settings, rig.learner, rig.buffer
     actor, online, target = (moved(learner.snapshot().weights, seed) for seed in range(3))
