@@ -20,12 +20,13 @@ from exarl_lite.backend import cache
 from exarl_lite.trajectory import Array, Tensor
 
 # Each avoids a fault of XLA in JAX 0.11. `benchmarks/gpu --parts every_model` finds such faults.
-_GPU_OPTIONS = {
-    "xla_gpu_enable_triton_gemm": False,  # these kernels do not compile for TD3's loss,
-    "xla_disable_hlo_passes": "triton-softmax-rewriter",  # nor these for attention
+GPU_OPTIONS: dict[str, bool | str] = {
+    "xla_gpu_enable_triton_gemm": False,  # these kernels do not compile for TD3's loss
     # It would hand cuBLAS a part of the flat weights, at an address that cuBLAS cannot use.
     "xla_gpu_enable_dynamic_slice_fusion": False,
 }
+if jax.__version_info__ >= (0, 10):  # this option ends the process in JAX 0.5
+    GPU_OPTIONS["xla_disable_hlo_passes"] = "triton-softmax-rewriter"  # which fails on attention
 _LIGHT_STEPS_AT_ONCE = 4  # on a GPU. More are hardly faster, and take longer to compile
 _LEAST_PINNED_BYTES = 1 << 19
 
@@ -182,7 +183,7 @@ class JaxProgram:
 
     def __call__(self, inputs: list[Any]) -> list[Tensor]:
         if self._executable is None:
-            options = _GPU_OPTIONS if gpu_name() else None
+            options = GPU_OPTIONS if gpu_name() else None
             self._executable, self._lowered = self._lowered.compile(options), None
             # Not every device or operation can be stored, and a sort only before it has run.
             with contextlib.suppress(ValueError, RuntimeError):

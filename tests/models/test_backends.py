@@ -58,6 +58,12 @@ def test_the_command_on_jax_does_not_import_tensorflow(tmp_path):
     assert "tensorflow.python" not in done.stderr
 
 
+@pytest.mark.slow
+def test_this_jax_knows_the_options_that_a_gpu_would_be_given():
+    done = python(ROOT / "tests/models/gpu_options.py")
+    assert (done.returncode, done.stdout) == (0, "3.0\n"), done.stderr
+
+
 def test_keras_cannot_switch_within_a_process():
     with pytest.raises(UsageError, match=f"backend is {OTHER}, but this process has imported"):
         exarl_lite.train(backend=OTHER)
