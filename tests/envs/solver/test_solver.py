@@ -179,9 +179,10 @@ def test_any_bytes_give_steps_or_a_clear_error(monkeypatch, tmp_path):
         noise = rng.choice([rng.bytes(cut or 1), b"\xff" * cut, b"\x7f" * cut, b""])
         stream = sound[:place] + bytes(noise) + sound[place + cut :]
         try:
-            env = Solver(["true"], logs=tmp_path)
-            for step in episode(env, 1, np.zeros(env.action_space.shape)):
-                assert np.isfinite(step[0]).all() and np.isfinite(step[1] if len(step) > 2 else 0)
+            with Solver(["true"], logs=tmp_path) as env:
+                for step in episode(env, 1, np.zeros(env.action_space.shape)):
+                    assert np.isfinite(step[0]).all()
+                    assert np.isfinite(step[1] if len(step) > 2 else 0)
             problems.add("none")
         except RunError as error:
             problems.add(" ".join(re.findall(r"\b[a-z]{4,}\b", str(error))[:2]))
