@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from exarl_lite.envs.batched import Episode
+from exarl_lite.learning.protocol import Learner
 from exarl_lite.workflows.coordination.budget import Budget
 from exarl_lite.workflows.coordination.counters import Counters
 from exarl_lite.workflows.coordination.selection import Selection
@@ -15,9 +16,14 @@ from tests.support import settings_of
 def selection_of(**given):
     """The policy's version is the run's number of env steps."""
     settings, counters = settings_of(eval_episodes=4, eval_interval=1, **given), Counters()
-    learner = SimpleNamespace(
-        policy=lambda: SimpleNamespace(version=counters.env_steps), imitation=lambda: None
-    )
+
+    class StepCounting(Learner):
+        updates = property(lambda _: counters.env_steps)
+
+        def snapshot(self):
+            return SimpleNamespace(version=self.updates)
+
+    learner = StepCounting()
     budget = Budget(settings, counters, 10, None, Mock())
     return Selection(settings, counters, budget, learner, Mock(), Mock(), None), counters
 

@@ -63,12 +63,12 @@ class CellCore(Core):
         if x.shape[1] == 1:
             state, output = step(list(state), (ops.squeeze(x, 1), running))
             return ops.expand_dims(output, 1), state
-        x = as_float32(x) if self.can_fuse else x
-        in_time = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
-        if self.fused or (self.can_fuse and x.shape[1] >= _LONG_SEQUENCE):
-            outputs, state = lstm_over_time(self._cell, *in_time, state, training=training)
+        x, running = ops.transpose(x, (1, 0, 2)), ops.expand_dims(ops.transpose(running), -1)
+        if self.fused or (self.can_fuse and x.shape[0] >= _LONG_SEQUENCE):
+            x = as_float32(x)
+            outputs, state = lstm_over_time(self._cell, x, running, state, training=training)
         else:
-            state, outputs = backend.scan(step, list(state), in_time)
+            state, outputs = backend.scan(step, list(state), (x, running))
         return ops.transpose(outputs, (1, 0, 2)), list(state)
 
 

@@ -218,7 +218,7 @@ class Selection:
     def _keep_uncompared(self, candidate: Candidate, final: FinalEpisodes) -> Candidate:
         """Saves it without a score first, which keeps a copy of the policy that it replaces."""
         c, self._start = self._counters, None
-        c.evaluated_version, c.imitation_compared = self._learner.policy().version, True
+        c.evaluated_version, c.imitation_compared = self._learner.updates, True
         self._keep(candidate)
         if final.policy:
             candidate = self._scorer.scored(candidate, final.policy)._replace(horizon=final.horizon)
@@ -249,7 +249,7 @@ class Selection:
         return self._scorer.with_action_mode(Candidate(snapshot, c.env_steps, c.seconds))
 
     def _has_new_weights(self) -> bool:
-        return self._learner.policy().version != self._counters.evaluated_version
+        return self._learner.updates != self._counters.evaluated_version
 
     def _affordable(self, rounds: int) -> int:
         """The episodes per batch, if this many batches share the remaining steps."""
