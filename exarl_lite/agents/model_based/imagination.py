@@ -15,6 +15,7 @@ from exarl_lite.agents.model_based.predictions import (
     NOISE_PER_SCALE,
     Heads,
     change_of,
+    disagreement_of,
     log_noise_of,
     prediction_of,
 )
@@ -80,7 +81,7 @@ def imagine(settings: Any, networks: Networks, batch: Batch) -> Imagined:
         change = ops.sum(member * change_of(heads), axis=2)
         following = next_observation(batch, observation, heads, change, noise)
         following = _gradient_limited(known.corrected(observation, action, following))
-        doubt = [pessimism.disagreement_of(heads, known.is_predicted)] if is_offline else []
+        doubt = [disagreement_of(heads, known.is_predicted, ops)] if is_offline else []
         seen = ops.concatenate([observation, policy["mean"], action, *caution, *doubt], axis=-1)
         return (following, action, actors_state, models_state), seen[:, 0]
 

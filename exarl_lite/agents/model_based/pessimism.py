@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from keras import ops
 
-from exarl_lite.agents.model_based.predictions import Heads, change_of
+from exarl_lite.agents.model_based.predictions import disagreement_of
 from exarl_lite.learning.batch import Batch
 from exarl_lite.learning.batch_networks import NetworkOnBatch
 from exarl_lite.trajectory import Tensor
@@ -19,17 +19,11 @@ _FREE_DISAGREEMENT = 1.5  # times that on the logged steps
 _PER_DISAGREEMENT, _PER_DEVIATION = 0.3, 3.0
 
 
-def disagreement_of(heads: Heads, is_predicted: Tensor) -> Tensor:
-    """(..., 1): the members' deviation, in usual changes."""
-    variance = ops.var(change_of(heads), axis=-2) * is_predicted
-    return ops.sqrt(ops.sum(variance, axis=-1, keepdims=True) + 1e-8)
-
-
 def cost_of_doubt(
     model: NetworkOnBatch, batch: Batch, is_predicted: Tensor, disagreement: Tensor, seen: Tensor
 ) -> Tensor:
     """(rows, steps), for steps with this `disagreement` that lead to the observations `seen`."""
-    logged = ops.stop_gradient(disagreement_of(model.now(batch.action), is_predicted))
+    logged = ops.stop_gradient(disagreement_of(model.now(batch.action), is_predicted, ops))
     beyond = ops.relu(disagreement[..., 0] / batch.mean(logged[..., 0]) - _FREE_DISAGREEMENT)
     low, high = (_scaled_range(model, side, sign) for side, sign in (("low", -1), ("high", 1)))
     outside = ops.sum(ops.relu(ops.maximum(low - seen, seen - high)) * is_predicted, axis=-1)

@@ -39,6 +39,12 @@ def change_of(heads: Heads) -> Tensor:
     return heads["change"] + heads["linear_change"]
 
 
+def disagreement_of(heads: Heads, is_predicted: Tensor, xp: Any) -> Tensor:
+    """(..., 1): the members' deviation, in usual changes."""
+    variance = xp.var(change_of(heads), axis=-2) * is_predicted
+    return xp.sqrt(xp.sum(variance, axis=-1, keepdims=True) + 1e-8)
+
+
 def log_noise_of(heads: Heads, xp: Any) -> Tensor:
     """The log of the scale of what no member can predict: (..., entries), in usual changes."""
     return xp.clip(2 * heads["noise"][..., 0, :] - 1, -6, 1.5)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exarl_lite.agents.model_based.numpy_model import NumpyModel
-from exarl_lite.agents.model_based.predictions import Heads
+from exarl_lite.agents.model_based.predictions import Heads, disagreement_of
 from exarl_lite.agents.offline.excitation import LATER, Excitation, t_statistic
 from exarl_lite.agents.teaching.recorded import Recorded, as_trajectory, next_observations
 from exarl_lite.envs.actions import Actions
@@ -47,6 +47,7 @@ class Played(NamedTuple):
     broken: Array  # by bound: the share of steps beyond it
     readings: Array  # (..., steps, entries) of the first episode alone, in the plant's units
     actions: Array  # likewise
+    disagreement: float  # of the members on a step's change, over all the steps that are reached
 
 
 def episodes_of(recorded: Recorded, n_steps: int | None) -> Episodes:
@@ -123,7 +124,7 @@ class Simulation:
         steps, state = self._logged[0][1:3]
         memory = state if policy is None else policy.initial_state(rows)
         returns, going, course = np.zeros(rows), np.ones(rows), []
-        broken = np.zeros((rows, len(self._units)))
+        broken, reached, disagreement = np.zeros((rows, len(self._units))), [], []
         for time, logged in enumerate(self._logged):
             if policy is None:
                 steps, state, action = logged[1:4]
@@ -141,6 +142,8 @@ class Simulation:
                 reward = np.array([_reward_or(self._reward_function, *x) for x in given])
             returns += going * ((1 - end_chance) * reward + end_chance * end_reward)
             broken += (self._excess(heads) + logged.excess > 0) / len(self._logged)
+            reached.append(going)
+            disagreement.append(disagreement_of(expected.heads, model.known.is_predicted, np)[:, 0])
             steps, state, going = following, expected.state, going * (1 - end_chance)
         readings, actions = (np.stack(x, 1)[:: self._shape[1]] for x in zip(*course, strict=True))
         by_member = broken.reshape(*self._shape, len(self._units))
@@ -150,6 +153,7 @@ class Simulation:
             by_member,
             readings,
             actions,
+            float(np.average(disagreement, weights=reached)),
         )
 
     def misses_effect_of(self, action: Excitation) -> bool:

@@ -27,9 +27,11 @@ from exarl_lite.workflows.coordination.candidates import beyond_limits
 # Allowances for the errors that all members share. The cost is the shortfall from the best reward.
 _SHARE_OF_GAIN, _SHARE_OF_COST = 0.1, 0.25
 _MORE_ENDS = 0.02  # a share of the episodes
+_MOST_DISAGREEMENT = 1.75  # times that on the logged steps; docs/learning.md has the trials
 # The values of `no_gain_reason`.
 NO_EXCITATION, POOR_MODEL, UNCLEAR = "no_excitation", "poor_model", "unclear"
 MORE_ENDS, MORE_VIOLATIONS = "more_terminations", "more_violations"
+MEMBERS_DISAGREE = "members_disagree"
 
 
 class Verdict(NamedTuple):
@@ -74,8 +76,10 @@ def judge(s: Settings, learning: Learning, logs: Logs) -> Verdict:
     else:
         best = episodes.length * float(logs.recorded.reward.max())
         comparison = Comparison(s, play(learner.policy()), copied, log, best)
-        figures |= {"estimated_gain": comparison.gain, "estimated_gain_spread": comparison.spread}
-        if (reason := comparison.objection()) is None:
+        if (reason := comparison.objection()) != MEMBERS_DISAGREE:
+            figures["estimated_gain"] = comparison.gain
+            figures["estimated_gain_spread"] = comparison.spread
+        if reason is None:
             trained, bias = comparison.trained, (log.returns - episodes.returns).mean()
             spread = math.hypot(comparison.spread_of_return(), bias)
             figures |= _estimates(float(trained.returns.mean()), spread, _violations(s, trained))
@@ -101,7 +105,7 @@ class Comparison:
         self.spread = math.hypot(_spread(gains), self._doubt, _SHARE_OF_GAIN * self.gain)
 
     def objection(self) -> str | None:
-        """None if the policy clearly keeps the limits better, or else has a clear gain."""
+        """None if the policy has a clear gain, or clearly keeps the limits better."""
         if self.trained.ended.mean() > _MORE_ENDS + max(x.ended.mean() for x in self._others):
             return MORE_ENDS  # an early end saves the cost of all later steps
         safest = min(self._others, key=self._beyond_limits)
@@ -110,7 +114,11 @@ class Comparison:
         fewer = (safest.broken - self.trained.broken).sum(axis=-1)
         is_safer = self._beyond_limits(safest) > 0 and fewer.mean() > _spread(fewer)
         is_safer &= self._doubt < self._best - safest.returns.mean()
-        return None if is_safer or self.gain > self.spread else UNCLEAR
+        if not (is_safer or self.gain > self.spread):
+            return UNCLEAR
+        # The policy has learned to do well with every member, so their returns may agree even so.
+        is_sure = self.trained.disagreement <= _MOST_DISAGREEMENT * self._others[1].disagreement
+        return None if is_sure else MEMBERS_DISAGREE
 
     def spread_of_return(self) -> float:
         cost = self._best - self.trained.returns.mean()

@@ -23,6 +23,10 @@ _REASONS = {
         "The model has not learned all that the log shows of the actions' effects. A longer log "
         "may help, or a higher memory_length, model_dense or updates_per_step."
     ),
+    estimate.MEMBERS_DISAGREE: (
+        "The policy that was trained in the model goes where the model's members disagree, so the "
+        "log does not show what it would do on the plant. A log with a larger dither may help."
+    ),
     estimate.MORE_ENDS: (
         "The policy that was trained in the model ends more episodes early than the logged "
         "controller. If those are trips, make their reward cost more than going on."

@@ -10,6 +10,7 @@ from driver.main import main
 from exarl_lite import Policy, Surrogate, UsageError
 from exarl_lite.agents.offline import phases
 from exarl_lite.policy import policy_files
+from exarl_lite.run.offline import estimate
 from exarl_lite.tools.evaluate import evaluate
 from tests.agents.offline import logged
 from tests.agents.offline.logged import COLUMNS, LENGTH, Heater, sluggish, write_log
@@ -60,6 +61,17 @@ def test_the_policy_beats_the_logged_controller_by_about_the_estimate(run_dir):
     assert abs(real - summary["estimated_return"]) < spread < -summary["log_return"] / 2
     assert summary["estimated_gain"] > summary["estimated_gain_spread"]
     assert (run_dir / "Plots" / "Estimate_plot.png").exists()
+
+
+def test_no_gain_is_claimed_where_the_members_disagree(run_dir, tmp_path, capsys, monkeypatch):
+    """They disagree about as much on the policy's steps as on the log's, so the limit is cut."""
+    monkeypatch.setattr(phases, "_STEPS", (1000, 1000))
+    monkeypatch.setattr(estimate, "_MOST_DISAGREEMENT", 0.3)
+    shutil.copytree(run_dir.parents[1], tmp_path / "copy")
+    summary = summary_of(exarl_lite.resume(tmp_path / "copy/EXP000/RUN000", xla=False).run_dir)
+    assert summary["policy_imitates"] and summary["no_gain_reason"] == "members_disagree"
+    assert summary["estimated_gain"] is None
+    assert "members disagree" in capsys.readouterr().err
 
 
 def test_the_logs_own_return_is_that_of_its_episodes(run_dir):

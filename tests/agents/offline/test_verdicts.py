@@ -12,12 +12,11 @@ from tests.support import settings_of
 LUCK = np.random.default_rng(0).normal(size=(3, 30))
 
 
-def played(mean, luck=0, members=0.0, ended=0.0, broken=0.0):
+def played(mean, luck=0, members=0.0, ended=0.0, broken=0.0, disagreement=0.1):
     """`luck` picks the differences among episodes, and `members` sizes those among members."""
     returns = mean + LUCK[luck] + members * np.linspace(-1, 1, 5)[:, None]
-    return Played(
-        returns, np.full((5, 30), ended), np.broadcast_to(broken, (5, 30))[..., None], None, None
-    )
+    broken = np.broadcast_to(broken, (5, 30))[..., None]
+    return Played(returns, np.full((5, 30), ended), broken, None, None, disagreement)
 
 
 RARELY = 0.33 * (np.arange(30) == 0)  # 1.1% of all steps, in one episode
@@ -32,6 +31,14 @@ RARELY = 0.33 * (np.arange(30) == 0)  # 1.1% of all steps, in one episode
         (played(-13), played(-30), played(-12), "unclear"),  # it beats only a poor copy
         (played(-5, members=4), played(-10), played(-12), "unclear"),
         (played(-5), played(-10, members=4), played(-12), "unclear"),
+        (played(-5, disagreement=0.16), played(-10), played(-12), None),
+        (played(-5, disagreement=0.19), played(-10), played(-12), "members_disagree"),
+        (
+            played(-11, disagreement=0.19),
+            played(-10, broken=0.1),
+            played(-12, broken=0.1),
+            "members_disagree",
+        ),
         (
             played(-5, ended=0.3),
             played(-10, ended=0.1),
