@@ -1,6 +1,11 @@
-"""Run on 3 ranks. Rank 2 posts its messages first, and then makes no call of MPI for a while."""
+"""Run on 3 ranks. Rank 2 posts its messages first, and then makes no call of MPI for a while.
 
+That lasts until rank 0 has the messages of rank 1, which it tells by making the file that is named.
+"""
+
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +17,7 @@ from exarl_lite.workflows.mpi.mailbox import Tag
 from exarl_lite.workflows.mpi.world import open_world
 
 WORDS = (1_000_000, 1, *range(470, 480), 20_000)  # some on either side of a head's size
+ARRIVED = Path(sys.argv[1])
 
 with open_world() as world:
     channel = Channel(world, Stopwatch())
@@ -21,9 +27,12 @@ with open_world() as world:
         time.sleep(0.2 * (world.rank == 1))
         for words in WORDS:
             channel.post([0], np.arange(words) + world.rank, Tag.WORK)
-        time.sleep(1.5 * (world.rank == 2))
+        while world.rank == 2 and not (ARRIVED.exists() and time.monotonic() > started + 1.5):
+            time.sleep(0.1)
     else:
-        received = [channel.receive(Tag.WORK) for _ in 2 * WORDS]
+        received = [channel.receive(Tag.WORK) for _ in WORDS]
+        ARRIVED.touch()
+        received += [channel.receive(Tag.WORK) for _ in WORDS]
         assert [rank for rank, _ in received] == [1] * len(WORDS) + [2] * len(WORDS)
         for (rank, message), words in zip(received, 2 * WORDS, strict=True):
             assert np.array_equal(message, np.arange(words) + rank)

@@ -78,11 +78,11 @@ def test_an_actor_collects_with_the_newest_weights_and_statistics_that_have_come
     assert [x.grant.length for x in handled] == [0, 1, 2]
 
 
-def test_large_messages_arrive_whole_and_in_order_and_a_stalled_one_holds_up_no_other():
+def test_large_messages_arrive_whole_and_in_order_and_a_stalled_one_holds_up_no_other(tmp_path):
     if not OPEN_MPI[0].exists():
         pytest.skip("Open MPI is not installed: scripts/setup-venv openmpi")
     in_pieces = ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--mca", "smsc", "^cma"]
-    program = [sys.executable, ROOT / "tests/workflows/large_messages.py"]
+    program = [sys.executable, ROOT / "tests/workflows/large_messages.py", tmp_path / "arrived"]
     done = subprocess.run(
         [*OPEN_MPI, *in_pieces, "-n", "3", *program], capture_output=True, text=True, timeout=60
     )
