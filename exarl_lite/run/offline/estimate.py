@@ -97,7 +97,8 @@ class Comparison:
     def __init__(
         self, s: Settings, trained: Played, copied: Played, log: Played, best: float
     ) -> None:
-        self.trained, self._others, self._settings, self._best = trained, (copied, log), s, best
+        self.trained, self._copied, self._log = trained, copied, log
+        self._settings, self._best = s, best
         # The copy acts much as the log does. If the members differ even on that, none is reliable.
         self._doubt = _of_members(copied.returns)
         gains = trained.returns - max(copied.returns, log.returns, key=np.mean)
@@ -106,9 +107,10 @@ class Comparison:
 
     def objection(self) -> str | None:
         """None if the policy has a clear gain, or clearly keeps the limits better."""
-        if self.trained.ended.mean() > _MORE_ENDS + max(x.ended.mean() for x in self._others):
+        others = self._copied, self._log
+        if self.trained.ended.mean() > _MORE_ENDS + max(x.ended.mean() for x in others):
             return MORE_ENDS  # an early end saves the cost of all later steps
-        safest = min(self._others, key=self._beyond_limits)
+        safest = min(others, key=self._beyond_limits)
         if self._beyond_limits(self.trained) > self._beyond_limits(safest):
             return MORE_VIOLATIONS
         fewer = (safest.broken - self.trained.broken).sum(axis=-1)
@@ -117,7 +119,7 @@ class Comparison:
         if not (is_safer or self.gain > self.spread):
             return UNCLEAR
         # The policy has learned to do well with every member, so their returns may agree even so.
-        is_sure = self.trained.disagreement <= _MOST_DISAGREEMENT * self._others[1].disagreement
+        is_sure = self.trained.disagreement <= _MOST_DISAGREEMENT * self._log.disagreement
         return None if is_sure else MEMBERS_DISAGREE
 
     def spread_of_return(self) -> float:
