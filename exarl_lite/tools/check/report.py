@@ -58,7 +58,7 @@ def closing_lines(content: Mapping[str, Any]) -> Iterator[str]:
     )
     yield f"Speed:   about {speed} steps/s with a core for each rank, limited by {plan.limited_by}"
     if here.steps_per_second < 0.9 * plan.steps_per_second:
-        yield f"         about {speed_here} on this machine's {len(own_cores())} cores"
+        yield f"         about {speed_here} on this machine's {counted(len(own_cores()), 'core')}"
     yield f"         under async, actors beyond {plan.most_useful_actors:,} would only wait"
     each = f", each actor {plan.actor_mb:,.0f} MB" if content["ranks"] > 1 else ""
     yield f"Memory:  each learner {plan.learner_mb:,.0f} MB with its replay full{each}"
