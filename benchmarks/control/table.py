@@ -70,6 +70,7 @@ LINES = (
     Line("ranges", "avoidable", "runaways that full cooling would have avoided", form="g"),
     Line("ranges", "cost", "cost at the worst corner", 1.05),
     *(x for task in ("limited", "limited-SAC", "furnace", "furnace-SAC") for x in _limit(task)),
+    *_limit("trips-SAC"),
     Line("set-points", "cost", "cost", 1),
     Line("set-points", "offset", "offset", 2),
     Line("set-points", "under_load", "last error under a load, over the step", 0.01, form=".2%"),

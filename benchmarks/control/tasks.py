@@ -230,6 +230,7 @@ LIMITED = Plant(PROCESS, "cstr_limited", "LimitedPI", 20)
 FURNACE, REACTOR = Plant(PLANTS, "Furnace", "FurnacePI", 30), Plant(EXAMPLE, "Reactor", "PI", 100)
 _COOL: dict[str, Any] = {"limits": {"T": {"max": 326.5}}, "action_rate_limit": 1}
 _WALL: dict[str, Any] = {"limits": {"wall": {"max": 600}}}
+_CLOSE: dict[str, Any] = {"limits": {"error_kelvin": {"max": 3}}}
 _LEVELS = {"observation.2": "observation.4", "observation.3": "observation.5"}
 TASKS = {
     "cstr": _modelled(CSTR, falling_back),
@@ -240,6 +241,7 @@ TASKS = {
     "limited-SAC": _sac(LIMITED, **_COOL),
     "furnace": _modelled(FURNACE, within_limit, **_WALL),
     "furnace-SAC": _sac(FURNACE, **_WALL),
+    "trips-SAC": _sac(REACTOR, model_type="LSTM", **_CLOSE),
     "set-points": _modelled(TANKS, without_offset, set_points=_LEVELS),
     "residual": _modelled(REACTOR, correcting, "p_controller", residual=0.2),
     "reactor": _modelled(REACTOR, steady, "p_controller"),

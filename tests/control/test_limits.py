@@ -149,11 +149,45 @@ def rollout_with(rig, excess):
 def test_the_weight_rises_while_a_limit_is_broken_too_often_and_else_falls():
     rig, weights = Rig(**QUICK), []
     for excess in ([-1, 1], [-1, -2], [-1, np.nan]):
-        penalty, rollout = LimitPenalty([Bound("T", 1, 0)], 0.01, ALONE), rollout_with(rig, excess)
+        penalty, rollout = (
+            LimitPenalty([Bound("T", 1, 0)], 0.01, 0.99, ALONE),
+            rollout_with(rig, excess),
+        )
         for _ in range(20):
             penalty.update([rollout])
         weights.append((penalty.metrics()["limit_weight/T"], penalty.violations()["T"]))
     assert weights[0][0] > 3 > weights[1][0] and weights[0][1] == 0.5 and weights[1] == weights[2]
+
+
+def penalty_after_episodes(step_reward, last_reward, lengths=(3, 5)):
+    """Each is terminated, and breaks the limit in half of its steps."""
+    rollout = rollout_with(Rig(**QUICK), [-1, 1])
+    steps = np.concatenate([np.arange(x) for x in lengths])
+    ends, steps = (np.resize(x, rollout.reward.shape) for x in (np.roll(steps, -1) == 0, steps))
+    reward = np.where(ends, last_reward, step_reward).astype(np.float32)
+    penalty = LimitPenalty([Bound("T", 1, 0)], 0.01, 0.99, ALONE)
+    for _ in range(5000 // reward.size):
+        penalty.update([rollout._replace(reward=reward, terminated=ends, episode_step=steps)])
+    return penalty.of(rollout.extras).mean(), penalty.metrics()["limit_weight/T"]
+
+
+@pytest.mark.parametrize(("step", "last"), [(-0.3, -100), (1, 1), (0, -100)])
+def test_the_weight_does_not_rise_while_a_shutdown_would_spare_the_penalties(step, last):
+    penalty, weight = penalty_after_episodes(step, last)
+    assert weight == 3 and penalty < 4  # the cost of the shutdown has not set the unit either
+
+
+@pytest.mark.parametrize("given", [(-1, -1), (0, 1), (-0.3, 100), (0, -100, (4, 4))])
+def test_the_weight_rises_if_the_episodes_end_at_a_goal_or_at_a_set_time(given):
+    assert penalty_after_episodes(*given)[1] > 100
+
+
+def test_a_checkpoint_from_before_shutdowns_were_counted_opens():
+    penalty = LimitPenalty([Bound("T", 1, 0)], 0.01, 0.99, ALONE)
+    stored = penalty.get_state() | {"limit_weights": np.array([7.0])}
+    del stored["limit_shutdowns"]
+    penalty.set_state(stored)
+    assert penalty.metrics() == {"limit_weight/T": 7}
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def build_learner(
         reward_size=s.reward_size if s.normalize_rewards else None,
         replicas=replicas,
     )
-    limits = LimitPenalty(s.bounds, s.limit_share, replicas) if s.limits else None
+    limits = LimitPenalty(s.bounds, s.limit_share, max(s.discounts), replicas) if s.limits else None
     shared = Shared(replicas, stopwatch, normalizer, limits)
     specs = {name: x.spec for name, x in networks.items()}
     identity, coefficients = reuse.identity(s, specs, replicas), reuse.coefficients(s, specs)

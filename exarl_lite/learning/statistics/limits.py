@@ -22,6 +22,8 @@ _FIRST_WEIGHT, _WEIGHTS = 3.0, (0.1, 1000.0)  # in usual rewards
 _SHORTEST_WINDOW, _WINDOWS_SO_FAR = 200, 25
 _RATE, _LARGEST_ERROR, _LEAST_SHARE = 0.1, 3.0, 0.002
 _FURTHEST = 3.0  # in deviations; a step further beyond a bound costs no more
+_SHARE_OF_AN_END = 0.5  # of its cost, which the penalties of going on may reach
+_LONGEST_HORIZON = 1000  # steps
 
 
 def _widened(low: Array, high: Array) -> Bounds:
@@ -33,15 +35,50 @@ def deviations_in(stored: Mapping[str, Array], bounds: Sequence[Bound]) -> Array
     """Of each bound's excess, from a learner's state."""
     if not bounds:
         return np.zeros(0)
-    (penalty := LimitPenalty(bounds, 0, ALONE)).set_state(stored)
+    (penalty := LimitPenalty(bounds, 0, 0, ALONE)).set_state(stored)
     return penalty.scales[1]
+
+
+class _Shutdowns:
+    """Tells when a higher weight would teach the agent to end its episodes.
+
+    A terminated episode pays no more penalties, so they must stay below the env's own cost of an
+    end. That is not so if an end pays anyway, as a goal does, or comes at a set time.
+    """
+
+    def __init__(self, horizon: float, replicas: Replicas) -> None:
+        self._horizon, self._replicas = horizon, replicas
+        # For the run and for the window: the terminated episodes, their lengths and the squares of
+        # those, their last rewards, all other rewards, and the penalties.
+        self.sums = np.zeros((2, 6))
+
+    def add(self, rollouts: Sequence[Trajectory], penalties: Sequence[Array]) -> None:
+        sums = np.zeros(self.sums.shape[1])
+        for x, own in zip(rollouts, penalties, strict=True):
+            ends, lengths = x.terminated, x.episode_step[x.terminated] + 1.0
+            terms = ends, lengths, lengths**2, x.reward[ends], x.reward[~ends], x.where_valid(own)
+            sums += [term.sum(dtype=float) for term in terms]
+        self.sums += self._replicas.total(sums)
+
+    def would_pay(self, steps: float) -> bool:
+        """Judges the window, which had so many steps, and begins the next."""
+        (count, lengths, squares, *_), (ends, _, _, last, others, penalties) = self.sums.tolist()
+        self.sums[1] = 0
+        lengths_differ = count * squares > 1.0001 * lengths**2
+        if not (lengths_differ and 0 < ends < steps):
+            return False
+        cost_of_an_end = self._horizon * others / (steps - ends) - last / ends
+        return 0 < _SHARE_OF_AN_END * cost_of_an_end < self._horizon * penalties / steps
 
 
 class LimitPenalty:
     """It sees every arriving step once, and is the same on all learners."""
 
-    def __init__(self, bounds: Sequence[Bound], limit_share: float, replicas: Replicas) -> None:
+    def __init__(
+        self, bounds: Sequence[Bound], limit_share: float, gamma: float, replicas: Replicas
+    ) -> None:
         self.names, self._share, self._replicas = excess_names(len(bounds)), limit_share, replicas
+        self._horizon = 1 / max(1 - gamma, 1 / _LONGEST_HORIZON)
         limits = sorted({bound.name for bound in bounds})
         self._limits = [printable(name) for name in limits]
         self._limit_of = np.array([limits.index(bound.name) for bound in bounds])
@@ -50,6 +87,7 @@ class LimitPenalty:
         self._weights = np.full(len(limits), _FIRST_WEIGHT)
         # For the run and for the window: the steps that broke each limit, and then all steps.
         self._counts = np.zeros((2, len(limits) + 1))
+        self._shutdowns = _Shutdowns(self._horizon, replicas)
 
     def update_scales(self, rollouts: Sequence[Trajectory]) -> list[list[Array]]:
         """Demonstrations get this alone, as the policy did not act in them.
@@ -60,8 +98,9 @@ class LimitPenalty:
         steps = sum(x.env_steps for x in rollouts)
         for moments, pieces in zip(self._moments, excess, strict=True):
             moments.update([x[~np.isnan(x)] for x in pieces], self._replicas, steps)
-        sizes = [np.abs(x.reward[x.reward != 0]) for x in rollouts]
-        self._rewards.update(sizes, self._replicas, steps)
+        # The reward of an end stands for all the steps that would have followed.
+        sizes = (np.abs(x.reward) / np.where(x.terminated, self._horizon, 1) for x in rollouts)
+        self._rewards.update([x[x != 0].astype(np.float32) for x in sizes], self._replicas, steps)
         return excess
 
     def update(self, rollouts: Sequence[Trajectory]) -> None:
@@ -74,10 +113,14 @@ class LimitPenalty:
                 ]
         counts[-1] = sum(x.env_steps for x in rollouts)
         self._counts += self._replicas.total(counts)
+        trained = [x for x in rollouts if not x.is_evaluation]
+        penalties = [self.of({name: x.extra(name) for name in self.names}) for x in trained]
+        self._shutdowns.add(trained, penalties)
         run, window = self._counts
         if window[-1] >= max(_SHORTEST_WINDOW, run[-1] / _WINDOWS_SO_FAR):
             error = (window[:-1] / window[-1] - self._share) / max(self._share, _LEAST_SHARE)
-            factor = np.exp(_RATE * np.minimum(error, _LARGEST_ERROR))
+            most = 0 if self._shutdowns.would_pay(window[-1]) else _LARGEST_ERROR
+            factor = np.exp(_RATE * np.minimum(error, most))
             self._weights, window[:] = (self._weights * factor).clip(*_WEIGHTS), 0
 
     @property
@@ -105,6 +148,7 @@ class LimitPenalty:
 
     def get_state(self) -> dict[str, Array]:
         state = {"limit_weights": self._weights, "limit_counts": self._counts.copy()}
+        state["limit_shutdowns"] = self._shutdowns.sums.copy()
         for index, moments in enumerate(self._moments):
             state |= moments.get_state(f"limit_{index}")
         return state | self._rewards.get_state("limit_rewards")
@@ -113,6 +157,7 @@ class LimitPenalty:
         self._weights, self._counts = (
             np.array(stored[f"limit_{x}"]) for x in ("weights", "counts")
         )
+        self._shutdowns.sums[:] = stored.get("limit_shutdowns", 0)  # an older checkpoint has none
         for index, moments in enumerate(self._moments):
             moments.set_state(stored, f"limit_{index}")
         self._rewards.set_state(stored, "limit_rewards")
