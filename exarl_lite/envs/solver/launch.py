@@ -14,9 +14,10 @@ from pathlib import Path
 
 from exarl_lite import forks
 from exarl_lite.envs.solver.placement import Placement
+from exarl_lite.envs.solver.supervisor import SECONDS_TO_FINISH
 
 TO_SOLVER, FROM_SOLVER = "EXARL_TO_SOLVER", "EXARL_FROM_SOLVER"
-_SECONDS_TO_CLOSE = 10.0
+_SECONDS_TO_CLOSE = 10.0 + SECONDS_TO_FINISH
 _UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # keeps the last output before a crash
 
 

@@ -3,8 +3,9 @@
 Usage: supervisor.py FOLDER STATUS CPUS SECONDS COMMAND...
 It runs COMMAND on CPUS (separated by commas; empty for no change), and writes the exit status to
 the descriptor STATUS. When COMMAND ends or standard input closes, it ends every process that
-COMMAND started, and removes FOLDER. COMMAND has SECONDS to follow each request to end. Its output
-is copied to standard output, which is a pipe, or a log that is open to read and append.
+COMMAND started, and removes FOLDER. COMMAND has SECONDS to follow SIGTERM. If standard input
+gives "p", it first gets longer to end by itself. Its output is copied to standard output, which is
+a pipe, or a log that is open to read and append.
 """
 
 import contextlib
@@ -19,7 +20,10 @@ import threading
 import time
 
 _PR_SET_CHILD_SUBREAPER = 36
-SECONDS_TO_END = 2.0  # after each request: a closed pipe, and then SIGTERM
+SECONDS_TO_END = 2.0  # after SIGTERM
+# Added to those after a closed pipe. A solver may write its results then, and MPI takes seconds to
+# finalise. If MPICH cannot, the shared memory that it leaves breaks a job that is requeued.
+SECONDS_TO_FINISH = 8.0
 _TICK = 0.01
 LARGEST_LOG = 10**7  # bytes. A log that would pass this is cut to its later half.
 _CUT = b"[exarl_lite has removed earlier output, to limit the size of this log.]\n"
@@ -64,7 +68,7 @@ def _ends(solver: "subprocess.Popen[bytes]", seconds: float) -> bool:
 
 def _end_all(solver: "subprocess.Popen[bytes]", seconds: float, *, patient: bool) -> None:
     """A launcher passes SIGTERM on to its ranks on other nodes, which SIGKILL would leave."""
-    if not (patient and _ends(solver, seconds)):
+    if not (patient and _ends(solver, seconds + SECONDS_TO_FINISH)):
         _signal_group(solver, signal.SIGTERM)
         _ends(solver, seconds)
     _signal_group(solver, signal.SIGKILL)

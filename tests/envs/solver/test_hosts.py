@@ -147,3 +147,14 @@ def wait_for_the_end_of(program):
     while is_running(program):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hosts", [None, ["far"]])
+def test_a_solver_that_needs_seconds_to_write_its_results_is_not_cut_off(
+    solver, toy, tmp_path, hosts
+):
+    env = solver(toy, "slow_end", folder=tmp_path, hosts=hosts)
+    env.reset()
+    env.close()
+    assert (tmp_path / "final.dat").exists()

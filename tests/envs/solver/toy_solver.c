@@ -61,7 +61,8 @@ int main(int count, char **words) {
         }
         if (is("once")) break;
     }
-    if (is("file")) fclose(fopen("final.dat", "w"));
+    if (is("slow_end")) sleep(3);
+    if (is("file") || is("slow_end")) fclose(fopen("final.dat", "w"));
 #ifdef WITH_MPI
     MPI_Finalize();
 #endif
