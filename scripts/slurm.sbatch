@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: sbatch [SBATCH OPTIONS] scripts/slurm.sbatch [OPTIONS]
-# Trains on all the job's tasks. Shortly before the wall time the ranks get a signal, the run
+# Trains on all the job's tasks. Shortly before the wall time the run gets a signal and
 # saves, and the job requeues itself and resumes, until a stop rule holds. time_limit counts from
 # each start, so it will not do as the only rule.
 #
@@ -29,6 +29,11 @@ if [[ -n ${RANKS:-} ]]; then
   # Ranks that wait for a solver need no CPU each. The solver's own srun must not inherit that.
   launch+=(--relative=0 --nodes=1 --ntasks="$RANKS" --overcommit env -u SLURM_OVERCOMMIT)
 fi
+# Rank 0 notes its process id, for the signal below.
+leader=$(mktemp)
+trap 'rm -f "$leader"' EXIT
+# shellcheck disable=SC2016
+launch+=(bash -c '[[ ${SLURM_PROCID:-} != 0 || ! -e $0 ]] || echo $$ >"$0"; exec "$@"' "$leader")
 # The id of an array's last task is also that of the whole array.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
@@ -43,10 +48,11 @@ else
   "${launch[@]}" "$python" -m driver "$@" \
     --output_dir "$output_dir" --experiment_id EXP000 --run_id "$name" &
 fi
-# Only the run's step gets the signal. A solver's step would die of it, and under MPICH leave shared
-# memory behind that can break the step with the same number after the requeue.
+# Only rank 0 gets the signal, if it runs on this node. Slurm would send it to every process that a
+# rank has started. A solver would die of it, and under MPICH leave shared memory behind that breaks
+# the step with the same number after the requeue.
 step=$! interrupted=yes
-trap 'interrupted=yes; kill -USR1 "$step" || true' USR1
+trap 'interrupted=yes; id=$(<"$leader"); kill -USR1 "${id:-$step}" || true' USR1
 while [[ -n $interrupted ]]; do
   interrupted= status=
   wait "$step" || status=$?
