@@ -13,7 +13,8 @@ int main(void) {
     const clock_t started = clock();
     for (int step = 0; step < STEPS; step++) {
         observation[0] = (float)(step % 7) - 3;
-        if (policy_act(&state, observation, 0, NULL, action) != POLICY_OK) return 1;
+        const int status = policy_act(&state, observation, 0, NULL, action);
+        if (status != POLICY_OK && status != POLICY_UNFAMILIAR) return 1;
     }
     printf("%g\n", (double)(clock() - started) / CLOCKS_PER_SEC / STEPS);
 }
