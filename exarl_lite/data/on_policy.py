@@ -86,8 +86,7 @@ class OnPolicySource(Source):
     def penalised(self, rollout: Trajectory) -> Trajectory:
         if (limits := self._shared.limits) is None:
             return rollout
-        penalty = limits.of({name: rollout.extra(name) for name in limits.names})
-        return rollout._replace(reward=rollout.reward - penalty)
+        return rollout._replace(reward=rollout.reward - limits.of_rollout(rollout))
 
     def due(self) -> Iterator[Block]:
         learned: list[Trajectory] = []

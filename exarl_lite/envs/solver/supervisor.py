@@ -21,9 +21,7 @@ import time
 
 _PR_SET_CHILD_SUBREAPER = 36
 SECONDS_TO_END = 2.0  # after SIGTERM
-# Added to those after a closed pipe. A solver may write its results then, and MPI takes seconds to
-# finalise. If MPICH cannot, the shared memory that it leaves breaks a job that is requeued.
-SECONDS_TO_FINISH = 8.0
+SECONDS_TO_FINISH = 8.0  # more after a closed pipe, when a solver may be writing its results
 _TICK = 0.01
 LARGEST_LOG = 10**7  # bytes. A log that would pass this is cut to its later half.
 _CUT = b"[exarl_lite has removed earlier output, to limit the size of this log.]\n"

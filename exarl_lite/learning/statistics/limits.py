@@ -114,8 +114,7 @@ class LimitPenalty:
         counts[-1] = sum(x.env_steps for x in rollouts)
         self._counts += self._replicas.total(counts)
         trained = [x for x in rollouts if not x.is_evaluation]
-        penalties = [self.of({name: x.extra(name) for name in self.names}) for x in trained]
-        self._shutdowns.add(trained, penalties)
+        self._shutdowns.add(trained, [self.of_rollout(x) for x in trained])
         run, window = self._counts
         if window[-1] >= max(_SHORTEST_WINDOW, run[-1] / _WINDOWS_SO_FAR):
             error = (window[:-1] / window[-1] - self._share) / max(self._share, _LEAST_SHARE)
@@ -137,6 +136,9 @@ class LimitPenalty:
         costs = np.where(excess > 0, 1 + np.minimum(excess / deviations, _FURTHEST), 0)
         usual = np.sqrt(self._rewards.variance + self._rewards.mean**2) or 1
         return (usual * costs @ weights).astype(np.float32)
+
+    def of_rollout(self, rollout: Trajectory) -> Array:
+        return self.of({name: rollout.extra(name) for name in self.names})
 
     def violations(self) -> dict[str, float]:
         *broken, steps = self._counts[0].tolist()
