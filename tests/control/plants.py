@@ -46,6 +46,15 @@ class Heater(gymnasium.Env):
         return np.array([self.temperature, self.wanted], np.float32)
 
 
+class Stalling(Heater):
+    """It shuts down, at a high cost, if it gets cold."""
+
+    def step(self, action):
+        seen, reward, _, truncated, info = super().step(action)
+        stalls = self.temperature < 296
+        return seen, reward - 1e4 * stalls, stalls, truncated, info
+
+
 class Apart(Heater):
     metadata = {"own_process": True}  # noqa: RUF012
 

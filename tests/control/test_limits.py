@@ -11,9 +11,10 @@ from exarl_lite.config.sections import Bound
 from exarl_lite.envs.batched import Episode
 from exarl_lite.learning.replicas import ALONE
 from exarl_lite.learning.statistics.limits import LimitPenalty
+from exarl_lite.run.output.scores import figures, loses_to_baseline
 from exarl_lite.tools.evaluate import Files, evaluate
 from exarl_lite.tools.plot import draw
-from exarl_lite.tools.tune.scores import Score, mean_of
+from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes, score_of
 from exarl_lite.workflows.coordination import candidates
 from tests.control.plants import NAME, QUICK, Heater, Team, feedforward, full_power, heaters
 from tests.support import Rig, launch, rows, summary_of
@@ -139,6 +140,54 @@ def test_a_policy_that_keeps_the_limits_beats_any_that_does_not():
     assert mean_of([Score(-9, 0)]).sort_key > mean_of([Score(0, 0, (), 0.1)]).sort_key
 
 
+def episodes_of(total, length, broken, *, terminated, count=4):
+    measures = {"violations/T": [broken * length, length]}
+    return [Episode(total, length, terminated, measures=measures)] * count
+
+
+STALLS = episodes_of(-90, 8, 0, terminated=True)
+HOLDS = episodes_of(-9, 100, 0, terminated=False)
+NEARLY_HOLDS = episodes_of(-5, 100, 0.02, terminated=False)
+FINISHES = episodes_of(5, 8, 0, terminated=True)  # an end that is a goal
+CUTS_A_CORNER = episodes_of(9, 6, 0.5, terminated=True)
+
+
+def test_the_episodes_of_an_older_search_do_not_say_how_they_ended():
+    old, new = Score(-90, 0, [[-90, False]]), score_of([(-5, False, False)], 0.01)
+    (old,), (new,) = on_same_episodes([[old], [new]])
+    assert old.sort_key > new.sort_key
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        (NEARLY_HOLDS, STALLS),
+        (NEARLY_HOLDS, STALLS[:1] + HOLDS[1:]),
+        (STALLS[:1] + HOLDS[1:], episodes_of(-5, 100, 0.5, terminated=False)),
+        (HOLDS, NEARLY_HOLDS),
+        (FINISHES, NEARLY_HOLDS),
+        (FINISHES, CUTS_A_CORNER),
+        (FINISHES, NEARLY_HOLDS[:1] + CUTS_A_CORNER[1:]),
+        (STALLS[:1] + episodes_of(99, 100, 0, terminated=False)[1:], HOLDS),  # both keep it
+    ],
+)
+def test_shutting_down_is_no_way_to_keep_a_limit(better, worse):
+    assert not candidates.is_as_good(worse, better, 0.01)
+    assert not candidates.is_clearly_better(worse, better, 0.01)
+    runs = [
+        score_of(
+            [(x.episode_return, False, x.terminated) for x in side],
+            candidates.beyond_limits(candidates.violations_of(side), 0.01),
+        )
+        for side in (better, worse)
+    ]
+    (one,), (other,) = on_same_episodes([[run] for run in runs])
+    assert one.sort_key > other.sort_key
+    for own, others in ((better, worse), (worse, better)):
+        summary = figures(candidates.FinalEpisodes(own, others)) | {"limit_share": 0.01}
+        assert loses_to_baseline(summary) == (own is worse)
+
+
 def rollout_with(rig, excess):
     rollout = rig.collect()
     return rollout._replace(
@@ -241,7 +290,9 @@ def test_a_run_reports_a_limit_that_cannot_be_kept_and_goes_on_counting(train, c
     assert {
         x["violations/t"] for log in ("episodes", "evaluations") for x in rows(run / f"{log}.csv")
     } == {"0.25"}
-    assert "steps that break the limit on t" in draw([run], run / "curve.svg")[0].read_text()
+    picture = draw([run], run / "curve.svg")[0].read_text()
+    assert "steps that break the limit on t" in picture
+    assert "<!-- evaluation, with" in picture and "<!-- evaluation -->" not in picture
     exarl_lite.resume(run, total_steps=320, quiet=True)
     assert summary_of(run)["violations"] == shares
     assert float(rows(run / "metrics.csv")[-1]["limit_weight/t"]) > 3
@@ -254,6 +305,18 @@ def test_a_baseline_with_a_better_return_loses_if_it_breaks_a_limit(train, capsy
     said = capsys.readouterr().out
     assert summary["baseline_difference"] < 0 and "Keep the baseline" not in said
     assert "but the baseline breaks the limits more often" in said and "Use it" in said
+
+
+@pytest.mark.stand_in
+def test_a_policy_that_keeps_a_limit_by_stalling_loses_to_that_baseline(train, capsys):
+    given = {"env_kwargs": {"load": -10}, "limits": {"temperature": {"max": 299}}}
+    given |= {"env": f"{NAME}:Stalling", "baseline": full_power}
+    summary = summary_of(train(**QUICK | given, quiet=False).run_dir)
+    said = capsys.readouterr().out
+    assert (summary["eval_shutdowns"], summary["baseline_shutdowns"]) == (1, 0)
+    assert summary["eval_violations"] == {"temperature": 0}
+    assert "and 100% of them are terminated" in said and "breaks the limits more" not in said
+    assert "Keep the baseline" in said and "Use it" not in said
 
 
 @pytest.mark.slow

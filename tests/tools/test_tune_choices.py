@@ -31,7 +31,9 @@ def search(tmp_path, monkeypatch):
             runs.append(values := request().overrides)
             run_dir = Path(values["output_dir"], values["experiment_id"], "RUN000")
             (run_dir / checkpoints.FOLDER).mkdir(parents=True)
-            each = [{"return": x, "crashed": False} for x in returns_of(values)]
+            each = [
+                {"return": x, "crashed": False, "terminated": False} for x in returns_of(values)
+            ]
             summary = {"run_dir": run_dir, "stop_reason": "total_steps", "eval_each": each}
             summary |= {"eval_episodes": len(each), "eval_crashes": 0} | NO_LIMITS
             summary["eval_horizon"] = None if "eval_max_steps" in values else horizon_of(values)

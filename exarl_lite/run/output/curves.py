@@ -90,7 +90,8 @@ def _draw_evaluations(axes: Any, log: Path, column: str) -> None:
             margin = intervals.margin(deviation * np.sqrt(count / (count - 1)), count)
             axes.errorbar(steps[some], values[some], margin, fmt="none", color="C1", capsize=2)
             label += ", with its 95% interval"
-    axes.plot(steps, values, "o-", color="C1", markersize=4, label=label)
+    is_first = axes is axes.figure.axes[0]  # the panels share one legend
+    axes.plot(steps, values, "o-", color="C1", markersize=4, label=label * is_first)
     steps, values, crashed = read_columns(log, "env_steps", column, "crashed")
     if crashed.any():
         some = crashed > 0

@@ -10,7 +10,13 @@ from exarl_lite import intervals
 from exarl_lite.envs import info
 from exarl_lite.envs.batched import Episode
 from exarl_lite.envs.control.measures import ACTION_CHANGE, OFFSET, means_of
-from exarl_lite.workflows.coordination.candidates import FinalEpisodes, beyond_limits, violations_of
+from exarl_lite.workflows.coordination.candidates import (
+    FinalEpisodes,
+    beyond_limits,
+    faults_at_limits,
+    shutdowns_of,
+    violations_of,
+)
 from exarl_lite.workflows.stepping import crashes_of, returns_of
 
 
@@ -33,6 +39,7 @@ def figures(final: FinalEpisodes) -> dict[str, Any]:
     if len(others) < len(own):  # the baseline was stopped before it had played them all
         others = ()
     gain = intervals.paired_difference(returns, returns_of(others)) if others else None
+    shut_down = shutdowns_of(own, others[: len(own)]) if others else [None, None]
     return {
         "eval_return": fmean(returns) if own else None,
         "eval_return_std": pstdev(returns) if own else None,
@@ -41,11 +48,16 @@ def figures(final: FinalEpisodes) -> dict[str, Any]:
         "eval_length": fmean(x.length for x in own) if own else None,
         "eval_terminated": fmean(x.terminated for x in own) if own else None,
         "eval_horizon": horizon or None,
-        "eval_each": [{"return": x.episode_return, "crashed": x.crash is not None} for x in own],
+        "eval_each": [
+            {"return": x.episode_return, "crashed": x.crash is not None, "terminated": x.terminated}
+            for x in own
+        ],
+        "eval_shutdowns": shut_down[0],
         "eval_info": info_of(own),
         **measures_of(own, "eval_"),
         "baseline_return": fmean(returns_of(others)) if others else None,
         "baseline_crashes": crashes_of(others) if others else None,
+        "baseline_shutdowns": shut_down[1],
         "baseline_info": info_of(others),
         **measures_of(others, "baseline_"),
         "baseline_difference": gain and gain.mean,
@@ -59,11 +71,15 @@ def broken_limits(summary: Mapping[str, Any], whose: str = "eval") -> list[str]:
 
 
 def _more_violations(summary: Mapping[str, Any]) -> float:
-    """How much further the policy is beyond `limit_share` than the baseline."""
-    own, others = (summary[f"{x}_violations"] for x in ("eval", "baseline"))
-    return beyond_limits(own, summary["limit_share"]) - beyond_limits(
-        others, summary["limit_share"]
-    )
+    """How much further the policy is beyond `limit_share` than the baseline.
+
+    It is 0 if the side that keeps the limits better owes that to its shutdowns.
+    """
+    sides = "eval", "baseline"
+    beyond = [beyond_limits(summary[f"{x}_violations"], summary["limit_share"]) for x in sides]
+    own, others = faults_at_limits(beyond, [summary.get(f"{x}_shutdowns") or 0 for x in sides])
+    more = beyond[0] - beyond[1]
+    return more if more * (own - others) > 0 else 0
 
 
 def loses_to_baseline(summary: Mapping[str, Any]) -> bool:
@@ -97,6 +113,11 @@ def score_lines(summary: Mapping[str, Any], *, learns: bool) -> Iterator[str]:
     if horizon := summary["eval_horizon"]:
         episodes = f"the first {counted(horizon, 'step')} of {episodes}"
     yield f"The saved policy{way} scores {score} on {episodes}{_crashed(summary['eval_crashes'])}."
+    if summary["eval_violations"] and summary["eval_terminated"]:
+        yield (
+            f"Those episodes last {number(summary['eval_length'])} steps on average, "
+            f"and {summary['eval_terminated']:.0%} of them are terminated."
+        )
     if summary["baseline_return"] is not None:
         yield from comparison_lines(summary)
     yield from measure_lines(summary)

@@ -6,29 +6,35 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from exarl_lite.workflows.coordination.candidates import faults_at_limits, shutdowns
+
+# An episode's return, whether it crashed, and (but in an older search) whether it was terminated.
+Played = Sequence[float]
+
 
 class Score(NamedTuple):
     """Runs with one seed play the same episodes in the same order, but not equally many."""
 
     mean: float
     crashed: float  # the share of its episodes
-    episodes: Sequence[tuple[float, bool]] = ()  # each one's return, and whether it crashed
+    episodes: Sequence[Played] = ()
     beyond_limits: float = 0.0  # the share of steps that broke a limit, less `limit_share`
+    shut_down: float = 0.0  # what shutdowns add to that; known only beside other runs
 
     @property
     def sort_key(self) -> tuple[float, float, float]:
-        return -self.crashed, -self.beyond_limits, self.mean
+        return -self.crashed, -self.beyond_limits - self.shut_down, self.mean
 
 
-def score_of(episodes: Sequence[tuple[float, bool]], beyond_limits: float = 0.0) -> Score:
-    mean, crashed = fmean(x for x, _ in episodes), fmean(x for _, x in episodes)
+def score_of(episodes: Sequence[Played], beyond_limits: float = 0.0) -> Score:
+    mean, crashed = fmean(x[0] for x in episodes), fmean(x[1] for x in episodes)
     return Score(mean, crashed, episodes, beyond_limits)
 
 
 def mean_of(runs: Sequence[Score]) -> Score:
     """Each run counts alike, however many episodes it has."""
-    beyond = fmean(x.beyond_limits for x in runs)
-    return Score(fmean(x.mean for x in runs), fmean(x.crashed for x in runs), (), beyond)
+    limits = fmean(x.beyond_limits for x in runs), fmean(x.shut_down for x in runs)
+    return Score(fmean(x.mean for x in runs), fmean(x.crashed for x in runs), (), *limits)
 
 
 def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
@@ -39,6 +45,14 @@ def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
     cut: list[list[Score]] = [[] for _ in sides]
     for runs in zip(*sides, strict=False):
         count = min((len(run.episodes) for run in runs if run.episodes), default=0)
+        shared = [score_of(x.episodes[:count], x.beyond_limits) for x in runs if x.episodes]
+        scored = iter(_with_shutdowns(shared))
         for side, run in zip(cut, runs, strict=True):
-            side.append(score_of(run.episodes[:count], run.beyond_limits) if run.episodes else run)
+            side.append(next(scored) if run.episodes else run)
     return cut
+
+
+def _with_shutdowns(runs: Sequence[Score]) -> list[Score]:
+    shut_down = shutdowns([[(x[0], any(x[1:])) for x in run.episodes] for run in runs])
+    faults = faults_at_limits([run.beyond_limits for run in runs], shut_down)
+    return [x._replace(shut_down=y - x.beyond_limits) for x, y in zip(runs, faults, strict=True)]

@@ -176,8 +176,9 @@ class Study:
             if trial.state == TrialState.COMPLETE and (scores := _runs_of(trial)):
                 runs[number] = scores
         for number, shared in zip(runs, on_same_episodes(list(runs.values())), strict=True):
-            counted[number] |= {"score": mean_of(shared).mean, "crashed": mean_of(shared).crashed}
-            counted[number]["beyond_limits"] = mean_of(shared).beyond_limits
+            score = mean_of(shared)
+            counted[number] |= {"score": score.mean, "crashed": score.crashed}
+            counted[number] |= {"beyond_limits": score.beyond_limits, "shut_down": score.shut_down}
         return list(counted.values())
 
 

@@ -70,7 +70,7 @@ class Trainer(NamedTuple):
                 "give fewer --trials."
             )
         self._keep_to_one_horizon(summary["eval_horizon"] or horizon)
-        episodes = [(x["return"], x["crashed"]) for x in summary["eval_each"]]
+        episodes = [(x["return"], x["crashed"], x["terminated"]) for x in summary["eval_each"]]
         return score_of(episodes, beyond_limits(summary["eval_violations"], summary["limit_share"]))
 
     def _horizon(self) -> int | None:

@@ -38,11 +38,12 @@ class Verdict(NamedTuple):
 
 def _best(study: Study) -> dict[str, Any] | None:
     complete = [trial for trial in study.trials() if trial["state"] == "complete"]
-    return max(
-        complete,
-        key=lambda x: (-x["crashed"], -x.get("beyond_limits", 0), x["score"]),
-        default=None,
-    )
+    return max(complete, key=lambda x: _score_of_trial(x).sort_key, default=None)
+
+
+def _score_of_trial(trial: dict[str, Any]) -> Score:
+    limits = trial.get("beyond_limits", 0), trial.get("shut_down", 0)
+    return Score(trial["score"], trial["crashed"], (), *limits)
 
 
 def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[list[FreshRun]]:

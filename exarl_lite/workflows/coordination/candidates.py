@@ -75,14 +75,52 @@ def _beyond(episodes: Sequence[Episode], limit_share: float) -> float:
     return beyond_limits(violations_of(episodes), limit_share)
 
 
+def shutdowns(sides: Sequence[Sequence[tuple[float, bool]]]) -> list[float]:
+    """By side, the share of its episodes that ended early where another went on to score more.
+
+    The sides have played the same episodes. Each is its return, and whether it ended early.
+    """
+    plays = zip(*sides, strict=True)
+    best = [max((x for x, ended in play if not ended), default=-math.inf) for play in plays]
+    return [
+        sum(ended and x < most for (x, ended), most in zip(side, best, strict=True))
+        / max(len(side), 1)
+        for side in sides
+    ]
+
+
+def shutdowns_of(*sides: Sequence[Episode]) -> list[float]:
+    return shutdowns(
+        [[(x.episode_return, x.terminated or x.crash is not None) for x in side] for side in sides]
+    )
+
+
+def faults_at_limits(beyond: Sequence[float], shut_down: Sequence[float]) -> list[float]:
+    """By side; lower is better. Shutting the plant down is no way to keep a limit.
+
+    If all sides keep the limits, their returns alone are left to judge their shutdowns.
+    """
+    return [x + y * any(beyond) for x, y in zip(beyond, shut_down, strict=True)]
+
+
+def _faults(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> list[float]:
+    beyond = [_beyond(x, limit_share) for x in (one, other)]
+    return faults_at_limits(beyond, shutdowns_of(one, other))
+
+
 def merit_of(episodes: Sequence[Episode], limit_share: float) -> tuple[float, float, float]:
     """Higher is better. Crashes count first, then broken limits, and then the return."""
     return -crashes_of(episodes), -_beyond(episodes, limit_share), fmean(returns_of(episodes))
 
 
 def is_as_good(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> bool:
-    """Compares the episodes that both have played."""
-    return merit_of(one[: len(other)], limit_share) >= merit_of(other[: len(one)], limit_share)
+    """Compares the episodes that both have played: by crashes, then limits, then the return."""
+    sides = one[: len(other)], other[: len(one)]
+    own, others = (
+        (-crashes_of(x), -faults, fmean(returns_of(x)))
+        for x, faults in zip(sides, _faults(*sides, limit_share), strict=True)
+    )
+    return own >= others
 
 
 def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> bool:
@@ -90,7 +128,8 @@ def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode], limit_sh
     one, other = one[: len(other)], other[: len(one)]
     if not one or crashes_of(one) > crashes_of(other):
         return False
-    if (own := _beyond(one, limit_share)) != (others := _beyond(other, limit_share)):
+    own, others = _faults(one, other, limit_share)
+    if own != others:
         return own < others
     crashes = ([float(x.crash is not None) for x in side] for side in (other, one))
     gains = (
