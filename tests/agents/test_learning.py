@@ -85,7 +85,8 @@ def test_a_reward_on_only_the_first_or_last_step_is_learned(score, agent, paid):
 )
 @pytest.mark.slow
 def test_actions_of_several_dimensions_are_learned(score, agent, actions):
-    assert score(toy_envs.Match, 0.99, 40_000, agent=agent, env_kwargs={"actions": actions}) >= 0.95
+    stop = 0.965 if agent == "DQN" else 0.99  # it tries the last few combinations only by chance
+    assert score(toy_envs.Match, stop, 40_000, agent=agent, env_kwargs={"actions": actions}) >= 0.95
 
 
 @pytest.mark.parametrize(

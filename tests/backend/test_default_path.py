@@ -95,7 +95,8 @@ def test_it_learns_under_xla_and_begins_with_the_updates_that_it_makes_without(
 ):
     target, learned = TARGETS[env]
     given = {"agent": agent, "env": env, **model, "total_steps": 20_000}
-    result = train(**given, target_return=target, eval_interval=500, eval_episodes=40)
+    interval = 100 if env is Aim else 500  # a step is an episode there, and brings many updates
+    result = train(**given, target_return=target, eval_interval=interval, eval_episodes=40)
     assert xla_flags and all(xla_flags)
     policy = Policy.load(result.run_dir)
     assert np.mean([play(policy, env(), seed)[1] for seed in range(200)]) >= learned
