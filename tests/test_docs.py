@@ -78,13 +78,18 @@ def commands(page):
             yield int(found[1] or found[2] or 1), shlex.split(line[found.end() :], comments=True)
 
 
-@pytest.mark.slow
-def test_the_commands_run_in_short_form(tmp_path, monkeypatch):
-    """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
+@pytest.fixture
+def shortened(tmp_path, monkeypatch):
+    """No update reads these, so the runs may still share their traces."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("exarl_lite.tools.check.timing._SECONDS_OF_ROUNDS", 0.02)
     monkeypatch.setattr("exarl_lite.agents.teaching.phases._PREPARATION", (64, 64))
     monkeypatch.setattr("exarl_lite.agents.offline.phases._STEPS", (1, 1))
+
+
+@pytest.mark.slow
+def test_the_commands_run_in_short_form(tmp_path, shortened):
+    """In this process, once it is seen that their ranks would fit. The MPI tests have the rest."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     as_typed = [*WITH_SOLVERS, *WITH_THE_TANK, ROOT / "docs" / "fmus.md"]  # with tests of their own
     lines = [line for page in PAGES if page not in as_typed for line in commands(page)]
