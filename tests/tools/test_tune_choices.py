@@ -3,6 +3,7 @@
 import json
 import zlib
 from pathlib import Path
+from statistics import median
 from types import SimpleNamespace
 
 import pytest
@@ -122,17 +123,54 @@ def test_a_trial_is_pruned_only_by_the_same_episodes(tmp_path):
     assert [study.is_behind([], Stage(2, n, Score(2, 0))) for n in (5, 3)] == [True, False]
 
 
+def evaluation(score, broken=0, terminated=0):
+    values = {"return": score, "crashed": 0, "terminated": terminated, "episodes": 5}
+    return values | {"violations/wall": broken}
+
+
+def is_pruned(folder, own, finished):
+    """Each trial has its evaluations in the second quarter of its run, and the last at its half."""
+    study, stops = Study(folder, {"gamma": FloatDistribution(0, 1)}, 0), []
+    for evaluations in (finished, finished, finished, own):
+        watch = _PruningCallback(study, trial := study.next_trial(9), [], 100, None)
+        for steps, values in enumerate(evaluations, 51 - len(evaluations)):
+            event = SimpleNamespace(kind="evaluation", env_steps=steps, values=values)
+            event.stop = lambda: stops.append(True)
+            watch(event)
+        study.finish(trial, "complete", watch.best.mean, None)
+    return bool(stops)
+
+
 @pytest.mark.parametrize(("share", "is_stopped"), [(0.3, True), (0.005, False)])
 def test_a_trial_that_breaks_a_limit_is_pruned_despite_its_return(tmp_path, share, is_stopped):
-    study, stops = Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0), []
-    for _ in range(3):
-        study.report_stage(trial := study.next_trial(9), [], Stage(2, 5, Score(50, 0)))
-        study.finish(trial, "complete", 50, None)
-    values = {"return": 90, "crashed": 0, "episodes": 5, "violations/wall": share}
-    event = SimpleNamespace(kind="evaluation", env_steps=50, values=values)
-    event.stop = lambda: stops.append(True)
-    _PruningCallback(study, study.next_trial(9), [], 100, None)(event)
-    assert bool(stops) == is_stopped
+    assert is_pruned(tmp_path, [evaluation(90, share)], [evaluation(50)]) == is_stopped
+
+
+TRIPS, RUNS_ON = evaluation(8, terminated=1), evaluation(90, broken=0.03)
+
+
+@pytest.mark.parametrize(
+    ("own", "finished", "is_stopped"),
+    [
+        ([RUNS_ON], [TRIPS], False),
+        ([TRIPS], [RUNS_ON], True),
+        ([TRIPS, RUNS_ON], [evaluation(80, broken=0.05)], False),
+        ([RUNS_ON], [evaluation(95, terminated=1)], True),  # those ends are the task's goal
+    ],
+)
+def test_pruning_does_not_take_a_shutdown_for_keeping_a_limit(tmp_path, own, finished, is_stopped):
+    assert is_pruned(tmp_path, own, finished) == is_stopped
+
+
+@pytest.mark.parametrize("fault", ["limit", "crash"])
+def test_the_search_turns_away_from_high_returns_that_could_not_win(tmp_path, fault):
+    study, tried = Study(tmp_path, {"gamma": FloatDistribution(0, 1)}, 0), []
+    while trial := study.next_trial(20):
+        tried.append(gamma := trial.params["gamma"])
+        crashed, beyond = (gamma > 0.4 and fault == x for x in ("crash", "limit"))
+        study.report(trial, 4, [score_of([(gamma, crashed)], 0.2 * beyond)])
+        study.finish(trial, "complete", gamma, None)
+    assert median(tried[6:]) < 0.5
 
 
 def test_a_seed_on_which_one_side_has_no_score_counts_for_neither():

@@ -20,6 +20,7 @@ class Score(NamedTuple):
     episodes: Sequence[Played] = ()
     beyond_limits: float = 0.0  # the share of steps that broke a limit, less `limit_share`
     shut_down: float = 0.0  # what shutdowns add to that; known only beside other runs
+    terminated: float = 0.0  # the share of its episodes; kept only where they themselves are not
 
     @property
     def sort_key(self) -> tuple[float, float, float]:
@@ -46,13 +47,23 @@ def on_same_episodes(sides: Sequence[Sequence[Score]]) -> list[list[Score]]:
     for runs in zip(*sides, strict=False):
         count = min((len(run.episodes) for run in runs if run.episodes), default=0)
         shared = [score_of(x.episodes[:count], x.beyond_limits) for x in runs if x.episodes]
-        scored = iter(_with_shutdowns(shared))
+        shut_down = shutdowns([[(x[0], any(x[1:])) for x in run.episodes] for run in shared])
+        scored = iter(_with_shutdowns(shared, shut_down))
         for side, run in zip(cut, runs, strict=True):
             side.append(next(scored) if run.episodes else run)
     return cut
 
 
-def _with_shutdowns(runs: Sequence[Score]) -> list[Score]:
-    shut_down = shutdowns([[(x[0], any(x[1:])) for x in run.episodes] for run in runs])
+def beside_each_other(one: Score, other: Score) -> list[Score]:
+    """For two evaluations on the same episodes, of which only the means are known.
+
+    Where the one with the lower return is terminated more often, those ends count as shutdowns.
+    """
+    pairs = (one, other), (other, one)
+    shut_down = [max(0.0, x.terminated - y.terminated) * (x.mean < y.mean) for x, y in pairs]
+    return _with_shutdowns((one, other), shut_down)
+
+
+def _with_shutdowns(runs: Sequence[Score], shut_down: Sequence[float]) -> list[Score]:
     faults = faults_at_limits([run.beyond_limits for run in runs], shut_down)
     return [x._replace(shut_down=y - x.beyond_limits) for x, y in zip(runs, faults, strict=True)]

@@ -15,7 +15,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import TrialState
 
 from exarl_lite.errors import UsageError
-from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
+from exarl_lite.tools.tune.scores import Score, beside_each_other, mean_of, on_same_episodes
 from exarl_lite.tools.tune.space import points_of, values_of
 
 _JOURNAL, _ASKING = "study.jsonl", ".asking"
@@ -121,9 +121,11 @@ class Study:
             n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True
         )
         copy = optuna.create_study(direction="maximize", sampler=sampler)
+        # The sampler gets ranks, since a high return cannot win with crashes or broken limits.
+        keys = sorted(merit_of(x) for x in counted if x["state"] == "complete")
         for trial in counted:
             if trial["state"] == "complete":
-                trials[trial["number"]].value = trial["score"]
+                trials[trial["number"]].value = keys.index(merit_of(trial))
             copy.add_trial(trials[trial["number"]])
         copy.add_trials(running)
         yield from (copy.ask(self._space).params for _ in range(_PROPOSALS))
@@ -148,7 +150,8 @@ class Study:
                 episodes, score = trial.user_attrs.get(f"stage {stage.step}", (0, None))
                 if episodes != stage.episodes:
                     continue
-                own, other = [*own, stage.score], [*other, Score(*score)]
+                own_stage, other_stage = beside_each_other(stage.score, Score(*score))
+                own, other = [*own, own_stage], [*other, other_stage]
             if own:
                 ahead.append(mean_of(other).sort_key > mean_of(own).sort_key)
         return 2 * sum(ahead) > len(ahead)
@@ -180,6 +183,12 @@ class Study:
             counted[number] |= {"score": score.mean, "crashed": score.crashed}
             counted[number] |= {"beyond_limits": score.beyond_limits, "shut_down": score.shut_down}
         return list(counted.values())
+
+
+def merit_of(trial: Mapping[str, Any]) -> tuple[float, float, float]:
+    """Orders the complete ones of `Study.trials`. Higher is better."""
+    limits = trial.get("beyond_limits", 0), trial.get("shut_down", 0)
+    return Score(trial["score"], trial["crashed"], (), *limits).sort_key
 
 
 def _first_new(

@@ -18,7 +18,7 @@ from exarl_lite.errors import RunError
 from exarl_lite.run import checkpoints, roles
 from exarl_lite.run.output import spent_file
 from exarl_lite.run.output.callbacks import Callback, Event
-from exarl_lite.tools.tune.scores import Score, mean_of, score_of
+from exarl_lite.tools.tune.scores import Score, beside_each_other, mean_of, score_of
 from exarl_lite.tools.tune.study import Stage, Study
 from exarl_lite.workflows.coordination.candidates import beyond_limits
 from exarl_lite.workflows.mpi.world import World
@@ -131,7 +131,9 @@ class _PruningCallback:
         broken = {x: y for x, y in event.values.items() if x.startswith(VIOLATIONS)}
         beyond = beyond_limits(broken, self._limit_share)
         score = Score(event.values["return"], event.values["crashed"], (), beyond)
-        if event.values["episodes"] != self._episodes or score.sort_key > self.best.sort_key:
+        score = score._replace(terminated=event.values["terminated"])
+        new, best = beside_each_other(score, self.best)
+        if event.values["episodes"] != self._episodes or new.sort_key > best.sort_key:
             self.best, self._episodes = score, int(event.values["episodes"])
         quarter = int(_STAGES * event.env_steps / self._total_steps)
         if self._quarter < quarter < _STAGES:
