@@ -122,10 +122,10 @@ class Study:
         )
         copy = optuna.create_study(direction="maximize", sampler=sampler)
         # The sampler gets ranks, since a high return cannot win with crashes or broken limits.
-        keys = sorted(merit_of(x) for x in counted if x["state"] == "complete")
+        keys = sorted(sort_key_of(x) for x in counted if x["state"] == "complete")
         for trial in counted:
             if trial["state"] == "complete":
-                trials[trial["number"]].value = keys.index(merit_of(trial))
+                trials[trial["number"]].value = keys.index(sort_key_of(trial))
             copy.add_trial(trials[trial["number"]])
         copy.add_trials(running)
         yield from (copy.ask(self._space).params for _ in range(_PROPOSALS))
@@ -185,7 +185,7 @@ class Study:
         return list(counted.values())
 
 
-def merit_of(trial: Mapping[str, Any]) -> tuple[float, float, float]:
+def sort_key_of(trial: Mapping[str, Any]) -> tuple[float, float, float]:
     """Orders the complete ones of `Study.trials`. Higher is better."""
     limits = trial.get("beyond_limits", 0), trial.get("shut_down", 0)
     return Score(trial["score"], trial["crashed"], (), *limits).sort_key

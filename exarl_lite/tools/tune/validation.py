@@ -14,7 +14,7 @@ from exarl_lite.errors import RunError
 from exarl_lite.paths import for_display
 from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes
 from exarl_lite.tools.tune.search import SearchPlan, format_values
-from exarl_lite.tools.tune.study import Study, merit_of
+from exarl_lite.tools.tune.study import Study, sort_key_of
 from exarl_lite.tools.tune.trials import NoScoreError, Trainer, spent_by
 from exarl_lite.workflows.watchdog import Signalled
 
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
 
 def _best(study: Study) -> dict[str, Any] | None:
     complete = [trial for trial in study.trials() if trial["state"] == "complete"]
-    return max(complete, key=merit_of, default=None)
+    return max(complete, key=sort_key_of, default=None)
 
 
 def _sides(plan: SearchPlan, tuned: dict[str, Any], trainer: Trainer) -> list[list[FreshRun]]:
