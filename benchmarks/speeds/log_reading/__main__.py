@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.reporting import pin_to_one_core, publish, table, verdict
+from benchmarks.reporting import pin_to_one_core, publish, spread, table, verdict
 from benchmarks.speeds.log_reading import cases
 
 MOST_SECONDS, MOST_BYTES = 20, 1e9
+RUNS = 5
 
 
 def main() -> None:
@@ -21,12 +23,12 @@ def main() -> None:
             # A new process for each job, so that its peak of memory is its own.
             with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
                 path = pool.apply(cases.write, (Path(folder), case))
-                wall, processor, peak = pool.apply(cases.measure, (path, case))
+                runs = [pool.apply(cases.measure, (path, case)) for _ in range(RUNS)]
             size = f"{path.stat().st_size / 1e6:.0f}"
-        met = verdict(wall < MOST_SECONDS and peak < MOST_BYTES)
-        rows.append(
-            (name, size, f"**{wall:.1f}**", f"{processor:.1f}", f"**{peak / 1e6:.0f}**", met)
-        )
+        walls, processors, peaks = zip(*runs, strict=True)
+        seconds = spread(walls, ".1f"), f"{statistics.median(processors):.1f}"
+        met = verdict(max(walls) < MOST_SECONDS and max(peaks) < MOST_BYTES)
+        rows.append((name, size, *seconds, f"**{max(peaks) / 1e6:.0f}**", met))
     header = ("log", "file, MB", "seconds", "processor seconds", "peak memory, MB", "20 s and 1 GB")
     text = table(header, rows)
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1):
