@@ -14,6 +14,8 @@ from exarl_lite.learning.statistics.limits import LimitPenalty
 from exarl_lite.run.output.scores import figures, loses_to_baseline
 from exarl_lite.tools.evaluate import Files, evaluate
 from exarl_lite.tools.plot import draw
+from exarl_lite.tools.robustness.cases import Case
+from exarl_lite.tools.robustness.report import Outcome, worst_first
 from exarl_lite.tools.tune.scores import Score, mean_of, on_same_episodes, score_of
 from exarl_lite.workflows.coordination import candidates
 from tests.control.plants import NAME, QUICK, Heater, Team, feedforward, full_power, heaters
@@ -186,6 +188,8 @@ def test_shutting_down_is_no_way_to_keep_a_limit(better, worse):
     for own, others in ((better, worse), (worse, better)):
         summary = figures(candidates.FinalEpisodes(own, others)) | {"limit_share": 0.01}
         assert loses_to_baseline(summary) == (own is worse)
+    cases = [Outcome(Case("gain", n), x, [], None) for n, x in enumerate((better, worse))]
+    assert worst_first(cases, 0.01)[0].policy is worse
 
 
 def rollout_with(rig, excess):

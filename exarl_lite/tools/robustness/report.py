@@ -18,7 +18,7 @@ from exarl_lite.tools.trained import Trained
 from exarl_lite.workflows.coordination.candidates import (
     FinalEpisodes,
     beyond_limits,
-    merit_of,
+    merits_of,
     violations_of,
 )
 from exarl_lite.workflows.stepping import crashes_of, returns_of
@@ -34,7 +34,8 @@ class Outcome(NamedTuple):
 
 
 def worst_first(outcomes: Sequence[Outcome], limit_share: float) -> list[Outcome]:
-    return sorted(outcomes, key=lambda x: merit_of(x.policy, limit_share))
+    merits = merits_of([x.policy for x in outcomes], limit_share)
+    return [outcomes[i] for i in sorted(range(len(outcomes)), key=merits.__getitem__)]
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:

@@ -103,23 +103,23 @@ def faults_at_limits(beyond: Sequence[float], shut_down: Sequence[float]) -> lis
     return [x + y * any(beyond) for x, y in zip(beyond, shut_down, strict=True)]
 
 
-def _faults(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> list[float]:
-    beyond = [_beyond(x, limit_share) for x in (one, other)]
-    return faults_at_limits(beyond, shutdowns_of(one, other))
+def _faults(sides: Sequence[Sequence[Episode]], limit_share: float) -> list[float]:
+    return faults_at_limits([_beyond(x, limit_share) for x in sides], shutdowns_of(*sides))
 
 
-def merit_of(episodes: Sequence[Episode], limit_share: float) -> tuple[float, float, float]:
-    """Higher is better. Crashes count first, then broken limits, and then the return."""
-    return -crashes_of(episodes), -_beyond(episodes, limit_share), fmean(returns_of(episodes))
+def merits_of(
+    sides: Sequence[Sequence[Episode]], limit_share: float
+) -> list[tuple[float, float, float]]:
+    """By side; higher is better. Crashes count first, then broken limits, and then the return."""
+    return [
+        (-crashes_of(x), -faults, fmean(returns_of(x)))
+        for x, faults in zip(sides, _faults(sides, limit_share), strict=True)
+    ]
 
 
 def is_as_good(one: Sequence[Episode], other: Sequence[Episode], limit_share: float) -> bool:
-    """Compares the episodes that both have played: by crashes, then limits, then the return."""
-    sides = one[: len(other)], other[: len(one)]
-    own, others = (
-        (-crashes_of(x), -faults, fmean(returns_of(x)))
-        for x, faults in zip(sides, _faults(*sides, limit_share), strict=True)
-    )
+    """Compares the episodes that both have played."""
+    own, others = merits_of((one[: len(other)], other[: len(one)]), limit_share)
     return own >= others
 
 
@@ -128,7 +128,7 @@ def is_clearly_better(one: Sequence[Episode], other: Sequence[Episode], limit_sh
     one, other = one[: len(other)], other[: len(one)]
     if not one or crashes_of(one) > crashes_of(other):
         return False
-    own, others = _faults(one, other, limit_share)
+    own, others = _faults((one, other), limit_share)
     if own != others:
         return own < others
     crashes = ([float(x.crash is not None) for x in side] for side in (other, one))
