@@ -13,17 +13,13 @@ import hashlib
 import os
 import platform
 import re
-import resource
-import shutil
 import stat
 import sys
-import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import exarl_lite
-from exarl_lite import paths, storage
+from exarl_lite import paths
 
 VARIABLE = "EXARL_LITE_CACHE"
 MOST_BYTES = 500 << 20
@@ -41,6 +37,12 @@ def name_for(*parts: object) -> str:
         content = part if isinstance(part, bytes) else repr(part).encode()
         digest.update(b"%d:%b" % (len(content), content))
     return digest.hexdigest()
+
+
+def is_usable() -> bool:
+    with contextlib.suppress(*_UNUSABLE):
+        return _folder() is not None
+    return False
 
 
 def read(name: str) -> bytes | None:
@@ -92,38 +94,6 @@ def _remove_oldest(folder: Path) -> None:
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         if (total := total + status.st_size) > MOST_BYTES:
             path.unlink()
-
-
-def can_unpack() -> bool:
-    """Whether a compiler should keep files for `unpacked`. TensorFlow fails if it cannot write."""
-    with contextlib.suppress(*_UNUSABLE):
-        has_room = shutil.disk_usage(tempfile.gettempdir()).free >= MOST_BYTES // 2
-        is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
-        return has_room and is_unlimited and _folder() is not None
-    return False
-
-
-@contextlib.contextmanager
-def unpacked(files: Mapping[str, bytes], folder: Path) -> Iterator[dict[str, bytes]]:
-    """For a compiler that keeps files of its own in `folder`. Inside `with`, it finds these `files`
-    there. Afterwards the folder is empty again, and the yielded dict has the files that it added.
-    """
-
-    def whole_files() -> list[Path]:
-        return [path for path in folder.glob("*") if path.suffix != ".tmp"]
-
-    added: dict[str, bytes] = {}
-    try:
-        with contextlib.suppress(OSError):  # it compiles what it does not find
-            folder.mkdir(0o700, exist_ok=True)
-            for name, content in files.items():
-                with storage.replacing(folder / name) as draft:
-                    draft.write_bytes(content)
-        yield added
-        added |= {x.name: x.read_bytes() for x in whole_files() if x.name not in files}
-    finally:
-        for path in whole_files():
-            path.unlink(missing_ok=True)
 
 
 def machine() -> tuple[object, ...]:

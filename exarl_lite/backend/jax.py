@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import resource
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
@@ -16,6 +18,7 @@ import numpy as np
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from exarl_lite import storage
 from exarl_lite.backend import cache
 from exarl_lite.trajectory import Array, Tensor
 
@@ -29,6 +32,7 @@ if jax.__version_info__ >= (0, 10):  # this option ends the process in JAX 0.5
     GPU_OPTIONS["xla_disable_hlo_passes"] = "triton-softmax-rewriter"  # which fails on attention
 _LIGHT_STEPS_AT_ONCE = 4  # on a GPU. More are hardly faster, and take longer to compile
 _LEAST_PINNED_BYTES = 1 << 19
+_TEMPORARY_BYTES = 50 << 20  # far more than the programs that make first weights
 
 
 def configure(threads: int | None, *, use_gpu: bool) -> None:
@@ -107,19 +111,28 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> 
 @contextlib.contextmanager
 def building(identity: object) -> Iterator[None]:
     """JAX compiles each operation that makes a first weight, which takes seconds in all."""
-    if not cache.can_unpack():
+    if not cache.is_usable() or not _has_temporary_room():
         yield
         return
     name = cache.name_for(cache.machine(), JaxProgram.options(), identity)
     known = pickle.loads(stored) if (stored := cache.read(name)) else {}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        cache.unpacked(known, Path(folder)) as added,
-        _keeping_programs_in(folder),
-    ):
+    with tempfile.TemporaryDirectory() as folder, _keeping_programs_in(folder):
+        with contextlib.suppress(OSError):  # it compiles what it does not find
+            for file, content in known.items():
+                with storage.replacing(Path(folder, file)) as draft:
+                    draft.write_bytes(content)
         yield
-    if added:
+        added = {x.name: x.read_bytes() for x in Path(folder).iterdir() if x.name not in known}
+    if added and _has_temporary_room():
         cache.write(name, pickle.dumps(known | added))
+
+
+def _has_temporary_room() -> bool:
+    """Without room, JAX warns of each program, and leaves a part of its file."""
+    with contextlib.suppress(OSError):
+        is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+        return is_unlimited and shutil.disk_usage(tempfile.gettempdir()).free >= _TEMPORARY_BYTES
+    return False
 
 
 @contextlib.contextmanager

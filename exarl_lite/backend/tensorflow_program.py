@@ -1,20 +1,19 @@
 """A compiled program on TensorFlow, which can be stored and loaded. See `compiling.Program`.
 
 It is called by name, which skips TensorFlow's layers of Python. XLA can keep machine code only as
-files in one folder for each process. A program's files are in that folder only during its first
-call. Between runs they are in the cache, which has checksums.
+files in one folder for each process, and fails if it cannot write there. So that folder is in
+TensorFlow's file system in memory. A program's files are in it only during its first call. Between
+runs they are in the cache, which has checksums.
 """
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import hashlib
 import os
 import pickle
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from exarl_lite.trajectory import Tensor
 from exarl_lite.variables import set_to
 
 _PLACEHOLDER = "exarl_lite"  # the prefix of the functions' names, until their hash is known
-_FOLDER_FLAG = "--tf_xla_persistent_cache_directory"
+_FOLDER_FLAG, _XLAS_FOLDER = "--tf_xla_persistent_cache_directory", "ram://exarl_lite-xla"
 _CALL_VERSION = 9  # of XlaCallModule
 
 
@@ -99,7 +98,7 @@ class TensorFlowProgram:
         self._uses_xla = getattr(function, "uses_xla", False)
         if not self._uses_xla:
             return self._run(inputs)
-        with cache.unpacked(self._files, Path(_xlas_folder().name)) as self._files:
+        with _in_xlas_folder(self._files) as self._files:
             return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> list[Tensor]:
@@ -205,15 +204,33 @@ def _registered(text: bytes) -> _Registered:
     return _in_use.get(text) or _in_use.setdefault(text, _Registered(text))
 
 
-@functools.cache
-def _xlas_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="exarl_lite-xla-", ignore_cleanup_errors=True)
+@contextlib.contextmanager
+def _in_xlas_folder(files: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
+    """Inside `with`, XLA finds these `files`. Afterwards, the yielded dict has those it added."""
+    gfile, added = tf.io.gfile, dict[str, bytes]()
+
+    def take_all() -> dict[str, bytes]:
+        found = {}
+        for path in gfile.glob(f"{_XLAS_FOLDER}/*"):
+            with gfile.GFile(path, "rb") as file:
+                found[path.removeprefix(f"{_XLAS_FOLDER}/")] = file.read()
+            gfile.remove(path)
+        return found
+
+    take_all()  # which the user's own functions have left
+    for name, content in files.items():
+        with gfile.GFile(f"{_XLAS_FOLDER}/{name}", "wb") as file:
+            file.write(content)
+    try:
+        yield added
+    finally:
+        added |= {name: content for name, content in take_all().items() if name not in files}
 
 
 def start_xla() -> None:
     """XLA reads its flags once, when TensorFlow first looks for devices."""
     flags = os.environ.get("TF_XLA_FLAGS", "").strip()
     names_a_file = bool(flags) and not flags.startswith("--")
-    if cache.can_unpack() and not names_a_file and _FOLDER_FLAG not in flags:
-        with set_to({"TF_XLA_FLAGS": f'{flags} {_FOLDER_FLAG}="{_xlas_folder().name}"'}):
+    if cache.is_usable() and not names_a_file and _FOLDER_FLAG not in flags:
+        with set_to({"TF_XLA_FLAGS": f"{flags} {_FOLDER_FLAG}={_XLAS_FOLDER}"}):
             tf.config.list_physical_devices()

@@ -117,10 +117,10 @@ import resource, sys
 import numpy as np
 from exarl_lite.backend import startup
 startup.choose_backend("tensorflow")
-if sys.argv[1] == "no room":
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 startup.start_keras()
 from exarl_lite.backend import interface
+if sys.argv[1] == "no room":  # as when a simulator fills the disk during a run
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 assert interface.compiled(lambda x: x + x, xla=True, identity="twice")(np.float32(2)) == 4
 """
 
