@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import as_completed
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,8 @@ import exarl_lite
 from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
 from benchmarks.learning_tasks import HEATER, RECORDED_EPISODES, TABLES, Row
-from benchmarks.reporting import OUTCOMES, RESULTS, ROOT, fresh_score, one_per_core, processor
+from benchmarks.reporting import OUTCOMES, RESULTS, ROOT, fresh_score, processor
+from benchmarks.workers import as_they_end
 
 _ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
 
@@ -119,13 +119,10 @@ def main() -> None:
     ]
     if any(row.task is HEATER for row, _ in jobs):
         subprocess.run([sys.executable, "examples/fmu/build.py"], check=True)
-    with one_per_core() as pool:
-        futures = {pool.submit(train, *job): job for job in jobs}
-        for future in as_completed(futures):
-            (row, seed), run = futures[future], future.result()
-            store(row, seed, run)
-            figures = f"{run.score:.4g} at {run.steps:,} steps, in {run.seconds} s"
-            print(f"{row.name}, seed {seed}: {figures}", flush=True)
+    for row, seed, run in as_they_end(train, jobs):
+        store(row, seed, run)
+        figures = f"{run.score:.4g} at {run.steps:,} steps, in {run.seconds} s"
+        print(f"{row.name}, seed {seed}: {figures}", flush=True)
 
     for name, rows in TABLES.items():
         outcomes = {row: dict(sorted(stored(row).items())) for row in rows}

@@ -15,7 +15,8 @@ import numpy as np
 
 import exarl_lite
 from benchmarks.outlier_envs import Glitch, RareCost, RareCue
-from benchmarks.reporting import RESULTS, one_per_core, publish, table, verdict
+from benchmarks.reporting import RESULTS, publish, table, verdict
+from benchmarks.workers import one_per_core
 
 AGENTS = {"DQN": 4, "PPO": 8}  # with their envs, of which one has the fault
 WHEN = {"early": 100, "late": 2400}  # in steps of the run; the first evaluation is at 2,500

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import platform
 import re
@@ -10,11 +9,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distributions
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
 
 import exarl_lite
 
@@ -29,19 +26,6 @@ FRESH_EPISODES = 100
 def pin_to_one_core() -> None:
     """Children inherit it."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
-
-def _take_a_core(cores: Any) -> None:
-    os.sched_setaffinity(0, {cores.get()})
-
-
-def one_per_core() -> ProcessPoolExecutor:
-    """A pool whose processes are each pinned to a core of their own."""
-    context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
-    free = context.SimpleQueue()
-    for core in cores:
-        free.put(core)
-    return ProcessPoolExecutor(len(cores), context, _take_a_core, (free,))
 
 
 def check_out(commit: str, folder: Path) -> None:
@@ -73,9 +57,11 @@ def fresh_score(run_dir: Path, controller: str | None = None, episodes: int | No
 
 
 def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return model[1] if model else platform.machine()
+    """A virtual machine may give unlike models one name, though they round and run differently."""
+    text = info.read_text() if (info := Path("/proc/cpuinfo")).exists() else ""
+    if not (model := re.search(r"model name\s*: (.*)", text)):
+        return platform.machine()
+    return f"{model[1]} {'with' if 'avx512f' in text else 'without'} AVX-512"
 
 
 def machine(processors: Iterable[str] = ()) -> str:

@@ -7,7 +7,6 @@ import csv
 import itertools
 import os
 import shutil
-from concurrent.futures import as_completed
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -18,12 +17,12 @@ from benchmarks.reporting import (
     FRESH_EPISODES,
     RESULTS,
     ROOT,
-    one_per_core,
     processor,
     publish,
     table,
     verdict,
 )
+from benchmarks.workers import as_they_end
 
 _TABLE, _STEPS, _DITHER = "logs", 3000, 0.05
 _MOST_WITH_DITHER, _MOST_WITHOUT = 0.5, 1.2  # times the logged controller's cost
@@ -132,17 +131,9 @@ def main() -> None:
 
     jobs = [(x, seed) for x in options.runs for seed in options.seeds]
     jobs = [(x, seed) for x, seed in jobs if not (options.missing and seed in stored(x, _TABLE))]
-    with one_per_core() as pool:
-        futures = {pool.submit(measured, *job): job for job in jobs}
-        for future in as_completed(futures):
-            name, seed = futures[future]
-            try:
-                figures = future.result()
-            except exarl_lite.UsageError as error:  # as when ../shared or PC-Gym is absent
-                print(f"{name}, seed {seed} is left out: {error}", flush=True)
-                continue
-            store(name, seed, figures, _TABLE)
-            print(f"{name}, seed {seed}: {figures}", flush=True)
+    for name, seed, figures in as_they_end(measured, jobs):
+        store(name, seed, figures, _TABLE)
+        print(f"{name}, seed {seed}: {figures}", flush=True)
 
     header = (
         *("plant and controller", "dither", "cost over the controller's"),

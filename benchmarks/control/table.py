@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -16,12 +16,12 @@ from benchmarks.reporting import (
     OUTCOMES,
     RESULTS,
     ROOT,
-    one_per_core,
     processor,
     publish,
     table,
     verdict,
 )
+from benchmarks.workers import as_they_end
 
 SEEDS = range(5)
 
@@ -134,17 +134,9 @@ def main() -> None:
 
     jobs = [(x, seed) for x in options.runs for seed in options.seeds]
     jobs = [(x, seed) for x, seed in jobs if not (options.missing and seed in stored(x))]
-    with one_per_core() as pool:
-        futures = {pool.submit(measured, *job, trains=not options.rescore): job for job in jobs}
-        for future in as_completed(futures):
-            name, seed = futures[future]
-            try:
-                figures = future.result()
-            except exarl_lite.UsageError as error:  # as when ../shared or PC-Gym is absent
-                print(f"{name}, seed {seed} is left out: {error}", flush=True)
-                continue
-            store(name, seed, figures)
-            print(f"{name}, seed {seed}: {figures}", flush=True)
+    for name, seed, figures in as_they_end(partial(measured, trains=not options.rescore), jobs):
+        store(name, seed, figures)
+        print(f"{name}, seed {seed}: {figures}", flush=True)
 
     header = "run", "figure", "at most", "from seed 0 up", "outcome"
     processors = (x["processor"] for name in names for x in stored(name).values())

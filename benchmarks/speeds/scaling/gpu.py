@@ -11,10 +11,11 @@ from statistics import median
 from typing import Any
 
 import exarl_lite
-from benchmarks.reporting import fresh_score, machine, mpiexec, one_per_core, table, verdict
+from benchmarks.reporting import fresh_score, machine, mpiexec, table, verdict
 from benchmarks.speeds.parts import wide_r2d2
 from benchmarks.speeds.scaling.runs import run
 from benchmarks.speeds.scaling.transports import pong
+from benchmarks.workers import one_per_core
 from exarl_lite.backend.startup import choose_backend, start_keras
 from exarl_lite.config.cores import CORES
 
