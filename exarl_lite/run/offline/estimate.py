@@ -108,9 +108,11 @@ class Comparison:
     def objection(self) -> str | None:
         """None if the policy has a clear gain, or clearly keeps the limits better."""
         others = self._copied, self._log
-        if self.trained.ended.mean() > _MORE_ENDS + max(x.ended.mean() for x in others):
+        most_ends = _MORE_ENDS + min(x.ended.mean() for x in others)
+        if self.trained.ended.mean() > most_ends:
             return MORE_ENDS  # an early end saves the cost of all later steps
-        safest = min(others, key=self._beyond_limits)
+        # Shutting the plant down is no way to keep a limit.
+        safest = min((x for x in others if x.ended.mean() <= most_ends), key=self._beyond_limits)
         if self._beyond_limits(self.trained) > self._beyond_limits(safest):
             return MORE_VIOLATIONS
         fewer = (safest.broken - self.trained.broken).sum(axis=-1)

@@ -45,6 +45,12 @@ RARELY = 0.33 * (np.arange(30) == 0)  # 1.1% of all steps, in one episode
             played(-12, ended=0.1),
             "more_terminations",
         ),
+        # Neither a poor copy nor the dither excuses trips that the usual loop does not have.
+        (played(-5, ended=0.3), played(-10, ended=0.3), played(-12), "more_terminations"),
+        (played(-5, ended=0.3), played(-10), played(-12, ended=0.3), "more_terminations"),
+        # A side that keeps the limit by tripping sets no standard for it.
+        (played(-5, broken=0.05), played(-30, ended=0.9), played(-12, broken=0.1), None),
+        (played(-5, broken=0.05), played(-10, broken=0.1), played(-30, ended=0.9), None),
         (played(-5, broken=0.05), played(-10), played(-12, broken=0.1), "more_violations"),
         (played(-11), played(-10, broken=0.1), played(-12, broken=0.1), None),
         (played(-11), played(-10, broken=RARELY), played(-12, broken=RARELY), "unclear"),
