@@ -158,7 +158,7 @@ def _plot(name: str, outcomes: Outcomes) -> None:
         if known := [mark for mark in marks if mark is not None]:
             axes.axhline(median(known), color="grey", linestyle="--", linewidth=1)
         axes.set_title(f"{rows[0].number}. {rows[0].task.title}", fontsize=10)
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.05 * axes.dataLim.xmax)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         keys = [Line2D([], [], color=f"C{colour}") for colour in range(len(rows))]
         axes.legend(keys, [row.label for row in rows], fontsize=8, loc="best")
