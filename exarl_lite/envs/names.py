@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ class Entries(NamedTuple):
     def of(self, parts: Sequence[Any], xp: Any = np) -> Any:
         """Parts of (rows, ...) -> (rows, entries)."""
         values = parts[self.part]
-        return xp.reshape(values, (-1, int(np.prod(values.shape[1:]))))[:, self.start : self.stop]
+        return xp.reshape(values, (-1, math.prod(values.shape[1:])))[:, self.start : self.stop]
 
 
 class Names(NamedTuple):

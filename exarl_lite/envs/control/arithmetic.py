@@ -7,6 +7,7 @@ every agent learns with the limits in force, and needs to know nothing of them.
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Control:
         self.widths = Inputs(
             count, count, dimensions * has_rate, int(has_rate), dimensions * bool(spec.residual)
         )
+        self._slices = [slice(*x) for x in pairwise(accumulate(self.widths, initial=0))]
         self.part = Part(CONTROL_PATH, "box", (sum(self.widths),), "float32")
         # Both are a little less than was asked for, so that they hold after rounding.
         self.rate = self.reach = np.ones(dimensions, np.float32)
@@ -56,10 +58,7 @@ class Control:
         return np.clip(1 / (self.reach if self.spec.residual else self.rate), 1, _MOST_NOISE_GAIN)
 
     def split(self, joined: Tensor) -> Inputs:
-        ends = np.cumsum(self.widths).tolist()
-        return Inputs(
-            *(joined[..., end - x : end] for x, end in zip(self.widths, ends, strict=True))
-        )
+        return Inputs(*[joined[..., x] for x in self._slices])
 
     def join(self, inputs: Inputs) -> Tensor:
         used = [x for x, width in zip(inputs, self.widths, strict=True) if width]
