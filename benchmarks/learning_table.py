@@ -17,12 +17,13 @@ from benchmarks import learning_report
 from benchmarks.learning_report import Outcome
 from benchmarks.learning_tasks import HEATER, RECORDED_EPISODES, TABLES, Row
 from benchmarks.reporting import OUTCOMES, RESULTS, ROOT, fresh_score, processor
-from benchmarks.workers import as_they_end
+from benchmarks.workers import as_they_end, require
 
 _ROLLOUT = 64  # steps of a replay agent's, to which total_steps is rounded up
 
 
 def train(row: Row, seed: int) -> Outcome:
+    require(row.task.env)
     folder = RESULTS / "learning" / row.name / f"seed-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
     steps = row.budget if row.counts_evaluation else row.budget // _ROLLOUT * _ROLLOUT
@@ -115,7 +116,6 @@ def main() -> None:
         for seed in range(row.seeds)
         if options.seeds is None or seed in options.seeds
         if not (options.missing and seed in stored(row))
-        if not row.task.env.startswith("../") or Path(row.task.env.partition(":")[0]).exists()
     ]
     if any(row.task is HEATER for row, _ in jobs):
         subprocess.run([sys.executable, "examples/fmu/build.py"], check=True)

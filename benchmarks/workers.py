@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import multiprocessing
 import os
 import threading
@@ -10,12 +11,24 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
-
-from exarl_lite import UsageError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+
+class AbsentEnvError(Exception):
+    """The run is left out, and keeps its stored result."""
+
+
+def require(env: str) -> None:
+    """The envs from outside the project are PC-Gym's, which no extra installs."""
+    if env.startswith("../"):
+        if not Path(file := env.partition(":")[0]).exists():
+            raise AbsentEnvError(f"there is no {file}")
+        if importlib.util.find_spec("pcgym") is None:
+            raise AbsentEnvError(f"PC-Gym is not installed. {file} says how to install it")
 
 
 def _start(cores: Any, parent: Connection) -> None:
@@ -52,7 +65,7 @@ def as_they_end(
             name = f"{getattr(task, 'name', task)}, seed {seed}"
             try:
                 result = future.result()
-            except UsageError as error:  # as when ../shared or PC-Gym is absent
+            except AbsentEnvError as error:
                 print(f"{name} is left out: {error}", flush=True)
             except Exception:
                 traceback.print_exc()

@@ -98,11 +98,11 @@ def test_the_commands_run_in_short_form(tmp_path, shortened):
         words, flags = options.parse(arguments)
         command = words[0] if words else "train"
         if command == "train" and "help" not in flags:
-            make_plan(Request(*options.settings_request(arguments)), ranks)
+            plan = make_plan(Request(*options.settings_request(arguments)), ranks)
+            if plan.settings.demonstrations:  # they would earn thousands of updates
+                flags |= {"updates_per_step": "0.25", "update_block": "4"}
         if command in ("train", "check", "tune"):
             flags |= SHORT | {"learner_procs": "1", "process_per_env": "1"}
-        if command == "train" and {"--demonstrations", "examples/logs/reactor.json"} & {*arguments}:
-            flags |= {"updates_per_step": "0.25", "update_block": "4"}  # or they earn thousands
         words += options.as_words(flags | SHORTER.get(command, {}))
         with stand_in_learner() if command in ("check", "tune") else contextlib.nullcontext():
             assert main(words) == 0, arguments

@@ -22,7 +22,7 @@ from benchmarks.reporting import (
     table,
     verdict,
 )
-from benchmarks.workers import as_they_end
+from benchmarks.workers import as_they_end, require
 
 _TABLE, _STEPS, _DITHER = "logs", 3000, 0.05
 _MOST_WITH_DITHER, _MOST_WITHOUT = 0.5, 1.2  # times the logged controller's cost
@@ -74,6 +74,7 @@ def measured(name: str, seed: int) -> dict[str, Any]:
     from exarl_lite.tools.evaluate import evaluate
 
     plant, folder = PLANTS[name.partition("-")[0]], RESULTS / _TABLE / name / f"seed-{seed}"
+    require(plant.source)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     log = write_log(folder / "log.csv", plant, _DITHER * (name in PLANTS), seed)

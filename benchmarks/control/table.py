@@ -21,7 +21,7 @@ from benchmarks.reporting import (
     table,
     verdict,
 )
-from benchmarks.workers import as_they_end
+from benchmarks.workers import as_they_end, require
 
 SEEDS = range(5)
 
@@ -86,6 +86,7 @@ def measured(name: str, seed: int, *, trains: bool) -> dict[str, Any]:
 
     (plant, measure, settings), folder = TASKS[name], RESULTS / "limits" / name / f"seed-{seed}"
     run_dir, env = folder / "EXP000" / "RUN000", f"{plant.source}:{plant.env}"
+    require(env)
     if trains:
         shutil.rmtree(folder, ignore_errors=True)
         run = exarl_lite.train(env=env, seed=seed, output_dir=folder, quiet=True, **settings)
