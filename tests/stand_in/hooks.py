@@ -1,4 +1,4 @@
-"""Replaces two slow parts of a run, in the tests' own process and in every Python that it starts.
+"""Replaces slow parts of a run, in the tests' own process and in every Python that it starts.
 
 Environment variables choose the replacements, because child processes and MPI ranks inherit them.
 A module is patched only when the product imports it, so a process imports nothing earlier than it
@@ -51,7 +51,13 @@ def _patch_summary_file(summary_file):
     summary_file.draw_curve = draw_curve
 
 
+def _patch_stacks(tf_stack):
+    """TensorFlow notes the Python stack at every operation that it traces. No test reads it."""
+    tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
+
+
 _PATCHES = {
+    "tensorflow.python.util.tf_stack": _patch_stacks,
     "exarl_lite.run.assembly": _patch_assembly,
     "exarl_lite.run.output.summary_file": _patch_summary_file,
 }
