@@ -1,6 +1,7 @@
 """Replaces slow parts of a run, in the tests' own process and in every Python that it starts.
 
-Environment variables choose the replacements, because child processes and MPI ranks inherit them.
+Environment variables switch the stand-in learner and the learning curve, because child processes
+and MPI ranks inherit them. TensorFlow's stack traces are always replaced.
 A module is patched only when the product imports it, so a process imports nothing earlier than it
 would without these hooks.
 """
